@@ -1,0 +1,1 @@
+//! Finds NVIDIA's libraries and headers.

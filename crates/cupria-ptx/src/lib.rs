@@ -1,0 +1,1 @@
+//! Reads PTX, NVIDIA's virtual instruction set.

@@ -1,0 +1,17 @@
+//! The extension module of the cupria Python package.
+
+use pyo3::exceptions::PyImportError;
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+/// Fills the namespace of one of cupria's modules, so that an import pays only for its own classes.
+#[pyfunction]
+fn export(module: &str, _namespace: &Bound<'_, PyDict>) -> PyResult<()> {
+    Err(PyImportError::new_err(format!("cupria has no native module {module:?}")))
+}
+
+#[pymodule(gil_used = false)]
+fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_function(wrap_pyfunction!(export, module)?)
+}

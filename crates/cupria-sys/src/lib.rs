@@ -1,0 +1,1 @@
+//! CUDA's C types and functions, loaded at run time.

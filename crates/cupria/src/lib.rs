@@ -1,0 +1,1 @@
+//! Safe CUDA for Rust, at nearly the cost of C.

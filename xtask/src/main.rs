@@ -1,0 +1,3 @@
+//! Generates cupria-sys from NVIDIA's headers.
+
+fn main() {}
