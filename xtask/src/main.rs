@@ -1,3 +1,90 @@
-//! Generates cupria-sys from NVIDIA's headers.
+//! Generates cupria's C layer from the headers in NVIDIA's wheels. See docs/c-layer.md.
 
-fn main() {}
+mod abi;
+mod api;
+mod c;
+mod describe;
+mod emit;
+mod library;
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::api::Api;
+use crate::c::Compiler;
+use crate::library::{LIBRARIES, Library, PINNED_CUDA};
+
+const USAGE: &str = "usage: cargo xtask generate [--check] [--include DIR]
+       cargo xtask check-abi [--include DIR]
+
+DIR holds CUDA's headers. The default is the folder of NVIDIA's wheels in $VIRTUAL_ENV.";
+
+enum Task {
+    Generate,
+    CheckGenerated,
+    CheckAbi,
+}
+
+fn main() -> Result<()> {
+    let mut arguments: Vec<_> = env::args_os().skip(1).collect();
+    let include = arguments.iter().position(|argument| argument == "--include").map(|position| {
+        let end = arguments.len().min(position + 2);
+        arguments.drain(position..end).nth(1).map(PathBuf::from).context(USAGE)
+    });
+    let task = match &arguments[..] {
+        [task] if task == "generate" => Task::Generate,
+        [task, flag] if task == "generate" && flag == "--check" => Task::CheckGenerated,
+        [task] if task == "check-abi" => Task::CheckAbi,
+        _ => bail!(USAGE),
+    };
+
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    let compiler = Compiler::new(include.unwrap_or_else(wheel_headers)?)?;
+    let apis = read_headers(&compiler)?;
+    let files = || apis.iter().flat_map(|(library, api)| emit::rust::files(library, api));
+    let is_stale =
+        |file: &emit::File| !fs::read_to_string(root.join(&file.path)).is_ok_and(|old| old == file.text);
+    match task {
+        Task::Generate => {
+            for file in files().filter(is_stale) {
+                let path = root.join(&file.path);
+                fs::create_dir_all(path.parent().unwrap_or(&root))?;
+                fs::write(path, file.text).with_context(|| format!("cannot write {}", file.path))?;
+                println!("wrote {}", file.path);
+            }
+        }
+        Task::CheckGenerated => {
+            let stale: Vec<_> = files().filter(is_stale).map(|file| file.path).collect();
+            ensure!(stale.is_empty(), "run `cargo xtask generate` to update:\n  {}", stale.join("\n  "));
+        }
+        Task::CheckAbi => println!("C and Rust agree on {} values", abi::check(&root, &compiler, &apis)?),
+    }
+    Ok(())
+}
+
+fn wheel_headers() -> Result<PathBuf> {
+    let environment =
+        PathBuf::from(env::var_os("VIRTUAL_ENV").context("set VIRTUAL_ENV or pass --include DIR")?);
+    let pythons = fs::read_dir(environment.join("lib")).into_iter().flatten().flatten();
+    let mut folders = pythons.map(|python| python.path().join("site-packages/nvidia/cu13/include"));
+    folders.find(|folder| folder.is_dir()).with_context(|| {
+        format!("{} lacks the wheels nvidia-cuda-runtime and nvidia-cuda-nvrtc", environment.display())
+    })
+}
+
+fn read_headers(compiler: &Compiler) -> Result<Vec<(&'static Library, Api)>> {
+    let mut apis = Vec::new();
+    for library in LIBRARIES {
+        let context = || format!("cannot read the headers of {}", library.name);
+        let declarations = c::parse(&compiler.preprocess(library)?).with_context(context)?;
+        if let Some(found) =
+            declarations.api.constants.iter().find(|constant| constant.name == "CUDA_VERSION")
+        {
+            ensure!(found.value == PINNED_CUDA, "the headers are of CUDA {}, not {PINNED_CUDA}", found.value);
+        }
+        apis.push((library, describe::describe(library, declarations).with_context(context)?));
+    }
+    Ok(apis)
+}

@@ -1,0 +1,71 @@
+//! Runs the C compiler on a library's headers.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
+
+use crate::library::{Library, STAND_IN_HEADERS};
+
+pub struct Compiler {
+    include: PathBuf,
+    scratch: TempDir,
+}
+
+impl Compiler {
+    pub fn new(include: PathBuf) -> Result<Self> {
+        let scratch = tempfile::tempdir()?;
+        for (name, text) in STAND_IN_HEADERS {
+            let path = scratch.path().join(name);
+            fs::create_dir_all(path.parent().unwrap_or(scratch.path()))?;
+            fs::write(path, format!("#pragma once\n{text}\n"))?;
+        }
+        Ok(Self { include, scratch })
+    }
+
+    /// The library's declarations and `#define` lines, without comments or anything from system headers.
+    pub fn preprocess(&self, library: &Library) -> Result<String> {
+        let output = run(self.command(library, "")?.args(["-E", "-dD"]))?;
+        let mut kept = String::new();
+        let mut keeping = false;
+        for line in output.lines() {
+            // A line marker reads `# 12 "path" flags`; flag 3 marks a system header.
+            if let Some((head, flags)) = line.strip_prefix("# ").and_then(|marker| marker.rsplit_once('"')) {
+                keeping = !head.ends_with('>') && !flags.contains('3');
+            } else if keeping {
+                kept.extend([line, "\n"]);
+            }
+        }
+        Ok(kept)
+    }
+
+    /// Builds `program` after the library's headers, runs it and returns what it prints.
+    pub fn execute(&self, library: &Library, program: &str) -> Result<String> {
+        let executable = self.scratch.path().join(library.name);
+        run(self.command(library, program)?.arg("-o").arg(&executable))?;
+        run(&mut Command::new(executable))
+    }
+
+    pub fn scratch(&self) -> &Path {
+        self.scratch.path()
+    }
+
+    fn command(&self, library: &Library, program: &str) -> Result<Command> {
+        let source = self.scratch.path().join(format!("{}.c", library.name));
+        let includes: String = library.headers.iter().map(|name| format!("#include <{name}>\n")).collect();
+        fs::write(&source, includes + program)?;
+        let mut command = Command::new(env::var_os("CC").unwrap_or_else(|| "cc".into()));
+        command.arg("-std=gnu11").arg("-I").arg(self.scratch.path()).arg("-I").arg(&self.include).arg(source);
+        Ok(command)
+    }
+}
+
+/// Runs a command and returns its output; a failure carries its diagnostics.
+pub fn run(command: &mut Command) -> Result<String> {
+    let program = command.get_program().display().to_string();
+    let output = command.output().with_context(|| format!("cannot run {program}"))?;
+    ensure!(output.status.success(), "{program} failed:\n{}", String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}

@@ -1,0 +1,81 @@
+//! The libraries that we bind, and what their headers do not say.
+
+use crate::api::Direction::{In, InOut, Out};
+use crate::api::Length::{One, Parameter, Query};
+use crate::api::{Direction, Length};
+
+/// The oldest CUDA that cupria runs on.
+pub const OLDEST_CUDA: u32 = 12000;
+
+/// The version of the headers that the committed code comes from.
+pub const PINNED_CUDA: i64 = 13050;
+
+pub struct Library {
+    /// The name of the Rust module, of its cargo feature and of the Python module.
+    pub name: &'static str,
+    pub headers: &'static [&'static str],
+    /// The enum that most functions return.
+    pub status: &'static str,
+    /// Whether `PFN_<name>_v<version>` typedefs date each signature.
+    pub has_version_typedefs: bool,
+    /// Versions that the headers lack or get wrong, by function name.
+    pub versions: &'static [(&'static str, u32)],
+    /// Function, parameter, and what the call does with it.
+    pub usages: &'static [(&'static str, &'static str, Direction, Length)],
+}
+
+pub const LIBRARIES: &[Library] = &[DRIVER, NVRTC];
+
+const DRIVER: Library = Library {
+    name: "driver",
+    headers: &[
+        "cuda.h",
+        "cudaTypedefs.h",
+        "cudaGLTypedefs.h",
+        "cudaEGLTypedefs.h",
+        "cudaVDPAUTypedefs.h",
+        "cudaProfilerTypedefs.h",
+    ],
+    status: "CUresult",
+    has_version_typedefs: true,
+    versions: &[],
+    usages: &[],
+};
+
+const NVRTC: Library = Library {
+    name: "nvrtc",
+    headers: &["nvrtc.h"],
+    status: "nvrtcResult",
+    has_version_typedefs: false,
+    versions: &[],
+    usages: &[
+        ("nvrtcGetSupportedArchs", "supportedArchs", Out, Query("nvrtcGetNumSupportedArchs")),
+        ("nvrtcCreateProgram", "prog", Out, One),
+        ("nvrtcCreateProgram", "headers", In, Parameter("numHeaders")),
+        ("nvrtcCreateProgram", "includeNames", In, Parameter("numHeaders")),
+        ("nvrtcDestroyProgram", "prog", InOut, One),
+        ("nvrtcCompileProgram", "options", In, Parameter("numOptions")),
+        ("nvrtcGetPTX", "ptx", Out, Query("nvrtcGetPTXSize")),
+        ("nvrtcGetCUBIN", "cubin", Out, Query("nvrtcGetCUBINSize")),
+        ("nvrtcGetLTOIR", "LTOIR", Out, Query("nvrtcGetLTOIRSize")),
+        ("nvrtcGetOptiXIR", "optixir", Out, Query("nvrtcGetOptiXIRSize")),
+        ("nvrtcGetTileIR", "TileIR", Out, Query("nvrtcGetTileIRSize")),
+        ("nvrtcGetProgramLog", "log", Out, Query("nvrtcGetProgramLogSize")),
+    ],
+};
+
+/// Stand-ins for headers that CUDA's include but its runtime wheel lacks, with only the names that CUDA uses.
+pub const STAND_IN_HEADERS: &[(&str, &str)] = &[
+    ("GL/gl.h", "typedef unsigned int GLenum; typedef unsigned int GLuint;"),
+    ("EGL/egl.h", "typedef int32_t EGLint;"),
+    ("EGL/eglext.h", "typedef void *EGLImageKHR; typedef void *EGLStreamKHR; typedef void *EGLSyncKHR;"),
+    (
+        "vdpau/vdpau.h",
+        "typedef uint32_t VdpDevice; typedef uint32_t VdpVideoSurface; typedef uint32_t VdpOutputSurface;
+         typedef void VdpGetProcAddress;",
+    ),
+    (
+        "cudaProfiler.h",
+        "#define CUoutput_mode int\nCUresult cuProfilerStart(void); CUresult cuProfilerStop(void);",
+    ),
+];
