@@ -1,1 +1,3 @@
 //! Safe CUDA for Rust, at nearly the cost of C.
+
+mod code;

@@ -1,0 +1,82 @@
+//! A cubin is a 64-bit ELF file. NVIDIA does not document its own sections, so the tests hold what is
+//! assumed of them against NVRTC's output.
+
+use object::LittleEndian as LE;
+use object::elf::{self, FileHeader64};
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable};
+
+use super::field;
+
+pub(super) const MAGIC: [u8; 4] = elf::ELFMAG;
+
+type Header = FileHeader64<LE>;
+
+/// Relocatable code's global, local, shared and reserved shared memory: a size, but no bytes in the file.
+const UNINITIALISED_SECTIONS: [u32; 4] =
+    [elf::SHT_LOPROC + 0x7, elf::SHT_LOPROC + 0x9, elf::SHT_LOPROC + 0xa, elf::SHT_LOPROC + 0x15];
+
+/// The format of `.nv.info` records that a payload follows. The others are four bytes in all.
+const FORMAT_SIZED: u8 = 4;
+/// A parameter, with its size in the top 14 bits of the last word.
+const ATTRIBUTE_PARAM: u8 = 0x17;
+/// A parameter of a kernel whose parameters pass 4 KiB, with its size in the low 16 bits of that word.
+const ATTRIBUTE_LARGE_PARAM: u8 = 0x45;
+
+fn parse(cubin: &[u8]) -> object::Result<(&Header, SectionTable<'_, Header>)> {
+    let header = Header::parse(cubin)?;
+    Ok((header, header.sections(header.endian()?, cubin)?))
+}
+
+pub(super) fn check(cubin: &[u8]) -> Result<(), String> {
+    let (header, sections) = parse(cubin).map_err(|error| error.to_string())?;
+    if sections.is_empty() {
+        return Err("it has no sections".to_owned());
+    }
+    for (index, section) in sections.iter().enumerate() {
+        let name = sections.section_name(LE, section).map_err(|_| format!("section {index} has no name"))?;
+        if !UNINITIALISED_SECTIONS.contains(&section.sh_type(LE)) && section.data(LE, cubin).is_err() {
+            return Err(format!("section {} ends past the end", name.escape_ascii()));
+        }
+        if section.sh_link(LE) as usize >= sections.len() {
+            return Err(format!("section {} refers to one that is missing", name.escape_ascii()));
+        }
+    }
+    let segments = header.program_headers(LE, cubin).map_err(|error| error.to_string())?;
+    match segments.iter().position(|segment| segment.data(LE, cubin).is_err()) {
+        Some(index) => Err(format!("segment {index} ends past the end")),
+        None => Ok(()),
+    }
+}
+
+fn section<'a>(cubin: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    parse(cubin).ok()?.1.section_by_name(LE, name.as_bytes())?.1.data(LE, cubin).ok()
+}
+
+/// The offset and size of each of a kernel's parameters, which drivers before 12.4 do not report.
+/// `None` if this is no cubin, or does not hold the kernel.
+pub(crate) fn param_layouts(cubin: &[u8], kernel: &str) -> Option<Vec<(u32, u32)>> {
+    let mut records = section(cubin, &format!(".nv.info.{kernel}"))?;
+    let mut params = Vec::new();
+    while let Some((&[format, attribute, low, high], rest)) = records.split_first_chunk() {
+        let length = if format == FORMAT_SIZED { u16::from_le_bytes([low, high]) } else { 0 };
+        let payload;
+        (payload, records) = rest.split_at_checked(length.into())?;
+        if matches!(attribute, ATTRIBUTE_PARAM | ATTRIBUTE_LARGE_PARAM) {
+            let position = u16::from_le_bytes(field(payload, 4)?);
+            let offset = u16::from_le_bytes(field(payload, 6)?);
+            let word = u32::from_le_bytes(field(payload, 8)?);
+            let size = if attribute == ATTRIBUTE_PARAM { word >> 18 } else { word & 0xffff };
+            params.push((usize::from(position), (u32::from(offset), size)));
+        }
+    }
+    params.sort_unstable();
+    let in_order = params.into_iter().enumerate();
+    in_order.map(|(expected, (position, layout))| (position == expected).then_some(layout)).collect()
+}
+
+/// The PTX that a cubin built with `-lineinfo` or `-G` keeps. Its comments, `.loc` and `.file` lines and
+/// debug data are blank.
+pub(crate) fn embedded_ptx(cubin: &[u8]) -> Option<String> {
+    let lines = section(cubin, ".nv_debug_ptx_txt")?;
+    Some(String::from_utf8_lossy(lines).replace('\0', "\n"))
+}

@@ -1,0 +1,42 @@
+//! A fatbin is a header and a run of entries, each a header and a payload: a cubin, PTX or LTO code.
+
+use super::{cubin, field};
+
+pub(super) const MAGIC: [u8; 4] = 0xba55_ed50_u32.to_le_bytes();
+
+/// The part that both kinds of header share. It ends with the payload's size.
+const COMMON_HEADER_SIZE: usize = 16;
+
+pub(super) fn check(fatbin: &[u8]) -> Result<(), String> {
+    let header_size = field(fatbin, 6).map(u16::from_le_bytes).map(u32::from);
+    let mut entries = split(fatbin, header_size).ok_or("its header describes more than there is")?.payload;
+    let mut index = 0;
+    while !entries.is_empty() {
+        let header_size = field(entries, 4).map(u32::from_le_bytes);
+        let entry = split(entries, header_size).ok_or_else(|| format!("entry {index} ends past the end"))?;
+        let compressed_size = field(entry.header, 16).map_or(0, u32::from_le_bytes);
+        if compressed_size as usize > entry.payload.len() {
+            return Err(format!("the compressed data of entry {index} ends past the entry"));
+        }
+        if compressed_size == 0 && entry.payload.starts_with(&cubin::MAGIC) {
+            cubin::check(entry.payload).map_err(|cause| format!("in entry {index}, {cause}"))?;
+        }
+        entries = entry.rest;
+        index += 1;
+    }
+    Ok(())
+}
+
+struct Parts<'a> {
+    header: &'a [u8],
+    payload: &'a [u8],
+    rest: &'a [u8],
+}
+
+fn split(bytes: &[u8], header_size: Option<u32>) -> Option<Parts<'_>> {
+    let header_size = usize::try_from(header_size?).ok().filter(|&size| size >= COMMON_HEADER_SIZE)?;
+    let (header, rest) = bytes.split_at_checked(header_size)?;
+    let payload_size = u64::from_le_bytes(field(header, 8)?).try_into().ok()?;
+    let (payload, rest) = rest.split_at_checked(payload_size)?;
+    Some(Parts { header, payload, rest })
+}

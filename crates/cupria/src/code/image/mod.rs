@@ -1,0 +1,27 @@
+//! Looks inside cubins and fatbins, with no help from NVIDIA's libraries.
+
+mod cubin;
+mod fatbin;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use cubin::{embedded_ptx, param_layouts};
+
+/// Refuses a cubin or a fatbin whose headers point past its end. Any other kind of input passes.
+///
+/// The driver takes an image with no length and trusts those headers, so it crashes on a short one.
+pub(crate) fn check(bytes: &[u8]) -> Result<(), String> {
+    let (kind, outcome) = if bytes.starts_with(&cubin::MAGIC) {
+        ("cubin", cubin::check(bytes))
+    } else if bytes.starts_with(&fatbin::MAGIC) {
+        ("fatbin", fatbin::check(bytes))
+    } else {
+        return Ok(());
+    };
+    outcome.map_err(|cause| format!("the {kind} of {} bytes is cut short or damaged: {cause}", bytes.len()))
+}
+
+/// The `N` bytes at `offset`, for `from_le_bytes`.
+fn field<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
+    bytes.get(offset..)?.first_chunk().copied()
+}

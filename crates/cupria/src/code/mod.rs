@@ -1,0 +1,3 @@
+//! Object code and the kernels in it.
+
+mod image;
