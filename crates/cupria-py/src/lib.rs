@@ -1,13 +1,20 @@
 //! The extension module of the cupria Python package.
 
+mod options;
+mod pathfinder;
+
 use pyo3::exceptions::PyImportError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 /// Fills the namespace of one of cupria's modules, so that an import pays only for its own classes.
 #[pyfunction]
-fn export(module: &str, _namespace: &Bound<'_, PyDict>) -> PyResult<()> {
-    Err(PyImportError::new_err(format!("cupria has no native module {module:?}")))
+fn export(module: &str, namespace: &Bound<'_, PyDict>) -> PyResult<()> {
+    pathfinder::share_import_path(namespace.py())?;
+    match module {
+        "cupria.pathfinder" => pathfinder::export(namespace),
+        _ => Err(PyImportError::new_err(format!("cupria has no native module {module:?}"))),
+    }
 }
 
 #[pymodule(gil_used = false)]
