@@ -38,7 +38,14 @@ const DRIVER: Library = Library {
     ],
     status: "CUresult",
     has_version_typedefs: true,
-    versions: &[],
+    // Their typedefs name a release whose own headers lack them. Asked for too early a version,
+    // a driver would answer `cuLaunchHostFunc_v2` with the older signature.
+    versions: &[
+        ("cuGreenCtxGetId", 13000),
+        ("cuLaunchHostFunc_v2", 13020),
+        ("cuStreamBeginCaptureToCig", 13020),
+        ("cuStreamEndCaptureToCig", 13020),
+    ],
     usages: &[],
 };
 
@@ -47,7 +54,19 @@ const NVRTC: Library = Library {
     headers: &["nvrtc.h"],
     status: "nvrtcResult",
     has_version_typedefs: false,
-    versions: &[],
+    // The first release whose header declares each. The others are in 12.0.
+    versions: &[
+        ("nvrtcGetPCHCreateStatus", 12080),
+        ("nvrtcGetPCHHeapSize", 12080),
+        ("nvrtcGetPCHHeapSizeRequired", 12080),
+        ("nvrtcSetFlowCallback", 12080),
+        ("nvrtcSetPCHHeapSize", 12080),
+        ("nvrtcGetTileIR", 13020),
+        ("nvrtcGetTileIRSize", 13020),
+        ("nvrtcGetBundledHeadersInfo", 13030),
+        ("nvrtcInstallBundledHeaders", 13030),
+        ("nvrtcRemoveBundledHeaders", 13030),
+    ],
     usages: &[
         ("nvrtcGetSupportedArchs", "supportedArchs", Out, Query("nvrtcGetNumSupportedArchs")),
         ("nvrtcCreateProgram", "prog", Out, One),
@@ -76,6 +95,7 @@ pub const STAND_IN_HEADERS: &[(&str, &str)] = &[
     ),
     (
         "cudaProfiler.h",
-        "#define CUoutput_mode int\nCUresult cuProfilerStart(void); CUresult cuProfilerStop(void);",
+        "typedef enum { CU_OUT_KEY_VALUE_PAIR, CU_OUT_CSV } CUoutput_mode;
+         CUresult cuProfilerStart(void); CUresult cuProfilerStop(void);",
     ),
 ];

@@ -43,7 +43,7 @@ fn main() -> Result<()> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
     let compiler = Compiler::new(include.unwrap_or_else(wheel_headers)?)?;
     let apis = read_headers(&compiler)?;
-    let files = || apis.iter().flat_map(|(library, api)| emit::rust::files(library, api));
+    let files = || emit::files(&apis).into_iter();
     let is_stale =
         |file: &emit::File| !fs::read_to_string(root.join(&file.path)).is_ok_and(|old| old == file.text);
     match task {

@@ -13,6 +13,7 @@ fn export(module: &str, namespace: &Bound<'_, PyDict>) -> PyResult<()> {
     pathfinder::share_import_path(namespace.py())?;
     match module {
         "cupria.pathfinder" => pathfinder::export(namespace),
+        "cupria.bindings.driver" | "cupria.bindings.nvrtc" => cupria_py_bindings::export(module, namespace),
         _ => Err(PyImportError::new_err(format!("cupria has no native module {module:?}"))),
     }
 }

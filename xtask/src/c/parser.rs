@@ -30,7 +30,13 @@ pub fn parse(text: &str) -> Result<Declarations> {
     while parser.position < parser.tokens.len() {
         parser.declaration().with_context(|| format!("near `{}`", parser.surroundings()))?;
     }
-    let macros: Vec<_> = directives.into_iter().filter_map(object_macro).collect();
+    let mut macros = Vec::new();
+    for directive in directives {
+        match directive.strip_prefix("#undef ") {
+            Some(name) => macros.retain(|(defined, _)| *defined != name.trim()),
+            None => macros.extend(object_macro(directive)),
+        }
+    }
     for (name, body) in &macros {
         parser.definition(name, body, &macros).with_context(|| format!("in #define {name}"))?;
     }
@@ -308,9 +314,7 @@ impl<'a> Parser<'a> {
                 body.iter().find(|token| prototypes.iter().any(|prototype| prototype.name == **token));
             let target = target.context("it names no function")?;
             self.declarations.redirects.push((name.into(), (*target).into()));
-        } else if !self.declarations.api.constants.iter().any(|constant| constant.name == name)
-            && !body.iter().all(|token| TYPE_WORDS.contains(token))
-        {
+        } else if !self.declarations.api.constants.iter().any(|constant| constant.name == name) {
             (self.tokens, self.position, self.last_cast) = (expand(body, macros), 0, None);
             let integer = self.expression()?;
             ensure!(self.position == self.tokens.len(), "`{}` follows the value", self.peek());

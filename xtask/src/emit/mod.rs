@@ -1,11 +1,20 @@
 //! Emitters: each turns the description of a library into files.
 
+pub mod python;
 pub mod rust;
+
+use crate::api::Api;
+use crate::library::Library;
 
 /// A generated file, with its path from the workspace's root.
 pub struct File {
     pub path: String,
     pub text: String,
+}
+
+/// Everything that is generated.
+pub fn files(apis: &[(&Library, Api)]) -> Vec<File> {
+    apis.iter().flat_map(|(library, api)| rust::files(library, api)).chain(python::files(apis)).collect()
 }
 
 /// Opens every generated file, after the language's comment mark.

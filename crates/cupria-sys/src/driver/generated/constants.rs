@@ -74,7 +74,5 @@ pub const CU_PARAM_TR_DEFAULT: c_int = -1;
 pub const CU_DEVICE_CPU: CUdevice = -1;
 pub const CU_DEVICE_INVALID: CUdevice = -2;
 pub const CU_DEV_SM_RESOURCE_GROUP_LOCALITY_DOMAIN_ID_ANY: c_uint = 4294967295;
-pub const RESOURCE_ABI_VERSION: c_uint = 1;
-pub const RESOURCE_ABI_BYTES: c_uint = 40;
 pub const MAX_PLANES: c_uint = 3;
 pub const CUDA_EGL_INFINITE_TIMEOUT: c_uint = 4294967295;

@@ -1504,3 +1504,8 @@ c_enum! { CUeglColorFormat(u32) {
     CU_EGL_COLOR_FORMAT_UYVY_2020 = 116,
     CU_EGL_COLOR_FORMAT_MAX = 117,
 }}
+
+c_enum! { CUoutput_mode(u32) {
+    CU_OUT_KEY_VALUE_PAIR = 0,
+    CU_OUT_CSV = 1,
+}}

@@ -1148,12 +1148,12 @@ c_functions! {
     [c"cuStreamCreateWithPriority" @ 5050]
     fn cuStreamCreateWithPriority(phStream: *mut CUstream, flags: c_uint, priority: c_int);
 
-    /// Since CUDA 13.1.
-    [c"cuStreamBeginCaptureToCig" @ 13010]
+    /// Since CUDA 13.2.
+    [c"cuStreamBeginCaptureToCig" @ 13020]
     fn cuStreamBeginCaptureToCig(hStream: CUstream, streamCigCaptureParams: *mut CUstreamCigCaptureParams);
 
-    /// Since CUDA 13.1.
-    [c"cuStreamEndCaptureToCig" @ 13010]
+    /// Since CUDA 13.2.
+    [c"cuStreamEndCaptureToCig" @ 13020]
     fn cuStreamEndCaptureToCig(hStream: CUstream);
 
     /// Since CUDA 5.5.
@@ -1471,8 +1471,8 @@ c_functions! {
     [c"cuLaunchHostFunc" @ 10000, also cuLaunchHostFunc_v1]
     fn cuLaunchHostFunc(hStream: CUstream, fn_: CUhostFn, userData: *mut c_void);
 
-    /// Since CUDA 13.1.
-    [c"cuLaunchHostFunc" @ 13010]
+    /// Since CUDA 13.2.
+    [c"cuLaunchHostFunc" @ 13020]
     fn cuLaunchHostFunc_v2(hStream: CUstream, fn_: CUhostFn, userData: *mut c_void, syncMode: c_uint);
 
     /// Since CUDA 2.0.
@@ -2505,8 +2505,8 @@ c_functions! {
     [c"cuGreenCtxStreamCreate" @ 12050]
     fn cuGreenCtxStreamCreate(phStream: *mut CUstream, greenCtx: CUgreenCtx, flags: c_uint, priority: c_int);
 
-    /// Since CUDA 12.9.
-    [c"cuGreenCtxGetId" @ 12090]
+    /// Since CUDA 13.0.
+    [c"cuGreenCtxGetId" @ 13000]
     fn cuGreenCtxGetId(greenCtx: CUgreenCtx, greenCtxId: *mut u64);
 
     /// Since CUDA 13.1.

@@ -78,37 +78,47 @@ c_functions! {
         prog: nvrtcProgram, name_expression: *const c_char, lowered_name: *mut *const c_char,
     );
 
-    [c"nvrtcGetPCHHeapSize" @ 12000]
+    /// Since CUDA 12.8.
+    [c"nvrtcGetPCHHeapSize" @ 12080]
     fn nvrtcGetPCHHeapSize(ret: *mut usize);
 
-    [c"nvrtcSetPCHHeapSize" @ 12000]
+    /// Since CUDA 12.8.
+    [c"nvrtcSetPCHHeapSize" @ 12080]
     fn nvrtcSetPCHHeapSize(size: usize);
 
-    [c"nvrtcGetPCHCreateStatus" @ 12000]
+    /// Since CUDA 12.8.
+    [c"nvrtcGetPCHCreateStatus" @ 12080]
     fn nvrtcGetPCHCreateStatus(prog: nvrtcProgram);
 
-    [c"nvrtcGetPCHHeapSizeRequired" @ 12000]
+    /// Since CUDA 12.8.
+    [c"nvrtcGetPCHHeapSizeRequired" @ 12080]
     fn nvrtcGetPCHHeapSizeRequired(prog: nvrtcProgram, size: *mut usize);
 
-    [c"nvrtcSetFlowCallback" @ 12000]
+    /// Since CUDA 12.8.
+    [c"nvrtcSetFlowCallback" @ 12080]
     fn nvrtcSetFlowCallback(
         prog: nvrtcProgram, callback: Option<unsafe extern "C" fn(*mut c_void, *mut c_void) -> c_int>,
         payload: *mut c_void,
     );
 
-    [c"nvrtcGetTileIRSize" @ 12000]
+    /// Since CUDA 13.2.
+    [c"nvrtcGetTileIRSize" @ 13020]
     fn nvrtcGetTileIRSize(prog: nvrtcProgram, TileIRSizeRet: *mut usize);
 
+    /// Since CUDA 13.2.
     /// Writes as many elements as [`nvrtcGetTileIRSize`] reports at `TileIR`.
-    [c"nvrtcGetTileIR" @ 12000]
+    [c"nvrtcGetTileIR" @ 13020]
     fn nvrtcGetTileIR(prog: nvrtcProgram, TileIR: *mut c_char);
 
-    [c"nvrtcInstallBundledHeaders" @ 12000]
+    /// Since CUDA 13.3.
+    [c"nvrtcInstallBundledHeaders" @ 13030]
     fn nvrtcInstallBundledHeaders(installPath: *const c_char, flags: c_uint, errorLog: *mut *const c_char);
 
-    [c"nvrtcGetBundledHeadersInfo" @ 12000]
+    /// Since CUDA 13.3.
+    [c"nvrtcGetBundledHeadersInfo" @ 13030]
     fn nvrtcGetBundledHeadersInfo(info: *mut nvrtcBundledHeadersInfo, errorLog: *mut *const c_char);
 
-    [c"nvrtcRemoveBundledHeaders" @ 12000]
+    /// Since CUDA 13.3.
+    [c"nvrtcRemoveBundledHeaders" @ 13030]
     fn nvrtcRemoveBundledHeaders(installPath: *const c_char, errorLog: *mut *const c_char);
 }

@@ -1,0 +1,59 @@
+//! C enums as `IntEnum` classes.
+
+use pyo3::IntoPyObjectExt;
+use pyo3::exceptions::PyLookupError;
+use pyo3::prelude::*;
+use pyo3::types::{IntoPyDict, PyInt};
+
+use crate::generated::MODULES;
+use crate::tables::{Enum, Module};
+
+pub(crate) struct EnumClass {
+    pub class: Py<PyAny>,
+    /// Sorted by value, since calling an `IntEnum` runs Python code.
+    members: Vec<(i64, Py<PyAny>)>,
+}
+
+/// The class of the C enum `name`.
+pub fn enum_class<'py>(py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
+    Ok(named(py, name)?.class.bind(py).clone())
+}
+
+/// The member of the C enum `name` that has `value`, or a plain `int` if only a newer library knows that value.
+pub fn enum_member<'py>(py: Python<'py>, name: &str, value: i64) -> PyResult<Bound<'py, PyAny>> {
+    let members = &named(py, name)?.members;
+    match members.binary_search_by_key(&value, |(value, _)| *value) {
+        Ok(index) => Ok(members[index].1.bind(py).clone()),
+        Err(_) => value.into_bound_py_any(py),
+    }
+}
+
+fn named(py: Python<'_>, name: &str) -> PyResult<&'static EnumClass> {
+    let found =
+        MODULES.iter().find_map(|module| Some((module, module.enums.iter().find(|e| e.name == name)?)));
+    let (module, table) = found.ok_or_else(|| PyLookupError::new_err(format!("CUDA has no enum {name}")))?;
+    built(py, module, table)
+}
+
+pub(crate) fn built(py: Python<'_>, module: &Module, table: &'static Enum) -> PyResult<&'static EnumClass> {
+    if let Some(class) = table.class.get(py) {
+        return Ok(class);
+    }
+    // Building runs Python, so it stays outside the initialiser. Of racing threads, the first to finish wins.
+    drop(table.class.set(py, build(py, module, table)?));
+    built(py, module, table)
+}
+
+fn build(py: Python<'_>, module: &Module, table: &Enum) -> PyResult<EnumClass> {
+    let mut members = (table.members)();
+    members.sort_by_key(|(_, value)| *value);
+    let options = [("module", module.name)].into_py_dict(py)?;
+    let class = py.import("enum")?.getattr("IntEnum")?.call((table.name, &members), Some(&options))?;
+    class.setattr("__doc__", format!("The C enum {}.", table.name))?;
+    // Upstream's members show their names when printed, on every Python.
+    class.setattr("__str__", class.getattr("__repr__")?)?;
+    class.setattr("__format__", py.get_type::<PyInt>().getattr("__format__")?)?;
+
+    let members = members.into_iter().map(|(name, value)| Ok((value, class.get_item(name)?.unbind())));
+    Ok(EnumClass { members: members.collect::<PyResult<_>>()?, class: class.unbind() })
+}

@@ -1,0 +1,112 @@
+//! Handle classes: one C value, in storage that `getPtr()` lets others read and write.
+//!
+//! All of them share one layout and one set of slots. A class for each in PyO3 would multiply the
+//! build time and double the cost of making an object.
+
+mod class;
+mod slots;
+
+use std::ffi::c_void;
+
+use pyo3::ffi;
+use pyo3::prelude::*;
+
+pub(crate) use self::class::class;
+use crate::generated::{HANDLES, HandleKind};
+use crate::tables::Storage;
+
+/// A new handle object. A 32-bit kind keeps the low half of `value`.
+#[inline]
+pub fn handle(py: Python<'_>, kind: HandleKind, value: u64) -> PyResult<Bound<'_, PyAny>> {
+    let class = class(py, kind)?.as_type_ptr();
+    // SAFETY: the class is that of `kind`, and the result is a new reference or null with an exception set.
+    unsafe { Bound::from_owned_ptr_or_err(py, HandleObject::create(class, kind, Some(value), None)) }
+}
+
+/// The kind and present value of a handle, or of an instance of a subclass. A `CUdevice` is sign-extended.
+#[inline]
+pub fn handle_value(object: &Bound<'_, PyAny>) -> Option<(HandleKind, u64)> {
+    // SAFETY: the object is alive, and its class shows that it has a handle's layout.
+    unsafe { Some((class::kind_of(object.get_type_ptr())?, HandleObject::read(object.as_ptr()))) }
+}
+
+impl HandleKind {
+    /// The name of the C type and of its class.
+    pub fn name(self) -> &'static str {
+        HANDLES[self as usize].name
+    }
+
+    #[inline]
+    fn storage(self) -> Storage {
+        HANDLES[self as usize].storage
+    }
+}
+
+/// Reached through raw pointers only, because foreign code may write to the value at any time.
+#[repr(C)]
+struct HandleObject {
+    header: ffi::PyObject,
+    /// Where the value is: `own_value`, or the `_ptr` that the caller gave.
+    place: *mut c_void,
+    own_value: u64,
+    kind: HandleKind,
+}
+
+impl HandleObject {
+    /// Returns a new reference, or null with an exception set.
+    ///
+    /// # Safety
+    ///
+    /// `class` must be the class of `kind` or a subclass, and `place` must stay valid for that C type.
+    #[inline]
+    unsafe fn create(
+        class: *mut ffi::PyTypeObject,
+        kind: HandleKind,
+        value: Option<u64>,
+        place: Option<*mut c_void>,
+    ) -> *mut ffi::PyObject {
+        // SAFETY: the class allocates at least this struct, zeroed, and the caller vouches for `place`.
+        unsafe {
+            let object = ffi::PyType_GenericAlloc(class, 0).cast::<Self>();
+            if !object.is_null() {
+                let place = place.unwrap_or((&raw mut (*object).own_value).cast());
+                ((*object).place, (*object).kind) = (place, kind);
+                match (value, kind.storage()) {
+                    (Some(value), Storage::Pointer | Storage::U64) => {
+                        place.cast::<u64>().write_unaligned(value)
+                    }
+                    (Some(value), Storage::U32 | Storage::I32) => {
+                        place.cast::<u32>().write_unaligned(value as u32)
+                    }
+                    (None, _) => {}
+                }
+            }
+            object.cast()
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `object` must be a live handle.
+    #[inline]
+    unsafe fn kind(object: *mut ffi::PyObject) -> HandleKind {
+        // SAFETY: the caller vouches for the layout.
+        unsafe { (*object.cast::<Self>()).kind }
+    }
+
+    /// # Safety
+    ///
+    /// `object` must be a live handle.
+    #[inline]
+    unsafe fn read(object: *mut ffi::PyObject) -> u64 {
+        // SAFETY: the caller vouches for the layout, and `create` set `place` to a value of this width.
+        unsafe {
+            let place = (*object.cast::<Self>()).place;
+            match Self::kind(object).storage() {
+                Storage::Pointer | Storage::U64 => place.cast::<u64>().read_unaligned(),
+                Storage::U32 => place.cast::<u32>().read_unaligned().into(),
+                Storage::I32 => i64::from(place.cast::<i32>().read_unaligned()) as u64,
+            }
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! The behaviour of handle objects. Python calls each function here attached, with live arguments
+//! of the types that its slot promises.
+
+use std::ffi::{c_int, c_void};
+use std::ptr;
+
+use pyo3::exceptions::{PyOverflowError, PyTypeError};
+use pyo3::ffi::{self, PyObject, PyTypeObject};
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyInt, PyString, PyTuple};
+
+use super::HandleObject;
+use super::class::kind_of;
+use crate::generated::HandleKind;
+use crate::tables::Storage;
+
+const PARAMETERS: [&str; 2] = ["init_value", "_ptr"];
+
+type Object<'py> = Bound<'py, PyAny>;
+
+pub(super) unsafe extern "C" fn vectorcall(
+    class: *mut PyObject,
+    arguments: *const *mut PyObject,
+    count: usize,
+    names: *mut PyObject,
+) -> *mut PyObject {
+    // SAFETY: `arguments` holds the positional values, then one for each entry of the tuple `names`.
+    unsafe {
+        let py = Python::assume_attached();
+        let count = ffi::PyVectorcall_NARGS(count) as usize;
+        let argument = |index| Bound::from_borrowed_ptr(py, *arguments.add(index));
+        let names = Borrowed::from_ptr_or_opt(py, names).map(|names| names.cast_unchecked::<PyTuple>());
+        let keywords = names.into_iter().flat_map(|names| names.to_owned()).zip((count..).map(argument));
+        construct(py, class.cast(), (0..count).map(argument), keywords)
+    }
+}
+
+/// Subclasses and calls of `__new__` come here.
+pub(super) unsafe extern "C" fn new(
+    class: *mut PyTypeObject,
+    positional: *mut PyObject,
+    keywords: *mut PyObject,
+) -> *mut PyObject {
+    // SAFETY: `positional` is a tuple, and `keywords` a dict or null.
+    unsafe {
+        let py = Python::assume_attached();
+        let positional = Bound::from_borrowed_ptr(py, positional).cast_into_unchecked::<PyTuple>();
+        let keywords =
+            Bound::from_borrowed_ptr_or_opt(py, keywords).map(|k| k.cast_into_unchecked::<PyDict>());
+        construct(py, class, positional.into_iter(), keywords.into_iter().flatten())
+    }
+}
+
+/// Lets a subclass pass its arguments on to `super().__init__`.
+pub(super) unsafe extern "C" fn init(_: *mut PyObject, _: *mut PyObject, _: *mut PyObject) -> c_int {
+    0
+}
+
+/// # Safety
+///
+/// `class` must be a live type.
+#[inline]
+unsafe fn construct<'py>(
+    py: Python<'py>,
+    class: *mut PyTypeObject,
+    positional: impl ExactSizeIterator<Item = Object<'py>>,
+    keywords: impl Iterator<Item = (Object<'py>, Object<'py>)>,
+) -> *mut PyObject {
+    let attempt = || -> PyResult<_> {
+        // SAFETY: the caller vouches for the type.
+        let kind = unsafe { kind_of(class) }.ok_or_else(|| PyTypeError::new_err("not a handle class"))?;
+        let [value, address] = bind(kind, positional, keywords)?;
+        let value = value.map_or(Ok(0), |value| integer(&value, kind, PARAMETERS[0], kind.storage()))?;
+        let address =
+            address.map_or(Ok(0), |address| integer(&address, kind, PARAMETERS[1], Storage::Pointer))?;
+        let place = (address != 0).then(|| ptr::with_exposed_provenance_mut::<c_void>(address as usize));
+        // As upstream: a view of an integer takes a value other than zero, and a view of a pointer takes none.
+        let is_stored = place.is_none() || (value != 0 && kind.storage() != Storage::Pointer);
+        // SAFETY: `kind` is the class's, and whoever passes `_ptr` vouches for it, as with ctypes.
+        Ok(unsafe { HandleObject::create(class, kind, is_stored.then_some(value), place) })
+    };
+    attempt().unwrap_or_else(|error| {
+        error.restore(py);
+        ptr::null_mut()
+    })
+}
+
+/// Matches arguments to [`PARAMETERS`].
+#[inline]
+fn bind<'py>(
+    kind: HandleKind,
+    mut positional: impl ExactSizeIterator<Item = Object<'py>>,
+    keywords: impl Iterator<Item = (Object<'py>, Object<'py>)>,
+) -> PyResult<[Option<Object<'py>>; 2]> {
+    let refuse = |reason: String| Err(PyTypeError::new_err(format!("{}() {reason}", kind.name())));
+    if positional.len() > PARAMETERS.len() {
+        return refuse(format!("takes at most 2 arguments ({} given)", positional.len()));
+    }
+    let mut values = [positional.next(), positional.next()];
+    for (name, value) in keywords {
+        let name = name.cast::<PyString>()?.to_str()?;
+        let Some(index) = PARAMETERS.iter().position(|parameter| *parameter == name) else {
+            return refuse(format!("got an unexpected keyword argument '{name}'"));
+        };
+        if values[index].replace(value).is_some() {
+            return refuse(format!("got multiple values for argument '{name}'"));
+        }
+    }
+    Ok(values)
+}
+
+#[inline]
+fn integer(value: &Object<'_>, kind: HandleKind, parameter: &str, storage: Storage) -> PyResult<u64> {
+    let converted;
+    let int = if value.is_exact_instance_of::<PyInt>() {
+        value
+    } else {
+        converted = to_int(value, kind, parameter)?;
+        &converted
+    };
+    let fitted = match storage {
+        Storage::Pointer | Storage::U64 => int.extract::<u64>().ok(),
+        Storage::U32 => int.extract::<u32>().ok().map(u64::from),
+        Storage::I32 => int.extract::<i32>().ok().map(|signed| i64::from(signed) as u64),
+    };
+    fitted.ok_or_else(|| PyOverflowError::new_err(format!("{}(): {parameter} is out of range", kind.name())))
+}
+
+/// Accepts `__int__` too, which is all that upstream's integer handles offer, but nothing that it would round.
+#[cold]
+fn to_int<'py>(value: &Object<'py>, kind: HandleKind, parameter: &str) -> PyResult<Object<'py>> {
+    let class = value.get_type();
+    if class.hasattr("__index__")? || (class.hasattr("__int__")? && !class.hasattr("__float__")?) {
+        return value.py().get_type::<PyInt>().call1((value,));
+    }
+    Err(PyTypeError::new_err(format!(
+        "{}(): {parameter} must be an integer, not {}",
+        kind.name(),
+        class.name()?
+    )))
+}
+
+pub(super) unsafe extern "C" fn dealloc(object: *mut PyObject) {
+    // SAFETY: the object's own type knows how it was allocated, and an instance of a heap type owns a
+    // reference to that type.
+    unsafe {
+        let class = ffi::Py_TYPE(object);
+        if let Some(free) = (*class).tp_free {
+            free(object.cast());
+        }
+        ffi::Py_DECREF(class.cast());
+    }
+}
+
+pub(super) unsafe extern "C" fn get_ptr(object: *mut PyObject, _: *mut PyObject) -> *mut PyObject {
+    // SAFETY: the object is a handle.
+    unsafe { ffi::PyLong_FromVoidPtr((*object.cast::<HandleObject>()).place) }
+}
+
+pub(super) unsafe extern "C" fn int(object: *mut PyObject) -> *mut PyObject {
+    // SAFETY: the object is a handle.
+    unsafe {
+        match (HandleObject::kind(object).storage(), HandleObject::read(object)) {
+            (Storage::I32, value) => ffi::PyLong_FromLongLong(value as i64),
+            (_, value) => ffi::PyLong_FromUnsignedLongLong(value),
+        }
+    }
+}
+
+pub(super) unsafe extern "C" fn repr(object: *mut PyObject) -> *mut PyObject {
+    // SAFETY: the object is a handle.
+    let (kind, value) = unsafe { (HandleObject::kind(object), HandleObject::read(object)) };
+    let text = match kind.storage() {
+        Storage::Pointer => format!("<{} {value:#x}>", kind.name()),
+        Storage::I32 => format!("<{} {}>", kind.name(), value as i64),
+        Storage::U64 | Storage::U32 => format!("<{} {value}>", kind.name()),
+    };
+    // SAFETY: the pointer and length describe `text`.
+    unsafe { ffi::PyUnicode_FromStringAndSize(text.as_ptr().cast(), text.len() as ffi::Py_ssize_t) }
+}
+
+pub(super) unsafe extern "C" fn hash(object: *mut PyObject) -> ffi::Py_hash_t {
+    // SAFETY: the object is a handle, and `int` returns a new reference or null with an exception set.
+    let int = unsafe { Bound::from_owned_ptr_or_opt(Python::assume_attached(), int(object)) };
+    // SAFETY: the integer is alive.
+    int.map_or(-1, |int| unsafe { ffi::PyObject_Hash(int.as_ptr()) })
+}
+
+pub(super) unsafe extern "C" fn compare(
+    object: *mut PyObject,
+    other: *mut PyObject,
+    operator: c_int,
+) -> *mut PyObject {
+    // SAFETY: the object is a handle, and `other` is read only if its class shows that it is one too.
+    unsafe {
+        let is_same_kind = kind_of(ffi::Py_TYPE(other)) == Some(HandleObject::kind(object));
+        if !is_same_kind || !matches!(operator, ffi::Py_EQ | ffi::Py_NE) {
+            return Python::assume_attached().NotImplemented().into_ptr();
+        }
+        let is_equal = HandleObject::read(object) == HandleObject::read(other);
+        ffi::PyBool_FromLong((is_equal == (operator == ffi::Py_EQ)).into())
+    }
+}

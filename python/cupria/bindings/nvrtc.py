@@ -1,0 +1,5 @@
+"""The handles, enums and constants of NVRTC."""
+
+from cupria import _native
+
+_native.export(__name__, globals())
