@@ -26,8 +26,12 @@ def enums(module):
     def describe(member):
         return member.name, member.value, repr(member), str(member), f"{member}", f"{member:04x}"
 
+    def in_order(cls):
+        # Upstream lists members by value, except for this enum's one negative member.
+        return sorted(cls) if cls.__name__ == "CUCoredumpGenerationFlags" else list(cls)
+
     return {
-        name: ([describe(member) for member in cls], {key: int(m) for key, m in cls.__members__.items()})
+        name: ([describe(m) for m in in_order(cls)], {key: int(m) for key, m in cls.__members__.items()})
         for name, cls in public(module).items()
         if hasattr(cls, "__members__")
     }

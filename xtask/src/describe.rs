@@ -207,3 +207,68 @@ fn annotate(library: &Library, api: &mut Api) -> Result<()> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::c::parse;
+
+    const LIBRARY: Library = Library {
+        name: "",
+        headers: &[],
+        status: "",
+        has_version_typedefs: true,
+        versions: &[],
+        usages: &[],
+    };
+
+    fn read(header: &str) -> Result<Api> {
+        describe(&LIBRARY, parse(header)?)
+    }
+
+    #[test]
+    fn values_wrap_as_in_c() {
+        let api =
+            read("typedef enum { A = 1 << 31, B = 1u << 31, C = 2 + 3 * 4 | 1, D } E;\n#define ALL (~0u)")
+                .unwrap();
+        let values: Vec<_> = api.enums[0].members.iter().map(|(_, value)| *value).collect();
+        assert_eq!(values, [-(1 << 31), 1 << 31, 15, 16]);
+        assert_eq!(api.constants[0].value, 0xffff_ffff);
+    }
+
+    #[test]
+    fn nested_records_are_named_after_their_fields() {
+        let api = read("typedef struct S_st { union { struct { int x; } inner; }; } S_v1; typedef S_v1 S;")
+            .unwrap();
+        let names: Vec<_> = api.records.iter().map(|record| record.name.as_str()).collect();
+        assert_eq!(names, ["S_v1_anon_inner", "S_v1_anon", "S_v1"]);
+    }
+
+    #[test]
+    fn only_an_equal_signature_is_a_fallback() {
+        for (older, fallback) in [("int", Some(2000)), ("long", None)] {
+            let header = format!(
+                "#define cuF cuF_v2\nint cuF_v2(int a);\n\
+                 typedef int (*PFN_cuF_v12080)(int b); typedef int (*PFN_cuF_v2000)({older} c);"
+            );
+            let functions = read(&header).unwrap().functions;
+            let found: Vec<_> =
+                functions.iter().map(|f| (f.name.as_str(), f.version, f.fallback_version)).collect();
+            assert_eq!(found, [("cuF_v1", 2000, None), ("cuF", 12080, fallback)]);
+        }
+    }
+
+    #[test]
+    fn what_is_not_understood_is_refused() {
+        for header in [
+            "typedef struct { int bits : 3; } S;",
+            "typedef struct __attribute__((packed)) { int x; } S;",
+            "typedef unknown_t T;",
+            "#define NAME \"text\"",
+            "int cuUndated(void);",
+            "int cuF(int a); typedef int (*PFN_cuF_v2000)(long a);",
+        ] {
+            assert!(read(header).is_err(), "{header}");
+        }
+    }
+}

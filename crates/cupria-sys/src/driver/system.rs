@@ -19,14 +19,18 @@ unsafe impl Resolver for SystemDriver {
             .ok_or("the NVIDIA driver is older than CUDA 12.0; install version 525 or newer")?;
         // SAFETY: this is the signature of the symbol.
         let driver = Driver(unsafe { transmute::<NonNull<c_void>, pfn::cuGetProcAddress>(address) });
-        // A driver cannot know signatures from its future, so it must not get to offer an older one in their place.
-        if version > driver.version()? { Ok(None) } else { driver.look_up(name, version) }
+        driver.resolve(name, version)
     }
 }
 
 struct Driver(pfn::cuGetProcAddress);
 
 impl Driver {
+    fn resolve(&self, name: &CStr, version: i32) -> Result<Option<NonNull<c_void>>, String> {
+        // A driver cannot know signatures from its future, so it must not get to offer an older one in their place.
+        if version > self.version()? { Ok(None) } else { self.look_up(name, version) }
+    }
+
     fn look_up(&self, name: &CStr, version: i32) -> Result<Option<NonNull<c_void>>, String> {
         let flags = CUdriverProcAddress_flags::CU_GET_PROC_ADDRESS_LEGACY_STREAM.0.into();
         let (mut address, mut outcome) = (ptr::null_mut(), Default::default());
@@ -57,4 +61,50 @@ fn unusable(status: CUresult) -> String {
         _ => "check the installation with nvidia-smi",
     };
     format!("{status:?}: the NVIDIA driver was loaded but does not work; {advice}")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ffi::{c_char, c_int};
+
+    use super::super::CUdriverProcAddressQueryResult;
+    use super::*;
+
+    /// A CUDA 12.4 driver whose version query returns `STATUS`, and which has `cuInit` at any version.
+    unsafe extern "C" fn get_proc_address<const STATUS: u32>(
+        name: *const c_char,
+        address: *mut *mut c_void,
+        _: c_int,
+        _: u64,
+        _: *mut CUdriverProcAddressQueryResult,
+    ) -> CUresult {
+        unsafe extern "C" fn version<const STATUS: u32>(version: *mut c_int) -> CUresult {
+            // SAFETY: the resolver passes a valid place.
+            unsafe { *version = 12040 };
+            CUresult(STATUS)
+        }
+        // SAFETY: the resolver passes a C string and a valid place.
+        unsafe {
+            *address = match CStr::from_ptr(name).to_bytes() {
+                b"cuDriverGetVersion" => version::<STATUS> as *mut c_void,
+                b"cuInit" => ptr::dangling_mut(),
+                _ => ptr::null_mut(),
+            };
+        }
+        CUresult::CUDA_SUCCESS
+    }
+
+    #[test]
+    fn a_driver_is_not_asked_for_versions_after_its_own() {
+        let driver = Driver(get_proc_address::<0>);
+        assert_eq!(driver.resolve(c"cuInit", 12040), Ok(Some(NonNull::dangling())));
+        assert_eq!(driver.resolve(c"cuInit", 12050), Ok(None));
+        assert_eq!(driver.resolve(c"cuUnknown", 2000), Ok(None));
+    }
+
+    #[test]
+    fn a_stub_library_is_named() {
+        let driver = Driver(get_proc_address::<{ CUresult::CUDA_ERROR_STUB_LIBRARY.0 }>);
+        assert!(driver.resolve(c"cuInit", 2000).unwrap_err().starts_with("CUDA_ERROR_STUB_LIBRARY: "));
+    }
 }
