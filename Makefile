@@ -1,0 +1,75 @@
+# Needs Rust, Python 3.10+ and a C compiler. All else is installed in .venv and .venv-cu12.
+# Targets and prerequisites are relative paths, so the checkout's own path may hold spaces.
+
+PYTHON ?= python3
+
+.PHONY: demo test bench lint typecheck check-generated test-rust test-python test-cu12 format debug release
+.NOTPARALLEL:
+
+python := .venv/bin/python
+# These two link only inside Python, so pytest covers them.
+rust_crates := --workspace --exclude cupria-py --exclude cupria-py-bindings
+
+# Rust programs find NVIDIA's wheels through VIRTUAL_ENV.
+export VIRTUAL_ENV := $(CURDIR)/.venv
+# maturin refuses to choose between two environments.
+unexport CONDA_PREFIX
+# What maturin sets. With other values, cargo and maturin would rebuild PyO3 in turn.
+export PYO3_PYTHON := $(VIRTUAL_ENV)/bin/python
+export PYO3_BUILD_EXTENSION_MODULE := 1
+
+demo: release
+	$(python) examples/saxpy.py
+
+test: lint check-generated test-rust typecheck test-python test-cu12
+
+bench: release
+	$(python) benches/calls.py
+	cargo run --release --manifest-path benches/rust/Cargo.toml
+
+lint: .venv/installed
+	cargo fmt --all --check
+	$(python) -m ruff check
+	$(python) -m ruff format --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps $(rust_crates)
+
+check-generated: .venv/installed
+	cargo xtask generate --check
+	cargo xtask check-abi
+
+test-rust: .venv/installed
+	cargo test --locked $(rust_crates)
+
+typecheck: debug
+	$(python) -m mypy python/cupria
+	$(python) -m mypy.stubtest cupria
+
+test-python: debug
+	$(python) -m pytest
+
+test-cu12: debug .venv-cu12/installed
+	VIRTUAL_ENV="$$VIRTUAL_ENV-cu12" cargo test --locked $(rust_crates) --test compile
+	VIRTUAL_ENV="$$VIRTUAL_ENV-cu12" PYTHONPATH=python .venv-cu12/bin/python -m pytest tests/test_program*.py
+
+format: .venv/installed
+	cargo fmt --all
+	$(python) -m ruff check --fix
+	$(python) -m ruff format
+
+# Each builds the extension, and installs cupria in .venv as an editable package.
+debug: .venv/installed
+	.venv/bin/maturin develop --locked --quiet
+
+release: .venv/installed
+	.venv/bin/maturin develop --locked --release
+
+.venv/installed: requirements/dev.txt
+.venv-cu12/installed: requirements/cu12.txt requirements/dev.txt
+.venv/installed: requirements := requirements/dev.txt
+.venv-cu12/installed: requirements := requirements/cu12.txt
+.venv/installed .venv-cu12/installed:
+	@$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info >= (3, 10) else "Python 3.10+ is needed: set PYTHON")'
+	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --requirement $(requirements)
+	touch $@
