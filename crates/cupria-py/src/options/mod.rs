@@ -60,6 +60,10 @@ impl Field {
         Self { name, annotation, initial, fallback: None }
     }
 
+    pub const fn name(&self) -> &'static str {
+        self.name
+    }
+
     /// Computes the field when Python reads it as `None`, which keeps that cost out of the constructor.
     pub const fn or_else(mut self, fallback: Fallback) -> Self {
         self.fallback = Some(fallback);

@@ -1,0 +1,220 @@
+//! `Program` and `ProgramOptions`.
+
+mod options;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use cupria::compile::{self, PchStatus, ProgramOptions};
+use cupria::{CodeKind, Error};
+use cupria_py_bindings::HandleKind;
+use pyo3::exceptions::{PyNotImplementedError, PyRuntimeError, PyTypeError, PyValueError};
+use pyo3::gc::{PyTraverseError, PyVisit};
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict, PyString, PyTuple};
+
+use crate::code::ObjectCode;
+use crate::error::detached;
+pub use options::PROGRAM_OPTIONS;
+
+/// Source code with its options, which compiles to an `ObjectCode`.
+///
+/// `code_type` is "c++". CUDA's own headers are found without being asked for.
+#[pyclass(frozen, subclass, weakref, module = "cupria.core")]
+#[derive(Default)]
+pub struct Program {
+    /// Held throughout a compile, so only ever locked while detached.
+    state: Mutex<State>,
+    /// The caller's `ProgramOptions`: an assignment to it holds for the next compile.
+    options: Mutex<Option<Py<PyAny>>>,
+}
+
+#[derive(Default)]
+struct State {
+    /// `None` once closed.
+    program: Option<compile::Program>,
+    source: String,
+    pch_status: Option<PchStatus>,
+}
+
+/// Whatever is replaced under one of these locks is dropped after it, since a destructor may run Python.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Program {
+    /// Starts afresh if the options have changed.
+    fn adopt(&self, options: ProgramOptions) -> cupria::Result<()> {
+        let source = match &*lock(&self.state) {
+            State { program: Some(program), source, .. } if *program.options() != options => source.clone(),
+            _ => return Ok(()),
+        };
+        let mut fresh = compile::Program::new(&source, options)?;
+        if let Some(program) = &mut lock(&self.state).program {
+            std::mem::swap(program, &mut fresh);
+        }
+        Ok(())
+    }
+}
+
+#[pymethods]
+impl Program {
+    /// Takes any arguments, so that a subclass may have its own.
+    #[new]
+    #[pyo3(signature = (*_args, **_kwargs), text_signature = "(code, code_type, options=None)")]
+    fn new(_args: &Bound<'_, PyTuple>, _kwargs: Option<&Bound<'_, PyDict>>) -> Self {
+        Self::default()
+    }
+
+    #[pyo3(signature = (code, code_type, options = None))]
+    fn __init__(
+        &self,
+        code: &Bound<'_, PyAny>,
+        code_type: &str,
+        options: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<()> {
+        match code_type.to_ascii_lowercase().as_str() {
+            "c++" => {}
+            "ptx" | "nvvm" => {
+                let message = format!("cupria cannot compile code_type='{code_type}' yet, only 'c++'");
+                return Err(PyNotImplementedError::new_err(message));
+            }
+            _ => {
+                let message = format!("Unsupported code_type='{code_type}': use 'c++', 'ptx' or 'nvvm'");
+                return Err(PyRuntimeError::new_err(message));
+            }
+        }
+        let Ok(source) = code.cast::<PyString>() else {
+            return Err(PyTypeError::new_err(format!(
+                "C++ code must be a str, not {}",
+                code.get_type().name()?
+            )));
+        };
+        let source = source.to_cow()?.into_owned();
+        let converted = options.map_or_else(|| Ok(ProgramOptions::new()), options::convert)?;
+        detached(code.py(), || {
+            let program = Some(compile::Program::new(&source, converted)?);
+            let _old =
+                std::mem::replace(&mut *lock(&self.state), State { program, source, pch_status: None });
+            Ok(())
+        })?;
+        let kept = options.filter(|options| !options.is_instance_of::<PyDict>());
+        let _old = std::mem::replace(&mut *lock(&self.options), kept.map(|options| options.clone().unbind()));
+        Ok(())
+    }
+
+    /// Compiles to "cubin", "ptx" or "ltoir".
+    ///
+    /// Each of `name_expressions`, such as "fill<float>", is instantiated, and names that kernel in the
+    /// result. The compiler's warnings go to `logs.write`.
+    #[pyo3(
+        signature = (target_type, name_expressions = None, logs = None, *, cache = None),
+        text_signature = "($self, target_type, name_expressions=(), logs=None, *, cache=None)"
+    )]
+    fn compile<'py>(
+        &self,
+        py: Python<'py>,
+        target_type: &str,
+        name_expressions: Option<&Bound<'py, PyAny>>,
+        logs: Option<&Bound<'py, PyAny>>,
+        cache: Option<&Bound<'py, PyAny>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        if cache.is_some() {
+            return Err(PyNotImplementedError::new_err("cupria has no program cache yet"));
+        }
+        let target = target(target_type)?;
+        let names = name_expressions.map_or(Ok(Vec::new()), expressions)?;
+        let write = logs.map(log_writer).transpose()?;
+        let options = lock(&self.options).as_ref().map(|options| options.bind(py).clone());
+        let options = options.as_ref().map(options::convert).transpose()?;
+        let (code, log) = detached(py, || {
+            options.map_or(Ok(()), |options| self.adopt(options))?;
+            let state = &mut *lock(&self.state);
+            let program = state.program.as_mut().ok_or_else(|| Error::state("Program has been closed"))?;
+            let code = program.compile_with_names(target, &names);
+            state.pch_status = program.pch_status();
+            Ok((code?, program.log().to_owned()))
+        })?;
+        if let Some(write) = write.filter(|_| !log.is_empty()) {
+            write.call1((log,))?;
+        }
+        ObjectCode::wrap(py, code)
+    }
+
+    /// Frees the compiler's state. Object code that was compiled stays valid.
+    fn close(&self, py: Python<'_>) {
+        py.detach(|| {
+            let _old = lock(&self.state).program.take();
+        });
+    }
+
+    /// Whether `close` was called.
+    #[getter]
+    fn is_closed(&self, py: Python<'_>) -> bool {
+        py.detach(|| lock(&self.state).program.is_none())
+    }
+
+    /// What became of the precompiled header that the latest compile was asked to create, if any.
+    #[getter]
+    fn pch_status<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let member = py.detach(|| lock(&self.state).pch_status).map(|status| match status {
+            PchStatus::Created => "CREATED",
+            PchStatus::NotAttempted => "NOT_ATTEMPTED",
+            PchStatus::Failed => "FAILED",
+        });
+        member.map(|member| enum_member(py, "PCHStatusType", member)).transpose()
+    }
+
+    /// The compiler that this program uses.
+    #[getter]
+    fn backend<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        enum_member(py, "CompilerBackendType", "NVRTC")
+    }
+
+    /// The compiler's handle, which a compile may replace. It is null once the program is closed.
+    #[getter]
+    fn handle<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let address =
+            py.detach(|| lock(&self.state).program.as_ref().map_or(0, |program| program.handle().0 as u64));
+        cupria_py_bindings::handle(py, HandleKind::nvrtcProgram, address)
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        self.options.try_lock().map_or(Ok(()), |options| visit.call(&*options))
+    }
+
+    fn __repr__(&self) -> &'static str {
+        "<Program backend='NVRTC'>"
+    }
+}
+
+fn enum_member<'py>(py: Python<'py>, class: &str, member: &str) -> PyResult<Bound<'py, PyAny>> {
+    py.import("cupria.core.typing")?.getattr(class)?.getattr(member)
+}
+
+fn target(name: &str) -> PyResult<CodeKind> {
+    match name {
+        "cubin" => Ok(CodeKind::Cubin),
+        "ptx" => Ok(CodeKind::Ptx),
+        "ltoir" => Ok(CodeKind::LtoIr),
+        _ => Err(PyValueError::new_err(format!(
+            "Unsupported target_type=\"{name}\" for NVRTC: use \"ptx\", \"cubin\" or \"ltoir\""
+        ))),
+    }
+}
+
+fn expressions(names: &Bound<'_, PyAny>) -> PyResult<Vec<String>> {
+    let refusal =
+        || PyTypeError::new_err("name_expressions must be a list of strings, such as [\"fill<float>\"]");
+    if names.is_instance_of::<PyString>() {
+        return Err(refusal());
+    }
+    let convert = |name: Bound<'_, PyAny>| match name.cast::<PyBytes>() {
+        Ok(bytes) => String::from_utf8(bytes.as_bytes().to_vec()).map_err(|_| refusal()),
+        Err(_) => name.extract().map_err(|_| refusal()),
+    };
+    names.try_iter().map_err(|_| refusal())?.map(|name| convert(name?)).collect()
+}
+
+fn log_writer<'py>(logs: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    logs.getattr_opt("write")?.ok_or_else(|| PyTypeError::new_err("logs must have a write method"))
+}

@@ -1,0 +1,14 @@
+//! Compiles CUDA C++ at run time, with NVRTC.
+//!
+//! A [`Program`] is source text with its [`ProgramOptions`], and compiles to an
+//! [`ObjectCode`](crate::ObjectCode). With an [`arch`](ProgramOptions::arch), that needs no driver or GPU.
+
+mod advice;
+mod debug_source;
+mod nvrtc;
+mod options;
+mod program;
+
+pub use nvrtc::{PchStatus, nvrtc_version};
+pub use options::{OptionValue, ProgramOptions};
+pub use program::Program;

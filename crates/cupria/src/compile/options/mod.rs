@@ -1,0 +1,197 @@
+//! The options of a program, and the flags that they become.
+
+mod table;
+mod value;
+
+use std::collections::BTreeMap;
+use std::env;
+use std::ffi::{CString, OsStr, OsString};
+use std::path::PathBuf;
+
+pub(super) use table::Key;
+use value::Kind;
+pub use value::OptionValue;
+
+use super::nvrtc_version;
+use crate::{CodeKind, Device, Error, Result};
+
+/// How to compile a [`Program`](super::Program). An option that is not set keeps the compiler's default.
+///
+/// A method whose description starts with "Adds a" or "Adds one" may be called many times.
+///
+/// ```
+/// use cupria::compile::ProgramOptions;
+///
+/// let options = ProgramOptions::new().arch("sm_90").define_macro("TILE", 32).use_fast_math(true);
+/// assert_eq!(options.nvrtc_flags(None)?, [c"-arch=sm_90", c"--use_fast_math", c"--define-macro=TILE=32"].map(ToOwned::to_owned));
+/// # Ok::<(), cupria::Error>(())
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[must_use]
+pub struct ProgramOptions {
+    values: BTreeMap<Key, Vec<OptionValue>>,
+}
+
+impl ProgramOptions {
+    /// The name of a program that was given none.
+    pub const DEFAULT_NAME: &str = "default_program";
+
+    /// The compiler's defaults, for the current device.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Replaces the option `name`, for callers that learn names at run time, as from a settings file.
+    ///
+    /// ```
+    /// use cupria::compile::{OptionValue, ProgramOptions};
+    ///
+    /// let mut options = ProgramOptions::new();
+    /// options.set("lineinfo", OptionValue::Bool(true))?;
+    /// assert_eq!(options, ProgramOptions::new().lineinfo(true));
+    /// assert!(options.set("lineinfo", OptionValue::Text("yes".into())).is_err());
+    /// # Ok::<(), cupria::Error>(())
+    /// ```
+    pub fn set(&mut self, name: &str, value: OptionValue) -> Result<()> {
+        let key = Key::ALL.iter().find(|key| key.spec().name == name);
+        let key = *key.ok_or_else(|| Error::invalid(format!("a program has no option {name:?}")))?;
+        self.values.insert(key, key.spec().split(value)?);
+        Ok(())
+    }
+
+    /// The `arch` of a program that sets none: the current device's, or else device 0's.
+    pub fn default_arch() -> Result<String> {
+        let capability = Device::current_or_first()?.compute_capability()?;
+        Ok(format!("sm_{}{}", capability.major, capability.minor))
+    }
+
+    /// The flags for NVRTC, to which a compile adds only the directories of CUDA's headers.
+    ///
+    /// With a `target`, options that cannot produce it are an error.
+    pub fn nvrtc_flags(&self, target: Option<CodeKind>) -> Result<Vec<CString>> {
+        self.check_for_cxx()?;
+        let implies_lto = target.map_or(Ok(false), |target| self.check_target(target))?;
+        let arch = match self.text(Key::arch) {
+            Some(arch) => arch.to_owned(),
+            None => Self::default_arch()?,
+        };
+        let mut flags = vec![flag("-arch", arch.as_ref())?];
+        for (&key, values) in &self.values {
+            let spec = key.spec();
+            match spec.kind {
+                _ if spec.flag.is_empty() => {}
+                Kind::Switch if !self.is_on(key) => {}
+                Kind::Switch if key == Key::use_bundled_headers => {
+                    flags.push(flag(spec.flag, bundled_headers_directory()?.as_ref())?);
+                }
+                Kind::Switch => flags.push(c_string(spec.flag.into())?),
+                _ => {
+                    for value in values {
+                        flags.push(flag(spec.flag, &spec.argument(value)?)?);
+                    }
+                }
+            }
+        }
+        if implies_lto {
+            flags.push(c_string(Key::link_time_optimization.spec().flag.into())?);
+        }
+        Ok(flags)
+    }
+
+    /// Checks what does not depend on the target.
+    pub(super) fn check_for_cxx(&self) -> Result<()> {
+        for (key, values) in &self.values {
+            values.iter().try_for_each(|value| key.spec().argument(value).map(drop))?;
+        }
+        if self.is_set(Key::extra_sources) {
+            return Err(Error::invalid("the option extra_sources is for NVVM IR, and not for C++"));
+        }
+        Ok(())
+    }
+
+    /// NVRTC answers these mismatches with 0 bytes of code. Returns whether the LTO flag must be added.
+    fn check_target(&self, target: CodeKind) -> Result<bool> {
+        let lto = self.boolean(Key::link_time_optimization);
+        let virtual_arch = self.text(Key::arch).and_then(|arch| arch.strip_prefix("compute_"));
+        let problem = match (target, lto, virtual_arch) {
+            (CodeKind::LtoIr, Some(false), _) => {
+                "link_time_optimization is off, so there is no LTO IR".into()
+            }
+            (CodeKind::LtoIr, ..) => return Ok(lto.is_none()),
+            (CodeKind::Ptx | CodeKind::Cubin, Some(true), _) => {
+                "link_time_optimization gives only LTO IR: compile to ltoir, or leave the option out".into()
+            }
+            (CodeKind::Cubin, _, Some(number)) => {
+                format!("arch=\"compute_{number}\" gives no cubin: use \"sm_{number}\", or compile to ptx")
+            }
+            (CodeKind::Ptx | CodeKind::Cubin, ..) => return Ok(false),
+            _ => return Err(Error::invalid(format!("C++ compiles to ptx, cubin or ltoir, not {target:?}"))),
+        };
+        Err(Error::invalid(format!("the option {problem}")))
+    }
+
+    pub(super) fn program_name(&self) -> &OsStr {
+        match self.last(Key::name) {
+            Some(OptionValue::Path(path)) => path.as_ref(),
+            _ => self.text(Key::name).unwrap_or(Self::DEFAULT_NAME).as_ref(),
+        }
+    }
+
+    pub(super) fn creates_pch(&self) -> bool {
+        self.is_on(Key::pch) || self.is_set(Key::create_pch)
+    }
+
+    pub(super) fn is_set(&self, key: Key) -> bool {
+        self.last(key).is_some()
+    }
+
+    pub(super) fn is_on(&self, key: Key) -> bool {
+        self.boolean(key) == Some(true)
+    }
+
+    pub(super) fn boolean(&self, key: Key) -> Option<bool> {
+        match self.last(key)? {
+            OptionValue::Bool(on) => Some(*on),
+            _ => None,
+        }
+    }
+
+    fn text(&self, key: Key) -> Option<&str> {
+        match self.last(key)? {
+            OptionValue::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    fn last(&self, key: Key) -> Option<&OptionValue> {
+        self.values.get(&key)?.last()
+    }
+
+    fn with(mut self, key: Key, value: OptionValue) -> Self {
+        let values = self.values.entry(key).or_default();
+        if !key.spec().repeats {
+            values.clear();
+        }
+        values.push(value);
+        self
+    }
+}
+
+/// One directory for each NVRTC version, so that two environments do not overwrite each other's headers.
+fn bundled_headers_directory() -> Result<PathBuf> {
+    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let cache = cache.or_else(|| Some(env::home_dir()?.join(".cache"))).ok_or_else(|| {
+        Error::state("the option use_bundled_headers needs a cache directory: set XDG_CACHE_HOME or HOME")
+    })?;
+    let (major, minor) = nvrtc_version()?;
+    Ok(cache.join("cupria").join(format!("nvrtc-{major}.{minor}-headers")))
+}
+
+pub(super) fn flag(name: &str, argument: &OsStr) -> Result<CString> {
+    c_string([name.as_ref(), argument].join(OsStr::new("=")))
+}
+
+pub(super) fn c_string(text: OsString) -> Result<CString> {
+    CString::new(text.as_encoded_bytes())
+        .map_err(|_| Error::invalid(format!("{text:?} holds a NUL character")))
+}

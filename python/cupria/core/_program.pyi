@@ -1,0 +1,98 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+from typing import TypeAlias, TypeVar
+
+from _typeshed import SupportsWrite
+from typing_extensions import disjoint_base
+
+from cupria.bindings.nvrtc import nvrtcProgram
+from cupria.core import ObjectCode
+from cupria.core.typing import CompilerBackendType, PCHStatusType
+
+_T = TypeVar("_T")
+_Many: TypeAlias = _T | Sequence[_T]
+_Path: TypeAlias = str | PathLike[str]
+
+@disjoint_base
+@dataclass
+class ProgramOptions:
+    name: _Path | None = "default_program"
+    arch: str | None = None
+    relocatable_device_code: bool | None = None
+    extensible_whole_program: bool | None = None
+    debug: bool | None = None
+    lineinfo: bool | None = None
+    device_code_optimize: bool | None = None
+    ptxas_options: _Many[str] | None = None
+    max_register_count: int | None = None
+    ftz: bool | None = None
+    prec_sqrt: bool | None = None
+    prec_div: bool | None = None
+    fma: bool | None = None
+    use_fast_math: bool | None = None
+    extra_device_vectorization: bool | None = None
+    link_time_optimization: bool | None = None
+    gen_opt_lto: bool | None = None
+    define_macro: _Many[str | tuple[str, str]] | None = None
+    undefine_macro: _Many[str] | None = None
+    include_path: _Many[_Path] | None = None
+    use_bundled_headers: bool | None = None
+    pre_include: _Many[_Path] | None = None
+    no_source_include: bool | None = None
+    std: str | None = None
+    builtin_move_forward: bool | None = None
+    builtin_initializer_list: bool | None = None
+    disable_warnings: bool | None = None
+    restrict: bool | None = None
+    device_as_default_execution_space: bool | None = None
+    device_int128: bool | None = None
+    optimization_info: str | None = None
+    no_display_error_number: bool | None = None
+    diag_error: _Many[int] | None = None
+    diag_suppress: _Many[int] | None = None
+    diag_warn: _Many[int] | None = None
+    brief_diagnostics: bool | None = None
+    time: _Path | None = None
+    split_compile: int | None = None
+    fdevice_syntax_only: bool | None = None
+    minimal: bool | None = None
+    no_cache: bool | None = None
+    fdevice_time_trace: _Path | None = None
+    device_float128: bool | None = None
+    frandom_seed: str | None = None
+    ofast_compile: str | None = None
+    pch: bool | None = None
+    create_pch: _Path | None = None
+    use_pch: _Path | None = None
+    pch_dir: _Path | None = None
+    pch_verbose: bool | None = None
+    pch_messages: bool | None = None
+    instantiate_templates_in_pch: bool | None = None
+    extra_sources: Sequence[tuple[str, str | bytes | bytearray]] | None = None
+    use_libdevice: bool | None = None
+    numba_debug: bool | None = None
+    def as_bytes(self, backend: str, target_type: str | None = None) -> list[bytes]: ...
+
+@disjoint_base
+class Program:
+    def __init__(
+        self, code: str, code_type: str, options: ProgramOptions | dict[str, object] | None = None
+    ) -> None: ...
+    def compile(
+        self,
+        target_type: str,
+        name_expressions: Sequence[str | bytes] = (),
+        logs: SupportsWrite[str] | None = None,
+        *,
+        cache: None = None,
+    ) -> ObjectCode: ...
+    def close(self) -> None: ...
+    @property
+    def is_closed(self) -> bool: ...
+    @property
+    def pch_status(self) -> PCHStatusType | None: ...
+    @property
+    def backend(self) -> CompilerBackendType: ...
+    @property
+    def handle(self) -> nvrtcProgram: ...
