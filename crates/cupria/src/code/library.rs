@@ -1,0 +1,106 @@
+//! Object code as the driver holds it.
+
+use std::ffi::{CStr, c_void};
+
+use cupria_sys::driver::{self, CUjit_option, CUlibrary, CUresult};
+
+use super::image;
+use crate::error::fetch;
+use crate::{Error, Result, lifetime};
+
+const LOG_SIZE: usize = 8192;
+
+/// Where the driver's PTX compiler writes its errors. A library is compiled for each context on first
+/// use, so this lives as long as the library does.
+struct JitLog {
+    options: [CUjit_option; 2],
+    values: [usize; 2],
+    text: [u8; LOG_SIZE],
+}
+
+/// A [`JitLog`] that the driver may write to at any time.
+struct SharedLog(*mut JitLog);
+
+// SAFETY: after set-up, only the driver writes the log, and `text` only copies bytes out of it.
+unsafe impl Send for SharedLog {}
+// SAFETY: as above.
+unsafe impl Sync for SharedLog {}
+
+impl SharedLog {
+    fn new() -> Self {
+        let options =
+            [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+        let log = Box::into_raw(Box::new(JitLog { options, values: [0; 2], text: [0; LOG_SIZE] }));
+        // SAFETY: `log` was just allocated. Its last byte is kept from the driver, to end the text.
+        unsafe { (*log).values = [(&raw mut (*log).text) as usize, LOG_SIZE - 1] };
+        Self(log)
+    }
+
+    /// Adds the compiler's own words, or the cure, to a failure to load code.
+    fn explain(&self, error: Error) -> Error {
+        match error.status() {
+            Some(CUresult::CUDA_ERROR_INVALID_PTX) => {
+                // SAFETY: the log is allocated, and any bytes are valid.
+                let text = unsafe { (&raw const (*self.0).text).read_volatile() };
+                error.explained(CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy())
+            }
+            Some(CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION) => error
+                .explained("the compiler is newer than the driver; compile to a cubin, or update the driver"),
+            _ => error,
+        }
+    }
+}
+
+impl Drop for SharedLog {
+    fn drop(&mut self) {
+        // SAFETY: it came from `Box::into_raw`, and the library that wrote to it is unloaded.
+        drop(unsafe { Box::from_raw(self.0) });
+    }
+}
+
+/// Loaded code. It serves every context, present and future.
+pub(super) struct Library {
+    raw: CUlibrary,
+    log: Option<SharedLog>,
+}
+
+impl Library {
+    pub(super) fn load(code: &[u8]) -> Result<Self> {
+        image::check(code).map_err(|problem| Error::driver(CUresult::CUDA_ERROR_INVALID_IMAGE, problem))?;
+        crate::device::initialise()?;
+        // The driver takes no length: it reads whatever is not a binary as text, up to a NUL.
+        let terminated = [code, &[0]].concat();
+        let log = SharedLog::new();
+        // SAFETY: the driver copies the image, whose bounds are checked, and the log outlives the library.
+        let raw = fetch(|raw| unsafe {
+            let (options, values) = (&raw mut (*log.0).options, &raw mut (*log.0).values);
+            let (no_options, no_values) = (std::ptr::null_mut(), std::ptr::null_mut());
+            let image = terminated.as_ptr().cast::<c_void>();
+            driver::cuLibraryLoadData(raw, image, options.cast(), values.cast(), 2, no_options, no_values, 0)
+        });
+        Ok(Self { raw: raw.map_err(|error| log.explain(error))?, log: Some(log) })
+    }
+
+    pub(super) fn raw(&self) -> CUlibrary {
+        self.raw
+    }
+
+    /// Adds what is known of the cause to an error from a call that may have compiled the library.
+    pub(super) fn explain(&self, error: Error) -> Error {
+        match &self.log {
+            Some(log) => log.explain(error),
+            None => error,
+        }
+    }
+}
+
+impl Drop for Library {
+    fn drop(&mut self) {
+        let (raw, log) = (self.raw, self.log.take());
+        lifetime::release("object code", move || {
+            let _kept_until_unloaded = &log;
+            // SAFETY: every kernel holds its library, so none is left.
+            crate::context::outside_capture(|| Ok(unsafe { driver::cuLibraryUnload(raw) }?))
+        });
+    }
+}

@@ -1,0 +1,266 @@
+//! Compiled code, before and after the driver loads it.
+
+use std::collections::HashMap;
+use std::ffi::CString;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use cupria_ptx::Signature;
+use cupria_sys::driver::{self, CUlibrary, CUmodule, CUresult};
+
+use super::library::Library;
+use super::{Kernel, image, signature};
+use crate::device::cached;
+use crate::error::fetch;
+use crate::lifetime::lock;
+use crate::{Context, Error, Result};
+
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// The format of object code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum CodeKind {
+    /// Machine code for one architecture.
+    Cubin,
+    /// Portable assembly, which the driver compiles on loading.
+    Ptx,
+    /// Input for link-time optimisation.
+    LtoIr,
+    /// Code for several architectures.
+    Fatbin,
+    /// A host object file that holds device code.
+    Object,
+    /// An archive of such object files.
+    Library,
+}
+
+impl CodeKind {
+    const ALL: [Self; 6] = [Self::Cubin, Self::Ptx, Self::LtoIr, Self::Fatbin, Self::Object, Self::Library];
+
+    /// The name that [`FromStr`] accepts.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Cubin => "cubin",
+            Self::Ptx => "ptx",
+            Self::LtoIr => "ltoir",
+            Self::Fatbin => "fatbin",
+            Self::Object => "object",
+            Self::Library => "library",
+        }
+    }
+}
+
+impl FromStr for CodeKind {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        Self::ALL.into_iter().find(|kind| kind.as_str() == name).ok_or_else(|| {
+            Error::invalid(format!("{name:?} is not one of {}", Self::ALL.map(Self::as_str).join(", ")))
+        })
+    }
+}
+
+impl fmt::Display for CodeKind {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.as_str())
+    }
+}
+
+/// Compiled code. It needs no driver until a kernel is asked for. Clones share it.
+#[derive(Clone)]
+pub struct ObjectCode(Arc<ObjectState>);
+
+struct ObjectState {
+    parts: ObjectCodeBuilder,
+    signatures: OnceLock<HashMap<String, Signature>>,
+    library: OnceLock<Arc<Library>>,
+    kernels: Mutex<HashMap<String, Kernel>>,
+}
+
+/// The parts of an [`ObjectCode`].
+#[must_use]
+pub struct ObjectCodeBuilder {
+    kind: CodeKind,
+    bytes: OnceLock<Vec<u8>>,
+    path: PathBuf,
+    name: String,
+    symbols: Vec<(String, String)>,
+    ptx: Option<String>,
+}
+
+impl ObjectCodeBuilder {
+    /// A name for messages.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    /// Pairs of a name as the source spells it and as the compiler mangled it.
+    pub fn symbols(self, symbols: Vec<(String, String)>) -> Self {
+        Self { symbols, ..self }
+    }
+
+    /// The PTX that the code was compiled from, which tells floats from integers among the parameters.
+    pub fn ptx(self, ptx: String) -> Self {
+        Self { ptx: Some(ptx), ..self }
+    }
+
+    /// Finishes the object code.
+    pub fn build(self) -> Result<ObjectCode> {
+        let (signatures, library, kernels) = Default::default();
+        Ok(ObjectCode(Arc::new(ObjectState { parts: self, signatures, library, kernels })))
+    }
+}
+
+impl ObjectCode {
+    /// Starts object code from bytes.
+    pub fn builder(kind: CodeKind, bytes: Vec<u8>) -> ObjectCodeBuilder {
+        ObjectCodeBuilder { bytes: bytes.into(), ..Self::file_builder(kind, "") }
+    }
+
+    /// Starts object code from a file, which is read when it is first needed.
+    pub fn file_builder(kind: CodeKind, path: impl AsRef<Path>) -> ObjectCodeBuilder {
+        let (bytes, name, symbols, ptx) = Default::default();
+        ObjectCodeBuilder { kind, bytes, path: path.as_ref().to_owned(), name, symbols, ptx }
+    }
+
+    /// The format.
+    pub fn kind(&self) -> CodeKind {
+        self.0.parts.kind
+    }
+
+    /// The name for messages.
+    pub fn name(&self) -> &str {
+        &self.0.parts.name
+    }
+
+    /// Pairs of a name as the source spells it and as the compiler mangled it.
+    pub fn symbols(&self) -> &[(String, String)] {
+        &self.0.parts.symbols
+    }
+
+    /// The PTX that was given beside the code. Store it with the code, or launches check sizes alone.
+    pub fn companion_ptx(&self) -> Option<&str> {
+        self.0.parts.ptx.as_deref()
+    }
+
+    /// The code itself.
+    pub fn bytes(&self) -> Result<&[u8]> {
+        let path = &self.0.parts.path;
+        let unreadable = |error| {
+            Error::driver(CUresult::CUDA_ERROR_FILE_NOT_FOUND, format_args!("{}: {error}", path.display()))
+        };
+        Ok(cached(&self.0.parts.bytes, || std::fs::read(path).map_err(unreadable))?)
+    }
+
+    fn image(&self) -> Result<&[u8]> {
+        let bytes = self.bytes()?;
+        Ok(bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes))
+    }
+
+    fn library(&self) -> Result<&Arc<Library>> {
+        cached(&self.0.library, || match self.kind() {
+            CodeKind::Cubin | CodeKind::Ptx | CodeKind::Fatbin => Library::load(self.image()?).map(Arc::new),
+            kind => Err(Error::state(format!("{kind} code must be linked before it can be loaded"))),
+        })
+    }
+
+    /// The driver's handle. Asking for it loads the code.
+    pub fn raw(&self) -> Result<CUlibrary> {
+        Ok(self.library()?.raw())
+    }
+
+    /// The driver's handle, if the code is loaded.
+    pub fn raw_if_loaded(&self) -> Option<CUlibrary> {
+        self.0.library.get().map(|library| library.raw())
+    }
+
+    /// The code as a module of the current context, for driver calls that take no library.
+    pub fn raw_module(&self) -> Result<CUmodule> {
+        let library = self.library()?;
+        Context::require_current()?;
+        // SAFETY: `self` keeps the library alive, and `fetch` passes a valid pointer.
+        fetch(|module| unsafe { driver::cuLibraryGetModule(module, library.raw()) })
+            .map_err(|error| library.explain(error))
+    }
+
+    /// The kernels' signatures, from whatever PTX there is. PTX that cannot be read gives none: the
+    /// driver is the judge of whether it is valid.
+    fn signatures(&self) -> Result<&HashMap<String, Signature>> {
+        cached(&self.0.signatures, || {
+            let signatures = match (self.companion_ptx(), self.kind()) {
+                (Some(ptx), _) => cupria_ptx::read_signatures(ptx),
+                (None, CodeKind::Ptx) => {
+                    cupria_ptx::read_signatures(String::from_utf8_lossy(self.image()?).trim_end_matches('\0'))
+                }
+                (None, _) => {
+                    cupria_ptx::read_signatures(&image::embedded_ptx(self.image()?).unwrap_or_default())
+                }
+            };
+            Ok(signatures
+                .into_iter()
+                .flatten()
+                .map(|signature| (signature.name.clone(), signature))
+                .collect())
+        })
+    }
+
+    /// The kernel with this name: one of the name expressions, or a symbol in the code.
+    pub fn kernel(&self, name: &str) -> Result<Kernel> {
+        if let Some(kernel) = lock(&self.0.kernels).get(name) {
+            return Ok(kernel.clone());
+        }
+        let mapped = self.symbols().iter().find(|(expression, _)| expression == name);
+        let symbol = mapped.map_or(name, |(_, mangled)| mangled);
+        let c_symbol =
+            CString::new(symbol).map_err(|_| Error::invalid("a kernel's name cannot hold a NUL"))?;
+        let library = self.library()?;
+        // SAFETY: the library is alive, the name is terminated, and `fetch` passes a valid pointer.
+        let raw = fetch(|raw| unsafe { driver::cuLibraryGetKernel(raw, library.raw(), c_symbol.as_ptr()) })
+            .map_err(|error| self.explain_lookup(library.explain(error), name))?;
+        let kernel = self.describe(raw, name, symbol)?;
+        Ok(lock(&self.0.kernels).entry(name.to_owned()).or_insert(kernel).clone())
+    }
+
+    pub(super) fn describe(&self, raw: driver::CUkernel, name: &str, symbol: &str) -> Result<Kernel> {
+        let library = self.library()?;
+        let declared = self.signatures()?.get(symbol).map(|signature| &signature.params[..]);
+        let parameters = signature::read(raw, symbol, declared, self.image()?);
+        Ok(Kernel::assemble(
+            raw,
+            name,
+            parameters.map_err(|error| library.explain(error))?,
+            Some(library.clone()),
+        ))
+    }
+
+    fn explain_lookup(&self, error: Error, name: &str) -> Error {
+        if error.status() != Some(CUresult::CUDA_ERROR_NOT_FOUND) {
+            return error;
+        }
+        let mut known: Vec<_> =
+            self.signatures().into_iter().flat_map(HashMap::keys).map(String::as_str).collect();
+        known.sort_unstable();
+        known.truncate(20);
+        let listing = if known.is_empty() { String::new() } else { format!(" among {}", known.join(", ")) };
+        error.explained(format_args!(
+            "no kernel is named {name:?}{listing}; a C++ kernel needs extern \"C\" or a name expression"
+        ))
+    }
+}
+
+impl PartialEq for ObjectCode {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for ObjectCode {}
+
+impl fmt::Debug for ObjectCode {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "ObjectCode({} {:?})", self.kind(), self.name())
+    }
+}

@@ -1,0 +1,77 @@
+//! What is known of a kernel's parameters.
+
+use cupria_ptx::{Param, ParamKind};
+use cupria_sys::driver::{self, CUkernel, CUresult};
+
+use super::image;
+use crate::{Error, Result};
+
+/// As much of a parameter's type as compiled code tells.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ParameterKind {
+    /// An integer of either sign, a `bool`, an enum or a pointer.
+    Integer,
+    /// A `float` or a `double`.
+    Float,
+    /// A struct, a vector such as `float2`, or a `__half`.
+    Bytes,
+    /// The code came with no PTX, so only the size is known.
+    Unknown,
+}
+
+/// One parameter of a kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Parameter {
+    /// Its position in the kernel's block of parameters, in bytes.
+    pub offset: usize,
+    /// Its size in bytes.
+    pub size: usize,
+    /// Its type.
+    pub kind: ParameterKind,
+}
+
+fn kind_of(param: &Param) -> ParameterKind {
+    match param.kind {
+        ParamKind::Integer | ParamKind::Pointer => ParameterKind::Integer,
+        ParamKind::Float => ParameterKind::Float,
+        ParamKind::Bytes => ParameterKind::Bytes,
+        ParamKind::Untyped => ParameterKind::Unknown,
+    }
+}
+
+/// Offsets and sizes from the driver; `None` from one before CUDA 12.4. It marks the end of the list
+/// with an error that sanitizers report, so a `count` that is known saves asking for it.
+fn driver_layouts(kernel: CUkernel, count: Option<usize>) -> Result<Option<Vec<(usize, usize)>>> {
+    let mut layouts = Vec::new();
+    while Some(layouts.len()) != count {
+        let (mut offset, mut size) = (0, 0);
+        // SAFETY: callers hold the kernel's library, and both pointers are valid.
+        match unsafe { driver::cuKernelGetParamInfo(kernel, layouts.len(), &mut offset, &mut size) } {
+            Ok(()) => layouts.push((offset, size)),
+            Err(error) if error.status() == Some(CUresult::CUDA_ERROR_INVALID_VALUE) => break,
+            Err(error) if error.kind() == driver::ErrorKind::MissingFunction => return Ok(None),
+            Err(error) => return Err(Error::from(error)),
+        }
+    }
+    Ok(Some(layouts))
+}
+
+/// Joins what the driver, the PTX and the cubin each say. `None` if none of them says anything.
+pub(super) fn read(
+    kernel: CUkernel,
+    name: &str,
+    declared: Option<&[Param]>,
+    cubin: &[u8],
+) -> Result<Option<Box<[Parameter]>>> {
+    let widen = |(offset, size): (u32, u32)| (offset as usize, size as usize);
+    let layouts = driver_layouts(kernel, declared.map(<[Param]>::len))?
+        .or_else(|| Some(image::param_layouts(cubin, name)?.into_iter().map(widen).collect()))
+        .or_else(|| Some(declared?.iter().map(|param| widen((param.offset, param.size))).collect()));
+    let describe = |(index, (offset, size)): (usize, (usize, usize))| {
+        let param = declared.and_then(|params| params.get(index)).filter(|param| param.size as usize == size);
+        Parameter { offset, size, kind: param.map_or(ParameterKind::Unknown, kind_of) }
+    };
+    Ok(layouts.map(|layouts| layouts.into_iter().enumerate().map(describe).collect()))
+}

@@ -1,0 +1,203 @@
+//! Contexts, and the scopes that enter one without disturbing the caller's.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use cupria_sys::driver::{self, CUcontext, CUresult, CUstreamCaptureMode};
+
+use crate::error::fetch;
+use crate::{Device, Error, Result, lifetime};
+
+/// An address space on a device, with the streams, events and code that live in it.
+///
+/// Nearly every program uses only [`Device::primary_context`].
+#[derive(Clone)]
+pub struct Context(Arc<ContextState>);
+
+struct ContextState {
+    raw: CUcontext,
+    device: Device,
+    origin: Origin,
+}
+
+enum Origin {
+    Primary,
+    /// Another library created it, and keeps it alive.
+    Borrowed,
+}
+
+impl Drop for ContextState {
+    fn drop(&mut self) {
+        if let Origin::Primary = self.origin {
+            let device = self.device.raw();
+            // SAFETY: balances the retain that made this state.
+            lifetime::release("a context", move || Ok(unsafe { driver::cuDevicePrimaryCtxRelease(device) }?));
+        }
+    }
+}
+
+#[inline(always)]
+fn current_raw() -> Result<CUcontext> {
+    // SAFETY: `fetch` passes a valid pointer.
+    fetch(|raw| unsafe { driver::cuCtxGetCurrent(raw) })
+}
+
+impl Context {
+    pub(crate) fn retain_primary(device: Device) -> Result<Self> {
+        // SAFETY: `fetch` passes a valid pointer.
+        let raw = fetch(|raw| unsafe { driver::cuDevicePrimaryCtxRetain(raw, device.raw()) })?;
+        Ok(Self(Arc::new(ContextState { raw, device, origin: Origin::Primary })))
+    }
+
+    /// This thread's current context, whoever made it current.
+    pub fn current() -> Result<Option<Self>> {
+        crate::device::initialise()?;
+        let raw = current_raw()?;
+        // SAFETY: the driver reports it as current, and its creator keeps a context alive while in use.
+        (!raw.is_null()).then(|| unsafe { Self::from_raw(raw) }).transpose()
+    }
+
+    pub(crate) fn require_current() -> Result<Self> {
+        Self::current()?.ok_or_else(|| {
+            Error::driver(
+                CUresult::CUDA_ERROR_INVALID_CONTEXT,
+                "no context is current on this thread; call set_current() on a Device first",
+            )
+        })
+    }
+
+    /// Wraps a context that another library made. A primary context is recognised, and retained.
+    ///
+    /// # Safety
+    /// `raw` must be a live context, and stay so while the result or anything made from it is in use.
+    pub unsafe fn from_raw(raw: CUcontext) -> Result<Self> {
+        let mut retained = Device::all()?.filter_map(|device| device.primary_slot().get());
+        if let Some(primary) = retained.find(|primary| primary.raw() == raw) {
+            return Ok(primary.clone());
+        }
+        let device = {
+            let _scope = Scope::enter(raw)?;
+            Device::current_or_first()?
+        };
+        let (mut flags, mut is_active) = (0, 0);
+        // SAFETY: both pointers are valid.
+        unsafe { driver::cuDevicePrimaryCtxGetState(device.raw(), &mut flags, &mut is_active) }?;
+        if is_active != 0 && device.primary_context()?.raw() == raw {
+            return device.primary_context().cloned();
+        }
+        Ok(Self(Arc::new(ContextState { raw, device, origin: Origin::Borrowed })))
+    }
+
+    /// The driver's handle.
+    #[inline]
+    pub fn raw(&self) -> CUcontext {
+        self.0.raw
+    }
+
+    /// The device that the context is on.
+    #[inline]
+    pub fn device(&self) -> Device {
+        self.0.device
+    }
+
+    /// Whether this is the calling thread's current context.
+    pub fn is_current(&self) -> Result<bool> {
+        Ok(current_raw()? == self.raw())
+    }
+
+    /// Makes this the calling thread's current context, in place of any other.
+    #[inline]
+    pub fn set_current(&self) -> Result<()> {
+        // SAFETY: `self` keeps the context alive.
+        Ok(unsafe { driver::cuCtxSetCurrent(self.raw()) }?)
+    }
+
+    /// Makes this context current until the returned scope is dropped.
+    #[inline(always)]
+    pub fn enter(&self) -> Result<Scope<'_>> {
+        Scope::enter(self.raw())
+    }
+
+    /// Waits for all work in this context.
+    pub fn sync(&self) -> Result<()> {
+        {
+            let _scope = self.enter()?;
+            // SAFETY: takes no arguments.
+            unsafe { driver::cuCtxSynchronize() }?;
+        }
+        lifetime::run_deferred();
+        Ok(())
+    }
+
+    /// A number that no other context of this process has had. Handles are reused, and a primary
+    /// context keeps its handle across a reset, so caches use this.
+    pub(crate) fn unique_id(&self) -> Result<u64> {
+        // SAFETY: `self` keeps the context alive, and `fetch` passes a valid pointer.
+        fetch(|id| unsafe { driver::cuCtxGetId(self.raw(), id) })
+    }
+}
+
+/// Keeps a context current on this thread, and restores the one before it when dropped.
+#[must_use = "the context is left again as soon as the scope is dropped"]
+pub struct Scope<'a> {
+    pushed: bool,
+    context: PhantomData<(&'a Context, *mut ())>,
+}
+
+impl Scope<'_> {
+    #[inline(always)]
+    fn enter(raw: CUcontext) -> Result<Self> {
+        let pushed = current_raw()? != raw;
+        if pushed {
+            // SAFETY: callers hold the context for as long as the scope lives.
+            unsafe { driver::cuCtxPushCurrent(raw) }?;
+        }
+        Ok(Self { pushed, context: PhantomData })
+    }
+
+    #[cold]
+    fn leave() {
+        // SAFETY: `fetch` passes a valid pointer.
+        if let Err(error) = fetch(|popped| unsafe { driver::cuCtxPopCurrent(popped) }) {
+            lifetime::warn(&format!("could not restore the caller's context: {error}"));
+        }
+    }
+}
+
+impl Drop for Scope<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.pushed {
+            Self::leave();
+        }
+    }
+}
+
+/// Runs housekeeping that has nothing to do with any graph capture in progress. Outside the relaxed
+/// mode the driver would refuse it, and invalidate the capture.
+pub(crate) fn outside_capture<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+    // SAFETY: `mode` is a valid place.
+    unsafe { driver::cuThreadExchangeStreamCaptureMode(&mut mode) }?;
+    let outcome = work();
+    // SAFETY: as above.
+    if let Err(error) = unsafe { driver::cuThreadExchangeStreamCaptureMode(&mut mode) } {
+        lifetime::warn(&format!("could not restore the thread's capture mode: {error}"));
+    }
+    outcome
+}
+
+impl PartialEq for Context {
+    fn eq(&self, other: &Self) -> bool {
+        self.raw() == other.raw()
+    }
+}
+
+impl Eq for Context {}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Context({:p} on {:?})", self.raw().0, self.device())
+    }
+}

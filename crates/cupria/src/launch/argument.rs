@@ -1,0 +1,156 @@
+//! The Rust types that a launch takes.
+
+use bytemuck::Pod;
+use half::{bf16, f16};
+
+use super::{Packer, Value};
+use crate::{Buffer, DeviceBuffer, DeviceSlice, DeviceSliceMut, PinnedBuffer, Readable, Result, Stream};
+
+/// One argument of a launch.
+///
+/// Numbers are converted by value to the parameter's type, so a `usize` serves for an `int` if it fits.
+/// Buffers and slices give their address, and `None` a null pointer. Structs go in a [`ByValue`].
+pub trait Argument {
+    /// What the kernel is given.
+    fn value(&self) -> Value<'_>;
+
+    /// Called once the launch is enqueued, so that memory is not freed before it has run.
+    #[inline(always)]
+    fn launched_on(&self, _stream: &Stream) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Passes a `#[repr(C)]` struct or an array as its bytes, for a parameter of the same size.
+#[derive(Clone, Copy, Debug)]
+pub struct ByValue<T>(pub T);
+
+impl<T: Pod> Argument for ByValue<T> {
+    #[inline(always)]
+    fn value(&self) -> Value<'_> {
+        Value::Bytes(bytemuck::bytes_of(&self.0))
+    }
+}
+
+macro_rules! scalars {
+    ($($($scalar:ty)|+ => |$this:ident| $value:expr;)*) => {$($(
+        impl Argument for $scalar {
+            #[inline(always)]
+            fn value(&self) -> Value<'_> {
+                let $this = *self;
+                $value
+            }
+        }
+    )+)*};
+}
+
+scalars! {
+    bool | u8 | u16 | u32 | u64 | usize | i8 | i16 | i32 | i64 | isize | i128 | u128
+        => |number| Value::Integer(number as i128, size_of::<Self>());
+    f32 => |number| Value::F32(number);
+    f64 => |number| Value::F64(number);
+    f16 | bf16 => |number| Value::Half(number.to_f32(), number.to_bits());
+}
+
+macro_rules! memory {
+    ($([$($generics:tt)*] $memory:ty;)*) => {$(
+        impl<$($generics)*> Argument for $memory {
+            #[inline(always)]
+            fn value(&self) -> Value<'_> {
+                Value::Address(self.address())
+            }
+
+            #[inline(always)]
+            fn launched_on(&self, stream: &Stream) -> Result<()> {
+                self.record_use(stream)
+            }
+        }
+    )*};
+}
+
+memory! {
+    [] Buffer;
+    [T: Pod] DeviceBuffer<T>;
+    [T: Pod] DeviceSlice<'_, T>;
+    [T: Pod] DeviceSliceMut<'_, T>;
+    [T: Pod] PinnedBuffer<T>;
+}
+
+macro_rules! references {
+    ($($reference:ty),*) => {$(
+        impl<A: Argument + ?Sized> Argument for $reference {
+            #[inline(always)]
+            fn value(&self) -> Value<'_> {
+                (**self).value()
+            }
+
+            #[inline(always)]
+            fn launched_on(&self, stream: &Stream) -> Result<()> {
+                (**self).launched_on(stream)
+            }
+        }
+    )*};
+}
+
+references!(&A, &mut A);
+
+impl<A: Argument> Argument for Option<A> {
+    #[inline(always)]
+    fn value(&self) -> Value<'_> {
+        self.as_ref().map_or(Value::Address(0), A::value)
+    }
+
+    #[inline(always)]
+    fn launched_on(&self, stream: &Stream) -> Result<()> {
+        self.as_ref().map_or(Ok(()), |argument| argument.launched_on(stream))
+    }
+}
+
+/// All the arguments of a launch: a tuple of up to 24 [`Argument`]s, or a slice of any length.
+pub trait Arguments {
+    /// Checks and packs each in turn.
+    fn pack(&self, packer: &mut Packer<'_>) -> Result<()>;
+
+    /// Calls [`Argument::launched_on`] for each.
+    fn launched_on(&self, stream: &Stream) -> Result<()>;
+}
+
+impl<A: Argument> Arguments for &[A] {
+    fn pack(&self, packer: &mut Packer<'_>) -> Result<()> {
+        packer.check_count(self.len())?;
+        self.iter().try_for_each(|argument| packer.push(argument.value()))
+    }
+
+    fn launched_on(&self, stream: &Stream) -> Result<()> {
+        self.iter().try_for_each(|argument| argument.launched_on(stream))
+    }
+}
+
+macro_rules! tuples {
+    (@one $($name:ident)*) => {
+        #[allow(non_snake_case, unused_variables, reason = "each element is named after its type, and there may be none")]
+        impl<$($name: Argument),*> Arguments for ($($name,)*) {
+            #[inline(always)]
+            fn pack(&self, packer: &mut Packer<'_>) -> Result<()> {
+                let ($($name,)*) = self;
+                packer.check_count(<[&str]>::len(&[$(stringify!($name)),*]))?;
+                $(packer.push($name.value())?;)*
+                Ok(())
+            }
+
+            #[inline(always)]
+            fn launched_on(&self, stream: &Stream) -> Result<()> {
+                let ($($name,)*) = self;
+                $($name.launched_on(stream)?;)*
+                Ok(())
+            }
+        }
+    };
+    () => { tuples!(@one); };
+    ($first:ident $($rest:ident)*) => {
+        tuples!(@one $first $($rest)*);
+        tuples!($($rest)*);
+    };
+}
+
+tuples!(A B C D E F G H I J K L M N O P Q R S T U V W X);

@@ -1,0 +1,73 @@
+//! Launching kernels and host functions.
+
+mod argument;
+mod config;
+mod diagnose;
+mod host;
+mod occupancy;
+mod packer;
+mod value;
+
+use std::mem::MaybeUninit;
+
+use cupria_sys::driver;
+
+pub use self::argument::{Argument, Arguments, ByValue};
+pub use self::config::{ClusterPolicy, Dim3, LaunchConfig};
+pub use self::occupancy::{BlockSuggestion, Occupancy, SharedMemoryNeed};
+pub use self::packer::Packer;
+pub use self::value::Value;
+use crate::{Kernel, Result, Stream};
+
+impl Stream {
+    /// Enqueues a kernel. The arguments are checked against its signature first: a wrong count, a float
+    /// for an integer or a number that does not fit is an error, and nothing is launched.
+    ///
+    /// The [crate's first example](crate) shows a whole program.
+    ///
+    /// # Safety
+    /// Rust cannot see into the kernel. It must stay within the memory that it is given, write only to
+    /// what was passed by `&mut`, and not race with work on other streams.
+    #[inline]
+    pub unsafe fn launch(
+        &self,
+        kernel: &Kernel,
+        config: LaunchConfig,
+        arguments: impl Arguments,
+    ) -> Result<()> {
+        let stream = self.bind()?;
+        let mut packer = Packer::new(kernel);
+        arguments.pack(&mut packer)?;
+        // SAFETY: the caller vouches for the kernel.
+        unsafe { stream.launch_packed(&config, &mut packer) }?;
+        arguments.launched_on(&stream)
+    }
+
+    /// Enqueues the kernel of `packer`. Call [`record_use`](crate::Buffer::record_use) afterwards on each
+    /// buffer whose address it holds.
+    ///
+    /// # Safety
+    /// As for [`launch`](Self::launch). Also, the producer of each foreign array must be a live stream.
+    #[inline]
+    pub unsafe fn launch_packed(&self, config: &LaunchConfig, packer: &mut Packer<'_>) -> Result<()> {
+        packer.check_complete()?;
+        let (stream, kernel) = (self.bind()?, packer.kernel());
+        let home = stream.home()?;
+        let mut attributes = [MaybeUninit::uninit(); 5];
+        let raw = config.to_raw(stream.reachable(), &mut attributes)?;
+        if config.priority != 0 {
+            home.context.device().check_priority(config.priority)?;
+        }
+        let _scope = home.context.enter()?;
+        let function = kernel.function(home.context_id)?;
+        kernel.allow_shared_memory(function, home.context.device(), config.shared_memory)?;
+        // SAFETY: the caller vouches for the producers.
+        unsafe { packer.prepare_arrays(&stream) }?;
+        // SAFETY: each pointer leads to a value of its parameter's size; the caller vouches for the rest.
+        packer
+            .with_pointers(|pointers| unsafe {
+                driver::cuLaunchKernelEx(&raw, function.raw, pointers, std::ptr::null_mut())
+            })
+            .map_err(|error| diagnose::explain(error.into(), &stream, kernel, config))
+    }
+}

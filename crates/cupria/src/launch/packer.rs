@@ -1,0 +1,149 @@
+//! Checks arguments against a kernel's signature, and lays them out for the driver.
+
+use std::ffi::c_void;
+use std::fmt;
+
+use cupria_sys::driver::CUstream;
+use smallvec::SmallVec;
+
+use super::value::{Encoded, Value, describe_parameter};
+use crate::{Error, ErrorKind, ForeignArray, Kernel, Parameter, ParameterKind, Result, Stream};
+
+/// The arguments of one launch, gathered one at a time. [`Stream::launch`] does this for a tuple;
+/// use it directly when the number of arguments is not known at compile time.
+pub struct Packer<'k> {
+    kernel: &'k Kernel,
+    /// One word for each argument: its value or, for a large one, where it starts in `large_values`.
+    words: SmallVec<[u64; 64]>,
+    large_arguments: SmallVec<[usize; 8]>,
+    large_values: SmallVec<[u64; 64]>,
+    arrays: SmallVec<[(usize, ForeignArray); 16]>,
+}
+
+impl<'k> Packer<'k> {
+    /// Starts with no arguments. Ordinary launches fit in the packer itself, and allocate nothing.
+    #[inline(always)]
+    pub fn new(kernel: &'k Kernel) -> Self {
+        Self {
+            kernel,
+            words: SmallVec::new(),
+            large_arguments: SmallVec::new(),
+            large_values: SmallVec::new(),
+            arrays: SmallVec::new(),
+        }
+    }
+
+    pub(super) fn kernel(&self) -> &'k Kernel {
+        self.kernel
+    }
+
+    /// Refuses a launch with `count` arguments if the kernel takes another number.
+    #[inline(always)]
+    pub fn check_count(&self, count: usize) -> Result<()> {
+        match self.kernel.parameters() {
+            Some(parameters) if parameters.len() != count => Err(self.wrong_count(parameters.len(), count)),
+            _ => Ok(()),
+        }
+    }
+
+    #[cold]
+    fn wrong_count(&self, expected: usize, given: usize) -> Error {
+        let (name, plural) = (self.kernel.name(), if expected == 1 { "" } else { "s" });
+        Error::wrong_type(format!("kernel {name} takes {expected} argument{plural}, but got {given}"))
+    }
+
+    /// The parameter that the next argument is for, if it is known.
+    #[inline(always)]
+    pub fn next_parameter(&self) -> Option<&'k Parameter> {
+        self.kernel.parameters()?.get(self.words.len())
+    }
+
+    /// An error about the next argument, which names the kernel and the position.
+    #[cold]
+    pub fn refusal(&self, kind: ErrorKind, problem: impl fmt::Display) -> Error {
+        self.refusal_at(self.words.len(), kind, problem)
+    }
+
+    fn refusal_at(&self, index: usize, kind: ErrorKind, problem: impl fmt::Display) -> Error {
+        Error::new(kind, format!("argument {} of kernel {}: {problem}", index + 1, self.kernel.name()))
+    }
+
+    /// Converts a value to the type of the next parameter. Where that is unknown, it keeps its own.
+    #[inline(always)]
+    pub fn push(&mut self, value: Value<'_>) -> Result<()> {
+        let own = Parameter { offset: 0, size: value.size(), kind: ParameterKind::Unknown };
+        let parameter = self.next_parameter().unwrap_or(&own);
+        match value.encode(parameter.kind, parameter.size) {
+            Ok(Encoded::Word(word)) => self.words.push(word),
+            Ok(Encoded::Wide(wide)) => self.push_large(&wide.to_ne_bytes()),
+            Ok(Encoded::Bytes(bytes)) => self.push_large(bytes),
+            Err(kind) => return Err(self.mismatch(kind, value, parameter)),
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn mismatch(&self, kind: ErrorKind, value: Value<'_>, parameter: &Parameter) -> Error {
+        let (expected, given) = (describe_parameter(parameter), value.describe());
+        match kind {
+            ErrorKind::OutOfRange => self.refusal(kind, format_args!("{given} does not fit in {expected}")),
+            _ => self.refusal(kind, format_args!("expected {expected}, got {given}")),
+        }
+    }
+
+    fn push_large(&mut self, bytes: &[u8]) {
+        let start = self.large_values.len();
+        self.large_values.resize(start + bytes.len().div_ceil(8), 0);
+        bytemuck::cast_slice_mut(&mut self.large_values[start..])[..bytes.len()].copy_from_slice(bytes);
+        self.large_arguments.push(self.words.len());
+        self.words.push(start as u64);
+    }
+
+    /// Passes an array's address. The launch checks that the device can reach it, and comes after the
+    /// work on its producer's stream.
+    #[inline]
+    pub fn push_array(&mut self, array: ForeignArray) -> Result<()> {
+        self.push(Value::Address(array.address))?;
+        self.arrays.push((self.words.len() - 1, array));
+        Ok(())
+    }
+
+    /// # Safety
+    /// Every producer must be a default stream or a live one.
+    #[inline(always)]
+    pub(super) unsafe fn prepare_arrays(&mut self, stream: &Stream) -> Result<()> {
+        if self.arrays.is_empty() {
+            return Ok(());
+        }
+        for &(index, array) in &self.arrays {
+            self.words[index] = array.address_on(stream).map_err(|error| match error.kind() {
+                ErrorKind::InvalidValue => self.refusal_at(index, error.kind(), &error),
+                _ => error,
+            })?;
+        }
+        let mut latest: Option<CUstream> = None;
+        for producer in self.arrays.iter().filter_map(|(_, array)| array.producer) {
+            if latest.replace(producer) != Some(producer) {
+                // SAFETY: the caller vouches for the producer.
+                unsafe { stream.wait_raw(producer) }?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Calls `launch` with the driver's form of the arguments: a pointer to each.
+    #[inline(always)]
+    pub(super) fn with_pointers<T>(&self, launch: impl FnOnce(*mut *mut c_void) -> T) -> T {
+        let mut pointers: SmallVec<[*const u64; 64]> = SmallVec::new();
+        pointers.extend(self.words.iter().map(std::ptr::from_ref));
+        for &index in &self.large_arguments {
+            pointers[index] = self.large_values[self.words[index] as usize..].as_ptr();
+        }
+        launch(pointers.as_mut_ptr().cast())
+    }
+
+    #[inline(always)]
+    pub(super) fn check_complete(&self) -> Result<()> {
+        self.check_count(self.words.len())
+    }
+}

@@ -1,0 +1,177 @@
+//! The rules by which a value becomes a parameter's bytes.
+
+use crate::{ErrorKind, Parameter, ParameterKind};
+
+/// A launch argument, reduced to what the checks need.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Value<'a> {
+    /// An integer, with the size in bytes of its own type: 8 for one that has none, like Python's.
+    Integer(i128, usize),
+    /// A `double` with no type of its own, like Python's, which therefore cannot stand for a struct.
+    Number(f64),
+    /// A `double`.
+    F64(f64),
+    /// A `float`.
+    F32(f32),
+    /// A 16-bit float of either format: its value and its bits.
+    Half(f32, u16),
+    /// An address or a handle.
+    Address(u64),
+    /// The bytes of a struct.
+    Bytes(&'a [u8]),
+}
+
+/// A parameter's bytes.
+#[derive(Debug, PartialEq)]
+pub(super) enum Encoded<'a> {
+    /// At most 8 bytes, which are the first in memory on CUDA's little-endian platforms.
+    Word(u64),
+    Wide(u128),
+    Bytes(&'a [u8]),
+}
+
+impl<'a> Value<'a> {
+    /// The size of the value's own type.
+    #[inline(always)]
+    pub(super) fn size(self) -> usize {
+        match self {
+            Self::Integer(_, size) => size,
+            Self::Number(_) | Self::F64(_) | Self::Address(_) => 8,
+            Self::F32(_) => 4,
+            Self::Half(..) => 2,
+            Self::Bytes(bytes) => bytes.len(),
+        }
+    }
+
+    /// Converts the value for a parameter, or tells the kind of the mistake.
+    #[inline(always)]
+    pub(super) fn encode(self, kind: ParameterKind, size: usize) -> Result<Encoded<'a>, ErrorKind> {
+        use ParameterKind::{Bytes, Float, Integer, Unknown};
+
+        let is_own_size = size == self.size();
+        match (self, kind, size) {
+            (Self::Address(address), Integer | Unknown | Bytes, 8) => Ok(Encoded::Word(address)),
+            (Self::Integer(value, _), Integer | Unknown, 1 | 2 | 4 | 8) => integer(value, size),
+            (Self::Integer(value, _), Bytes, 1 | 2 | 4 | 8) if is_own_size => integer(value, size),
+            (Self::Integer(value, 16), Bytes | Unknown, 16) => Ok(Encoded::Wide(value as u128)),
+            // Through a double, an integer past 2^53 would be rounded twice.
+            (Self::Integer(value, _), Float, 4) => Ok(Encoded::Word((value as f32).to_bits().into())),
+            (Self::Integer(value, _), Float, 8) => float(value as f64, 8),
+            (Self::F32(value), Float | Unknown | Bytes, 4) => Ok(Encoded::Word(value.to_bits().into())),
+            (Self::F32(value) | Self::Half(value, _), Float | Unknown, 4 | 8) => float(value.into(), size),
+            (Self::Number(value) | Self::F64(value), Float | Unknown, 4 | 8) => float(value, size),
+            (Self::F64(value), Bytes, 8) => float(value, 8),
+            (Self::Half(_, bits), Float | Unknown | Bytes, 2) => Ok(Encoded::Word(bits.into())),
+            (Self::Bytes(bytes), Bytes | Unknown, _) if is_own_size => Ok(Encoded::Bytes(bytes)),
+            _ => Err(ErrorKind::WrongType),
+        }
+    }
+
+    pub(super) fn describe(self) -> String {
+        match self {
+            Self::Integer(value, _) => format!("the integer {value}"),
+            Self::Number(value) | Self::F64(value) => format!("the float {value:?}"),
+            Self::F32(value) | Self::Half(value, _) => format!("the {}-bit float {value:?}", self.size() * 8),
+            Self::Address(_) => "an address".to_owned(),
+            Self::Bytes(bytes) => format!("a value of {} bytes", bytes.len()),
+        }
+    }
+}
+
+/// PTX does not tell signed from unsigned, so either reading of the bits is accepted.
+#[inline(always)]
+fn integer<'a>(value: i128, size: usize) -> Result<Encoded<'a>, ErrorKind> {
+    let fits = match size {
+        1 => (-0x80..=0xff).contains(&value),
+        2 => (-0x8000..=0xffff).contains(&value),
+        4 => (i32::MIN.into()..=u32::MAX.into()).contains(&value),
+        _ => (i64::MIN.into()..=u64::MAX.into()).contains(&value),
+    };
+    if fits { Ok(Encoded::Word(value as u64)) } else { Err(ErrorKind::OutOfRange) }
+}
+
+#[inline(always)]
+fn float<'a>(value: f64, size: usize) -> Result<Encoded<'a>, ErrorKind> {
+    if size == 8 {
+        return Ok(Encoded::Word(value.to_bits()));
+    }
+    let rounded = value as f32;
+    if rounded.is_infinite() && value.is_finite() {
+        return Err(ErrorKind::OutOfRange);
+    }
+    Ok(Encoded::Word(rounded.to_bits().into()))
+}
+
+pub(super) fn describe_parameter(parameter: &Parameter) -> String {
+    let size = parameter.size;
+    match parameter.kind {
+        ParameterKind::Integer if size == 8 => "a pointer or a 64-bit integer".to_owned(),
+        ParameterKind::Integer => format!("an integer of {} bits", size * 8),
+        ParameterKind::Float => format!("a float of {} bits", size * 8),
+        ParameterKind::Bytes => format!("a struct or other typed value of {size} bytes"),
+        ParameterKind::Unknown => format!("a value of {size} bytes"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ErrorKind::{OutOfRange, WrongType};
+    use ParameterKind::{Bytes, Float, Integer, Unknown};
+
+    use super::*;
+
+    fn word(value: Value<'_>, kind: ParameterKind, size: usize) -> Result<u64, ErrorKind> {
+        match value.encode(kind, size)? {
+            Encoded::Word(word) => Ok(word & (u64::MAX >> (64 - 8 * size))),
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn an_integer_of_n_bits_takes_either_sign_and_no_more() {
+        for (size, kind) in [1, 2, 4, 8].into_iter().flat_map(|size| [(size, Integer), (size, Unknown)]) {
+            let (lowest, highest) = (-(1i128 << (8 * size - 1)), (1i128 << (8 * size)) - 1);
+            let encode = |value| word(Value::Integer(value, 8), kind, size);
+            assert_eq!(encode(lowest), Ok(1 << (8 * size - 1)));
+            assert_eq!(encode(highest), encode(-1));
+            assert_eq!((encode(lowest - 1), encode(highest + 1)), (Err(OutOfRange), Err(OutOfRange)));
+        }
+    }
+
+    #[test]
+    fn numbers_reach_a_float_by_value() {
+        for two in [Value::Number(2.0), Value::Integer(2, 8), Value::F32(2.0), Value::Half(2.0, 0x4000)] {
+            assert_eq!(word(two, Float, 4), Ok(2f32.to_bits().into()));
+            assert_eq!(word(two, Float, 8), Ok(2f64.to_bits()));
+        }
+        assert_eq!(word(Value::Number(1e300), Float, 4), Err(OutOfRange));
+        assert_eq!(word(Value::Number(f64::INFINITY), Float, 4), Ok(f32::INFINITY.to_bits().into()));
+        let past_a_tie = (1i128 << 60) + (1 << 36) + 1;
+        assert_eq!(word(Value::Integer(past_a_tie, 8), Float, 4), Ok((2f32.powi(60).to_bits() + 1).into()));
+    }
+
+    #[test]
+    fn values_of_the_wrong_kind_are_refused() {
+        for (value, kind, size) in [
+            (Value::Number(2.0), Integer, 4),
+            (Value::Address(8), Integer, 4),
+            (Value::Address(8), Float, 8),
+            (Value::Number(2.0), Bytes, 8),
+            (Value::Number(2.0), Unknown, 2),
+            (Value::Integer(2, 8), Bytes, 2),
+            (Value::Bytes(&[0; 4]), Float, 4),
+            (Value::Bytes(&[0; 12]), Bytes, 16),
+        ] {
+            assert_eq!(value.encode(kind, size), Err(WrongType), "{value:?} for {kind:?}");
+        }
+    }
+
+    #[test]
+    fn a_struct_takes_any_typed_value_of_its_size() {
+        assert_eq!(word(Value::Half(1.0, 0x3f80), Bytes, 2), Ok(0x3f80));
+        assert_eq!(word(Value::Integer(-1, 4), Bytes, 4), Ok(0xffff_ffff));
+        assert_eq!(word(Value::Address(8), Bytes, 8), Ok(8));
+        assert_eq!(Value::Bytes(&[1; 3]).encode(Bytes, 3), Ok(Encoded::Bytes(&[1; 3])));
+    }
+}

@@ -1,0 +1,114 @@
+//! Other libraries' arrays, as a launch needs to know them.
+
+use cupria_sys::driver::{CUpointer_attribute, CUstream};
+
+use super::Placement;
+use super::placement::pointer_attribute;
+use crate::{Error, Result, Stream};
+
+/// A contiguous array that another library owns.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct ForeignArray {
+    /// The address of the first element.
+    pub address: u64,
+    /// The size in bytes.
+    pub size: usize,
+    /// The ordinal of the device that holds it, if the library says so.
+    pub device: Option<usize>,
+    /// The stream on which the library may still be writing it.
+    pub producer: Option<CUstream>,
+}
+
+impl ForeignArray {
+    /// Describes `size` bytes at `address`, with nothing else known.
+    #[inline]
+    pub fn new(address: u64, size: usize) -> Self {
+        Self { address, size, device: None, producer: None }
+    }
+
+    /// Describes an array by its layout, and refuses one whose elements are not packed in row-major
+    /// order, since a kernel is given the address alone. `strides` count in `stride_unit` bytes.
+    #[inline]
+    pub fn strided(
+        address: u64,
+        item_size: usize,
+        shape: &[i64],
+        strides: Option<&[i64]>,
+        stride_unit: usize,
+    ) -> Result<Self> {
+        let malformed =
+            || Error::invalid(format!("shape {shape:?} and strides {strides:?} describe no array"));
+        if strides.is_some_and(|strides| strides.len() != shape.len()) {
+            return Err(malformed());
+        }
+        let (mut size, mut is_packed) = (item_size, true);
+        for (axis, &extent) in shape.iter().enumerate().rev() {
+            let stride = strides.map(|strides| i128::from(strides[axis]) * stride_unit as i128);
+            is_packed &= extent == 1 || stride.is_none_or(|stride| stride == size as i128);
+            size = usize::try_from(extent)
+                .ok()
+                .and_then(|extent| size.checked_mul(extent))
+                .ok_or_else(malformed)?;
+        }
+        if !is_packed && size != 0 {
+            return Err(Error::invalid(
+                "the array is not contiguous in row-major order; pass a contiguous copy, or its address if \
+                 the kernel expects these strides",
+            ));
+        }
+        Ok(Self::new(address, size))
+    }
+
+    /// The address at which kernels on `stream` reach the array, or why they cannot.
+    #[inline]
+    pub(crate) fn address_on(&self, stream: &Stream) -> Result<u64> {
+        let device = stream.device()?;
+        if self.size == 0 || self.device == Some(device.ordinal()) {
+            return Ok(self.address);
+        }
+        let attribute = CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_POINTER;
+        let mapped = stream.within(|_| pointer_attribute(self.address, attribute))?;
+        if mapped != 0 {
+            return Ok(mapped);
+        }
+        let problem = match Placement::of(self.address)? {
+            Placement::PageableHost if device.properties().pageable_memory_access()? => {
+                return Ok(self.address);
+            }
+            Placement::Device(home) => format!("is on device {}", home.ordinal()),
+            _ => "is in ordinary host memory".to_owned(),
+        };
+        Err(Error::invalid(format!(
+            "the array {problem}, which device {} cannot reach; copy it to that device or to pinned memory",
+            device.ordinal()
+        )))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn size(shape: &[i64], strides: Option<&[i64]>) -> Option<usize> {
+        ForeignArray::strided(64, 4, shape, strides, 4).ok().map(|array| array.size)
+    }
+
+    #[test]
+    fn only_row_major_arrays_are_accepted() {
+        assert_eq!(size(&[], None), Some(4));
+        assert_eq!(size(&[2, 3], Some(&[3, 1])), Some(24));
+        assert_eq!(size(&[1, 3, 1], Some(&[99, 1, 7])), Some(12));
+        assert_eq!(size(&[0, 3], Some(&[1, 5])), Some(0));
+        assert_eq!(size(&[2, 3], Some(&[1, 2])), None);
+        assert_eq!(size(&[3], Some(&[-1])), None);
+        assert_eq!(size(&[3], Some(&[0])), None);
+    }
+
+    #[test]
+    fn nonsense_layouts_are_refused() {
+        assert_eq!(size(&[-1], None), None);
+        assert_eq!(size(&[2, 2], Some(&[1])), None);
+        assert_eq!(size(&[i64::MAX, i64::MAX], None), None);
+    }
+}

@@ -1,0 +1,292 @@
+//! Untyped, shared ranges of memory.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+
+use cupria_sys::driver;
+
+use super::uses::{Streams, Uses};
+use super::{MemoryResource, Placement};
+use crate::lifetime::{self, Attempt};
+use crate::{Error, Owner, Result, Stream};
+
+/// A range of bytes on a device or the host. Clones share it, and the last one frees it.
+///
+/// The free takes its turn on the stream of the allocation, after the work that this crate has enqueued
+/// with the buffer on any other stream, so a buffer may be dropped while kernels still use it.
+/// [`DeviceBuffer`](super::DeviceBuffer) adds an element type.
+#[derive(Clone)]
+pub struct Buffer(Arc<Allocation>);
+
+struct Allocation {
+    address: u64,
+    size: usize,
+    uses: Uses,
+    source: Source,
+}
+
+enum Source {
+    Resource(Arc<dyn MemoryResource>),
+    Foreign(Option<Owner>),
+}
+
+impl Drop for Allocation {
+    #[inline]
+    fn drop(&mut self) {
+        let Source::Resource(resource) = std::mem::replace(&mut self.source, Source::Foreign(None)) else {
+            return;
+        };
+        let (address, size, streams) = (self.address, self.size, self.uses.take());
+        if address != 0 {
+            lifetime::release_when_possible("a buffer", move || free(&*resource, address, size, &streams));
+        }
+    }
+}
+
+#[inline]
+fn free(resource: &dyn MemoryResource, address: u64, size: usize, streams: &Streams) -> Result<Attempt> {
+    // An event recorded on a capturing stream, or a free there, would become part of the graph.
+    for stream in streams.all() {
+        if stream.is_capturing()? {
+            return Ok(Attempt::Retry);
+        }
+    }
+    for other in &streams.others {
+        match &streams.free_on {
+            // If no event can be had, waiting on the host gives the same order.
+            Some(stream) => stream.wait(other).or_else(|_| other.sync())?,
+            None => crate::context::outside_capture(|| other.sync())?,
+        }
+    }
+    // SAFETY: the last reference to the allocation is gone, and its uses come before the free.
+    unsafe { resource.deallocate(address, size, streams.free_on.as_ref()) }?;
+    Ok(Attempt::Done)
+}
+
+/// A pattern to repeat through a buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FillValue {
+    /// One byte.
+    U8(u8),
+    /// Two bytes.
+    U16(u16),
+    /// Four bytes.
+    U32(u32),
+}
+
+impl TryFrom<&[u8]> for FillValue {
+    type Error = Error;
+
+    fn try_from(bytes: &[u8]) -> Result<Self> {
+        match *bytes {
+            [a] => Ok(Self::U8(a)),
+            [a, b] => Ok(Self::U16(u16::from_ne_bytes([a, b]))),
+            [a, b, c, d] => Ok(Self::U32(u32::from_ne_bytes([a, b, c, d]))),
+            _ => Err(Error::invalid(format!("a fill value must be 1, 2 or 4 bytes, got {}", bytes.len()))),
+        }
+    }
+}
+
+impl Buffer {
+    #[inline]
+    fn assemble(address: u64, size: usize, source: Source, free_on: Option<Stream>) -> Self {
+        Self(Arc::new(Allocation { address, size, uses: Uses::new(free_on), source }))
+    }
+
+    /// Allocates `size` bytes, whose contents are unspecified. Pools need a stream; other resources
+    /// may do without.
+    #[inline]
+    pub fn allocate(resource: Arc<dyn MemoryResource>, size: usize, stream: Option<&Stream>) -> Result<Self> {
+        lifetime::run_deferred();
+        let stream = stream.map(Stream::bind).transpose()?;
+        let address = match size {
+            0 => 0,
+            _ => resource.allocate(size, stream.as_deref()).map_err(|error| match error.status() {
+                Some(_) => error.explained(format_args!("could not allocate {size} bytes")),
+                None => error,
+            })?,
+        };
+        Ok(Self::assemble(
+            address,
+            size,
+            Source::Resource(resource),
+            stream.map(|stream| stream.into_owned()),
+        ))
+    }
+
+    /// Takes over an allocation, which `resource` will be asked to free on `stream`.
+    ///
+    /// # Safety
+    /// The address and size must be those of a live allocation from `resource` that nothing else frees.
+    pub unsafe fn adopt(
+        address: u64,
+        size: usize,
+        resource: Arc<dyn MemoryResource>,
+        stream: Option<&Stream>,
+    ) -> Result<Self> {
+        let stream = stream.map(Stream::bind).transpose()?.map(|stream| stream.into_owned());
+        Ok(Self::assemble(address, size, Source::Resource(resource), stream))
+    }
+
+    /// Wraps memory that something else frees.
+    ///
+    /// # Safety
+    /// The range must stay valid until all work enqueued with the result has finished, and no Rust
+    /// reference to it may be in use meanwhile.
+    pub unsafe fn from_raw(address: u64, size: usize, owner: Option<Owner>) -> Self {
+        Self::assemble(address, size, Source::Foreign(owner), None)
+    }
+
+    /// The address of the first byte; 0 for an empty allocation.
+    #[inline]
+    pub fn address(&self) -> u64 {
+        self.0.address
+    }
+
+    /// The size in bytes.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.0.size
+    }
+
+    /// The resource that will free the buffer, if any.
+    pub fn resource(&self) -> Option<&Arc<dyn MemoryResource>> {
+        match &self.0.source {
+            Source::Resource(resource) => Some(resource),
+            Source::Foreign(_) => None,
+        }
+    }
+
+    /// The buffer's owner or resource, if nothing else shares it. A garbage collector needs that to
+    /// find cycles.
+    pub fn unshared_owner(&self) -> Option<&dyn Any> {
+        match &self.0.source {
+            _ if Arc::strong_count(&self.0) > 1 => None,
+            Source::Resource(resource) => (Arc::strong_count(resource) == 1).then_some(&**resource),
+            Source::Foreign(owner) => owner.as_deref().map(|owner| owner as &dyn Any),
+        }
+    }
+
+    /// Where the memory is.
+    pub fn placement(&self) -> Result<Placement> {
+        self.resource().map_or_else(|| Placement::of(self.address()), |resource| resource.placement())
+    }
+
+    /// Says that work just enqueued on `stream` uses the buffer, so that the free waits for it. Only work
+    /// that was given the bare [`address`](Self::address) needs this.
+    #[inline(always)]
+    pub fn record_use(&self, stream: &Stream) -> Result<()> {
+        self.0.uses.note(&*stream.bind()?);
+        Ok(())
+    }
+
+    /// Chooses the stream that the buffer is freed on.
+    pub fn set_free_stream(&self, stream: &Stream) -> Result<()> {
+        self.0.uses.set_free_stream(stream.bind()?.into_owned());
+        Ok(())
+    }
+
+    /// Orders later work on `consumer` after the work now on the buffer's streams: the step that hands
+    /// a buffer to another library.
+    pub fn hand_over_to(&self, consumer: &Stream) -> Result<()> {
+        let consumer = consumer.bind()?;
+        // A graph cannot wait for work outside it, nor the other way round.
+        if !consumer.is_capturing()? {
+            for stream in self.0.uses.snapshot().all() {
+                if *stream != *consumer && !stream.is_capturing()? {
+                    consumer.wait(stream)?;
+                }
+            }
+        }
+        self.record_use(&consumer)
+    }
+
+    /// Waits on the host for the work now on the buffer's streams.
+    pub(super) fn sync(&self) -> Result<()> {
+        self.0.uses.snapshot().all().try_for_each(Stream::sync)
+    }
+
+    /// Enqueues a copy of all of `source`, which must be of the same size.
+    #[inline]
+    pub fn copy_from(&self, source: &Self, stream: &Stream) -> Result<()> {
+        self.whole().copy_from(source.whole(), stream)
+    }
+
+    /// Enqueues the filling of the buffer, whose size must be a multiple of the value's.
+    pub fn fill(&self, value: FillValue, stream: &Stream) -> Result<()> {
+        self.whole().fill(value, stream)
+    }
+
+    #[inline]
+    pub(super) fn whole(&self) -> Span<'_> {
+        Span { buffer: self, address: self.address(), size: self.size() }
+    }
+}
+
+/// Bytes within a buffer.
+#[derive(Clone, Copy, Debug)]
+pub struct Span<'a> {
+    pub(super) buffer: &'a Buffer,
+    pub(super) address: u64,
+    pub(super) size: usize,
+}
+
+#[inline]
+pub(super) fn check_same_size(source: usize, destination: usize) -> Result<()> {
+    if source == destination {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "buffer sizes mismatch: the source has {source} bytes and the destination {destination}"
+    )))
+}
+
+impl Span<'_> {
+    #[inline]
+    pub(super) fn copy_from(self, source: Span<'_>, stream: &Stream) -> Result<()> {
+        check_same_size(source.size, self.size)?;
+        if self.size == 0 {
+            return Ok(());
+        }
+        let stream = stream.bind()?;
+        // SAFETY: both ranges lie within live buffers, whose frees will wait for this stream.
+        stream.within(|raw| {
+            Ok(unsafe { driver::cuMemcpyAsync(self.address, source.address, self.size, raw) }?)
+        })?;
+        source.buffer.record_use(&stream)?;
+        self.buffer.record_use(&stream)
+    }
+
+    pub(super) fn fill(self, value: FillValue, stream: &Stream) -> Result<()> {
+        let width = match value {
+            FillValue::U8(_) => 1,
+            FillValue::U16(_) => 2,
+            FillValue::U32(_) => 4,
+        };
+        let Self { address, size, .. } = self;
+        if !size.is_multiple_of(width) {
+            return Err(Error::invalid(format!("the buffer's size ({size}) must be divisible by {width}")));
+        }
+        if size == 0 {
+            return Ok(());
+        }
+        stream.within(|raw| {
+            // SAFETY: the range lies within a live buffer, whose free will wait for this stream.
+            Ok(unsafe {
+                match value {
+                    FillValue::U8(value) => driver::cuMemsetD8Async(address, value, size, raw),
+                    FillValue::U16(value) => driver::cuMemsetD16Async(address, value, size / 2, raw),
+                    FillValue::U32(value) => driver::cuMemsetD32Async(address, value, size / 4, raw),
+                }
+            }?)
+        })?;
+        self.buffer.record_use(stream)
+    }
+}
+
+impl fmt::Debug for Buffer {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Buffer({} bytes at {:#x})", self.size(), self.address())
+    }
+}

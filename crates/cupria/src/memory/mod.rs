@@ -1,0 +1,18 @@
+//! Memory: untyped buffers, the resources that they come from, and typed views for Rust programs.
+
+mod array;
+mod buffer;
+mod host;
+mod placement;
+mod pool;
+mod resource;
+mod typed;
+mod uses;
+
+pub use self::array::ForeignArray;
+pub use self::buffer::{Buffer, FillValue};
+pub use self::host::PinnedBuffer;
+pub use self::placement::Placement;
+pub use self::pool::MemoryPool;
+pub use self::resource::{LegacyPinnedMemory, MemoryResource, SynchronousDeviceMemory};
+pub use self::typed::{DeviceBuffer, DeviceSlice, DeviceSliceMut, Readable, Writable};
