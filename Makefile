@@ -17,6 +17,7 @@ unexport CONDA_PREFIX
 # What maturin sets. With other values, cargo and maturin would rebuild PyO3 in turn.
 export PYO3_PYTHON := $(VIRTUAL_ENV)/bin/python
 export PYO3_BUILD_EXTENSION_MODULE := 1
+export PYO3_ENVIRONMENT_SIGNATURE = $(shell $(python) -c 'import sys; print("cpython-%d.%d-64bit" % sys.version_info[:2])' 2>/dev/null)
 
 demo: release
 	$(python) examples/saxpy.py

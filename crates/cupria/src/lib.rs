@@ -1,6 +1,7 @@
 //! Safe CUDA for Rust, at nearly the cost of C.
 
 mod code;
+pub mod compile;
 mod context;
 mod device;
 mod error;
@@ -32,6 +33,7 @@ pub use self::stream::{Stream, StreamOptions};
 
 /// What an ordinary program needs.
 pub mod prelude {
+    pub use crate::compile::{Program, ProgramOptions};
     pub use crate::{
         ByValue, CodeKind, Device, DeviceBuffer, Kernel, LaunchConfig, PinnedBuffer, Readable, Stream,
         Writable,

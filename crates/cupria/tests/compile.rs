@@ -16,7 +16,7 @@ fn options() -> ProgramOptions {
 }
 
 fn compile(source: &str, options: ProgramOptions, target: CodeKind) -> cupria::Result<Vec<u8>> {
-    Ok(Program::new(source, options)?.compile(target)?.bytes().to_vec())
+    Ok(Program::new(source, options)?.compile(target)?.bytes()?.to_vec())
 }
 
 fn failure(source: &str, options: ProgramOptions, target: CodeKind) -> String {
@@ -33,8 +33,8 @@ fn one_program_compiles_to_each_target_in_turn() {
     let mut program = Program::new(KERNEL, options()).unwrap();
     for target in [CodeKind::Cubin, CodeKind::LtoIr, CodeKind::Ptx, CodeKind::Cubin] {
         let code = program.compile(target).unwrap();
-        assert_eq!(code.bytes().starts_with(b"\x7fELF"), target == CodeKind::Cubin);
-        assert!(code.bytes().len() > 100);
+        assert_eq!(code.bytes().unwrap().starts_with(b"\x7fELF"), target == CodeKind::Cubin);
+        assert!(code.bytes().unwrap().len() > 100);
     }
 }
 
@@ -43,11 +43,8 @@ fn one_program_compiles_to_each_target_in_turn() {
 fn a_cubin_comes_with_its_ptx_every_time() {
     for _ in 0..3 {
         let mut program = Program::new(KERNEL, options()).unwrap();
-        program.compile(CodeKind::Cubin).unwrap();
-        let mut size = 0;
-        // SAFETY: the program is live, and so is `size`.
-        unsafe { nvrtc::nvrtcGetPTXSize(program.handle(), &raw mut size) }.unwrap();
-        assert!(size > 100);
+        let cubin = program.compile(CodeKind::Cubin).unwrap();
+        assert_mentions(cubin.companion_ptx().unwrap(), &[".entry twice"]);
     }
 }
 
@@ -136,7 +133,8 @@ fn the_log_is_in_the_error_and_has_no_nul() {
 fn name_expressions_hold_for_one_compile() {
     let mut program = Program::new(TEMPLATE, options()).unwrap();
     let mut ptx = |names: &[&str]| {
-        String::from_utf8(program.compile_with_names(CodeKind::Ptx, names).unwrap().bytes().to_vec()).unwrap()
+        String::from_utf8(program.compile_with_names(CodeKind::Ptx, names).unwrap().bytes().unwrap().to_vec())
+            .unwrap()
     };
     assert!(!ptx(&[]).contains(".entry"));
     assert!(ptx(&["fill<int>"]).contains("_Z4fillIiEvPT_"));
