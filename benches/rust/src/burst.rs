@@ -1,0 +1,67 @@
+//! The calls that are timed, and the loop that times them.
+
+use std::error::Error;
+use std::hint::black_box;
+use std::time::Instant;
+
+pub type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
+
+/// Runs a call [`BURST`] times, and returns the nanoseconds for one.
+pub type Burst<'a> = Box<dyn FnMut() -> Result<f64> + 'a>;
+
+pub const BURST: u32 = 200;
+/// The elements of each buffer, which make 1 KiB.
+pub const LENGTH: usize = 256;
+/// The threads of a launch's one block.
+pub const THREADS: u32 = 32;
+
+#[derive(Clone, Copy)]
+pub enum Call {
+    ComputeCapability,
+    SetCurrent,
+    CreateStream,
+    CreateEvent,
+    Record,
+    Sync,
+    Launch0,
+    Launch4,
+    Launch16,
+    Allocate,
+    Copy,
+    GetKernel,
+}
+
+impl Call {
+    pub const ALL: &[(Self, &str)] = &[
+        (Self::ComputeCapability, "compute capability"),
+        (Self::SetCurrent, "make the context current"),
+        (Self::CreateStream, "create and drop a stream"),
+        (Self::CreateEvent, "create and drop an event"),
+        (Self::Record, "record an event"),
+        (Self::Sync, "sync an idle stream"),
+        (Self::Launch0, "launch, 0 arguments"),
+        (Self::Launch4, "launch, 4 arguments"),
+        (Self::Launch16, "launch, 16 arguments"),
+        (Self::Allocate, "allocate and free 1024 bytes"),
+        (Self::Copy, "copy 1024 bytes on the device"),
+        (Self::GetKernel, "get a kernel"),
+    ];
+}
+
+pub trait Contender {
+    fn burst(&mut self, call: Call) -> Burst<'_>;
+}
+
+/// Each call gets a loop of its own, so none pays for an indirect jump. Results are dropped inside it.
+pub fn burst<'a, T, E>(mut call: impl FnMut() -> std::result::Result<T, E> + 'a) -> Burst<'a>
+where
+    E: Into<Box<dyn Error>>,
+{
+    Box::new(move || {
+        let start = Instant::now();
+        for _ in 0..BURST {
+            black_box(call().map_err(Into::into)?);
+        }
+        Ok(start.elapsed().as_secs_f64() * 1e9 / f64::from(BURST))
+    })
+}

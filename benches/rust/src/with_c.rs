@@ -1,0 +1,143 @@
+//! The baseline: the driver calls that a C program would make, through plain function pointers.
+
+use std::ffi::c_void;
+use std::ptr::{self, null_mut};
+
+use cupria::sys::driver::{
+    self, CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUevent, CUevent_flags, CUfunction,
+    CUmemPool_attribute, CUmodule, CUresult, CUstream, CUstream_flags, entry, pfn,
+};
+
+use crate::burst::{Burst, Call, Contender, LENGTH, Result, THREADS, burst};
+
+const SIZE: usize = LENGTH * size_of::<f32>();
+const STREAM_FLAGS: u32 = CUstream_flags::CU_STREAM_NON_BLOCKING.0;
+const EVENT_FLAGS: u32 = CUevent_flags::CU_EVENT_DISABLE_TIMING.0;
+
+macro_rules! functions {
+    ($($name:ident)*) => {
+        #[allow(non_snake_case, reason = "the driver's names")]
+        struct Functions { $($name: pfn::$name),* }
+
+        impl Functions {
+            fn look_up() -> Result<Self> {
+                Ok(Self { $($name: entry::$name.get()?),* })
+            }
+        }
+    };
+}
+
+functions! {
+    cuCtxSetCurrent cuDeviceGetAttribute cuEventCreate cuEventDestroy cuEventRecord cuLaunchKernel cuMemAllocAsync
+    cuMemFreeAsync cuMemcpyDtoDAsync cuModuleGetFunction cuStreamCreate cuStreamDestroy cuStreamSynchronize
+}
+
+/// Calls one of the [`Functions`], and checks its status.
+macro_rules! call {
+    ($c:ident.$name:ident($($argument:expr),*)) => {
+        // SAFETY: no handle or allocation of `C` is ever freed, pointers are to live locals, and each launch
+        // passes what its kernel declares.
+        match unsafe { ($c.functions.$name)($($argument),*) } {
+            CUresult::CUDA_SUCCESS => Result::Ok(()),
+            status => Err(format!("{}: {status:?}", stringify!($name)).into()),
+        }
+    };
+}
+
+struct C {
+    functions: Functions,
+    device: CUdevice,
+    context: CUcontext,
+    stream: CUstream,
+    event: CUevent,
+    module: CUmodule,
+    kernels: [CUfunction; 3],
+    buffers: [CUdeviceptr; 2],
+}
+
+pub fn set_up(cubin: &[u8]) -> Result<Box<dyn Contender>> {
+    let mut c = C {
+        functions: Functions::look_up()?,
+        device: 0,
+        context: CUcontext::default(),
+        stream: CUstream::default(),
+        event: CUevent::default(),
+        module: CUmodule::default(),
+        kernels: Default::default(),
+        buffers: Default::default(),
+    };
+    let (mut pool, mut keep_all) = (Default::default(), u64::MAX);
+    // SAFETY: each result has a valid place, the cubin is NVRTC's, and the threshold is a 64-bit integer.
+    unsafe {
+        driver::cuDeviceGet(&mut c.device, 0)?;
+        driver::cuDevicePrimaryCtxRetain(&mut c.context, c.device)?;
+        driver::cuCtxSetCurrent(c.context)?;
+        driver::cuModuleLoadData(&mut c.module, cubin.as_ptr().cast())?;
+        // Else the synchronisation between bursts may hand the pool's memory back to the system.
+        driver::cuDeviceGetDefaultMemPool(&mut pool, c.device)?;
+        let threshold = CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+        driver::cuMemPoolSetAttribute(pool, threshold, (&raw mut keep_all).cast())?;
+    }
+    call!(c.cuStreamCreate(&mut c.stream, STREAM_FLAGS))?;
+    call!(c.cuEventCreate(&mut c.event, EVENT_FLAGS))?;
+    for (kernel, name) in c.kernels.iter_mut().zip([c"args0", c"args4", c"args16"]) {
+        call!(c.cuModuleGetFunction(kernel, c.module, name.as_ptr()))?;
+    }
+    for buffer in &mut c.buffers {
+        call!(c.cuMemAllocAsync(buffer, SIZE, c.stream))?;
+    }
+    Ok(Box::new(c))
+}
+
+impl C {
+    /// Launches a kernel that takes the first `N` of the usual four arguments, repeated.
+    #[inline]
+    fn launch<const N: usize>(&self, kernel: CUfunction) -> Result {
+        fn address<T>(value: &T) -> *mut c_void {
+            ptr::from_ref(value).cast_mut().cast()
+        }
+        let four = [address(&2_f32), address(&self.buffers[0]), address(&self.buffers[1]), address(&LENGTH)];
+        let mut arguments: [_; N] = std::array::from_fn(|index| four[index % 4]);
+        let arguments = if N == 0 { null_mut() } else { arguments.as_mut_ptr() };
+        call!(self.cuLaunchKernel(kernel, 1, 1, 1, THREADS, 1, 1, 0, self.stream, arguments, null_mut()))
+    }
+}
+
+impl Contender for C {
+    fn burst(&mut self, call: Call) -> Burst<'_> {
+        const MAJOR: CUdevice_attribute = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
+        const MINOR: CUdevice_attribute = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR;
+        let c = &*self;
+        match call {
+            Call::ComputeCapability => burst(|| {
+                call!(c.cuDeviceGetAttribute(&mut 0, MAJOR, c.device))?;
+                call!(c.cuDeviceGetAttribute(&mut 0, MINOR, c.device))
+            }),
+            Call::SetCurrent => burst(|| call!(c.cuCtxSetCurrent(c.context))),
+            Call::CreateStream => burst(|| {
+                let mut stream = CUstream::default();
+                call!(c.cuStreamCreate(&mut stream, STREAM_FLAGS))?;
+                call!(c.cuStreamDestroy(stream))
+            }),
+            Call::CreateEvent => burst(|| {
+                let mut event = CUevent::default();
+                call!(c.cuEventCreate(&mut event, EVENT_FLAGS))?;
+                call!(c.cuEventDestroy(event))
+            }),
+            Call::Record => burst(|| call!(c.cuEventRecord(c.event, c.stream))),
+            Call::Sync => burst(|| call!(c.cuStreamSynchronize(c.stream))),
+            Call::Launch0 => burst(|| c.launch::<0>(c.kernels[0])),
+            Call::Launch4 => burst(|| c.launch::<4>(c.kernels[1])),
+            Call::Launch16 => burst(|| c.launch::<16>(c.kernels[2])),
+            Call::Allocate => burst(|| {
+                let mut address = 0;
+                call!(c.cuMemAllocAsync(&mut address, SIZE, c.stream))?;
+                call!(c.cuMemFreeAsync(address, c.stream))
+            }),
+            Call::Copy => burst(|| call!(c.cuMemcpyDtoDAsync(c.buffers[1], c.buffers[0], SIZE, c.stream))),
+            Call::GetKernel => burst(|| {
+                call!(c.cuModuleGetFunction(&mut CUfunction::default(), c.module, c"args4".as_ptr()))
+            }),
+        }
+    }
+}
