@@ -1,7 +1,24 @@
 //! The extension module of the cupria Python package.
 
+mod attributes;
+mod cell;
+mod code;
+mod context;
+mod core_module;
+mod device;
+mod dlpack;
+mod error;
+mod event;
+mod host_view;
+mod interpreter;
+mod kernel;
+mod launch;
+mod memory;
 mod options;
 mod pathfinder;
+mod program;
+mod stream;
+mod vectorcall;
 
 use pyo3::exceptions::PyImportError;
 use pyo3::prelude::*;
@@ -12,6 +29,7 @@ use pyo3::types::PyDict;
 fn export(module: &str, namespace: &Bound<'_, PyDict>) -> PyResult<()> {
     pathfinder::share_import_path(namespace.py())?;
     match module {
+        "cupria.core" => core_module::export(namespace),
         "cupria.pathfinder" => pathfinder::export(namespace),
         "cupria.bindings.driver" | "cupria.bindings.nvrtc" => cupria_py_bindings::export(module, namespace),
         _ => Err(PyImportError::new_err(format!("cupria has no native module {module:?}"))),

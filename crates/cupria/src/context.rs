@@ -58,6 +58,11 @@ impl Context {
         (!raw.is_null()).then(|| unsafe { Self::from_raw(raw) }).transpose()
     }
 
+    /// The current context, or device 0's primary one on a thread that has none.
+    pub fn current_or_first() -> Result<Self> {
+        Self::current()?.map_or_else(|| Device::new(0)?.primary_context().cloned(), Ok)
+    }
+
     pub(crate) fn require_current() -> Result<Self> {
         Self::current()?.ok_or_else(|| {
             Error::driver(
@@ -72,7 +77,7 @@ impl Context {
     /// # Safety
     /// `raw` must be a live context, and stay so while the result or anything made from it is in use.
     pub unsafe fn from_raw(raw: CUcontext) -> Result<Self> {
-        let mut retained = Device::all()?.filter_map(|device| device.primary_slot().get());
+        let mut retained = Device::all()?.filter_map(Device::primary_context_if_created);
         if let Some(primary) = retained.find(|primary| primary.raw() == raw) {
             return Ok(primary.clone());
         }

@@ -240,8 +240,10 @@ impl Device {
         cached(&self.0.primary, || Context::retain_primary(self))
     }
 
-    pub(crate) fn primary_slot(self) -> &'static OnceLock<Context> {
-        &self.0.primary
+    /// The primary context, if [`primary_context`](Self::primary_context) would return at once.
+    #[inline]
+    pub fn primary_context_if_created(self) -> Option<&'static Context> {
+        self.0.primary.get()
     }
 
     /// Makes the primary context current on this thread. Only the default streams and other libraries

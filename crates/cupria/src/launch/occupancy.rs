@@ -86,8 +86,8 @@ impl Occupancy<'_> {
     /// How many blocks of this shape one multiprocessor can run at once.
     pub fn max_active_blocks_per_multiprocessor(&self, block_size: u32, shared_memory: u32) -> Result<u32> {
         let threads = signed(block_size)?;
-        // SAFETY: the function is alive, and `fetch` passes a valid pointer.
         let ask = |function| {
+            // SAFETY: the function is alive, and `fetch` passes a valid pointer.
             fetch(|blocks| unsafe {
                 driver::cuOccupancyMaxActiveBlocksPerMultiprocessor(
                     blocks,
@@ -111,8 +111,8 @@ impl Occupancy<'_> {
             SharedMemoryNeed::ByBlockSize(callback) => (Some(callback as _), 0),
         };
         let (limit, mut grid, mut block) = (signed(block_size_limit)?, 0, 0);
-        // SAFETY: the function is alive, both pointers are valid, and the callback is a safe function.
         self.with_function(fixed, |function| {
+            // SAFETY: the function is alive, both pointers are valid, and the callback is a safe function.
             Ok(unsafe {
                 driver::cuOccupancyMaxPotentialBlockSize(
                     &mut grid,
@@ -130,8 +130,8 @@ impl Occupancy<'_> {
     /// The dynamic shared memory that each block can have, if `blocks` are to share a multiprocessor.
     pub fn available_shared_memory_per_block(&self, blocks: u32, block_size: u32) -> Result<usize> {
         let (blocks, threads) = (signed(blocks)?, signed(block_size)?);
-        // SAFETY: the function is alive, and `fetch` passes a valid pointer.
         self.with_function(0, |function| {
+            // SAFETY: the function is alive, and `fetch` passes a valid pointer.
             fetch(|bytes| unsafe {
                 driver::cuOccupancyAvailableDynamicSMemPerBlock(bytes, function, blocks, threads)
             })

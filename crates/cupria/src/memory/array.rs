@@ -21,6 +21,10 @@ pub struct ForeignArray {
 }
 
 impl ForeignArray {
+    /// Why an array with gaps, or in another order, is refused.
+    pub const NOT_CONTIGUOUS: &str = "the array is not contiguous in row-major order; pass a contiguous copy, \
+                                      or its address if the kernel expects these strides";
+
     /// Describes `size` bytes at `address`, with nothing else known.
     #[inline]
     pub fn new(address: u64, size: usize) -> Self {
@@ -52,10 +56,7 @@ impl ForeignArray {
                 .ok_or_else(malformed)?;
         }
         if !is_packed && size != 0 {
-            return Err(Error::invalid(
-                "the array is not contiguous in row-major order; pass a contiguous copy, or its address if \
-                 the kernel expects these strides",
-            ));
+            return Err(Error::invalid(Self::NOT_CONTIGUOUS));
         }
         Ok(Self::new(address, size))
     }

@@ -158,13 +158,12 @@ impl Buffer {
         }
     }
 
-    /// The buffer's owner or resource, if nothing else shares it. A garbage collector needs that to
-    /// find cycles.
-    pub fn unshared_owner(&self) -> Option<&dyn Any> {
+    /// The owner given to [`from_raw`](Self::from_raw), if no clone of this buffer shares it. A garbage
+    /// collector needs that to find cycles.
+    pub fn unshared_owner(&self) -> Option<&(dyn Any + Send + Sync)> {
         match &self.0.source {
-            _ if Arc::strong_count(&self.0) > 1 => None,
-            Source::Resource(resource) => (Arc::strong_count(resource) == 1).then_some(&**resource),
-            Source::Foreign(owner) => owner.as_deref().map(|owner| owner as &dyn Any),
+            Source::Foreign(owner) if Arc::strong_count(&self.0) == 1 => owner.as_deref(),
+            _ => None,
         }
     }
 
@@ -250,8 +249,8 @@ impl Span<'_> {
             return Ok(());
         }
         let stream = stream.bind()?;
-        // SAFETY: both ranges lie within live buffers, whose frees will wait for this stream.
         stream.within(|raw| {
+            // SAFETY: both ranges lie within live buffers, whose frees will wait for this stream.
             Ok(unsafe { driver::cuMemcpyAsync(self.address, source.address, self.size, raw) }?)
         })?;
         source.buffer.record_use(&stream)?;

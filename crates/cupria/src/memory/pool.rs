@@ -65,8 +65,8 @@ unsafe impl MemoryResource for MemoryPool {
         if stream.is_capturing()? {
             return Err(Error::state("cannot allocate from a pool on a stream that is capturing a graph"));
         }
-        // SAFETY: the pool and the stream are alive, and `fetch` passes a valid pointer.
         stream.within(|raw| {
+            // SAFETY: the pool and the stream are alive, and `fetch` passes a valid pointer.
             fetch(|address| unsafe { driver::cuMemAllocFromPoolAsync(address, size, pool, raw) })
         })
     }

@@ -36,11 +36,7 @@ pub struct LegacyPinnedMemory;
 
 /// Runs a call that needs some context, though its result serves all of them.
 fn in_any_context<T>(stream: Option<&Stream>, call: impl FnOnce() -> Result<T>) -> Result<T> {
-    let context = match (stream, Context::current()?) {
-        (_, Some(current)) => current,
-        (Some(stream), None) => stream.context()?,
-        (None, None) => Device::new(0)?.primary_context()?.clone(),
-    };
+    let context = stream.map_or_else(Context::current_or_first, Stream::context)?;
     let _scope = context.enter()?;
     outside_capture(call)
 }

@@ -1,0 +1,173 @@
+//! Mutable state inside frozen classes, at no cost where the GIL already excludes other threads.
+
+use std::cell::UnsafeCell;
+use std::mem::ManuallyDrop;
+use std::ops::Deref;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::prelude::*;
+
+const CLOSED: usize = 1;
+const ONE_USER: usize = 2;
+
+/// A value that `close()` drops, once the calls that are using it have returned.
+pub struct Closable<T> {
+    state: AtomicUsize,
+    value: UnsafeCell<ManuallyDrop<T>>,
+}
+
+// SAFETY: the value is only shared while open, and is dropped by whichever thread lets go of it last.
+unsafe impl<T: Send + Sync> Sync for Closable<T> {}
+
+/// Keeps a [`Closable`]'s value alive. The value can be used without the GIL; the guard stays with it.
+pub struct Open<'a, T> {
+    cell: &'a Closable<T>,
+    py: Python<'a>,
+}
+
+impl<T> Closable<T> {
+    #[inline]
+    pub fn new(value: T) -> Self {
+        Self { state: AtomicUsize::new(0), value: UnsafeCell::new(ManuallyDrop::new(value)) }
+    }
+
+    /// Changes the state, and returns the new one.
+    #[inline(always)]
+    fn update(&self, _py: Python<'_>, change: impl Fn(usize) -> Option<usize>) -> Option<usize> {
+        if cfg!(Py_GIL_DISABLED) {
+            return self
+                .state
+                .fetch_update(Ordering::AcqRel, Ordering::Acquire, &change)
+                .ok()
+                .and_then(change);
+        }
+        let state = change(self.state.load(Ordering::Relaxed))?;
+        self.state.store(state, Ordering::Relaxed);
+        Some(state)
+    }
+
+    #[inline(always)]
+    fn update_and_drop_if_last(&self, py: Python<'_>, change: impl Fn(usize) -> Option<usize>) {
+        if self.update(py, change) == Some(CLOSED) {
+            // SAFETY: only one change ever arrives at "closed with no user", and nothing leaves that state.
+            drop(unsafe { ManuallyDrop::take(&mut *self.value.get()) });
+        }
+    }
+
+    #[inline(always)]
+    pub fn try_open<'a>(&'a self, py: Python<'a>) -> Option<Open<'a, T>> {
+        self.update(py, |state| (state & CLOSED == 0).then_some(state + ONE_USER))?;
+        Some(Open { cell: self, py })
+    }
+
+    /// The value, or an error that says that the `class` has been closed.
+    #[inline(always)]
+    pub fn open<'a>(&'a self, py: Python<'a>, class: &str) -> PyResult<Open<'a, T>> {
+        self.try_open(py).ok_or_else(|| closed(class))
+    }
+
+    #[inline]
+    pub fn close(&self, py: Python<'_>) {
+        self.update_and_drop_if_last(py, |state| (state & CLOSED == 0).then_some(state | CLOSED));
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.state.load(Ordering::Acquire) & CLOSED != 0
+    }
+
+    /// The value, for `__traverse__`, during which no other thread can close it.
+    pub fn traversed<'a>(&'a self, _during: &'a pyo3::PyVisit<'_>) -> Option<&'a T> {
+        // SAFETY: it is open, and stays so while the collector runs.
+        (!self.is_closed()).then(|| unsafe { &**self.value.get() })
+    }
+}
+
+#[cold]
+fn closed(class: &str) -> PyErr {
+    PyRuntimeError::new_err(format!("{class} has been closed"))
+}
+
+impl<T> Drop for Closable<T> {
+    #[inline]
+    fn drop(&mut self) {
+        if *self.state.get_mut() != CLOSED {
+            // SAFETY: the value is dropped elsewhere only on arriving at that state.
+            unsafe { ManuallyDrop::drop(self.value.get_mut()) }
+        }
+    }
+}
+
+impl<T> Deref for Open<'_, T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: this guard counts as a user, so the value is not dropped.
+        unsafe { &*self.cell.value.get() }
+    }
+}
+
+impl<T> Drop for Open<'_, T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.cell.update_and_drop_if_last(self.py, |state| Some(state - ONE_USER));
+    }
+}
+
+/// A small value that is read and replaced whole.
+#[derive(Default)]
+pub struct Guarded<T> {
+    #[cfg(Py_GIL_DISABLED)]
+    lock: std::sync::Mutex<()>,
+    value: UnsafeCell<T>,
+}
+
+// SAFETY: every access holds the GIL or the lock.
+unsafe impl<T: Send> Sync for Guarded<T> {}
+
+impl<T> Guarded<T> {
+    #[inline]
+    pub fn new(value: T) -> Self {
+        Self {
+            #[cfg(Py_GIL_DISABLED)]
+            lock: std::sync::Mutex::new(()),
+            value: UnsafeCell::new(value),
+        }
+    }
+
+    /// `access` must neither run Python nor reach this cell again, so only this module passes one.
+    #[inline(always)]
+    fn with<R>(&self, _py: Python<'_>, access: impl FnOnce(&mut T) -> R) -> R {
+        #[cfg(Py_GIL_DISABLED)]
+        let _locked = self.lock.lock();
+        // SAFETY: the GIL or the lock is held throughout.
+        access(unsafe { &mut *self.value.get() })
+    }
+
+    /// Returns the former value, to be dropped outside the cell.
+    #[inline(always)]
+    pub fn replace(&self, py: Python<'_>, value: T) -> T {
+        self.with(py, |held| std::mem::replace(held, value))
+    }
+
+    #[inline(always)]
+    pub fn get(&self, py: Python<'_>) -> T
+    where
+        T: Clone,
+    {
+        self.with(py, |held| held.clone())
+    }
+}
+
+impl<C> Guarded<Option<Py<C>>> {
+    #[inline(always)]
+    pub fn bind<'py>(&self, py: Python<'py>) -> Option<Bound<'py, C>> {
+        self.with(py, |held| held.as_ref().map(|object| object.bind(py).clone()))
+    }
+
+    pub fn traverse(&self, visit: &pyo3::PyVisit<'_>) -> Result<(), pyo3::PyTraverseError> {
+        // SAFETY: no other thread runs Python while the collector traverses.
+        visit.call(unsafe { &*self.value.get() })
+    }
+}

@@ -1,0 +1,202 @@
+//! `ObjectCode`.
+
+use std::path::PathBuf;
+
+use cupria::{CodeKind, ObjectCodeBuilder};
+use cupria_py_bindings::{HandleKind, handle};
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyString, PyType};
+
+use crate::error::{OrRaise, check_pickle_version, detached, expected, no_constructor};
+use crate::host_view::HostView;
+use crate::kernel::Kernel;
+
+const PICKLE_VERSION: u32 = 1;
+
+type Mapping<'a, 'py> = Option<&'a Bound<'py, PyDict>>;
+
+/// Compiled code, from `Program.compile` or one of the `from_` methods. It is loaded on first use.
+#[pyclass(frozen, weakref, subclass, module = "cupria.core")]
+pub struct ObjectCode {
+    pub code: cupria::ObjectCode,
+    /// The bytes or the path, as `code` returns them.
+    source: PyOnceLock<Py<PyAny>>,
+    symbol_mapping: Py<PyDict>,
+    /// By the name as it was given, so that asking again costs one lookup.
+    kernels: Py<PyDict>,
+}
+
+/// A symbol's name, from `str` or `bytes`.
+fn symbol_text(name: &Bound<'_, PyAny>) -> PyResult<String> {
+    match name.cast::<PyBytes>() {
+        Ok(bytes) => Ok(String::from_utf8(bytes.as_bytes().to_vec())?),
+        Err(_) => name.extract().map_err(|_| expected("a name as str or bytes", name)),
+    }
+}
+
+impl ObjectCode {
+    /// Wraps what a compiler returned. Its mangled names are bytes, as upstream's are.
+    pub fn wrap(py: Python<'_>, code: cupria::ObjectCode) -> PyResult<Bound<'_, PyAny>> {
+        let symbols =
+            code.symbols().iter().map(|(name, mangled)| (name, PyBytes::new(py, mangled.as_bytes())));
+        let symbol_mapping = symbols.into_py_dict(py)?.unbind();
+        Self { code, source: PyOnceLock::new(), symbol_mapping, kernels: PyDict::new(py).unbind() }
+            .into_bound_py_any(py)
+    }
+
+    fn from_source(
+        kind: CodeKind,
+        module: &Bound<'_, PyAny>,
+        name: Option<&str>,
+        symbol_mapping: Mapping<'_, '_>,
+        ptx: Option<String>,
+    ) -> PyResult<Self> {
+        let py = module.py();
+        let source = PyOnceLock::new();
+        let builder = if HostView::is_offered_by(module) {
+            cupria::ObjectCode::builder(kind, HostView::of(module)?.bytes()?.to_vec())
+        } else {
+            let path: PathBuf = module.extract().map_err(|_| expected("code as bytes, or a path", module))?;
+            let _ = source.set(py, path.as_os_str().into_py_any(py)?);
+            cupria::ObjectCode::file_builder(kind, path)
+        };
+        let symbol_mapping = symbol_mapping.map_or_else(|| Ok(PyDict::new(py)), PyDictMethods::copy)?;
+        let symbols =
+            symbol_mapping.iter().map(|(name, mangled)| Ok((symbol_text(&name)?, symbol_text(&mangled)?)));
+        let builder = builder.name(name.unwrap_or("")).symbols(symbols.collect::<PyResult<_>>()?);
+        let code = ptx.into_iter().fold(builder, ObjectCodeBuilder::ptx).build().or_raise()?;
+        Ok(Self { code, source, symbol_mapping: symbol_mapping.unbind(), kernels: PyDict::new(py).unbind() })
+    }
+}
+
+#[pymethods]
+impl ObjectCode {
+    #[new]
+    #[pyo3(signature = (*_args, **_kwargs), text_signature = "(*args, **kwargs)")]
+    fn new(_args: &Bound<'_, PyAny>, _kwargs: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
+        no_constructor("ObjectCode", "Program.compile or ObjectCode.from_cubin")
+    }
+
+    /// A cubin, as bytes or a path.
+    #[staticmethod]
+    #[pyo3(signature = (module, *, name="", symbol_mapping=None))]
+    fn from_cubin(module: &Bound<'_, PyAny>, name: Option<&str>, symbol_mapping: Mapping) -> PyResult<Self> {
+        Self::from_source(CodeKind::Cubin, module, name, symbol_mapping, None)
+    }
+
+    /// PTX, as bytes or a path.
+    #[staticmethod]
+    #[pyo3(signature = (module, *, name="", symbol_mapping=None))]
+    fn from_ptx(module: &Bound<'_, PyAny>, name: Option<&str>, symbol_mapping: Mapping) -> PyResult<Self> {
+        Self::from_source(CodeKind::Ptx, module, name, symbol_mapping, None)
+    }
+
+    /// LTO-IR, as bytes or a path.
+    #[staticmethod]
+    #[pyo3(signature = (module, *, name="", symbol_mapping=None))]
+    fn from_ltoir(module: &Bound<'_, PyAny>, name: Option<&str>, symbol_mapping: Mapping) -> PyResult<Self> {
+        Self::from_source(CodeKind::LtoIr, module, name, symbol_mapping, None)
+    }
+
+    /// A fatbin, as bytes or a path.
+    #[staticmethod]
+    #[pyo3(signature = (module, *, name="", symbol_mapping=None))]
+    fn from_fatbin(module: &Bound<'_, PyAny>, name: Option<&str>, symbol_mapping: Mapping) -> PyResult<Self> {
+        Self::from_source(CodeKind::Fatbin, module, name, symbol_mapping, None)
+    }
+
+    /// A host object file with device code, as bytes or a path.
+    #[staticmethod]
+    #[pyo3(signature = (module, *, name="", symbol_mapping=None))]
+    fn from_object(module: &Bound<'_, PyAny>, name: Option<&str>, symbol_mapping: Mapping) -> PyResult<Self> {
+        Self::from_source(CodeKind::Object, module, name, symbol_mapping, None)
+    }
+
+    /// An archive of such object files, as bytes or a path.
+    #[staticmethod]
+    #[pyo3(signature = (module, *, name="", symbol_mapping=None))]
+    fn from_library(
+        module: &Bound<'_, PyAny>,
+        name: Option<&str>,
+        symbol_mapping: Mapping,
+    ) -> PyResult<Self> {
+        Self::from_source(CodeKind::Library, module, name, symbol_mapping, None)
+    }
+
+    /// The kernel with this name: one of the name expressions, or a symbol in the code.
+    fn get_kernel<'py>(&self, name: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        let py = name.py();
+        let is_plain = name.is_exact_instance_of::<PyString>() || name.is_exact_instance_of::<PyBytes>();
+        if is_plain && let Some(kernel) = self.kernels.bind(py).get_item(name)? {
+            return Ok(kernel);
+        }
+        let text = symbol_text(name)?;
+        let kernel = Kernel(detached(py, || self.code.kernel(&text))?).into_bound_py_any(py)?;
+        if is_plain {
+            self.kernels.bind(py).set_item(name, &kernel)?;
+        }
+        Ok(kernel)
+    }
+
+    /// The code as a CUmodule of the current context, for driver calls that take no library.
+    fn get_module<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        handle(py, HandleKind::CUmodule, detached(py, || self.code.raw_module())?.0 as u64)
+    }
+
+    /// The code as bytes, or the path that it was made from.
+    #[getter]
+    fn code(&self, py: Python<'_>) -> PyResult<&Py<PyAny>> {
+        self.source.get_or_try_init(py, || PyBytes::new(py, self.code.bytes().or_raise()?).into_py_any(py))
+    }
+
+    /// The name for messages.
+    #[getter]
+    fn name(&self) -> &str {
+        self.code.name()
+    }
+
+    /// The format, such as "cubin".
+    #[getter]
+    fn code_type(&self) -> &'static str {
+        self.code.kind().as_str()
+    }
+
+    /// A copy of the mapping from name expressions to mangled names.
+    #[getter]
+    fn symbol_mapping<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        self.symbol_mapping.bind(py).copy()
+    }
+
+    /// The driver's CUlibrary. Asking for it loads the code.
+    #[getter]
+    fn handle<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        handle(py, HandleKind::CUlibrary, detached(py, || self.code.raw())?.0 as u64)
+    }
+
+    fn __repr__(&self) -> String {
+        let address = self.code.raw_if_loaded().map_or(0, |raw| raw.0.addr());
+        format!("<ObjectCode handle={address:#x} code_type='{}'>", self.code.kind())
+    }
+
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let (kind, ptx) = (self.code_type(), self.code.companion_ptx());
+        let state = (PICKLE_VERSION, kind, self.code(py)?, self.name(), self.symbol_mapping(py)?, ptx);
+        (py.get_type::<Self>().getattr("_unpickle")?, state).into_bound_py_any(py)
+    }
+
+    #[classmethod]
+    #[pyo3(signature = (version, *state))]
+    fn _unpickle(_class: &Bound<'_, PyType>, version: u32, state: &Bound<'_, PyAny>) -> PyResult<Self> {
+        check_pickle_version("ObjectCode", version, PICKLE_VERSION)?;
+        let (kind, module, name, symbol_mapping, ptx): (
+            String,
+            Bound<'_, PyAny>,
+            String,
+            Bound<'_, PyDict>,
+            _,
+        ) = state.extract()?;
+        Self::from_source(kind.parse().or_raise()?, &module, Some(&name), Some(&symbol_mapping), ptx)
+    }
+}

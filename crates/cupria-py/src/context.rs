@@ -1,0 +1,80 @@
+//! `Context`.
+
+use cupria_py_bindings::{HandleKind, handle};
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::prelude::*;
+
+use crate::cell::{Closable, Open};
+use crate::error::{OrRaise, no_constructor};
+
+/// An address space on a device. Get one from a Device, a Stream or an Event.
+#[pyclass(frozen, weakref, subclass, module = "cupria.core")]
+pub struct Context {
+    context: Closable<cupria::Context>,
+    address: usize,
+    ordinal: usize,
+}
+
+impl From<cupria::Context> for Context {
+    fn from(context: cupria::Context) -> Self {
+        let (address, ordinal) = (context.raw().0.addr(), context.device().ordinal());
+        Self { context: Closable::new(context), address, ordinal }
+    }
+}
+
+impl Context {
+    pub fn open<'a>(&'a self, py: Python<'a>) -> PyResult<Open<'a, cupria::Context>> {
+        self.context.open(py, "Context")
+    }
+}
+
+#[pymethods]
+impl Context {
+    #[new]
+    #[pyo3(signature = (*_args, **_kwargs), text_signature = "(*args, **kwargs)")]
+    fn new(_args: &Bound<'_, PyAny>, _kwargs: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
+        no_constructor("Context", "Device.context")
+    }
+
+    /// The driver's CUcontext, or None once closed.
+    #[getter]
+    fn handle<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        (!self.is_closed()).then(|| handle(py, HandleKind::CUcontext, self.address as u64)).transpose()
+    }
+
+    /// The ordinal of the context's device.
+    #[getter]
+    fn device_id(&self) -> usize {
+        self.ordinal
+    }
+
+    /// Whether `close` has been called.
+    #[getter]
+    fn is_closed(&self) -> bool {
+        self.context.is_closed()
+    }
+
+    /// Drops this object's reference to the context, which must not be current.
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        if let Some(context) = self.context.try_open(py)
+            && context.is_current().or_raise()?
+        {
+            return Err(PyRuntimeError::new_err("cannot close a context while it is current"));
+        }
+        self.context.close(py);
+        Ok(())
+    }
+
+    fn __eq__(&self, other: &Self) -> bool {
+        self.address == other.address && self.is_closed() == other.is_closed()
+    }
+
+    fn __hash__(&self) -> usize {
+        self.address
+    }
+
+    fn __repr__(&self) -> String {
+        let address = if self.is_closed() { 0 } else { self.address };
+        format!("<Context handle={address:#x} device={}>", self.ordinal)
+    }
+}

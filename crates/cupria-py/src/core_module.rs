@@ -1,0 +1,52 @@
+//! The contents of `cupria.core`.
+
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::vectorcall::FastConstructor;
+use crate::{code, context, device, error, event, interpreter, kernel, launch, memory, program, stream};
+
+/// The release of `cuda.core` whose API this is. Clients parse it.
+const UPSTREAM_VERSION: &str = "1.3.1";
+
+pub fn export(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
+    let py = namespace.py();
+    interpreter::install(py)?;
+    let classes = [
+        py.get_type::<code::ObjectCode>(),
+        py.get_type::<context::Context>(),
+        device::Device::fast_type(py),
+        py.get_type::<event::Event>(),
+        event::EVENT_OPTIONS.type_object(py)?,
+        py.get_type::<kernel::Kernel>(),
+        launch::LaunchConfig::fast_type(py),
+        py.get_type::<memory::Buffer>(),
+        py.get_type::<memory::DeviceMemoryResource>(),
+        py.get_type::<memory::LegacyPinnedMemoryResource>(),
+        py.get_type::<memory::MemoryResource>(),
+        py.get_type::<program::Program>(),
+        program::PROGRAM_OPTIONS.type_object(py)?,
+        py.get_type::<stream::Stream>(),
+        stream::STREAM_OPTIONS.type_object(py)?,
+    ];
+    let members = PyDict::new(py);
+    for class in classes.into_iter().chain(error::classes(py)?) {
+        members.set_item(class.name()?, class)?;
+    }
+    members.set_item("launch", launch::function(py)?)?;
+    let host_launch = wrap_pyfunction!(launch::host_launch, py)?;
+    host_launch.setattr("__module__", "cupria.core")?;
+    members.set_item("host_launch", host_launch)?;
+    let [legacy, per_thread] = stream::default_streams(py)?;
+    members.set_item("LEGACY_DEFAULT_STREAM", legacy)?;
+    members.set_item("PER_THREAD_DEFAULT_STREAM", per_thread)?;
+
+    namespace.update(members.as_mapping())?;
+    namespace.set_item("__all__", members.keys())?;
+    namespace.set_item("__version__", UPSTREAM_VERSION)
+}
+
+/// One of the named tuples in `cupria.core._records`, which is imported on first use.
+pub fn record_class<'py>(py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
+    py.import("cupria.core._records")?.getattr(name)
+}

@@ -1,0 +1,320 @@
+//! `Device`.
+
+use std::borrow::Cow;
+
+use pyo3::exceptions::{PyMemoryError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyDict, PyList, PyString, PyTuple, PyType};
+use pyo3::{Borrowed, PyTraverseError, PyVisit, ffi, intern};
+
+use crate::attributes::DeviceProperties;
+use crate::cell::Guarded;
+use crate::context::Context;
+use crate::core_module::record_class;
+use crate::error::{OrRaise, detached, expected};
+use crate::event::{self, Event};
+use crate::memory::MemoryResource;
+use crate::stream::{self, Stream};
+use crate::vectorcall::{Call, FastConstructor, Parameters};
+
+const PICKLE_VERSION: u32 = 1;
+
+/// A GPU: the current one, or the one with this ordinal. Naming it creates no context.
+///
+/// Each thread has one object for each device.
+#[pyclass(frozen, weakref, subclass, module = "cupria.core")]
+pub struct Device {
+    device: cupria::Device,
+    /// The context given to `set_current`, if not the primary one.
+    chosen_context: Guarded<Option<cupria::Context>>,
+    memory_resource: Guarded<Option<Py<MemoryResource>>>,
+    properties: PyOnceLock<Py<DeviceProperties>>,
+    compute_capability: PyOnceLock<Py<PyAny>>,
+}
+
+/// This thread's objects, by ordinal. They live in its Python state, so they go when the thread does.
+#[inline(always)]
+fn devices_of_thread(py: Python<'_>) -> PyResult<Bound<'_, PyList>> {
+    let key = intern!(py, "cupria.core.Device");
+    // SAFETY: the thread is attached, and its state keeps the dictionary alive.
+    let state = unsafe {
+        Borrowed::from_ptr_or_opt(py, ffi::PyThreadState_GetDict())
+            .map(|state| state.cast_unchecked::<PyDict>())
+    };
+    let state = state.ok_or_else(|| PyMemoryError::new_err(()))?;
+    if let Some(devices) = state.get_item(key)? {
+        return Ok(devices.cast_into()?);
+    }
+    let devices = PyList::new(py, cupria::Device::all().or_raise()?.map(Device::from))?;
+    state.set_item(key, &devices)?;
+    Ok(devices)
+}
+
+impl From<cupria::Device> for Device {
+    fn from(device: cupria::Device) -> Self {
+        let (chosen_context, memory_resource) = Default::default();
+        let (properties, compute_capability) = (PyOnceLock::new(), PyOnceLock::new());
+        Self { device, chosen_context, memory_resource, properties, compute_capability }
+    }
+}
+
+/// Initialises the driver without the GIL, which takes long; after that, naming a device never waits.
+#[inline(always)]
+fn start_driver(py: Python<'_>) -> PyResult<()> {
+    static STARTED: PyOnceLock<()> = PyOnceLock::new();
+    if STARTED.get(py).is_none() {
+        detached(py, cupria::driver_version)?;
+        let _ = STARTED.set(py, ());
+    }
+    Ok(())
+}
+
+impl Device {
+    #[inline(always)]
+    pub fn wrap(py: Python<'_>, device: cupria::Device) -> PyResult<Bound<'_, PyAny>> {
+        devices_of_thread(py)?.get_item(device.ordinal())
+    }
+
+    /// The device that a `Device`, an ordinal or `None` names.
+    #[inline(always)]
+    pub fn accept(device: &Bound<'_, PyAny>) -> PyResult<cupria::Device> {
+        start_driver(device.py())?;
+        if device.is_none() {
+            return cupria::Device::current_or_first().or_raise();
+        }
+        if !device.is_exact_instance_of::<pyo3::types::PyInt>()
+            && let Ok(device) = device.cast::<Self>()
+        {
+            return Ok(device.get().device);
+        }
+        let ordinal: i64 =
+            device.extract().map_err(|_| expected("a Device or a device's ordinal", device))?;
+        let negative = |_| PyValueError::new_err(format!("device_id must be >= 0, got {ordinal}"));
+        cupria::Device::new(ordinal.try_into().map_err(negative)?).or_raise()
+    }
+
+    /// Runs `work` without the GIL, on the context that this object's streams and events belong to.
+    #[inline(always)]
+    fn in_context<T: Send>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce(&cupria::Context) -> cupria::Result<T> + Send,
+    ) -> PyResult<T> {
+        let chosen = self.chosen_context.get(py);
+        detached(py, || match &chosen {
+            Some(chosen) => work(chosen),
+            None => work(self.device.primary_context()?),
+        })
+    }
+
+    fn switch_to(py: Python<'_>, context: &cupria::Context) -> PyResult<Option<Context>> {
+        let previous = detached(py, || {
+            let previous = cupria::Context::current()?;
+            context.set_current().map(|()| previous)
+        })?;
+        Self::wrap(py, context.device())?
+            .cast::<Self>()?
+            .get()
+            .chosen_context
+            .replace(py, Some(context.clone()));
+        Ok(previous.map(Context::from))
+    }
+}
+
+impl FastConstructor for Device {
+    #[inline(always)]
+    fn construct<'py>(call: Call<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
+        static PARAMETERS: Parameters<1> = Parameters::new("Device", ["device_id"]);
+        let [device_id] = PARAMETERS.bind(&call, call.positional)?;
+        Self::wrap(call.py, Self::accept(device_id.unwrap_or(&pyo3::types::PyNone::get(call.py)))?)
+    }
+}
+
+#[pymethods]
+impl Device {
+    #[new]
+    #[pyo3(signature = (device_id=None))]
+    fn new<'py>(py: Python<'py>, device_id: Option<Bound<'py, PyAny>>) -> PyResult<Self> {
+        // Only a subclass gets here, and its instances are its own.
+        Self::accept(&device_id.unwrap_or_else(|| py.None().into_bound(py))).map(Self::from)
+    }
+
+    /// Every visible device.
+    #[classmethod]
+    fn get_all_devices<'py>(class: &Bound<'py, PyType>) -> PyResult<Bound<'py, PyTuple>> {
+        start_driver(class.py())?;
+        Ok(devices_of_thread(class.py())?.to_tuple())
+    }
+
+    /// The device's ordinal.
+    #[getter]
+    fn device_id(&self) -> usize {
+        self.device.ordinal()
+    }
+
+    /// The PCI address, as "domain:bus:device.function".
+    #[getter]
+    fn pci_bus_id(&self) -> PyResult<String> {
+        self.device.pci_bus_id().or_raise()
+    }
+
+    /// The unique identifier, which is the same in every process.
+    #[getter]
+    fn uuid(&self) -> PyResult<&'static str> {
+        self.device.uuid().or_raise()
+    }
+
+    /// The product name.
+    #[getter]
+    fn name(&self) -> PyResult<&'static str> {
+        self.device.name().or_raise()
+    }
+
+    /// The device's limits and features.
+    #[getter]
+    fn properties(&self, py: Python<'_>) -> PyResult<&Py<DeviceProperties>> {
+        self.properties.get_or_try_init(py, || Ok(DeviceProperties::of(py, self.device)?.unbind()))
+    }
+
+    /// The version of the instruction set, as a named tuple (major, minor).
+    #[getter]
+    fn compute_capability(&self, py: Python<'_>) -> PyResult<&Py<PyAny>> {
+        self.compute_capability.get_or_try_init(py, || {
+            let version = self.device.compute_capability().or_raise()?;
+            Ok(record_class(py, "ComputeCapability")?.call1((version.major, version.minor))?.unbind())
+        })
+    }
+
+    /// The compute capability as compilers spell it after "sm_", such as "90".
+    #[getter]
+    fn arch(&self) -> PyResult<String> {
+        let version = self.device.compute_capability().or_raise()?;
+        Ok(format!("{}{}", version.major, version.minor))
+    }
+
+    /// The context that this object creates streams and events in.
+    #[getter]
+    fn context(&self, py: Python<'_>) -> PyResult<Context> {
+        self.in_context(py, |context| Ok(context.clone())).map(Context::from)
+    }
+
+    /// Where `allocate` gets memory: the device's pool, unless another resource is assigned.
+    #[getter]
+    fn memory_resource<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, MemoryResource>> {
+        if let Some(resource) = self.memory_resource.bind(py) {
+            return Ok(resource);
+        }
+        let resource = MemoryResource::default_for(py, self.device)?;
+        self.set_memory_resource(resource.clone());
+        Ok(resource)
+    }
+
+    #[setter]
+    fn set_memory_resource(&self, mr: Bound<'_, MemoryResource>) {
+        self.memory_resource.replace(mr.py(), Some(mr.unbind()));
+    }
+
+    /// The legacy default stream or, if CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM is set, the per-thread one.
+    #[getter]
+    fn default_stream<'py>(&self, py: Python<'py>) -> PyResult<&'py Py<Stream>> {
+        stream::default_stream(py)
+    }
+
+    /// Whether this device can be given access to the memory of `peer`.
+    fn can_access_peer(&self, peer: &Bound<'_, PyAny>) -> PyResult<bool> {
+        self.device.can_access_peer(Self::accept(peer)?).or_raise()
+    }
+
+    /// Makes the device's primary context current on this thread or, given `ctx`, that context.
+    ///
+    /// With `ctx`, returns the context that was current before.
+    #[pyo3(signature = (ctx=None))]
+    fn set_current(&self, py: Python<'_>, ctx: Option<&Bound<'_, Context>>) -> PyResult<Option<Context>> {
+        if let Some(ctx) = ctx {
+            return Self::switch_to(py, &*ctx.get().open(py)?);
+        }
+        let primary = match self.device.primary_context_if_created() {
+            Some(primary) => primary,
+            None => detached(py, || self.device.primary_context())?,
+        };
+        primary.set_current().or_raise()?;
+        self.chosen_context.replace(py, None);
+        Ok(None)
+    }
+
+    /// Creates a stream, or wraps `obj`, which has `__cuda_stream__` and is then kept alive.
+    #[pyo3(signature = (obj=None, options=None))]
+    fn create_stream(
+        &self,
+        py: Python<'_>,
+        obj: Option<&Bound<'_, PyAny>>,
+        options: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<Stream> {
+        let stream = match (obj, options) {
+            (Some(_), Some(_)) => return Err(PyValueError::new_err("obj and options cannot both be given")),
+            (Some(obj), None) => stream::accept(obj)?.clone(),
+            (None, options) => {
+                let options = stream::read_options(options)?;
+                self.in_context(py, |context| context.create_stream(options))?
+            }
+        };
+        Ok(stream.into())
+    }
+
+    /// Creates an event that has not been recorded yet.
+    #[pyo3(signature = (options=None))]
+    fn create_event(&self, py: Python<'_>, options: Option<&Bound<'_, PyAny>>) -> PyResult<Event> {
+        let options = event::read_options(options)?;
+        self.in_context(py, |context| context.create_event(options)).map(Event::from)
+    }
+
+    /// Allocates `size` bytes from `memory_resource`, for work that comes later on `stream`.
+    #[pyo3(signature = (size, *, stream))]
+    fn allocate<'py>(&self, size: usize, stream: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        MemoryResource::dispatch_allocate(self.memory_resource(stream.py())?, size, stream)
+    }
+
+    /// Waits for all work in the device's context.
+    fn sync(&self, py: Python<'_>) -> PyResult<()> {
+        self.in_context(py, cupria::Context::sync)
+    }
+
+    fn __int__(&self) -> usize {
+        self.device.ordinal()
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<Device {} ({})>", self.device.ordinal(), self.device.name().unwrap_or("unknown"))
+    }
+
+    fn __hash__(&self, py: Python<'_>) -> PyResult<isize> {
+        PyString::new(py, self.uuid()?).hash()
+    }
+
+    fn __eq__(&self, other: &Self) -> bool {
+        self.device == other.device
+    }
+
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyAny>, (u32, &'static str))> {
+        Ok((py.get_type::<Self>().getattr("_unpickle")?, (PICKLE_VERSION, self.uuid()?)))
+    }
+
+    #[classmethod]
+    fn _unpickle<'py>(
+        class: &Bound<'py, PyType>,
+        version: u32,
+        uuid: Cow<'_, str>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        crate::error::check_pickle_version("Device", version, PICKLE_VERSION)?;
+        Self::wrap(class.py(), detached(class.py(), || cupria::Device::from_uuid(&uuid))?)
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        self.memory_resource.traverse(&visit)
+    }
+
+    fn __clear__(&self, py: Python<'_>) {
+        self.memory_resource.replace(py, None);
+    }
+}

@@ -1,0 +1,105 @@
+//! The exception classes, and the one place where the core's errors become them.
+
+use cupria::ErrorKind;
+use cupria_py_bindings::enum_member;
+use cupria_sys::driver::CUresult;
+use pyo3::create_exception;
+use pyo3::exceptions::{
+    PyException, PyMemoryError, PyNotImplementedError, PyOverflowError, PyRuntimeError, PyRuntimeWarning,
+    PyTypeError, PyValueError,
+};
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyDict, PyType};
+
+use crate::pathfinder::DynamicLibNotFoundError;
+
+create_exception!(cupria.core, CUDAError, PyException, "A CUDA call failed. `code` is its status.");
+create_exception!(cupria.core, NVRTCError, CUDAError, "NVRTC failed. The message holds the compiler's log.");
+create_exception!(cupria.core, CUDAWarning, PyRuntimeWarning, "A failure that had no caller to raise to.");
+
+fn out_of_memory_class(py: Python<'_>) -> PyResult<&Bound<'_, PyType>> {
+    static CLASS: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+    let class = CLASS.get_or_try_init(py, || -> PyResult<_> {
+        let namespace = PyDict::new(py);
+        namespace.set_item("__module__", "cupria.core")?;
+        namespace.set_item("__doc__", "A CUDA call failed for lack of memory.")?;
+        let bases = (py.get_type::<CUDAError>(), py.get_type::<PyMemoryError>());
+        Ok(py.get_type::<PyType>().call1(("CUDAOutOfMemoryError", bases, namespace))?.cast_into()?.unbind())
+    })?;
+    Ok(class.bind(py))
+}
+
+pub fn classes(py: Python<'_>) -> PyResult<[Bound<'_, PyType>; 4]> {
+    let base = py.get_type::<CUDAError>();
+    base.setattr("code", py.None())?;
+    Ok([base, out_of_memory_class(py)?.clone(), py.get_type::<CUDAWarning>(), py.get_type::<NVRTCError>()])
+}
+
+fn with_code(class: &Bound<'_, PyType>, message: String, codes: &str, code: u32) -> PyResult<PyErr> {
+    let error = class.call1((message,))?;
+    error.setattr("code", enum_member(class.py(), codes, code.into())?)?;
+    Ok(PyErr::from_value(error))
+}
+
+#[cold]
+pub fn raise(error: cupria::Error) -> PyErr {
+    let message = error.to_string();
+    let converted = Python::attach(|py| match error.kind() {
+        ErrorKind::Driver(status @ CUresult::CUDA_ERROR_OUT_OF_MEMORY) => {
+            with_code(out_of_memory_class(py)?, message, "CUresult", status.0)
+        }
+        ErrorKind::Driver(status) => with_code(&py.get_type::<CUDAError>(), message, "CUresult", status.0),
+        ErrorKind::Compiler(status) => {
+            with_code(&py.get_type::<NVRTCError>(), message, "nvrtcResult", status.0)
+        }
+        ErrorKind::MissingLibrary => Ok(DynamicLibNotFoundError::new_err(message)),
+        ErrorKind::Unsupported => Ok(PyNotImplementedError::new_err(message)),
+        ErrorKind::InvalidValue => Ok(PyValueError::new_err(message)),
+        ErrorKind::WrongType => Ok(PyTypeError::new_err(message)),
+        ErrorKind::OutOfRange => Ok(PyOverflowError::new_err(message)),
+        _ => Ok(PyRuntimeError::new_err(message)),
+    });
+    converted.unwrap_or_else(|failure| failure)
+}
+
+pub trait OrRaise<T> {
+    fn or_raise(self) -> PyResult<T>;
+}
+
+impl<T> OrRaise<T> for cupria::Result<T> {
+    #[inline(always)]
+    fn or_raise(self) -> PyResult<T> {
+        self.map_err(raise)
+    }
+}
+
+/// Calls the core without the GIL. Any driver call that takes the driver's locks can end up waiting for
+/// a host function, and that may be waiting for the GIL.
+#[inline(always)]
+pub fn detached<T: Send>(py: Python<'_>, call: impl FnOnce() -> cupria::Result<T> + Send) -> PyResult<T> {
+    py.detach(call).or_raise()
+}
+
+#[cold]
+pub fn expected(what: &str, found: &Bound<'_, PyAny>) -> PyErr {
+    PyTypeError::new_err(format!("expected {what}, got {}", type_name(found)))
+}
+
+pub fn type_name(object: &Bound<'_, PyAny>) -> String {
+    object.get_type().fully_qualified_name().map_or_else(|_| "an object".to_owned(), |name| name.to_string())
+}
+
+/// The error of a class whose instances only come from `source`.
+pub fn no_constructor<T>(class: &str, source: &str) -> PyResult<T> {
+    Err(PyRuntimeError::new_err(format!("{class} objects cannot be instantiated directly; use {source}")))
+}
+
+pub fn check_pickle_version(class: &str, found: u32, newest: u32) -> PyResult<()> {
+    if found <= newest {
+        return Ok(());
+    }
+    Err(PyValueError::new_err(format!(
+        "this {class} was pickled in format {found}, by a newer cupria; upgrade to read it"
+    )))
+}

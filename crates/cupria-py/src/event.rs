@@ -1,0 +1,145 @@
+//! `Event`.
+
+use cupria_py_bindings::{HandleKind, handle};
+use pyo3::prelude::*;
+
+use crate::cell::{Closable, Open};
+use crate::context::Context;
+use crate::device::Device;
+use crate::error::{detached, no_constructor};
+use crate::options::{Field, Initial, OptionsClass};
+
+pub static EVENT_OPTIONS: OptionsClass = OptionsClass::new(
+    "cupria.core",
+    "EventOptions",
+    "How an event behaves: whether it keeps a timestamp, whether `sync` sleeps instead of spinning, and \
+     whether other processes may open it.",
+    &[
+        Field::new("timing_enabled", "bool | None", Initial::False),
+        Field::new("blocking_sync", "bool | None", Initial::False),
+        Field::new("ipc_enabled", "bool | None", Initial::False),
+    ],
+);
+
+#[inline]
+pub fn read_options(options: Option<&Bound<'_, PyAny>>) -> PyResult<cupria::EventOptions> {
+    let defaults = cupria::EventOptions::default();
+    let Some(options) = options else { return Ok(defaults) };
+    let options = EVENT_OPTIONS.coerce(options)?;
+    let flag = |index| options.get(index)?.is_truthy();
+    Ok(defaults.with_timing(flag(0)?).with_blocking_sync(flag(1)?).with_interprocess(flag(2)?))
+}
+
+/// A point in a stream. Get one from `Stream.record` or `Device.create_event`.
+///
+/// With timing enabled, `end - start` is the time between two events in milliseconds.
+#[pyclass(frozen, weakref, subclass, module = "cupria.core")]
+pub struct Event {
+    event: Closable<cupria::Event>,
+    address: usize,
+    options: cupria::EventOptions,
+}
+
+impl From<cupria::Event> for Event {
+    #[inline]
+    fn from(event: cupria::Event) -> Self {
+        Self { address: event.raw().0.addr(), options: event.options(), event: Closable::new(event) }
+    }
+}
+
+impl Event {
+    #[inline(always)]
+    pub fn open<'a>(&'a self, py: Python<'a>) -> PyResult<Open<'a, cupria::Event>> {
+        self.event.open(py, "Event")
+    }
+
+    fn address_if_open(&self) -> usize {
+        if self.is_closed() { 0 } else { self.address }
+    }
+}
+
+#[pymethods]
+impl Event {
+    #[new]
+    #[pyo3(signature = (*_args, **_kwargs), text_signature = "(*args, **kwargs)")]
+    fn new(_args: &Bound<'_, PyAny>, _kwargs: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
+        no_constructor("Event", "Stream.record or Device.create_event")
+    }
+
+    /// Drops this object's reference to the event.
+    fn close(&self, py: Python<'_>) {
+        self.event.close(py);
+    }
+
+    /// Whether `close` has been called.
+    #[getter]
+    fn is_closed(&self) -> bool {
+        self.event.is_closed()
+    }
+
+    /// Whether the event keeps a timestamp.
+    #[getter]
+    fn is_timing_enabled(&self) -> bool {
+        self.options.timing
+    }
+
+    /// Whether `sync` sleeps instead of spinning.
+    #[getter]
+    fn is_blocking_sync(&self) -> bool {
+        self.options.blocking_sync
+    }
+
+    /// Whether other processes may open the event.
+    #[getter]
+    fn is_ipc_enabled(&self) -> bool {
+        self.options.interprocess
+    }
+
+    /// Whether the work before the latest record has finished.
+    #[getter]
+    fn is_done(&self, py: Python<'_>) -> PyResult<bool> {
+        let event = &*self.open(py)?;
+        detached(py, || event.is_done())
+    }
+
+    /// Waits for the work before the latest record.
+    fn sync(&self, py: Python<'_>) -> PyResult<()> {
+        let event = &*self.open(py)?;
+        detached(py, || event.sync())
+    }
+
+    /// The driver's CUevent.
+    #[getter]
+    fn handle<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        handle(py, HandleKind::CUevent, self.address_if_open() as u64)
+    }
+
+    /// The event's device.
+    #[getter]
+    fn device<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        Device::wrap(py, self.open(py)?.context().device())
+    }
+
+    /// The event's context.
+    #[getter]
+    fn context(&self, py: Python<'_>) -> PyResult<Context> {
+        Ok(self.open(py)?.context().clone().into())
+    }
+
+    fn __sub__(&self, py: Python<'_>, other: &Self) -> PyResult<f32> {
+        let (end, start) = (&*self.open(py)?, &*other.open(py)?);
+        detached(py, || end.elapsed_ms_since(start))
+    }
+
+    fn __eq__(&self, other: &Self) -> bool {
+        self.address == other.address && self.is_closed() == other.is_closed()
+    }
+
+    fn __hash__(&self) -> usize {
+        self.address
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<Event handle={:#x}>", self.address_if_open())
+    }
+}

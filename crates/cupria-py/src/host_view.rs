@@ -1,0 +1,69 @@
+//! Objects seen through Python's buffer protocol, whatever their element type.
+
+use std::ffi::{CStr, c_int};
+use std::marker::PhantomData;
+
+use pyo3::exceptions::PyValueError;
+use pyo3::ffi;
+use pyo3::prelude::*;
+
+/// A borrowed view. It is boxed because an exporter may point its fields at each other.
+pub struct HostView<'py>(Box<ffi::Py_buffer>, PhantomData<Python<'py>>);
+
+impl<'py> HostView<'py> {
+    pub fn is_offered_by(object: &Bound<'_, PyAny>) -> bool {
+        // SAFETY: the object is alive.
+        unsafe { ffi::PyObject_CheckBuffer(object.as_ptr()) != 0 }
+    }
+
+    pub fn of(object: &Bound<'py, PyAny>) -> PyResult<Self> {
+        // NumPy has no format for some types, such as bfloat16, but still exports them without one.
+        Self::request(object, ffi::PyBUF_RECORDS_RO).or_else(|_| Self::request(object, ffi::PyBUF_STRIDED_RO))
+    }
+
+    fn request(object: &Bound<'py, PyAny>, flags: c_int) -> PyResult<Self> {
+        let mut view = Box::new(ffi::Py_buffer::new());
+        // SAFETY: the object is alive, and `view` is a valid place for the result.
+        if unsafe { ffi::PyObject_GetBuffer(object.as_ptr(), &mut *view, flags) } != 0 {
+            return Err(PyErr::fetch(object.py()));
+        }
+        Ok(Self(view, PhantomData))
+    }
+
+    pub fn address(&self) -> usize {
+        self.0.buf as usize
+    }
+
+    pub fn item_size(&self) -> usize {
+        self.0.itemsize as usize
+    }
+
+    pub fn is_scalar(&self) -> bool {
+        self.0.ndim == 0
+    }
+
+    /// The element type in the notation of the `struct` module; empty if the exporter has none.
+    pub fn format(&self) -> &[u8] {
+        // SAFETY: a format is a terminated string that lives as long as the view.
+        if self.0.format.is_null() { &[] } else { unsafe { CStr::from_ptr(self.0.format) }.to_bytes() }
+    }
+
+    pub fn bytes(&self) -> PyResult<&[u8]> {
+        // SAFETY: the view is valid.
+        if unsafe { ffi::PyBuffer_IsContiguous(&*self.0, b'C' as _) } == 0 {
+            return Err(PyValueError::new_err(cupria::ForeignArray::NOT_CONTIGUOUS));
+        }
+        if self.0.len == 0 {
+            return Ok(&[]);
+        }
+        // SAFETY: a contiguous view has `len` bytes, which stay in place until it is released.
+        Ok(unsafe { std::slice::from_raw_parts(self.0.buf.cast(), self.0.len as usize) })
+    }
+}
+
+impl Drop for HostView<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the view was filled, and its lifetime proves that the thread is attached.
+        unsafe { ffi::PyBuffer_Release(&mut *self.0) }
+    }
+}

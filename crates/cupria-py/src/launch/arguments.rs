@@ -1,0 +1,220 @@
+//! Turns the Python objects of a launch into the core's values.
+
+use cupria::{ErrorKind, ForeignArray, Packer, ParameterKind, Value};
+use cupria_py_bindings::handle_value;
+use cupria_sys::driver::CUstream;
+use pyo3::exceptions::{PyBufferError, PyException, PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyComplex, PyFloat, PyInt};
+use pyo3::{ffi, intern};
+use smallvec::SmallVec;
+
+use super::arrays::{self, Interface};
+use super::classes::{self, Shortcut};
+use super::scalars::{self, Scalar};
+use crate::cell::Open;
+use crate::dlpack;
+use crate::error::{OrRaise, raise, type_name};
+use crate::host_view::HostView;
+use crate::memory::{Buffer, Parts};
+
+/// What must stay alive while a launch's arguments are gathered and until it is enqueued.
+pub struct Gatherer<'a, 'py> {
+    stream: &'a cupria::Stream,
+    buffers: SmallVec<[Open<'a, Parts>; 16]>,
+    capsules: Vec<Bound<'py, PyAny>>,
+    cupy_stream: Option<(usize, CUstream)>,
+}
+
+/// Names the kernel and the position in an error that came from reading an argument.
+#[cold]
+fn located(py: Python<'_>, packer: &Packer<'_>, error: PyErr) -> PyErr {
+    let kind = if error.is_instance_of::<PyTypeError>(py) {
+        ErrorKind::WrongType
+    } else if error.is_instance_of::<PyValueError>(py) || error.is_instance_of::<PyBufferError>(py) {
+        ErrorKind::InvalidValue
+    } else if error.is_instance_of::<pyo3::exceptions::PyRuntimeError>(py) {
+        ErrorKind::InvalidState
+    } else {
+        return error;
+    };
+    raise(packer.refusal(kind, error.value(py)))
+}
+
+#[inline(always)]
+fn push_int(packer: &mut Packer<'_>, int: &Bound<'_, PyAny>) -> PyResult<()> {
+    let mut overflow = 0;
+    // SAFETY: callers pass an int, for which this cannot fail.
+    let small = unsafe { ffi::PyLong_AsLongLongAndOverflow(int.as_ptr(), &mut overflow) };
+    if overflow == 0 {
+        packer.push(Value::Integer(small.into(), 8)).or_raise()
+    } else {
+        push_big_int(packer, int)
+    }
+}
+
+#[cold]
+fn push_big_int(packer: &mut Packer<'_>, int: &Bound<'_, PyAny>) -> PyResult<()> {
+    let is_for_float =
+        packer.next_parameter().is_some_and(|parameter| parameter.kind == ParameterKind::Float);
+    let value = match (int.extract(), int.extract()) {
+        (Ok(wide), _) => Value::Integer(wide, 8),
+        (_, Ok(rounded)) if is_for_float => Value::Number(rounded),
+        _ => return Err(raise(packer.refusal(ErrorKind::OutOfRange, "the integer is too large"))),
+    };
+    packer.push(value).or_raise()
+}
+
+/// An argument, read but not yet checked against its parameter.
+enum Read<'py> {
+    Value(Value<'static>),
+    Complex([f64; 2]),
+    Contents(Scalar, HostView<'py>),
+    Array(ForeignArray),
+}
+
+impl<'a, 'py> Gatherer<'a, 'py> {
+    #[inline(always)]
+    pub fn new(stream: &'a cupria::Stream) -> Self {
+        Self { stream, buffers: SmallVec::new(), capsules: Vec::new(), cupy_stream: None }
+    }
+
+    /// Goes by the exact type first: a conversion that fails costs ten times as much as this whole function.
+    #[inline(always)]
+    pub fn push(&mut self, packer: &mut Packer<'_>, argument: &'a Bound<'py, PyAny>) -> PyResult<()> {
+        if argument.is_exact_instance_of::<PyInt>() {
+            return push_int(packer, argument);
+        }
+        if let Ok(float) = argument.cast_exact::<PyFloat>() {
+            return packer.push(Value::Number(float.value())).or_raise();
+        }
+        if let Ok(buffer) = argument.cast_exact::<Buffer>() {
+            return self.push_buffer(packer, buffer);
+        }
+        if argument.is_none() {
+            return packer.push(Value::Address(0)).or_raise();
+        }
+        if let Ok(flag) = argument.cast_exact::<PyBool>() {
+            return packer.push(Value::Integer(flag.is_true().into(), 1)).or_raise();
+        }
+        let array = match classes::shortcut(argument) {
+            Some(Shortcut::Inline(scalar, size)) => {
+                // SAFETY: every instance of the class holds its value there, and never changes it.
+                let bytes = unsafe {
+                    std::slice::from_raw_parts(
+                        argument.as_ptr().cast::<u8>().add(classes::INLINE_OFFSET),
+                        size,
+                    )
+                };
+                return packer.push(scalar.read(bytes)).or_raise();
+            }
+            // SAFETY: the table is that of the argument's class.
+            Some(Shortcut::Exchange(table)) => unsafe { table.read(argument) },
+            Some(Shortcut::CuPy) => arrays::from_cupy(argument, &mut self.cupy_stream),
+            None => Ok(None),
+        };
+        match array.map_err(|error| located(argument.py(), packer, error))? {
+            Some(array) => packer.push_array(array).or_raise(),
+            None => self.push_other(packer, argument),
+        }
+    }
+
+    #[inline(always)]
+    fn push_buffer(&mut self, packer: &mut Packer<'_>, buffer: &'a Bound<'py, Buffer>) -> PyResult<()> {
+        let open = buffer.get().open(buffer.py()).map_err(|error| located(buffer.py(), packer, error))?;
+        packer.push(Value::Address(open.buffer.address())).or_raise()?;
+        self.buffers.push(open);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn push_other(&mut self, packer: &mut Packer<'_>, argument: &'a Bound<'py, PyAny>) -> PyResult<()> {
+        if argument.is_instance_of::<PyInt>() {
+            return push_int(packer, argument);
+        }
+        if let Ok(buffer) = argument.cast::<Buffer>() {
+            return self.push_buffer(packer, buffer);
+        }
+        match self.read(packer, argument).map_err(|error| located(argument.py(), packer, error))? {
+            Read::Value(value) => packer.push(value),
+            Read::Complex(parts) => packer.push(Value::Bytes(cupria::bytemuck::bytes_of(&parts))),
+            Read::Contents(scalar, view) => packer.push(scalar.read(view.bytes()?)),
+            Read::Array(array) => packer.push_array(array),
+        }
+        .or_raise()
+    }
+
+    fn read(&mut self, packer: &Packer<'_>, argument: &Bound<'py, PyAny>) -> PyResult<Read<'py>> {
+        let py = argument.py();
+        if let Some((_, handle)) = handle_value(argument) {
+            return Ok(Read::Value(Value::Address(handle)));
+        }
+        let has_dlpack = argument.hasattr(intern!(py, "__dlpack__"))?;
+        // Arrays on a device offer the buffer protocol too, and refuse it when asked.
+        if HostView::is_offered_by(argument)
+            && let Ok(view) = HostView::of(argument)
+        {
+            return read_host(packer, argument, view, has_dlpack);
+        }
+        if let Ok(float) = argument.cast::<PyFloat>() {
+            return Ok(Read::Value(Value::Number(float.value())));
+        }
+        if let Ok(complex) = argument.cast::<PyComplex>() {
+            return Ok(Read::Complex([complex.real(), complex.imag()]));
+        }
+        // Both protocols order the launch after the array's stream, if the interface names that at all.
+        match Interface::of(argument) {
+            Ok(Some(interface)) if interface.names_its_stream() || !has_dlpack => {
+                interface.read().map(Read::Array)
+            }
+            Err(error) if !has_dlpack || !error.is_instance_of::<PyException>(py) => Err(error),
+            _ if has_dlpack => {
+                let (array, capsule) = dlpack::from_capsule(argument, self.stream.raw())?;
+                self.capsules.push(capsule);
+                Ok(Read::Array(array))
+            }
+            _ => Err(PyTypeError::new_err(format!(
+                "a kernel cannot take an argument of type {}",
+                type_name(argument)
+            ))),
+        }
+    }
+
+    #[inline(always)]
+    pub fn record_uses(&self) -> PyResult<()> {
+        self.buffers.iter().try_for_each(|open| open.buffer.record_use(self.stream)).or_raise()
+    }
+}
+
+fn read_host<'py>(
+    packer: &Packer<'_>,
+    argument: &Bound<'py, PyAny>,
+    view: HostView<'py>,
+    is_array: bool,
+) -> PyResult<Read<'py>> {
+    let is_masked =
+        is_array
+            && classes::c_name(argument) != b"numpy.ndarray"
+            && argument.get_type().mro().iter().any(|class| {
+                class.getattr("__name__").is_ok_and(|name| name.eq("MaskedArray").unwrap_or(false))
+            });
+    if let Some(flaw) = scalars::flaw(view.format()).or(is_masked.then_some("a kernel would ignore its mask"))
+    {
+        return Err(PyTypeError::new_err(format!(
+            "this {} is of no use to a kernel: {flaw}",
+            type_name(argument)
+        )));
+    }
+    let size = view.bytes()?.len();
+    let is_one_record = view.format().starts_with(b"T{") && size == view.item_size();
+    let wants_struct = packer
+        .next_parameter()
+        .is_some_and(|parameter| parameter.kind == ParameterKind::Bytes || parameter.size != 8);
+    Ok(if is_array && !(is_one_record && wants_struct) {
+        Read::Array(ForeignArray::new(view.address() as u64, size))
+    } else if view.is_scalar() {
+        Read::Contents(Scalar::of(view.format(), size), view)
+    } else {
+        Read::Contents(Scalar::Opaque, view)
+    })
+}

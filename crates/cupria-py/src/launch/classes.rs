@@ -1,0 +1,58 @@
+//! Remembers the other libraries' classes that have a quick way into a launch.
+
+use std::ffi::CStr;
+use std::sync::OnceLock;
+
+use pyo3::ffi;
+use pyo3::prelude::*;
+use pyo3::types::PyType;
+
+use super::scalars::Scalar;
+use crate::dlpack::ExchangeApi;
+use crate::host_view::HostView;
+
+#[derive(Clone, Copy)]
+pub enum Shortcut {
+    /// A NumPy scalar of this size, which lies right after the object's header.
+    Inline(Scalar, usize),
+    Exchange(&'static ExchangeApi),
+    CuPy,
+}
+
+pub const INLINE_OFFSET: usize = size_of::<ffi::PyObject>();
+
+/// Filled from the front and never emptied. It holds its classes, so that no other takes their address.
+static KNOWN: [OnceLock<(Py<PyType>, Shortcut)>; 32] = [const { OnceLock::new() }; 32];
+
+#[inline(always)]
+pub fn shortcut(object: &Bound<'_, PyAny>) -> Option<Shortcut> {
+    let class = object.get_type_ptr().cast();
+    let known = KNOWN.iter().map_while(OnceLock::get).find(|(known, _)| known.as_ptr() == class);
+    known.map(|(_, shortcut)| *shortcut).or_else(|| learn(object))
+}
+
+/// The name that a class was given in C, which unlike `__name__` is free to read.
+pub fn c_name<'a>(object: &'a Bound<'_, PyAny>) -> &'a [u8] {
+    // SAFETY: the object keeps its class alive, and every class has a terminated name.
+    unsafe { CStr::from_ptr((*object.get_type_ptr()).tp_name) }.to_bytes()
+}
+
+#[inline(never)]
+fn learn(object: &Bound<'_, PyAny>) -> Option<Shortcut> {
+    let shortcut = match c_name(object) {
+        b"numpy.ndarray" => return None,
+        name if name.starts_with(b"numpy.") => {
+            let view = HostView::of(object).ok()?;
+            let scalar = Scalar::of(view.format(), view.item_size());
+            let is_inline = view.is_scalar() && view.address() == object.as_ptr().addr() + INLINE_OFFSET;
+            (is_inline && !matches!(scalar, Scalar::Opaque))
+                .then(|| Shortcut::Inline(scalar, view.item_size()))?
+        }
+        b"ndarray" if object.get_type().module().is_ok_and(|module| module == "cupy") => Shortcut::CuPy,
+        _ => Shortcut::Exchange(ExchangeApi::of(&object.get_type())?),
+    };
+    // Once the table is full, further classes are worked out anew each time.
+    let _ =
+        KNOWN.iter().try_fold((object.get_type().unbind(), shortcut), |entry, slot| slot.set(entry).err());
+    Some(shortcut)
+}

@@ -1,0 +1,78 @@
+//! `launch` and `host_launch`.
+
+mod arguments;
+mod arrays;
+mod classes;
+mod config;
+mod host;
+mod scalars;
+
+use pyo3::ffi;
+use pyo3::prelude::*;
+use pyo3::types::PyString;
+
+use self::arguments::Gatherer;
+pub use self::config::LaunchConfig;
+pub use self::host::host_launch;
+use crate::error::{OrRaise, detached, expected};
+use crate::kernel::Kernel;
+use crate::stream;
+use crate::vectorcall::{self, Call, Parameters};
+
+#[inline(always)]
+fn launch<'py>(call: Call<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
+    static PARAMETERS: Parameters<3> = Parameters::new("launch", ["stream", "config", "kernel"]);
+    let py = call.py;
+    let (leading, arguments) = call.positional.split_at(call.positional.len().min(3));
+    let [Some(stream), Some(config), Some(kernel)] = PARAMETERS.bind(&call, leading)? else {
+        return Err(PARAMETERS.refusal("needs a stream, a config and a kernel"));
+    };
+    let stream = stream::accept(stream)?;
+    let stream = &*stream.bind().or_raise()?;
+    let config =
+        config.cast::<LaunchConfig>().map_err(|_| expected("a LaunchConfig", config))?.get().read(py);
+    let kernel = &kernel.cast::<Kernel>().map_err(|_| expected("a Kernel", kernel))?.get().0;
+
+    let mut packer = cupria::Packer::new(kernel);
+    packer.check_count(arguments.len()).or_raise()?;
+    let mut gatherer = Gatherer::new(stream);
+    for argument in arguments {
+        gatherer.push(&mut packer, argument)?;
+    }
+    // SAFETY: what a kernel does is its author's concern, and the array protocols promise live streams.
+    detached(py, || unsafe { stream.launch_packed(&config, &mut packer) })?;
+    gatherer.record_uses()?;
+    Ok(py.None().into_bound(py))
+}
+
+unsafe extern "C" fn entry(
+    _module: *mut ffi::PyObject,
+    arguments: *const *mut ffi::PyObject,
+    positional: ffi::Py_ssize_t,
+    keyword_names: *mut ffi::PyObject,
+) -> *mut ffi::PyObject {
+    // SAFETY: Python calls this as a fastcall.
+    unsafe { vectorcall::enter(arguments, positional as usize, keyword_names, launch) }
+}
+
+/// The function object of `launch`.
+pub fn function(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
+    let definition = Box::leak(Box::new(ffi::PyMethodDef {
+        ml_name: c"launch".as_ptr(),
+        ml_meth: ffi::PyMethodDefPointer { PyCFunctionFastWithKeywords: entry },
+        ml_flags: ffi::METH_FASTCALL | ffi::METH_KEYWORDS,
+        ml_doc: c"launch(stream, config, kernel, *kernel_args)\n--\n\n\
+            Enqueues a kernel, after checking the arguments against its signature.\n\n\
+            Numbers are converted to each parameter's type. Buffers and contiguous arrays of any library give\n\
+            their address, None a null pointer, and records, ctypes structures and bytes their contents."
+            .as_ptr(),
+    }));
+    let module = PyString::new(py, "cupria.core");
+    // SAFETY: the definition lives for ever, and its flags match its function.
+    unsafe {
+        Bound::from_owned_ptr_or_err(
+            py,
+            ffi::PyCFunction_NewEx(definition, std::ptr::null_mut(), module.as_ptr()),
+        )
+    }
+}

@@ -1,0 +1,304 @@
+//! `Buffer`.
+
+use cupria::{FillValue, Placement};
+use pyo3::exceptions::{PyBufferError, PyOverflowError, PyRuntimeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::PyInt;
+use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit};
+
+use super::resource::ordinal_or_minus_one;
+use super::{MemoryResource, address_of};
+use crate::cell::{Closable, Open};
+use crate::error::{OrRaise, detached, no_constructor};
+use crate::host_view::HostView;
+use crate::interpreter::Held;
+use crate::{dlpack, stream};
+
+/// A range of bytes on a device or the host. Get one from `Device.allocate` or a memory resource.
+///
+/// It may be closed or dropped while kernels still use it: the free waits for every stream it was used on.
+#[pyclass(frozen, weakref, subclass, module = "cupria.core")]
+pub struct Buffer {
+    parts: Closable<Parts>,
+    range: (u64, usize),
+}
+
+pub struct Parts {
+    pub buffer: cupria::Buffer,
+    resource: Option<Py<MemoryResource>>,
+    owner: Option<Py<PyAny>>,
+}
+
+impl Buffer {
+    #[inline(always)]
+    pub(super) fn assemble(
+        buffer: cupria::Buffer,
+        resource: Option<Bound<'_, MemoryResource>>,
+        owner: Option<Bound<'_, PyAny>>,
+    ) -> Self {
+        let range = (buffer.address(), buffer.size());
+        let (resource, owner) = (resource.map(Bound::unbind), owner.map(Bound::unbind));
+        Self { parts: Closable::new(Parts { buffer, resource, owner }), range }
+    }
+
+    #[inline(always)]
+    pub fn open<'a>(&'a self, py: Python<'a>) -> PyResult<Open<'a, Parts>> {
+        self.parts.open(py, "Buffer")
+    }
+
+    fn range_if_open(&self) -> (u64, usize) {
+        if self.is_closed() { (0, 0) } else { self.range }
+    }
+
+    /// A property that the resource answers, or else the driver.
+    fn describe<'py, T: IntoPyObject<'py>>(
+        &self,
+        py: Python<'py>,
+        property: &str,
+        from_driver: fn(Placement) -> T,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        match &self.open(py)?.resource {
+            Some(resource) => resource.bind(py).getattr(property),
+            None => from_driver(self.placement(py)?).into_bound_py_any(py),
+        }
+    }
+
+    fn placement(&self, py: Python<'_>) -> PyResult<Placement> {
+        let Parts { buffer, resource, .. } = &*self.open(py)?;
+        match resource {
+            Some(resource) => MemoryResource::placement_of(resource.bind(py)),
+            None => detached(py, || buffer.placement()),
+        }
+    }
+
+    #[inline(always)]
+    fn copy(source: &Self, destination: &Self, stream: &Bound<'_, PyAny>) -> PyResult<()> {
+        let py = stream.py();
+        let (source, destination) = (&source.open(py)?.buffer, &destination.open(py)?.buffer);
+        let stream = &*stream::accept(stream)?;
+        detached(py, || destination.copy_from(source, stream))
+    }
+}
+
+fn fill_value(value: &Bound<'_, PyAny>) -> PyResult<FillValue> {
+    if value.is_instance_of::<PyInt>() {
+        let too_big =
+            |_| PyOverflowError::new_err(format!("an int to fill with must be in [0, 256), got {value}"));
+        return value.extract().map(FillValue::U8).map_err(too_big);
+    }
+    FillValue::try_from(HostView::of(value)?.bytes()?).or_raise()
+}
+
+#[pymethods]
+impl Buffer {
+    #[new]
+    #[pyo3(signature = (*_args, **_kwargs), text_signature = "(*args, **kwargs)")]
+    fn new(_args: &Bound<'_, PyAny>, _kwargs: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
+        no_constructor("Buffer", "a MemoryResource or Buffer.from_handle")
+    }
+
+    /// Wraps `size` bytes at `ptr`. With `mr`, closing the buffer calls `mr.deallocate` on `stream`.
+    /// With `owner`, that object is kept alive. With neither, the caller keeps the memory valid.
+    #[staticmethod]
+    #[pyo3(signature = (ptr, size, mr=None, owner=None, *, stream=None))]
+    fn from_handle(
+        ptr: &Bound<'_, PyAny>,
+        size: usize,
+        mr: Option<Bound<'_, MemoryResource>>,
+        owner: Option<Bound<'_, PyAny>>,
+        stream: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<Self> {
+        let address = address_of(ptr)?;
+        let stream = stream.map(stream::accept).transpose()?;
+        let buffer = match (&mr, &owner) {
+            (Some(_), Some(_)) => return Err(PyValueError::new_err("owner and mr cannot both be given")),
+            (Some(mr), None) => {
+                let is_on_a_stream =
+                    mr.getattr("is_device_accessible").and_then(|is| is.is_truthy()).unwrap_or(true);
+                let stream =
+                    is_on_a_stream.then(|| stream.as_deref().unwrap_or(cupria::Stream::default_stream()));
+                let resource = MemoryResource::for_core(mr);
+                // SAFETY: the caller vouches for the allocation, as this method's documentation asks.
+                detached(ptr.py(), || unsafe { cupria::Buffer::adopt(address, size, resource, stream) })?
+            }
+            // SAFETY: as above.
+            (None, owner) => unsafe {
+                cupria::Buffer::from_raw(
+                    address,
+                    size,
+                    owner.as_ref().map(|owner| Box::new(Held::new(owner)) as _),
+                )
+            },
+        };
+        Ok(Self::assemble(buffer, mr, owner))
+    }
+
+    /// Drops this object's reference to the memory, which is freed on `stream` if one is given.
+    #[pyo3(signature = (stream=None))]
+    fn close(&self, py: Python<'_>, stream: Option<&Bound<'_, PyAny>>) -> PyResult<()> {
+        if let Some(stream) = stream.filter(|_| !self.is_closed()) {
+            self.set_deallocation_stream(stream)?;
+        }
+        self.parts.close(py);
+        Ok(())
+    }
+
+    /// Chooses the stream that the buffer will be freed on.
+    fn set_deallocation_stream(&self, stream: &Bound<'_, PyAny>) -> PyResult<()> {
+        self.open(stream.py())?.buffer.set_free_stream(&*stream::accept(stream)?).or_raise()
+    }
+
+    /// Enqueues a copy to `dst`, or to a new buffer from the same resource, and returns that buffer.
+    #[pyo3(signature = (dst=None, *, stream))]
+    fn copy_to<'py>(
+        &self,
+        dst: Option<Bound<'py, Self>>,
+        stream: &Bound<'py, PyAny>,
+    ) -> PyResult<Bound<'py, Self>> {
+        let py = stream.py();
+        let no_resource = || PyValueError::new_err("dst is needed, since this buffer has no memory resource");
+        let destination = match dst {
+            Some(destination) => destination,
+            None => {
+                let resource = self.open(py)?.resource.as_ref().ok_or_else(no_resource)?.bind(py).clone();
+                MemoryResource::dispatch_allocate(resource, self.range.1, stream)?.cast_into()?
+            }
+        };
+        Self::copy(self, destination.get(), stream)?;
+        Ok(destination)
+    }
+
+    /// Enqueues a copy from `src`, which must be of the same size.
+    #[pyo3(signature = (src, *, stream))]
+    fn copy_from(&self, src: &Bound<'_, Self>, stream: &Bound<'_, PyAny>) -> PyResult<()> {
+        Self::copy(src.get(), self, stream)
+    }
+
+    /// Enqueues the filling of the buffer with a byte, or with a bytes-like value of 1, 2 or 4 bytes.
+    #[pyo3(signature = (value, *, stream))]
+    fn fill(&self, value: &Bound<'_, PyAny>, stream: &Bound<'_, PyAny>) -> PyResult<()> {
+        let py = stream.py();
+        let (buffer, stream, value) = (&self.open(py)?.buffer, &*stream::accept(stream)?, fill_value(value)?);
+        detached(py, || buffer.fill(value, stream))
+    }
+
+    /// Exports the bytes as a vector of int8, which keeps the memory alive even after `close`.
+    #[pyo3(signature = (*, stream=None, max_version=None, dl_device=None, copy=None))]
+    fn __dlpack__<'py>(
+        &self,
+        py: Python<'py>,
+        stream: Option<i64>,
+        max_version: Option<&Bound<'py, PyAny>>,
+        dl_device: Option<(i32, i32)>,
+        copy: Option<bool>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let placement = self.placement(py)?;
+        if copy == Some(true) || dl_device.is_some_and(|wanted| wanted != dlpack::device_of(placement)) {
+            return Err(PyBufferError::new_err("a Buffer is only exported where it is, without a copy"));
+        }
+        dlpack::export(py, &self.open(py)?.buffer, placement, stream, max_version)
+    }
+
+    fn __dlpack_device__(&self, py: Python<'_>) -> PyResult<(i32, i32)> {
+        self.placement(py).map(dlpack::device_of)
+    }
+
+    /// The address of the first byte.
+    #[getter]
+    fn handle(&self) -> u64 {
+        self.range_if_open().0
+    }
+
+    /// The size in bytes.
+    #[getter]
+    fn size(&self) -> usize {
+        self.range_if_open().1
+    }
+
+    /// Whether `close` has been called.
+    #[getter]
+    fn is_closed(&self) -> bool {
+        self.parts.is_closed()
+    }
+
+    /// The resource that will free the buffer, if any.
+    #[getter]
+    fn memory_resource(&self, py: Python<'_>) -> Option<Py<MemoryResource>> {
+        Some(self.parts.try_open(py)?.resource.as_ref()?.clone_ref(py))
+    }
+
+    /// The owner given to `from_handle`, if any.
+    #[getter]
+    fn owner(&self, py: Python<'_>) -> Option<Py<PyAny>> {
+        Some(self.parts.try_open(py)?.owner.as_ref()?.clone_ref(py))
+    }
+
+    /// The ordinal of the device that the memory is on, or -1.
+    #[getter]
+    fn device_id<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        self.describe(py, "device_id", ordinal_or_minus_one)
+    }
+
+    /// Whether kernels can use the memory.
+    #[getter]
+    fn is_device_accessible<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        self.describe(py, "is_device_accessible", Placement::is_device_accessible)
+    }
+
+    /// Whether host code can use the memory.
+    #[getter]
+    fn is_host_accessible<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        self.describe(py, "is_host_accessible", Placement::is_host_accessible)
+    }
+
+    /// Whether the driver moves the memory between the host and the devices.
+    #[getter]
+    fn is_managed(&self, py: Python<'_>) -> PyResult<bool> {
+        // A resource written in Python may hand out managed memory without saying so.
+        let address = self.open(py)?.buffer.address();
+        let is_managed = |placement| matches!(placement, Placement::Managed(_));
+        Ok(match self.placement(py)? {
+            Placement::PageableHost => false,
+            placement => is_managed(placement) || is_managed(detached(py, || Placement::of(address))?),
+        })
+    }
+
+    fn __enter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
+        this
+    }
+
+    #[pyo3(signature = (*_exception))]
+    fn __exit__(&self, _exception: &Bound<'_, PyAny>) {
+        self.parts.close(_exception.py());
+    }
+
+    fn __reduce__(&self) -> PyResult<()> {
+        Err(PyRuntimeError::new_err("this Buffer cannot be pickled: its memory resource is not IPC-enabled"))
+    }
+
+    fn __eq__(&self, other: &Self) -> bool {
+        self.range == other.range && self.is_closed() == other.is_closed()
+    }
+
+    fn __hash__(&self) -> u64 {
+        self.range.0 ^ (self.range.1 as u64).rotate_left(48)
+    }
+
+    fn __repr__(&self) -> String {
+        let (address, size) = self.range_if_open();
+        format!("<Buffer ptr={address:#x} size={size}>")
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        let Some(Parts { buffer, resource, owner }) = self.parts.traversed(&visit) else { return Ok(()) };
+        visit.call(resource)?;
+        visit.call(owner)?;
+        // The core's own reference to a resource written in Python stays hidden: the collector would
+        // empty that resource before its `deallocate` ran.
+        Held::visit(buffer.unshared_owner(), &visit)
+    }
+
+    fn __clear__(&self, py: Python<'_>) {
+        self.parts.close(py);
+    }
+}

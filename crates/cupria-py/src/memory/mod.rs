@@ -1,0 +1,24 @@
+//! `Buffer` and the memory resources.
+
+mod buffer;
+mod resource;
+
+use pyo3::prelude::*;
+
+pub use self::buffer::{Buffer, Parts};
+pub use self::resource::{DeviceMemoryResource, LegacyPinnedMemoryResource, MemoryResource};
+use crate::error::expected;
+
+/// An address or a handle: an integer, a handle of the bindings (upstream's too), or `None` for null.
+pub fn address_of(object: &Bound<'_, PyAny>) -> PyResult<u64> {
+    let py = object.py();
+    if object.is_none() {
+        Ok(0)
+    } else if object.hasattr(pyo3::intern!(py, "__index__"))? {
+        object.extract()
+    } else if object.hasattr(pyo3::intern!(py, "getPtr"))? {
+        object.call_method0(pyo3::intern!(py, "__int__"))?.extract()
+    } else {
+        Err(expected("an address or a handle", object))
+    }
+}

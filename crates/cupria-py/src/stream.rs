@@ -1,0 +1,266 @@
+//! `Stream`, and what counts as one in an argument.
+
+use std::ops::Deref;
+
+use cupria_py_bindings::{HandleKind, handle};
+use cupria_sys::driver::{CU_STREAM_PER_THREAD, CUstream};
+use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::{PyTraverseError, PyVisit, intern};
+
+use crate::cell::{Closable, Open};
+use crate::context::Context;
+use crate::device::Device;
+use crate::error::{detached, expected, no_constructor, type_name};
+use crate::event::{self, Event};
+use crate::interpreter::Held;
+use crate::options::{Field, Initial, OptionsClass};
+
+pub static STREAM_OPTIONS: OptionsClass = OptionsClass::new(
+    "cupria.core",
+    "StreamOptions",
+    "How a stream is scheduled. A nonblocking one does not wait for the legacy default stream, and lower \
+     priorities run first.",
+    &[Field::new("nonblocking", "bool", Initial::True), Field::new("priority", "int | None", Initial::None)],
+);
+
+#[inline]
+pub fn read_options(options: Option<&Bound<'_, PyAny>>) -> PyResult<cupria::StreamOptions> {
+    let defaults = cupria::StreamOptions::default();
+    let Some(options) = options else { return Ok(defaults) };
+    let options = STREAM_OPTIONS.coerce(options)?;
+    let priority = options.get(1)?;
+    let priority = priority
+        .extract::<Option<i32>>()
+        .map_err(|_| expected("an int or None as the priority", &priority))?;
+    Ok(defaults.with_nonblocking(options.get(0)?.is_truthy()?).with_priority(priority.unwrap_or(0)))
+}
+
+/// A queue of work that the device runs in order. Get one from `Device.create_stream`.
+#[pyclass(frozen, weakref, subclass, module = "cupria.core")]
+pub struct Stream {
+    stream: Closable<cupria::Stream>,
+    address: usize,
+}
+
+impl From<cupria::Stream> for Stream {
+    #[inline]
+    fn from(stream: cupria::Stream) -> Self {
+        Self { address: stream.raw().0.addr(), stream: Closable::new(stream) }
+    }
+}
+
+/// The legacy and the per-thread default stream.
+pub fn default_streams(py: Python<'_>) -> PyResult<&'static [Py<Stream>; 2]> {
+    static STREAMS: PyOnceLock<[Py<Stream>; 2]> = PyOnceLock::new();
+    let wrap = |stream| Py::new(py, Stream::from(stream));
+    STREAMS.get_or_try_init(py, || {
+        Ok([wrap(cupria::Stream::legacy_default())?, wrap(cupria::Stream::per_thread_default())?])
+    })
+}
+
+pub fn default_stream(py: Python<'_>) -> PyResult<&'static Py<Stream>> {
+    Ok(&default_streams(py)?[usize::from(cupria::Stream::default_stream().raw() == CU_STREAM_PER_THREAD)])
+}
+
+/// A stream that was passed to a call, kept open until the call returns.
+pub enum Accepted<'a> {
+    Ours(Open<'a, cupria::Stream>),
+    Foreign(cupria::Stream),
+}
+
+impl Deref for Accepted<'_> {
+    type Target = cupria::Stream;
+
+    #[inline(always)]
+    fn deref(&self) -> &cupria::Stream {
+        match self {
+            Self::Ours(stream) => stream,
+            Self::Foreign(stream) => stream,
+        }
+    }
+}
+
+/// A `Stream`, or any object with `__cuda_stream__`.
+#[inline(always)]
+pub fn accept<'a>(object: &'a Bound<'_, PyAny>) -> PyResult<Accepted<'a>> {
+    match object.cast::<Stream>() {
+        Ok(stream) => stream.get().open(object.py()).map(Accepted::Ours),
+        Err(_) => from_protocol(object)?.map(Accepted::Foreign).ok_or_else(|| not_a_stream(object)),
+    }
+}
+
+#[cold]
+fn not_a_stream(object: &Bound<'_, PyAny>) -> PyErr {
+    if object.is_none() {
+        return PyTypeError::new_err(
+            "stream must not be None; pass device.default_stream for the default stream",
+        );
+    }
+    expected("a Stream or an object with __cuda_stream__", object)
+}
+
+fn from_protocol(object: &Bound<'_, PyAny>) -> PyResult<Option<cupria::Stream>> {
+    let Some(protocol) = object.getattr_opt(intern!(object.py(), "__cuda_stream__"))? else {
+        return Ok(None);
+    };
+    // The protocol's first draft made it a property.
+    let answer = if protocol.is_callable() { protocol.call0()? } else { protocol };
+    let Ok([0, address]) = answer.extract::<[usize; 2]>() else {
+        let problem = format!("{}.__cuda_stream__ must give (0, handle), not {answer}", type_name(object));
+        return Err(PyRuntimeError::new_err(problem));
+    };
+    // SAFETY: the protocol promises a stream that lives as long as the object.
+    Ok(Some(unsafe { cupria::Stream::from_raw(CUstream(address as _), Some(Box::new(Held::new(object)))) }))
+}
+
+impl Stream {
+    #[inline(always)]
+    fn open<'a>(&'a self, py: Python<'a>) -> PyResult<Open<'a, cupria::Stream>> {
+        self.stream.open(py, "Stream")
+    }
+
+    #[inline(always)]
+    fn call<T: Send>(
+        &self,
+        py: Python<'_>,
+        call: impl FnOnce(&cupria::Stream) -> cupria::Result<T> + Send,
+    ) -> PyResult<T> {
+        let stream = &*self.open(py)?;
+        detached(py, || call(stream))
+    }
+
+    fn address_if_open(&self) -> usize {
+        if self.is_closed() { 0 } else { self.address }
+    }
+}
+
+#[pymethods]
+impl Stream {
+    #[new]
+    #[pyo3(signature = (*_args, **_kwargs), text_signature = "(*args, **kwargs)")]
+    fn new(_args: &Bound<'_, PyAny>, _kwargs: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
+        no_constructor("Stream", "Device.create_stream or Stream.from_handle")
+    }
+
+    /// Wraps another library's stream by its handle. The caller keeps that stream alive.
+    #[staticmethod]
+    fn from_handle(handle: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let raw = CUstream(crate::memory::address_of(handle)? as _);
+        // SAFETY: the caller vouches for the handle, as this method's documentation asks.
+        Ok(unsafe { cupria::Stream::from_raw(raw, None) }.into())
+    }
+
+    /// Drops this object's reference to the stream. Work already on it still runs.
+    ///
+    /// The two default streams are shared by the whole process, and stay open.
+    fn close(this: &Bound<'_, Self>) -> PyResult<()> {
+        if !default_streams(this.py())?.iter().any(|default| default.is(this)) {
+            this.get().stream.close(this.py());
+        }
+        Ok(())
+    }
+
+    /// Whether `close` has been called.
+    #[getter]
+    fn is_closed(&self) -> bool {
+        self.stream.is_closed()
+    }
+
+    /// The driver's CUstream.
+    #[getter]
+    fn handle<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        handle(py, HandleKind::CUstream, self.address_if_open() as u64)
+    }
+
+    /// Whether the stream runs independently of the legacy default stream.
+    #[getter]
+    fn is_nonblocking(&self, py: Python<'_>) -> PyResult<bool> {
+        self.call(py, cupria::Stream::is_nonblocking)
+    }
+
+    /// The stream's priority. Lower numbers run first.
+    #[getter]
+    fn priority(&self, py: Python<'_>) -> PyResult<i32> {
+        self.call(py, cupria::Stream::priority)
+    }
+
+    /// The stream's device; for a default stream, the current one.
+    #[getter]
+    fn device<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        Device::wrap(py, self.call(py, cupria::Stream::device)?)
+    }
+
+    /// The stream's context; for a default stream, the current one.
+    #[getter]
+    fn context(&self, py: Python<'_>) -> PyResult<Context> {
+        self.call(py, cupria::Stream::context).map(Context::from)
+    }
+
+    /// Waits for all work on the stream, and raises a kernel's failure.
+    fn sync(&self, py: Python<'_>) -> PyResult<()> {
+        self.call(py, cupria::Stream::sync)
+    }
+
+    /// Sets `event`, or a new event with these `options`, to the stream's present end, and returns it.
+    #[pyo3(signature = (event=None, options=None))]
+    fn record<'py>(
+        &self,
+        py: Python<'py>,
+        event: Option<&Bound<'py, Event>>,
+        options: Option<&Bound<'py, PyAny>>,
+    ) -> PyResult<Bound<'py, Event>> {
+        let Some(event) = event else {
+            let options = event::read_options(options)?;
+            return Bound::new(py, Event::from(self.call(py, |stream| stream.record_new(options))?));
+        };
+        let open = &*event.get().open(py)?;
+        self.call(py, |stream| stream.record(open))?;
+        Ok(event.clone())
+    }
+
+    /// Holds back later work on this stream until an event, or the work now on another stream, is done.
+    fn wait(&self, event_or_stream: &Bound<'_, PyAny>) -> PyResult<()> {
+        let py = event_or_stream.py();
+        if let Ok(event) = event_or_stream.cast::<Event>() {
+            let event = &*event.get().open(py)?;
+            return self.call(py, |stream| stream.wait_event(event));
+        }
+        let other =
+            &*accept(event_or_stream).map_err(|error| match error.is_instance_of::<PyTypeError>(py) {
+                true => PyValueError::new_err(format!(
+                    "only an event or a stream can be waited for, got {}",
+                    type_name(event_or_stream)
+                )),
+                false => error,
+            })?;
+        self.call(py, |stream| stream.wait(other))
+    }
+
+    fn __cuda_stream__(&self, py: Python<'_>) -> PyResult<(u8, usize)> {
+        self.open(py).map(|_| (0, self.address))
+    }
+
+    fn __eq__(&self, other: &Self) -> bool {
+        self.address == other.address && self.is_closed() == other.is_closed()
+    }
+
+    fn __hash__(&self) -> usize {
+        self.address
+    }
+
+    fn __repr__(&self, py: Python<'_>) -> String {
+        let context = self.call(py, cupria::Stream::context).map_or(0, |context| context.raw().0.addr());
+        format!("<Stream handle={:#x} context={context:#x}>", self.address_if_open())
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        let owner = self.stream.traversed(&visit).and_then(cupria::Stream::unshared_owner);
+        Held::visit(owner, &visit)
+    }
+
+    fn __clear__(&self, py: Python<'_>) {
+        self.stream.close(py);
+    }
+}

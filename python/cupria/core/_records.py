@@ -1,0 +1,24 @@
+"""The named tuples that calls return."""
+
+from typing import NamedTuple
+
+
+class ComputeCapability(NamedTuple):
+    """The version of a device's instruction set."""
+
+    major: int
+    minor: int
+
+
+class ParamInfo(NamedTuple):
+    """The place of one parameter among a kernel's, in bytes."""
+
+    offset: int
+    size: int
+
+
+class MaxPotentialBlockSizeOccupancyResult(NamedTuple):
+    """The smallest grid and the largest block that fill a device."""
+
+    min_grid_size: int
+    max_block_size: int
