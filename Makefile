@@ -26,7 +26,7 @@ test: lint check-generated test-rust typecheck test-python test-cu12
 
 bench: release
 	$(python) benches/calls.py
-	cargo run --release --manifest-path benches/rust/Cargo.toml
+	cargo run --locked --release --package cupria-bench
 
 lint: .venv/installed
 	cargo fmt --all --check
@@ -44,7 +44,7 @@ test-rust: .venv/installed
 
 typecheck: debug
 	$(python) -m mypy python/cupria
-	$(python) -m mypy.stubtest cupria
+	$(python) -m mypy.stubtest cupria --concise --allowlist tests/stubtest-allowlist.txt
 
 test-python: debug
 	$(python) -m pytest

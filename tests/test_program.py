@@ -12,8 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from cupria.core import ObjectCode, Program, ProgramOptions
-from cupria.core._utils.cuda_utils import NVRTCError
+from cupria.core import NVRTCError, ObjectCode, Program, ProgramOptions
 
 KERNEL = 'extern "C" __global__ void twice(float* x) { x[threadIdx.x] *= 2; }'
 UNUSED = "__global__ void k() { int unused; }"
@@ -43,7 +42,7 @@ def test_with_no_arch_the_target_is_the_current_device(device):
 
 def test_with_an_arch_the_driver_is_not_loaded():
     script = f"""
-from cupria.core import Program, ProgramOptions
+from cupria.core import NVRTCError, Program, ProgramOptions
 options = ProgramOptions(arch="sm_80")
 repr(options), options.as_bytes("nvrtc"), Program({KERNEL!r}, "c++", options)
 assert "libcuda.so" not in open("/proc/self/maps").read()

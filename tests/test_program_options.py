@@ -10,8 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cupria.core import Program, ProgramOptions
-from cupria.core._utils.cuda_utils import NVRTCError
+from cupria.core import NVRTCError, Program, ProgramOptions
 
 MATHS = (
     'extern "C" __global__ void k(float* x, float* y) { *y = sqrtf(x[0]) / x[1]; y[1] = x[2] * x[3] + x[4]; }'
