@@ -1,4 +1,36 @@
 //! Safe CUDA for Rust, at nearly the cost of C.
+//!
+//! ```no_run
+//! use cupria::prelude::*;
+//!
+//! const SOURCE: &str = r#"
+//! extern "C" __global__ void scale(float by, float *data, int n) {
+//!     int i = blockIdx.x * blockDim.x + threadIdx.x;
+//!     if (i < n) data[i] *= by;
+//! }"#;
+//!
+//! let stream = Device::new(0)?.create_stream()?;
+//! let kernel = Program::new(SOURCE, ProgramOptions::new())?.compile(CodeKind::Cubin)?.kernel("scale")?;
+//! let mut data = stream.upload(&[1.0f32, 2.0, 3.0])?;
+//! let n = data.len();
+//! // SAFETY: the kernel stays within the `n` elements of `data`.
+//! unsafe { stream.launch(&kernel, LaunchConfig::for_elements(n), (2.0, &mut data, n)) }?;
+//! assert_eq!(stream.download(&data)?, [2.0, 4.0, 6.0]);
+//! # Ok::<(), cupria::Error>(())
+//! ```
+//!
+//! # Design choices
+//!
+//! - **The launch is the only `unsafe` call**, because Rust cannot see into a kernel. Its arguments are
+//!   still checked against the kernel's signature; see [`Argument`].
+//! - **Nothing is linked.** The driver and NVRTC are found and loaded on first use, so a program builds
+//!   with no toolkit, and one binary serves CUDA 12 and 13.
+//! - **There is no current context to manage.** Each stream, event and buffer knows its own, enters it when
+//!   the driver needs that, and restores the caller's. All of them are `Send` and `Sync`.
+//! - **Drop anything at any time.** Each handle keeps alive what it needs, and a free waits for the
+//!   buffer's uses on other streams, at no cost to a launch. A failure in a `Drop` goes to [`Hooks::warn`].
+//! - **Streams are not ordered behind your back.** Work on two streams runs in any order until one of
+//!   them [waits](Stream::wait) for the other.
 
 mod code;
 pub mod compile;

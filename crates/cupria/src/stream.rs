@@ -154,7 +154,8 @@ impl Stream {
     ///
     /// # Safety
     /// `raw` must be a default stream, or a stream that lives as long as `owner` or, without one, as
-    /// long as the result is in use.
+    /// long as the result is in use. Without one, its work must also be finished before a buffer that
+    /// it uses is dropped, or is read by the host.
     pub unsafe fn from_raw(raw: CUstream, owner: Option<Owner>) -> Self {
         let origin = if is_token(raw) { Origin::Token } else { Origin::Foreign(owner) };
         Self::assemble(raw, origin, OnceLock::new())

@@ -1,0 +1,76 @@
+"""What tests on a device share."""
+
+import contextlib
+import ctypes
+import functools
+import subprocess
+import sys
+import textwrap
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from cupria.core import LaunchConfig, LegacyPinnedMemoryResource, Program, host_launch
+
+ONE = LaunchConfig(grid=1, block=1)
+STORE = 'extern "C" __global__ void k(int *out, int value) { *out = value; }'
+
+
+@functools.cache
+def compiled(source, target="cubin"):
+    return Program(source, "c++").compile(target)
+
+
+def kernel(source):
+    return compiled(source).get_kernel("k")
+
+
+def pinned(count, dtype):
+    """A zeroed NumPy array that kernels can reach."""
+    buffer = LegacyPinnedMemoryResource().allocate(count * np.dtype(dtype).itemsize)
+    array = np.from_dlpack(buffer).view(dtype)
+    array.view(np.uint8)[:] = 0
+    return array
+
+
+def read(buffer, stream, dtype=np.uint8):
+    host = buffer.copy_to(LegacyPinnedMemoryResource().allocate(buffer.size), stream=stream)
+    stream.sync()
+    return np.from_dlpack(host).view(dtype).tolist()
+
+
+@contextlib.contextmanager
+def held_back(stream):
+    """Keeps the stream from running what it is given, until the block ends."""
+    gate = threading.Event()
+    host_launch(stream, lambda: gate.wait(20))
+    try:
+        yield
+    finally:
+        gate.set()
+
+
+def in_thread(function):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function).result()
+
+
+def run_script(source, *arguments):
+    command = [sys.executable, "-c", textwrap.dedent(source), *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120)
+
+
+def real_driver():
+    """NVIDIA's bindings, for seeing what the driver sees."""
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        pytest.skip("needs NVIDIA's driver")
+    return pytest.importorskip("cuda.bindings.driver")
+
+
+def gpu_library(name):
+    real_driver()
+    return pytest.importorskip(name)
