@@ -2,6 +2,7 @@ import ctypes
 import enum
 import pickle
 import struct
+import weakref
 
 import numpy as np
 import pytest
@@ -100,7 +101,7 @@ def test_values_arrive_as_the_parameters_type(stream, c_type, layout, expected, 
         ("float", OverflowError, [1e300, 2**200]),
         ("int", TypeError, [2.0, np.float32(2), None, "2", b"abcd", 1j, object(), [1]]),
         ("double", TypeError, [None, 1j, ctypes.c_void_p(8)]),
-        ("float2", TypeError, [2.0, 1j, np.float32(2), b"short"]),
+        ("float2", TypeError, [2.0, 2, 1j, np.float32(2), b"short"]),
         ("void *", TypeError, [1.0, Pair(), np.ma.zeros(2), np.zeros(2, object), np.zeros(2, ">f4")]),
         ("void *", TypeError, [Interface(8, mask=1), Interface(8, typestr="|O8")]),
         (
@@ -179,3 +180,27 @@ def test_a_launch_comes_after_the_producers_stream(device, stream, protocol):
         launch(stream, ONE, increment, array)
         assert not stream.record().is_done
     assert read(buffer, stream, np.int32) == [42]
+
+
+def test_an_address_serves_for_a_struct_that_wraps_a_pointer(device, stream):
+    source = 'struct Wrapper { int *p; }; extern "C" __global__ void k(Wrapper w) { ++*w.p; }'
+    buffer = device.allocate(4, stream=stream)
+    buffer.fill(0, stream=stream)
+    for address in (buffer, buffer.handle):
+        launch(stream, ONE, kernel(source), address)
+    assert read(buffer, stream, np.int32) == [2]
+
+
+def test_a_temporary_array_lives_until_its_launch_is_over(stream):
+    def temporary():
+        view = array[:]
+        watched.append(weakref.ref(view))
+        return view
+
+    array, watched = pinned(1, np.int32), []
+    launch(stream, ONE, kernel(STORE), array, 0)
+    with held_back(stream):
+        launch(stream, ONE, kernel(STORE), temporary(), 1)
+        assert watched[0]() is not None
+    stream.sync()
+    assert (watched[0](), array[0]) == (None, 1)

@@ -3,13 +3,14 @@
 import gc
 import runpy
 import threading
+import weakref
 from pathlib import Path
 
 import numpy as np
 import pytest
 from support import ONE, STORE, held_back, kernel, pinned, read, real_driver, run_script
 
-from cupria.core import PER_THREAD_DEFAULT_STREAM, Device, Program, host_launch, launch
+from cupria.core import PER_THREAD_DEFAULT_STREAM, Buffer, Device, Program, host_launch, launch
 
 
 def test_a_resource_holds_what_it_needs(device, stream):
@@ -86,6 +87,65 @@ def test_a_free_is_ordered_after_uses_on_other_streams(device, stream, kind):
         assert not stream.record().is_done
     other.sync()
     assert read(second, stream, np.int32) == [2]
+
+
+def test_a_free_outlives_another_librarys_stream(device, stream):
+    buffer, theirs = device.allocate(4, stream=stream), device.create_stream()
+    foreign = type("Foreign", (), {"__cuda_stream__": theirs.__cuda_stream__})()
+    buffer.fill(0, stream=stream)
+    device.sync()
+    with held_back(theirs):
+        for _ in range(40):
+            buffer.fill(1, stream=foreign)
+        theirs.close()
+        buffer.close()
+        assert not stream.record().is_done
+
+
+def test_an_owner_outlives_the_uses_of_its_buffer(stream):
+    owner = pinned(1, np.int32)
+    buffer, alive = Buffer.from_handle(owner.ctypes.data, 4, owner=owner), weakref.ref(owner)
+    launch(stream, ONE, kernel(STORE), buffer, 0)
+    with held_back(stream):
+        launch(stream, ONE, kernel(STORE), buffer, 1)
+        del owner, buffer
+        assert alive() is not None
+    stream.sync()
+    assert alive() is None
+
+
+def test_the_default_pool_is_asked_for_only_when_used(device):
+    real_driver()
+    script = """
+        from cupria.core import *
+        address_space = lambda: int(open("/proc/self/statm").read().split()[0]) * 4096
+        Device().create_stream()
+        before = address_space()
+        Device().memory_resource.device_id, DeviceMemoryResource(0)
+        print(address_space() - before < 2**30)
+    """
+    assert run_script(script).stdout == "True\n"
+
+
+def test_exit_handlers_and_late_destructors_still_get_answers():
+    script = """
+        import atexit
+        atexit.register(lambda: buffer.close())
+        from cupria.core import *
+        class Resource(MemoryResource):
+            is_device_accessible = False
+            def deallocate(self, ptr, size, *, stream):
+                print("freed", size)
+        class Late:
+            def __del__(self, Device=Device):
+                try:
+                    Device(999)
+                except Exception as error:
+                    assert not isinstance(error, SystemError)
+        buffer, late = Buffer.from_handle(0, 0, Resource()), Late()
+    """
+    result = run_script(script)
+    assert (result.stdout, result.stderr) == ("freed 0\n", "")
 
 
 def test_a_buffer_lets_go_of_idle_streams_but_not_of_busy_ones(device, stream):

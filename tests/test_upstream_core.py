@@ -88,5 +88,4 @@ def test_same_parameters(name):
         *((getattr(ours, each), getattr(theirs, each, None)) for each in members),
     ]:
         if inspect.isroutine(mine) and (expected := parameters(reference)):
-            # Copies take no `options` yet.
-            assert parameters(mine) in (expected, [each for each in expected if each[0] != "options"]), mine
+            assert parameters(mine) == expected, mine

@@ -6,6 +6,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::PyCFunction;
 use pyo3::{IntoPyObjectExt, PyClass};
 
+use crate::cell::cached;
 use crate::device::Device;
 use crate::error::{OrRaise, detached};
 
@@ -21,7 +22,7 @@ where
     C: PyClass + Into<PyClassInitializer<C>>,
     A: Copy + Sync,
 {
-    has_properties.get_or_try_init(py, || {
+    cached(py, has_properties, || {
         let property = py.import("builtins")?.getattr("property")?;
         rows.iter().try_for_each(|row| {
             let getter = PyCFunction::new_closure(py, None, None, move |arguments, _| {

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 
 const CLOSED: usize = 1;
 const ONE_USER: usize = 2;
@@ -76,10 +77,11 @@ impl<T> Closable<T> {
         self.state.load(Ordering::Acquire) & CLOSED != 0
     }
 
-    /// The value, for `__traverse__`, during which no other thread can close it.
+    /// The value, for `__traverse__`, unless a call is using it: that one runs without the GIL, and could
+    /// share what the value holds between two passes of the collector.
     pub fn traversed<'a>(&'a self, _during: &'a pyo3::PyVisit<'_>) -> Option<&'a T> {
         // SAFETY: it is open, and stays so while the collector runs.
-        (!self.is_closed()).then(|| unsafe { &**self.value.get() })
+        (self.state.load(Ordering::Acquire) == 0).then(|| unsafe { &**self.value.get() })
     }
 }
 
@@ -169,5 +171,18 @@ impl<C> Guarded<Option<Py<C>>> {
     pub fn traverse(&self, visit: &pyo3::PyVisit<'_>) -> Result<(), pyo3::PyTraverseError> {
         // SAFETY: no other thread runs Python while the collector traverses.
         visit.call(unsafe { &*self.value.get() })
+    }
+}
+
+/// Fills `cell` on first use. `make` runs outside the cell's lock, so it may run Python, which may come back here.
+#[inline(always)]
+pub fn cached<'a, T>(
+    py: Python<'_>,
+    cell: &'a PyOnceLock<T>,
+    make: impl FnOnce() -> PyResult<T>,
+) -> PyResult<&'a T> {
+    match cell.get(py) {
+        Some(value) => Ok(value),
+        None => make().map(|value| cell.get_or_init(py, || value)),
     }
 }

@@ -12,6 +12,10 @@ const UPSTREAM_VERSION: &str = "1.3.1";
 pub fn export(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
     let py = namespace.py();
     interpreter::install(py)?;
+    device::Device::add_fast_methods(py)?;
+    event::Event::add_fast_methods(py)?;
+    memory::Buffer::add_fast_methods(py)?;
+    stream::Stream::add_fast_methods(py)?;
     let classes = [
         py.get_type::<code::ObjectCode>(),
         py.get_type::<context::Context>(),

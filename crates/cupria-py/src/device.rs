@@ -9,14 +9,14 @@ use pyo3::types::{PyDict, PyList, PyString, PyTuple, PyType};
 use pyo3::{Borrowed, PyTraverseError, PyVisit, ffi, intern};
 
 use crate::attributes::DeviceProperties;
-use crate::cell::Guarded;
+use crate::cell::{Guarded, cached};
 use crate::context::Context;
 use crate::core_module::record_class;
 use crate::error::{OrRaise, detached, expected};
 use crate::event::{self, Event};
 use crate::memory::MemoryResource;
 use crate::stream::{self, Stream};
-use crate::vectorcall::{Call, FastConstructor, Parameters};
+use crate::vectorcall::{Call, FastConstructor, Given, Parameters, fast_methods, present, required};
 
 const PICKLE_VERSION: u32 = 1;
 
@@ -122,10 +122,67 @@ impl Device {
     }
 }
 
+fast_methods!(Device {
+    /// Makes the device's primary context current on this thread or, given `ctx`, that context.
+    /// With `ctx`, returns the context that was current before.
+    set_current(ctx) "($self, ctx=None)";
+    /// Creates a stream, or wraps `obj`, which has `__cuda_stream__` and is then kept alive.
+    create_stream(obj, options) "($self, obj=None, options=None)";
+    /// Creates an event that has not been recorded yet.
+    create_event(options) "($self, options=None)";
+    /// Allocates `size` bytes from `memory_resource`, for work that comes later on `stream`.
+    allocate(size; stream) "($self, size, *, stream)";
+});
+
+impl Device {
+    #[inline(always)]
+    fn set_current(this: &Bound<'_, Self>, [ctx]: Given<'_, '_, 1>) -> PyResult<Option<Context>> {
+        let (py, this) = (this.py(), this.get());
+        if let Some(ctx) = present(ctx) {
+            return Self::switch_to(py, &*ctx.cast::<Context>()?.get().open(py)?);
+        }
+        let primary = match this.device.primary_context_if_created() {
+            Some(primary) => primary,
+            None => detached(py, || this.device.primary_context())?,
+        };
+        primary.set_current().or_raise()?;
+        this.chosen_context.replace(py, None);
+        Ok(None)
+    }
+
+    #[inline(always)]
+    fn create_stream(this: &Bound<'_, Self>, given: Given<'_, '_, 2>) -> PyResult<Stream> {
+        let stream = match given.map(present) {
+            [Some(_), Some(_)] => return Err(PyValueError::new_err("obj and options cannot both be given")),
+            [Some(obj), None] => stream::accept(obj)?.clone(),
+            [None, options] => {
+                let options = stream::read_options(options)?;
+                this.get().in_context(this.py(), |context| context.create_stream(options))?
+            }
+        };
+        Ok(stream.into())
+    }
+
+    #[inline(always)]
+    fn create_event(this: &Bound<'_, Self>, [options]: Given<'_, '_, 1>) -> PyResult<Event> {
+        let options = event::read_options(present(options))?;
+        this.get().in_context(this.py(), |context| context.create_event(options)).map(Event::from)
+    }
+
+    #[inline(always)]
+    fn allocate<'py>(
+        this: &Bound<'py, Self>,
+        [size, stream]: Given<'_, 'py, 2>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let (size, stream) = (required(size, "size")?.extract()?, required(stream, "stream")?);
+        MemoryResource::dispatch_allocate(this.get().memory_resource(this.py())?, size, stream)
+    }
+}
+
 impl FastConstructor for Device {
     #[inline(always)]
     fn construct<'py>(call: Call<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
-        static PARAMETERS: Parameters<1> = Parameters::new("Device", ["device_id"]);
+        static PARAMETERS: Parameters<1> = Parameters::new("Device", ["device_id"], 1);
         let [device_id] = PARAMETERS.bind(&call, call.positional)?;
         Self::wrap(call.py, Self::accept(device_id.unwrap_or(&pyo3::types::PyNone::get(call.py)))?)
     }
@@ -174,13 +231,13 @@ impl Device {
     /// The device's limits and features.
     #[getter]
     fn properties(&self, py: Python<'_>) -> PyResult<&Py<DeviceProperties>> {
-        self.properties.get_or_try_init(py, || Ok(DeviceProperties::of(py, self.device)?.unbind()))
+        cached(py, &self.properties, || Ok(DeviceProperties::of(py, self.device)?.unbind()))
     }
 
     /// The version of the instruction set, as a named tuple (major, minor).
     #[getter]
     fn compute_capability(&self, py: Python<'_>) -> PyResult<&Py<PyAny>> {
-        self.compute_capability.get_or_try_init(py, || {
+        cached(py, &self.compute_capability, || {
             let version = self.device.compute_capability().or_raise()?;
             Ok(record_class(py, "ComputeCapability")?.call1((version.major, version.minor))?.unbind())
         })
@@ -224,55 +281,6 @@ impl Device {
     /// Whether this device can be given access to the memory of `peer`.
     fn can_access_peer(&self, peer: &Bound<'_, PyAny>) -> PyResult<bool> {
         self.device.can_access_peer(Self::accept(peer)?).or_raise()
-    }
-
-    /// Makes the device's primary context current on this thread or, given `ctx`, that context.
-    ///
-    /// With `ctx`, returns the context that was current before.
-    #[pyo3(signature = (ctx=None))]
-    fn set_current(&self, py: Python<'_>, ctx: Option<&Bound<'_, Context>>) -> PyResult<Option<Context>> {
-        if let Some(ctx) = ctx {
-            return Self::switch_to(py, &*ctx.get().open(py)?);
-        }
-        let primary = match self.device.primary_context_if_created() {
-            Some(primary) => primary,
-            None => detached(py, || self.device.primary_context())?,
-        };
-        primary.set_current().or_raise()?;
-        self.chosen_context.replace(py, None);
-        Ok(None)
-    }
-
-    /// Creates a stream, or wraps `obj`, which has `__cuda_stream__` and is then kept alive.
-    #[pyo3(signature = (obj=None, options=None))]
-    fn create_stream(
-        &self,
-        py: Python<'_>,
-        obj: Option<&Bound<'_, PyAny>>,
-        options: Option<&Bound<'_, PyAny>>,
-    ) -> PyResult<Stream> {
-        let stream = match (obj, options) {
-            (Some(_), Some(_)) => return Err(PyValueError::new_err("obj and options cannot both be given")),
-            (Some(obj), None) => stream::accept(obj)?.clone(),
-            (None, options) => {
-                let options = stream::read_options(options)?;
-                self.in_context(py, |context| context.create_stream(options))?
-            }
-        };
-        Ok(stream.into())
-    }
-
-    /// Creates an event that has not been recorded yet.
-    #[pyo3(signature = (options=None))]
-    fn create_event(&self, py: Python<'_>, options: Option<&Bound<'_, PyAny>>) -> PyResult<Event> {
-        let options = event::read_options(options)?;
-        self.in_context(py, |context| context.create_event(options)).map(Event::from)
-    }
-
-    /// Allocates `size` bytes from `memory_resource`, for work that comes later on `stream`.
-    #[pyo3(signature = (size, *, stream))]
-    fn allocate<'py>(&self, size: usize, stream: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-        MemoryResource::dispatch_allocate(self.memory_resource(stream.py())?, size, stream)
     }
 
     /// Waits for all work in the device's context.

@@ -45,7 +45,7 @@ fn with_code(class: &Bound<'_, PyType>, message: String, codes: &str, code: u32)
 #[cold]
 pub fn raise(error: cupria::Error) -> PyErr {
     let message = error.to_string();
-    let converted = Python::attach(|py| match error.kind() {
+    let convert = |py: Python<'_>| match error.kind() {
         ErrorKind::Driver(status @ CUresult::CUDA_ERROR_OUT_OF_MEMORY) => {
             with_code(out_of_memory_class(py)?, message, "CUresult", status.0)
         }
@@ -59,8 +59,9 @@ pub fn raise(error: cupria::Error) -> PyErr {
         ErrorKind::WrongType => Ok(PyTypeError::new_err(message)),
         ErrorKind::OutOfRange => Ok(PyOverflowError::new_err(message)),
         _ => Ok(PyRuntimeError::new_err(message)),
-    });
-    converted.unwrap_or_else(|failure| failure)
+    };
+    // SAFETY: errors are raised to a caller in Python, so the interpreter lives, if perhaps not for long.
+    unsafe { Python::attach_unchecked(convert) }.unwrap_or_else(|failure| failure)
 }
 
 pub trait OrRaise<T> {
@@ -78,7 +79,7 @@ impl<T> OrRaise<T> for cupria::Result<T> {
 /// a host function, and that may be waiting for the GIL.
 #[inline(always)]
 pub fn detached<T: Send>(py: Python<'_>, call: impl FnOnce() -> cupria::Result<T> + Send) -> PyResult<T> {
-    py.detach(call).or_raise()
+    crate::interpreter::without_gil(py, call).or_raise()
 }
 
 #[cold]

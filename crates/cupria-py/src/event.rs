@@ -8,6 +8,7 @@ use crate::context::Context;
 use crate::device::Device;
 use crate::error::{detached, no_constructor};
 use crate::options::{Field, Initial, OptionsClass};
+use crate::vectorcall::{Given, Nothing, fast_methods};
 
 pub static EVENT_OPTIONS: OptionsClass = OptionsClass::new(
     "cupria.core",
@@ -58,17 +59,33 @@ impl Event {
     }
 }
 
+fast_methods!(Event {
+    /// Drops this object's reference to the event.
+    close() "($self)";
+    /// Waits for the work before the latest record.
+    sync() "($self)";
+});
+
+impl Event {
+    #[inline(always)]
+    fn close(this: &Bound<'_, Self>, []: Given<'_, '_, 0>) -> PyResult<Nothing> {
+        this.get().event.close(this.py());
+        Ok(None)
+    }
+
+    #[inline(always)]
+    fn sync(this: &Bound<'_, Self>, []: Given<'_, '_, 0>) -> PyResult<Nothing> {
+        let event = &*this.get().open(this.py())?;
+        detached(this.py(), || event.sync()).map(|()| None)
+    }
+}
+
 #[pymethods]
 impl Event {
     #[new]
     #[pyo3(signature = (*_args, **_kwargs), text_signature = "(*args, **kwargs)")]
     fn new(_args: &Bound<'_, PyAny>, _kwargs: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
         no_constructor("Event", "Stream.record or Device.create_event")
-    }
-
-    /// Drops this object's reference to the event.
-    fn close(&self, py: Python<'_>) {
-        self.event.close(py);
     }
 
     /// Whether `close` has been called.
@@ -100,12 +117,6 @@ impl Event {
     fn is_done(&self, py: Python<'_>) -> PyResult<bool> {
         let event = &*self.open(py)?;
         detached(py, || event.is_done())
-    }
-
-    /// Waits for the work before the latest record.
-    fn sync(&self, py: Python<'_>) -> PyResult<()> {
-        let event = &*self.open(py)?;
-        detached(py, || event.sync())
     }
 
     /// The driver's CUevent.

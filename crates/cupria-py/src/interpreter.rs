@@ -1,6 +1,7 @@
 //! Reaching Python from the core's destructors and the driver's threads, up to the interpreter's end.
 
 use std::any::Any;
+use std::cell::Cell;
 use std::ffi::CString;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -14,6 +15,11 @@ use crate::error::CUDAWarning;
 static DOOR_IS_SHUT: AtomicBool = AtomicBool::new(false);
 /// Threads that are inside [`while_alive`].
 static VISITORS: AtomicUsize = AtomicUsize::new(0);
+
+thread_local! {
+    /// The thread that runs the exit handlers may use Python in the rest of them.
+    static ENDS_THE_INTERPRETER: Cell<bool> = const { Cell::new(false) };
+}
 
 #[inline]
 fn is_attached() -> bool {
@@ -33,15 +39,50 @@ pub fn while_alive<T>(work: impl FnOnce() -> T) -> Option<T> {
     outcome
 }
 
+/// Whether the interpreter is about to end, so that other threads can no longer enter it.
+pub fn is_door_shut() -> bool {
+    DOOR_IS_SHUT.load(Ordering::Relaxed)
+}
+
 /// Runs `work` in Python from any thread, unless the interpreter is ending.
 pub fn attach<T>(work: impl FnOnce(Python<'_>) -> T) -> Option<T> {
-    if is_attached() { Python::try_attach(work) } else { while_alive(|| Python::try_attach(work))? }
+    // PyO3 knows nothing of `without_gil`, so its own idea of whether the thread is attached is not used.
+    let enter = || {
+        // SAFETY: the interpreter lives, and cannot end while this thread is attached or is a visitor.
+        unsafe {
+            (ffi::Py_IsInitialized() != 0).then(|| {
+                let _state = Undo(ffi::PyGILState_Ensure(), |state| ffi::PyGILState_Release(state));
+                Python::attach_unchecked(work)
+            })
+        }
+    };
+    if is_attached() || ENDS_THE_INTERPRETER.get() { enter() } else { while_alive(enter)? }
+}
+
+/// Passes a value to a function when dropped.
+struct Undo<T: Copy, F: FnMut(T)>(T, F);
+
+impl<T: Copy, F: FnMut(T)> Drop for Undo<T, F> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        (self.1)(self.0);
+    }
+}
+
+/// Like `Python::detach`, without its bookkeeping, which is a fifth of the cost of a short call. So `work`
+/// may reach Python only through [`attach`], and hold its objects only as [`Held`].
+#[inline(always)]
+pub fn without_gil<T>(_py: Python<'_>, work: impl FnOnce() -> T) -> T {
+    // SAFETY: the thread is attached, and is so again before the caller goes on.
+    let _state = unsafe { Undo(ffi::PyEval_SaveThread(), |state| ffi::PyEval_RestoreThread(state)) };
+    work()
 }
 
 /// Lets running host functions finish, though not for ever: one may be waiting for the main thread.
 #[pyfunction]
 fn shut_door(py: Python<'_>) {
     DOOR_IS_SHUT.store(true, Ordering::SeqCst);
+    ENDS_THE_INTERPRETER.set(true);
     let deadline = Instant::now() + Duration::from_secs(5);
     while VISITORS.load(Ordering::SeqCst) > 0 && Instant::now() < deadline && !cupria_sys::driver::forked() {
         py.detach(|| std::thread::sleep(Duration::from_millis(1)));
@@ -64,23 +105,17 @@ impl cupria::Hooks for PythonHooks {
 
     #[inline]
     fn blocking(&self, work: &mut dyn FnMut()) {
-        struct SameThread<'a>(&'a mut dyn FnMut());
-        // SAFETY: `detach` runs its closure on this thread. It asks for `Send` only to keep Python
-        // references out, and the core has none.
-        unsafe impl Send for SameThread<'_> {}
-
         if !is_attached() {
             return work();
         }
-        let work = SameThread(work);
         // SAFETY: checked just above.
-        unsafe { Python::assume_attached() }.detach(move || ({ work }.0)());
+        without_gil(unsafe { Python::assume_attached() }, work);
     }
 
     #[inline]
     fn is_exiting(&self) -> bool {
         // SAFETY: may be called from any thread at any time.
-        DOOR_IS_SHUT.load(Ordering::Relaxed) && unsafe { ffi::Py_IsInitialized() } == 0
+        is_door_shut() && unsafe { ffi::Py_IsInitialized() } == 0
     }
 }
 

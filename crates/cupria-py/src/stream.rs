@@ -16,6 +16,7 @@ use crate::error::{detached, expected, no_constructor, type_name};
 use crate::event::{self, Event};
 use crate::interpreter::Held;
 use crate::options::{Field, Initial, OptionsClass};
+use crate::vectorcall::{Given, Nothing, fast_methods, present};
 
 pub static STREAM_OPTIONS: OptionsClass = OptionsClass::new(
     "cupria.core",
@@ -136,6 +137,47 @@ impl Stream {
     }
 }
 
+fast_methods!(Stream {
+    /// Drops this object's reference to the stream. Work already on it still runs.
+    /// The two default streams are shared by the whole process, and stay open.
+    close() "($self)";
+    /// Waits for all work on the stream, and raises a kernel's failure.
+    sync() "($self)";
+    /// Sets `event`, or a new event with these `options`, to the stream's present end, and returns it.
+    record(event, options) "($self, event=None, options=None)";
+});
+
+impl Stream {
+    #[inline(always)]
+    fn close(this: &Bound<'_, Self>, []: Given<'_, '_, 0>) -> PyResult<Nothing> {
+        if !default_streams(this.py())?.iter().any(|default| default.is(this)) {
+            this.get().stream.close(this.py());
+        }
+        Ok(None)
+    }
+
+    #[inline(always)]
+    fn sync(this: &Bound<'_, Self>, []: Given<'_, '_, 0>) -> PyResult<Nothing> {
+        this.get().call(this.py(), cupria::Stream::sync).map(|()| None)
+    }
+
+    #[inline(always)]
+    fn record<'py>(
+        this: &Bound<'py, Self>,
+        [event, options]: Given<'_, 'py, 2>,
+    ) -> PyResult<Bound<'py, Event>> {
+        let (py, this) = (this.py(), this.get());
+        let Some(event) = present(event) else {
+            let options = event::read_options(present(options))?;
+            return Bound::new(py, Event::from(this.call(py, |stream| stream.record_new(options))?));
+        };
+        let event = event.cast::<Event>()?;
+        let open = &*event.get().open(py)?;
+        this.call(py, |stream| stream.record(open))?;
+        Ok(event.clone())
+    }
+}
+
 #[pymethods]
 impl Stream {
     #[new]
@@ -150,16 +192,6 @@ impl Stream {
         let raw = CUstream(crate::memory::address_of(handle)? as _);
         // SAFETY: the caller vouches for the handle, as this method's documentation asks.
         Ok(unsafe { cupria::Stream::from_raw(raw, None) }.into())
-    }
-
-    /// Drops this object's reference to the stream. Work already on it still runs.
-    ///
-    /// The two default streams are shared by the whole process, and stay open.
-    fn close(this: &Bound<'_, Self>) -> PyResult<()> {
-        if !default_streams(this.py())?.iter().any(|default| default.is(this)) {
-            this.get().stream.close(this.py());
-        }
-        Ok(())
     }
 
     /// Whether `close` has been called.
@@ -196,28 +228,6 @@ impl Stream {
     #[getter]
     fn context(&self, py: Python<'_>) -> PyResult<Context> {
         self.call(py, cupria::Stream::context).map(Context::from)
-    }
-
-    /// Waits for all work on the stream, and raises a kernel's failure.
-    fn sync(&self, py: Python<'_>) -> PyResult<()> {
-        self.call(py, cupria::Stream::sync)
-    }
-
-    /// Sets `event`, or a new event with these `options`, to the stream's present end, and returns it.
-    #[pyo3(signature = (event=None, options=None))]
-    fn record<'py>(
-        &self,
-        py: Python<'py>,
-        event: Option<&Bound<'py, Event>>,
-        options: Option<&Bound<'py, PyAny>>,
-    ) -> PyResult<Bound<'py, Event>> {
-        let Some(event) = event else {
-            let options = event::read_options(options)?;
-            return Bound::new(py, Event::from(self.call(py, |stream| stream.record_new(options))?));
-        };
-        let open = &*event.get().open(py)?;
-        self.call(py, |stream| stream.record(open))?;
-        Ok(event.clone())
     }
 
     /// Holds back later work on this stream until an event, or the work now on another stream, is done.

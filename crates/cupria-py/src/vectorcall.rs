@@ -1,5 +1,5 @@
-//! Entry points that take Python's argument array as it is. PyO3 would build a tuple for `*args` or a
-//! constructor, which costs as much as all else that the hottest calls do.
+//! Entry points that take Python's argument array as it is. PyO3's own build a tuple for `*args` or
+//! a constructor and compare keywords as text, which costs as much as all else that the hottest calls do.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -17,16 +17,34 @@ pub struct Call<'a, 'py> {
     keyword_names: Option<Borrowed<'a, 'py, PyTuple>>,
 }
 
-/// A function's parameters, all of which may be passed by position or by name.
+/// The arguments of a call, matched to its parameters.
+pub type Given<'a, 'py, const N: usize> = [Option<&'a Bound<'py, PyAny>>; N];
+
+/// An optional argument for which `None` means the same as leaving it out.
+#[inline(always)]
+pub fn present<'a, 'py>(argument: Option<&'a Bound<'py, PyAny>>) -> Option<&'a Bound<'py, PyAny>> {
+    argument.filter(|argument| !argument.is_none())
+}
+
+#[inline(always)]
+pub fn required<'a, 'py>(
+    argument: Option<&'a Bound<'py, PyAny>>,
+    name: &str,
+) -> PyResult<&'a Bound<'py, PyAny>> {
+    argument.ok_or_else(|| PyTypeError::new_err(format!("missing the required argument '{name}'")))
+}
+
+/// A function's parameters. All may be passed by name, and the first `positional` by position.
 pub struct Parameters<const N: usize> {
     function: &'static str,
     names: [&'static str; N],
+    positional: usize,
     interned: PyOnceLock<[Py<PyString>; N]>,
 }
 
 impl<const N: usize> Parameters<N> {
-    pub const fn new(function: &'static str, names: [&'static str; N]) -> Self {
-        Self { function, names, interned: PyOnceLock::new() }
+    pub const fn new(function: &'static str, names: [&'static str; N], positional: usize) -> Self {
+        Self { function, names, positional, interned: PyOnceLock::new() }
     }
 
     /// Matches a call's keywords, and its `positional` arguments, to the parameters.
@@ -35,10 +53,11 @@ impl<const N: usize> Parameters<N> {
         &self,
         call: &Call<'a, 'py>,
         positional: &'a [Bound<'py, PyAny>],
-    ) -> PyResult<[Option<&'a Bound<'py, PyAny>>; N]> {
-        if positional.len() > N {
+    ) -> PyResult<Given<'a, 'py, N>> {
+        if positional.len() > self.positional {
+            let (most, given) = (self.positional, positional.len());
             return Err(
-                self.refusal(format_args!("takes at most {N} arguments, but got {}", positional.len()))
+                self.refusal(format_args!("takes at most {most} positional arguments, but got {given}"))
             );
         }
         let mut bound = std::array::from_fn(|index| positional.get(index));
@@ -97,7 +116,10 @@ pub unsafe fn enter(
         let (positional, keyword_values) = all.split_at(positional);
         (py, Call { py, positional, keyword_values, keyword_names })
     };
-    let outcome = catch_unwind(AssertUnwindSafe(|| body(call)));
+    let outcome = catch_unwind(AssertUnwindSafe(
+        #[inline(always)]
+        || body(call),
+    ));
     match outcome.unwrap_or_else(|_| Err(PySystemError::new_err("cupria panicked; please report this"))) {
         Ok(result) => result.into_ptr(),
         Err(error) => {
@@ -132,3 +154,66 @@ pub trait FastConstructor: pyo3::PyTypeInfo {
         class
     }
 }
+
+/// Describes an entry point to Python. `name` and `doc` end in a NUL.
+pub fn definition(
+    name: &'static str,
+    doc: &'static str,
+    entry: ffi::PyCFunctionFastWithKeywords,
+) -> *mut ffi::PyMethodDef {
+    Box::leak(Box::new(ffi::PyMethodDef {
+        ml_name: name.as_ptr().cast(),
+        ml_meth: ffi::PyMethodDefPointer { PyCFunctionFastWithKeywords: entry },
+        ml_flags: ffi::METH_FASTCALL | ffi::METH_KEYWORDS,
+        ml_doc: doc.as_ptr().cast(),
+    }))
+}
+
+/// Defines `$class::add_fast_methods`, which gives the class one method for each row. A row has the
+/// docstring, the name, the parameters with a `;` before those that are keyword-only, and the signature
+/// as Python shows it. The Rust function of that name takes the object and its [`Given`] arguments.
+macro_rules! fast_methods {
+    ($class:ty { $($(#[doc = $doc:literal])* $name:ident($($positional:ident),* $(; $($keyword:ident),*)?) $shown:literal;)* }) => {
+        impl $class {
+            pub fn add_fast_methods(py: Python<'_>) -> PyResult<()> {
+                use pyo3::{IntoPyObjectExt, ffi};
+                use $crate::vectorcall::{Parameters, definition, enter};
+
+                let class = py.get_type::<Self>();
+                $({
+                    const POSITIONAL: usize = <[&str]>::len(&[$(stringify!($positional)),*]);
+                    const COUNT: usize = POSITIONAL + <[&str]>::len(&[$($(stringify!($keyword)),*)?]);
+                    static PARAMETERS: Parameters<COUNT> = Parameters::new(
+                        stringify!($name),
+                        [$(stringify!($positional),)* $($(stringify!($keyword)),*)?],
+                        POSITIONAL,
+                    );
+                    unsafe extern "C" fn entry(
+                        this: *mut ffi::PyObject,
+                        arguments: *const *mut ffi::PyObject,
+                        positional: ffi::Py_ssize_t,
+                        keyword_names: *mut ffi::PyObject,
+                    ) -> *mut ffi::PyObject {
+                        // SAFETY: Python calls this as a method, after checking the class of `this`.
+                        unsafe {
+                            enter(arguments, positional as usize, keyword_names, |call| {
+                                let this = pyo3::Borrowed::from_ptr(call.py, this).cast_unchecked::<$class>();
+                                <$class>::$name(&this, PARAMETERS.bind(&call, call.positional)?)?.into_bound_py_any(call.py)
+                            })
+                        }
+                    }
+                    let doc = concat!(stringify!($name), $shown, "\n--\n\n", $($doc, "\n",)* "\0");
+                    let method = definition(concat!(stringify!($name), "\0"), doc, entry);
+                    // SAFETY: the definition lives for ever, and its flags match its function.
+                    let method = unsafe { Bound::from_owned_ptr_or_err(py, ffi::PyDescr_NewMethod(class.as_type_ptr(), method)) };
+                    class.setattr(stringify!($name), method?)?;
+                })*
+                Ok(())
+            }
+        }
+    };
+}
+pub(crate) use fast_methods;
+
+/// What a method with nothing to return gives: `None`, where PyO3 would make `()` an empty tuple.
+pub type Nothing = Option<bool>;

@@ -5,6 +5,7 @@
 
 use std::any::Any;
 use std::cell::Cell;
+use std::collections::VecDeque;
 use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
@@ -62,13 +63,13 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// The outcome of one attempt to release a resource.
 pub(crate) enum Attempt {
     Done,
-    /// A stream that the release needs is capturing a graph.
+    /// A stream that the release needs is capturing a graph, or still has work to do.
     Retry,
 }
 
 type Deferred = Box<dyn FnMut() -> Attempt + Send>;
 
-static DEFERRED: Mutex<Vec<Deferred>> = Mutex::new(Vec::new());
+static DEFERRED: Mutex<VecDeque<Deferred>> = Mutex::new(VecDeque::new());
 static ANY_DEFERRED: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
@@ -83,10 +84,18 @@ pub(crate) fn as_host_function(work: impl FnOnce()) {
 }
 
 /// Runs `work` through [`Hooks::blocking`], unless this thread may not call the driver.
-pub(crate) fn blocking(mut work: impl FnMut()) {
+#[inline]
+pub(crate) fn blocking<T>(work: impl FnOnce() -> T) -> Option<T> {
+    let (mut work, mut outcome) = (Some(work), None);
     if !IN_HOST_FUNCTION.get() {
-        hooks().blocking(&mut work);
+        // Hooks are safe code, so one that calls this twice must not free anything twice.
+        hooks().blocking(&mut || {
+            if let Some(work) = work.take() {
+                outcome = Some(work());
+            }
+        });
     }
+    outcome
 }
 
 /// Destroys a handle. `destroy` owns all that it needs, since it may have to run later.
@@ -106,9 +115,7 @@ pub(crate) fn release_when_possible(
         return;
     }
     let mut attempt = move || {
-        let mut outcome = Ok(Attempt::Retry);
-        blocking(|| outcome = destroy());
-        outcome.unwrap_or_else(|error| {
+        blocking(&mut destroy).unwrap_or(Ok(Attempt::Retry)).unwrap_or_else(|error| {
             if error.status() != Some(CUresult::CUDA_ERROR_DEINITIALIZED) {
                 warn(&format!("could not release {what}: {error}"));
             }
@@ -122,7 +129,8 @@ pub(crate) fn release_when_possible(
 
 #[cold]
 fn defer(attempt: Deferred) {
-    lock(&DEFERRED).push(attempt);
+    let mut waiting = lock(&DEFERRED);
+    waiting.push_back(attempt);
     ANY_DEFERRED.store(true, Ordering::Release);
 }
 
@@ -136,24 +144,33 @@ pub fn drop_later(value: impl Send + 'static) {
     }));
 }
 
-/// Releases what was dropped inside a host function, or while one of its streams was capturing.
+/// Releases what had to wait: for the end of a host function or a capture, or for work to finish.
 ///
 /// Every wait and every allocation does this, so a program seldom has to.
 #[inline]
 pub fn run_deferred() {
     if ANY_DEFERRED.load(Ordering::Acquire) {
-        retry_deferred();
+        retry_deferred(usize::MAX);
     }
 }
 
+/// For callers that are about to defer one more: trying two keeps the queue short at a constant cost.
+pub(crate) fn run_some_deferred() {
+    retry_deferred(2);
+}
+
 #[cold]
-fn retry_deferred() {
+fn retry_deferred(most: usize) {
     if IN_HOST_FUNCTION.get() || driver::forked() {
         return;
     }
-    ANY_DEFERRED.store(false, Ordering::Release);
-    let waiting = std::mem::take(&mut *lock(&DEFERRED));
-    for mut attempt in waiting {
+    let oldest: Vec<_> = {
+        let mut waiting = lock(&DEFERRED);
+        let count = most.min(waiting.len());
+        ANY_DEFERRED.store(count < waiting.len(), Ordering::Release);
+        waiting.drain(..count).collect()
+    };
+    for mut attempt in oldest {
         if let Attempt::Retry = attempt() {
             defer(attempt);
         }

@@ -149,8 +149,8 @@ impl Stream {
 
     /// Wraps another library's stream, which this crate never destroys.
     ///
-    /// With an `owner`, buffers used on the stream are freed only after that use. Without one, nothing
-    /// says that the stream still exists by then, so that ordering is the caller's job.
+    /// With an `owner`, a buffer that is used on the stream but freed on another records an event at each
+    /// use, and its free waits for those. Without one, that ordering is the caller's job.
     ///
     /// # Safety
     /// `raw` must be a default stream, or a stream that lives as long as `owner` or, without one, as
@@ -165,6 +165,13 @@ impl Stream {
     #[inline]
     pub fn raw(&self) -> CUstream {
         self.0.raw
+    }
+
+    /// Whether `raw` is this stream's handle. A null one is the legacy default stream's.
+    #[inline]
+    pub fn has_handle(&self, raw: CUstream) -> bool {
+        let canonical = |raw: CUstream| if raw.is_null() { CU_STREAM_LEGACY } else { raw };
+        canonical(raw) == canonical(self.raw())
     }
 
     /// The owner given to [`from_raw`](Self::from_raw), if no clone of this stream shares it. A garbage
@@ -208,15 +215,21 @@ impl Stream {
         Ok(self.bind()?.home()?.context.device())
     }
 
-    /// Tells apart the streams that [`bind`](Self::bind) returns, for as long as they are held. `None`
-    /// for a stream that holding does not keep alive.
+    /// Tells apart the streams that [`bind`](Self::bind) returns, for as long as they are held. Never 0.
     #[inline(always)]
-    pub(crate) fn identity(&self) -> Option<usize> {
+    pub(crate) fn identity(&self) -> usize {
         match self.0.origin {
-            Origin::Created | Origin::Foreign(Some(_)) => Some(self.raw().0.addr()),
-            Origin::BoundToken(_) => Some(Arc::as_ptr(&self.0).addr()),
-            Origin::Foreign(None) | Origin::Token => None,
+            Origin::Created | Origin::Foreign(_) => self.raw().0.addr(),
+            Origin::Token | Origin::BoundToken(_) => Arc::as_ptr(&self.0).addr(),
         }
+    }
+
+    pub(crate) fn is_foreign(&self) -> bool {
+        matches!(self.0.origin, Origin::Foreign(_))
+    }
+
+    pub(crate) fn is_unowned(&self) -> bool {
+        matches!(self.0.origin, Origin::Foreign(None))
     }
 
     /// The handle that reaches this stream's work from the calling thread. Another thread's default
@@ -327,9 +340,8 @@ impl Stream {
     /// # Safety
     /// `other` must be a default stream or a live one.
     #[inline]
-    pub unsafe fn wait_raw(&self, other: CUstream) -> Result<()> {
-        let canonical = |raw: CUstream| if raw.is_null() { CU_STREAM_LEGACY } else { raw };
-        if canonical(other) == canonical(self.raw()) {
+    pub(crate) unsafe fn wait_raw(&self, other: CUstream) -> Result<()> {
+        if self.has_handle(other) {
             return Ok(());
         }
         let this = self.bind()?;

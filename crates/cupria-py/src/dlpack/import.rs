@@ -35,6 +35,26 @@ unsafe fn describe(tensor: &Tensor) -> PyResult<ForeignArray> {
     Ok(array)
 }
 
+/// One library's current stream on one device, which the arrays of a launch usually share.
+#[derive(Default)]
+pub struct CurrentStream(Option<(usize, usize, CUstream)>);
+
+impl CurrentStream {
+    /// `library` is any address that stands for the library that `ask` asks.
+    #[inline(always)]
+    pub fn get(
+        &mut self,
+        library: usize,
+        device: usize,
+        ask: impl FnOnce() -> PyResult<CUstream>,
+    ) -> PyResult<CUstream> {
+        match self.0 {
+            Some((asked, on, stream)) if (asked, on) == (library, device) => Ok(stream),
+            _ => Ok(self.0.insert((library, device, ask()?)).2),
+        }
+    }
+}
+
 impl ExchangeApi {
     pub fn of(class: &Bound<'_, PyType>) -> Option<&'static Self> {
         let capsule = class.getattr_opt(intern!(class.py(), "__dlpack_c_exchange_api__")).ok()??;
@@ -48,7 +68,11 @@ impl ExchangeApi {
     /// # Safety
     /// `object` must be of the class that this table came from.
     #[inline]
-    pub unsafe fn read(&self, object: &Bound<'_, PyAny>) -> PyResult<Option<ForeignArray>> {
+    pub unsafe fn read(
+        &self,
+        object: &Bound<'_, PyAny>,
+        producer: &mut CurrentStream,
+    ) -> PyResult<Option<ForeignArray>> {
         let (Some(borrow_tensor), Some(current_stream)) = (self.borrow_tensor, self.current_stream) else {
             return Ok(None);
         };
@@ -62,11 +86,12 @@ impl ExchangeApi {
             }
             let tensor = tensor.assume_init_ref();
             let mut array = describe(tensor)?;
-            if tensor.device_type == abi::DEVICE_CUDA {
-                if current_stream(tensor.device_type, tensor.device_id, &mut stream) != 0 {
-                    return Err(PyErr::fetch(object.py()));
-                }
-                array.producer = Some(CUstream(stream));
+            if let Some(device) = array.device {
+                let ask = || match current_stream(tensor.device_type, tensor.device_id, &mut stream) {
+                    0 => Ok(CUstream(stream)),
+                    _ => Err(PyErr::fetch(object.py())),
+                };
+                array.producer = Some(producer.get(std::ptr::from_ref(self).addr(), device, ask)?);
             }
             // PyTorch conjugates lazily, and only its `__dlpack__` refuses a tensor that awaits that.
             let is_conjugated = || object.call_method0("is_conj")?.is_truthy();

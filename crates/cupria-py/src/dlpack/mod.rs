@@ -6,4 +6,4 @@ mod import;
 
 pub use self::abi::ExchangeApi;
 pub use self::export::{device_of, export};
-pub use self::import::from_capsule;
+pub use self::import::{CurrentStream, from_capsule};

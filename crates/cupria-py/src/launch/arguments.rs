@@ -2,7 +2,7 @@
 
 use cupria::{ErrorKind, ForeignArray, Packer, ParameterKind, Value};
 use cupria_py_bindings::handle_value;
-use cupria_sys::driver::CUstream;
+
 use pyo3::exceptions::{PyBufferError, PyException, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyComplex, PyFloat, PyInt};
@@ -13,9 +13,10 @@ use super::arrays::{self, Interface};
 use super::classes::{self, Shortcut};
 use super::scalars::{self, Scalar};
 use crate::cell::Open;
-use crate::dlpack;
-use crate::error::{OrRaise, raise, type_name};
+use crate::dlpack::{self, CurrentStream};
+use crate::error::{OrRaise, detached, raise, type_name};
 use crate::host_view::HostView;
+use crate::interpreter::Held;
 use crate::memory::{Buffer, Parts};
 
 /// What must stay alive while a launch's arguments are gathered and until it is enqueued.
@@ -23,7 +24,9 @@ pub struct Gatherer<'a, 'py> {
     stream: &'a cupria::Stream,
     buffers: SmallVec<[Open<'a, Parts>; 16]>,
     capsules: Vec<Bound<'py, PyAny>>,
-    cupy_stream: Option<(usize, CUstream)>,
+    /// Arrays that nothing but the call refers to, such as `x * 2`. Their library would reuse the memory.
+    temporaries: Vec<Held>,
+    producer: CurrentStream,
 }
 
 /// Names the kernel and the position in an error that came from reading an argument.
@@ -46,11 +49,7 @@ fn push_int(packer: &mut Packer<'_>, int: &Bound<'_, PyAny>) -> PyResult<()> {
     let mut overflow = 0;
     // SAFETY: callers pass an int, for which this cannot fail.
     let small = unsafe { ffi::PyLong_AsLongLongAndOverflow(int.as_ptr(), &mut overflow) };
-    if overflow == 0 {
-        packer.push(Value::Integer(small.into(), 8)).or_raise()
-    } else {
-        push_big_int(packer, int)
-    }
+    if overflow == 0 { packer.push(Value::Whole(small.into())).or_raise() } else { push_big_int(packer, int) }
 }
 
 #[cold]
@@ -58,11 +57,17 @@ fn push_big_int(packer: &mut Packer<'_>, int: &Bound<'_, PyAny>) -> PyResult<()>
     let is_for_float =
         packer.next_parameter().is_some_and(|parameter| parameter.kind == ParameterKind::Float);
     let value = match (int.extract(), int.extract()) {
-        (Ok(wide), _) => Value::Integer(wide, 8),
+        (Ok(wide), _) => Value::Whole(wide),
         (_, Ok(rounded)) if is_for_float => Value::Number(rounded),
         _ => return Err(raise(packer.refusal(ErrorKind::OutOfRange, "the integer is too large"))),
     };
     packer.push(value).or_raise()
+}
+
+#[inline(always)]
+fn is_temporary(argument: &Bound<'_, PyAny>) -> bool {
+    // SAFETY: the object is alive.
+    unsafe { ffi::Py_REFCNT(argument.as_ptr()) == 1 }
 }
 
 /// An argument, read but not yet checked against its parameter.
@@ -76,7 +81,13 @@ enum Read<'py> {
 impl<'a, 'py> Gatherer<'a, 'py> {
     #[inline(always)]
     pub fn new(stream: &'a cupria::Stream) -> Self {
-        Self { stream, buffers: SmallVec::new(), capsules: Vec::new(), cupy_stream: None }
+        Self {
+            stream,
+            buffers: SmallVec::new(),
+            capsules: Vec::new(),
+            temporaries: Vec::new(),
+            producer: CurrentStream::default(),
+        }
     }
 
     /// Goes by the exact type first: a conversion that fails costs ten times as much as this whole function.
@@ -109,12 +120,12 @@ impl<'a, 'py> Gatherer<'a, 'py> {
                 return packer.push(scalar.read(bytes)).or_raise();
             }
             // SAFETY: the table is that of the argument's class.
-            Some(Shortcut::Exchange(table)) => unsafe { table.read(argument) },
-            Some(Shortcut::CuPy) => arrays::from_cupy(argument, &mut self.cupy_stream),
+            Some(Shortcut::Exchange(table)) => unsafe { table.read(argument, &mut self.producer) },
+            Some(Shortcut::CuPy) => arrays::from_cupy(argument, &mut self.producer),
             None => Ok(None),
         };
         match array.map_err(|error| located(argument.py(), packer, error))? {
-            Some(array) => packer.push_array(array).or_raise(),
+            Some(array) => self.push_array(packer, argument, array, is_temporary(argument)).or_raise(),
             None => self.push_other(packer, argument),
         }
     }
@@ -127,6 +138,20 @@ impl<'a, 'py> Gatherer<'a, 'py> {
         Ok(())
     }
 
+    #[inline]
+    fn push_array(
+        &mut self,
+        packer: &mut Packer<'_>,
+        argument: &Bound<'_, PyAny>,
+        array: ForeignArray,
+        is_temporary: bool,
+    ) -> cupria::Result<()> {
+        if is_temporary && !array.producer.is_some_and(|producer| self.stream.has_handle(producer)) {
+            self.temporaries.push(Held::new(argument));
+        }
+        packer.push_array(array)
+    }
+
     #[inline(never)]
     fn push_other(&mut self, packer: &mut Packer<'_>, argument: &'a Bound<'py, PyAny>) -> PyResult<()> {
         if argument.is_instance_of::<PyInt>() {
@@ -135,11 +160,13 @@ impl<'a, 'py> Gatherer<'a, 'py> {
         if let Ok(buffer) = argument.cast::<Buffer>() {
             return self.push_buffer(packer, buffer);
         }
+        // Reading the argument may add references to it.
+        let is_temporary = is_temporary(argument);
         match self.read(packer, argument).map_err(|error| located(argument.py(), packer, error))? {
             Read::Value(value) => packer.push(value),
             Read::Complex(parts) => packer.push(Value::Bytes(cupria::bytemuck::bytes_of(&parts))),
             Read::Contents(scalar, view) => packer.push(scalar.read(view.bytes()?)),
-            Read::Array(array) => packer.push_array(array),
+            Read::Array(array) => self.push_array(packer, argument, array, is_temporary),
         }
         .or_raise()
     }
@@ -180,9 +207,16 @@ impl<'a, 'py> Gatherer<'a, 'py> {
         }
     }
 
+    /// Keeps the arguments' memory until the launch, which has been enqueued, is over.
     #[inline(always)]
-    pub fn record_uses(&self) -> PyResult<()> {
-        self.buffers.iter().try_for_each(|open| open.buffer.record_use(self.stream)).or_raise()
+    pub fn finish(&mut self, py: Python<'_>) -> PyResult<()> {
+        let stream = self.stream;
+        self.buffers.iter().try_for_each(|open| open.buffer.record_use(stream)).or_raise()?;
+        if self.temporaries.is_empty() {
+            return Ok(());
+        }
+        let temporaries = Box::new(std::mem::take(&mut self.temporaries));
+        detached(py, || stream.keep_alive(temporaries))
     }
 }
 

@@ -10,7 +10,7 @@ use pyo3::{IntoPyObjectExt, ffi};
 
 use crate::cell::Guarded;
 use crate::error::detached;
-use crate::vectorcall::{Call, FastConstructor, Parameters};
+use crate::vectorcall::{Call, FastConstructor, Parameters, present};
 
 const FIELDS: [&str; 8] = [
     "grid",
@@ -73,11 +73,6 @@ fn dimensions(field: &str, value: Given<'_, '_>) -> PyResult<Dim3> {
     value
         .and_then(read)
         .ok_or_else(|| refusal(field, "an int or up to 3 of them, each >= 1 and < 2**32", value))
-}
-
-#[inline(always)]
-fn present<'a, 'py>(value: Given<'a, 'py>) -> Given<'a, 'py> {
-    value.filter(|value| !value.is_none())
 }
 
 #[inline(always)]
@@ -154,7 +149,7 @@ impl LaunchConfig {
 impl FastConstructor for LaunchConfig {
     #[inline(always)]
     fn construct<'py>(call: Call<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
-        static PARAMETERS: Parameters<8> = Parameters::new("LaunchConfig", FIELDS);
+        static PARAMETERS: Parameters<8> = Parameters::new("LaunchConfig", FIELDS, 8);
         Self(Guarded::new(configure(PARAMETERS.bind(&call, call.positional)?)?)).into_bound_py_any(call.py)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyInt;
@@ -93,6 +93,9 @@ pub fn host_launch(
     r#fn: &Bound<'_, PyAny>,
     user_data: Option<&Bound<'_, PyAny>>,
 ) -> PyResult<()> {
+    if interpreter::is_door_shut() {
+        return Err(PyRuntimeError::new_err("the interpreter is ending, so a host function would not run"));
+    }
     let (py, stream, function) = (stream.py(), &*stream::accept(stream)?, Held::new(r#fn));
     if let Some(code) = c_function(r#fn)? {
         let mut user_data = UserData::read(user_data)?;

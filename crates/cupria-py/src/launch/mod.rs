@@ -21,7 +21,7 @@ use crate::vectorcall::{self, Call, Parameters};
 
 #[inline(always)]
 fn launch<'py>(call: Call<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
-    static PARAMETERS: Parameters<3> = Parameters::new("launch", ["stream", "config", "kernel"]);
+    static PARAMETERS: Parameters<3> = Parameters::new("launch", ["stream", "config", "kernel"], 3);
     let py = call.py;
     let (leading, arguments) = call.positional.split_at(call.positional.len().min(3));
     let [Some(stream), Some(config), Some(kernel)] = PARAMETERS.bind(&call, leading)? else {
@@ -41,7 +41,7 @@ fn launch<'py>(call: Call<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
     }
     // SAFETY: what a kernel does is its author's concern, and the array protocols promise live streams.
     detached(py, || unsafe { stream.launch_packed(&config, &mut packer) })?;
-    gatherer.record_uses()?;
+    gatherer.finish(py)?;
     Ok(py.None().into_bound(py))
 }
 
@@ -57,16 +57,11 @@ unsafe extern "C" fn entry(
 
 /// The function object of `launch`.
 pub fn function(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
-    let definition = Box::leak(Box::new(ffi::PyMethodDef {
-        ml_name: c"launch".as_ptr(),
-        ml_meth: ffi::PyMethodDefPointer { PyCFunctionFastWithKeywords: entry },
-        ml_flags: ffi::METH_FASTCALL | ffi::METH_KEYWORDS,
-        ml_doc: c"launch(stream, config, kernel, *kernel_args)\n--\n\n\
-            Enqueues a kernel, after checking the arguments against its signature.\n\n\
-            Numbers are converted to each parameter's type. Buffers and contiguous arrays of any library give\n\
-            their address, None a null pointer, and records, ctypes structures and bytes their contents."
-            .as_ptr(),
-    }));
+    let doc = "launch(stream, config, kernel, *kernel_args)\n--\n\n\
+        Enqueues a kernel, after checking the arguments against its signature.\n\n\
+        Numbers are converted to each parameter's type. Buffers and contiguous arrays of any library give\n\
+        their address, None a null pointer, and records, ctypes structures and bytes their contents.\0";
+    let definition = vectorcall::definition("launch\0", doc, entry);
     let module = PyString::new(py, "cupria.core");
     // SAFETY: the definition lives for ever, and its flags match its function.
     unsafe {

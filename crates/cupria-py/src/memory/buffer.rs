@@ -7,11 +7,12 @@ use pyo3::types::PyInt;
 use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit};
 
 use super::resource::ordinal_or_minus_one;
-use super::{MemoryResource, address_of};
+use super::{MemoryResource, address_of, refuse_options};
 use crate::cell::{Closable, Open};
 use crate::error::{OrRaise, detached, no_constructor};
 use crate::host_view::HostView;
 use crate::interpreter::Held;
+use crate::vectorcall::{Given, Nothing, fast_methods, present, required};
 use crate::{dlpack, stream};
 
 /// A range of bytes on a device or the host. Get one from `Device.allocate` or a memory resource.
@@ -27,6 +28,17 @@ pub struct Parts {
     pub buffer: cupria::Buffer,
     resource: Option<Py<MemoryResource>>,
     owner: Option<Py<PyAny>>,
+}
+
+impl Drop for Parts {
+    /// Inside a fast method PyO3 does not know that the thread is attached, and would put this off.
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: a `Closable` drops its value only on a thread that is attached.
+        let py = unsafe { Python::assume_attached() };
+        drop(self.resource.take().map(|resource| resource.into_bound(py)));
+        drop(self.owner.take().map(|owner| owner.into_bound(py)));
+    }
 }
 
 impl Buffer {
@@ -80,6 +92,52 @@ impl Buffer {
     }
 }
 
+fast_methods!(Buffer {
+    /// Drops this object's reference to the memory, which is freed on `stream` if one is given.
+    close(stream) "($self, stream=None)";
+    /// Enqueues a copy to `dst`, or to a new buffer from the same resource, and returns that buffer.
+    copy_to(dst; stream, options) "($self, dst=None, *, stream, options=None)";
+    /// Enqueues a copy from `src`, which must be of the same size.
+    copy_from(src; stream, options) "($self, src, *, stream, options=None)";
+});
+
+impl Buffer {
+    #[inline(always)]
+    fn close(this: &Bound<'_, Self>, [stream]: Given<'_, '_, 1>) -> PyResult<Nothing> {
+        if let Some(stream) = present(stream).filter(|_| !this.get().is_closed()) {
+            this.get().set_deallocation_stream(stream)?;
+        }
+        this.get().parts.close(this.py());
+        Ok(None)
+    }
+
+    #[inline(always)]
+    fn copy_to<'py>(
+        this: &Bound<'py, Self>,
+        [dst, stream, options]: Given<'_, 'py, 3>,
+    ) -> PyResult<Bound<'py, Self>> {
+        let (py, this, stream) = (this.py(), this.get(), required(stream, "stream")?);
+        refuse_options(options)?;
+        let no_resource = || PyValueError::new_err("dst is needed, since this buffer has no memory resource");
+        let destination = match present(dst) {
+            Some(destination) => destination.cast::<Self>()?.clone(),
+            None => {
+                let resource = this.open(py)?.resource.as_ref().ok_or_else(no_resource)?.bind(py).clone();
+                MemoryResource::dispatch_allocate(resource, this.range.1, stream)?.cast_into()?
+            }
+        };
+        Self::copy(this, destination.get(), stream)?;
+        Ok(destination)
+    }
+
+    #[inline(always)]
+    fn copy_from(this: &Bound<'_, Self>, [src, stream, options]: Given<'_, '_, 3>) -> PyResult<Nothing> {
+        refuse_options(options)?;
+        Self::copy(required(src, "src")?.cast::<Self>()?.get(), this.get(), required(stream, "stream")?)
+            .map(|()| None)
+    }
+}
+
 fn fill_value(value: &Bound<'_, PyAny>) -> PyResult<FillValue> {
     if value.is_instance_of::<PyInt>() {
         let too_big =
@@ -112,6 +170,9 @@ impl Buffer {
         let stream = stream.map(stream::accept).transpose()?;
         let buffer = match (&mr, &owner) {
             (Some(_), Some(_)) => return Err(PyValueError::new_err("owner and mr cannot both be given")),
+            (None, _) if stream.is_some() => {
+                return Err(PyValueError::new_err("stream orders the free, so it needs mr"));
+            }
             (Some(mr), None) => {
                 let is_on_a_stream =
                     mr.getattr("is_device_accessible").and_then(|is| is.is_truthy()).unwrap_or(true);
@@ -133,45 +194,11 @@ impl Buffer {
         Ok(Self::assemble(buffer, mr, owner))
     }
 
-    /// Drops this object's reference to the memory, which is freed on `stream` if one is given.
-    #[pyo3(signature = (stream=None))]
-    fn close(&self, py: Python<'_>, stream: Option<&Bound<'_, PyAny>>) -> PyResult<()> {
-        if let Some(stream) = stream.filter(|_| !self.is_closed()) {
-            self.set_deallocation_stream(stream)?;
-        }
-        self.parts.close(py);
-        Ok(())
-    }
-
     /// Chooses the stream that the buffer will be freed on.
     fn set_deallocation_stream(&self, stream: &Bound<'_, PyAny>) -> PyResult<()> {
-        self.open(stream.py())?.buffer.set_free_stream(&*stream::accept(stream)?).or_raise()
-    }
-
-    /// Enqueues a copy to `dst`, or to a new buffer from the same resource, and returns that buffer.
-    #[pyo3(signature = (dst=None, *, stream))]
-    fn copy_to<'py>(
-        &self,
-        dst: Option<Bound<'py, Self>>,
-        stream: &Bound<'py, PyAny>,
-    ) -> PyResult<Bound<'py, Self>> {
         let py = stream.py();
-        let no_resource = || PyValueError::new_err("dst is needed, since this buffer has no memory resource");
-        let destination = match dst {
-            Some(destination) => destination,
-            None => {
-                let resource = self.open(py)?.resource.as_ref().ok_or_else(no_resource)?.bind(py).clone();
-                MemoryResource::dispatch_allocate(resource, self.range.1, stream)?.cast_into()?
-            }
-        };
-        Self::copy(self, destination.get(), stream)?;
-        Ok(destination)
-    }
-
-    /// Enqueues a copy from `src`, which must be of the same size.
-    #[pyo3(signature = (src, *, stream))]
-    fn copy_from(&self, src: &Bound<'_, Self>, stream: &Bound<'_, PyAny>) -> PyResult<()> {
-        Self::copy(src.get(), self, stream)
+        let (buffer, stream) = (&self.open(py)?.buffer, &*stream::accept(stream)?);
+        detached(py, || buffer.set_free_stream(stream))
     }
 
     /// Enqueues the filling of the buffer with a byte, or with a bytes-like value of 1, 2 or 4 bytes.
@@ -219,6 +246,12 @@ impl Buffer {
     #[getter]
     fn is_closed(&self) -> bool {
         self.parts.is_closed()
+    }
+
+    /// Whether the buffer was imported from another process, which none can be in this version.
+    #[getter]
+    fn is_mapped(&self) -> bool {
+        false
     }
 
     /// The resource that will free the buffer, if any.

@@ -22,3 +22,14 @@ pub fn address_of(object: &Bound<'_, PyAny>) -> PyResult<u64> {
         Err(expected("an address or a handle", object))
     }
 }
+
+/// Accepts `options=None`, the only value that copies and pools support.
+#[inline(always)]
+fn refuse_options(options: Option<&Bound<'_, PyAny>>) -> PyResult<()> {
+    match crate::vectorcall::present(options) {
+        Some(_) => Err(pyo3::exceptions::PyNotImplementedError::new_err(
+            "options must be None in this version of cupria",
+        )),
+        None => Ok(()),
+    }
+}

@@ -189,14 +189,41 @@ pub struct DeviceMemoryResource;
 #[pymethods]
 impl DeviceMemoryResource {
     #[new]
-    #[pyo3(signature = (*_args, **_kwargs), text_signature = "(device_id)")]
+    #[pyo3(signature = (*_args, **_kwargs), text_signature = "(device_id, options=None)")]
     fn new(_args: &Bound<'_, PyAny>, _kwargs: Option<&Bound<'_, PyAny>>) -> PyClassInitializer<Self> {
         PyClassInitializer::from(MemoryResource::default()).add_subclass(Self)
     }
 
-    fn __init__(this: &Bound<'_, Self>, device_id: &Bound<'_, PyAny>) -> PyResult<()> {
+    #[pyo3(signature = (device_id, options=None))]
+    fn __init__(
+        this: &Bound<'_, Self>,
+        device_id: &Bound<'_, PyAny>,
+        options: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<()> {
+        super::refuse_options(options)?;
         let pool = Arc::new(cupria::MemoryPool::current(Device::accept(device_id)?));
         this.as_super().get().native.set(pool).map_err(|_| PyTypeError::new_err("__init__ was called twice"))
+    }
+
+    /// Does nothing, since the pool is the device's and outlives this object.
+    fn close(&self) {}
+
+    /// False: a device's own pool cannot be closed.
+    #[getter]
+    fn is_closed(&self) -> bool {
+        false
+    }
+
+    /// False: the pool belongs to the device.
+    #[getter]
+    fn is_handle_owned(&self) -> bool {
+        false
+    }
+
+    /// False: a device's own pool cannot be shared with other processes.
+    #[getter]
+    fn is_ipc_enabled(&self) -> bool {
+        false
     }
 
     /// The driver's CUmemoryPool.

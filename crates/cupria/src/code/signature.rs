@@ -4,7 +4,7 @@ use cupria_ptx::{Param, ParamKind};
 use cupria_sys::driver::{self, CUkernel, CUresult};
 
 use super::image;
-use crate::{Error, Result};
+use crate::{Context, Error, Result};
 
 /// As much of a parameter's type as compiled code tells.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +41,7 @@ fn kind_of(param: &Param) -> ParameterKind {
     }
 }
 
-/// Offsets and sizes from the driver; `None` from one before CUDA 12.4. It marks the end of the list
+/// Offsets and sizes from the driver, in the current context; `None` before CUDA 12.4. It marks the end of the list
 /// with an error that sanitizers report, so a `count` that is known saves asking for it.
 fn driver_layouts(kernel: CUkernel, count: Option<usize>) -> Result<Option<Vec<(usize, usize)>>> {
     let mut layouts = Vec::new();
@@ -66,9 +66,21 @@ pub(super) fn read(
     cubin: &[u8],
 ) -> Result<Option<Box<[Parameter]>>> {
     let widen = |(offset, size): (u32, u32)| (offset as usize, size as usize);
-    let layouts = driver_layouts(kernel, declared.map(<[Param]>::len))?
-        .or_else(|| Some(image::param_layouts(cubin, name)?.into_iter().map(widen).collect()))
-        .or_else(|| Some(declared?.iter().map(|param| widen((param.offset, param.size))).collect()));
+    let ask_driver = || driver_layouts(kernel, declared.map(<[Param]>::len));
+    let from_code = || {
+        let from_ptx = || Some(declared?.iter().map(|param| (param.offset, param.size)).collect());
+        Some(image::param_layouts(cubin, name).or_else(from_ptx)?.into_iter().map(widen).collect())
+    };
+    // The driver answers only in a context whose device can run the code. Making a context takes
+    // device memory, perhaps on a device that the program never uses, so that is the last resort.
+    let layouts = match Context::current()?.map(|_| ask_driver()) {
+        Some(Ok(layouts)) => layouts.or_else(from_code),
+        Some(Err(error)) => Some(from_code().ok_or(error)?),
+        None => match from_code() {
+            None => Context::current_or_first()?.enter().and_then(|_scope| ask_driver())?,
+            layouts => layouts,
+        },
+    };
     let describe = |(index, (offset, size)): (usize, (usize, usize))| {
         let param = declared.and_then(|params| params.get(index)).filter(|param| param.size as usize == size);
         Parameter { offset, size, kind: param.map_or(ParameterKind::Unknown, kind_of) }

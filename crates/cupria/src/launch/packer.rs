@@ -3,11 +3,12 @@
 use std::ffi::c_void;
 use std::fmt;
 
-use cupria_sys::driver::CUstream;
 use smallvec::SmallVec;
 
 use super::value::{Encoded, Value, describe_parameter};
-use crate::{Error, ErrorKind, ForeignArray, Kernel, Parameter, ParameterKind, Result, Stream};
+use crate::{
+    Error, ErrorKind, ForeignArray, Kernel, Parameter, ParameterKind, Placement, Result, Stream, lifetime,
+};
 
 /// The arguments of one launch, gathered one at a time. [`Stream::launch`] does this for a tuple;
 /// use it directly when the number of arguments is not known at compile time.
@@ -71,18 +72,42 @@ impl<'k> Packer<'k> {
     /// Converts a value to the type of the next parameter. Where that is unknown, it keeps its own.
     #[inline(always)]
     pub fn push(&mut self, value: Value<'_>) -> Result<()> {
-        let own = Parameter { offset: 0, size: value.size(), kind: ParameterKind::Unknown };
-        let parameter = self.next_parameter().unwrap_or(&own);
-        match value.encode(parameter.kind, parameter.size) {
+        let (kind, size) = self
+            .next_parameter()
+            .map_or((ParameterKind::Unknown, value.size()), |next| (next.kind, next.size));
+        match value.encode(kind, size) {
             Ok(Encoded::Word(word)) => self.words.push(word),
             Ok(Encoded::Wide(wide)) => self.push_large(&wide.to_ne_bytes()),
             Ok(Encoded::Bytes(bytes)) => self.push_large(bytes),
-            Err(kind) => return Err(self.mismatch(kind, value, parameter)),
+            Err(mistake) => {
+                return self.push_address_or_refuse(mistake, value, Parameter { offset: 0, size, kind });
+            }
         }
         Ok(())
     }
 
+    /// A bare integer for an 8-byte struct is either the pointer that the struct wraps, or a mistake such
+    /// as 2 for a `float2`. The driver can tell them apart.
     #[cold]
+    fn push_address_or_refuse(
+        &mut self,
+        mistake: ErrorKind,
+        value: Value<'_>,
+        parameter: Parameter,
+    ) -> Result<()> {
+        if let (Value::Whole(whole), ParameterKind::Bytes, 8) = (value, parameter.kind, parameter.size)
+            && let Ok(address) = u64::try_from(whole)
+            && (address == 0
+                || lifetime::blocking(|| Placement::of(address))
+                    .transpose()?
+                    .is_some_and(Placement::is_device_accessible))
+        {
+            self.words.push(address);
+            return Ok(());
+        }
+        Err(self.mismatch(mistake, value, &parameter))
+    }
+
     fn mismatch(&self, kind: ErrorKind, value: Value<'_>, parameter: &Parameter) -> Error {
         let (expected, given) = (describe_parameter(parameter), value.describe());
         match kind {
@@ -121,11 +146,11 @@ impl<'k> Packer<'k> {
                 _ => error,
             })?;
         }
-        let mut latest: Option<CUstream> = None;
-        for producer in self.arrays.iter().filter_map(|(_, array)| array.producer) {
-            if latest.replace(producer) != Some(producer) {
+        let mut latest = None;
+        for (_, array) in &self.arrays {
+            if latest.replace((array.device, array.producer)) != Some((array.device, array.producer)) {
                 // SAFETY: the caller vouches for the producer.
-                unsafe { stream.wait_raw(producer) }?;
+                unsafe { array.precede(stream) }?;
             }
         }
         Ok(())

@@ -6,7 +6,9 @@ use crate::{ErrorKind, Parameter, ParameterKind};
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Value<'a> {
-    /// An integer, with the size in bytes of its own type: 8 for one that has none, like Python's.
+    /// An integer with no type of its own, like Python's. It stands for a struct only if it is an address.
+    Whole(i128),
+    /// An integer, with the size in bytes of its own type.
     Integer(i128, usize),
     /// A `double` with no type of its own, like Python's, which therefore cannot stand for a struct.
     Number(f64),
@@ -37,7 +39,7 @@ impl<'a> Value<'a> {
     pub(super) fn size(self) -> usize {
         match self {
             Self::Integer(_, size) => size,
-            Self::Number(_) | Self::F64(_) | Self::Address(_) => 8,
+            Self::Whole(_) | Self::Number(_) | Self::F64(_) | Self::Address(_) => 8,
             Self::F32(_) => 4,
             Self::Half(..) => 2,
             Self::Bytes(bytes) => bytes.len(),
@@ -52,12 +54,16 @@ impl<'a> Value<'a> {
         let is_own_size = size == self.size();
         match (self, kind, size) {
             (Self::Address(address), Integer | Unknown | Bytes, 8) => Ok(Encoded::Word(address)),
-            (Self::Integer(value, _), Integer | Unknown, 1 | 2 | 4 | 8) => integer(value, size),
+            (Self::Whole(value) | Self::Integer(value, _), Integer | Unknown, 1 | 2 | 4 | 8) => {
+                integer(value, size)
+            }
             (Self::Integer(value, _), Bytes, 1 | 2 | 4 | 8) if is_own_size => integer(value, size),
             (Self::Integer(value, 16), Bytes | Unknown, 16) => Ok(Encoded::Wide(value as u128)),
             // Through a double, an integer past 2^53 would be rounded twice.
-            (Self::Integer(value, _), Float, 4) => Ok(Encoded::Word((value as f32).to_bits().into())),
-            (Self::Integer(value, _), Float, 8) => float(value as f64, 8),
+            (Self::Whole(value) | Self::Integer(value, _), Float, 4) => {
+                Ok(Encoded::Word((value as f32).to_bits().into()))
+            }
+            (Self::Whole(value) | Self::Integer(value, _), Float, 8) => float(value as f64, 8),
             (Self::F32(value), Float | Unknown | Bytes, 4) => Ok(Encoded::Word(value.to_bits().into())),
             (Self::F32(value) | Self::Half(value, _), Float | Unknown, 4 | 8) => float(value.into(), size),
             (Self::Number(value) | Self::F64(value), Float | Unknown, 4 | 8) => float(value, size),
@@ -70,7 +76,7 @@ impl<'a> Value<'a> {
 
     pub(super) fn describe(self) -> String {
         match self {
-            Self::Integer(value, _) => format!("the integer {value}"),
+            Self::Whole(value) | Self::Integer(value, _) => format!("the integer {value}"),
             Self::Number(value) | Self::F64(value) => format!("the float {value:?}"),
             Self::F32(value) | Self::Half(value, _) => format!("the {}-bit float {value:?}", self.size() * 8),
             Self::Address(_) => "an address".to_owned(),
@@ -160,6 +166,7 @@ mod tests {
             (Value::Number(2.0), Bytes, 8),
             (Value::Number(2.0), Unknown, 2),
             (Value::Integer(2, 8), Bytes, 2),
+            (Value::Whole(2), Bytes, 8),
             (Value::Bytes(&[0; 4]), Float, 4),
             (Value::Bytes(&[0; 12]), Bytes, 16),
         ] {

@@ -4,7 +4,7 @@ use cupria_sys::driver::{CUpointer_attribute, CUstream};
 
 use super::Placement;
 use super::placement::pointer_attribute;
-use crate::{Error, Result, Stream};
+use crate::{Device, Error, Result, Stream};
 
 /// A contiguous array that another library owns.
 #[derive(Clone, Copy, Debug)]
@@ -59,6 +59,25 @@ impl ForeignArray {
             return Err(Error::invalid(Self::NOT_CONTIGUOUS));
         }
         Ok(Self::new(address, size))
+    }
+
+    /// Orders later work on `stream` after the producer's.
+    ///
+    /// # Safety
+    /// The producer must be a default stream or a live one.
+    #[inline]
+    pub(crate) unsafe fn precede(&self, stream: &Stream) -> Result<()> {
+        let Some(producer) = self.producer else { return Ok(()) };
+        match self.device {
+            // A default stream is that of the array's device.
+            Some(ordinal) if ordinal != stream.device()?.ordinal() => {
+                let _scope = Device::new(ordinal)?.primary_context()?.enter()?;
+                // SAFETY: the caller vouches for the producer.
+                stream.wait(&unsafe { Stream::from_raw(producer, None) })
+            }
+            // SAFETY: as above.
+            _ => unsafe { stream.wait_raw(producer) },
+        }
     }
 
     /// The address at which kernels on `stream` reach the array, or why they cannot.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use cupria_sys::driver;
 
-use super::uses::{Streams, Uses};
+use super::uses::{Uses, Work};
 use super::{MemoryResource, Placement};
 use crate::lifetime::{self, Attempt};
 use crate::{Error, Owner, Result, Stream};
@@ -28,39 +28,36 @@ struct Allocation {
 
 enum Source {
     Resource(Arc<dyn MemoryResource>),
+    /// No bytes were asked of the resource, so none go back to it.
+    Empty(Arc<dyn MemoryResource>),
     Foreign(Option<Owner>),
 }
 
 impl Drop for Allocation {
     #[inline]
     fn drop(&mut self) {
-        let Source::Resource(resource) = std::mem::replace(&mut self.source, Source::Foreign(None)) else {
-            return;
-        };
-        let (address, size, streams) = (self.address, self.size, self.uses.take());
-        if address != 0 {
-            lifetime::release_when_possible("a buffer", move || free(&*resource, address, size, &streams));
+        let (address, size, work) = (self.address, self.size, self.uses.take());
+        match std::mem::replace(&mut self.source, Source::Foreign(None)) {
+            Source::Resource(resource) => {
+                lifetime::release_when_possible("a buffer", move || free(&*resource, address, size, &work));
+            }
+            Source::Foreign(Some(owner)) if work.has_other_uses() => work.outlast(owner),
+            Source::Foreign(_) | Source::Empty(_) => {}
         }
     }
 }
 
 #[inline]
-fn free(resource: &dyn MemoryResource, address: u64, size: usize, streams: &Streams) -> Result<Attempt> {
-    // An event recorded on a capturing stream, or a free there, would become part of the graph.
-    for stream in streams.all() {
-        if stream.is_capturing()? {
-            return Ok(Attempt::Retry);
-        }
+fn free(resource: &dyn MemoryResource, address: u64, size: usize, work: &Work) -> Result<Attempt> {
+    if work.is_capturing()? {
+        return Ok(Attempt::Retry);
     }
-    for other in &streams.others {
-        match &streams.free_on {
-            // If no event can be had, waiting on the host gives the same order.
-            Some(stream) => stream.wait(other).or_else(|_| other.sync())?,
-            None => crate::context::outside_capture(|| other.sync())?,
-        }
+    // If no event can be had, waiting on the host gives the same order.
+    if work.has_other_uses() && work.free_on.as_ref().is_none_or(|stream| work.precede(stream).is_err()) {
+        crate::context::outside_capture(|| work.sync())?;
     }
     // SAFETY: the last reference to the allocation is gone, and its uses come before the free.
-    unsafe { resource.deallocate(address, size, streams.free_on.as_ref()) }?;
+    unsafe { resource.deallocate(address, size, work.free_on.as_ref()) }?;
     Ok(Attempt::Done)
 }
 
@@ -100,13 +97,13 @@ impl Buffer {
     pub fn allocate(resource: Arc<dyn MemoryResource>, size: usize, stream: Option<&Stream>) -> Result<Self> {
         lifetime::run_deferred();
         let stream = stream.map(Stream::bind).transpose()?;
-        let address = match size {
-            0 => 0,
-            _ => resource.allocate(size, stream.as_deref()).map_err(|error| match error.status() {
-                Some(_) => error.explained(format_args!("could not allocate {size} bytes")),
-                None => error,
-            })?,
-        };
+        if size == 0 {
+            return Ok(Self::assemble(0, 0, Source::Empty(resource), None));
+        }
+        let address = resource.allocate(size, stream.as_deref()).map_err(|error| match error.status() {
+            Some(_) => error.explained(format_args!("could not allocate {size} bytes")),
+            None => error,
+        })?;
         Ok(Self::assemble(
             address,
             size,
@@ -129,7 +126,7 @@ impl Buffer {
         Ok(Self::assemble(address, size, Source::Resource(resource), stream))
     }
 
-    /// Wraps memory that something else frees.
+    /// Wraps memory that something else frees. An `owner` is kept until the buffer's uses have finished.
     ///
     /// # Safety
     /// The range must stay valid until all work enqueued with the result has finished, and no Rust
@@ -153,7 +150,7 @@ impl Buffer {
     /// The resource that will free the buffer, if any.
     pub fn resource(&self) -> Option<&Arc<dyn MemoryResource>> {
         match &self.0.source {
-            Source::Resource(resource) => Some(resource),
+            Source::Resource(resource) | Source::Empty(resource) => Some(resource),
             Source::Foreign(_) => None,
         }
     }
@@ -176,14 +173,12 @@ impl Buffer {
     /// that was given the bare [`address`](Self::address) needs this.
     #[inline(always)]
     pub fn record_use(&self, stream: &Stream) -> Result<()> {
-        self.0.uses.note(&*stream.bind()?);
-        Ok(())
+        self.0.uses.note(&*stream.bind()?)
     }
 
     /// Chooses the stream that the buffer is freed on.
     pub fn set_free_stream(&self, stream: &Stream) -> Result<()> {
-        self.0.uses.set_free_stream(stream.bind()?.into_owned());
-        Ok(())
+        self.0.uses.set_free_stream(stream.bind()?.into_owned())
     }
 
     /// Orders later work on `consumer` after the work now on the buffer's streams: the step that hands
@@ -192,18 +187,14 @@ impl Buffer {
         let consumer = consumer.bind()?;
         // A graph cannot wait for work outside it, nor the other way round.
         if !consumer.is_capturing()? {
-            for stream in self.0.uses.snapshot().all() {
-                if *stream != *consumer && !stream.is_capturing()? {
-                    consumer.wait(stream)?;
-                }
-            }
+            self.0.uses.snapshot().precede(&consumer)?;
         }
         self.record_use(&consumer)
     }
 
     /// Waits on the host for the work now on the buffer's streams.
     pub(super) fn sync(&self) -> Result<()> {
-        self.0.uses.snapshot().all().try_for_each(Stream::sync)
+        self.0.uses.snapshot().sync()
     }
 
     /// Enqueues a copy of all of `source`, which must be of the same size.

@@ -119,7 +119,7 @@ impl<T: Pod> PinnedBuffer<T> {
     }
 }
 
-impl<T> HasSpan for PinnedBuffer<T> {
+impl<T> HasSpan<T> for PinnedBuffer<T> {
     fn span(&self) -> Span<'_> {
         self.buffer.whole()
     }

@@ -11,7 +11,8 @@ use super::{Buffer, FillValue, MemoryResource};
 use crate::{Error, Result, Stream};
 
 pub(super) mod sealed {
-    pub trait HasSpan {
+    /// It names the element type, or another crate could claim a second one for the same bytes.
+    pub trait HasSpan<T> {
         fn span(&self) -> super::Span<'_>;
     }
 }
@@ -19,7 +20,7 @@ pub(super) mod sealed {
 use sealed::HasSpan;
 
 /// Elements that the device can read: a buffer, or a slice of one.
-pub trait Readable<T: Pod>: HasSpan {
+pub trait Readable<T: Pod>: HasSpan<T> {
     /// The address of the first element.
     #[inline]
     fn address(&self) -> u64 {
@@ -28,7 +29,7 @@ pub trait Readable<T: Pod>: HasSpan {
 
     /// The number of elements.
     fn len(&self) -> usize {
-        self.span().size / size_of::<T>().max(1)
+        self.span().size / size_of::<T>()
     }
 
     /// Whether there are no elements.
@@ -63,7 +64,7 @@ pub trait Writable<T: Pod>: Readable<T> {
 }
 
 fn narrow<T>(span: Span<'_>, range: impl RangeBounds<usize>) -> Result<Span<'_>> {
-    let length = span.size / size_of::<T>().max(1);
+    let length = span.size / size_of::<T>();
     let start = match range.start_bound() {
         Bound::Included(&start) => start,
         Bound::Excluded(&start) => start.saturating_add(1),
@@ -135,7 +136,8 @@ pub struct DeviceSliceMut<'a, T>(Span<'a>, PhantomData<T>);
 impl<T: Pod> DeviceBuffer<T> {
     /// Gives a buffer an element type, which its size and address must suit.
     pub fn from_bytes(buffer: Buffer) -> Result<Self> {
-        if buffer.size().is_multiple_of(size_of::<T>())
+        if size_of::<T>() > 0
+            && buffer.size().is_multiple_of(size_of::<T>())
             && buffer.address().is_multiple_of(align_of::<T>() as u64)
         {
             return Ok(Self(buffer, PhantomData));
@@ -149,20 +151,20 @@ impl<T: Pod> DeviceBuffer<T> {
     }
 }
 
-impl<T> HasSpan for DeviceBuffer<T> {
+impl<T> HasSpan<T> for DeviceBuffer<T> {
     #[inline]
     fn span(&self) -> Span<'_> {
         self.0.whole()
     }
 }
 
-impl<T> HasSpan for DeviceSlice<'_, T> {
+impl<T> HasSpan<T> for DeviceSlice<'_, T> {
     fn span(&self) -> Span<'_> {
         self.0
     }
 }
 
-impl<T> HasSpan for DeviceSliceMut<'_, T> {
+impl<T> HasSpan<T> for DeviceSliceMut<'_, T> {
     fn span(&self) -> Span<'_> {
         self.0
     }

@@ -1,105 +1,185 @@
-//! Which streams have used an allocation, so that its free can wait for them.
+//! Which work has used an allocation, so that its release can wait for that work.
 //!
 //! Recording an event at every use would add a third to the cost of a launch. Instead a use only notes
-//! its stream, which for a known stream is one comparison, and events are recorded at the free.
+//! its stream, which for a known stream is one comparison, and events are recorded at the release.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::context::outside_capture;
-use crate::lifetime::{self, lock};
-use crate::{Result, Stream};
+use crate::lifetime::{self, Attempt, lock};
+use crate::{Event, EventOptions, Owner, Result, Stream};
 
-/// A long-lived buffer must not keep every stream that it ever met; past this many, idle ones are let go.
+/// A long-lived buffer must not keep every stream that it ever met. From this many on, finished work is
+/// let go whenever the number doubles.
 const PRUNE_AT: usize = 16;
 
 pub(super) struct Uses {
     /// Identities of streams that need no noting: the first is the free's, the rest were noted lately.
     known: [AtomicUsize; 4],
-    streams: Mutex<Streams>,
+    work: Mutex<Work>,
 }
 
-/// All of these are bound, in the sense of [`Stream::bind`].
+/// All these streams are bound, in the sense of [`Stream::bind`].
 #[derive(Clone, Default)]
-pub(super) struct Streams {
+pub(super) struct Work {
     /// The stream that the allocation is freed on.
     pub(super) free_on: Option<Stream>,
-    pub(super) others: Vec<Stream>,
+    others: Vec<Stream>,
+    /// Uses on other libraries' streams, which those may destroy before the release.
+    events: Vec<Event>,
 }
 
-impl Streams {
-    pub(super) fn all(&self) -> impl Iterator<Item = &Stream> {
+impl Work {
+    fn streams(&self) -> impl Iterator<Item = &Stream> {
         self.free_on.iter().chain(&self.others)
+    }
+
+    /// An event recorded on a capturing stream, or a free there, would become part of the graph.
+    #[inline]
+    pub(super) fn is_capturing(&self) -> Result<bool> {
+        self.streams().try_fold(false, |any, stream| Ok(any || stream.is_capturing()?))
+    }
+
+    #[inline]
+    pub(super) fn has_other_uses(&self) -> bool {
+        !(self.others.is_empty() && self.events.is_empty())
+    }
+
+    /// Orders later work on `consumer` after all of this that is not being captured.
+    pub(super) fn precede(&self, consumer: &Stream) -> Result<()> {
+        for stream in self.streams() {
+            if stream.identity() != consumer.identity() && !stream.is_capturing()? {
+                consumer.wait(stream)?;
+            }
+        }
+        self.events.iter().try_for_each(|event| consumer.wait_event(event))
+    }
+
+    /// Waits on the host for all of this.
+    pub(super) fn sync(&self) -> Result<()> {
+        self.streams().try_for_each(Stream::sync)?;
+        self.events.iter().try_for_each(Event::sync)
+    }
+
+    /// Drops `owner` once the uses so far have finished, without waiting for them.
+    pub(super) fn outlast(mut self, owner: Owner) {
+        lifetime::release_when_possible("another library's memory", move || {
+            let _kept = &owner;
+            if self.is_capturing()? {
+                return Ok(Attempt::Retry);
+            }
+            outside_capture(|| {
+                while let Some(stream) = self.others.pop() {
+                    if !stream.is_idle()? {
+                        self.events.push(stream.record_new(EventOptions::default())?);
+                    }
+                }
+                all_done(&self.events)
+            })
+        });
+    }
+}
+
+fn all_done(events: &[Event]) -> Result<Attempt> {
+    let is_done = events.iter().try_fold(true, |all, event| Result::<_>::Ok(all && event.is_done()?))?;
+    Ok(if is_done { Attempt::Done } else { Attempt::Retry })
+}
+
+impl Stream {
+    /// Keeps `owner` alive until the work now on the stream has finished, without waiting for it.
+    pub fn keep_alive(&self, owner: Owner) -> Result<()> {
+        lifetime::run_some_deferred();
+        if !self.is_capturing()? {
+            Work { events: vec![self.record_new(EventOptions::default())?], ..Work::default() }
+                .outlast(owner);
+        }
+        Ok(())
     }
 }
 
 impl Uses {
     #[inline]
     pub(super) fn new(free_on: Option<Stream>) -> Self {
-        let identity = free_on.as_ref().and_then(Stream::identity).unwrap_or(0);
+        let identity = free_on.as_ref().map_or(0, Stream::identity);
         Self {
             known: [identity, 0, 0, 0].map(AtomicUsize::new),
-            streams: Mutex::new(Streams { free_on, others: Vec::new() }),
+            work: Mutex::new(Work { free_on, ..Work::default() }),
         }
     }
 
     /// Notes a use on a bound stream. Call it after the work is enqueued, or pruning could miss the work.
     #[inline(always)]
-    pub(super) fn note(&self, stream: &Stream) {
-        if let Some(identity) = stream.identity()
-            && !self.known.iter().any(|known| known.load(Ordering::SeqCst) == identity)
-        {
-            self.note_new(stream, identity);
+    pub(super) fn note(&self, stream: &Stream) -> Result<()> {
+        let identity = stream.identity();
+        if self.known.iter().any(|known| known.load(Ordering::SeqCst) == identity) || stream.is_unowned() {
+            return Ok(());
         }
+        self.note_new(stream, identity)
     }
 
     #[cold]
-    fn note_new(&self, stream: &Stream, identity: usize) {
-        let mut streams = lock(&self.streams);
-        let known_at = streams.others.iter().position(|other| other.identity() == Some(identity));
-        let position = known_at.unwrap_or_else(|| {
-            streams.others.push(stream.clone());
-            streams.others.len() - 1
-        });
-        self.known[1 + position % 3].store(identity, Ordering::SeqCst);
-        let is_crowded = known_at.is_none() && streams.others.len().is_multiple_of(PRUNE_AT);
-        drop(streams);
-        if is_crowded {
-            lifetime::blocking(|| self.forget_idle());
-        }
+    fn note_new(&self, stream: &Stream, identity: usize) -> Result<()> {
+        lifetime::blocking(|| {
+            let event = match stream.is_foreign() {
+                true if stream.is_capturing()? => return Ok(()),
+                true => Some(stream.record_new(EventOptions::default())?),
+                false => None,
+            };
+            let mut work = lock(&self.work);
+            let before = work.others.len() + work.events.len();
+            if let Some(event) = event {
+                work.events.push(event);
+            } else {
+                let position = work.others.iter().position(|other| other.identity() == identity);
+                self.known[1 + position.unwrap_or(work.others.len()) % 3].store(identity, Ordering::SeqCst);
+                if position.is_some() {
+                    return Ok(());
+                }
+                work.others.push(stream.clone());
+            }
+            let finished =
+                (before >= PRUNE_AT && before.is_power_of_two()).then(|| self.take_finished(&mut work));
+            // A release may warn, which must not happen under the lock.
+            drop(work);
+            drop(finished);
+            Ok(())
+        })
+        .unwrap_or(Ok(()))
     }
 
-    fn forget_idle(&self) {
-        let is_idle = |stream: &Stream| -> Result<bool> {
-            Ok(!stream.is_capturing()? && outside_capture(|| stream.is_idle())?)
-        };
-        let mut streams = lock(&self.streams);
+    fn take_finished(&self, work: &mut Work) -> Work {
         // From here on a use waits for the lock, so each is either seen by a query or noted afresh.
         self.known[1..].iter().for_each(|known| known.store(0, Ordering::SeqCst));
-        let idle: Vec<_> = streams.others.extract_if(.., |stream| is_idle(stream) == Ok(true)).collect();
-        // Dropping a stream can run its owner's code, which must not happen under the lock.
-        drop(streams);
-        drop(idle);
+        let is_idle = |stream: &Stream| {
+            stream.is_capturing() == Ok(false) && outside_capture(|| stream.is_idle()) == Ok(true)
+        };
+        Work {
+            free_on: None,
+            others: work.others.extract_if(.., |stream| is_idle(stream)).collect(),
+            events: work
+                .events
+                .extract_if(.., |event| outside_capture(|| event.is_done()) == Ok(true))
+                .collect(),
+        }
     }
 
     /// Changes the stream of the free, which will still wait for the former one.
-    pub(super) fn set_free_stream(&self, stream: Stream) {
+    pub(super) fn set_free_stream(&self, stream: Stream) -> Result<()> {
         let former = {
-            let mut streams = lock(&self.streams);
-            self.known[0].store(stream.identity().unwrap_or(0), Ordering::SeqCst);
-            streams.free_on.replace(stream)
+            let mut work = lock(&self.work);
+            self.known[0].store(stream.identity(), Ordering::SeqCst);
+            work.free_on.replace(stream)
         };
-        if let Some(former) = former {
-            self.note(&former);
-        }
+        former.map_or(Ok(()), |former| self.note(&former))
     }
 
-    pub(super) fn snapshot(&self) -> Streams {
-        lock(&self.streams).clone()
+    pub(super) fn snapshot(&self) -> Work {
+        lock(&self.work).clone()
     }
 
     #[inline]
-    pub(super) fn take(&mut self) -> Streams {
-        self.streams.get_mut().map(std::mem::take).unwrap_or_default()
+    pub(super) fn take(&mut self) -> Work {
+        self.work.get_mut().map(std::mem::take).unwrap_or_default()
     }
 }
