@@ -6,11 +6,11 @@ use cupria_py_bindings::handle_value;
 use pyo3::exceptions::{PyBufferError, PyException, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyComplex, PyFloat, PyInt};
-use pyo3::{ffi, intern};
+use pyo3::{PyTypeInfo, ffi, intern};
 use smallvec::SmallVec;
 
-use super::arrays::{self, Interface};
 use super::classes::{self, Shortcut};
+use super::interface::Interface;
 use super::scalars::{self, Scalar};
 use crate::cell::Open;
 use crate::dlpack::{self, CurrentStream};
@@ -45,15 +45,14 @@ fn located(py: Python<'_>, packer: &Packer<'_>, error: PyErr) -> PyErr {
 }
 
 #[inline(always)]
-fn push_int(packer: &mut Packer<'_>, int: &Bound<'_, PyAny>) -> PyResult<()> {
+fn small_int(int: &Bound<'_, PyAny>) -> Option<i64> {
     let mut overflow = 0;
     // SAFETY: callers pass an int, for which this cannot fail.
     let small = unsafe { ffi::PyLong_AsLongLongAndOverflow(int.as_ptr(), &mut overflow) };
-    if overflow == 0 { packer.push(Value::Whole(small.into())).or_raise() } else { push_big_int(packer, int) }
+    (overflow == 0).then_some(small)
 }
 
-#[cold]
-fn push_big_int(packer: &mut Packer<'_>, int: &Bound<'_, PyAny>) -> PyResult<()> {
+fn push_int(packer: &mut Packer<'_>, int: &Bound<'_, PyAny>) -> PyResult<()> {
     let is_for_float =
         packer.next_parameter().is_some_and(|parameter| parameter.kind == ParameterKind::Float);
     let value = match (int.extract(), int.extract()) {
@@ -90,26 +89,28 @@ impl<'a, 'py> Gatherer<'a, 'py> {
         }
     }
 
-    /// Goes by the exact type first: a conversion that fails costs ten times as much as this whole function.
-    #[inline(always)]
-    pub fn push(&mut self, packer: &mut Packer<'_>, argument: &'a Bound<'py, PyAny>) -> PyResult<()> {
-        if argument.is_exact_instance_of::<PyInt>() {
-            return push_int(packer, argument);
-        }
-        if let Ok(float) = argument.cast_exact::<PyFloat>() {
-            return packer.push(Value::Number(float.value())).or_raise();
-        }
-        if let Ok(buffer) = argument.cast_exact::<Buffer>() {
-            return self.push_buffer(packer, buffer);
-        }
-        if argument.is_none() {
-            return packer.push(Value::Address(0)).or_raise();
-        }
-        if let Ok(flag) = argument.cast_exact::<PyBool>() {
-            return packer.push(Value::Integer(flag.is_true().into(), 1)).or_raise();
-        }
-        let array = match classes::shortcut(argument) {
-            Some(Shortcut::Inline(scalar, size)) => {
+    /// Takes the commonest arguments in a loop that is short, since the driver leaves the caches cold. It
+    /// goes by exact types: a conversion that fails costs ten times as much as this whole loop.
+    #[inline(never)]
+    pub fn push_all(
+        &mut self,
+        py: Python<'py>,
+        packer: &mut Packer<'_>,
+        arguments: &'a [Bound<'py, PyAny>],
+    ) -> PyResult<()> {
+        let buffer_class = Buffer::type_object_raw(py);
+        for argument in arguments {
+            let is_taken = if argument.get_type_ptr() == buffer_class {
+                // SAFETY: the class was just checked.
+                let buffer = unsafe { argument.cast_unchecked::<Buffer>() }.get();
+                let open =
+                    buffer.try_open(py).filter(|open| packer.try_push(Value::Address(open.buffer.address())));
+                open.map(|open| self.buffers.push(open)).is_some()
+            } else if argument.is_exact_instance_of::<PyInt>() {
+                small_int(argument).is_some_and(|int| packer.try_push(Value::Whole(int.into())))
+            } else if let Ok(float) = argument.cast_exact::<PyFloat>() {
+                packer.try_push(Value::Number(float.value()))
+            } else if let Some(&Shortcut::Inline(scalar, size)) = classes::known(argument) {
                 // SAFETY: every instance of the class holds its value there, and never changes it.
                 let bytes = unsafe {
                     std::slice::from_raw_parts(
@@ -117,25 +118,38 @@ impl<'a, 'py> Gatherer<'a, 'py> {
                         size,
                     )
                 };
-                return packer.push(scalar.read(bytes)).or_raise();
+                match (scalar, bytes.try_into()) {
+                    (Scalar::Float, Ok(single)) => packer.try_push(Value::F32(f32::from_ne_bytes(single))),
+                    _ => packer.try_push(scalar.read(bytes)),
+                }
+            } else {
+                false
+            };
+            if !is_taken {
+                self.push(packer, argument)?;
             }
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn push(&mut self, packer: &mut Packer<'_>, argument: &'a Bound<'py, PyAny>) -> PyResult<()> {
+        if argument.is_none() {
+            return packer.push(Value::Address(0)).or_raise();
+        }
+        if let Ok(flag) = argument.cast_exact::<PyBool>() {
+            return packer.push(Value::Integer(flag.is_true().into(), 1)).or_raise();
+        }
+        let array = match classes::shortcut(argument) {
             // SAFETY: the table is that of the argument's class.
             Some(Shortcut::Exchange(table)) => unsafe { table.read(argument, &mut self.producer) },
-            Some(Shortcut::CuPy) => arrays::from_cupy(argument, &mut self.producer),
-            None => Ok(None),
+            Some(Shortcut::CuPy(reader)) => reader.read(argument, &mut self.producer),
+            Some(Shortcut::Inline(..)) | None => Ok(None),
         };
         match array.map_err(|error| located(argument.py(), packer, error))? {
             Some(array) => self.push_array(packer, argument, array, is_temporary(argument)).or_raise(),
             None => self.push_other(packer, argument),
         }
-    }
-
-    #[inline(always)]
-    fn push_buffer(&mut self, packer: &mut Packer<'_>, buffer: &'a Bound<'py, Buffer>) -> PyResult<()> {
-        let open = buffer.get().open(buffer.py()).map_err(|error| located(buffer.py(), packer, error))?;
-        packer.push(Value::Address(open.buffer.address())).or_raise()?;
-        self.buffers.push(open);
-        Ok(())
     }
 
     #[inline]
@@ -158,7 +172,10 @@ impl<'a, 'py> Gatherer<'a, 'py> {
             return push_int(packer, argument);
         }
         if let Ok(buffer) = argument.cast::<Buffer>() {
-            return self.push_buffer(packer, buffer);
+            let open = buffer.get().open(buffer.py()).map_err(|error| located(buffer.py(), packer, error))?;
+            packer.push(Value::Address(open.buffer.address())).or_raise()?;
+            self.buffers.push(open);
+            return Ok(());
         }
         // Reading the argument may add references to it.
         let is_temporary = is_temporary(argument);

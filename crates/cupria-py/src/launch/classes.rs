@@ -7,6 +7,7 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyType;
 
+use super::cupy::CuPy;
 use super::scalars::Scalar;
 use crate::dlpack::ExchangeApi;
 use crate::host_view::HostView;
@@ -16,7 +17,7 @@ pub enum Shortcut {
     /// A NumPy scalar of this size, which lies right after the object's header.
     Inline(Scalar, usize),
     Exchange(&'static ExchangeApi),
-    CuPy,
+    CuPy(&'static CuPy),
 }
 
 pub const INLINE_OFFSET: usize = size_of::<ffi::PyObject>();
@@ -25,10 +26,18 @@ pub const INLINE_OFFSET: usize = size_of::<ffi::PyObject>();
 static KNOWN: [OnceLock<(Py<PyType>, Shortcut)>; 32] = [const { OnceLock::new() }; 32];
 
 #[inline(always)]
-pub fn shortcut(object: &Bound<'_, PyAny>) -> Option<Shortcut> {
+pub fn known(object: &Bound<'_, PyAny>) -> Option<&'static Shortcut> {
     let class = object.get_type_ptr().cast();
-    let known = KNOWN.iter().map_while(OnceLock::get).find(|(known, _)| known.as_ptr() == class);
-    known.map(|(_, shortcut)| *shortcut).or_else(|| learn(object))
+    KNOWN
+        .iter()
+        .map_while(OnceLock::get)
+        .find(|(known, _)| known.as_ptr() == class)
+        .map(|(_, shortcut)| shortcut)
+}
+
+#[inline(always)]
+pub fn shortcut(object: &Bound<'_, PyAny>) -> Option<Shortcut> {
+    known(object).copied().or_else(|| learn(object))
 }
 
 /// The name that a class was given in C, which unlike `__name__` is free to read.
@@ -40,7 +49,7 @@ pub fn c_name<'a>(object: &'a Bound<'_, PyAny>) -> &'a [u8] {
 #[inline(never)]
 fn learn(object: &Bound<'_, PyAny>) -> Option<Shortcut> {
     let shortcut = match c_name(object) {
-        b"numpy.ndarray" => return None,
+        b"numpy.ndarray" | b"int" => return None,
         name if name.starts_with(b"numpy.") => {
             let view = HostView::of(object).ok()?;
             let scalar = Scalar::of(view.format(), view.item_size());
@@ -48,7 +57,9 @@ fn learn(object: &Bound<'_, PyAny>) -> Option<Shortcut> {
             (is_inline && !matches!(scalar, Scalar::Opaque))
                 .then(|| Shortcut::Inline(scalar, view.item_size()))?
         }
-        b"ndarray" if object.get_type().module().is_ok_and(|module| module == "cupy") => Shortcut::CuPy,
+        b"ndarray" if object.get_type().module().is_ok_and(|module| module == "cupy") => {
+            Shortcut::CuPy(CuPy::of(object)?)
+        }
         _ => Shortcut::Exchange(ExchangeApi::of(&object.get_type())?),
     };
     // Once the table is full, further classes are worked out anew each time.

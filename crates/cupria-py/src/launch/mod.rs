@@ -1,10 +1,11 @@
 //! `launch` and `host_launch`.
 
 mod arguments;
-mod arrays;
 mod classes;
 mod config;
+mod cupy;
 mod host;
+mod interface;
 mod scalars;
 
 use pyo3::ffi;
@@ -36,8 +37,8 @@ fn launch<'py>(call: Call<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
     let mut packer = cupria::Packer::new(kernel);
     packer.check_count(arguments.len()).or_raise()?;
     let mut gatherer = Gatherer::new(stream);
-    for argument in arguments {
-        gatherer.push(&mut packer, argument)?;
+    if !arguments.is_empty() {
+        gatherer.push_all(py, &mut packer, arguments)?;
     }
     // SAFETY: what a kernel does is its author's concern, and the array protocols promise live streams.
     detached(py, || unsafe { stream.launch_packed(&config, &mut packer) })?;

@@ -58,6 +58,11 @@ impl Buffer {
         self.parts.open(py, "Buffer")
     }
 
+    #[inline(always)]
+    pub fn try_open<'a>(&'a self, py: Python<'a>) -> Option<Open<'a, Parts>> {
+        self.parts.try_open(py)
+    }
+
     fn range_if_open(&self) -> (u64, usize) {
         if self.is_closed() { (0, 0) } else { self.range }
     }

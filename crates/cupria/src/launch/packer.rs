@@ -14,6 +14,7 @@ use crate::{
 /// use it directly when the number of arguments is not known at compile time.
 pub struct Packer<'k> {
     kernel: &'k Kernel,
+    parameters: &'k [Parameter],
     /// One word for each argument: its value or, for a large one, where it starts in `large_values`.
     words: SmallVec<[u64; 64]>,
     large_arguments: SmallVec<[usize; 8]>,
@@ -27,6 +28,7 @@ impl<'k> Packer<'k> {
     pub fn new(kernel: &'k Kernel) -> Self {
         Self {
             kernel,
+            parameters: kernel.parameters().unwrap_or_default(),
             words: SmallVec::new(),
             large_arguments: SmallVec::new(),
             large_values: SmallVec::new(),
@@ -56,7 +58,7 @@ impl<'k> Packer<'k> {
     /// The parameter that the next argument is for, if it is known.
     #[inline(always)]
     pub fn next_parameter(&self) -> Option<&'k Parameter> {
-        self.kernel.parameters()?.get(self.words.len())
+        self.parameters.get(self.words.len())
     }
 
     /// An error about the next argument, which names the kernel and the position.
@@ -69,19 +71,32 @@ impl<'k> Packer<'k> {
         Error::new(kind, format!("argument {} of kernel {}: {problem}", index + 1, self.kernel.name()))
     }
 
+    /// The common case of [`push`](Self::push), small enough to inline many times: a value of at most 8
+    /// bytes that suits its parameter. Otherwise it returns `false`, and changes nothing.
+    #[inline(always)]
+    pub fn try_push(&mut self, value: Value<'_>) -> bool {
+        match self.next_parameter().map(|next| value.encode(next.kind, next.size)) {
+            Some(Ok(Encoded::Word(word))) => self.words.push(word),
+            _ => return false,
+        }
+        true
+    }
+
     /// Converts a value to the type of the next parameter. Where that is unknown, it keeps its own.
     #[inline(always)]
     pub fn push(&mut self, value: Value<'_>) -> Result<()> {
-        let (kind, size) = self
-            .next_parameter()
-            .map_or((ParameterKind::Unknown, value.size()), |next| (next.kind, next.size));
-        match value.encode(kind, size) {
+        if self.try_push(value) { Ok(()) } else { self.push_any(value) }
+    }
+
+    #[inline(never)]
+    fn push_any(&mut self, value: Value<'_>) -> Result<()> {
+        let own = Parameter { offset: 0, size: value.size(), kind: ParameterKind::Unknown };
+        let parameter = self.next_parameter().copied().unwrap_or(own);
+        match value.encode(parameter.kind, parameter.size) {
             Ok(Encoded::Word(word)) => self.words.push(word),
             Ok(Encoded::Wide(wide)) => self.push_large(&wide.to_ne_bytes()),
             Ok(Encoded::Bytes(bytes)) => self.push_large(bytes),
-            Err(mistake) => {
-                return self.push_address_or_refuse(mistake, value, Parameter { offset: 0, size, kind });
-            }
+            Err(mistake) => return self.push_address_or_refuse(mistake, value, parameter),
         }
         Ok(())
     }
@@ -137,11 +152,17 @@ impl<'k> Packer<'k> {
     /// Every producer must be a default stream or a live one.
     #[inline(always)]
     pub(super) unsafe fn prepare_arrays(&mut self, stream: &Stream) -> Result<()> {
-        if self.arrays.is_empty() {
-            return Ok(());
-        }
+        // SAFETY: the caller vouches for the producers.
+        if self.arrays.is_empty() { Ok(()) } else { unsafe { self.reach_and_order_arrays(stream) } }
+    }
+
+    /// # Safety
+    /// As for `prepare_arrays`.
+    #[inline(never)]
+    unsafe fn reach_and_order_arrays(&mut self, stream: &Stream) -> Result<()> {
+        let device = stream.device()?;
         for &(index, array) in &self.arrays {
-            self.words[index] = array.address_on(stream).map_err(|error| match error.kind() {
+            self.words[index] = array.address_on(stream, device).map_err(|error| match error.kind() {
                 ErrorKind::InvalidValue => self.refusal_at(index, error.kind(), &error),
                 _ => error,
             })?;
@@ -150,7 +171,7 @@ impl<'k> Packer<'k> {
         for (_, array) in &self.arrays {
             if latest.replace((array.device, array.producer)) != Some((array.device, array.producer)) {
                 // SAFETY: the caller vouches for the producer.
-                unsafe { array.precede(stream) }?;
+                unsafe { array.precede(stream, device) }?;
             }
         }
         Ok(())
@@ -160,7 +181,7 @@ impl<'k> Packer<'k> {
     #[inline(always)]
     pub(super) fn with_pointers<T>(&self, launch: impl FnOnce(*mut *mut c_void) -> T) -> T {
         let mut pointers: SmallVec<[*const u64; 64]> = SmallVec::new();
-        pointers.extend(self.words.iter().map(std::ptr::from_ref));
+        self.words.iter().for_each(|word| pointers.push(word));
         for &index in &self.large_arguments {
             pointers[index] = self.large_values[self.words[index] as usize..].as_ptr();
         }

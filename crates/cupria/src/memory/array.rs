@@ -12,8 +12,8 @@ use crate::{Device, Error, Result, Stream};
 pub struct ForeignArray {
     /// The address of the first element.
     pub address: u64,
-    /// The size in bytes.
-    pub size: usize,
+    /// The size in bytes, if the library says so.
+    pub size: Option<usize>,
     /// The ordinal of the device that holds it, if the library says so.
     pub device: Option<usize>,
     /// The stream on which the library may still be writing it.
@@ -28,7 +28,13 @@ impl ForeignArray {
     /// Describes `size` bytes at `address`, with nothing else known.
     #[inline]
     pub fn new(address: u64, size: usize) -> Self {
-        Self { address, size, device: None, producer: None }
+        Self { address, size: Some(size), device: None, producer: None }
+    }
+
+    /// Describes an array at `address` on a device, which `producer` may still be writing.
+    #[inline]
+    pub fn on_device(address: u64, device: usize, producer: CUstream) -> Self {
+        Self { address, size: (address == 0).then_some(0), device: Some(device), producer: Some(producer) }
     }
 
     /// Describes an array by its layout, and refuses one whose elements are not packed in row-major
@@ -61,16 +67,16 @@ impl ForeignArray {
         Ok(Self::new(address, size))
     }
 
-    /// Orders later work on `stream` after the producer's.
+    /// Orders later work on `stream`, which is on `device`, after the producer's.
     ///
     /// # Safety
     /// The producer must be a default stream or a live one.
     #[inline]
-    pub(crate) unsafe fn precede(&self, stream: &Stream) -> Result<()> {
+    pub(crate) unsafe fn precede(&self, stream: &Stream, device: Device) -> Result<()> {
         let Some(producer) = self.producer else { return Ok(()) };
         match self.device {
             // A default stream is that of the array's device.
-            Some(ordinal) if ordinal != stream.device()?.ordinal() => {
+            Some(ordinal) if ordinal != device.ordinal() => {
                 let _scope = Device::new(ordinal)?.primary_context()?.enter()?;
                 // SAFETY: the caller vouches for the producer.
                 stream.wait(&unsafe { Stream::from_raw(producer, None) })
@@ -82,9 +88,8 @@ impl ForeignArray {
 
     /// The address at which kernels on `stream` reach the array, or why they cannot.
     #[inline]
-    pub(crate) fn address_on(&self, stream: &Stream) -> Result<u64> {
-        let device = stream.device()?;
-        if self.size == 0 || self.device == Some(device.ordinal()) {
+    pub(crate) fn address_on(&self, stream: &Stream, device: Device) -> Result<u64> {
+        if self.size == Some(0) || self.device == Some(device.ordinal()) {
             return Ok(self.address);
         }
         let attribute = CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_POINTER;
@@ -111,7 +116,7 @@ mod tests {
     use super::*;
 
     fn size(shape: &[i64], strides: Option<&[i64]>) -> Option<usize> {
-        ForeignArray::strided(64, 4, shape, strides, 4).ok().map(|array| array.size)
+        ForeignArray::strided(64, 4, shape, strides, 4).ok()?.size
     }
 
     #[test]

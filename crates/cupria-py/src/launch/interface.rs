@@ -1,42 +1,14 @@
-//! Arrays that describe themselves through Python attributes.
+//! Arrays that describe themselves through `__cuda_array_interface__`.
 
 use cupria::ForeignArray;
 use cupria_sys::driver::CUstream;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
+
 use pyo3::types::PyDict;
 
-use crate::cell::cached;
-use crate::dlpack::CurrentStream;
 use crate::error::OrRaise;
-
-/// Reads a CuPy array's own attributes, in a fifth of the time that its `__cuda_array_interface__` takes.
-pub fn from_cupy(object: &Bound<'_, PyAny>, producer: &mut CurrentStream) -> PyResult<Option<ForeignArray>> {
-    static GET_CURRENT_STREAM: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    let py = object.py();
-    if !object.getattr_opt(intern!(py, "_c_contiguous"))?.map_or(Ok(false), |is| is.is_truthy())? {
-        return Ok(None);
-    }
-    let memory = object.getattr(intern!(py, "data"))?;
-    let Ok(device) = usize::try_from(memory.getattr(intern!(py, "device_id"))?.extract::<i64>()?) else {
-        return Ok(None);
-    };
-    let stream =
-        producer.get(object.get_type_ptr().addr(), device, || {
-            let function = cached(py, &GET_CURRENT_STREAM, || {
-                Ok(py.import("cupy.cuda")?.getattr("get_current_stream")?.unbind())
-            })?;
-            Ok(CUstream(
-                function.bind(py).call1((device,))?.getattr(intern!(py, "ptr"))?.extract::<usize>()? as _
-            ))
-        })?;
-    let address = memory.getattr(intern!(py, "ptr"))?.extract()?;
-    let mut array = ForeignArray::new(address, object.getattr(intern!(py, "nbytes"))?.extract()?);
-    (array.device, array.producer) = (Some(device), Some(stream));
-    Ok(Some(array))
-}
 
 /// An object's `__cuda_array_interface__`.
 pub struct Interface<'py>(Bound<'py, PyDict>);
