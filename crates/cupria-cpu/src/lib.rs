@@ -1,0 +1,4 @@
+//! A CUDA driver that runs PTX on the CPU.
+
+pub mod interpreter;
+pub mod memory;
