@@ -12,9 +12,17 @@
 
 #![forbid(unsafe_code)]
 
+mod computation;
+mod instruction;
 mod lexer;
+mod limits;
+mod module;
 mod signature;
 
+pub use computation::*;
+pub use instruction::*;
+pub use limits::*;
+pub use module::*;
 pub use signature::{Param, ParamKind, Signature, read_signatures};
 
 /// Text that is not valid PTX.
