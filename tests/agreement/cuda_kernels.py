@@ -107,6 +107,7 @@ LAUNCHES = {
         ("unaligned_copies", 1, 64, "u8", 1472),
         ("integers_of_128_bits", 1, 32, "u64", 288),
         ("integer_division", 1, 64, "s64", 384),
+        ("heap_allocations", 1, 32, "u32", 32),
         ("tangled_control_flow", 1, 64, "u32", 64),
     ],
     "synchronisation": [

@@ -202,6 +202,8 @@ def comparisons():
     form("selp.T", "T: T T pred", f"{BITS} {INTEGERS} f32 f64")
     form("slct.T.s32", "T: T T s32", "b16 u32 s64 f32 f64")
     form("slct<|.ftz>.T.f32", "T: T T f32", "b16 u32 s64 f32 f64")
+    jump = "ways: .branchtargets first, second; brx.idx %b, ways"
+    form(f"{jump}; first: not.b32 %a, %a; second: mov.b32 %d, %a", "b32: b32 bit")
     form("mov.b32 %d, %a; @<|!>%c mov.b32 %d, %b", "b32: b32 b32 pred")
 
 
@@ -297,6 +299,18 @@ def memory_accesses():
     form(
         "st.b32 [%global], %a; ld<.volatile|.relaxed.gpu|.acquire.sys|.cv|.cg>.b32 %d, [%global]", "b32: b32"
     )
+    form("<ld.global.nc|ld.global.nc.L1::no_allocate|ld.global.L2::128B>.b64 %d, [%in]", "b64: b64")
+    form("ld.param.u64 %w, [input]; ldu.global.b32 %d, [%w+8]", "b32: b32")
+    hints = "<prefetch.global.L2 [%in]|membar.cta|membar.gl|membar.sys|fence.sc.gpu|fence.acq_rel.cta>"
+    form(f"{hints}; mov.b32 %d, %a", "b32: b32")
+    waits = "<cp.async.wait_all|cp.async.commit_group; cp.async.wait_group 0>"
+    copy = "cp.async.ca.shared.global [%shared], [%in], 8<|, 3|, 0>"
+    form(f"{copy}; {waits}; ld.shared.b64 %d, [%shared]", "b64: b64")
+    allocate = "stacksave.u64 %w; alloca.u64 %local, 16, 8"
+    form(
+        f"{allocate}; st.local.b64 [%local+8], %a; ld.local.b32 %d, [%local+12]; stackrestore.u64 %w",
+        "b32: b64",
+    )
     form("isspacep<.global|.shared|.local|.const> %d, <%global|%window>", "pred: bit")
 
 
@@ -312,6 +326,7 @@ def warp_operations():
         form(f"redux.sync<.and|.or|.xor>.b32 %d, %a, {mask}", "b32: warp_b32")
     form("<bar|barrier>.red.popc.u32 %d, 0, <|!>%a", "u32: warp_pred")
     form("<bar|barrier>.red<.and|.or>.pred %d, 0, <|!>%a", "pred: warp_pred")
+    form("bar.warp.sync -1; activemask.b32 %d", "b32: bit")
     form("mov.u32 %d, %lane<id|mask_eq|mask_lt|mask_le|mask_gt|mask_ge>", "u32: bit")
     form("mov.u32 %d, <%tid|%ntid|%ctaid|%nctaid><.x|.y|.z>", "u32: bit")
 
@@ -320,6 +335,11 @@ def video_operations():
     """What NVRTC emits for intrinsics such as __vabsdiffu4 and __vsads2."""
     form("<vadd|vsub|vabsdiff|vmin|vmax|vavrg><2|4>.T.T.T<|.sat|.add>", "b32: b32 b32 b32", "s32 u32")
     form(f"vset<2|4>.T.T.<{ORDERED}>", "b32: b32 b32 b32", "s32 u32")
+    form("<vadd|vsub|vavrg><2|4><.u32.s32.u32|.s32.u32.s32>.sat", "b32: b32 b32 b32")
+    form("vset<2|4><.s32.u32.lt|.u32.u32.ge.add>", "b32: b32 b32 b32")
+    form("<vadd|vsub|vabsdiff|vmin|vmax>.T.T.T<|.sat>", "b32: b32 b32", "s32 u32")
+    form("<vadd|vsub|vabsdiff|vmin|vmax>.T.T.T.add", "b32: b32 b32 b32", "s32 u32")
+    form("vset.T.T<.eq|.lt|.ge>", "b32: b32 b32", "s32 u32")
 
 
 def table():

@@ -199,6 +199,14 @@ KERNEL(integer_division, long long) {
     for (int i = 0; i < 6; ++i) out[6 * t + i] = results[i];
 }
 
+KERNEL(heap_allocations, unsigned) {
+    const int length = 1 + in[thread()] % 7;
+    unsigned *words = (unsigned *)malloc(length * sizeof(unsigned));
+    for (int i = 0; i < length; ++i) words[i] = in[8 * thread() + i] + i;
+    out[thread()] = words[in[thread()] / 7 % length];
+    free(words);
+}
+
 KERNEL(tangled_control_flow, unsigned) {
     unsigned n = in[thread()] % 200 + 1, steps = 0;
     if (n % 11 == 0) return;
