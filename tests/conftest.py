@@ -1,7 +1,13 @@
+import importlib.util
+
 import pytest
 
 from cupria.core import CUDAError, Device
 from cupria.pathfinder import DynamicLibNotFoundError
+
+
+# These compare with upstream throughout, which has no build for Python 3.10.
+collect_ignore_glob = [] if importlib.util.find_spec("cuda") else ["test_bindings_*.py"]
 
 
 @pytest.fixture

@@ -116,8 +116,8 @@ impl MemoryResource {
         Self::default()
     }
 
-    /// Allocates `size` bytes, for work that comes later on `stream`. Only a pool needs the stream.
-    #[pyo3(signature = (size, *, stream=None))]
+    /// Allocates `size` bytes, for work that comes later on `stream`.
+    #[pyo3(signature = (size, *, stream))]
     fn allocate(this: Bound<'_, Self>, size: usize, stream: Option<&Bound<'_, PyAny>>) -> PyResult<Buffer> {
         let native = this.get().native("allocate")?.clone();
         if Self::unchanged(&this).is_some() || this.is_instance_of::<DeviceMemoryResource>() {
@@ -136,7 +136,7 @@ impl MemoryResource {
     }
 
     /// Frees an allocation that no Buffer owns, once the work now on `stream` is done.
-    #[pyo3(signature = (ptr, size, *, stream=None))]
+    #[pyo3(signature = (ptr, size, *, stream))]
     fn deallocate(
         &self,
         ptr: &Bound<'_, PyAny>,
@@ -246,6 +246,23 @@ impl LegacyPinnedMemoryResource {
     fn new(_args: &Bound<'_, PyAny>, _kwargs: Option<&Bound<'_, PyAny>>) -> PyClassInitializer<Self> {
         let native: Native = Arc::new(cupria::LegacyPinnedMemory);
         PyClassInitializer::from(MemoryResource { native: native.into() }).add_subclass(Self)
+    }
+
+    /// Allocates `size` bytes. A `stream`, if given, is waited for before they are freed.
+    #[pyo3(signature = (size, *, stream=None))]
+    fn allocate(this: Bound<'_, Self>, size: usize, stream: Option<&Bound<'_, PyAny>>) -> PyResult<Buffer> {
+        MemoryResource::allocate(this.into_super(), size, stream)
+    }
+
+    /// Frees an allocation that no Buffer owns, after waiting for `stream` if one is given.
+    #[pyo3(signature = (ptr, size, *, stream=None))]
+    fn deallocate(
+        this: &Bound<'_, Self>,
+        ptr: &Bound<'_, PyAny>,
+        size: usize,
+        stream: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<()> {
+        this.as_super().get().deallocate(ptr, size, stream)
     }
 }
 
