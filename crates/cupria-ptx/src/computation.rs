@@ -33,6 +33,37 @@ pub enum Type {
 }
 
 impl Type {
+    /// The type that a modifier such as `.u32` names.
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        Some(match name {
+            ".pred" => Self::Pred,
+            ".b8" => Self::B8,
+            ".b16" => Self::B16,
+            ".b32" => Self::B32,
+            ".b64" => Self::B64,
+            ".u8" => Self::U8,
+            ".u16" => Self::U16,
+            ".u32" => Self::U32,
+            ".u64" => Self::U64,
+            ".s8" => Self::S8,
+            ".s16" => Self::S16,
+            ".s32" => Self::S32,
+            ".s64" => Self::S64,
+            ".u16x2" => Self::U16x2,
+            ".s16x2" => Self::S16x2,
+            ".f16" => Self::F16,
+            ".f16x2" => Self::F16x2,
+            ".bf16" => Self::BF16,
+            ".bf16x2" => Self::BF16x2,
+            ".tf32" => Self::TF32,
+            ".f32" => Self::F32,
+            ".f64" => Self::F64,
+            ".e4m3x2" => Self::E4M3x2,
+            ".e5m2x2" => Self::E5M2x2,
+            _ => return None,
+        })
+    }
+
     /// Its width; 1 for a predicate.
     pub const fn bits(self) -> u32 {
         match self {

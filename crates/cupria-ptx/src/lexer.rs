@@ -33,19 +33,28 @@ impl fmt::Display for Token<'_> {
 #[derive(Clone)]
 pub(crate) struct Lexer<'a> {
     text: &'a str,
-    /// Where the last token started. Lines are counted from this only when there is an error.
+    /// Where the last token started. Lines are counted from this only when asked for.
     start: usize,
     position: usize,
+    /// The next token with its start and end, once it has been peeked at.
+    ahead: Option<(Token<'a>, usize, usize)>,
+    /// A position, and its line.
+    counted: (usize, u32),
 }
 
 impl<'a> Lexer<'a> {
     /// As for the driver, a NUL ends the text.
     pub(crate) fn new(text: &'a str) -> Self {
         let text = text.split_once('\0').map_or(text, |(text, _)| text);
-        Self { text: text.strip_prefix('\u{feff}').unwrap_or(text), start: 0, position: 0 }
+        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        Self { text, start: 0, position: 0, ahead: None, counted: (0, 1) }
     }
 
     pub(crate) fn next(&mut self) -> Result<Token<'a>, Error> {
+        if let Some((token, start, end)) = self.ahead.take() {
+            (self.start, self.position) = (start, end);
+            return Ok(token);
+        }
         loop {
             self.advance_while(|byte| byte.is_ascii_whitespace());
             if !self.skip_comment()? {
@@ -70,12 +79,19 @@ impl<'a> Lexer<'a> {
         })
     }
 
+    pub(crate) fn peek(&mut self) -> Result<Token<'a>, Error> {
+        let before = (self.start, self.position);
+        let token = self.next()?;
+        self.ahead = Some((token, self.start, self.position));
+        (self.start, self.position) = before;
+        Ok(token)
+    }
+
     /// Takes the next token if it is `wanted`.
     pub(crate) fn eat(&mut self, wanted: Token<'_>) -> Result<bool, Error> {
-        let mut ahead = self.clone();
-        let found = ahead.next()? == wanted;
+        let found = self.peek()? == wanted;
         if found {
-            *self = ahead;
+            self.next()?;
         }
         Ok(found)
     }
@@ -85,6 +101,36 @@ impl<'a> Lexer<'a> {
             found if found == wanted => Ok(()),
             found => Err(self.unexpected(wanted, found)),
         }
+    }
+
+    pub(crate) fn expect_name(&mut self) -> Result<&'a str, Error> {
+        match self.next()? {
+            Token::Name(name) => Ok(name),
+            found => Err(self.unexpected("a name", found)),
+        }
+    }
+
+    /// Moves past the next `;`.
+    pub(crate) fn skip_statement(&mut self) -> Result<(), Error> {
+        let mut depth = 0_usize;
+        loop {
+            match self.next()? {
+                Token::Punct(b';') if depth == 0 => return Ok(()),
+                Token::Punct(b'{') => depth += 1,
+                Token::Punct(b'}') if depth > 0 => depth -= 1,
+                Token::Punct(b';') => return Err(self.unexpected("`}`", Token::Punct(b';'))),
+                found @ (Token::End | Token::Punct(b'}')) => return Err(self.unexpected("`;`", found)),
+                _ => {}
+            }
+        }
+    }
+
+    /// The line of the last token.
+    pub(crate) fn line(&mut self) -> u32 {
+        let (position, line) = self.counted;
+        let breaks = self.text.as_bytes()[position..self.start].iter().filter(|&&byte| byte == b'\n').count();
+        self.counted = (self.start, line + breaks as u32);
+        self.counted.1
     }
 
     /// Takes an integer, written as in C.
@@ -99,6 +145,7 @@ impl<'a> Lexer<'a> {
     /// Moves past the `}` that matches the `{` just taken, without making tokens of what lies between.
     pub(crate) fn skip_block(&mut self) -> Result<(), Error> {
         let opening = self.start;
+        self.ahead = None;
         let mut depth = 1_usize;
         while depth > 0 {
             self.advance_while(|byte| !matches!(byte, b'{' | b'}' | b'"' | b'/' | b'#'));
@@ -200,7 +247,7 @@ fn is_name_byte(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'$'
 }
 
-fn parse_integer(text: &str) -> Option<u64> {
+pub(crate) fn parse_integer(text: &str) -> Option<u64> {
     let text = text.strip_suffix('U').unwrap_or(text);
     let (digits, radix) = match text.as_bytes() {
         [b'0', b'x' | b'X', ..] => (&text[2..], 16),

@@ -1,5 +1,8 @@
 //! Reads PTX, NVIDIA's virtual instruction set.
 //!
+//! [`read_signatures`] finds the kernels' parameters and skips the rest. [`parse`] decodes a whole module,
+//! and [`link`] joins modules and checks that all they use is defined.
+//!
 //! ```
 //! use cupria_ptx::{ParamKind, read_signatures};
 //!
@@ -13,16 +16,22 @@
 #![forbid(unsafe_code)]
 
 mod computation;
+mod constant;
+mod decoder;
 mod instruction;
 mod lexer;
 mod limits;
+mod linker;
 mod module;
+mod parser;
 mod signature;
 
 pub use computation::*;
 pub use instruction::*;
 pub use limits::*;
+pub use linker::link;
 pub use module::*;
+pub use parser::parse;
 pub use signature::{Param, ParamKind, Signature, read_signatures};
 
 /// Text that is not valid PTX.
@@ -34,4 +43,10 @@ pub struct Error {
     pub line: usize,
     /// What is wrong there.
     pub message: String,
+}
+
+impl Error {
+    pub(crate) fn new(line: u32, message: impl Into<String>) -> Self {
+        Self { line: line as usize, message: message.into() }
+    }
 }

@@ -6,6 +6,8 @@ pub const MAX_MODULE_BYTES: usize = 256 << 20;
 pub const MAX_NESTING: usize = 64;
 /// Registers that one function uses. Those that it only declares cost nothing.
 pub const MAX_REGISTERS: usize = 1 << 20;
+/// Entries in a module's jump tables, counted for each `brx` that uses them.
+pub const MAX_JUMP_TARGETS: usize = 1 << 24;
 /// Bytes in one variable.
 pub const MAX_VARIABLE_BYTES: u64 = 4 << 30;
 /// Bytes that a module's initialisers spell out, with the gaps between them.

@@ -153,7 +153,7 @@ pub enum Slot {
 }
 
 /// A place in the source that the PTX was compiled from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Location {
     /// An index into [`Module::files`].
     pub file: u32,

@@ -71,6 +71,7 @@ fn read_entry(lexer: &mut Lexer<'_>) -> Result<Option<Signature>, Error> {
         found => return Err(lexer.unexpected("a kernel's name", found)),
     };
     let params = if lexer.eat(Token::Punct(b'('))? { read_params(lexer)? } else { Vec::new() };
+    let params = params.into_iter().map(|(_, param)| param).collect();
     let mut in_pragma = false;
     loop {
         match lexer.next()? {
@@ -88,37 +89,38 @@ fn read_entry(lexer: &mut Lexer<'_>) -> Result<Option<Signature>, Error> {
     Ok(Some(Signature { name: name.to_owned(), params }))
 }
 
-fn read_params(lexer: &mut Lexer<'_>) -> Result<Vec<Param>, Error> {
+/// Reads what follows the `(` of a kernel's parameters, and gives each with its name.
+pub(crate) fn read_params<'a>(lexer: &mut Lexer<'a>) -> Result<Vec<(&'a str, Param)>, Error> {
     let mut params = Vec::new();
     let mut end = 0;
     while !lexer.eat(Token::Punct(b')'))? {
         if !params.is_empty() {
             lexer.expect(Token::Punct(b','))?;
         }
-        let param = read_param(lexer, end)?;
+        let (name, param) = read_param(lexer, end)?;
         end = param.offset + param.size;
-        params.push(param);
+        params.push((name, param));
     }
     Ok(params)
 }
 
 /// Reads `.param [.align N] .type [.ptr [.space]] [.align N] name[[N]]`, and places it at or after `start`.
-fn read_param(lexer: &mut Lexer<'_>, start: u32) -> Result<Param, Error> {
+fn read_param<'a>(lexer: &mut Lexer<'a>, start: u32) -> Result<(&'a str, Param), Error> {
     lexer.expect(Token::Dotted(".param"))?;
     let declared_align = if lexer.eat(Token::Dotted(".align"))? { read_alignment(lexer)? } else { 1 };
     let token = lexer.next()?;
     let (mut kind, width) =
         scalar_type(token).ok_or_else(|| lexer.unexpected("a parameter's type", token))?;
-    loop {
+    let name = loop {
         match lexer.next()? {
             Token::Dotted(".ptr") => kind = ParamKind::Pointer,
             Token::Dotted(".const" | ".global" | ".local" | ".shared") => {}
             // After the type, this describes the memory that is pointed to.
             Token::Dotted(".align") => _ = read_alignment(lexer)?,
-            Token::Name(_) => break,
+            Token::Name(name) => break name,
             found => return Err(lexer.unexpected("a parameter's name", found)),
         }
-    }
+    };
     let mut count = 1;
     if lexer.eat(Token::Punct(b'['))? {
         (kind, count) = (ParamKind::Bytes, lexer.expect_u32()?);
@@ -127,13 +129,13 @@ fn read_param(lexer: &mut Lexer<'_>, start: u32) -> Result<Param, Error> {
     let align = declared_align.max(width);
     match (start.checked_next_multiple_of(align), width.checked_mul(count)) {
         (Some(offset), Some(size)) if offset.checked_add(size).is_some() => {
-            Ok(Param { kind, size, align, offset })
+            Ok((name, Param { kind, size, align, offset }))
         }
         _ => Err(lexer.error("the parameters take more than 4 GiB")),
     }
 }
 
-fn read_alignment(lexer: &mut Lexer<'_>) -> Result<u32, Error> {
+pub(crate) fn read_alignment(lexer: &mut Lexer<'_>) -> Result<u32, Error> {
     match lexer.expect_u32()? {
         align if align.is_power_of_two() => Ok(align),
         align => Err(lexer.error(format!("the alignment {align} is not a power of two"))),
