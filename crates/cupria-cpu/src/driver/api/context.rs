@@ -1,0 +1,151 @@
+//! Contexts.
+
+use std::sync::Mutex;
+use std::sync::atomic::Ordering;
+
+use cupria_sys::driver::{CUcontext, CUctxCreateParams, CUdevice};
+
+use super::device::ordinal;
+use crate::driver::attributes::GREATEST_PRIORITY;
+use crate::driver::call::{Out, Result, ensure, entry_points, fail};
+use crate::driver::context::{Context, STACK, current_handle};
+use crate::driver::handles::{self, Handle};
+use crate::driver::lock;
+use crate::driver::settings::MAX_DEVICES;
+
+/// Each device's primary context: its handle, which survives a reset, and how often it is retained.
+static PRIMARIES: Mutex<[(usize, u64); MAX_DEVICES]> = Mutex::new([(0, 0); MAX_DEVICES]);
+
+fn active_primary(device: CUdevice) -> Result<Option<std::sync::Arc<Context>>> {
+    let (handle, _) = lock(&PRIMARIES)[ordinal(device)?];
+    Ok(handles::get(handle as Handle).ok())
+}
+
+fn change_stack<T>(change: impl FnOnce(&mut Vec<usize>) -> T) -> Result<T> {
+    STACK.try_with(|stack| change(&mut stack.borrow_mut())).map_err(|_| fail!(CUDA_ERROR_DEINITIALIZED, "the thread is ending"))
+}
+
+fn create(device: CUdevice) -> Result<CUcontext> {
+    let (device, handle) = (ordinal(device)?, handles::fresh());
+    change_stack(|stack| stack.push(handle))?;
+    Context::create(handle, device);
+    Ok(CUcontext(handle as Handle))
+}
+
+/// Sets whether the current context reaches `peer`'s memory, and returns whether it did before.
+fn set_peer_access(peer: CUcontext, is_enabled: bool) -> Result<bool> {
+    let (context, peer) = (Context::usable()?, Context::find(peer.0)?);
+    ensure!(context.device != peer.device, CUDA_ERROR_PEER_ACCESS_UNSUPPORTED, "a device is not its own peer");
+    let bit = 1 << peer.device;
+    let before = match is_enabled {
+        true => context.peers.fetch_or(bit, Ordering::Relaxed),
+        false => context.peers.fetch_and(!bit, Ordering::Relaxed),
+    };
+    Ok(before & bit != 0)
+}
+
+entry_points! {
+    Work fn cuDevicePrimaryCtxRetain(context: Out<CUcontext>, device: CUdevice) {
+        context.make(|| {
+            let device = ordinal(device)?;
+            let (handle, retained) = &mut lock(&PRIMARIES)[device];
+            if *handle == 0 {
+                *handle = handles::fresh();
+            }
+            if handles::get::<Context>(*handle as Handle).is_err() {
+                Context::create(*handle, device);
+            }
+            *retained += 1;
+            Ok(CUcontext(*handle as Handle))
+        })
+    }
+
+    Undo fn cuDevicePrimaryCtxRelease(device: CUdevice) {
+        let left = {
+            let (_, retained) = &mut lock(&PRIMARIES)[ordinal(device)?];
+            ensure!(*retained > 0, CUDA_ERROR_INVALID_CONTEXT, "the primary context is not retained");
+            *retained -= 1;
+            *retained
+        };
+        active_primary(device)?.filter(|_| left == 0).map_or(Ok(()), |primary| primary.destroy())
+    }
+
+    Undo fn cuDevicePrimaryCtxReset(device: CUdevice) {
+        active_primary(device)?.map_or(Ok(()), |primary| primary.destroy())
+    }
+
+    Work fn cuDevicePrimaryCtxGetState(device: CUdevice, flags: Out<u32>, is_active: Out<i32>) {
+        is_active.set(active_primary(device)?.is_some().into())?;
+        flags.set(0)
+    }
+
+    Work fn cuCtxCreate_v2(context: Out<CUcontext>, _flags: u32, device: CUdevice) {
+        context.make(|| create(device))
+    }
+
+    Work fn cuCtxCreate(context: Out<CUcontext>, _parameters: *mut CUctxCreateParams, _flags: u32, device: CUdevice) {
+        context.make(|| create(device))
+    }
+
+    Undo fn cuCtxDestroy(context: CUcontext) {
+        let is_primary = lock(&PRIMARIES).iter().any(|&(handle, _)| handle == context.0.addr());
+        ensure!(!is_primary && !context.is_null(), CUDA_ERROR_INVALID_CONTEXT, "only a created context can be destroyed");
+        Context::find(context.0)?.destroy()?;
+        change_stack(|stack| drop(stack.pop_if(|top| *top == context.0.addr())))
+    }
+
+    Work fn cuCtxPushCurrent(context: CUcontext) {
+        ensure!(!context.is_null(), CUDA_ERROR_INVALID_CONTEXT, "the context is null");
+        let handle = Context::find(context.0)?.handle;
+        change_stack(|stack| stack.push(handle))
+    }
+
+    Undo fn cuCtxPopCurrent(context: Out<CUcontext>) {
+        let popped = change_stack(Vec::pop)?.ok_or_else(|| fail!(CUDA_ERROR_INVALID_CONTEXT, "no context is current"))?;
+        context.set_if_wanted(CUcontext(popped as Handle));
+        Ok(())
+    }
+
+    Work fn cuCtxSetCurrent(context: CUcontext) {
+        let handle = (!context.is_null()).then(|| Context::find(context.0)).transpose()?.map(|context| context.handle);
+        change_stack(|stack| {
+            stack.pop();
+            stack.extend(handle);
+        })
+    }
+
+    Work fn cuCtxGetCurrent(context: Out<CUcontext>) {
+        context.set(CUcontext(current_handle() as Handle))
+    }
+
+    Work fn cuCtxGetDevice(device: Out<CUdevice>) {
+        device.set(Context::current()?.device as CUdevice)
+    }
+
+    Work fn cuCtxGetId(context: CUcontext, id: Out<u64>) {
+        id.set(Context::find(context.0)?.id)
+    }
+
+    Work fn cuCtxSynchronize() {
+        let context = Context::current()?;
+        context.wait_until_idle().and_then(|()| context.check())
+    }
+
+    Work fn cuCtxGetStreamPriorityRange(least: Out<i32>, greatest: Out<i32>) {
+        Context::current()?;
+        least.set_if_wanted(0);
+        greatest.set_if_wanted(GREATEST_PRIORITY);
+        Ok(())
+    }
+
+    Work fn cuCtxEnablePeerAccess(peer: CUcontext, flags: u32) {
+        ensure!(flags == 0, CUDA_ERROR_INVALID_VALUE, "the flags must be 0");
+        ensure!(!set_peer_access(peer, true)?, CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, "peer access is enabled already");
+        Ok(())
+    }
+
+    Undo fn cuCtxDisablePeerAccess(peer: CUcontext) {
+        ensure!(set_peer_access(peer, false)?, CUDA_ERROR_PEER_ACCESS_NOT_ENABLED, "peer access is not enabled");
+        Ok(())
+    }
+}

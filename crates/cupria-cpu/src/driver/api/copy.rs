@@ -1,0 +1,161 @@
+//! Copies and fills.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use cupria_sys::driver::{CU_STREAM_LEGACY, CUdeviceptr, CUstream};
+
+use crate::driver::address_space::{Allocation, find_range};
+use crate::driver::call::{Result, ensure, entry_points, fail};
+use crate::driver::context::{Context, Stream};
+use crate::memory::WrittenBytes;
+
+/// One side of a copy, whose bounds have been checked.
+struct Side {
+    address: u64,
+    allocation: Option<Arc<Allocation>>,
+}
+
+impl Side {
+    fn new(address: u64, size: usize) -> Result<Self> {
+        Ok(Self { address, allocation: find_range(address, size)? })
+    }
+
+    fn written(&self) -> Option<(&WrittenBytes, usize)> {
+        let region = &self.allocation.as_ref()?.region;
+        Some((region.written.as_deref()?, (self.address - region.start) as usize))
+    }
+
+    /// Notes that `size` bytes were written: all of them, or those that were initialised in `source`.
+    fn mark(&self, size: usize, source: Option<&Self>) {
+        let Some((written, offset)) = self.written() else { return };
+        match source.and_then(Self::written).filter(|(known, start)| !known.covers(*start, size)) {
+            Some((known, start)) => (0..size).filter(|byte| known.covers(start + byte, 1)).for_each(|byte| written.mark(offset + byte, 1)),
+            None => written.mark(offset, size),
+        }
+    }
+
+    /// Whether the memory is still allocated when its turn in the stream comes.
+    fn is_still_there(&self, size: usize, context: &Context) -> bool {
+        let outcome = find_range(self.address, size);
+        outcome.map_err(|failure| context.set_fault(fail!(CUDA_ERROR_ILLEGAL_ADDRESS, "in a copy or fill, {}", failure.detail))).is_ok()
+    }
+}
+
+/// The driver does not keep pageable memory: it reads that before the call returns, and has written it by then.
+fn copy(destination: u64, source: u64, size: usize, stream: CUstream) -> Result {
+    let stream = Stream::usable(stream)?;
+    if size == 0 {
+        return Ok(());
+    }
+    let (destination, source) = (Side::new(destination, size)?, Side::new(source, size)?);
+    if destination.allocation.is_none() {
+        stream.sync()?;
+        Side::new(source.address, size)?;
+        // SAFETY: the source is checked or is the caller's, as the destination is.
+        unsafe { std::ptr::copy(source.address as *const u8, destination.address as *mut u8, size) };
+        return Ok(());
+    }
+    let mut staged = Vec::new();
+    if source.allocation.is_none() {
+        if stream.ends().iter().all(|end| end.is_reached()) {
+            destination.mark(size, None);
+            // SAFETY: the destination is checked, and the caller vouches for the source.
+            unsafe { std::ptr::copy(source.address as *const u8, destination.address as *mut u8, size) };
+            return Ok(());
+        }
+        staged.try_reserve_exact(size).map_err(|error| fail!(CUDA_ERROR_OUT_OF_MEMORY, "{error}"))?;
+        // SAFETY: the caller vouches for the source.
+        staged.extend_from_slice(unsafe { std::slice::from_raw_parts(source.address as *const u8, size) });
+    }
+    let work = move |context: &Context| {
+        if destination.is_still_there(size, context) && source.is_still_there(size, context) {
+            let from = if staged.is_empty() { source.address as *const u8 } else { staged.as_ptr() };
+            // SAFETY: both ranges were just checked.
+            unsafe { std::ptr::copy(from, destination.address as *mut u8, size) };
+            destination.mark(size, Some(&source));
+        }
+    };
+    stream.run(work).map(drop)
+}
+
+fn copy_and_wait(destination: u64, source: u64, size: usize) -> Result {
+    copy(destination, source, size, CU_STREAM_LEGACY)?;
+    Stream::find(CU_STREAM_LEGACY)?.sync()
+}
+
+fn fill<T: Copy + Send + 'static>(address: u64, value: T, count: usize, stream: CUstream) -> Result {
+    let (stream, size) = (Stream::usable(stream)?, count.saturating_mul(size_of::<T>()));
+    if size == 0 {
+        return Ok(());
+    }
+    let destination = Side::new(address, size)?;
+    ensure!(destination.allocation.is_some(), CUDA_ERROR_INVALID_VALUE, "{address:#x} is in no allocation");
+    ensure!(address.is_multiple_of(size_of::<T>() as u64), CUDA_ERROR_INVALID_VALUE, "{address:#x} is not aligned for the value");
+    let work = move |context: &Context| {
+        if destination.is_still_there(size, context) {
+            // SAFETY: the range was just checked, and is aligned.
+            (0..count).for_each(|index| unsafe { (address as *mut T).add(index).write(value) });
+            destination.mark(size, None);
+        }
+    };
+    stream.run(work).map(drop)
+}
+
+entry_points! {
+    Work fn cuMemcpyAsync(to: CUdeviceptr, from: CUdeviceptr, size: usize, stream: CUstream) {
+        copy(to, from, size, stream)
+    }
+
+    Work fn cuMemcpyDtoDAsync(to: CUdeviceptr, from: CUdeviceptr, size: usize, stream: CUstream) {
+        copy(to, from, size, stream)
+    }
+
+    Work fn cuMemcpyHtoDAsync(to: CUdeviceptr, from: *const c_void, size: usize, stream: CUstream) {
+        copy(to, from as u64, size, stream)
+    }
+
+    Work fn cuMemcpyDtoHAsync(to: *mut c_void, from: CUdeviceptr, size: usize, stream: CUstream) {
+        copy(to as u64, from, size, stream)
+    }
+
+    Work fn cuMemcpy(to: CUdeviceptr, from: CUdeviceptr, size: usize) {
+        copy_and_wait(to, from, size)
+    }
+
+    Work fn cuMemcpyDtoD(to: CUdeviceptr, from: CUdeviceptr, size: usize) {
+        copy(to, from, size, CU_STREAM_LEGACY)
+    }
+
+    Work fn cuMemcpyHtoD(to: CUdeviceptr, from: *const c_void, size: usize) {
+        copy_and_wait(to, from as u64, size)
+    }
+
+    Work fn cuMemcpyDtoH(to: *mut c_void, from: CUdeviceptr, size: usize) {
+        copy_and_wait(to as u64, from, size)
+    }
+
+    Work fn cuMemsetD8Async(to: CUdeviceptr, value: u8, count: usize, stream: CUstream) {
+        fill(to, value, count, stream)
+    }
+
+    Work fn cuMemsetD16Async(to: CUdeviceptr, value: u16, count: usize, stream: CUstream) {
+        fill(to, value, count, stream)
+    }
+
+    Work fn cuMemsetD32Async(to: CUdeviceptr, value: u32, count: usize, stream: CUstream) {
+        fill(to, value, count, stream)
+    }
+
+    Work fn cuMemsetD8(to: CUdeviceptr, value: u8, count: usize) {
+        fill(to, value, count, CU_STREAM_LEGACY)
+    }
+
+    Work fn cuMemsetD16(to: CUdeviceptr, value: u16, count: usize) {
+        fill(to, value, count, CU_STREAM_LEGACY)
+    }
+
+    Work fn cuMemsetD32(to: CUdeviceptr, value: u32, count: usize) {
+        fill(to, value, count, CU_STREAM_LEGACY)
+    }
+}

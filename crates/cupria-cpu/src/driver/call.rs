@@ -1,0 +1,226 @@
+//! What every entry point does around its work: checks, test hooks, and turning failures into statuses.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::ffi::{CStr, CString, c_char};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use cupria_sys::driver::CUresult;
+
+use super::{lock, testing};
+
+pub type Result<T = (), E = Failure> = std::result::Result<T, E>;
+
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub status: CUresult,
+    pub detail: String,
+}
+
+macro_rules! fail {
+    ($status:ident, $($detail:tt)*) => {
+        $crate::driver::call::Failure { status: cupria_sys::driver::CUresult::$status, detail: format!($($detail)*) }
+    };
+}
+pub(super) use fail;
+
+/// Returns a failure unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $($failure:tt)*) => {
+        if !$condition {
+            return Err($crate::driver::call::fail!($($failure)*));
+        }
+    };
+}
+pub(super) use ensure;
+
+pub static IS_INITIALISED: AtomicBool = AtomicBool::new(false);
+
+thread_local! {
+    pub static IN_HOST_FUNCTION: Cell<bool> = const { Cell::new(false) };
+    static LATEST_FAILURE: RefCell<Option<Failure>> = const { RefCell::new(None) };
+}
+
+/// How an entry point is treated.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    /// Works before `cuInit`.
+    Early,
+    Work,
+    /// Gives something back. It takes effect even when a test makes it fail, since no caller could
+    /// do anything about such a leak.
+    Undo,
+}
+
+pub fn enter(role: Role, name: &str, work: impl FnOnce() -> Result) -> CUresult {
+    let checked = || {
+        ensure!(!IN_HOST_FUNCTION.get(), CUDA_ERROR_NOT_PERMITTED, "a host function may not call CUDA");
+        ensure!(role == Role::Early || IS_INITIALISED.load(Ordering::Acquire), CUDA_ERROR_NOT_INITIALIZED, "cuInit has not been called");
+        match testing::count_call() {
+            None => work(),
+            Some(status) => {
+                if role == Role::Undo {
+                    work()?;
+                }
+                Err(Failure { status, detail: "a test made this call fail".to_owned() })
+            }
+        }
+    };
+    let outcome = catch_unwind(AssertUnwindSafe(checked));
+    let Err(failure) = outcome.unwrap_or_else(|_| Err(fail!(CUDA_ERROR_UNKNOWN, "the CPU device panicked in {name}"))) else {
+        return CUresult::CUDA_SUCCESS;
+    };
+    let status = failure.status;
+    let _ = LATEST_FAILURE.try_with(|latest| latest.replace(Some(failure)));
+    status
+}
+
+/// The text for `cuGetErrorString`: all that is known of this thread's latest failure, if that had this
+/// status. So callers get the details through the ordinary API.
+pub fn describe(status: CUresult) -> Option<*const c_char> {
+    // Callers may keep the pointer for ever.
+    static TEXTS: Mutex<BTreeSet<CString>> = Mutex::new(BTreeSet::new());
+    let latest = LATEST_FAILURE.try_with(RefCell::take).ok().flatten().filter(|failure| failure.status == status);
+    let plain = || Some(status.name()?.trim_start_matches("CUDA_").trim_start_matches("ERROR_").replace('_', " ").to_lowercase());
+    let text = CString::new(latest.map(|failure| failure.detail).or_else(plain)?.replace('\0', " ")).ok()?;
+    let mut texts = lock(&TEXTS);
+    texts.insert(text.clone());
+    texts.get(&text).map(|text| text.as_ptr())
+}
+
+/// A parameter of an entry point, as its body sees it.
+pub trait Parameter {
+    type Raw;
+
+    /// # Safety
+    /// A pointer must be null or valid, as the driver's API requires.
+    unsafe fn from_raw(raw: Self::Raw) -> Self;
+}
+
+/// Where a result goes.
+pub struct Out<T>(*mut T);
+
+impl<T> Out<T> {
+    /// Makes the result only if there is somewhere to put it, so that nothing leaks.
+    pub fn make(self, make: impl FnOnce() -> Result<T>) -> Result {
+        ensure!(!self.0.is_null(), CUDA_ERROR_INVALID_VALUE, "the pointer for a result is null");
+        let value = make()?;
+        // SAFETY: it is not null, so it is valid.
+        unsafe { self.0.write_unaligned(value) };
+        Ok(())
+    }
+
+    pub fn set(self, value: T) -> Result {
+        self.make(|| Ok(value))
+    }
+
+    pub fn set_if_wanted(self, value: T) {
+        let _ = self.set(value);
+    }
+}
+
+impl<T> Parameter for Out<T> {
+    type Raw = *mut T;
+
+    unsafe fn from_raw(raw: *mut T) -> Self {
+        Self(raw)
+    }
+}
+
+/// A structure that the caller filled.
+pub struct In<T>(*const T);
+
+impl<T> In<T> {
+    pub fn get(&self) -> Result<&T> {
+        // SAFETY: it is null or valid.
+        unsafe { self.0.as_ref() }.ok_or_else(|| fail!(CUDA_ERROR_INVALID_VALUE, "a required pointer is null"))
+    }
+}
+
+impl In<c_char> {
+    pub fn text(&self) -> Result<String> {
+        self.get()?;
+        // SAFETY: it is not null, so it is a terminated string.
+        Ok(unsafe { CStr::from_ptr(self.0) }.to_string_lossy().into_owned())
+    }
+}
+
+impl<T> Parameter for In<T> {
+    type Raw = *const T;
+
+    unsafe fn from_raw(raw: *const T) -> Self {
+        Self(raw)
+    }
+}
+
+/// A caller's array.
+///
+/// # Safety
+/// `start` must be null, or valid for `count` elements during `'a`.
+pub unsafe fn array<'a, T>(start: *const T, count: usize) -> Result<&'a [T]> {
+    if count == 0 {
+        return Ok(&[]);
+    }
+    ensure!(!start.is_null(), CUDA_ERROR_INVALID_VALUE, "a required array is null");
+    // SAFETY: the caller vouches for it.
+    Ok(unsafe { std::slice::from_raw_parts(start, count) })
+}
+
+/// Writes the low `size` bytes of a number, for calls whose result's type depends on what is asked.
+///
+/// # Safety
+/// `place` must be null, or have room for `size` bytes, which is at most 8.
+pub unsafe fn write_number(place: *mut std::ffi::c_void, value: u64, size: usize) -> Result {
+    ensure!(!place.is_null(), CUDA_ERROR_INVALID_VALUE, "the pointer for a result is null");
+    // SAFETY: the caller vouches for the room.
+    unsafe { place.cast::<u8>().copy_from_nonoverlapping(value.to_le_bytes().as_ptr(), size) };
+    Ok(())
+}
+
+/// Defines C entry points, and a `resolve` function that offers them.
+macro_rules! entry_points {
+    ($($role:ident fn $name:ident($($parameter:ident: $type:ty),* $(,)?) $body:block)*) => {
+        $(
+            #[allow(non_snake_case, reason = "the driver's name")]
+            unsafe extern "C" fn $name(
+                $($parameter: <$type as $crate::driver::call::Parameter>::Raw),*
+            ) -> cupria_sys::driver::CUresult {
+                // SAFETY: the driver's API requires its callers to pass pointers that are null or valid.
+                $(let $parameter = unsafe { <$type as $crate::driver::call::Parameter>::from_raw($parameter) };)*
+                $crate::driver::call::enter($crate::driver::call::Role::$role, stringify!($name), move || $body)
+            }
+        )*
+
+        pub(super) fn resolve(name: &std::ffi::CStr, version: i32) -> Option<std::ptr::NonNull<std::ffi::c_void>> {
+            None$(.or_else(|| cupria_sys::driver::entry::$name.provide(name, version, $name)))*
+        }
+    };
+}
+pub(super) use entry_points;
+
+mod plain {
+    use cupria_sys::driver::*;
+
+    use super::Parameter;
+
+    macro_rules! passed_as_they_are {
+        ($($(<$generic:ident>)? as $type:ty),*) => {$(
+            impl$(<$generic>)? Parameter for $type {
+                type Raw = Self;
+
+                unsafe fn from_raw(raw: Self) -> Self {
+                    raw
+                }
+            }
+        )*};
+    }
+
+    passed_as_they_are!(
+        as u8, as u16, as i32, as u32, as u64, as usize, <T> as *const T, <T> as *mut T,
+        as CUcontext, as CUevent, as CUfunction, as CUkernel, as CUlibrary, as CUmemoryPool, as CUmodule, as CUstream,
+        as CUdevice_attribute, as CUfunction_attribute, as CUmemPool_attribute, as CUpointer_attribute,
+        as CUhostFn, as CUoccupancyB2DSize
+    );
+}

@@ -1,0 +1,201 @@
+//! Contexts and their streams, with the ordering rules of the default streams.
+
+use std::cell::RefCell;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+
+use cupria_sys::driver::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUstream};
+
+use super::call::{Failure, Result, fail};
+use super::handles::{self, Handle, Object};
+use super::queue::{Point, Queue, Work};
+use super::{address_space, lock};
+
+pub struct Context {
+    pub handle: usize,
+    pub id: u64,
+    pub device: usize,
+    /// One bit for each device whose plain allocations this context's kernels may use.
+    pub peers: AtomicU32,
+    legacy: Arc<Queue>,
+    /// The other streams' queues, and whether each is blocking. Work is submitted under this lock, so that
+    /// the legacy stream and the blocking ones agree on what came first.
+    queues: Mutex<Vec<(Weak<Queue>, bool)>>,
+    fault: Mutex<Option<Failure>>,
+    /// Stops the kernels that were launched since it was put here.
+    stop: Mutex<Arc<AtomicBool>>,
+}
+
+impl Object for Context {
+    const NAME: &'static str = "context";
+    const COUNTED_AS: Option<&'static str> = Some("contexts");
+}
+
+thread_local! {
+    pub static STACK: RefCell<Vec<usize>> = const { RefCell::new(Vec::new()) };
+    static PER_THREAD: RefCell<Vec<(u64, Arc<Queue>)>> = const { RefCell::new(Vec::new()) };
+}
+
+pub fn current_handle() -> usize {
+    STACK.try_with(|stack| stack.borrow().last().copied()).ok().flatten().unwrap_or(0)
+}
+
+impl Context {
+    pub fn create(handle: usize, device: usize) {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let (peers, legacy, queues, fault, stop) = Default::default();
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        handles::insert_at(handle, Arc::new(Self { handle, id, device, peers, legacy, queues, fault, stop }), 0);
+    }
+
+    pub fn destroy(&self) -> Result {
+        self.wait_until_idle()?;
+        handles::remove_family::<Self>(self.handle as Handle)?;
+        address_space::free_all_of(self.id);
+        Ok(())
+    }
+
+    /// The context with this handle or, for a null one, the current context.
+    pub fn find(handle: Handle) -> Result<Arc<Self>> {
+        match (handle.addr(), current_handle()) {
+            (0, 0) => Err(fail!(CUDA_ERROR_INVALID_CONTEXT, "no context is current on this thread")),
+            (0, current) => handles::get(current as Handle)
+                .map_err(|_| fail!(CUDA_ERROR_CONTEXT_IS_DESTROYED, "the current context has been destroyed")),
+            _ => handles::get(handle).map_err(|failure| fail!(CUDA_ERROR_INVALID_CONTEXT, "{}", failure.detail)),
+        }
+    }
+
+    pub fn current() -> Result<Arc<Self>> {
+        Self::find(std::ptr::null_mut())
+    }
+
+    /// The current context, for new work.
+    pub fn usable() -> Result<Arc<Self>> {
+        let context = Self::current()?;
+        context.check().map(|()| context)
+    }
+
+    /// Fails from a kernel's fault on, as a GPU's context does.
+    pub fn check(&self) -> Result {
+        lock(&self.fault).clone().map_or(Ok(()), Err)
+    }
+
+    pub fn set_fault(&self, fault: Failure) {
+        lock(&self.fault).get_or_insert(fault);
+        self.stop_kernels();
+    }
+
+    pub fn stop_flag(&self) -> Arc<AtomicBool> {
+        lock(&self.stop).clone()
+    }
+
+    pub fn stop_kernels(&self) {
+        std::mem::take(&mut *lock(&self.stop)).store(true, Ordering::Release);
+    }
+
+    pub fn recover(&self) {
+        self.stop_kernels();
+        let _ = self.wait_until_idle();
+        *lock(&self.fault) = None;
+    }
+
+    pub fn wait_until_idle(&self) -> Result {
+        let ends: Vec<_> = lock(&self.queues).iter().filter_map(|(queue, _)| Some(queue.upgrade()?.end())).collect();
+        ends.iter().chain([&self.legacy.end()]).try_for_each(Point::wait)
+    }
+
+    /// A queue stays in the list for as long as a stream or its thread holds it.
+    fn new_queue(&self, is_blocking: bool) -> Arc<Queue> {
+        let (queue, mut queues) = (Arc::default(), lock(&self.queues));
+        queues.retain(|(queue, _)| queue.strong_count() > 0);
+        queues.push((Arc::downgrade(&queue), is_blocking));
+        queue
+    }
+
+    fn per_thread_queue(&self) -> Arc<Queue> {
+        let find = |queues: &RefCell<Vec<(u64, Arc<Queue>)>>| {
+            let known = queues.borrow().iter().find(|(id, _)| *id == self.id).map(|(_, queue)| queue.clone());
+            known.unwrap_or_else(|| {
+                let queue = self.new_queue(true);
+                queues.borrow_mut().push((self.id, queue.clone()));
+                queue
+            })
+        };
+        PER_THREAD.try_with(find).unwrap_or_else(|_| self.legacy.clone())
+    }
+}
+
+#[derive(Clone)]
+pub struct Stream {
+    pub context: Arc<Context>,
+    pub is_blocking: bool,
+    pub priority: i32,
+    queue: Arc<Queue>,
+}
+
+impl Object for Stream {
+    const NAME: &'static str = "stream";
+    const COUNTED_AS: Option<&'static str> = Some("streams");
+}
+
+impl Stream {
+    pub fn new(context: Arc<Context>, is_blocking: bool, priority: i32) -> Self {
+        Self { queue: context.new_queue(is_blocking), context, is_blocking, priority }
+    }
+
+    pub fn find(raw: CUstream) -> Result<Self> {
+        if !(raw.is_null() || raw == CU_STREAM_LEGACY || raw == CU_STREAM_PER_THREAD) {
+            return handles::get(raw.0).map(Arc::unwrap_or_clone);
+        }
+        let context = Context::current()?;
+        let queue = if raw == CU_STREAM_PER_THREAD { context.per_thread_queue() } else { context.legacy.clone() };
+        Ok(Self { context, is_blocking: true, priority: 0, queue })
+    }
+
+    /// The stream, for new work.
+    pub fn usable(raw: CUstream) -> Result<Self> {
+        let stream = Self::find(raw)?;
+        stream.context.check().map(|()| stream)
+    }
+
+    /// What the next work here must wait for on other streams: the legacy stream and the blocking ones
+    /// wait for each other.
+    fn implied(&self, queues: &[(Weak<Queue>, bool)]) -> Vec<Point> {
+        if Arc::ptr_eq(&self.queue, &self.context.legacy) {
+            let blocking = queues.iter().filter(|(_, is_blocking)| *is_blocking);
+            blocking.filter_map(|(queue, _)| Some(queue.upgrade()?.end())).collect()
+        } else {
+            self.is_blocking.then(|| self.context.legacy.end()).into_iter().collect()
+        }
+    }
+
+    /// What a sync waits for.
+    pub fn ends(&self) -> Vec<Point> {
+        let is_legacy = Arc::ptr_eq(&self.queue, &self.context.legacy);
+        let mut ends = if is_legacy { self.implied(&lock(&self.context.queues)) } else { Vec::new() };
+        ends.push(self.queue.end());
+        ends
+    }
+
+    pub fn sync(&self) -> Result {
+        self.ends().iter().try_for_each(Point::wait)?;
+        self.context.check()
+    }
+
+    fn submit(&self, after: Option<Point>, is_instant: bool, work: Work) -> Result<Point> {
+        self.queue.wait_for_room()?;
+        let queues = lock(&self.context.queues);
+        self.queue.submit(self.implied(&queues).into_iter().chain(after).collect(), is_instant, work)
+    }
+
+    /// Enqueues a kernel, a copy or a host function. After a fault it is skipped.
+    pub fn run(&self, work: impl FnOnce(&Context) + Send + 'static) -> Result<Point> {
+        let context = self.context.clone();
+        self.submit(None, false, Box::new(move || drop(context.check().map(|()| work(&context)))))
+    }
+
+    /// Enqueues bookkeeping that takes no time, and happens even after a fault.
+    pub fn mark(&self, after: Option<Point>, work: impl FnOnce() + Send + 'static) -> Result<Point> {
+        self.submit(after, true, Box::new(work))
+    }
+}

@@ -1,0 +1,40 @@
+//! The driver: its state in the modules here, and its C entry points in [`api`].
+
+mod address_space;
+mod api;
+mod attributes;
+mod call;
+mod context;
+mod handles;
+mod image;
+mod module;
+mod pages;
+mod pool;
+mod queue;
+mod settings;
+pub mod testing;
+
+use std::ffi::{CStr, c_void};
+use std::ptr::NonNull;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use cupria_sys::Resolver;
+
+pub use self::api::lend_to_next_launch;
+pub use self::queue::set_interrupt_check;
+
+/// The CPU device's entry points, for [`cupria_sys::driver::set_resolver`].
+#[derive(Clone, Copy, Debug)]
+pub struct CpuDriver;
+
+// SAFETY: every entry point is a static function whose type `Entry::provide` has checked.
+unsafe impl Resolver for CpuDriver {
+    fn resolve(&self, name: &CStr, version: i32) -> Result<Option<NonNull<c_void>>, String> {
+        Ok(if version <= settings::load()?.driver_version { api::resolve(name, version) } else { None })
+    }
+}
+
+/// Locks data that is valid after every statement, so that poisoning means nothing.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,206 @@
+//! Loaded code: libraries and their kernels for all contexts, modules and their functions for one.
+
+use std::sync::atomic::{AtomicI32, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::ffi::CString;
+
+use cupria_sys::driver::CUfunction_attribute as Attribute;
+
+use super::address_space::{self, Kind};
+use super::attributes::{self, SHARED_PER_BLOCK, SHARED_PER_BLOCK_OPT_IN, THREADS_PER_BLOCK};
+use super::call::{Result, ensure, fail};
+use super::context::Context;
+use super::handles::{self, Handle, Key, Object};
+use super::settings::MAX_DEVICES;
+use crate::interpreter::{Instance, KernelInfo, Program};
+
+pub struct Library {
+    program: Arc<Program>,
+    tunings: Vec<Tuning>,
+}
+
+/// What can be set for one kernel, on each device. -1 means the default.
+struct Tuning {
+    max_dynamic_shared: [AtomicI32; MAX_DEVICES],
+    carveout: [AtomicI32; MAX_DEVICES],
+    c_name: OnceLock<CString>,
+}
+
+#[derive(Clone)]
+pub struct Kernel {
+    library: Arc<Library>,
+    library_handle: usize,
+    pub index: usize,
+}
+
+pub struct Module {
+    library: Arc<Library>,
+    pub context: Arc<Context>,
+    pub instance: Instance,
+    variables: Variables,
+}
+
+/// The addresses of a module's variables, which go when the module and its last launch have.
+struct Variables(Vec<u64>);
+
+#[derive(Clone)]
+pub struct Function {
+    pub kernel: Kernel,
+    pub module: Arc<Module>,
+}
+
+impl Object for Library {
+    const NAME: &'static str = "library";
+    const COUNTED_AS: Option<&'static str> = Some("libraries");
+}
+
+impl Object for Kernel {
+    const NAME: &'static str = "kernel";
+}
+
+impl Object for Module {
+    const NAME: &'static str = "module";
+    const COUNTED_AS: Option<&'static str> = Some("modules");
+}
+
+impl Object for Function {
+    const NAME: &'static str = "function";
+}
+
+impl Library {
+    pub fn new(program: Program) -> Arc<Self> {
+        let unset = || [const { AtomicI32::new(-1) }; MAX_DEVICES];
+        let tuning = |_| Tuning { max_dynamic_shared: unset(), carveout: unset(), c_name: OnceLock::new() };
+        Arc::new(Self { tunings: program.kernels().iter().map(tuning).collect(), program: Arc::new(program) })
+    }
+
+    fn index_of(&self, name: &str) -> Result<usize> {
+        let index = self.program.kernels().iter().position(|kernel| kernel.name == name);
+        index.ok_or_else(|| fail!(CUDA_ERROR_NOT_FOUND, "named symbol not found"))
+    }
+
+    pub fn kernel(handle: Handle, name: &str) -> Result<Handle> {
+        let (library, library_handle) = (handles::get::<Self>(handle)?, handle.addr());
+        let index = library.index_of(name)?;
+        handles::member([library_handle, 0], Key::Kernel(index), || Ok(Kernel { library, library_handle, index }))
+    }
+
+    /// The library's module in `context`.
+    pub fn module(handle: Handle, context: Arc<Context>) -> Result<Handle> {
+        let library = handles::get(handle)?;
+        handles::member([handle.addr(), context.handle], Key::Context(context.id), || Module::new(library, context))
+    }
+}
+
+impl Drop for Variables {
+    fn drop(&mut self) {
+        self.0.drain(..).for_each(address_space::free);
+    }
+}
+
+impl Module {
+    pub fn new(library: Arc<Library>, context: Arc<Context>) -> Result<Self> {
+        let mut variables = Variables(Vec::new());
+        for variable in library.program.variables() {
+            variables.0.push(address_space::allocate(variable.size.max(1), Kind::Variable, &context)?);
+        }
+        // SAFETY: each address is that of a zeroed allocation of its variable's size, aligned to 64 KiB.
+        let instance = unsafe { Instance::new(library.program.clone(), variables.0.clone()) };
+        Ok(Self { library, context, instance, variables })
+    }
+
+    /// A variable's address and size.
+    pub fn variable(&self, name: &str) -> Result<(u64, usize)> {
+        let found = self.library.program.variables().iter().zip(&self.variables.0).find(|(variable, _)| variable.name == name);
+        found.map(|(variable, &address)| (address, variable.size)).ok_or_else(|| fail!(CUDA_ERROR_NOT_FOUND, "no variable is named {name}"))
+    }
+
+    pub fn function(handle: Handle, name: &str) -> Result<Handle> {
+        let module = handles::get::<Self>(handle)?;
+        let index = module.library.index_of(name)?;
+        let kernel = Kernel { library: module.library.clone(), library_handle: 0, index };
+        handles::member([handle.addr(), 0], Key::Kernel(index), || Ok(Function { kernel, module }))
+    }
+}
+
+impl Function {
+    pub fn device(&self) -> usize { self.module.context.device }
+
+    /// How many blocks of this shape one multiprocessor holds.
+    pub fn resident_blocks(&self, threads: u32, dynamic_shared: usize) -> u32 {
+        let is_allowed = threads <= self.kernel.max_threads() && dynamic_shared <= self.kernel.max_dynamic_shared(self.device());
+        if is_allowed { attributes::resident_blocks(threads, self.kernel.info().static_shared + dynamic_shared) } else { 0 }
+    }
+
+    /// Calls that take a function take a kernel too, and mean its function in `context`.
+    pub fn find(handle: Handle, context: Arc<Context>) -> Result<Arc<Self>> {
+        match handles::get::<Kernel>(handle) {
+            Ok(kernel) => handles::get(kernel.function(context)?),
+            Err(_) => handles::get(handle),
+        }
+    }
+}
+
+impl Kernel {
+    pub fn info(&self) -> &KernelInfo {
+        &self.library.program.kernels()[self.index]
+    }
+
+    fn tuning(&self) -> &Tuning {
+        &self.library.tunings[self.index]
+    }
+
+    pub fn c_name(&self) -> &CString {
+        self.tuning().c_name.get_or_init(|| CString::new(self.info().name.as_str()).unwrap_or_default())
+    }
+
+    pub fn function(&self, context: Arc<Context>) -> Result<Handle> {
+        Module::function(Library::module(self.library_handle as Handle, context)?, &self.info().name)
+    }
+
+    pub fn parameter(&self, index: usize) -> Result<(usize, usize)> {
+        self.info().params.get(index).copied().ok_or_else(|| fail!(CUDA_ERROR_INVALID_VALUE, "the kernel has no parameter {index}"))
+    }
+
+    pub fn max_threads(&self) -> u32 {
+        let required = self.info().required_block.map(|block| block.into_iter().fold(1, u32::saturating_mul));
+        required.or(self.info().max_threads).unwrap_or(THREADS_PER_BLOCK).min(THREADS_PER_BLOCK)
+    }
+
+    pub fn max_dynamic_shared(&self, device: usize) -> usize {
+        let chosen = self.tuning().max_dynamic_shared[device].load(Ordering::Relaxed);
+        chosen.try_into().unwrap_or(SHARED_PER_BLOCK.saturating_sub(self.info().static_shared))
+    }
+
+    pub fn attribute(&self, attribute: Attribute, device: usize) -> Result<i32> {
+        let info = self.info();
+        let value = match attribute {
+            Attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK => self.max_threads() as usize,
+            Attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES => info.static_shared,
+            Attribute::CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES => info.constant,
+            Attribute::CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES => info.local,
+            // Registers limit nothing here, so no more are claimed than a full multiprocessor would allow.
+            Attribute::CU_FUNC_ATTRIBUTE_NUM_REGS => info.registers.clamp(1, 32),
+            Attribute::CU_FUNC_ATTRIBUTE_PTX_VERSION | Attribute::CU_FUNC_ATTRIBUTE_BINARY_VERSION => info.target as usize,
+            Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES => self.max_dynamic_shared(device),
+            Attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT => {
+                return Ok(self.tuning().carveout[device].load(Ordering::Relaxed));
+            }
+            _ if attribute.0 < Attribute::CU_FUNC_ATTRIBUTE_MAX.0 => 0,
+            _ => return Err(fail!(CUDA_ERROR_INVALID_VALUE, "{attribute:?} is not an attribute of a kernel")),
+        };
+        Ok(value.try_into().unwrap_or(i32::MAX))
+    }
+
+    pub fn set_attribute(&self, attribute: Attribute, value: i32, device: usize) -> Result {
+        let room = SHARED_PER_BLOCK_OPT_IN.saturating_sub(self.info().static_shared) as i32;
+        let (setting, allowed) = match attribute {
+            Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES => (&self.tuning().max_dynamic_shared, 0..=room),
+            Attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT => (&self.tuning().carveout, -1..=100),
+            _ => return Err(fail!(CUDA_ERROR_INVALID_VALUE, "{attribute:?} cannot be set on the CPU device")),
+        };
+        ensure!(allowed.contains(&value), CUDA_ERROR_INVALID_VALUE, "{attribute:?} must be within {allowed:?}, not {value}");
+        setting[device].store(value, Ordering::Relaxed);
+        Ok(())
+    }
+}

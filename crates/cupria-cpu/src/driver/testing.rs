@@ -1,0 +1,46 @@
+//! Hooks for tests of code that uses the driver.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+
+use cupria_sys::driver::CUresult;
+
+use super::context::Context;
+use super::{address_space, handles};
+
+thread_local! {
+    static CALLS: Cell<u64> = const { Cell::new(0) };
+    static PLANNED: Cell<Option<(u64, CUresult)>> = const { Cell::new(None) };
+}
+
+/// Counts a call, and returns the status that it is to fail with.
+pub(super) fn count_call() -> Option<CUresult> {
+    CALLS.set(CALLS.get() + 1);
+    PLANNED.get().filter(|&(call, _)| call == CALLS.get()).map(|(_, status)| status)
+}
+
+/// How many driver calls this thread has made.
+pub fn call_count() -> u64 {
+    CALLS.get()
+}
+
+/// Makes this thread's `n`-th driver call from now fail with `status`; 0 cancels that. A call that
+/// releases or restores something still does so.
+pub fn fail_call(n: u64, status: CUresult) {
+    PLANNED.set((n > 0).then(|| (CALLS.get().saturating_add(n), status)));
+}
+
+/// How many contexts, streams, events, allocations, pools, libraries and modules have been created and
+/// not yet released, under those names.
+pub fn live_handles() -> BTreeMap<&'static str, usize> {
+    let mut counts = handles::census();
+    counts.insert("allocations", address_space::count_live());
+    counts
+}
+
+/// Stops every kernel, and lets the contexts work again after a fault. On a GPU only a new process does that.
+pub fn clear_fault() {
+    for context in handles::all::<Context>() {
+        context.recover();
+    }
+}
