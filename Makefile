@@ -19,6 +19,9 @@ export PYO3_PYTHON := $(VIRTUAL_ENV)/bin/python
 export PYO3_BUILD_EXTENSION_MODULE := 1
 export PYO3_ENVIRONMENT_SIGNATURE = $(shell $(python) -c 'import sys; print("cpython-%d.%d-64bit" % sys.version_info[:2])' 2>/dev/null)
 
+# The GPU if there is one, else the CPU device.
+export CUPRIA_DEVICE ?= auto
+
 demo: release
 	$(python) examples/saxpy.py
 

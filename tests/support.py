@@ -1,8 +1,8 @@
 """What tests on a device share."""
 
 import contextlib
-import ctypes
 import functools
+import os
 import subprocess
 import sys
 import textwrap
@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from cupria import testing
 from cupria.core import LaunchConfig, LegacyPinnedMemoryResource, Program, host_launch
 
 ONE = LaunchConfig(grid=1, block=1)
@@ -57,20 +58,16 @@ def in_thread(function):
         return pool.submit(function).result()
 
 
-def run_script(source, *arguments):
+def run_script(source, *arguments, **variables):
+    """Runs Python on this process's kind of device, with more environment variables."""
+    # Under "auto", a child would announce its choice on stderr.
+    chosen = {"CUPRIA_DEVICE": testing.backend()} if os.environ.get("CUPRIA_DEVICE") == "auto" else {}
     command = [sys.executable, "-c", textwrap.dedent(source), *arguments]
-    return subprocess.run(command, capture_output=True, text=True, timeout=120)
+    return subprocess.run(
+        command, env=os.environ | chosen | variables, capture_output=True, text=True, timeout=120
+    )
 
 
 def real_driver():
     """NVIDIA's bindings, for seeing what the driver sees."""
-    try:
-        ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        pytest.skip("needs NVIDIA's driver")
     return pytest.importorskip("cuda.bindings.driver")
-
-
-def gpu_library(name):
-    real_driver()
-    return pytest.importorskip(name)

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import ONE, gpu_library, kernel, read
+from support import ONE, kernel, read
 
 from cupria.core import LaunchConfig, launch
+
+pytestmark = pytest.mark.gpu
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
@@ -32,7 +34,7 @@ def copied(device, stream):
 
 
 def test_pytorch_tensors(copied):
-    torch = gpu_library("torch")
+    torch = pytest.importorskip("torch")
     tensor = torch.arange(6.0, device="cuda")
     assert copied(tensor[2:]) == copied(torch.nn.Parameter(tensor + 2)) == [2, 3, 4, 5]
     assert copied(tensor.cpu().pin_memory()) == copied(tensor.view(torch.bfloat16)) == [0, 1, 2, 3]
@@ -42,7 +44,7 @@ def test_pytorch_tensors(copied):
 
 
 def test_cupy_arrays(copied):
-    cupy = gpu_library("cupy")
+    cupy = pytest.importorskip("cupy")
     array = cupy.arange(6, dtype=cupy.float32)
     assert copied(array[2:]) == [2, 3, 4, 5]
     with pytest.raises(ValueError, match="not contiguous"):
@@ -50,7 +52,7 @@ def test_cupy_arrays(copied):
 
 
 def test_jax_arrays(copied):
-    jnp = gpu_library("jax.numpy")
+    jnp = pytest.importorskip("jax.numpy")
     assert copied(jnp.arange(4.0) + 2) == [2, 3, 4, 5]
     assert copied(jnp.arange(4.0).view(jnp.bfloat16)) == [0, 1, 2, 3]
 
@@ -58,7 +60,7 @@ def test_jax_arrays(copied):
 @pytest.mark.parametrize("name", ["torch", "cupy"])
 @pytest.mark.parametrize("on_default_stream", [True, False])
 def test_a_launch_waits_for_the_librarys_current_stream(copied, name, on_default_stream):
-    library = gpu_library(name)
+    library = pytest.importorskip(name)
     if name == "torch":
         array = library.zeros(4, device="cuda")
         theirs = library.cuda.default_stream() if on_default_stream else library.cuda.Stream()
@@ -75,7 +77,7 @@ def test_a_launch_waits_for_the_librarys_current_stream(copied, name, on_default
 
 @pytest.mark.parametrize("name", ["torch", "cupy", "jax.numpy"])
 def test_libraries_take_a_buffer_after_its_work(device, stream, name):
-    library = gpu_library(name)
+    library = pytest.importorskip(name)
     buffer = device.allocate(4, stream=stream)
     buffer.fill(0, stream=stream)
     assert (library.from_dlpack(buffer) + 1).tolist() == [1] * 4
@@ -87,6 +89,6 @@ def test_libraries_take_a_buffer_after_its_work(device, stream, name):
 
 
 def test_the_example(device, capsys):
-    gpu_library("torch"), gpu_library("cupy")
+    pytest.importorskip("torch"), pytest.importorskip("cupy")
     runpy.run_path(str(Path(__file__).parents[1] / "examples/tensors.py"), run_name="__main__")
     assert "is right" in capsys.readouterr().out

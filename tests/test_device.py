@@ -72,6 +72,7 @@ def test_pickles_name_the_device_by_uuid(device):
         pickle.loads(pickle.dumps(device).replace(device.uuid.encode(), b"0" * 36))
 
 
+@pytest.mark.gpu
 def test_naming_a_device_creates_no_context(device):
     real_driver()
     script = """

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from support import ONE, STORE, compiled, held_back, kernel, pinned, read
 
+from cupria import testing
 from cupria.bindings import driver
 from cupria.core import ObjectCode, launch
 
@@ -149,6 +150,7 @@ def test_signatures_survive_pickling_and_come_from_ptx(stream):
     assert received(stream, restored, 2) == struct.pack("f", 2)
 
 
+@pytest.mark.gpu
 def test_a_bare_cubin_is_checked_by_size(stream):
     bare = ObjectCode.from_cubin(compiled(echo("float")).code).get_kernel("k")
     assert received(stream, bare, 2.0) == struct.pack("f", 2)
@@ -158,7 +160,7 @@ def test_a_bare_cubin_is_checked_by_size(stream):
 
 def test_ordinary_host_memory_is_refused_where_the_device_cannot_reach_it(device, stream):
     array = np.zeros(1, np.int32)
-    if device.properties.pageable_memory_access:
+    if device.properties.pageable_memory_access or testing.backend() == "cpu":
         launch(stream, ONE, kernel(STORE), array, 1)
         stream.sync()
         assert array[0] == 1

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from support import ONE, STORE, held_back, kernel, pinned, read, real_driver, run_script
 
+from cupria import testing
 from cupria.core import PER_THREAD_DEFAULT_STREAM, Buffer, Device, Program, host_launch, launch
 
 
@@ -114,6 +115,7 @@ def test_an_owner_outlives_the_uses_of_its_buffer(stream):
     assert alive() is None
 
 
+@pytest.mark.gpu
 def test_the_default_pool_is_asked_for_only_when_used(device):
     real_driver()
     script = """
@@ -162,6 +164,7 @@ def test_a_buffer_lets_go_of_idle_streams_but_not_of_busy_ones(device, stream):
         assert not stream.record().is_done
 
 
+@pytest.mark.gpu
 def test_a_free_waits_for_the_end_of_a_capture(device, stream):
     driver = real_driver()
     buffer = device.allocate(1 << 20, stream=stream)
@@ -180,6 +183,7 @@ def test_a_free_waits_for_the_end_of_a_capture(device, stream):
     assert int(driver.cuMemPoolGetAttribute(pool, in_use)[1]) <= before - (1 << 20)
 
 
+@pytest.mark.gpu
 def test_lazy_set_up_keeps_a_capture_valid(device):
     real_driver()
     script = """
@@ -198,6 +202,7 @@ def test_lazy_set_up_keeps_a_capture_valid(device):
     assert run_script(script).stdout == "0 1\n"
 
 
+@pytest.mark.gpu
 def test_work_restores_the_callers_context(device, stream):
     driver = real_driver()
     out = pinned(1, np.int32)
@@ -294,7 +299,8 @@ def test_a_kernels_fault_is_an_error_and_clean_up_survives_it(device):
     """
     result = run_script(script)
     assert (result.returncode, result.stdout) == (0, "CUDA_ERROR_ILLEGAL_ADDRESS\n")
-    assert "CUDAWarning: could not release a buffer" in result.stderr
+    # A GPU refuses even frees after a fault.
+    assert ("CUDAWarning: could not release a buffer" in result.stderr) == (testing.backend() == "gpu")
 
 
 def test_the_demo(device, capsys):

@@ -176,3 +176,20 @@ def test_c_host_functions_get_their_data(stream):
 def test_bad_host_functions(stream, function, user_data, error):
     with pytest.raises(error):
         host_launch(stream, function, user_data=user_data)
+
+
+@pytest.mark.parametrize("held", ["legacy", "other"])
+@pytest.mark.parametrize(
+    ("kind", "waits"), [("blocking", True), ("per thread", True), ("nonblocking", False)]
+)
+def test_the_legacy_stream_and_blocking_streams_wait_for_each_other(device, held, kind, waits):
+    other = device.create_stream(options={"nonblocking": kind == "nonblocking"})
+    first, second = LEGACY_DEFAULT_STREAM, PER_THREAD_DEFAULT_STREAM if kind == "per thread" else other
+    if held == "other":
+        first, second = second, first
+    with held_back(first):
+        event = second.record()
+        if not waits:
+            event.sync()
+        assert event.is_done != waits
+    event.sync()

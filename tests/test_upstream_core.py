@@ -66,6 +66,7 @@ def outcome(module, expression):
 
 
 @pytest.mark.parametrize("expression", EXPRESSIONS.strip().splitlines())
+@pytest.mark.gpu
 def test_same_outcome(device, expression):
     real_driver()
     assert outcome(cupria.core, expression) == outcome(upstream, expression)

@@ -130,7 +130,7 @@ unsafe impl<T: Send> Sync for Guarded<T> {}
 
 impl<T> Guarded<T> {
     #[inline]
-    pub fn new(value: T) -> Self {
+    pub const fn new(value: T) -> Self {
         Self {
             #[cfg(Py_GIL_DISABLED)]
             lock: std::sync::Mutex::new(()),

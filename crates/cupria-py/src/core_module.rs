@@ -33,20 +33,15 @@ pub fn export(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
         py.get_type::<stream::Stream>(),
         stream::STREAM_OPTIONS.type_object(py)?,
     ];
-    let members = PyDict::new(py);
-    for class in classes.into_iter().chain(error::classes(py)?) {
-        members.set_item(class.name()?, class)?;
+    let functions = [launch::function(py)?, wrap_pyfunction!(launch::host_launch, py)?.into_any()];
+    let classes = classes.into_iter().chain(error::classes(py)?).map(Bound::into_any);
+    crate::publish(namespace, classes.chain(functions))?;
+    for (name, stream) in
+        ["LEGACY_DEFAULT_STREAM", "PER_THREAD_DEFAULT_STREAM"].into_iter().zip(stream::default_streams(py)?)
+    {
+        namespace.set_item(name, stream)?;
+        namespace.as_any().get_item("__all__")?.call_method1("append", (name,))?;
     }
-    members.set_item("launch", launch::function(py)?)?;
-    let host_launch = wrap_pyfunction!(launch::host_launch, py)?;
-    host_launch.setattr("__module__", "cupria.core")?;
-    members.set_item("host_launch", host_launch)?;
-    let [legacy, per_thread] = stream::default_streams(py)?;
-    members.set_item("LEGACY_DEFAULT_STREAM", legacy)?;
-    members.set_item("PER_THREAD_DEFAULT_STREAM", per_thread)?;
-
-    namespace.update(members.as_mapping())?;
-    namespace.set_item("__all__", members.keys())?;
     namespace.set_item("__version__", UPSTREAM_VERSION)
 }
 

@@ -49,6 +49,12 @@ pub fn raise(error: cupria::Error) -> PyErr {
         ErrorKind::Driver(status @ CUresult::CUDA_ERROR_OUT_OF_MEMORY) => {
             with_code(out_of_memory_class(py)?, message, "CUresult", status.0)
         }
+        ErrorKind::Driver(status @ CUresult::CUDA_ERROR_LAUNCH_TIMEOUT) => {
+            match crate::interpreter::exchange_interruption(None) {
+                Some(exception) => Ok(PyErr::from_value(exception.bind(py))),
+                None => with_code(&py.get_type::<CUDAError>(), message, "CUresult", status.0),
+            }
+        }
         ErrorKind::Driver(status) => with_code(&py.get_type::<CUDAError>(), message, "CUresult", status.0),
         ErrorKind::Compiler(status) => {
             with_code(&py.get_type::<NVRTCError>(), message, "nvrtcResult", status.0)

@@ -38,6 +38,10 @@ impl<'py> HostView<'py> {
         self.0.itemsize as usize
     }
 
+    pub fn is_read_only(&self) -> bool {
+        self.0.readonly != 0
+    }
+
     pub fn is_scalar(&self) -> bool {
         self.0.ndim == 0
     }

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::cell::Cell;
 use std::ffi::CString;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
@@ -89,10 +90,22 @@ fn shut_door(py: Python<'_>) {
     }
 }
 
+/// Passes what a signal handler raised during a wait to the call that was waiting. Handlers run on the
+/// main thread alone, so one place is enough.
+pub fn exchange_interruption(exception: Option<Held>) -> Option<Held> {
+    static INTERRUPTION: Mutex<Option<Held>> = Mutex::new(None);
+    std::mem::replace(&mut *INTERRUPTION.lock().ok()?, exception)
+}
+
 struct PythonHooks;
 
 impl cupria::Hooks for PythonHooks {
     fn warn(&self, message: &str) {
+        if exchange_interruption(None).is_some() {
+            // A destructor was waiting, and cannot raise. The code that runs next can.
+            // SAFETY: any thread may call this.
+            return unsafe { ffi::PyErr_SetInterrupt() };
+        }
         let message = CString::new(message.replace('\0', " ")).unwrap_or_default();
         attach(|py| {
             keeping_exception(py, || {
@@ -110,6 +123,13 @@ impl cupria::Hooks for PythonHooks {
         }
         // SAFETY: checked just above.
         without_gil(unsafe { Python::assume_attached() }, work);
+    }
+
+    fn is_interrupted(&self) -> bool {
+        let raised = attach(|py| {
+            keeping_exception(py, || py.check_signals().err().map(|error| Held::new(error.value(py))))
+        });
+        raised.flatten().map(|exception| drop(exchange_interruption(Some(exception)))).is_some()
     }
 
     #[inline]

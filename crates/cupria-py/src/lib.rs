@@ -18,6 +18,7 @@ mod options;
 mod pathfinder;
 mod program;
 mod stream;
+mod testing;
 mod vectorcall;
 
 use pyo3::exceptions::PyImportError;
@@ -30,10 +31,27 @@ fn export(module: &str, namespace: &Bound<'_, PyDict>) -> PyResult<()> {
     pathfinder::share_import_path(namespace.py())?;
     match module {
         "cupria.core" => core_module::export(namespace),
+        "cupria.testing" => testing::export(namespace),
         "cupria.pathfinder" => pathfinder::export(namespace),
         "cupria.bindings.driver" | "cupria.bindings.nvrtc" => cupria_py_bindings::export(module, namespace),
         _ => Err(PyImportError::new_err(format!("cupria has no native module {module:?}"))),
     }
+}
+
+/// Puts classes and functions in a module's namespace, as its own, and lists them in `__all__`.
+fn publish<'py>(
+    namespace: &Bound<'py, PyDict>,
+    members: impl IntoIterator<Item = Bound<'py, PyAny>>,
+) -> PyResult<()> {
+    let module = namespace.as_any().get_item("__name__")?;
+    let mut names = Vec::new();
+    for member in members {
+        let name = member.getattr("__name__")?;
+        member.setattr("__module__", &module)?;
+        namespace.set_item(&name, member)?;
+        names.push(name);
+    }
+    namespace.set_item("__all__", names)
 }
 
 #[pymodule(gil_used = false)]

@@ -66,14 +66,7 @@ pub fn export(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
         wrap_pyfunction!(load_nvidia_dynamic_lib, py)?.into_any(),
         wrap_pyfunction!(locate_nvidia_header_directory, py)?.into_any(),
     ];
-    let mut names = Vec::new();
-    for member in members {
-        let name = member.getattr(intern!(py, "__name__"))?;
-        member.setattr(intern!(py, "__module__"), MODULE)?;
-        namespace.set_item(&name, member)?;
-        names.push(name);
-    }
-    namespace.set_item("__all__", names)
+    crate::publish(namespace, members)
 }
 
 /// Tells the search where this interpreter has its wheels. This touches no file.

@@ -124,6 +124,13 @@ impl Context {
         Scope::enter(self.raw())
     }
 
+    /// Releases something inside this context. If that cannot be entered it still tries, rather than leak.
+    #[inline(always)]
+    pub(crate) fn releasing(&self, release: impl FnOnce() -> Result<()>) -> Result<()> {
+        let scope = self.enter();
+        release().and(scope.map(drop))
+    }
+
     /// Waits for all work in this context.
     pub fn sync(&self) -> Result<()> {
         {
@@ -183,13 +190,12 @@ impl Drop for Scope<'_> {
 /// mode the driver would refuse it, and invalidate the capture.
 pub(crate) fn outside_capture<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+    // If the mode cannot be changed, the work is still worth trying: it is usually a release.
     // SAFETY: `mode` is a valid place.
-    unsafe { driver::cuThreadExchangeStreamCaptureMode(&mut mode) }?;
+    let mut exchange = || _ = unsafe { driver::cuThreadExchangeStreamCaptureMode(&mut mode) };
+    exchange();
     let outcome = work();
-    // SAFETY: as above.
-    if let Err(error) = unsafe { driver::cuThreadExchangeStreamCaptureMode(&mut mode) } {
-        lifetime::warn(&format!("could not restore the thread's capture mode: {error}"));
-    }
+    exchange();
     outcome
 }
 

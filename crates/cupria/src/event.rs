@@ -50,7 +50,7 @@ impl EventOptions {
 
 /// A point in a stream. Clones name the same event.
 ///
-/// ```no_run
+/// ```
 /// # use cupria::{Device, EventOptions};
 /// # let stream = Device::new(0)?.create_stream()?;
 /// let timed = EventOptions::default().with_timing(true);

@@ -1,6 +1,6 @@
 //! Safe CUDA for Rust, at nearly the cost of C.
 //!
-//! ```no_run
+//! ```
 //! use cupria::prelude::*;
 //!
 //! const SOURCE: &str = r#"
@@ -25,6 +25,8 @@
 //!   still checked against the kernel's signature; see [`Argument`].
 //! - **Nothing is linked.** The driver and NVRTC are found and loaded on first use, so a program builds
 //!   with no toolkit, and one binary serves CUDA 12 and 13.
+//! - **No GPU is needed to test.** With `CUPRIA_DEVICE=cpu` the same program runs on a [`Backend`] of
+//!   this crate's own, which also catches bad memory accesses.
 //! - **There is no current context to manage.** Each stream, event and buffer knows its own, enters it when
 //!   the driver needs that, and restores the caller's. All of them are `Send` and `Sync`.
 //! - **Drop anything at any time.** Each handle keeps alive what it needs, and a free waits for the
@@ -32,6 +34,7 @@
 //! - **Streams are not ordered behind your back.** Work on two streams runs in any order until one of
 //!   them [waits](Stream::wait) for the other.
 
+mod backend;
 mod code;
 pub mod compile;
 mod context;
@@ -43,8 +46,11 @@ mod lifetime;
 mod memory;
 mod stream;
 
+#[cfg(feature = "cpu")]
+pub use cupria_cpu::testing;
 pub use {bytemuck, cupria_sys as sys, half};
 
+pub use self::backend::{Backend, backend};
 pub use self::code::{
     CodeKind, Kernel, KernelAttributes, ObjectCode, ObjectCodeBuilder, Parameter, ParameterKind,
 };

@@ -29,6 +29,12 @@ pub trait Hooks: Sync {
         work();
     }
 
+    /// Whether the user has asked to end the calling thread's wait. Only the CPU device asks; it then stops
+    /// all kernels, and the wait fails with `CUDA_ERROR_LAUNCH_TIMEOUT`.
+    fn is_interrupted(&self) -> bool {
+        false
+    }
+
     /// Whether the process is ending, in which case resources are left to the operating system.
     fn is_exiting(&self) -> bool {
         false
@@ -53,6 +59,11 @@ fn hooks() -> &'static dyn Hooks {
 /// Reports a problem through [`Hooks::warn`].
 pub fn warn(message: &str) {
     hooks().warn(message);
+}
+
+#[cfg(feature = "cpu")]
+pub(crate) fn is_interrupted() -> bool {
+    hooks().is_interrupted()
 }
 
 /// Locks data that is valid after every statement, so that poisoning means nothing.

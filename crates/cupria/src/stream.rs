@@ -87,9 +87,8 @@ impl Drop for StreamState {
         if let (Origin::Created, Some(Home { context, .. })) = (&self.origin, self.home.take()) {
             let raw = self.raw;
             lifetime::release("a stream", move || {
-                let _scope = context.enter()?;
                 // SAFETY: this is the last reference, and the driver lets queued work finish.
-                Ok(unsafe { driver::cuStreamDestroy(raw) }?)
+                context.releasing(|| Ok(unsafe { driver::cuStreamDestroy(raw) }?))
             });
         }
     }
@@ -157,6 +156,7 @@ impl Stream {
     /// long as the result is in use. Without one, its work must also be finished before a buffer that
     /// it uses is dropped, or is read by the host.
     pub unsafe fn from_raw(raw: CUstream, owner: Option<Owner>) -> Self {
+        crate::backend::install();
         let origin = if is_token(raw) { Origin::Token } else { Origin::Foreign(owner) };
         Self::assemble(raw, origin, OnceLock::new())
     }
@@ -252,6 +252,13 @@ impl Stream {
         let stream = self.bind()?;
         let _scope = stream.home()?.context.enter()?;
         calls(stream.reachable())
+    }
+
+    /// Like [`within`](Self::within), for [`Context::releasing`].
+    #[inline(always)]
+    pub(crate) fn releasing(&self, release: impl FnOnce(CUstream) -> Result<()>) -> Result<()> {
+        let stream = self.bind()?;
+        stream.home()?.context.releasing(|| release(stream.reachable()))
     }
 
     /// Makes a driver call that finds the context from the handle, which only a default stream lacks.
@@ -381,6 +388,7 @@ fn bind_token(raw: CUstream) -> Result<Stream> {
     thread_local! {
         static LATEST: RefCell<[Option<Stream>; 3]> = const { RefCell::new([None, None, None]) };
     }
+    crate::backend::install();
     let index = raw.0.addr();
     let mut context_id = 0;
     // SAFETY: a null context means the current one, and `context_id` is a valid place.

@@ -21,7 +21,7 @@ struct Pair(i32, f32);
 
 #[test]
 fn arguments_arrive_by_value() -> Result<()> {
-    let Some(stream) = common::stream() else { return Ok(()) };
+    let stream = common::stream()?;
     let kernel = common::kernel(SOURCE, "mix")?;
     let (mut out, numbers) = (stream.alloc::<f64>(6)?, stream.upload(&[8, 9])?);
     for (last, expected) in [(Some(numbers.slice(1..)?), 9.0), (None, -1.0)] {
@@ -35,7 +35,7 @@ fn arguments_arrive_by_value() -> Result<()> {
 
 #[test]
 fn a_refused_launch_names_its_cause_and_runs_nothing() -> Result<()> {
-    let Some(stream) = common::stream() else { return Ok(()) };
+    let stream = common::stream()?;
     let (kernel, out) = (common::kernel(SOURCE, "store")?, stream.upload(&[7])?);
     let refusal = |block: u32, arguments: &[&dyn Argument]| {
         // SAFETY: the kernel writes one element.
@@ -56,7 +56,7 @@ fn a_refused_launch_names_its_cause_and_runs_nothing() -> Result<()> {
 
 #[test]
 fn threads_launch_with_no_context_of_their_own() -> Result<()> {
-    let Some(stream) = common::stream() else { return Ok(()) };
+    let stream = common::stream()?;
     let (kernel, mut out) = (common::kernel(SOURCE, "store")?, stream.alloc_zeros::<i32>(2)?);
     let (front, back) = out.split_at_mut(1)?;
     std::thread::scope(|scope| {
@@ -75,7 +75,7 @@ fn threads_launch_with_no_context_of_their_own() -> Result<()> {
 
 #[test]
 fn a_host_function_may_own_a_buffer() -> Result<()> {
-    let Some(stream) = common::stream() else { return Ok(()) };
+    let stream = common::stream()?;
     let (buffer, (sender, receiver)) = (stream.alloc::<u8>(64)?, std::sync::mpsc::channel());
     stream.launch_host(move || sender.send(buffer.len()).unwrap())?;
     stream.sync()?;

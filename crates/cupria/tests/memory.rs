@@ -9,7 +9,7 @@ use cupria::{ErrorKind, Result};
 
 #[test]
 fn slices_are_copied_and_filled_in_place() -> Result<()> {
-    let Some(stream) = common::stream() else { return Ok(()) };
+    let stream = common::stream()?;
     let mut numbers = stream.upload(&[1u64, 2, 3, 4, 5, 6])?;
     let (front, mut back) = numbers.split_at_mut(3)?;
     stream.copy(&front.slice(..2)?, &mut back.slice_mut(1..)?)?;
@@ -23,7 +23,7 @@ fn slices_are_copied_and_filled_in_place() -> Result<()> {
 
 #[test]
 fn pinned_memory_waits_for_its_copies() -> Result<()> {
-    let Some(stream) = common::stream() else { return Ok(()) };
+    let stream = common::stream()?;
     let (source, mut destination) = (PinnedBuffer::from_slice(&[1.5f32, 2.5])?, PinnedBuffer::zeros(2)?);
     let mut between = stream.alloc(2)?;
     stream.launch_host(|| std::thread::sleep(std::time::Duration::from_millis(50)))?;
@@ -35,7 +35,7 @@ fn pinned_memory_waits_for_its_copies() -> Result<()> {
 
 #[test]
 fn empty_buffers_work() -> Result<()> {
-    let Some(stream) = common::stream() else { return Ok(()) };
+    let stream = common::stream()?;
     assert_eq!(stream.download(&stream.upload::<f32>(&[])?)?, []);
     assert_eq!(PinnedBuffer::<u64>::zeros(0)?.as_slice()?, []);
     Ok(())
@@ -43,7 +43,7 @@ fn empty_buffers_work() -> Result<()> {
 
 #[test]
 fn mistakes_are_errors() -> Result<()> {
-    let Some(stream) = common::stream() else { return Ok(()) };
+    let stream = common::stream()?;
     let mut numbers = stream.alloc_zeros::<f64>(4)?;
     for error in [
         numbers.slice(..5).map(drop),

@@ -10,11 +10,11 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use super::call::{Result, ensure, fail};
 use super::context::Context;
+use super::lock;
 use super::pages::{self, GRANULE};
 use super::pool::Pool;
 use super::queue::Point;
 use super::settings::{self, MAX_DEVICES};
-use super::lock;
 use crate::memory::{GlobalMemory, Region, WrittenBytes};
 
 const REMEMBERED_FREES: usize = 4096;
@@ -59,9 +59,11 @@ impl Allocation {
     pub fn reached_from(&self, context: &Context) -> Option<Region> {
         let (can_read, can_write) = match &self.kind {
             Kind::Pooled(pool) => pool.access(context.device),
-            Kind::Device | Kind::Variable => {
-                (self.device == context.device || context.peers.load(Ordering::Relaxed) >> self.device & 1 != 0, true)
-            }
+            Kind::Device | Kind::Variable => (
+                self.device == context.device
+                    || context.peers.load(Ordering::Relaxed) >> self.device & 1 != 0,
+                true,
+            ),
             Kind::Managed | Kind::Pinned | Kind::Registered => (true, true),
         };
         can_read.then(|| Region { is_writable: can_write, ..self.region.clone() })
@@ -76,8 +78,13 @@ struct Space {
     used: [usize; MAX_DEVICES + 1],
 }
 
-static SPACE: Mutex<Space> =
-    Mutex::new(Space { range: 0..0, next: 0, live: BTreeMap::new(), freed: VecDeque::new(), used: [0; MAX_DEVICES + 1] });
+static SPACE: Mutex<Space> = Mutex::new(Space {
+    range: 0..0,
+    next: 0,
+    live: BTreeMap::new(),
+    freed: VecDeque::new(),
+    used: [0; MAX_DEVICES + 1],
+});
 
 fn margin(size: u64) -> u64 {
     size.next_multiple_of(GRANULE).clamp(GRANULE, 64 << 20)
@@ -89,7 +96,9 @@ impl Space {
         if self.range.is_empty() {
             let settings = settings::get()?;
             let total = (4 * settings.memory * (settings.devices + 1)).max(64 << 30) as u64;
-            let start = pages::reserve(total).map_err(|error| fail!(CUDA_ERROR_OUT_OF_MEMORY, "could not reserve address space: {error}"))?;
+            let start = pages::reserve(total).map_err(|error| {
+                fail!(CUDA_ERROR_OUT_OF_MEMORY, "could not reserve address space: {error}")
+            })?;
             (self.range, self.next) = (start..start + total, start);
         }
         let span = size.next_multiple_of(GRANULE) + 2 * margin(size);
@@ -109,7 +118,11 @@ impl Space {
     }
 
     fn containing(&self, address: u64) -> Option<&Arc<Allocation>> {
-        self.live.range(..=address).next_back().map(|(_, allocation)| allocation).filter(|found| address < found.region.end)
+        self.live
+            .range(..=address)
+            .next_back()
+            .map(|(_, allocation)| allocation)
+            .filter(|found| address < found.region.end)
     }
 
     fn remove(&mut self, start: u64) {
@@ -125,7 +138,8 @@ impl Space {
         if let Kind::Pooled(pool) = &allocation.kind {
             pool.give_back(allocation.size());
         }
-        let before = self.live.range(self.range.start..start).next_back().map(|(_, before)| before.region.end);
+        let before =
+            self.live.range(self.range.start..start).next_back().map(|(_, before)| before.region.end);
         let after = self.live.range(start..self.range.end).next().map(|(&after, _)| after);
         let gap_start = before.map_or(self.range.start, |end| end.next_multiple_of(GRANULE));
         // SAFETY: no live allocation lies between this one's neighbours.
@@ -140,17 +154,27 @@ fn try_allocate(size: usize, kind: &Kind, context: &Context) -> Result<u64> {
         _ => (context.device, (context.id, context.handle)),
     };
     let region = Region { start: 0, end: 0, is_writable: true, written: None };
-    let mut allocation = Allocation { region, kind: kind.clone(), device, context: owner, freed_at: OnceLock::new() };
+    let mut allocation =
+        Allocation { region, kind: kind.clone(), device, context: owner, freed_at: OnceLock::new() };
     let mut space = lock(&SPACE);
     let (limit, left) = (settings.memory, settings.memory - space.used[allocation.budget()]);
-    ensure!(size <= left, CUDA_ERROR_OUT_OF_MEMORY, "the CPU device has {left} of {limit} bytes left; CUPRIA_CPU_MEMORY_MB sets its size");
+    ensure!(
+        size <= left,
+        CUDA_ERROR_OUT_OF_MEMORY,
+        "the CPU device has {left} of {limit} bytes left; CUPRIA_CPU_MEMORY_MB sets its size"
+    );
     let start = space.place(size as u64)?;
     if let Kind::Pooled(pool) = kind {
         pool.take(size)?;
     }
     // The host writes to the other kinds unseen.
     let is_watched = settings.check_races && matches!(kind, Kind::Device | Kind::Pooled(_));
-    allocation.region = Region { start, end: start + size as u64, is_writable: true, written: is_watched.then(|| Arc::new(WrittenBytes::new(size))) };
+    allocation.region = Region {
+        start,
+        end: start + size as u64,
+        is_writable: true,
+        written: is_watched.then(|| Arc::new(WrittenBytes::new(size))),
+    };
     space.used[allocation.budget()] += size;
     space.live.insert(start, Arc::new(allocation));
     Ok(start)
@@ -160,7 +184,8 @@ fn try_allocate(size: usize, kind: &Kind, context: &Context) -> Result<u64> {
 pub fn allocate(size: usize, kind: Kind, context: &Context) -> Result<u64> {
     ensure!(size > 0, CUDA_ERROR_INVALID_VALUE, "cannot allocate 0 bytes");
     try_allocate(size, &kind, context).or_else(|failure| {
-        let coming: Vec<_> = lock(&SPACE).live.values().filter_map(|live| live.freed_at.get().cloned()).collect();
+        let coming: Vec<_> =
+            lock(&SPACE).live.values().filter_map(|live| live.freed_at.get().cloned()).collect();
         if size > settings::get()?.memory {
             return Err(failure);
         }
@@ -171,13 +196,21 @@ pub fn allocate(size: usize, kind: Kind, context: &Context) -> Result<u64> {
 
 pub fn register(start: u64, size: usize, context: &Context) -> Result {
     let end = start.checked_add(size as u64).filter(|&end| start != 0 && end > start);
-    let end = end.ok_or_else(|| fail!(CUDA_ERROR_INVALID_VALUE, "{size} bytes at {start:#x} are not a range"))?;
+    let end =
+        end.ok_or_else(|| fail!(CUDA_ERROR_INVALID_VALUE, "{size} bytes at {start:#x} are not a range"))?;
     let mut space = lock(&SPACE);
     let overlaps = space.live.range(..end).next_back().is_some_and(|(_, before)| before.region.end > start);
-    ensure!(!overlaps && !space.range.contains(&start), CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED, "the range is known already");
+    ensure!(
+        !overlaps && !space.range.contains(&start),
+        CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED,
+        "the range is known already"
+    );
     let region = Region { start, end, is_writable: true, written: None };
     let (device, context) = (context.device, (context.id, context.handle));
-    space.live.insert(start, Arc::new(Allocation { region, kind: Kind::Registered, device, context, freed_at: OnceLock::new() }));
+    space.live.insert(
+        start,
+        Arc::new(Allocation { region, kind: Kind::Registered, device, context, freed_at: OnceLock::new() }),
+    );
     Ok(())
 }
 
@@ -189,7 +222,11 @@ pub fn find(address: u64) -> Option<Arc<Allocation>> {
 pub fn find_to_free(address: u64, is_right_kind: fn(&Kind) -> bool) -> Result<Arc<Allocation>> {
     let found = find(address).filter(|found| found.region.start == address && found.freed_at.get().is_none());
     found.filter(|found| is_right_kind(&found.kind)).ok_or_else(|| {
-        fail!(CUDA_ERROR_INVALID_VALUE, "{address:#x} is not memory that this call can free: it is {}", describe(address, &[]))
+        fail!(
+            CUDA_ERROR_INVALID_VALUE,
+            "{address:#x} is not memory that this call can free: it is {}",
+            describe(address, &[])
+        )
     })
 }
 
@@ -199,8 +236,14 @@ pub fn find_range(address: u64, size: usize) -> Result<Option<Arc<Allocation>>> 
         let space = lock(&SPACE);
         (space.containing(address).cloned(), space.range.contains(&address))
     };
-    let fits = found.as_ref().map_or(!is_ours && address >= 4096, |found| size as u64 <= found.region.end - address);
-    ensure!(fits, CUDA_ERROR_INVALID_VALUE, "{size} bytes do not fit at {address:#x}, {}", describe(address, &[]));
+    let fits =
+        found.as_ref().map_or(!is_ours && address >= 4096, |found| size as u64 <= found.region.end - address);
+    ensure!(
+        fits,
+        CUDA_ERROR_INVALID_VALUE,
+        "{size} bytes do not fit at {address:#x}, {}",
+        describe(address, &[])
+    );
     Ok(found)
 }
 
@@ -210,7 +253,12 @@ pub fn free(start: u64) {
 
 pub fn free_all_of(context_id: u64) {
     let mut space = lock(&SPACE);
-    let doomed: Vec<_> = space.live.values().filter(|live| live.context.0 == context_id).map(|live| live.region.start).collect();
+    let doomed: Vec<_> = space
+        .live
+        .values()
+        .filter(|live| live.context.0 == context_id)
+        .map(|live| live.region.start)
+        .collect();
     doomed.into_iter().for_each(|start| space.remove(start));
 }
 
@@ -219,19 +267,25 @@ pub fn used(device: usize) -> usize {
 }
 
 pub fn count_live() -> usize {
-    let is_counted = |live: &&Arc<Allocation>| live.freed_at.get().is_none() && !matches!(live.kind, Kind::Variable);
+    let is_counted =
+        |live: &&Arc<Allocation>| live.freed_at.get().is_none() && !matches!(live.kind, Kind::Variable);
     lock(&SPACE).live.values().filter(is_counted).count()
 }
 
 /// Places an address relative to the nearest allocation, live, freed or lent.
 fn describe(address: u64, lent: &[Region]) -> String {
     let space = lock(&SPACE);
-    let neighbours = space.live.range(..=address).next_back().into_iter().chain(space.live.range(address..).next());
+    let neighbours =
+        space.live.range(..=address).next_back().into_iter().chain(space.live.range(address..).next());
     let nearest = neighbours
         .map(|(_, live)| (live.region.start..live.region.end, "an allocation"))
-        .chain(lent.iter().map(|lent| (lent.start..lent.end, if lent.is_writable { "a host array" } else { "a read-only host array" })))
+        .chain(lent.iter().map(|lent| {
+            (lent.start..lent.end, if lent.is_writable { "a host array" } else { "a read-only host array" })
+        }))
         .chain(space.freed.iter().map(|freed| (freed.clone(), "a freed allocation")))
-        .map(|(range, what)| (range.start.saturating_sub(address).max(address.saturating_sub(range.end - 1)), range, what))
+        .map(|(range, what)| {
+            (range.start.saturating_sub(address).max(address.saturating_sub(range.end - 1)), range, what)
+        })
         .filter(|(distance, range, _)| *distance <= margin(range.end - range.start))
         .min_by_key(|(distance, ..)| *distance);
     match nearest {
@@ -241,7 +295,8 @@ fn describe(address: u64, lent: &[Region]) -> String {
         }
         None if address < 4096 => "at or near a null pointer".to_owned(),
         None if space.range.contains(&address) => "in no live allocation".to_owned(),
-        None => "in no allocation; pass a host array itself, not its address, so that its bounds are known".to_owned(),
+        None => "in no allocation; pass a host array itself, not its address, so that its bounds are known"
+            .to_owned(),
     }
 }
 
@@ -268,7 +323,10 @@ unsafe impl GlobalMemory for Reach<'_> {
     fn describe(&self, address: u64) -> String {
         let place = describe(address, self.lent);
         match find(address).filter(|found| found.reached_from(self.context).is_none()) {
-            Some(found) => format!("{place} on device {}, to which device {} has no peer access", found.device, self.context.device),
+            Some(found) => format!(
+                "{place} on device {}, to which device {} has no peer access",
+                found.device, self.context.device
+            ),
             None => place,
         }
     }

@@ -61,6 +61,7 @@ pub fn value(attribute: A, device: usize) -> Option<i32> {
 /// How many blocks of this shape one multiprocessor holds.
 pub fn resident_blocks(threads: u32, shared: usize) -> u32 {
     let by_memory = SHARED_PER_MULTIPROCESSOR.checked_div(shared).unwrap_or(usize::MAX);
-    let by_threads = THREADS_PER_MULTIPROCESSOR / threads.clamp(1, THREADS_PER_MULTIPROCESSOR).next_multiple_of(32);
+    let by_threads =
+        THREADS_PER_MULTIPROCESSOR / threads.clamp(1, THREADS_PER_MULTIPROCESSOR).next_multiple_of(32);
     by_memory.min(by_threads.min(BLOCKS_PER_MULTIPROCESSOR) as usize) as u32
 }

@@ -57,7 +57,11 @@ pub enum Role {
 pub fn enter(role: Role, name: &str, work: impl FnOnce() -> Result) -> CUresult {
     let checked = || {
         ensure!(!IN_HOST_FUNCTION.get(), CUDA_ERROR_NOT_PERMITTED, "a host function may not call CUDA");
-        ensure!(role == Role::Early || IS_INITIALISED.load(Ordering::Acquire), CUDA_ERROR_NOT_INITIALIZED, "cuInit has not been called");
+        ensure!(
+            role == Role::Early || IS_INITIALISED.load(Ordering::Acquire),
+            CUDA_ERROR_NOT_INITIALIZED,
+            "cuInit has not been called"
+        );
         match testing::count_call() {
             None => work(),
             Some(status) => {
@@ -69,9 +73,13 @@ pub fn enter(role: Role, name: &str, work: impl FnOnce() -> Result) -> CUresult 
         }
     };
     let outcome = catch_unwind(AssertUnwindSafe(checked));
-    let Err(failure) = outcome.unwrap_or_else(|_| Err(fail!(CUDA_ERROR_UNKNOWN, "the CPU device panicked in {name}"))) else {
+    let Err(failure) =
+        outcome.unwrap_or_else(|_| Err(fail!(CUDA_ERROR_UNKNOWN, "the CPU device panicked in {name}")))
+    else {
         return CUresult::CUDA_SUCCESS;
     };
+    // A loan must not outlast a launch that was refused.
+    super::api::take_lent();
     let status = failure.status;
     let _ = LATEST_FAILURE.try_with(|latest| latest.replace(Some(failure)));
     status
@@ -82,8 +90,18 @@ pub fn enter(role: Role, name: &str, work: impl FnOnce() -> Result) -> CUresult 
 pub fn describe(status: CUresult) -> Option<*const c_char> {
     // Callers may keep the pointer for ever.
     static TEXTS: Mutex<BTreeSet<CString>> = Mutex::new(BTreeSet::new());
-    let latest = LATEST_FAILURE.try_with(RefCell::take).ok().flatten().filter(|failure| failure.status == status);
-    let plain = || Some(status.name()?.trim_start_matches("CUDA_").trim_start_matches("ERROR_").replace('_', " ").to_lowercase());
+    let latest =
+        LATEST_FAILURE.try_with(RefCell::take).ok().flatten().filter(|failure| failure.status == status);
+    let plain = || {
+        Some(
+            status
+                .name()?
+                .trim_start_matches("CUDA_")
+                .trim_start_matches("ERROR_")
+                .replace('_', " ")
+                .to_lowercase(),
+        )
+    };
     let text = CString::new(latest.map(|failure| failure.detail).or_else(plain)?.replace('\0', " ")).ok()?;
     let mut texts = lock(&TEXTS);
     texts.insert(text.clone());
@@ -135,7 +153,8 @@ pub struct In<T>(*const T);
 impl<T> In<T> {
     pub fn get(&self) -> Result<&T> {
         // SAFETY: it is null or valid.
-        unsafe { self.0.as_ref() }.ok_or_else(|| fail!(CUDA_ERROR_INVALID_VALUE, "a required pointer is null"))
+        unsafe { self.0.as_ref() }
+            .ok_or_else(|| fail!(CUDA_ERROR_INVALID_VALUE, "a required pointer is null"))
     }
 }
 

@@ -45,7 +45,11 @@ impl Context {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let (peers, legacy, queues, fault, stop) = Default::default();
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        handles::insert_at(handle, Arc::new(Self { handle, id, device, peers, legacy, queues, fault, stop }), 0);
+        handles::insert_at(
+            handle,
+            Arc::new(Self { handle, id, device, peers, legacy, queues, fault, stop }),
+            0,
+        );
     }
 
     pub fn destroy(&self) -> Result {
@@ -59,9 +63,11 @@ impl Context {
     pub fn find(handle: Handle) -> Result<Arc<Self>> {
         match (handle.addr(), current_handle()) {
             (0, 0) => Err(fail!(CUDA_ERROR_INVALID_CONTEXT, "no context is current on this thread")),
-            (0, current) => handles::get(current as Handle)
-                .map_err(|_| fail!(CUDA_ERROR_CONTEXT_IS_DESTROYED, "the current context has been destroyed")),
-            _ => handles::get(handle).map_err(|failure| fail!(CUDA_ERROR_INVALID_CONTEXT, "{}", failure.detail)),
+            (0, current) => handles::get(current as Handle).map_err(|_| {
+                fail!(CUDA_ERROR_CONTEXT_IS_DESTROYED, "the current context has been destroyed")
+            }),
+            _ => handles::get(handle)
+                .map_err(|failure| fail!(CUDA_ERROR_INVALID_CONTEXT, "{}", failure.detail)),
         }
     }
 
@@ -100,7 +106,8 @@ impl Context {
     }
 
     pub fn wait_until_idle(&self) -> Result {
-        let ends: Vec<_> = lock(&self.queues).iter().filter_map(|(queue, _)| Some(queue.upgrade()?.end())).collect();
+        let ends: Vec<_> =
+            lock(&self.queues).iter().filter_map(|(queue, _)| Some(queue.upgrade()?.end())).collect();
         ends.iter().chain([&self.legacy.end()]).try_for_each(Point::wait)
     }
 
@@ -148,7 +155,8 @@ impl Stream {
             return handles::get(raw.0).map(Arc::unwrap_or_clone);
         }
         let context = Context::current()?;
-        let queue = if raw == CU_STREAM_PER_THREAD { context.per_thread_queue() } else { context.legacy.clone() };
+        let queue =
+            if raw == CU_STREAM_PER_THREAD { context.per_thread_queue() } else { context.legacy.clone() };
         Ok(Self { context, is_blocking: true, priority: 0, queue })
     }
 

@@ -35,7 +35,7 @@ struct Table {
 pub enum Key {
     Kernel(usize),
     Context(u64),
-Device(usize),
+    Device(usize),
 }
 
 static TABLE: Mutex<Table> = Mutex::new(Table { entries: BTreeMap::new(), members: BTreeMap::new() });
@@ -67,7 +67,8 @@ pub fn member<T: Object>(parents: [usize; 2], key: Key, make: impl FnOnce() -> R
 }
 
 pub fn get<T: Object>(handle: Handle) -> Result<Arc<T>> {
-    let object = lock(&TABLE).entries.get(&handle.addr()).and_then(|entry| entry.object.clone().downcast().ok());
+    let object =
+        lock(&TABLE).entries.get(&handle.addr()).and_then(|entry| entry.object.clone().downcast().ok());
     object.ok_or_else(|| fail!(CUDA_ERROR_INVALID_HANDLE, "{handle:p} is not a live {}", T::NAME))
 }
 
@@ -88,7 +89,11 @@ pub fn remove_family<T: Object>(handle: Handle) -> Result<Arc<T>> {
     let (mut ended, mut removed) = (vec![handle.addr()], Vec::new());
     let Table { entries, members } = &mut *lock(&TABLE);
     while let Some(parent) = ended.pop() {
-        let children: Vec<_> = entries.iter().filter(|(_, entry)| entry.parents.contains(&parent)).map(|(&child, _)| child).collect();
+        let children: Vec<_> = entries
+            .iter()
+            .filter(|(_, entry)| entry.parents.contains(&parent))
+            .map(|(&child, _)| child)
+            .collect();
         removed.extend(children.iter().filter_map(|child| entries.remove(child)));
         ended.extend(children);
     }
@@ -97,7 +102,9 @@ pub fn remove_family<T: Object>(handle: Handle) -> Result<Arc<T>> {
 }
 
 pub fn census() -> BTreeMap<&'static str, usize> {
-    let mut counts = BTreeMap::from(["contexts", "streams", "events", "pools", "libraries", "modules"].map(|kind| (kind, 0)));
+    let mut counts = BTreeMap::from(
+        ["contexts", "streams", "events", "pools", "libraries", "modules"].map(|kind| (kind, 0)),
+    );
     for kind in lock(&TABLE).entries.values().filter_map(|entry| entry.counted_as) {
         *counts.entry(kind).or_default() += 1;
     }

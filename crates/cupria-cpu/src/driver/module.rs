@@ -1,8 +1,8 @@
 //! Loaded code: libraries and their kernels for all contexts, modules and their functions for one.
 
+use std::ffi::CString;
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::ffi::CString;
 
 use cupria_sys::driver::CUfunction_attribute as Attribute;
 
@@ -82,13 +82,17 @@ impl Library {
     pub fn kernel(handle: Handle, name: &str) -> Result<Handle> {
         let (library, library_handle) = (handles::get::<Self>(handle)?, handle.addr());
         let index = library.index_of(name)?;
-        handles::member([library_handle, 0], Key::Kernel(index), || Ok(Kernel { library, library_handle, index }))
+        handles::member([library_handle, 0], Key::Kernel(index), || {
+            Ok(Kernel { library, library_handle, index })
+        })
     }
 
     /// The library's module in `context`.
     pub fn module(handle: Handle, context: Arc<Context>) -> Result<Handle> {
         let library = handles::get(handle)?;
-        handles::member([handle.addr(), context.handle], Key::Context(context.id), || Module::new(library, context))
+        handles::member([handle.addr(), context.handle], Key::Context(context.id), || {
+            Module::new(library, context)
+        })
     }
 }
 
@@ -111,8 +115,16 @@ impl Module {
 
     /// A variable's address and size.
     pub fn variable(&self, name: &str) -> Result<(u64, usize)> {
-        let found = self.library.program.variables().iter().zip(&self.variables.0).find(|(variable, _)| variable.name == name);
-        found.map(|(variable, &address)| (address, variable.size)).ok_or_else(|| fail!(CUDA_ERROR_NOT_FOUND, "no variable is named {name}"))
+        let found = self
+            .library
+            .program
+            .variables()
+            .iter()
+            .zip(&self.variables.0)
+            .find(|(variable, _)| variable.name == name);
+        found
+            .map(|(variable, &address)| (address, variable.size))
+            .ok_or_else(|| fail!(CUDA_ERROR_NOT_FOUND, "no variable is named {name}"))
     }
 
     pub fn function(handle: Handle, name: &str) -> Result<Handle> {
@@ -124,12 +136,19 @@ impl Module {
 }
 
 impl Function {
-    pub fn device(&self) -> usize { self.module.context.device }
+    pub fn device(&self) -> usize {
+        self.module.context.device
+    }
 
     /// How many blocks of this shape one multiprocessor holds.
     pub fn resident_blocks(&self, threads: u32, dynamic_shared: usize) -> u32 {
-        let is_allowed = threads <= self.kernel.max_threads() && dynamic_shared <= self.kernel.max_dynamic_shared(self.device());
-        if is_allowed { attributes::resident_blocks(threads, self.kernel.info().static_shared + dynamic_shared) } else { 0 }
+        let is_allowed = threads <= self.kernel.max_threads()
+            && dynamic_shared <= self.kernel.max_dynamic_shared(self.device());
+        if is_allowed {
+            attributes::resident_blocks(threads, self.kernel.info().static_shared + dynamic_shared)
+        } else {
+            0
+        }
     }
 
     /// Calls that take a function take a kernel too, and mean its function in `context`.
@@ -159,7 +178,11 @@ impl Kernel {
     }
 
     pub fn parameter(&self, index: usize) -> Result<(usize, usize)> {
-        self.info().params.get(index).copied().ok_or_else(|| fail!(CUDA_ERROR_INVALID_VALUE, "the kernel has no parameter {index}"))
+        self.info()
+            .params
+            .get(index)
+            .copied()
+            .ok_or_else(|| fail!(CUDA_ERROR_INVALID_VALUE, "the kernel has no parameter {index}"))
     }
 
     pub fn max_threads(&self) -> u32 {
@@ -181,13 +204,17 @@ impl Kernel {
             Attribute::CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES => info.local,
             // Registers limit nothing here, so no more are claimed than a full multiprocessor would allow.
             Attribute::CU_FUNC_ATTRIBUTE_NUM_REGS => info.registers.clamp(1, 32),
-            Attribute::CU_FUNC_ATTRIBUTE_PTX_VERSION | Attribute::CU_FUNC_ATTRIBUTE_BINARY_VERSION => info.target as usize,
+            Attribute::CU_FUNC_ATTRIBUTE_PTX_VERSION | Attribute::CU_FUNC_ATTRIBUTE_BINARY_VERSION => {
+                info.target as usize
+            }
             Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES => self.max_dynamic_shared(device),
             Attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT => {
                 return Ok(self.tuning().carveout[device].load(Ordering::Relaxed));
             }
             _ if attribute.0 < Attribute::CU_FUNC_ATTRIBUTE_MAX.0 => 0,
-            _ => return Err(fail!(CUDA_ERROR_INVALID_VALUE, "{attribute:?} is not an attribute of a kernel")),
+            _ => {
+                return Err(fail!(CUDA_ERROR_INVALID_VALUE, "{attribute:?} is not an attribute of a kernel"));
+            }
         };
         Ok(value.try_into().unwrap_or(i32::MAX))
     }
@@ -195,11 +222,21 @@ impl Kernel {
     pub fn set_attribute(&self, attribute: Attribute, value: i32, device: usize) -> Result {
         let room = SHARED_PER_BLOCK_OPT_IN.saturating_sub(self.info().static_shared) as i32;
         let (setting, allowed) = match attribute {
-            Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES => (&self.tuning().max_dynamic_shared, 0..=room),
-            Attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT => (&self.tuning().carveout, -1..=100),
-            _ => return Err(fail!(CUDA_ERROR_INVALID_VALUE, "{attribute:?} cannot be set on the CPU device")),
+            Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES => {
+                (&self.tuning().max_dynamic_shared, 0..=room)
+            }
+            Attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT => {
+                (&self.tuning().carveout, -1..=100)
+            }
+            _ => {
+                return Err(fail!(CUDA_ERROR_INVALID_VALUE, "{attribute:?} cannot be set on the CPU device"));
+            }
         };
-        ensure!(allowed.contains(&value), CUDA_ERROR_INVALID_VALUE, "{attribute:?} must be within {allowed:?}, not {value}");
+        ensure!(
+            allowed.contains(&value),
+            CUDA_ERROR_INVALID_VALUE,
+            "{attribute:?} must be within {allowed:?}, not {value}"
+        );
         setting[device].store(value, Ordering::Relaxed);
         Ok(())
     }

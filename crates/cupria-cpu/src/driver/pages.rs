@@ -10,7 +10,8 @@ pub const GRANULE: u64 = 64 << 10;
 unsafe fn map(start: u64, size: u64, flags: i32) -> io::Result<u64> {
     let flags = flags | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
     // SAFETY: the caller vouches for a fixed range, and any other is the system's choice.
-    let mapped = unsafe { libc::mmap(start as _, size as usize, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0) };
+    let mapped =
+        unsafe { libc::mmap(start as _, size as usize, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0) };
     if mapped == libc::MAP_FAILED {
         return Err(io::Error::last_os_error());
     }

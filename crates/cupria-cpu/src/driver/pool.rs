@@ -38,7 +38,11 @@ impl Pool {
 
     pub fn take(&self, size: usize) -> Result {
         let (mut state, limit) = (lock(&self.state), self.max_size);
-        ensure!(limit == 0 || state.used as usize + size <= limit, CUDA_ERROR_OUT_OF_MEMORY, "the pool's max_size is {limit} bytes");
+        ensure!(
+            limit == 0 || state.used as usize + size <= limit,
+            CUDA_ERROR_OUT_OF_MEMORY,
+            "the pool's max_size is {limit} bytes"
+        );
         state.used += size as u64;
         state.high = state.high.max(state.used);
         Ok(())
@@ -51,13 +55,18 @@ impl Pool {
     /// Whether `device` may read, and write.
     pub fn access(&self, device: usize) -> (bool, bool) {
         let flags = lock(&self.state).access.get(&device).copied().unwrap_or_default();
-        (flags != CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_NONE, flags == CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
+        (
+            flags != CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_NONE,
+            flags == CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
+        )
     }
 
     /// The size of an attribute's value.
-pub fn size_of(attribute: Attribute) -> usize { if Self::is_switch(attribute) { 4 } else { 8 } }
+    pub fn size_of(attribute: Attribute) -> usize {
+        if Self::is_switch(attribute) { 4 } else { 8 }
+    }
 
-fn is_switch(attribute: Attribute) -> bool {
+    fn is_switch(attribute: Attribute) -> bool {
         matches!(
             attribute,
             Attribute::CU_MEMPOOL_ATTR_REUSE_FOLLOW_EVENT_DEPENDENCIES
@@ -70,8 +79,12 @@ fn is_switch(attribute: Attribute) -> bool {
         let state = lock(&self.state);
         let setting = state.settings.get(&attribute.0).copied();
         match attribute {
-            Attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT | Attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT => Ok(state.used),
-            Attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH | Attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH => Ok(state.high),
+            Attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT | Attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT => {
+                Ok(state.used)
+            }
+            Attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH | Attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH => {
+                Ok(state.high)
+            }
             Attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD => Ok(setting.unwrap_or(0)),
             _ if Self::is_switch(attribute) => Ok(setting.unwrap_or(1)),
             _ => Err(fail!(CUDA_ERROR_INVALID_VALUE, "{attribute:?} is not an attribute of a pool")),
@@ -81,7 +94,9 @@ fn is_switch(attribute: Attribute) -> bool {
     pub fn set_attribute(&self, attribute: Attribute, value: u64) -> Result {
         let mut state = lock(&self.state);
         match attribute {
-            Attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH | Attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH if value == 0 => {
+            Attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH | Attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH
+                if value == 0 =>
+            {
                 state.high = state.used;
             }
             _ if Self::is_switch(attribute) || attribute == Attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD => {

@@ -63,8 +63,11 @@ impl Queue {
         }
         if !state.has_thread {
             let queue = self.clone();
-            let spawned = std::thread::Builder::new().name("cupria-stream".into()).spawn(move || queue.serve());
-            spawned.map_err(|error| fail!(CUDA_ERROR_OUT_OF_MEMORY, "could not start a stream's thread: {error}"))?;
+            let spawned =
+                std::thread::Builder::new().name("cupria-stream".into()).spawn(move || queue.serve());
+            spawned.map_err(|error| {
+                fail!(CUDA_ERROR_OUT_OF_MEMORY, "could not start a stream's thread: {error}")
+            })?;
             state.has_thread = true;
         }
         state.waiting.push_back((after, work));
@@ -75,7 +78,8 @@ impl Queue {
 
     fn serve(&self) {
         loop {
-            let waited = self.has_work.wait_timeout_while(lock(&self.state), LINGER, |state| state.waiting.is_empty());
+            let waited =
+                self.has_work.wait_timeout_while(lock(&self.state), LINGER, |state| state.waiting.is_empty());
             let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
             let Some((after, work)) = state.waiting.pop_front() else {
                 state.has_thread = false;
@@ -98,7 +102,10 @@ impl Point {
     }
 
     fn wait_at_most(&self, time: Duration) -> bool {
-        let waited = self.0.has_advanced.wait_timeout_while(lock(&self.0.state), time, |state| state.finished < self.1);
+        let waited = self
+            .0
+            .has_advanced
+            .wait_timeout_while(lock(&self.0.state), time, |state| state.finished < self.1);
         waited.unwrap_or_else(PoisonError::into_inner).0.finished >= self.1
     }
 
@@ -107,7 +114,10 @@ impl Point {
         while !self.wait_at_most(INTERRUPT_PERIOD) {
             if INTERRUPT_CHECK.get().is_some_and(|is_interrupted| is_interrupted()) {
                 handles::all::<Context>().iter().for_each(|context| context.stop_kernels());
-                return Err(fail!(CUDA_ERROR_LAUNCH_TIMEOUT, "the wait was interrupted, and all kernels were stopped"));
+                return Err(fail!(
+                    CUDA_ERROR_LAUNCH_TIMEOUT,
+                    "the wait was interrupted, and all kernels were stopped"
+                ));
             }
         }
         Ok(())

@@ -14,9 +14,9 @@ use super::interface::Interface;
 use super::scalars::{self, Scalar};
 use crate::cell::Open;
 use crate::dlpack::{self, CurrentStream};
-use crate::error::{OrRaise, detached, raise, type_name};
+use crate::error::{OrRaise, raise, type_name};
 use crate::host_view::HostView;
-use crate::interpreter::Held;
+use crate::interpreter::{Held, without_gil};
 use crate::memory::{Buffer, Parts};
 
 /// What must stay alive while a launch's arguments are gathered and until it is enqueued.
@@ -24,8 +24,9 @@ pub struct Gatherer<'a, 'py> {
     stream: &'a cupria::Stream,
     buffers: SmallVec<[Open<'a, Parts>; 16]>,
     capsules: Vec<Bound<'py, PyAny>>,
-    /// Arrays that nothing but the call refers to, such as `x * 2`. Their library would reuse the memory.
-    temporaries: Vec<Held>,
+    /// Each array, and whether its library could reuse the memory while the kernel runs, because nothing
+    /// but the call refers to it, as with `x * 2`.
+    arrays: SmallVec<[(&'a Bound<'py, PyAny>, bool); 16]>,
     producer: CurrentStream,
 }
 
@@ -84,7 +85,7 @@ impl<'a, 'py> Gatherer<'a, 'py> {
             stream,
             buffers: SmallVec::new(),
             capsules: Vec::new(),
-            temporaries: Vec::new(),
+            arrays: SmallVec::new(),
             producer: CurrentStream::default(),
         }
     }
@@ -156,13 +157,12 @@ impl<'a, 'py> Gatherer<'a, 'py> {
     fn push_array(
         &mut self,
         packer: &mut Packer<'_>,
-        argument: &Bound<'_, PyAny>,
+        argument: &'a Bound<'py, PyAny>,
         array: ForeignArray,
         is_temporary: bool,
     ) -> cupria::Result<()> {
-        if is_temporary && !array.producer.is_some_and(|producer| self.stream.has_handle(producer)) {
-            self.temporaries.push(Held::new(argument));
-        }
+        let is_on_own_stream = array.producer.is_some_and(|producer| self.stream.has_handle(producer));
+        self.arrays.push((argument, is_temporary && !is_on_own_stream));
         packer.push_array(array)
     }
 
@@ -226,14 +226,15 @@ impl<'a, 'py> Gatherer<'a, 'py> {
 
     /// Keeps the arguments' memory until the launch, which has been enqueued, is over.
     #[inline(always)]
-    pub fn finish(&mut self, py: Python<'_>) -> PyResult<()> {
+    pub fn finish(&self, py: Python<'_>, has_host_arrays: bool) -> PyResult<()> {
         let stream = self.stream;
-        self.buffers.iter().try_for_each(|open| open.buffer.record_use(stream)).or_raise()?;
-        if self.temporaries.is_empty() {
-            return Ok(());
+        let mut at_risk =
+            self.arrays.iter().filter(|(_, is_at_risk)| *is_at_risk || has_host_arrays).peekable();
+        if at_risk.peek().is_some() {
+            let held: Vec<_> = at_risk.map(|(array, _)| Held::new(array)).collect();
+            without_gil(py, || stream.keep_alive(Box::new(held)));
         }
-        let temporaries = Box::new(std::mem::take(&mut self.temporaries));
-        detached(py, || stream.keep_alive(temporaries))
+        self.buffers.iter().try_for_each(|open| open.buffer.record_use(stream)).or_raise()
     }
 }
 
@@ -262,7 +263,9 @@ fn read_host<'py>(
         .next_parameter()
         .is_some_and(|parameter| parameter.kind == ParameterKind::Bytes || parameter.size != 8);
     Ok(if is_array && !(is_one_record && wants_struct) {
-        Read::Array(ForeignArray::new(view.address() as u64, size))
+        let mut array = ForeignArray::new(view.address() as u64, size);
+        array.is_read_only = view.is_read_only();
+        Read::Array(array)
     } else if view.is_scalar() {
         Read::Contents(Scalar::of(view.format(), size), view)
     } else {

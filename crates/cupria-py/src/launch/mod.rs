@@ -10,7 +10,6 @@ mod scalars;
 
 use pyo3::ffi;
 use pyo3::prelude::*;
-use pyo3::types::PyString;
 
 use self::arguments::Gatherer;
 pub use self::config::LaunchConfig;
@@ -42,7 +41,7 @@ fn launch<'py>(call: Call<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
     }
     // SAFETY: what a kernel does is its author's concern, and the array protocols promise live streams.
     detached(py, || unsafe { stream.launch_packed(&config, &mut packer) })?;
-    gatherer.finish(py)?;
+    gatherer.finish(py, packer.has_host_arrays())?;
     Ok(py.None().into_bound(py))
 }
 
@@ -63,12 +62,12 @@ pub fn function(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
         Numbers are converted to each parameter's type. Buffers and contiguous arrays of any library give\n\
         their address, None a null pointer, and records, ctypes structures and bytes their contents.\0";
     let definition = vectorcall::definition("launch\0", doc, entry);
-    let module = PyString::new(py, "cupria.core");
+
     // SAFETY: the definition lives for ever, and its flags match its function.
     unsafe {
         Bound::from_owned_ptr_or_err(
             py,
-            ffi::PyCFunction_NewEx(definition, std::ptr::null_mut(), module.as_ptr()),
+            ffi::PyCFunction_NewEx(definition, std::ptr::null_mut(), std::ptr::null_mut()),
         )
     }
 }

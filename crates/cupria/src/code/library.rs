@@ -42,7 +42,8 @@ impl SharedLog {
             Some(CUresult::CUDA_ERROR_INVALID_PTX) => {
                 // SAFETY: the log is allocated, and any bytes are valid.
                 let text = unsafe { (&raw const (*self.0).text).read_volatile() };
-                error.explained(CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy())
+                let text = CStr::from_bytes_until_nul(&text).unwrap_or_default();
+                if text.is_empty() { error } else { error.explained(text.to_string_lossy()) }
             }
             Some(CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION) => error
                 .explained("the compiler is newer than the driver; compile to a cubin, or update the driver"),

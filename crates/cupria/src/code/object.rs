@@ -1,5 +1,6 @@
 //! Compiled code, before and after the driver loads it.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ffi::CString;
 use std::fmt;
@@ -162,8 +163,24 @@ impl ObjectCode {
 
     fn library(&self) -> Result<&Arc<Library>> {
         cached(&self.0.library, || match self.kind() {
-            CodeKind::Cubin | CodeKind::Ptx | CodeKind::Fatbin => Library::load(self.image()?).map(Arc::new),
+            CodeKind::Cubin | CodeKind::Ptx | CodeKind::Fatbin => self.load().map(Arc::new),
             kind => Err(Error::state(format!("{kind} code must be linked before it can be loaded"))),
+        })
+    }
+
+    /// The PTX that machine code came with, beside it or inside.
+    fn source_ptx(&self) -> Result<Option<Cow<'_, str>>> {
+        let image = self.image()?;
+        Ok(self.companion_ptx().map(Cow::Borrowed).or_else(|| image::embedded_ptx(image).map(Cow::Owned)))
+    }
+
+    /// A driver that cannot run the machine code, as the CPU device never can, is offered its PTX.
+    fn load(&self) -> Result<Library> {
+        Library::load(self.image()?).or_else(|error| match error.status() {
+            Some(CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU) => {
+                Library::load(self.source_ptx()?.ok_or(error)?.as_bytes())
+            }
+            _ => Err(error),
         })
     }
 
@@ -190,15 +207,11 @@ impl ObjectCode {
     /// driver is the judge of whether it is valid.
     fn signatures(&self) -> Result<&HashMap<String, Signature>> {
         cached(&self.0.signatures, || {
-            let signatures = match (self.companion_ptx(), self.kind()) {
-                (Some(ptx), _) => cupria_ptx::read_signatures(ptx),
-                (None, CodeKind::Ptx) => {
-                    cupria_ptx::read_signatures(String::from_utf8_lossy(self.image()?).trim_end_matches('\0'))
-                }
-                (None, _) => {
-                    cupria_ptx::read_signatures(&image::embedded_ptx(self.image()?).unwrap_or_default())
-                }
+            let ptx = match self.kind() {
+                CodeKind::Ptx => String::from_utf8_lossy(self.image()?),
+                _ => self.source_ptx()?.unwrap_or_default(),
             };
+            let signatures = cupria_ptx::read_signatures(&ptx);
             Ok(signatures
                 .into_iter()
                 .flatten()

@@ -17,7 +17,7 @@ use crate::{Context, Error, Result};
 
 /// A GPU. Naming one initialises the driver but creates no context, so it takes no device memory.
 ///
-/// ```no_run
+/// ```
 /// for device in cupria::Device::all()? {
 ///     println!("{}: compute capability {}", device.name()?, device.compute_capability()?);
 /// }
@@ -70,8 +70,14 @@ pub(crate) fn cached<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) ->
 fn devices() -> Result<&'static [DeviceState]> {
     static DEVICES: OnceLock<Vec<DeviceState>> = OnceLock::new();
     let devices = cached(&DEVICES, || {
+        crate::backend::install();
         // SAFETY: 0 is the only valid value of the flags.
-        unsafe { driver::cuInit(0) }?;
+        unsafe { driver::cuInit(0) }.map_err(|error| match error.status() {
+            Some(_) => {
+                Error::from(error).explained(format_args!("no GPU can be used. {}", crate::backend::CPU_HINT))
+            }
+            None => error.into(),
+        })?;
         // SAFETY: `fetch` passes a valid pointer.
         let count = fetch(|count| unsafe { driver::cuDeviceGetCount(count) })?;
         (0..count).map(DeviceState::new).collect()

@@ -23,7 +23,7 @@ impl Stream {
     /// Runs `function` on one of the driver's threads, after the work now on the stream and before any
     /// that follows. It must not call CUDA; it may drop buffers and streams, whose release is put off.
     ///
-    /// ```no_run
+    /// ```
     /// # let stream = cupria::Device::new(0)?.create_stream()?;
     /// let (sender, receiver) = std::sync::mpsc::channel();
     /// stream.launch_host(move || drop(sender.send("reached")))?;

@@ -47,7 +47,8 @@ impl Stream {
     /// buffer whose address it holds.
     ///
     /// # Safety
-    /// As for [`launch`](Self::launch). Also, the producer of each foreign array must be a live stream.
+    /// As for [`launch`](Self::launch). Also, each foreign array must stay valid until the kernel has
+    /// run, and its producer must be a live stream.
     #[inline]
     pub unsafe fn launch_packed(&self, config: &LaunchConfig, packer: &mut Packer<'_>) -> Result<()> {
         packer.check_complete()?;
@@ -63,6 +64,10 @@ impl Stream {
         kernel.allow_shared_memory(function, home.context.device(), config.shared_memory)?;
         // SAFETY: the caller vouches for the producers.
         unsafe { packer.prepare_arrays(&stream) }?;
+        if packer.has_host_arrays() {
+            // SAFETY: the caller vouches for the arrays.
+            unsafe { crate::backend::lend_to_next_launch(&packer.host_arrays) };
+        }
         // SAFETY: each pointer leads to a value of its parameter's size; the caller vouches for the rest.
         packer
             .with_pointers(|pointers| unsafe {

@@ -20,6 +20,7 @@ pub struct Packer<'k> {
     large_arguments: SmallVec<[usize; 8]>,
     large_values: SmallVec<[u64; 64]>,
     arrays: SmallVec<[(usize, ForeignArray); 16]>,
+    pub(super) host_arrays: Vec<ForeignArray>,
 }
 
 impl<'k> Packer<'k> {
@@ -33,6 +34,7 @@ impl<'k> Packer<'k> {
             large_arguments: SmallVec::new(),
             large_values: SmallVec::new(),
             arrays: SmallVec::new(),
+            host_arrays: Vec::new(),
         }
     }
 
@@ -161,11 +163,16 @@ impl<'k> Packer<'k> {
     #[inline(never)]
     unsafe fn reach_and_order_arrays(&mut self, stream: &Stream) -> Result<()> {
         let device = stream.device()?;
+        self.host_arrays.clear();
         for &(index, array) in &self.arrays {
-            self.words[index] = array.address_on(stream, device).map_err(|error| match error.kind() {
+            let address = array.address_on(stream, device).map_err(|error| match error.kind() {
                 ErrorKind::InvalidValue => self.refusal_at(index, error.kind(), &error),
                 _ => error,
             })?;
+            match address {
+                Some(address) => self.words[index] = address,
+                None => self.host_arrays.push(array),
+            }
         }
         let mut latest = None;
         for (_, array) in &self.arrays {
@@ -175,6 +182,12 @@ impl<'k> Packer<'k> {
             }
         }
         Ok(())
+    }
+
+    /// Whether the launch was given arrays in ordinary host memory. Nothing but the caller keeps those from
+    /// being freed while it runs.
+    pub fn has_host_arrays(&self) -> bool {
+        !self.host_arrays.is_empty()
     }
 
     /// Calls `launch` with the driver's form of the arguments: a pointer to each.

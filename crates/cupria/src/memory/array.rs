@@ -18,6 +18,8 @@ pub struct ForeignArray {
     pub device: Option<usize>,
     /// The stream on which the library may still be writing it.
     pub producer: Option<CUstream>,
+    /// Whether it may only be read. The CPU device checks that.
+    pub is_read_only: bool,
 }
 
 impl ForeignArray {
@@ -28,13 +30,19 @@ impl ForeignArray {
     /// Describes `size` bytes at `address`, with nothing else known.
     #[inline]
     pub fn new(address: u64, size: usize) -> Self {
-        Self { address, size: Some(size), device: None, producer: None }
+        Self { address, size: Some(size), device: None, producer: None, is_read_only: false }
     }
 
     /// Describes an array at `address` on a device, which `producer` may still be writing.
     #[inline]
     pub fn on_device(address: u64, device: usize, producer: CUstream) -> Self {
-        Self { address, size: (address == 0).then_some(0), device: Some(device), producer: Some(producer) }
+        Self {
+            address,
+            size: (address == 0).then_some(0),
+            device: Some(device),
+            producer: Some(producer),
+            is_read_only: false,
+        }
     }
 
     /// Describes an array by its layout, and refuses one whose elements are not packed in row-major
@@ -86,20 +94,24 @@ impl ForeignArray {
         }
     }
 
-    /// The address at which kernels on `stream` reach the array, or why they cannot.
+    /// The address at which kernels on `stream` reach the array, or why they cannot. `None` stands for
+    /// ordinary host memory that they reach where it is.
     #[inline]
-    pub(crate) fn address_on(&self, stream: &Stream, device: Device) -> Result<u64> {
+    pub(crate) fn address_on(&self, stream: &Stream, device: Device) -> Result<Option<u64>> {
         if self.size == Some(0) || self.device == Some(device.ordinal()) {
-            return Ok(self.address);
+            return Ok(Some(self.address));
         }
         let attribute = CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_POINTER;
         let mapped = stream.within(|_| pointer_attribute(self.address, attribute))?;
         if mapped != 0 {
-            return Ok(mapped);
+            return Ok(Some(mapped));
         }
         let problem = match Placement::of(self.address)? {
-            Placement::PageableHost if device.properties().pageable_memory_access()? => {
-                return Ok(self.address);
+            Placement::PageableHost
+                if crate::backend::borrows_host_arrays()
+                    || device.properties().pageable_memory_access()? =>
+            {
+                return Ok(None);
             }
             Placement::Device(home) => format!("is on device {}", home.ordinal()),
             _ => "is in ordinary host memory".to_owned(),

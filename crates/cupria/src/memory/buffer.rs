@@ -49,16 +49,17 @@ impl Drop for Allocation {
 
 #[inline]
 fn free(resource: &dyn MemoryResource, address: u64, size: usize, work: &Work) -> Result<Attempt> {
-    if work.is_capturing()? {
-        return Ok(Attempt::Retry);
-    }
+    // A failure before the free is reported after it, so that nothing leaks.
+    let mut earlier = match work.is_capturing() {
+        Ok(true) => return Ok(Attempt::Retry),
+        outcome => outcome.map(drop),
+    };
     // If no event can be had, waiting on the host gives the same order.
     if work.has_other_uses() && work.free_on.as_ref().is_none_or(|stream| work.precede(stream).is_err()) {
-        crate::context::outside_capture(|| work.sync())?;
+        earlier = earlier.and(crate::context::outside_capture(|| work.sync()));
     }
     // SAFETY: the last reference to the allocation is gone, and its uses come before the free.
-    unsafe { resource.deallocate(address, size, work.free_on.as_ref()) }?;
-    Ok(Attempt::Done)
+    unsafe { resource.deallocate(address, size, work.free_on.as_ref()) }.and(earlier).map(|()| Attempt::Done)
 }
 
 /// A pattern to repeat through a buffer.

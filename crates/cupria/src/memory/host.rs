@@ -67,7 +67,7 @@ impl Stream {
 /// An array in page-locked host memory, which [`Stream::copy`] and kernels use without making the
 /// host wait. The wait comes when the host asks for the elements.
 ///
-/// ```no_run
+/// ```
 /// use cupria::prelude::*;
 ///
 /// let stream = Device::new(0)?.create_stream()?;

@@ -73,7 +73,7 @@ unsafe impl MemoryResource for MemoryPool {
 
     unsafe fn deallocate(&self, address: u64, _size: usize, stream: Option<&Stream>) -> Result<()> {
         // SAFETY: the stream is alive, and the caller vouches for the address.
-        required(stream)?.within(|raw| Ok(unsafe { driver::cuMemFreeAsync(address, raw) }?))
+        required(stream)?.releasing(|raw| Ok(unsafe { driver::cuMemFreeAsync(address, raw) }?))
     }
 
     fn placement(&self) -> Result<Placement> {

@@ -34,28 +34,39 @@ pub unsafe trait MemoryResource: Any + Send + Sync {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LegacyPinnedMemory;
 
-/// Runs a call that needs some context, though its result serves all of them.
-fn in_any_context<T>(stream: Option<&Stream>, call: impl FnOnce() -> Result<T>) -> Result<T> {
-    let context = stream.map_or_else(Context::current_or_first, Stream::context)?;
-    let _scope = context.enter()?;
-    outside_capture(call)
+/// Pinned memory serves every context, but the driver wants one to be current.
+fn any_context(stream: Option<&Stream>) -> Result<Context> {
+    stream.map_or_else(Context::current_or_first, Stream::context)
+}
+
+/// Waits for `stream`, and then frees whether or not `context` could be had, rather than leak.
+fn sync_and_free(
+    context: Result<Context>,
+    stream: Option<&Stream>,
+    free: impl FnOnce() -> Result<(), driver::Error>,
+) -> Result<()> {
+    let release = || outside_capture(|| stream.map_or(Ok(()), Stream::sync).and(free().map_err(Into::into)));
+    match context {
+        Ok(context) => context.releasing(release),
+        Err(error) => release().and(Err(error)),
+    }
 }
 
 // SAFETY: the driver aligns these allocations for any variable, to at least 256 bytes.
 unsafe impl MemoryResource for LegacyPinnedMemory {
     fn allocate(&self, size: usize, stream: Option<&Stream>) -> Result<u64> {
         let mut start: *mut c_void = std::ptr::null_mut();
+        let context = any_context(stream)?;
+        let _scope = context.enter()?;
         // SAFETY: `start` is a valid place for the result.
-        in_any_context(stream, || Ok(unsafe { driver::cuMemAllocHost(&mut start, size) }?))?;
+        outside_capture(|| Ok(unsafe { driver::cuMemAllocHost(&mut start, size) }?))?;
         Ok(start as u64)
     }
 
     unsafe fn deallocate(&self, address: u64, _size: usize, stream: Option<&Stream>) -> Result<()> {
-        in_any_context(stream, || {
-            let waited = stream.map_or(Ok(()), Stream::sync);
-            // SAFETY: the caller vouches for the address.
-            unsafe { driver::cuMemFreeHost(address as *mut c_void) }?;
-            waited
+        // SAFETY: the caller vouches for the address.
+        sync_and_free(any_context(stream), stream, || unsafe {
+            driver::cuMemFreeHost(address as *mut c_void)
         })
     }
 
@@ -77,13 +88,8 @@ unsafe impl MemoryResource for SynchronousDeviceMemory {
     }
 
     unsafe fn deallocate(&self, address: u64, _size: usize, stream: Option<&Stream>) -> Result<()> {
-        let _scope = self.0.primary_context()?.enter()?;
-        outside_capture(|| {
-            let waited = stream.map_or(Ok(()), Stream::sync);
-            // SAFETY: the caller vouches for the address.
-            unsafe { driver::cuMemFree(address) }?;
-            waited
-        })
+        // SAFETY: the caller vouches for the address.
+        sync_and_free(self.0.primary_context().cloned(), stream, || unsafe { driver::cuMemFree(address) })
     }
 
     fn placement(&self) -> Result<Placement> {

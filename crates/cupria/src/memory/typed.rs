@@ -100,7 +100,7 @@ pub(super) fn allocate_elements<T>(
 
 /// An array on a device, freed as a [`Buffer`] is.
 ///
-/// ```no_run
+/// ```
 /// use cupria::prelude::*;
 ///
 /// let stream = Device::new(0)?.create_stream()?;

@@ -66,35 +66,43 @@ impl Work {
     pub(super) fn outlast(mut self, owner: Owner) {
         lifetime::release_when_possible("another library's memory", move || {
             let _kept = &owner;
-            if self.is_capturing()? {
-                return Ok(Attempt::Retry);
-            }
-            outside_capture(|| {
-                while let Some(stream) = self.others.pop() {
-                    if !stream.is_idle()? {
-                        self.events.push(stream.record_new(EventOptions::default())?);
-                    }
-                }
-                all_done(&self.events)
-            })
+            // If the driver will not say, a wait settles it. A kernel's fault is for the next sync to report.
+            Ok(self.poll().unwrap_or_else(|_| {
+                let _ = outside_capture(|| self.sync());
+                Attempt::Done
+            }))
         });
     }
-}
 
-fn all_done(events: &[Event]) -> Result<Attempt> {
-    let is_done = events.iter().try_fold(true, |all, event| Result::<_>::Ok(all && event.is_done()?))?;
-    Ok(if is_done { Attempt::Done } else { Attempt::Retry })
+    fn poll(&mut self) -> Result<Attempt> {
+        if self.is_capturing()? {
+            return Ok(Attempt::Retry);
+        }
+        outside_capture(|| {
+            while let Some(stream) = self.others.last() {
+                if !stream.is_idle()? {
+                    self.events.push(stream.record_new(EventOptions::default())?);
+                }
+                self.others.pop();
+            }
+            let is_done =
+                self.events.iter().try_fold(true, |all, event| Result::<_>::Ok(all && event.is_done()?))?;
+            Ok(if is_done { Attempt::Done } else { Attempt::Retry })
+        })
+    }
 }
 
 impl Stream {
     /// Keeps `owner` alive until the work now on the stream has finished, without waiting for it.
-    pub fn keep_alive(&self, owner: Owner) -> Result<()> {
+    pub fn keep_alive(&self, owner: Owner) {
         lifetime::run_some_deferred();
-        if !self.is_capturing()? {
-            Work { events: vec![self.record_new(EventOptions::default())?], ..Work::default() }
-                .outlast(owner);
+        if self.is_capturing() != Ok(true) {
+            match self.record_new(EventOptions::default()) {
+                Ok(event) => Work { events: vec![event], ..Work::default() }.outlast(owner),
+                // A kernel's fault is for the next sync to report.
+                Err(_) => _ = self.sync(),
+            }
         }
-        Ok(())
     }
 }
 

@@ -22,7 +22,9 @@ fn active_primary(device: CUdevice) -> Result<Option<std::sync::Arc<Context>>> {
 }
 
 fn change_stack<T>(change: impl FnOnce(&mut Vec<usize>) -> T) -> Result<T> {
-    STACK.try_with(|stack| change(&mut stack.borrow_mut())).map_err(|_| fail!(CUDA_ERROR_DEINITIALIZED, "the thread is ending"))
+    STACK
+        .try_with(|stack| change(&mut stack.borrow_mut()))
+        .map_err(|_| fail!(CUDA_ERROR_DEINITIALIZED, "the thread is ending"))
 }
 
 fn create(device: CUdevice) -> Result<CUcontext> {
@@ -35,7 +37,11 @@ fn create(device: CUdevice) -> Result<CUcontext> {
 /// Sets whether the current context reaches `peer`'s memory, and returns whether it did before.
 fn set_peer_access(peer: CUcontext, is_enabled: bool) -> Result<bool> {
     let (context, peer) = (Context::usable()?, Context::find(peer.0)?);
-    ensure!(context.device != peer.device, CUDA_ERROR_PEER_ACCESS_UNSUPPORTED, "a device is not its own peer");
+    ensure!(
+        context.device != peer.device,
+        CUDA_ERROR_PEER_ACCESS_UNSUPPORTED,
+        "a device is not its own peer"
+    );
     let bit = 1 << peer.device;
     let before = match is_enabled {
         true => context.peers.fetch_or(bit, Ordering::Relaxed),
@@ -91,7 +97,7 @@ entry_points! {
         let is_primary = lock(&PRIMARIES).iter().any(|&(handle, _)| handle == context.0.addr());
         ensure!(!is_primary && !context.is_null(), CUDA_ERROR_INVALID_CONTEXT, "only a created context can be destroyed");
         Context::find(context.0)?.destroy()?;
-        change_stack(|stack| drop(stack.pop_if(|top| *top == context.0.addr())))
+        change_stack(|stack| _ = stack.pop_if(|top| *top == context.0.addr()))
     }
 
     Work fn cuCtxPushCurrent(context: CUcontext) {

@@ -30,7 +30,9 @@ impl Side {
     fn mark(&self, size: usize, source: Option<&Self>) {
         let Some((written, offset)) = self.written() else { return };
         match source.and_then(Self::written).filter(|(known, start)| !known.covers(*start, size)) {
-            Some((known, start)) => (0..size).filter(|byte| known.covers(start + byte, 1)).for_each(|byte| written.mark(offset + byte, 1)),
+            Some((known, start)) => (0..size)
+                .filter(|byte| known.covers(start + byte, 1))
+                .for_each(|byte| written.mark(offset + byte, 1)),
             None => written.mark(offset, size),
         }
     }
@@ -38,7 +40,11 @@ impl Side {
     /// Whether the memory is still allocated when its turn in the stream comes.
     fn is_still_there(&self, size: usize, context: &Context) -> bool {
         let outcome = find_range(self.address, size);
-        outcome.map_err(|failure| context.set_fault(fail!(CUDA_ERROR_ILLEGAL_ADDRESS, "in a copy or fill, {}", failure.detail))).is_ok()
+        outcome
+            .map_err(|failure| {
+                context.set_fault(fail!(CUDA_ERROR_ILLEGAL_ADDRESS, "in a copy or fill, {}", failure.detail))
+            })
+            .is_ok()
     }
 }
 
@@ -91,7 +97,11 @@ fn fill<T: Copy + Send + 'static>(address: u64, value: T, count: usize, stream: 
     }
     let destination = Side::new(address, size)?;
     ensure!(destination.allocation.is_some(), CUDA_ERROR_INVALID_VALUE, "{address:#x} is in no allocation");
-    ensure!(address.is_multiple_of(size_of::<T>() as u64), CUDA_ERROR_INVALID_VALUE, "{address:#x} is not aligned for the value");
+    ensure!(
+        address.is_multiple_of(size_of::<T>() as u64),
+        CUDA_ERROR_INVALID_VALUE,
+        "{address:#x} is not aligned for the value"
+    );
     let work = move |context: &Context| {
         if destination.is_still_there(size, context) {
             // SAFETY: the range was just checked, and is aligned.

@@ -12,7 +12,9 @@ use crate::driver::{attributes, settings};
 pub fn ordinal(device: CUdevice) -> Result<usize> {
     let count = settings::get()?.devices;
     let ordinal = usize::try_from(device).ok().filter(|&ordinal| ordinal < count);
-    ordinal.ok_or_else(|| fail!(CUDA_ERROR_INVALID_DEVICE, "there is no device {device}; CUPRIA_CPU_DEVICES is {count}"))
+    ordinal.ok_or_else(|| {
+        fail!(CUDA_ERROR_INVALID_DEVICE, "there is no device {device}; CUPRIA_CPU_DEVICES is {count}")
+    })
 }
 
 /// # Safety

@@ -28,6 +28,10 @@ pub unsafe fn lend_to_next_launch(regions: Vec<Region>) {
     let _ = LENT.try_with(|lent| lent.replace(regions));
 }
 
+pub fn take_lent() -> Vec<Region> {
+    LENT.try_with(RefCell::take).unwrap_or_default()
+}
+
 struct Shape {
     grid: [u32; 3],
     block: [u32; 3],
@@ -38,15 +42,28 @@ struct Shape {
 fn check(function: &Function, shape: &Shape) -> Result {
     let Shape { grid, block, shared, .. } = *shape;
     let (kernel, info) = (&function.kernel, function.kernel.info());
-    let within = |extents: [u32; 3], limits: [u32; 3]| (0..3).all(|axis| (1..=limits[axis]).contains(&extents[axis]));
-    let is_valid = within(grid, GRID_LIMITS) && within(block, BLOCK_LIMITS) && block.iter().product::<u32>() <= kernel.max_threads();
+    let within =
+        |extents: [u32; 3], limits: [u32; 3]| (0..3).all(|axis| (1..=limits[axis]).contains(&extents[axis]));
+    let is_valid = within(grid, GRID_LIMITS)
+        && within(block, BLOCK_LIMITS)
+        && block.iter().product::<u32>() <= kernel.max_threads();
     ensure!(is_valid, CUDA_ERROR_INVALID_VALUE, "the grid or the block is outside the limits");
-    ensure!(info.required_block.is_none_or(|required| required == block), CUDA_ERROR_INVALID_VALUE, "the kernel requires another block");
-    let fits = shared as usize <= kernel.max_dynamic_shared(function.device()) && info.static_shared <= SHARED_PER_BLOCK;
+    ensure!(
+        info.required_block.is_none_or(|required| required == block),
+        CUDA_ERROR_INVALID_VALUE,
+        "the kernel requires another block"
+    );
+    let fits = shared as usize <= kernel.max_dynamic_shared(function.device())
+        && info.static_shared <= SHARED_PER_BLOCK;
     ensure!(fits, CUDA_ERROR_INVALID_VALUE, "the kernel may not have that much shared memory");
-    let resident = u64::from(function.resident_blocks(block.iter().product(), shared as usize) * MULTIPROCESSORS);
+    let resident =
+        u64::from(function.resident_blocks(block.iter().product(), shared as usize) * MULTIPROCESSORS);
     let is_resident = grid.map(u64::from).iter().product::<u64>() <= resident;
-    ensure!(is_resident || !shape.is_cooperative, CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE, "at most {resident} blocks can be resident");
+    ensure!(
+        is_resident || !shape.is_cooperative,
+        CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE,
+        "at most {resident} blocks can be resident"
+    );
     info.unsupported.as_ref().map_or(Ok(()), |reason| Err(fail!(CUDA_ERROR_NOT_SUPPORTED, "{reason}")))
 }
 
@@ -54,18 +71,27 @@ fn check(function: &Function, shape: &Shape) -> Result {
 ///
 /// # Safety
 /// Each must be null, or be as the driver's API requires for this kernel.
-unsafe fn gather(info: &KernelInfo, pointers: *mut *mut c_void, mut extra: *mut *mut c_void) -> Result<Vec<u8>> {
+unsafe fn gather(
+    info: &KernelInfo,
+    pointers: *mut *mut c_void,
+    mut extra: *mut *mut c_void,
+) -> Result<Vec<u8>> {
     const END: usize = 0;
     const BUFFER_POINTER: usize = 1;
     const BUFFER_SIZE: usize = 2;
 
     let total = info.params.last().map_or(0, |(offset, size)| offset + size);
-    ensure!(pointers.is_null() || extra.is_null(), CUDA_ERROR_INVALID_VALUE, "the arguments are given in two ways");
+    ensure!(
+        pointers.is_null() || extra.is_null(),
+        CUDA_ERROR_INVALID_VALUE,
+        "the arguments are given in two ways"
+    );
     // SAFETY: the caller vouches for the lists, and for what their entries point to.
     unsafe {
         if extra.is_null() {
             let mut bytes = vec![0; total];
-            for (&(offset, size), &value) in info.params.iter().zip(call::array(pointers, info.params.len())?) {
+            for (&(offset, size), &value) in info.params.iter().zip(call::array(pointers, info.params.len())?)
+            {
                 bytes[offset..offset + size].copy_from_slice(call::array(value.cast(), size)?);
             }
             return Ok(bytes);
@@ -80,7 +106,11 @@ unsafe fn gather(info: &KernelInfo, pointers: *mut *mut c_void, mut extra: *mut 
             }
             extra = extra.add(2);
         }
-        ensure!(size >= total, CUDA_ERROR_INVALID_VALUE, "the kernel takes {total} bytes of arguments, not {size}");
+        ensure!(
+            size >= total,
+            CUDA_ERROR_INVALID_VALUE,
+            "the kernel takes {total} bytes of arguments, not {size}"
+        );
         Ok(call::array(buffer.cast(), total)?.to_vec())
     }
 }
@@ -97,8 +127,14 @@ fn status_of(kind: FaultKind) -> Option<CUresult> {
 
 /// # Safety
 /// As for [`gather`].
-unsafe fn launch(handle: CUfunction, shape: Shape, stream: CUstream, pointers: *mut *mut c_void, extra: *mut *mut c_void) -> Result {
-    let lent = LENT.try_with(RefCell::take).unwrap_or_default();
+unsafe fn launch(
+    handle: CUfunction,
+    shape: Shape,
+    stream: CUstream,
+    pointers: *mut *mut c_void,
+    extra: *mut *mut c_void,
+) -> Result {
+    let lent = take_lent();
     let (stream, settings) = (Stream::usable(stream)?, settings::get()?);
     let function = Function::find(handle.0, stream.context.clone())?;
     let is_at_home = function.module.context.id == stream.context.id;
@@ -128,7 +164,11 @@ unsafe fn launch(handle: CUfunction, shape: Shape, stream: CUstream, pointers: *
                     context.set_fault(Failure { status, detail: fault.message });
                 }
             }
-            Err(_) => context.set_fault(fail!(CUDA_ERROR_UNKNOWN, "the CPU device panicked in kernel {}", function.kernel.info().name)),
+            Err(_) => context.set_fault(fail!(
+                CUDA_ERROR_UNKNOWN,
+                "the CPU device panicked in kernel {}",
+                function.kernel.info().name
+            )),
         }
     };
     stream.run(work).map(drop)

@@ -27,7 +27,12 @@ fn free(address: u64, is_right_kind: fn(&Kind) -> bool) -> Result {
 ///
 /// # Safety
 /// `place` must be null, or have room for the attribute's type.
-unsafe fn answer(place: *mut c_void, attribute: Attribute, address: u64, allocation: Option<&Allocation>) -> Result {
+unsafe fn answer(
+    place: *mut c_void,
+    attribute: Attribute,
+    address: u64,
+    allocation: Option<&Allocation>,
+) -> Result {
     let narrow = |read: &dyn Fn(&Allocation) -> u32| (allocation.map_or(0, read).into(), 4);
     let wide = |read: &dyn Fn(&Allocation) -> u64| (allocation.map_or(0, read), 8);
     let is_managed = |found: &Allocation| matches!(found.kind, Kind::Managed);
@@ -42,14 +47,17 @@ unsafe fn answer(place: *mut c_void, attribute: Attribute, address: u64, allocat
         Attribute::CU_POINTER_ATTRIBUTE_CONTEXT => wide(&|found| found.context.1 as u64),
         Attribute::CU_POINTER_ATTRIBUTE_RANGE_START_ADDR => wide(&|found| found.region.start),
         Attribute::CU_POINTER_ATTRIBUTE_RANGE_SIZE => wide(&|found| found.size() as u64),
-        Attribute::CU_POINTER_ATTRIBUTE_HOST_POINTER => wide(&|found| address_if(found.is_on_host() || is_managed(found))),
+        Attribute::CU_POINTER_ATTRIBUTE_HOST_POINTER => {
+            wide(&|found| address_if(found.is_on_host() || is_managed(found)))
+        }
         Attribute::CU_POINTER_ATTRIBUTE_DEVICE_POINTER => {
             let context = Context::current()?;
             wide(&|found| address_if(found.reached_from(&context).is_some()))
         }
-        _ => return Err(fail!(CUDA_ERROR_NOT_SUPPORTED, "the CPU device does not answer {attribute:?}")), };
-// SAFETY: the caller vouches for the room.
-unsafe { call::write_number(place, value, size) }
+        _ => return Err(fail!(CUDA_ERROR_NOT_SUPPORTED, "the CPU device does not answer {attribute:?}")),
+    };
+    // SAFETY: the caller vouches for the room.
+    unsafe { call::write_number(place, value, size) }
 }
 
 entry_points! {

@@ -12,7 +12,7 @@ mod stream;
 use std::ffi::{CStr, c_void};
 use std::ptr::NonNull;
 
-pub use self::launch::lend_to_next_launch;
+pub use self::launch::{lend_to_next_launch, take_lent};
 
 pub fn resolve(name: &CStr, version: i32) -> Option<NonNull<c_void>> {
     let subjects = [

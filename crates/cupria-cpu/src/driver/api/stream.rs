@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
 use cupria_sys::driver::{
-    CUcontext, CUevent, CUevent_flags, CUhostFn, CUstream, CUstream_flags, CUstreamCaptureMode, CUstreamCaptureStatus,
+    CUcontext, CUevent, CUevent_flags, CUhostFn, CUstream, CUstream_flags, CUstreamCaptureMode,
+    CUstreamCaptureStatus,
 };
 
 use crate::driver::attributes::GREATEST_PRIORITY;
@@ -44,8 +45,14 @@ impl Event {
         let event = handles::get::<Self>(handle.0)?;
         event.context.check()?;
         let record = lock(&event.latest).clone().filter(|_| event.keeps_time);
-        let record = record.ok_or_else(|| fail!(CUDA_ERROR_INVALID_HANDLE, "the event has no time, or was never recorded"))?;
-        record.time.get().copied().ok_or_else(|| fail!(CUDA_ERROR_NOT_READY, "the event has not been reached"))
+        let record = record.ok_or_else(|| {
+            fail!(CUDA_ERROR_INVALID_HANDLE, "the event has no time, or was never recorded")
+        })?;
+        record
+            .time
+            .get()
+            .copied()
+            .ok_or_else(|| fail!(CUDA_ERROR_NOT_READY, "the event has not been reached"))
     }
 }
 
@@ -53,13 +60,16 @@ fn create_stream(flags: u32, priority: i32) -> Result<CUstream> {
     ensure!(flags & !NON_BLOCKING == 0, CUDA_ERROR_INVALID_VALUE, "{flags:#x} are not a stream's flags");
     let context = Context::usable()?;
     let parent = context.handle;
-    Ok(CUstream(handles::insert(Arc::new(Stream::new(context, flags == 0, priority.clamp(GREATEST_PRIORITY, 0))), parent)))
+    Ok(CUstream(handles::insert(
+        Arc::new(Stream::new(context, flags == 0, priority.clamp(GREATEST_PRIORITY, 0))),
+        parent,
+    )))
 }
 
-/// A fault comes before "not ready", so it is looked for afterwards.
+/// A caller that is told of a fault may free what the work uses, so the work is given time to stop.
 fn query(points: &[Point], context: &Context) -> Result {
     let is_ready = points.iter().all(Point::is_reached);
-    context.check()?;
+    context.check().or_else(|fault| points.iter().try_for_each(Point::wait).and(Err(fault)))?;
     ensure!(is_ready, CUDA_ERROR_NOT_READY, "the work has not finished");
     Ok(())
 }
@@ -175,5 +185,7 @@ entry_points! {
 
 fn elapsed(start: CUevent, end: CUevent) -> Result<f32> {
     let (start, end) = (Event::time(start)?, Event::time(end)?);
-    Ok(1000.0 * (end.saturating_duration_since(start).as_secs_f32() - start.saturating_duration_since(end).as_secs_f32()))
+    Ok(1000.0
+        * (end.saturating_duration_since(start).as_secs_f32()
+            - start.saturating_duration_since(end).as_secs_f32()))
 }

@@ -1,0 +1,70 @@
+//! `cupria.testing`.
+
+use std::collections::BTreeMap;
+
+use cupria::{Backend, testing};
+use cupria_sys::driver::CUresult;
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::error::detached;
+use crate::interpreter::without_gil;
+
+pub fn export(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
+    let py = namespace.py();
+    let functions = [
+        wrap_pyfunction!(backend, py)?,
+        wrap_pyfunction!(call_count, py)?,
+        wrap_pyfunction!(clear_fault, py)?,
+        wrap_pyfunction!(fail_call, py)?,
+        wrap_pyfunction!(live_handles, py)?,
+    ];
+    crate::publish(namespace, functions.map(Bound::into_any))
+}
+
+/// "gpu" or "cpu": what runs this process's kernels. This initialises the driver.
+#[pyfunction]
+fn backend(py: Python<'_>) -> PyResult<&'static str> {
+    Ok(if detached(py, cupria::backend)? == Backend::Cpu { "cpu" } else { "gpu" })
+}
+
+fn require_cpu(py: Python<'_>) -> PyResult<()> {
+    match backend(py)? {
+        "cpu" => Ok(()),
+        _ => Err(PyRuntimeError::new_err("this works only on the CPU device; set CUPRIA_DEVICE=cpu")),
+    }
+}
+
+/// How many driver calls this thread has made.
+#[pyfunction]
+fn call_count(py: Python<'_>) -> PyResult<u64> {
+    require_cpu(py).map(|()| testing::call_count())
+}
+
+/// Makes this thread's `n`-th driver call from now fail with `code`, or CUDA_ERROR_UNKNOWN; 0 cancels that.
+///
+/// A call that releases or restores something still does so.
+#[pyfunction]
+#[pyo3(signature = (n, code=None))]
+fn fail_call(py: Python<'_>, n: u64, code: Option<std::num::NonZero<u32>>) -> PyResult<()> {
+    let status = code.map_or(CUresult::CUDA_ERROR_UNKNOWN, |code| CUresult(code.get()));
+    require_cpu(py).map(|()| testing::fail_call(n, status))
+}
+
+/// How many contexts, streams, events, allocations, pools, libraries and modules are alive, by those names.
+#[pyfunction]
+fn live_handles(py: Python<'_>) -> PyResult<BTreeMap<&'static str, usize>> {
+    require_cpu(py).map(|()| testing::live_handles())
+}
+
+/// Stops every kernel, and lets the device work again after a fault.
+#[pyfunction]
+fn clear_fault(py: Python<'_>) -> PyResult<()> {
+    require_cpu(py)?;
+    without_gil(py, || {
+        testing::clear_fault();
+        cupria::run_deferred();
+    });
+    Ok(())
+}

@@ -1,0 +1,123 @@
+//! Which driver the process uses. It is chosen once, and fills the one function table, so that no call
+//! branches on it.
+
+use std::ffi::{CStr, c_void};
+use std::io::Write;
+use std::ptr::NonNull;
+use std::sync::{Once, OnceLock};
+
+use cupria_sys::Resolver;
+use cupria_sys::driver::{self, CUresult, SystemDriver};
+
+use crate::{ForeignArray, Result};
+
+pub(crate) const CPU_HINT: &str = "To run with no GPU, set CUPRIA_DEVICE=cpu (or auto).";
+
+/// What runs the kernels. The variable `CUPRIA_DEVICE` chooses: `gpu`, which is the default, `cpu`, or
+/// `auto` for the GPU if there is one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Backend {
+    /// NVIDIA's driver.
+    Gpu,
+    /// This crate's own driver, which interprets PTX.
+    Cpu,
+}
+
+static CHOSEN: OnceLock<Backend> = OnceLock::new();
+
+/// The backend in use. This initialises the driver.
+pub fn backend() -> Result<Backend> {
+    crate::device::initialise()?;
+    Ok(CHOSEN.get().copied().unwrap_or(Backend::Gpu))
+}
+
+fn has_gpu() -> bool {
+    let Ok(Some(initialise)) = SystemDriver.resolve(c"cuInit", driver::entry::cuInit.function().version)
+    else {
+        return false;
+    };
+    // SAFETY: that is the function's type, and 0 is the only valid value of its flags.
+    unsafe {
+        std::mem::transmute::<NonNull<c_void>, driver::pfn::cuInit>(initialise)(0) == CUresult::CUDA_SUCCESS
+    }
+}
+
+/// The backend that the environment asks for, and whether that is a fallback.
+fn wanted() -> Result<(Backend, bool), String> {
+    match std::env::var_os("CUPRIA_DEVICE").unwrap_or_default().to_string_lossy().trim() {
+        "" | "gpu" => Ok((Backend::Gpu, false)),
+        "cpu" => Ok((Backend::Cpu, false)),
+        "auto" => Ok(if has_gpu() { (Backend::Gpu, false) } else { (Backend::Cpu, true) }),
+        other => Err(format!("CUPRIA_DEVICE must be gpu, cpu or auto, not {other:?}")),
+    }
+}
+
+struct FromEnvironment;
+
+// SAFETY: it passes on the answers of one other resolver.
+unsafe impl Resolver for FromEnvironment {
+    fn resolve(&self, name: &CStr, version: i32) -> Result<Option<NonNull<c_void>>, String> {
+        let (backend, is_fallback) = CHOSEN.get().map_or_else(wanted, |&chosen| Ok((chosen, false)))?;
+        let answer = match backend {
+            Backend::Gpu => {
+                SystemDriver.resolve(name, version).map_err(|problem| format!("{problem}\n{CPU_HINT}"))
+            }
+            Backend::Cpu => cpu::resolve(name, version),
+        }?;
+        // Only an answer settles the choice, so a program that finds no driver can choose again.
+        if CHOSEN.set(backend).is_ok() && is_fallback {
+            let _ = writeln!(std::io::stderr(), "cupria: no GPU was found, so the CPU device is used");
+        }
+        if CHOSEN.get() == Some(&backend) { Ok(answer) } else { self.resolve(name, version) }
+    }
+}
+
+/// Must come before the first driver call. A resolver that has answered already stays.
+pub(crate) fn install() {
+    static INSTALLED: Once = Once::new();
+    INSTALLED.call_once(|| _ = driver::set_resolver(&FromEnvironment));
+}
+
+/// Whether a launch can be lent arrays in ordinary host memory.
+pub(crate) fn borrows_host_arrays() -> bool {
+    CHOSEN.get() == Some(&Backend::Cpu)
+}
+
+pub(crate) use cpu::lend_to_next_launch;
+
+#[cfg(feature = "cpu")]
+mod cpu {
+    use cupria_cpu::memory::Region;
+
+    use super::{CStr, ForeignArray, NonNull, Resolver, c_void};
+
+    pub(super) fn resolve(name: &CStr, version: i32) -> Result<Option<NonNull<c_void>>, String> {
+        cupria_cpu::set_interrupt_check(crate::lifetime::is_interrupted);
+        cupria_cpu::CpuDriver.resolve(name, version)
+    }
+
+    /// # Safety
+    /// The arrays must stay valid until the next launch of this thread has finished.
+    pub(crate) unsafe fn lend_to_next_launch(arrays: &[ForeignArray]) {
+        let region = |array: &ForeignArray| Region {
+            start: array.address,
+            end: array.address.saturating_add(array.size.unwrap_or(0) as u64),
+            is_writable: !array.is_read_only,
+            written: None,
+        };
+        // SAFETY: the caller vouches for the arrays.
+        unsafe { cupria_cpu::lend_to_next_launch(arrays.iter().map(region).collect()) }
+    }
+}
+
+#[cfg(not(feature = "cpu"))]
+mod cpu {
+    use super::{CStr, ForeignArray, NonNull, c_void};
+
+    pub(super) fn resolve(_name: &CStr, _version: i32) -> Result<Option<NonNull<c_void>>, String> {
+        Err("the CPU device needs the crate's feature \"cpu\"".to_owned())
+    }
+
+    pub(crate) unsafe fn lend_to_next_launch(_arrays: &[ForeignArray]) {}
+}
