@@ -18,6 +18,7 @@ pub(super) fn evaluate(to: Type, from: Type, mode: FloatMode, integral: bool, a:
             let (target, source) = (Format::of(to), Format::of(from));
             let convert = |bits| between_floats(target, source, mode, integral, bits);
             match to {
+                Type::TF32 if mode.rounding == Rounding::NearestAway => to_tf32_away(a, mode.finite),
                 Type::TF32 => convert(a) << 13,
                 _ if to.bits() == target.width() => convert(a),
                 _ if from == Type::F32 => (convert(a) << target.width()) | convert(b),
@@ -52,13 +53,22 @@ fn from_integer(target: Format, from: Type, mode: FloatMode, bits: u64) -> u64 {
     finish(target, mode, rounded)
 }
 
+/// `cvt.rna`, which a GPU does on the bits: a NaN is cut short like any number, and may cease to be one.
+fn to_tf32_away(bits: u64, finite: bool) -> u64 {
+    const LAST_PLACE: u64 = 1 << 13;
+    let is_finite = |bits| Format::F32.magnitude(bits) < Format::F32.infinity();
+    let bits = Format::F32.read(bits, false);
+    let rounded = (bits + if is_finite(bits) { LAST_PLACE / 2 } else { 0 }) & !(LAST_PLACE - 1);
+    if finite && !is_finite(rounded) { rounded - LAST_PLACE } else { rounded }
+}
+
 fn between_floats(target: Format, source: Format, mode: FloatMode, integral: bool, bits: u64) -> u64 {
-    // `.ftz` is for `F32` alone, on either side.
-    let bits = source.read(bits, mode.flush && source == Format::F32);
-    let mode = FloatMode { flush: mode.flush && target == Format::F32, ..mode };
+    // `.ftz` is for `F32` alone, on either side, and a GPU ignores it on the way to `F16`.
+    let bits = source.read(bits, mode.flush && source == Format::F32 && target != Format::F16);
     if source.is_nan(bits) {
         return finish(target, mode, convert_nan(target, source, mode, integral, bits));
     }
+    let mode = FloatMode { flush: mode.flush && target == Format::F32, ..mode };
     let rounded = match (target, source, mode.rounding) {
         _ if integral => Exact::decode(source, bits).to_whole(mode.rounding).encode(target, mode.rounding),
         (Format::F64, Format::F32, _) => f64::from(f32::from_bits(bits as u32)).to_bits(),
@@ -82,15 +92,16 @@ fn between_floats(target: Format, source: Format, mode: FloatMode, integral: boo
 }
 
 fn convert_nan(target: Format, source: Format, mode: FloatMode, integral: bool, bits: u64) -> u64 {
-    if target == source && !integral && !mode.flush {
+    if target == source && target.width() >= 32 && !integral && !mode.flush {
         return bits;
     }
-    if (target, source) == (Format::F32, Format::BF16) {
+    if (target, source) == (Format::F32, Format::BF16) && !mode.flush {
         return bits << 16;
     }
     if target != Format::F64 && source != Format::F64 {
         return target.canonical_nan();
     }
+    let bits = if mode.flush && source == Format::F32 { source.canonical_nan() } else { bits };
     let payload = bits << (64 - source.fraction_bits) >> (64 - target.fraction_bits);
     (u64::from(source.is_negative(bits)) * target.sign()) | target.infinity() | target.quiet() | payload
 }

@@ -14,10 +14,20 @@ const INVALID_DOUBLE: u64 = 0xfff8 << 48;
 pub(super) fn evaluate(op: FloatOp, ty: Type, mode: FloatMode, inputs: [u64; 3]) -> u64 {
     match ty {
         Type::F32 => scalar(op, Format::F32, mode, inputs),
+        Type::F64 if mode.flush && matches!(op, Rcp | Rsqrt) => coarse(op, inputs[0]),
         Type::F64 => scalar(op, Format::F64, mode, inputs),
         Type::F16x2 | Type::BF16x2 => on_halves(inputs, |halves| narrow(op, Format::of(ty), mode, halves)),
         _ => narrow(op, Format::of(ty), mode, inputs),
     }
+}
+
+/// `rcp.approx.ftz.f64` and `rsqrt.approx.ftz.f64`, which read and write only the upper word.
+fn coarse(op: FloatOp, bits: u64) -> u64 {
+    const UPPER: u64 = !0 << 32;
+    let format = Format::F64;
+    let value = f64::from_bits(format.read(bits & UPPER, true));
+    let result = 1.0 / if op == Rcp { value } else { value.sqrt() };
+    UPPER & if result.is_nan() { format.canonical_nan() } else { format.read(result.to_bits(), true) }
 }
 
 fn narrow(op: FloatOp, format: Format, mode: FloatMode, inputs: [u64; 3]) -> u64 {
@@ -126,13 +136,14 @@ fn in_software(op: FloatOp, format: Format, mode: FloatMode, inputs: [u64; 3]) -
         let value = f64::from_bits(a.encode(Format::F64, Rounding::Nearest));
         Exact::decode(Format::F64, function(value).to_bits())
     };
+    let huge = 2 * format.one() - format.smallest_normal() + 1;
     let result = match op {
         Add => a.plus(b, mode.rounding),
         Sub => a.plus(b.negated(), mode.rounding),
         Mul => a.times(b),
         Fma => a.times(b).plus(c, mode.rounding),
         // The reciprocal of such a divisor is subnormal, and is flushed.
-        DivApprox if format.magnitude(inputs[1]) > 2 * format.one() - format.smallest_normal() => {
+        DivApprox if (huge..format.infinity()).contains(&format.magnitude(inputs[1])) => {
             a.times(Exact::decode(format, inputs[1] & format.sign()))
         }
         Div | DivApprox => a.over(b),

@@ -60,6 +60,9 @@ pub(crate) fn atomic(op: AtomicOp, ty: Type, old: u64, b: u64, c: u64) -> u64 {
         false => integer::evaluate(integer_op, ty, [old, b, 0, 0]),
     };
     match op {
+        // The memory system passes a NaN on as it is, with no change to its quiet bit.
+        AtomicOp::Add if ty == Type::F64 && f64::from_bits(b).is_nan() => b,
+        AtomicOp::Add if ty == Type::F64 && f64::from_bits(old).is_nan() => old,
         AtomicOp::Add => either(FloatOp::Add, IntegerOp::Add),
         AtomicOp::Min => either(FloatOp::Min { nan: false, xorsign_abs: false }, IntegerOp::Min),
         AtomicOp::Max => either(FloatOp::Max { nan: false, xorsign_abs: false }, IntegerOp::Max),
@@ -73,6 +76,15 @@ pub(crate) fn atomic(op: AtomicOp, ty: Type, old: u64, b: u64, c: u64) -> u64 {
         AtomicOp::Exchange => b,
         AtomicOp::CompareAndSwap if old == b => ty.extend(c),
         AtomicOp::CompareAndSwap => old,
+    }
+}
+
+/// The same for shared memory, where a GPU adds floats as `add` does, and so keeps subnormals.
+#[inline]
+pub(crate) fn shared_atomic(op: AtomicOp, ty: Type, old: u64, b: u64, c: u64) -> u64 {
+    match op {
+        AtomicOp::Add if ty.is_float() => float::evaluate(FloatOp::Add, ty, FloatMode::PLAIN, [b, old, 0]),
+        _ => atomic(op, ty, old, b, c),
     }
 }
 

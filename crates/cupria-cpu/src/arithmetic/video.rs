@@ -10,6 +10,8 @@ pub(super) fn evaluate(video: Video, [a, b, c]: [u64; 3]) -> u64 {
     for shift in (0..32).step_by(width as usize) {
         let (x, y) = (field(a >> shift, width, a_signed), field(b >> shift, width, b_signed));
         let exact = match video.op {
+            // An H100 drops this one's carry before it saturates.
+            VideoOp::Add if width == 32 && video.signed == [false; 3] => (x + y) & 0xffff_ffff,
             VideoOp::Add => x + y,
             VideoOp::Sub => x - y,
             VideoOp::Average => (x + y + i64::from(x + y >= 0)) >> 1,
