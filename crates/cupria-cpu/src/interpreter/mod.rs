@@ -1,112 +1,48 @@
 //! Runs PTX kernels, a warp at a time.
+//!
+//! [`Program::new`] decodes each function once: it orders the blocks so that running the lowest program
+//! counter first reconverges a warp, and packs the registers into a few rows of 32 lanes. [`run`] then
+//! gives blocks to host threads, which take turns among a block's warps.
+//!
+//! Every shared variable and call frame has its own stretch of addresses, with a gap on either side, so
+//! that an overrun is a fault and not a write to a neighbour.
 
-use std::sync::Arc;
+mod address;
+mod block;
+mod checks;
+mod code;
+mod decode;
+mod execute;
+mod fault;
+mod grid;
+mod heap;
+mod printf;
+mod program;
+mod registers;
+mod vector;
+mod warp;
+mod worker;
+
 use std::sync::atomic::AtomicBool;
+
+pub use fault::{Fault, FaultKind};
+pub use grid::run;
+pub use program::{Instance, KernelInfo, LoadError, Program, Variable};
 
 use crate::memory::GlobalMemory;
 
-/// A module-scope `.global` or `.const` variable.
-#[derive(Clone, Debug)]
-pub struct Variable {
-    /// Its name in the PTX.
-    pub name: String,
-    /// Its size in bytes.
-    pub size: usize,
-    /// The alignment that it needs.
-    pub align: usize,
-}
-
-/// What the driver reports about a kernel, and checks a launch against.
-#[derive(Clone, Debug)]
-pub struct KernelInfo {
-    /// Its name in the PTX.
-    pub name: String,
-    /// The offset and size of each parameter.
-    pub params: Vec<(usize, usize)>,
-    /// Bytes of static shared memory.
-    pub static_shared: usize,
-    /// Bytes of local memory in its own frame.
-    pub local: usize,
-    /// Bytes of constant memory in its module.
-    pub constant: usize,
-    /// An estimate of the registers that a thread uses.
-    pub registers: usize,
-    /// The limit that `.maxntid` sets on a block.
-    pub max_threads: Option<u32>,
-    /// The block that `.reqntid` demands.
-    pub required_block: Option<[u32; 3]>,
-    /// The architecture that it was compiled for: 80 for `sm_80`.
-    pub target: u32,
-    /// Why it cannot run: the first unsupported instruction or undefined function that it can reach.
-    pub unsupported: Option<String>,
-}
-
-/// Why a module cannot be loaded.
-#[derive(Clone, Debug)]
-pub struct LoadError {
-    /// The line of the PTX.
-    pub line: u32,
-    /// What is wrong there.
-    pub message: String,
-}
-
-impl std::fmt::Display for LoadError {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "PTX line {}: {}", self.line, self.message)
-    }
-}
-
-impl std::error::Error for LoadError {}
-
-/// A module, decoded for running in any context.
-pub struct Program {
-    variables: Vec<Variable>,
-    kernels: Vec<KernelInfo>,
-}
-
-impl Program {
-    /// Decodes `module`.
-    pub fn new<Module>(_module: Module) -> Result<Self, LoadError> {
-        Err(LoadError { line: 0, message: "this build cannot run kernels".into() })
-    }
-
-    /// The variables that each instance needs memory for.
-    pub fn variables(&self) -> &[Variable] {
-        &self.variables
-    }
-
-    /// The kernels, in the order that [`Launch::kernel`] counts them.
-    pub fn kernels(&self) -> &[KernelInfo] {
-        &self.kernels
-    }
-}
-
-/// A program in one context.
-pub struct Instance {
-    program: Arc<Program>,
-    addresses: Vec<u64>,
-}
-
-impl Instance {
-    /// Places the program's variables at `addresses`, and writes their initial values.
-    ///
-    /// # Safety
-    ///
-    /// Each address is that of a zeroed, writable allocation of its variable's size.
-    pub unsafe fn new(program: Arc<Program>, addresses: Vec<u64>) -> Self {
-        Self { program, addresses }
-    }
-
-    /// The program that this is an instance of.
-    pub fn program(&self) -> &Arc<Program> {
-        &self.program
-    }
-
-    /// Where each of the program's variables lies.
-    pub fn addresses(&self) -> &[u64] {
-        &self.addresses
-    }
-}
+/// Calls that a thread may have in progress.
+pub const MAX_CALL_DEPTH: usize = 1024;
+/// Bytes of local memory for all of a thread's calls, as on a GPU.
+pub const MAX_STACK_BYTES: u32 = 512 << 10;
+/// Bytes of registers and local memory for all of a launch's resident threads.
+pub const MAX_THREAD_STATE_BYTES: usize = 1 << 30;
+/// Shared variables in one module.
+pub const MAX_SHARED_VARIABLES: usize = 8000;
+/// Bytes that a module's kernels may hold from `malloc`: the default on a GPU.
+pub const HEAP_BYTES: usize = 8 << 20;
+/// The multiprocessors whose blocks may wait for each other, with 2048 threads or 32 blocks on each.
+pub const MULTIPROCESSORS: u32 = 16;
 
 /// One launch of a kernel.
 pub struct Launch<'a> {
@@ -132,47 +68,4 @@ pub struct Launch<'a> {
     pub check_races: bool,
     /// The most host threads to use.
     pub threads: usize,
-}
-
-/// What ended a launch early.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FaultKind {
-    /// An access outside any allocation.
-    IllegalAddress,
-    /// An access that is not aligned to its size.
-    MisalignedAddress,
-    /// A barrier that can never complete.
-    Deadlock,
-    /// A failed `assert`.
-    Assert,
-    /// A `trap` instruction.
-    Trap,
-    /// Calls nested past the limit.
-    StackOverflow,
-    /// A call or jump to something that is not code.
-    InvalidPc,
-    /// An instruction that is unsupported, or whose operands are not allowed.
-    IllegalInstruction,
-    /// A launch that needs more memory than the interpreter may use.
-    OutOfResources,
-    /// A race on shared memory.
-    Race,
-    /// A read of memory that was never written.
-    Uninitialised,
-    /// [`Launch::cancel`] was set.
-    Cancelled,
-}
-
-/// A launch's failure.
-#[derive(Clone, Debug)]
-pub struct Fault {
-    /// What kind of failure it is.
-    pub kind: FaultKind,
-    /// What happened, and where.
-    pub message: String,
-}
-
-/// Runs a launch to its end, or to its first fault.
-pub fn run(_launch: &Launch<'_>) -> Result<(), Fault> {
-    Err(Fault { kind: FaultKind::IllegalInstruction, message: "this build cannot run kernels".into() })
 }

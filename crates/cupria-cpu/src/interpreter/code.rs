@@ -1,0 +1,225 @@
+//! Functions in the form that the interpreter runs.
+
+use cupria_ptx::{
+    AtomicOp, BarrierReduction, Computation, Location, Order, ShuffleMode, Space, Type, VoteMode,
+};
+
+use super::execute::WarpAccess;
+use super::registers::{Bank, Reg};
+use super::vector::WarpFunction;
+
+/// A kernel or a device function.
+#[derive(Default)]
+pub(super) struct Routine {
+    pub name: String,
+    pub role: Role,
+    pub ops: Vec<Op>,
+    /// The bytes of predicate, narrow and wide rows that a call needs.
+    pub register_bytes: [usize; 3],
+    pub frame_size: u32,
+    /// The part of the frame that pointers may reach, which leaves out the arguments of its calls.
+    pub addressable: u32,
+    pub params: Vec<Slot>,
+    pub results: Vec<Slot>,
+    pub locations: Vec<Location>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Role {
+    Kernel,
+    Device,
+    System(SystemCall),
+    #[default]
+    Undefined,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum SystemCall {
+    Printf,
+    AssertFail,
+    Malloc,
+    Free,
+}
+
+/// An argument or result in a frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Slot {
+    pub offset: u32,
+    pub size: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Source {
+    pub line: u32,
+    pub location: Option<u32>,
+}
+
+#[derive(Clone)]
+pub(super) struct Op {
+    pub kind: Kind,
+    /// A predicate, or absent.
+    pub guard: Reg,
+    /// All ones if the guard is negated.
+    pub negation: u32,
+    pub outputs: [Reg; 4],
+    pub inputs: [Reg; 5],
+    pub source: Source,
+}
+
+impl Op {
+    pub fn new(kind: Kind, source: Source) -> Self {
+        let absent = Reg::ABSENT;
+        Self { kind, guard: absent, negation: 0, outputs: [absent; 4], inputs: [absent; 5], source }
+    }
+
+    /// Whether the next op can run after it.
+    pub fn falls_through(&self) -> bool {
+        let leaves =
+            matches!(self.kind, Kind::Jump(_) | Kind::JumpTable(_) | Kind::Return | Kind::Exit | Kind::Trap);
+        !leaves || self.guard.is_present()
+    }
+
+    pub fn targets(&self) -> &[u32] {
+        match &self.kind {
+            Kind::Jump(target) => std::slice::from_ref(target),
+            Kind::JumpTable(targets) => targets,
+            _ => &[],
+        }
+    }
+
+    pub fn targets_mut(&mut self) -> &mut [u32] {
+        match &mut self.kind {
+            Kind::Jump(target) => std::slice::from_mut(target),
+            Kind::JumpTable(targets) => targets,
+            _ => &mut [],
+        }
+    }
+}
+
+#[derive(Clone)]
+#[repr(u8)]
+pub(super) enum Kind {
+    /// A function of each lane's own values, with the code that computes it for a whole warp.
+    Compute(Formula, WarpFunction),
+    /// The first input of an access is its base address, and the rest are its values.
+    Load(Access, Option<WarpAccess>),
+    Store(Access, Option<WarpAccess>),
+    Jump(u32),
+    Exit,
+    Atomic(Access, AtomicOp),
+    /// A computation that reads or writes the carry flag.
+    Carry(Computation),
+    /// The inputs are the destination's base, the source's base and the number of bytes to read.
+    Copy(Box<Copy>),
+    /// The local address of an offset into the frame.
+    FrameAddress(i64),
+    IsSpace(Space),
+    Time {
+        is_global: bool,
+        shift: u32,
+    },
+    Fence,
+    /// The inputs are the barrier's number, its count of threads and the predicate to reduce.
+    Barrier(Arrival),
+    /// The inputs are the member mask, the value, and a shuffle's lane and bounds.
+    Collective(Collective),
+    ActiveMask,
+    JumpTable(Box<[u32]>),
+    /// An indirect call's input is the function's address.
+    Call(Box<Call>),
+    Return,
+    Trap,
+    Sleep,
+    Alloca {
+        align: u32,
+    },
+    StackSave,
+    StackRestore,
+    Unsupported(Box<str>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Formula {
+    Computation(Computation),
+    Move,
+    /// Joins the inputs, each of this many bits.
+    Pack(u32),
+    Unpack(u32),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Access {
+    pub offset: i64,
+    pub space: Space,
+    pub order: Order,
+    pub ty: Type,
+    /// The values in a vector.
+    pub count: u8,
+    /// Whether the address is cut to 32 bits.
+    pub is_short: bool,
+    /// Whether it names a variable in the frame, so that `offset` counts from the frame's start.
+    pub in_frame: bool,
+}
+
+impl Access {
+    #[inline(always)]
+    pub fn size(&self) -> u64 {
+        u64::from(self.ty.bytes()) * u64::from(self.count)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Copy {
+    pub to: Access,
+    pub from: Access,
+    pub size: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Arrival {
+    Wait,
+    Pass,
+    Reduce(BarrierReduction),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Collective {
+    Sync,
+    Vote(VoteMode),
+    Shuffle(ShuffleMode),
+    Match { all: bool, ty: Type },
+    Reduce(AtomicOp, Type),
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Call {
+    pub direct: Option<u32>,
+    pub arguments: Vec<Slot>,
+    pub results: Vec<Slot>,
+}
+
+/// The narrow rows that every launch's bank starts with. The kernel's parameters follow.
+pub(super) mod launch_rows {
+    pub const BLOCK_SIZE: usize = 0;
+    pub const GRID_SIZE: usize = 3;
+    pub const WORKSPACE_HIGH: usize = 6;
+    pub const WORKSPACE_LOW: usize = 7;
+    pub const DYNAMIC_SHARED: usize = 8;
+    pub const TOTAL_SHARED: usize = 9;
+    pub const GRID_ID: usize = 10;
+    pub const COUNT: usize = 11;
+}
+
+/// A block's bank holds its index on three axes, then its multiprocessor.
+pub(super) const MULTIPROCESSOR_ROW: Reg = Reg::narrow(Bank::Block, 3);
+/// A warp's bank holds its threads' indices on three axes, then its own.
+pub(super) const WARP_INDEX_ROW: Reg = Reg::narrow(Bank::Warp, 3);
+pub(super) const WARP_BANK_BYTES: usize = Reg::narrow(Bank::Warp, 4).offset as usize;
+
+/// A kernel parameter that is read through a row of the launch's bank.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct ParamRow {
+    pub row: Reg,
+    pub offset: usize,
+    pub ty: Type,
+}

@@ -1,0 +1,109 @@
+//! Turns a function of the parsed module into ops.
+
+mod allocate;
+mod flow;
+mod lower;
+mod order;
+
+use std::collections::HashMap;
+
+use cupria_ptx::{Function, Linkage};
+
+use super::code::{ParamRow, Role, Routine, SystemCall};
+use super::program::{Home, LoadError};
+use super::registers::{Bank, Class, Reg, Row, RowAllocator, Storage};
+
+/// Bytes of rows for a module's distinct constants: room for a million.
+const MAX_CONSTANT_BYTES: usize = 256 << 20;
+
+pub(super) struct Decoded {
+    pub routine: Routine,
+    pub needs: Needs,
+    pub param_rows: Vec<ParamRow>,
+}
+
+/// What a function refers to.
+#[derive(Default)]
+pub(super) struct Needs {
+    pub callees: Vec<u32>,
+    pub calls_indirectly: bool,
+    /// The functions whose addresses it takes.
+    pub pointed_to: Vec<u32>,
+    pub shared: Vec<u32>,
+    pub reserved_shared: bool,
+}
+
+/// Holds the rows that a module's functions have in common.
+pub(super) struct Decoder<'a> {
+    homes: &'a [Home],
+    constant_rows: RowAllocator,
+    uniform: HashMap<(u64, Class), Reg>,
+    patterns: HashMap<Row<u32>, Reg>,
+    address_rows: RowAllocator,
+    addresses: HashMap<usize, Reg>,
+}
+
+impl<'a> Decoder<'a> {
+    pub fn new(homes: &'a [Home]) -> Self {
+        Self {
+            homes,
+            constant_rows: RowAllocator::new(Bank::Constants, 0),
+            uniform: HashMap::new(),
+            patterns: HashMap::new(),
+            address_rows: RowAllocator::new(Bank::Instance, 0),
+            addresses: HashMap::new(),
+        }
+    }
+
+    pub fn decode(&mut self, function: &Function) -> Result<Decoded, LoadError> {
+        let (mut decoded, registers) = lower::lower(self, function);
+        if self.constant_rows.size().max(self.address_rows.size()) > MAX_CONSTANT_BYTES {
+            let message = "the module has more than a million distinct constants".into();
+            return Err(LoadError { line: function.line, message });
+        }
+        let routine = &mut decoded.routine;
+        routine.role = role(function);
+        if !routine.ops.is_empty() {
+            routine.ops = order::for_reconvergence(&routine.ops);
+            allocate::fold_invariants(&mut routine.ops, registers);
+            routine.register_bytes = allocate::assign_rows(&mut routine.ops, registers);
+        }
+        Ok(decoded)
+    }
+
+    /// The bank of constants, and the allocation whose address each row of an instance's bank holds.
+    pub fn finish(self) -> (Storage, Vec<(Reg, usize)>) {
+        let mut constants = Storage::zeroed(self.constant_rows.size());
+        self.uniform.iter().for_each(|(&(value, _), &row)| constants.fill(row, |_| value));
+        self.patterns.iter().for_each(|(values, &row)| constants.fill(row, |lane| values[lane].into()));
+        (constants, self.addresses.into_iter().map(|(allocation, row)| (row, allocation)).collect())
+    }
+
+    fn constant(&mut self, value: u64, class: Class) -> Reg {
+        if class == Class::Absent {
+            return Reg::ABSENT;
+        }
+        *self.uniform.entry((value, class)).or_insert_with(|| self.constant_rows.next(class))
+    }
+
+    fn pattern(&mut self, values: Row<u32>) -> Reg {
+        *self.patterns.entry(values).or_insert_with(|| self.constant_rows.next(Class::Narrow))
+    }
+
+    fn address(&mut self, allocation: usize) -> Reg {
+        *self.addresses.entry(allocation).or_insert_with(|| self.address_rows.next(Class::Wide))
+    }
+}
+
+fn role(function: &Function) -> Role {
+    if function.linkage != Linkage::External && !function.instructions.is_empty() {
+        return if function.kernel.is_some() { Role::Kernel } else { Role::Device };
+    }
+    match function.name.as_str() {
+        "vprintf" => Role::System(SystemCall::Printf),
+        "__assertfail" => Role::System(SystemCall::AssertFail),
+        "malloc" => Role::System(SystemCall::Malloc),
+        "free" => Role::System(SystemCall::Free),
+        _ => Role::Undefined,
+    }
+}

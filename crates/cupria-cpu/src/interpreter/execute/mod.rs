@@ -1,0 +1,379 @@
+//! Gives one warp a turn.
+
+mod calls;
+mod collective;
+mod memory;
+mod sync;
+mod system;
+mod tracking;
+mod warp_access;
+
+use std::sync::LazyLock;
+use std::sync::atomic::{Ordering, fence};
+use std::time::{Duration, Instant, SystemTime};
+
+use cupria_ptx::Computation;
+
+pub(super) use memory::Regions;
+pub(super) use warp_access::{WarpAccess, warp_load, warp_store};
+
+use super::address::frame_address;
+use super::block::Block;
+use super::code::{Kind, Op, Routine, WARP_BANK_BYTES};
+use super::fault::{Fault, FaultKind, Outcome, Site, trace};
+use super::grid::Grid;
+use super::registers::{Banks, LANES, each, first};
+use super::warp::{Frame, Path, SpinWatch, State, Verdict, Warp};
+use crate::arithmetic::evaluate;
+
+/// The longest that `nanosleep` lasts, as on a GPU.
+const MAX_SLEEP_NANOSECONDS: u64 = 1_000_000;
+
+/// How a warp's turn ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Turn {
+    Exited,
+    /// All its lanes wait at barriers.
+    Blocked,
+    Busy,
+    /// It waits for memory to change, or for time to pass.
+    Spinning,
+}
+
+/// Why a path stopped running.
+enum Pause {
+    Park(State),
+    Exited,
+    EndTurn(Turn),
+}
+
+pub(super) struct Executor<'a> {
+    grid: &'a Grid<'a>,
+    block: &'a mut Block,
+    warp: &'a mut Warp,
+    regions: &'a mut Regions,
+    /// The path that is running, and its rows.
+    path: Path,
+    banks: Banks,
+}
+
+impl<'a> Executor<'a> {
+    #[inline(always)]
+    pub fn new(
+        grid: &'a Grid<'a>,
+        block: &'a mut Block,
+        warp: &'a mut Warp,
+        regions: &'a mut Regions,
+    ) -> Self {
+        // SAFETY: no row is named through these: `run_path` replaces them first.
+        let banks = unsafe { Banks::new([std::ptr::null_mut(); 8]) };
+        Self { grid, block, warp, regions, path: Path::default(), banks }
+    }
+
+    /// Takes a warp's first turn.
+    #[inline(always)]
+    pub fn start(&mut self) -> Outcome<Turn> {
+        let lanes = self.grid.lanes_of(self.warp.index);
+        (self.warp.live, self.warp.spin) = (lanes, SpinWatch::default());
+        self.path.lanes = lanes;
+        self.path.frame.site.function = self.grid.entry.function;
+        self.path.frame.size = self.grid.kernel.frame_size;
+        self.make_room(self.path.frame)?;
+        if self.grid.launch.check_races {
+            self.warp.undefined.start_warp();
+        }
+        self.run()
+    }
+
+    pub fn resume(&mut self) -> Outcome<Turn> {
+        if self.warp.asleep_until.is_some_and(|time| Instant::now() < time) {
+            return Ok(Turn::Spinning);
+        }
+        self.warp.asleep_until = None;
+        if self.block.released >> self.warp.index & 1 != 0 {
+            self.leave_barrier();
+        }
+        self.switch().map_or_else(|| self.run(), Ok)
+    }
+
+    fn run(&mut self) -> Outcome<Turn> {
+        loop {
+            let pause = match self.grid.launch.check_races {
+                false => self.run_path::<false>()?,
+                true => self.run_path::<true>()?,
+            };
+            match pause {
+                Pause::Exited if self.warp.live == 0 => {
+                    self.block.exit(self.warp.index);
+                    return Ok(Turn::Exited);
+                }
+                Pause::Exited => self.settle()?,
+                Pause::Park(state) => {
+                    self.park(state);
+                    if matches!(state, State::AtBarrier | State::AtCollective) {
+                        self.settle()?;
+                    }
+                }
+                Pause::EndTurn(turn) => {
+                    self.park(State::Ready);
+                    return Ok(turn);
+                }
+            }
+            if let Some(turn) = self.switch() {
+                return Ok(turn);
+            }
+        }
+    }
+
+    fn park(&mut self, state: State) {
+        self.warp.park(Path { state, ..std::mem::take(&mut self.path) });
+    }
+
+    /// Picks the path to run, or says why the turn is over.
+    fn switch(&mut self) -> Option<Turn> {
+        if let Some(path) = self.warp.take_next() {
+            self.path = path;
+            return None;
+        }
+        let mut turn = Turn::Blocked;
+        for path in self.warp.paths.iter_mut().filter(|path| path.state == State::Yielded) {
+            (path.state, turn) = (State::Ready, Turn::Spinning);
+        }
+        Some(turn)
+    }
+
+    fn routine(&self, frame: &Frame) -> &'a Routine {
+        &self.grid.program.routines[frame.site.function as usize]
+    }
+
+    fn op_at(&self, frame: &Frame) -> &'a Op {
+        &self.routine(frame).ops[frame.site.pc as usize]
+    }
+
+    /// The rows of a frame. They last until the warp's next call.
+    #[inline(always)]
+    fn banks_of(&mut self, frame: Frame) -> Banks {
+        let mut own = |class: usize| {
+            self.warp.registers[class].as_mut_ptr().wrapping_add(frame.windows[class] as usize)
+        };
+        let starts = [
+            own(0),
+            own(1),
+            own(2),
+            self.grid.program.constants.as_ptr(),
+            self.grid.launch.instance.bank.as_ptr(),
+            self.grid.bank.as_ptr(),
+            self.block.bank.as_ptr(),
+            self.grid.warp_banks.as_ptr().wrapping_add(self.warp.index * WARP_BANK_BYTES),
+        ];
+        // SAFETY: `make_room` sized the warp's registers for the frame, and the other banks were filled
+        // with every row that the decoder handed out. Only a kernel, which cannot be called, has parameter rows.
+        unsafe { Banks::new(starts) }
+    }
+
+    /// Runs the current path until it meets another, splits, calls, returns or waits.
+    #[inline(always)]
+    fn run_path<const CHECKED: bool>(&mut self) -> Outcome<Pause> {
+        self.banks = self.banks_of(self.path.frame);
+        let ops = &self.routine(&self.path.frame).ops[..];
+        let ops = self.warp.meeting_point(&self.path).and_then(|end| ops.get(..end as usize)).unwrap_or(ops);
+        let (active, mut pc) = (self.path.lanes, self.path.frame.site.pc);
+        while let Some(op) = ops.get(pc as usize) {
+            self.path.frame.site.pc = pc;
+            pc += 1;
+            let mut lanes = active;
+            if op.guard.is_present() {
+                if CHECKED {
+                    self.track_guard(op)?;
+                }
+                lanes &= self.banks.mask(op.guard) ^ op.negation;
+                if lanes == 0 {
+                    continue;
+                }
+            }
+            if CHECKED {
+                self.track(op, lanes)?;
+            }
+            match &op.kind {
+                // SAFETY: the decoder chose the function for the classes of the op's rows.
+                Kind::Compute(_, run) => unsafe { run(&self.banks, op, lanes) },
+                Kind::Load(access, whole_warp) => {
+                    // SAFETY: the decoder chose the function for the access and the classes of its rows.
+                    if CHECKED || !whole_warp.is_some_and(|run| unsafe { run(self, op, access, lanes) }) {
+                        self.load(op, access, lanes)?;
+                    }
+                }
+                Kind::Store(access, whole_warp) => {
+                    // SAFETY: as for a load.
+                    if CHECKED || !whole_warp.is_some_and(|run| unsafe { run(self, op, access, lanes) }) {
+                        self.store(op, access, lanes)?;
+                    }
+                }
+                &Kind::Jump(target) => {
+                    let pause = if target < pc { self.end_iteration() } else { None };
+                    if pause.is_some() || lanes != active {
+                        self.narrow_to(lanes);
+                        self.path.frame.site.pc = target;
+                        return Ok(pause.unwrap_or(Pause::Park(State::Ready)));
+                    }
+                    pc = target;
+                }
+                Kind::Exit => {
+                    self.narrow_to(lanes);
+                    self.warp.live &= !lanes;
+                    return Ok(Pause::Exited);
+                }
+                _ => {
+                    if let Some(pause) = self.step(op, lanes)? {
+                        return Ok(pause);
+                    }
+                }
+            }
+        }
+        self.path.frame.site.pc = pc;
+        Ok(Pause::Park(State::Ready))
+    }
+
+    /// Runs one of the less frequent ops.
+    #[inline(never)]
+    fn step(&mut self, op: &'a Op, lanes: u32) -> Outcome<Option<Pause>> {
+        let (banks, output) = (self.banks, op.outputs[0]);
+        let frame_start = u64::from(frame_address(self.path.callers.len()));
+        match &op.kind {
+            Kind::Atomic(access, operation) => self.atomic(op, access, *operation, lanes)?,
+            Kind::Carry(computation) => self.compute_with_carry(op, *computation, lanes),
+            Kind::Copy(copy) => self.copy(op, copy, lanes)?,
+            Kind::FrameAddress(offset) => {
+                banks.set_each(output, lanes, |_| frame_start.wrapping_add_signed(*offset))
+            }
+            Kind::IsSpace(space) => {
+                banks
+                    .set_each(output, lanes, |lane| self.is_in(*space, banks.get(op.inputs[0], lane)).into());
+            }
+            Kind::Time { is_global, shift } => {
+                let time = nanoseconds(*is_global) >> shift;
+                banks.set_each(output, lanes, |_| time);
+                self.warp.spin.poll(0, 0);
+            }
+            Kind::Fence => {
+                fence(Ordering::SeqCst);
+                self.warp.spin.poll(0, 0);
+                if let Some(races) = &mut self.block.races {
+                    each(lanes).for_each(|lane| races.fence(self.warp.index * LANES + lane));
+                }
+            }
+            Kind::Collective(collective) => return self.collective(op, *collective, lanes),
+            Kind::Barrier(_) => {
+                self.narrow_to(lanes);
+                return Ok(Some(Pause::Park(State::AtBarrier)));
+            }
+            Kind::ActiveMask => banks.set_each(output, lanes, |_| lanes.into()),
+            Kind::JumpTable(targets) => return self.jump_by_table(op, targets, lanes).map(Some),
+            Kind::Call(call) => return self.call(op, call, lanes).map(Some),
+            Kind::Return => return Ok(Some(self.return_from_call(lanes))),
+            Kind::Sleep => {
+                let longest = each(lanes).map(|lane| banks.get(op.inputs[0], lane)).max().unwrap_or(0);
+                let time = Duration::from_nanos(longest.min(MAX_SLEEP_NANOSECONDS));
+                self.warp.asleep_until = Some(Instant::now() + time);
+                self.warp.spin.poll(0, 0);
+                self.path.frame.site.pc += 1;
+                return Ok(Some(Pause::EndTurn(Turn::Spinning)));
+            }
+            Kind::Alloca { align } => self.allocate_on_stack(op, *align, lanes)?,
+            Kind::StackSave => {
+                banks.set_each(output, lanes, |_| frame_start + u64::from(self.path.frame.size))
+            }
+            Kind::StackRestore => self.restore_stack(op, lanes),
+            Kind::Trap => return Err(self.fault(FaultKind::Trap, first(lanes), "a trap instruction ran")),
+            Kind::Unsupported(name) => {
+                let what = format!("the CPU device does not support `{name}`");
+                return Err(self.fault(FaultKind::IllegalInstruction, first(lanes), what));
+            }
+            Kind::Compute(..) | Kind::Load(..) | Kind::Store(..) | Kind::Jump(_) | Kind::Exit => {}
+        }
+        Ok(None)
+    }
+
+    /// Keeps `lanes` in the running path, and sends the others on to the next op.
+    #[inline(always)]
+    fn narrow_to(&mut self, lanes: u32) {
+        if lanes != self.path.lanes {
+            self.send_to(self.path.lanes & !lanes, self.path.frame.site.pc + 1);
+        }
+    }
+
+    fn send_to(&mut self, lanes: u32, pc: u32) {
+        let mut path = self.path.split_off(lanes);
+        path.frame.site.pc = pc;
+        self.warp.park(path);
+    }
+
+    #[inline(always)]
+    fn end_iteration(&mut self) -> Option<Pause> {
+        match self.warp.spin.end_iteration() {
+            Verdict::Continue => None,
+            Verdict::EndTurn => Some(Pause::EndTurn(Turn::Busy)),
+            Verdict::Yield => Some(Pause::Park(State::Yielded)),
+        }
+    }
+
+    fn jump_by_table(&mut self, op: &Op, targets: &[u32], lanes: u32) -> Outcome<Pause> {
+        self.narrow_to(lanes);
+        for lane in each(lanes) {
+            let index = self.banks.get(op.inputs[0], lane) as u32;
+            let Some(&target) = targets.get(index as usize) else {
+                let what = format!("a jump to entry {index} of a table of {}", targets.len());
+                return Err(self.fault(FaultKind::InvalidPc, lane, what));
+            };
+            if self.path.lanes == 1 << lane {
+                self.path.frame.site.pc = target;
+            } else {
+                self.send_to(1 << lane, target);
+            }
+        }
+        Ok(self.end_iteration().unwrap_or(Pause::Park(State::Ready)))
+    }
+
+    fn compute_with_carry(&mut self, op: &Op, computation: Computation, lanes: u32) {
+        for lane in each(lanes) {
+            let mut carry = self.warp.carry >> lane & 1 != 0;
+            let [result, _] =
+                evaluate(computation, op.inputs.map(|reg| self.banks.get(reg, lane)), &mut carry);
+            self.banks.set(op.outputs[0], lane, result);
+            self.warp.carry = self.warp.carry & !(1 << lane) | u32::from(carry) << lane;
+        }
+    }
+
+    /// A lane's number in its block.
+    fn thread(&self, lane: usize) -> usize {
+        self.warp.index * LANES + lane
+    }
+
+    fn source_of(&self, stack: impl Iterator<Item = Site>) -> String {
+        trace(&self.grid.program.routines, &self.grid.program.files, stack)
+    }
+
+    fn name_thread(&self, thread: usize) -> String {
+        let [x, y, z] = self.grid.thread_index(thread);
+        format!("thread ({x}, {y}, {z})")
+    }
+
+    /// A fault of one lane at the running op.
+    #[cold]
+    fn fault(&self, kind: FaultKind, lane: usize, what: impl std::fmt::Display) -> Box<Fault> {
+        let (kernel, [x, y, z]) = (&self.grid.kernel.name, self.block.index);
+        let (thread, source) = (self.name_thread(self.thread(lane)), self.source_of(self.path.sites().rev()));
+        Fault::new(
+            kind,
+            format!("{what}; in kernel `{kernel}`, block ({x}, {y}, {z}), {thread}, at {source}"),
+        )
+    }
+}
+
+/// Both timers tick in nanoseconds and never go back. The global one counts from 1970.
+fn nanoseconds(is_global: bool) -> u64 {
+    static START: LazyLock<(Instant, Duration)> =
+        LazyLock::new(|| (Instant::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()));
+    let (start, since_1970) = *START;
+    (start.elapsed() + if is_global { since_1970 } else { Duration::ZERO }).as_nanos() as u64
+}

@@ -1,0 +1,240 @@
+//! What a launch's host threads share, and how they divide its blocks.
+
+use std::io::Write;
+use std::ops::Range;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+
+use super::address::{DYNAMIC_SLOT, MAX_SHARED_BYTES, RESERVED_BYTES, RESERVED_SLOT};
+use super::checks::Races;
+use super::code::{Routine, WARP_BANK_BYTES, WARP_INDEX_ROW, launch_rows};
+use super::fault::{Fault, FaultKind, Outcome};
+use super::program::{Entry, Home, Program};
+use super::registers::{ALL_LANES, Bank, LANES, Reg, Storage};
+use super::worker::Worker;
+use super::{Launch, MAX_THREAD_STATE_BYTES, MULTIPROCESSORS};
+
+const MAX_BLOCK_THREADS: usize = 1024;
+/// What resident blocks may take, unless they wait for each other.
+const COMFORTABLE_BYTES: usize = 64 << 20;
+
+/// A shared variable's place in a block's memory.
+pub(super) struct SharedArea<'a> {
+    pub slot: u32,
+    pub offset: usize,
+    pub size: usize,
+    /// Static variables have one.
+    pub name: Option<&'a str>,
+}
+
+pub(super) struct Grid<'a> {
+    pub launch: &'a Launch<'a>,
+    pub program: &'a Program,
+    pub kernel: &'a Routine,
+    pub entry: &'a Entry,
+    pub warps: usize,
+    threads: usize,
+    pub blocks: u64,
+    pub bank: Storage,
+    /// One bank for each warp of a block.
+    pub warp_banks: Storage,
+    pub params: Storage,
+    /// In the order of their slots.
+    pub shared: Vec<SharedArea<'a>>,
+    pub shared_bytes: usize,
+    /// Where `grid.sync()` counts blocks.
+    pub workspace: Box<AtomicU64>,
+    next_block: AtomicU64,
+    /// Blocks that are resident beside each worker's first.
+    pub extra_blocks: AtomicUsize,
+    thread_state_bytes: AtomicUsize,
+    pub has_printed: AtomicBool,
+    fault: OnceLock<Box<Fault>>,
+}
+
+/// Runs a launch to its end, or to its first fault.
+///
+/// # Errors
+///
+/// The first fault that any of its threads meets.
+pub fn run(launch: &Launch<'_>) -> Result<(), Fault> {
+    let grid = Grid::new(launch).map_err(|fault| *fault)?;
+    let grid_ref = &grid;
+    let work = move |recruit: Option<&mut dyn FnMut()>| {
+        if let Err(fault) = Worker::new(grid_ref).run(recruit) {
+            // Only the first counts: the rest are workers that it stopped.
+            let _ = grid_ref.fault.set(fault);
+        }
+    };
+    let helpers = launch.threads.min(grid.comfortable_blocks()).min(grid.blocks as usize).saturating_sub(1);
+    if helpers == 0 {
+        work(None);
+    } else {
+        std::thread::scope(|scope| {
+            work(Some(&mut || {
+                for _ in 0..helpers {
+                    // The launch is only slower without a thread that the system refuses.
+                    let _ = std::thread::Builder::new()
+                        .name("cupria-blocks".into())
+                        .spawn_scoped(scope, move || work(None));
+                }
+            }));
+        });
+    }
+    if grid.has_printed.load(Ordering::Relaxed) {
+        // A closed stdout is no fault of the kernel.
+        let _ = std::io::stdout().flush();
+    }
+    grid.fault.into_inner().map_or(Ok(()), |fault| Err(*fault))
+}
+
+impl<'a> Grid<'a> {
+    fn new(launch: &'a Launch<'a>) -> Outcome<Self> {
+        let program = &**launch.instance.program();
+        let refuse = |message: &str| Fault::new(FaultKind::OutOfResources, message);
+        let entry =
+            program.entries.get(launch.kernel).ok_or_else(|| refuse("the module has no such kernel"))?;
+        let product = |size: [u32; 3]| size.into_iter().map(u64::from).fold(1, u64::saturating_mul);
+        let threads = product(launch.block) as usize;
+        if !(1..=MAX_BLOCK_THREADS).contains(&threads) {
+            return Err(refuse("a block must have from 1 to 1024 threads"));
+        }
+        let static_shared = program.kernels()[launch.kernel].static_shared;
+        if static_shared.saturating_add(launch.dynamic_shared) > MAX_SHARED_BYTES {
+            return Err(refuse("a block may have at most 256 KiB of shared memory"));
+        }
+        let (shared, shared_bytes) = shared_layout(program, entry, launch.dynamic_shared);
+        let mut params = Storage::zeroed(launch.params.len());
+        params.bytes(0..launch.params.len()).copy_from_slice(launch.params);
+        let mut grid = Self {
+            launch,
+            program,
+            kernel: &program.routines[entry.function as usize],
+            entry,
+            warps: threads.div_ceil(LANES),
+            threads,
+            blocks: product(launch.grid),
+            bank: Storage::default(),
+            warp_banks: Storage::default(),
+            params,
+            shared,
+            shared_bytes,
+            workspace: Box::default(),
+            next_block: AtomicU64::new(0),
+            extra_blocks: AtomicUsize::new(0),
+            thread_state_bytes: AtomicUsize::new(0),
+            has_printed: AtomicBool::new(false),
+            fault: OnceLock::new(),
+        };
+        grid.fill_bank(static_shared);
+        grid.fill_warp_banks();
+        Ok(grid)
+    }
+
+    fn fill_bank(&mut self, static_shared: usize) {
+        static LAUNCHES: AtomicU64 = AtomicU64::new(1);
+        let launch = self.launch;
+        let workspace = if launch.cooperative { self.workspace.as_ptr() as u64 } else { 0 };
+        let mut fill = |row: usize, value: u64| self.bank.fill(Reg::narrow(Bank::Launch, row), |_| value);
+        fill(launch_rows::GRID_ID, LAUNCHES.fetch_add(1, Ordering::Relaxed));
+        for axis in 0..3 {
+            fill(launch_rows::BLOCK_SIZE + axis, launch.block[axis].into());
+            fill(launch_rows::GRID_SIZE + axis, launch.grid[axis].into());
+        }
+        fill(launch_rows::WORKSPACE_HIGH, workspace >> 32);
+        fill(launch_rows::WORKSPACE_LOW, workspace);
+        fill(launch_rows::DYNAMIC_SHARED, launch.dynamic_shared as u64);
+        fill(launch_rows::TOTAL_SHARED, (static_shared + launch.dynamic_shared) as u64);
+        for param in &self.entry.param_rows {
+            let bytes = launch.params.iter().skip(param.offset).take(param.ty.bytes() as usize);
+            let value = param.ty.extend(bytes.rev().fold(0, |value, &byte| value << 8 | u64::from(byte)));
+            self.bank.fill(param.row, |_| value);
+        }
+    }
+
+    fn fill_warp_banks(&mut self) {
+        let mut banks = Storage::zeroed(self.warps * WARP_BANK_BYTES);
+        for warp in 0..self.warps {
+            let at = |row: Reg| Reg { offset: row.offset + (warp * WARP_BANK_BYTES) as u32, ..row };
+            let indices: [_; LANES] = std::array::from_fn(|lane| self.thread_index(warp * LANES + lane));
+            (0..3).for_each(|axis| {
+                banks.fill(at(Reg::narrow(Bank::Warp, axis)), |lane| indices[lane][axis].into())
+            });
+            banks.fill(at(WARP_INDEX_ROW), |_| warp as u64);
+        }
+        self.warp_banks = banks;
+    }
+
+    pub fn thread_index(&self, thread: usize) -> [u32; 3] {
+        let ([width, height, _], thread) = (self.launch.block, thread as u32);
+        if thread < width {
+            [thread, 0, 0]
+        } else {
+            [thread % width, thread / width % height, thread / width / height]
+        }
+    }
+
+    /// The lanes of a warp that are threads.
+    pub fn lanes_of(&self, warp: usize) -> u32 {
+        ALL_LANES >> (LANES - (self.threads - warp * LANES).min(LANES))
+    }
+
+    /// How many blocks a GPU of the device's shape would hold at once.
+    pub fn resident_blocks(&self) -> usize {
+        MULTIPROCESSORS as usize * (64 / self.warps).min(32)
+    }
+
+    /// How many blocks fit the memory that the interpreter allows itself.
+    pub fn comfortable_blocks(&self) -> usize {
+        let warp = self.kernel.register_bytes.iter().sum::<usize>() + self.kernel.frame_size as usize * LANES;
+        let checks = match self.launch.check_races {
+            true => Races::footprint(self.warps * LANES, self.shared_bytes),
+            false => 0,
+        };
+        (COMFORTABLE_BYTES / (self.warps * warp + self.shared_bytes + checks + 1)).max(1)
+    }
+
+    /// Some blocks that have not started; none once all have.
+    pub fn claim(&self) -> Range<u64> {
+        let count = (self.blocks / 1024).clamp(1, 16);
+        let start = self.next_block.fetch_add(count, Ordering::Relaxed).min(self.blocks);
+        start..start.saturating_add(count).min(self.blocks)
+    }
+
+    pub fn has_unclaimed_blocks(&self) -> bool {
+        self.next_block.load(Ordering::Relaxed) < self.blocks
+    }
+
+    /// Notes that warps take `bytes` more, and says whether they may.
+    pub fn charge(&self, bytes: usize) -> bool {
+        self.thread_state_bytes.fetch_add(bytes, Ordering::Relaxed) + bytes <= MAX_THREAD_STATE_BYTES
+    }
+
+    pub fn check_not_stopped(&self) -> Outcome {
+        if self.launch.cancel.load(Ordering::Relaxed) || self.fault.get().is_some() {
+            return Err(Fault::new(
+                FaultKind::Cancelled,
+                format!("kernel `{}` was stopped", self.kernel.name),
+            ));
+        }
+        Ok(())
+    }
+}
+
+fn shared_layout<'a>(program: &'a Program, entry: &Entry, dynamic: usize) -> (Vec<SharedArea<'a>>, usize) {
+    let reserved = entry.uses_reserved_shared.then_some((RESERVED_SLOT, RESERVED_BYTES as usize, None));
+    let statics = entry.shared.iter().filter_map(|&index| {
+        let Home::SharedSlot(slot) = program.homes[index as usize] else { return None };
+        let variable = &program.declared[index as usize];
+        Some((slot, variable.size as usize, Some(variable.name.as_str())))
+    });
+    let mut end = 0;
+    let areas = reserved.into_iter().chain([(DYNAMIC_SLOT, dynamic, None)]).chain(statics).map(
+        |(slot, size, name)| {
+            let offset = end;
+            end += size.next_multiple_of(16);
+            SharedArea { slot, offset, size, name }
+        },
+    );
+    (areas.collect(), end)
+}

@@ -1,0 +1,84 @@
+//! The memory behind a kernel's `malloc` and `free`.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+
+use super::HEAP_BYTES;
+use super::address::Span;
+use super::registers::Storage;
+
+const ALIGNMENT: u64 = 16;
+
+#[derive(Default)]
+pub(super) struct Heap(OnceLock<Arena>);
+
+struct Arena {
+    start: u64,
+    blocks: Mutex<Blocks>,
+    _storage: Storage,
+}
+
+#[derive(Default)]
+struct Blocks {
+    /// The size at each offset.
+    live: BTreeMap<u64, u64>,
+    /// Where the search for room starts. It moves on past freed blocks, so that stale pointers fault.
+    cursor: u64,
+}
+
+impl Arena {
+    fn blocks(&self) -> MutexGuard<'_, Blocks> {
+        self.blocks.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Blocks {
+    /// Leaves at least a byte after each block, so that an overrun faults.
+    fn after(offset: u64, size: u64) -> u64 {
+        (offset + size + 1).next_multiple_of(ALIGNMENT)
+    }
+
+    fn room(&self, mut offset: u64, size: u64) -> Option<u64> {
+        for (&start, &taken) in self.live.range(offset..) {
+            if offset + size < start {
+                break;
+            }
+            offset = Self::after(start, taken);
+        }
+        (offset + size <= HEAP_BYTES as u64).then_some(offset)
+    }
+}
+
+impl Heap {
+    /// A new block's address, or 0 if there is no room.
+    pub fn allocate(&self, size: u64) -> u64 {
+        if size > HEAP_BYTES as u64 {
+            return 0;
+        }
+        let arena = self.0.get_or_init(|| {
+            let mut storage = Storage::zeroed(HEAP_BYTES);
+            Arena { start: storage.as_mut_ptr() as u64, blocks: Mutex::default(), _storage: storage }
+        });
+        let mut blocks = arena.blocks();
+        let Some(offset) = blocks.room(blocks.cursor, size).or_else(|| blocks.room(0, size)) else {
+            return 0;
+        };
+        blocks.live.insert(offset, size);
+        blocks.cursor = Blocks::after(offset, size);
+        arena.start + offset
+    }
+
+    /// False if no block starts there.
+    pub fn free(&self, address: u64) -> bool {
+        let remove = |arena: &Arena| arena.blocks().live.remove(&address.wrapping_sub(arena.start));
+        self.0.get().and_then(remove).is_some()
+    }
+
+    /// The last live block that starts at or before an address in the heap; an empty span if there is none.
+    pub fn nearest(&self, address: u64) -> Option<Span> {
+        let arena = self.0.get()?;
+        let offset = address.checked_sub(arena.start).filter(|&offset| offset < HEAP_BYTES as u64)?;
+        let block = arena.blocks().live.range(..=offset).next_back().map(|(&start, &size)| (start, size));
+        Some(block.map_or(Span::EMPTY, |(start, size)| Span::of_host(arena.start + start, size, true)))
+    }
+}

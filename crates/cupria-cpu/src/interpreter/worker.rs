@@ -1,0 +1,168 @@
+//! One host thread of a launch. It runs one block at a time, and takes on more while that one waits.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use super::block::Block;
+use super::execute::{Executor, Regions, Turn};
+use super::fault::Outcome;
+use super::grid::Grid;
+use super::warp::Warp;
+
+/// A launch that ends sooner is not worth starting threads for.
+const RECRUIT_AFTER: Duration = Duration::from_micros(200);
+/// How long blocks spin before they are taken to wait for one that has not started.
+const ADMIT_AFTER: Duration = Duration::from_millis(1);
+/// The same, when another block would take more memory than is comfortable.
+const OVERCOMMIT_AFTER: Duration = Duration::from_millis(500);
+/// How long blocks spin before their thread sleeps between tries, and for how long it then does each.
+const SLEEP_AFTER: Duration = Duration::from_millis(2);
+const NAP: Duration = Duration::from_micros(50);
+
+/// Boxed, since they are large and move between lists.
+type Warps = Vec<Box<Warp>>;
+
+struct Resident {
+    block: Block,
+    /// Those that have started and not exited.
+    warps: Warps,
+    started: usize,
+}
+
+/// What a round of turns came to.
+#[derive(Default)]
+struct Round {
+    has_worked: bool,
+    has_spun: bool,
+}
+
+pub(super) struct Worker<'a> {
+    grid: &'a Grid<'a>,
+    claimed: Range<u64>,
+    /// The first `active` hold blocks, and the rest are spare.
+    residents: Vec<Resident>,
+    active: usize,
+    spare_warps: Warps,
+    regions: Regions,
+    /// When its blocks began to do nothing but spin, and when it last gave up the core.
+    idle: Option<(Instant, Instant)>,
+}
+
+impl<'a> Worker<'a> {
+    pub fn new(grid: &'a Grid<'a>) -> Self {
+        let (residents, spare_warps) = Default::default();
+        Self { grid, claimed: 0..0, residents, active: 0, spare_warps, regions: Regions::new(), idle: None }
+    }
+
+    /// Runs blocks until none is left. `recruit` starts the other workers.
+    pub fn run(&mut self, mut recruit: Option<&mut dyn FnMut()>) -> Outcome {
+        let start = Instant::now();
+        while self.active > 0 || self.admit() {
+            self.grid.check_not_stopped()?;
+            let mut round = Round::default();
+            let mut index = 0;
+            while index < self.active {
+                self.run_block(index, &mut round)?;
+                if self.residents[index].block.live == 0 {
+                    self.retire(index);
+                    round.has_worked = true;
+                } else {
+                    index += 1;
+                }
+            }
+            if let Some(recruit) = recruit.take_if(|_| start.elapsed() > RECRUIT_AFTER)
+                && self.grid.has_unclaimed_blocks()
+            {
+                recruit();
+            }
+            if round.has_worked {
+                self.idle = None;
+            } else if round.has_spun {
+                self.wait();
+            }
+        }
+        Ok(())
+    }
+
+    fn admit(&mut self) -> bool {
+        if self.claimed.is_empty() {
+            self.claimed = self.grid.claim();
+        }
+        let Some(number) = self.claimed.next() else { return false };
+        if self.active == self.residents.len() {
+            self.residents.push(Resident { block: Block::new(self.grid), warps: Vec::new(), started: 0 });
+        }
+        let resident = &mut self.residents[self.active];
+        resident.block.start(self.grid, number);
+        resident.started = 0;
+        if self.active > 0 {
+            self.grid.extra_blocks.fetch_add(1, Ordering::Relaxed);
+        }
+        self.active += 1;
+        true
+    }
+
+    fn retire(&mut self, index: usize) {
+        self.active -= 1;
+        if self.active > 0 {
+            self.residents.swap(index, self.active);
+            self.grid.extra_blocks.fetch_sub(1, Ordering::Relaxed);
+        }
+    }
+
+    /// Lets whatever its blocks are waiting for run: another block, or another thread of the host.
+    fn wait(&mut self) {
+        let now = Instant::now();
+        let (since, last_rest) = *self.idle.get_or_insert((now, now));
+        let (grid, waited) = (self.grid, now - since);
+        let resident = grid.extra_blocks.load(Ordering::Relaxed) + 1;
+        let patience = if resident < grid.comfortable_blocks() { ADMIT_AFTER } else { OVERCOMMIT_AFTER };
+        let may_admit = grid.launch.cooperative || resident < grid.resident_blocks() && waited > patience;
+        if may_admit && self.admit() || now - last_rest < NAP {
+            return;
+        }
+        if waited > SLEEP_AFTER {
+            std::thread::sleep(NAP);
+        } else {
+            std::thread::yield_now();
+        }
+        self.idle = Some((since, Instant::now()));
+    }
+
+    /// Gives each of a block's warps a turn.
+    fn run_block(&mut self, index: usize, round: &mut Round) -> Outcome {
+        let Self { grid, residents, spare_warps, regions, .. } = self;
+        let Resident { block, warps, started } = &mut residents[index];
+        let mut can_continue = false;
+        let mut has_exited = |turn: Turn| {
+            round.has_worked |= turn == Turn::Busy;
+            round.has_spun |= turn == Turn::Spinning;
+            can_continue |= matches!(turn, Turn::Busy | Turn::Spinning);
+            turn == Turn::Exited
+        };
+        let mut next = 0;
+        while let Some(warp) = warps.get_mut(next) {
+            let is_waiting = block.waiting >> warp.index & 1 != 0;
+            if !is_waiting && has_exited(Executor::new(grid, block, warp, regions).resume()?) {
+                spare_warps.push(warps.remove(next));
+            } else {
+                next += 1;
+            }
+        }
+        // A warp that exits in its first turn leaves its registers, still in the cache, to the next.
+        while *started < grid.warps {
+            let mut warp = spare_warps.pop().unwrap_or_default();
+            warp.index = *started;
+            *started += 1;
+            let turn = Executor::new(grid, block, &mut warp, regions).start()?;
+            if has_exited(turn) { spare_warps.push(warp) } else { warps.push(warp) }
+        }
+        match warps.first_mut() {
+            Some(warp) if !can_continue && block.released == 0 => {
+                Err(Executor::new(grid, block, warp, regions).deadlock())
+            }
+            _ => Ok(()),
+        }
+    }
+}
