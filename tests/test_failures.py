@@ -75,7 +75,7 @@ def test_a_failure_at_any_call_of_the_main_job_leaks_nothing(device):
     assert outcomes == {(7, 8), driver.CUresult.CUDA_ERROR_UNKNOWN}
 
 
-def test_a_failure_while_the_driver_starts_can_be_retried(device):
+def test_a_failure_in_lazy_set_up_can_be_retried(device):
     script = """
         from cupria import testing
         from cupria.core import *

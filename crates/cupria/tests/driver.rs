@@ -86,7 +86,7 @@ fn a_pool_keeps_accounts_and_its_limit() -> Result<()> {
             let (attribute, mut bytes) = (cu::CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT, 0u64);
             stream.sync()?;
             cu::cuMemPoolGetAttribute(pool, attribute, (&raw mut bytes).cast())?;
-            Result::Ok(bytes)
+            Result::<u64>::Ok(bytes)
         };
         let address = made!(cuMemAllocFromPoolAsync(1 << 20, pool, stream.raw()))?;
         assert_eq!(in_use(), Ok(1 << 20));

@@ -1,0 +1,1 @@
+"""Names that libraries built on cuda.core import from here."""
