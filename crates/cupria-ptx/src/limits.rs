@@ -2,6 +2,8 @@
 
 /// Bytes of text in one module.
 pub const MAX_MODULE_BYTES: usize = 256 << 20;
+/// Instructions in one module, once decoded.
+pub const MAX_INSTRUCTIONS: usize = 1 << 22;
 /// Depth of blocks, initialisers and constant expressions.
 pub const MAX_NESTING: usize = 64;
 /// Registers that one function uses. Those that it only declares cost nothing.

@@ -21,6 +21,9 @@ pub fn link(modules: Vec<Module>) -> Result<Module, Error> {
         append(&mut joined, module);
     }
     let variables = choose(&joined.variables)?;
+    for (index, &chosen) in variables.iter().enumerate() {
+        joined.variables[chosen].align = joined.variables[chosen].align.max(joined.variables[index].align);
+    }
     let functions = choose(&joined.functions)?;
     let mut numbers = [Numbering::new(variables), Numbering::new(functions)];
     numbers[0].keep_definitions(&joined.variables);
@@ -123,11 +126,10 @@ fn choose<T: Item>(items: &[T]) -> Result<Vec<usize>, Error> {
         Linkage::Common => (2, item.size()),
         Linkage::Visible | Linkage::Private => (3, 0),
     };
-    let stands_alone = |item: &T| item.header().1 == Linkage::Private;
     let mut strongest = HashMap::new();
     for (index, item) in items.iter().enumerate() {
         let (name, linkage, line) = item.header();
-        if stands_alone(item) {
+        if linkage == Linkage::Private {
             continue;
         }
         match strongest.entry(name) {
@@ -144,7 +146,7 @@ fn choose<T: Item>(items: &[T]) -> Result<Vec<usize>, Error> {
         }
     }
     let chosen = |(index, item): (usize, &T)| match item.header() {
-        _ if stands_alone(item) => Ok(index),
+        (_, Linkage::Private, _) => Ok(index),
         (name, ..) => item.check_against(&items[strongest[name]]).map(|()| strongest[name]),
     };
     items.iter().enumerate().map(chosen).collect()

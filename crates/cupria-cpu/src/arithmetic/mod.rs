@@ -14,6 +14,8 @@ mod exact;
 mod float;
 mod format;
 mod integer;
+#[cfg(test)]
+mod tests;
 mod video;
 
 use cupria_ptx::{AtomicOp, Computation, FloatMode, FloatOp, IntegerOp, Type};

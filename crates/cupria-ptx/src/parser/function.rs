@@ -8,8 +8,8 @@ use crate::decoder::{self, Mnemonic};
 use crate::lexer::Token;
 use crate::signature::read_params;
 use crate::{
-    Callee, Error, Function, Guard, Kernel, Linkage, MAX_JUMP_TARGETS, MAX_KERNEL_PARAM_BYTES, Operation,
-    Register, Slot, Space, Symbol, Type,
+    Callee, Error, Function, Guard, Kernel, Linkage, MAX_INSTRUCTIONS, MAX_JUMP_TARGETS,
+    MAX_KERNEL_PARAM_BYTES, Operation, Register, Slot, Space, Symbol, Type,
 };
 
 impl<'a> Parser<'a> {
@@ -56,7 +56,14 @@ impl<'a> Parser<'a> {
         };
         let index = self.declare_function(name, &body.function, is_defined)?;
         if is_defined {
-            while self.read_statement(&mut body)? {}
+            while self.read_statement(&mut body)? {
+                if self.instructions + body.function.instructions.len() > MAX_INSTRUCTIONS {
+                    return Err(
+                        body.error(format!("the module has more than {MAX_INSTRUCTIONS} instructions"))
+                    );
+                }
+            }
+            self.instructions += body.function.instructions.len();
             self.module.functions[index] = body.finish()?;
         }
         Ok(())

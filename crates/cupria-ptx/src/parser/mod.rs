@@ -34,6 +34,7 @@ pub fn parse(text: &str) -> Result<Module, Error> {
         globals: HashMap::new(),
         files: HashMap::new(),
         initializer_bytes: 0,
+        instructions: 0,
         jump_targets: 0,
     };
     parser.read_header()?;
@@ -48,6 +49,8 @@ struct Parser<'a> {
     /// From the number in `.file` and `.loc` to an index into the module's files.
     files: HashMap<u32, u32>,
     initializer_bytes: u64,
+    /// Those in the functions that are finished.
+    instructions: usize,
     jump_targets: usize,
 }
 
