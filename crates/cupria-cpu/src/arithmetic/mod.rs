@@ -4,7 +4,6 @@
 //! Rounding to nearest uses the host's arithmetic. Other modes use integers, so the host's floating-point
 //! environment is never changed.
 
-#![allow(dead_code)]
 #![forbid(unsafe_code)]
 
 mod bits;

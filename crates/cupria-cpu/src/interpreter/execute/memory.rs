@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering};
 use cupria_ptx::{AtomicOp, Order, Space};
 
 use super::Executor;
-use crate::arithmetic::atomic;
+use crate::arithmetic::{atomic, shared_atomic};
 use crate::interpreter::address::{
     self, DYNAMIC_SLOT, LOCAL_WINDOW, PARAM_ADDRESS, PARAM_DEPTH, SHARED_WINDOW, Span, WINDOW_MASK,
 };
@@ -322,7 +322,7 @@ impl<'a> Executor<'a> {
             // A block's memory has only this host thread.
             let old = if place.address & WINDOW_MASK == SHARED_WINDOW {
                 let old = place.read();
-                place.write(change(old));
+                place.write(shared_atomic(operation, access.ty, old, b, c));
                 old
             } else {
                 place.update(change)
