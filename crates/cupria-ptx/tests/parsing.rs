@@ -142,7 +142,7 @@ fn what_is_not_supported_keeps_its_name() {
         "tex.2d.v4.f32.f32 {%r0, %r1, %r2, %r3}, [%rd0, {%r0, %r1}]",
         "mbarrier.init.shared::cta.b64 [%r0], 1",
         "barrier.cluster.arrive",
-        "add.rn.f32x2 %rd0, %rd1, %rd2",
+        "redux.sync.min.f32 %r0, %r1, -1",
         "vadd.u32.u32.u32 %r0, %r1.b0, %r2",
         "mov.u32 %r0, %pm0",
     ] {

@@ -37,7 +37,8 @@ fn take_mode(decoder: &mut Decoder<'_, '_>, rounding: Option<Rounding>) -> Float
 }
 
 pub(super) fn arithmetic(decoder: &mut Decoder<'_, '_>) -> Decoded {
-    let ty = decoder.ty(has_arithmetic)?;
+    let is_pair = matches!(decoder.opcode, "add" | "sub" | "mul" | "fma") && decoder.flag(".f32x2");
+    let ty = if is_pair { F32 } else { decoder.ty(has_arithmetic)? };
     let rounding = decoder.choice(&ROUNDINGS);
     let mode = take_mode(decoder, rounding);
     let is_approximate = decoder.flag(".approx");
@@ -73,7 +74,28 @@ pub(super) fn arithmetic(decoder: &mut Decoder<'_, '_>) -> Decoded {
             (op, 2)
         }
     };
-    decoder.compute(Computation::Float { op, ty, mode }, ty, &[ty; 3][..count])
+    let op = Computation::Float { op, ty, mode };
+    if is_pair { on_pairs(decoder, op, count) } else { decoder.compute(op, ty, &[ty; 3][..count]) }
+}
+
+/// `.f32x2`, as a step for each half.
+fn on_pairs(decoder: &mut Decoder<'_, '_>, op: Computation, count: usize) -> Decoded {
+    let arguments = decoder.operands(1 + count, 0)?;
+    let mut halves = [[Operand::Immediate(0); 5]; 2];
+    for (index, argument) in arguments[1..].iter().enumerate() {
+        let to = vec![decoder.body.temporary(F32)?, decoder.body.temporary(F32)?];
+        (halves[0][index], halves[1][index]) = (Operand::Register(to[0]), Operand::Register(to[1]));
+        let from = decoder.source(argument, B64)?;
+        decoder.emit(Operation::Unpack { part: B32, to, from })?;
+    }
+    let mut from = Vec::new();
+    for inputs in halves {
+        let to = decoder.body.temporary(F32)?;
+        decoder.emit(Operation::Compute { op, outputs: [Some(to), None], inputs })?;
+        from.push(Operand::Register(to));
+    }
+    let to = decoder.destination(&arguments[0], B64)?;
+    decoder.emit(Operation::Pack { part: B32, to, from })
 }
 
 /// `min` or `max` of three values, as two steps.

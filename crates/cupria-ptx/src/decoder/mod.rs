@@ -69,8 +69,12 @@ type Decode = fn(&mut Decoder<'_, '_>) -> Decoded;
 pub(crate) fn for_opcode(opcode: &str) -> Option<Decode> {
     Some(match opcode {
         "add" | "sub" | "mul" | "mad" | "div" | "abs" | "neg" | "min" | "max" => |decoder| {
-            let is_float = decoder.modifiers.iter().any(|word| Type::named(word).is_some_and(Type::is_float));
-            if is_float { float::arithmetic(decoder) } else { integer::arithmetic(decoder) }
+            let is_float = |&word: &&str| word == ".f32x2" || Type::named(word).is_some_and(Type::is_float);
+            if decoder.modifiers.iter().any(is_float) {
+                float::arithmetic(decoder)
+            } else {
+                integer::arithmetic(decoder)
+            }
         },
         "addc" | "subc" | "madc" => integer::carry,
         "mul24" | "mad24" | "sad" | "rem" | "dp4a" | "dp2a" => integer::arithmetic,
