@@ -134,7 +134,7 @@ pub enum Operation {
         address: Address,
         from: Vec<Operand>,
     },
-    /// `atom`, or `red` when `to` is `None`. The second input is for `cas` alone.
+    /// `atom`, or `red` when `to` is `None`. The second input is for `cas` and arrivals alone.
     Atomic {
         op: AtomicOp,
         space: Space,
@@ -295,6 +295,14 @@ pub enum AtomicOp {
     Decrement,
     Exchange,
     CompareAndSwap,
+    /// An arrival at an `mbarrier`. From the lowest bit, its word holds the phase, the pending count and the
+    /// expected count. The inputs, of 32 bits, are what to take from each count.
+    Arrive,
+}
+
+impl AtomicOp {
+    /// The width of each of an `mbarrier`'s counts.
+    pub const BARRIER_COUNT_BITS: u32 = 20;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -140,7 +140,7 @@ fn an_alias_calls_its_original() {
 fn what_is_not_supported_keeps_its_name() {
     for statement in [
         "tex.2d.v4.f32.f32 {%r0, %r1, %r2, %r3}, [%rd0, {%r0, %r1}]",
-        "mbarrier.init.shared::cta.b64 [%r0], 1",
+        "mbarrier.expect_tx.shared::cta.b64 [%r0], 1",
         "barrier.cluster.arrive",
         "redux.sync.min.f32 %r0, %r1, -1",
         "vadd.u32.u32.u32 %r0, %r1.b0, %r2",

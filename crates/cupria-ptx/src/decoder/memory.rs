@@ -8,7 +8,7 @@ use crate::{Address, AtomicOp, Computation, MAX_ALIGNMENT, Operand, Operation, O
 
 impl Decoder<'_, '_> {
     /// With no cluster, a block's shared memory is all of its cluster's.
-    fn space(&mut self) -> Option<Space> {
+    pub(super) fn space(&mut self) -> Option<Space> {
         let is_kernel = self.body.is_kernel();
         self.take(|word| match word {
             ".global" => Some(Space::Global),
@@ -21,7 +21,7 @@ impl Decoder<'_, '_> {
         })
     }
 
-    fn order(&mut self) -> Option<Order> {
+    pub(super) fn order(&mut self) -> Option<Order> {
         self.ignore(&[".cta", ".cluster", ".gpu", ".sys", ".mmio"]);
         self.choice(&[
             (".weak", Order::Weak),
@@ -55,7 +55,7 @@ impl Decoder<'_, '_> {
     }
 
     /// A variable's name settles the space, and must agree with any that is stated.
-    fn address(&self, argument: &Argument, stated: Option<Space>) -> Decoded<(Space, Address)> {
+    pub(super) fn address(&self, argument: &Argument, stated: Option<Space>) -> Decoded<(Space, Address)> {
         match (argument, stated) {
             (&Argument::Address(address, None), _) => Ok((stated.unwrap_or(Space::Generic), address)),
             // A kernel's calls have their parameters in its frame.
@@ -70,7 +70,11 @@ impl Decoder<'_, '_> {
         }
     }
 
-    fn writable_address(&self, argument: &Argument, stated: Option<Space>) -> Decoded<(Space, Address)> {
+    pub(super) fn writable_address(
+        &self,
+        argument: &Argument,
+        stated: Option<Space>,
+    ) -> Decoded<(Space, Address)> {
         match self.address(argument, stated)? {
             (Space::Const | Space::Param, _) => Err(self.invalid("this state space is read-only")),
             found => Ok(found),
@@ -237,6 +241,9 @@ pub(super) fn convert_address(decoder: &mut Decoder<'_, '_>) -> Decoded {
 
 pub(super) fn copy_async(decoder: &mut Decoder<'_, '_>) -> Decoded {
     decoder.required_choice(&[(".async", ())])?;
+    if decoder.flag(".mbarrier") {
+        return super::mbarrier::arrive_after_copies(decoder);
+    }
     if let Some(waits) = decoder.choice(&[(".commit_group", false), (".wait_all", true)]) {
         decoder.operands(0, 0)?;
         decoder.emit(Operation::CommitCopies)?;

@@ -6,6 +6,7 @@
 mod control;
 mod float;
 mod integer;
+mod mbarrier;
 mod memory;
 mod operands;
 
@@ -25,7 +26,7 @@ pub(crate) struct Mnemonic<'a> {
 #[rustfmt::skip]
 const LEFT_OUT: &[&str] = &[
     "clmad", "clusterlaunchcontrol", "elect", "fabric", "getctarank", "istypep", "ldmatrix", "mapa",
-    "mbarrier", "mma", "movmatrix", "multimem", "spcompress", "spdecompress", "stmatrix", "suld", "suq",
+    "mma", "movmatrix", "multimem", "spcompress", "spdecompress", "stmatrix", "suld", "suq",
     "sured", "sust", "tcgen05", "tensormap", "tex", "tld4", "txq", "vmad", "vshl", "vshr", "wgmma", "wmma",
 ];
 
@@ -34,7 +35,7 @@ impl Mnemonic<'_> {
     pub(crate) fn is_left_out(&self) -> bool {
         let has = |modifier| self.modifiers.contains(&modifier);
         match self.opcode {
-            "cp" => has(".bulk") || has(".mbarrier"),
+            "cp" => has(".bulk"),
             "st" | "red" => has(".async") || has(".bulk"),
             "barrier" => has(".cluster"),
             opcode => LEFT_OUT.contains(&opcode),
@@ -96,6 +97,7 @@ pub(crate) fn for_opcode(opcode: &str) -> Option<Decode> {
         "atom" | "red" => memory::atomic,
         "cvta" | "isspacep" => memory::convert_address,
         "cp" => memory::copy_async,
+        "mbarrier" => mbarrier::operation,
         "alloca" | "stacksave" | "stackrestore" => memory::stack,
         "fence" | "membar" => |decoder| decoder.emit(Operation::Fence),
         "prefetch" | "prefetchu" | "applypriority" | "discard" | "createpolicy" | "pmevent"

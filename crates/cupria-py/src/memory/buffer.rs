@@ -305,9 +305,9 @@ impl Buffer {
         this
     }
 
-    #[pyo3(signature = (*_exception))]
-    fn __exit__(&self, _exception: &Bound<'_, PyAny>) {
-        self.parts.close(_exception.py());
+    #[allow(unused_variables, reason = "the names are part of the signature")]
+    fn __exit__(&self, exc_type: &Bound<'_, PyAny>, exc_val: &Bound<'_, PyAny>, exc_tb: &Bound<'_, PyAny>) {
+        self.parts.close(exc_type.py());
     }
 
     fn __reduce__(&self) -> PyResult<()> {
