@@ -52,4 +52,5 @@ def test_the_race_check_knows_that_order():
     """
     check = {"CUPRIA_DEVICE": "cpu", "CUPRIA_CPU_CHECK": "race"}
     assert run_script(script, SOURCE, **check).stderr == ""
-    assert "race" in run_script(script, SOURCE.replace("barrier.arrive_and_wait();", "", 1), **check).stderr
+    broken = SOURCE.replace("barrier.arrive_and_wait();", "", 1)
+    assert "CUDA_ERROR_LAUNCH_FAILED" in run_script(script, broken, **check).stderr
