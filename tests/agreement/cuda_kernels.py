@@ -1,7 +1,7 @@
 """The CUDA C++ kernels in kernels/, with their launches.
 
-Each gives one result whatever the scheduling, the optimisation and the version of NVRTC. So only the plain
-build is recorded, and the other builds are held to its answers.
+Each gives one result whatever the scheduling, the optimisation and, outside the maths library, the version
+of NVRTC. So only the plain build is recorded, and the other builds are held to its answers.
 """
 
 import functools
@@ -36,6 +36,10 @@ def module(file, build):
     options = {"arch": "sm_90", "std": "c++17", "fma": False, "device_int128": True, **BUILDS[build]}
     source = (SOURCES / f"{file}.cu").read_text()
     return Program(source, "c++", ProgramOptions(include_path=SOURCES, **options)).compile("cubin")
+
+
+def is_cuda_12():
+    return b"release 12." in Program("", "c++", ProgramOptions(arch="sm_90")).compile("ptx").code
 
 
 @dataclass(frozen=True)
@@ -144,7 +148,7 @@ LAUNCHES = {
 }
 
 # The error in ulps that the CUDA programming guide gives for each function, in float and in double.
-# None is for those that are built from exact instructions alone, and so must agree bit for bit.
+# None is for those whose result no approximate instruction affects, and so must agree bit for bit.
 MATHS = {
     "sin": (None, None),
     "cos": (None, None),

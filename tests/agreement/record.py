@@ -9,6 +9,7 @@ import argparse
 import ctypes
 import multiprocessing
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -25,8 +26,8 @@ SECONDS_FOR_A_CASE = 30
 def origin(device):
     version, build = ctypes.c_int(), Path("/proc/driver/nvidia/version")
     ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
-    driver = build.read_text().partition("\n")[0] if build.exists() else None
-    return {"device": device.name, "cuda": version.value, "driver": driver}
+    release = re.search(r"\d+(\.\d+)+", build.read_text()) if build.exists() else None
+    return {"device": device.name, "cuda": version.value, "driver": release and release[0]}
 
 
 def work(suite, start, pipe):

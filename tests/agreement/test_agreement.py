@@ -4,7 +4,7 @@ import answers
 import numpy as np
 import pytest
 from comparison import describe
-from cuda_kernels import KERNEL_CASES
+from cuda_kernels import KERNEL_CASES, is_cuda_12
 from form_kernels import FORM_CASES
 
 # These are too slow to compile several times, or to run unoptimised.
@@ -48,6 +48,8 @@ def test_instruction(case, stream):
 
 @pytest.mark.parametrize(("case", "build"), KERNEL_BUILDS, ids=lambda value: getattr(value, "name", value))
 def test_kernel(case, build, stream):
+    if case.name.endswith("_atan2") and is_cuda_12():
+        pytest.skip("needs NVRTC 13: the atan2 of CUDA 12 is another algorithm")
     data = answer("kernels", case)
     actual = case.run(stream, build)
     expected = np.frombuffer(data, actual.dtype)
