@@ -1,5 +1,6 @@
 import gc
 import pickle
+import time
 import weakref
 
 import numpy as np
@@ -14,6 +15,7 @@ from cupria.core import (
     DeviceMemoryResource,
     LegacyPinnedMemoryResource,
     MemoryResource,
+    host_launch,
 )
 
 
@@ -165,3 +167,14 @@ def test_an_owner_lives_as_long_as_its_buffer_even_in_a_cycle():
     del buffer
     gc.collect()
     assert alive() is None
+
+
+def test_a_copy_with_ordinary_memory_waits_for_the_legacy_stream(device):
+    blocking, array = device.create_stream(options={"nonblocking": False}), np.zeros(4, np.uint8)
+    buffer, host = device.allocate(4, stream=blocking), Buffer.from_handle(array.ctypes.data, 4, owner=array)
+    blocking.sync()
+    for value, copy in [(1, buffer.copy_to), (2, buffer.copy_from)]:
+        host_launch(device.default_stream, lambda: time.sleep(0.05))
+        buffer.fill(value, stream=device.default_stream)
+        copy(host, stream=blocking)
+        assert array.tolist() == read(buffer, blocking) == [1] * 4

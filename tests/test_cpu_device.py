@@ -125,11 +125,12 @@ def test_a_cubin_runs_only_with_its_ptx():
 
 def test_memory_has_a_limit_and_frees_on_their_way_count():
     script = """
-        import time
-        stream = Device().create_stream()
+        import threading
+        stream, gate = Device().create_stream(), threading.Event()
+        host_launch(stream, gate.wait)
         for _ in range(3):
-            host_launch(stream, lambda: time.sleep(0.05))
             Device().allocate(12 << 20, stream=stream).close()
+        gate.set()
         try:
             Device().allocate(17 << 20, stream=stream)
         except MemoryError as error:

@@ -25,6 +25,11 @@ pub unsafe trait GlobalMemory: Sync {
     /// the answer.
     fn find(&self, address: u64) -> Option<Region>;
 
+    /// A count that changes whenever a region may have been freed, and kept answers must be dropped.
+    fn frees(&self) -> u64 {
+        0
+    }
+
     /// Places an address for an error message, such as "offset 1024 of an allocation of 1024 bytes".
     fn describe(&self, address: u64) -> String;
 }

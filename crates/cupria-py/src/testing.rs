@@ -30,6 +30,10 @@ fn backend(py: Python<'_>) -> PyResult<&'static str> {
 }
 
 fn require_cpu(py: Python<'_>) -> PyResult<()> {
+    // Any driver call refuses a forked child, which has none of the device's threads.
+    if cupria_sys::driver::forked() {
+        detached(py, cupria::driver_version)?;
+    }
     match backend(py)? {
         "cpu" => Ok(()),
         _ => Err(PyRuntimeError::new_err("this works only on the CPU device; set CUPRIA_DEVICE=cpu")),

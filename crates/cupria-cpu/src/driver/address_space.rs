@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use super::call::{Result, ensure, fail};
@@ -37,8 +37,8 @@ pub struct Allocation {
     pub device: usize,
     /// The id and the handle of the context that made it. Pools outlive contexts, so theirs have none.
     pub context: (u64, usize),
-    /// Set once a free has been enqueued.
-    pub freed_at: OnceLock<Point>,
+    /// Set once a free has been enqueued, from when on the bytes count against no limit.
+    freed_at: OnceLock<Point>,
 }
 
 impl Allocation {
@@ -86,13 +86,15 @@ static SPACE: Mutex<Space> = Mutex::new(Space {
     used: [0; MAX_DEVICES + 1],
 });
 
+static FREES: AtomicU64 = AtomicU64::new(0);
+
 fn margin(size: u64) -> u64 {
     size.next_multiple_of(GRANULE).clamp(GRANULE, 64 << 20)
 }
 
 impl Space {
     /// The next place with room for `size` bytes and a margin on both sides.
-    fn place(&mut self, size: u64) -> Result<u64> {
+    fn place(&mut self, size: u64) -> Result<Option<u64>> {
         if self.range.is_empty() {
             let settings = settings::get()?;
             let total = (4 * settings.memory * (settings.devices + 1)).max(64 << 30) as u64;
@@ -109,12 +111,12 @@ impl Space {
                     Some((_, before)) if end_of(before) > start => start = end_of(before),
                     _ => {
                         self.next = start + span;
-                        return Ok(start + margin(size));
+                        return Ok(Some(start + margin(size)));
                     }
                 }
             }
         }
-        Err(fail!(CUDA_ERROR_OUT_OF_MEMORY, "the CPU device has no address space left"))
+        Ok(None)
     }
 
     fn containing(&self, address: u64) -> Option<&Arc<Allocation>> {
@@ -125,18 +127,25 @@ impl Space {
             .filter(|found| address < found.region.end)
     }
 
+    fn credit(&mut self, allocation: &Allocation) {
+        self.used[allocation.budget()] -= allocation.size();
+        if let Kind::Pooled(pool) = &allocation.kind {
+            pool.give_back(allocation.size());
+        }
+    }
+
     fn remove(&mut self, start: u64) {
         let Some(allocation) = self.live.remove(&start) else { return };
         if self.freed.len() == REMEMBERED_FREES {
             self.freed.pop_back();
         }
         self.freed.push_front(start..allocation.region.end);
+        FREES.fetch_add(1, Ordering::Release);
         if let Kind::Registered = allocation.kind {
             return;
         }
-        self.used[allocation.budget()] -= allocation.size();
-        if let Kind::Pooled(pool) = &allocation.kind {
-            pool.give_back(allocation.size());
+        if allocation.freed_at.get().is_none() {
+            self.credit(&allocation);
         }
         let before =
             self.live.range(self.range.start..start).next_back().map(|(_, before)| before.region.end);
@@ -147,7 +156,8 @@ impl Space {
     }
 }
 
-fn try_allocate(size: usize, kind: &Kind, context: &Context) -> Result<u64> {
+/// `None` means that there is memory enough, but no room among the addresses.
+fn try_allocate(size: usize, kind: &Kind, context: &Context) -> Result<Option<u64>> {
     let settings = settings::get()?;
     let (device, owner) = match kind {
         Kind::Pooled(pool) => (pool.device, (0, 0)),
@@ -163,7 +173,7 @@ fn try_allocate(size: usize, kind: &Kind, context: &Context) -> Result<u64> {
         CUDA_ERROR_OUT_OF_MEMORY,
         "the CPU device has {left} of {limit} bytes left; CUPRIA_CPU_MEMORY_MB sets its size"
     );
-    let start = space.place(size as u64)?;
+    let Some(start) = space.place(size as u64)? else { return Ok(None) };
     if let Kind::Pooled(pool) = kind {
         pool.take(size)?;
     }
@@ -177,21 +187,29 @@ fn try_allocate(size: usize, kind: &Kind, context: &Context) -> Result<u64> {
     };
     space.used[allocation.budget()] += size;
     space.live.insert(start, Arc::new(allocation));
-    Ok(start)
+    Ok(Some(start))
 }
 
-/// Allocates zeroed memory. If there is no room, it first waits for the frees that are on their way.
+/// Allocates zeroed memory. Frees that are on their way still hold addresses, so it may wait for those.
 pub fn allocate(size: usize, kind: Kind, context: &Context) -> Result<u64> {
     ensure!(size > 0, CUDA_ERROR_INVALID_VALUE, "cannot allocate 0 bytes");
-    try_allocate(size, &kind, context).or_else(|failure| {
-        let coming: Vec<_> =
-            lock(&SPACE).live.values().filter_map(|live| live.freed_at.get().cloned()).collect();
-        if size > settings::get()?.memory {
-            return Err(failure);
-        }
-        coming.iter().try_for_each(Point::wait)?;
-        try_allocate(size, &kind, context)
-    })
+    if let Some(address) = try_allocate(size, &kind, context)? {
+        return Ok(address);
+    }
+    let coming: Vec<_> = lock(&SPACE).live.values().filter_map(|live| live.freed_at.get().cloned()).collect();
+    coming.iter().try_for_each(Point::wait)?;
+    try_allocate(size, &kind, context)?
+        .ok_or_else(|| fail!(CUDA_ERROR_OUT_OF_MEMORY, "the CPU device has no address space left"))
+}
+
+/// Notes that an allocation will be freed at `point`. As on a GPU, later allocations can count on its bytes.
+pub fn expect_free(start: u64, point: Point) {
+    let mut space = lock(&SPACE);
+    if let Some(allocation) = space.live.get(&start).cloned()
+        && allocation.freed_at.set(point).is_ok()
+    {
+        space.credit(&allocation);
+    }
 }
 
 pub fn register(start: u64, size: usize, context: &Context) -> Result {
@@ -318,6 +336,10 @@ unsafe impl GlobalMemory for Reach<'_> {
                 lent.max_by_key(|lent| (lent.is_writable, lent.end)).cloned()
             }
         }
+    }
+
+    fn frees(&self) -> u64 {
+        FREES.load(Ordering::Acquire)
     }
 
     fn describe(&self, address: u64) -> String {

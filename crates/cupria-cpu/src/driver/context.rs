@@ -177,12 +177,20 @@ impl Stream {
         }
     }
 
+    /// All that the next work here would wait for.
+    pub fn before_next(&self) -> Vec<Point> {
+        let mut points = self.implied(&lock(&self.context.queues));
+        points.push(self.queue.end());
+        points
+    }
+
     /// What a sync waits for.
     pub fn ends(&self) -> Vec<Point> {
-        let is_legacy = Arc::ptr_eq(&self.queue, &self.context.legacy);
-        let mut ends = if is_legacy { self.implied(&lock(&self.context.queues)) } else { Vec::new() };
-        ends.push(self.queue.end());
-        ends
+        if Arc::ptr_eq(&self.queue, &self.context.legacy) {
+            self.before_next()
+        } else {
+            vec![self.queue.end()]
+        }
     }
 
     pub fn sync(&self) -> Result {

@@ -89,7 +89,10 @@ entry_points! {
         context.make(|| create(device))
     }
 
-    Work fn cuCtxCreate(context: Out<CUcontext>, _parameters: *mut CUctxCreateParams, _flags: u32, device: CUdevice) {
+    Work fn cuCtxCreate(context: Out<CUcontext>, parameters: *mut CUctxCreateParams, _flags: u32, device: CUdevice) {
+        // SAFETY: it is null or valid.
+        let is_plain = unsafe { parameters.as_ref() }.is_none_or(|given| given.numExecAffinityParams == 0 && given.cigParams.is_null());
+        ensure!(is_plain, CUDA_ERROR_NOT_SUPPORTED, "the CPU device has only plain contexts");
         context.make(|| create(device))
     }
 

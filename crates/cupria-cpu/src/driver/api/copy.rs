@@ -3,11 +3,12 @@
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use cupria_sys::driver::{CU_STREAM_LEGACY, CUdeviceptr, CUstream};
+use cupria_sys::driver::{CU_STREAM_LEGACY, CUcontext, CUdeviceptr, CUstream};
 
 use crate::driver::address_space::{Allocation, find_range};
 use crate::driver::call::{Result, ensure, entry_points, fail};
 use crate::driver::context::{Context, Stream};
+use crate::driver::queue::Point;
 use crate::memory::WrittenBytes;
 
 /// One side of a copy, whose bounds have been checked.
@@ -56,7 +57,8 @@ fn copy(destination: u64, source: u64, size: usize, stream: CUstream) -> Result 
     }
     let (destination, source) = (Side::new(destination, size)?, Side::new(source, size)?);
     if destination.allocation.is_none() {
-        stream.sync()?;
+        stream.before_next().iter().try_for_each(Point::wait)?;
+        stream.context.check()?;
         Side::new(source.address, size)?;
         // SAFETY: the source is checked or is the caller's, as the destination is.
         unsafe { std::ptr::copy(source.address as *const u8, destination.address as *mut u8, size) };
@@ -64,7 +66,7 @@ fn copy(destination: u64, source: u64, size: usize, stream: CUstream) -> Result 
     }
     let mut staged = Vec::new();
     if source.allocation.is_none() {
-        if stream.ends().iter().all(|end| end.is_reached()) {
+        if stream.before_next().iter().all(Point::is_reached) {
             destination.mark(size, None);
             // SAFETY: the destination is checked, and the caller vouches for the source.
             unsafe { std::ptr::copy(source.address as *const u8, destination.address as *mut u8, size) };
@@ -127,6 +129,10 @@ entry_points! {
 
     Work fn cuMemcpyDtoHAsync(to: *mut c_void, from: CUdeviceptr, size: usize, stream: CUstream) {
         copy(to as u64, from, size, stream)
+    }
+
+    Work fn cuMemcpyPeerAsync(to: CUdeviceptr, _there: CUcontext, from: CUdeviceptr, _here: CUcontext, size: usize, stream: CUstream) {
+        copy(to, from, size, stream)
     }
 
     Work fn cuMemcpy(to: CUdeviceptr, from: CUdeviceptr, size: usize) {

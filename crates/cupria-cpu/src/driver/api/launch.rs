@@ -12,7 +12,7 @@ use crate::driver::call::{self, Failure, In, Result, ensure, entry_points, fail}
 use crate::driver::context::{Context, Stream};
 use crate::driver::module::Function;
 use crate::driver::settings;
-use crate::interpreter::{self, FaultKind, KernelInfo, Launch};
+use crate::interpreter::{self, Fault, FaultKind, KernelInfo, Launch};
 use crate::memory::Region;
 
 thread_local! {
@@ -115,14 +115,21 @@ unsafe fn gather(
     }
 }
 
-fn status_of(kind: FaultKind) -> Option<CUresult> {
-    Some(match kind {
-        FaultKind::Cancelled => return None,
+fn failure_of(fault: Fault, kernel: &str) -> Failure {
+    let status = match fault.kind {
+        // Its results are incomplete, so later work must not look as if it had succeeded.
+        FaultKind::Cancelled => {
+            return fail!(
+                CUDA_ERROR_LAUNCH_TIMEOUT,
+                "kernel {kernel} was interrupted; cupria.testing.clear_fault() lets the device work again"
+            );
+        }
         FaultKind::IllegalAddress => CUresult::CUDA_ERROR_ILLEGAL_ADDRESS,
         FaultKind::MisalignedAddress => CUresult::CUDA_ERROR_MISALIGNED_ADDRESS,
         FaultKind::Assert => CUresult::CUDA_ERROR_ASSERT,
         _ => CUresult::CUDA_ERROR_LAUNCH_FAILED,
-    })
+    };
+    Failure { status, detail: fault.message }
 }
 
 /// # Safety
@@ -157,18 +164,13 @@ unsafe fn launch(
             check_races: settings.check_races,
             threads: settings.threads,
         };
+        let name = &function.kernel.info().name;
         match catch_unwind(AssertUnwindSafe(|| interpreter::run(&launch))) {
             Ok(Ok(())) => {}
-            Ok(Err(fault)) => {
-                if let Some(status) = status_of(fault.kind) {
-                    context.set_fault(Failure { status, detail: fault.message });
-                }
+            Ok(Err(fault)) => context.set_fault(failure_of(fault, name)),
+            Err(_) => {
+                context.set_fault(fail!(CUDA_ERROR_UNKNOWN, "the CPU device panicked in kernel {name}"))
             }
-            Err(_) => context.set_fault(fail!(
-                CUDA_ERROR_UNKNOWN,
-                "the CPU device panicked in kernel {}",
-                function.kernel.info().name
-            )),
         }
     };
     stream.run(work).map(drop)

@@ -15,12 +15,18 @@ fn allocate(size: usize, kind: Kind) -> Result<u64> {
 
 /// As on a GPU, such a free first waits for all work that might use the memory.
 fn free(address: u64, is_right_kind: fn(&Kind) -> bool) -> Result {
-    if address != 0 {
-        address_space::find_to_free(address, is_right_kind)?;
-        handles::all::<Context>().iter().try_for_each(|context| context.wait_until_idle())?;
-        address_space::free(address);
+    if address == 0 {
+        return Ok(());
     }
-    Ok(())
+    address_space::find_to_free(address, is_right_kind)?;
+    let wait = || handles::all::<Context>().iter().try_for_each(|context| context.wait_until_idle());
+    // An interruption stops the kernels, so a second wait is short and nothing need leak.
+    let outcome = wait();
+    if outcome.is_err() {
+        wait()?;
+    }
+    address_space::free(address);
+    outcome
 }
 
 /// Writes an attribute. Every answer about an unknown address is zero.

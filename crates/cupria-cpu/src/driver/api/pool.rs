@@ -121,8 +121,8 @@ entry_points! {
     Undo fn cuMemFreeAsync(address: CUdeviceptr, stream: CUstream) {
         let stream = Stream::find(stream)?;
         if address != 0 {
-            let allocation = address_space::find_to_free(address, |kind| matches!(kind, Kind::Pooled(_) | Kind::Device))?;
-            let _ = allocation.freed_at.set(stream.mark(None, move || address_space::free(address))?);
+            address_space::find_to_free(address, |kind| matches!(kind, Kind::Pooled(_) | Kind::Device))?;
+            address_space::expect_free(address, stream.mark(None, move || address_space::free(address))?);
         }
         Ok(())
     }
