@@ -26,8 +26,8 @@ impl DebugSource {
         format!("#line 1 \"{}\"\n{source}", self.path)
     }
 
-    /// Puts the program's name back in a log, which outlives the file.
-    pub fn rename_in(&self, log: &str, name: &str) -> String {
-        log.replace(&self.path, name)
+    /// Puts the program's name back in text that outlives the file: a log, or the PTX kept beside a cubin.
+    pub fn rename_in(&self, text: &str, name: &str) -> String {
+        text.replace(&self.path, name)
     }
 }

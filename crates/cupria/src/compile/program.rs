@@ -181,7 +181,11 @@ impl Program {
         let mut builder = ObjectCode::builder(target, code).name(name).symbols(symbols);
         if target == CodeKind::Cubin {
             // A cubin does not tell a float parameter from an integer; the PTX that it came from does.
-            builder = builder.ptx(self.unit.ptx()?);
+            let ptx = self.unit.ptx()?;
+ builder = builder.ptx(match &self.debug_source {
+   Some(file) => file.rename_in(&ptx, ProgramOptions::DEFAULT_NAME),
+   None => ptx,
+ });
         }
         builder.build()
     }
