@@ -1,10 +1,11 @@
 //! What a block's warps share: memory and barriers.
 
 use super::MULTIPROCESSORS;
+use super::address::RESERVED_BYTES;
 use super::checks::Races;
 use super::code::MULTIPROCESSOR_ROW;
 use super::grid::Grid;
-use super::registers::{ALL_LANES, Bank, LANES, Reg, Row, Storage, each};
+use super::registers::{ALL_LANES, Bank, Banks, LANES, Reg, Row, Storage, each};
 
 pub(super) const BARRIERS: usize = 16;
 
@@ -49,8 +50,8 @@ pub(super) struct Block {
 impl Block {
     pub fn new(grid: &Grid<'_>) -> Self {
         Self {
-            index: [u32::MAX; 3],
-            bank: Storage::default(),
+            index: [0; 3],
+            bank: Storage::zeroed(grid.entry.prologues[1].rows.size()),
             shared: Storage::zeroed(grid.shared_bytes),
             live: 0,
             all_warps: ALL_LANES >> (LANES - grid.warps),
@@ -75,10 +76,20 @@ impl Block {
             }
         }
         self.bank.fill(MULTIPROCESSOR_ROW, |_| number % u64::from(MULTIPROCESSORS));
+        let mut starts = grid.bank_starts();
+        starts[Bank::Block as usize] = self.bank.as_mut_ptr();
+        // SAFETY: the prologue reads the launch's banks, and writes the block's own, which was sized for it.
+        grid.entry.prologues[1].run(&unsafe { Banks::new(starts) });
         (self.live, self.waiting, self.released) = (self.all_warps, 0, 0);
         each(std::mem::take(&mut self.open)).for_each(|id| self.barriers[id] = Barrier::default());
         if let Some(races) = &mut self.races {
             races.start_block();
+        }
+        // Cooperative groups count on finding their barriers at zero.
+        if grid.entry.uses_reserved_shared {
+            let reserved = 0..RESERVED_BYTES as usize;
+            self.shared.bytes(reserved.clone()).fill(0);
+            self.races.iter_mut().for_each(|races| races.define(reserved.clone(), true));
         }
     }
 

@@ -5,7 +5,7 @@ use cupria_ptx::{
 };
 
 use super::execute::WarpAccess;
-use super::registers::{Bank, Reg};
+use super::registers::{ALL_LANES, Bank, Banks, Reg, RowAllocator};
 use super::vector::WarpFunction;
 
 /// A kernel or a device function.
@@ -149,6 +149,10 @@ pub(super) enum Formula {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Access {
+    /// The address is `array + (base << shift) + offset`, and `is_signed` says how a narrow base widens.
+    pub array: Reg,
+    pub shift: u8,
+    pub is_signed: bool,
     pub offset: i64,
     pub space: Space,
     pub order: Order,
@@ -162,6 +166,20 @@ pub(super) struct Access {
 }
 
 impl Access {
+    /// A byte at the generic address in its base.
+    pub const GENERIC: Self = Self {
+        array: Reg::ABSENT,
+        shift: 0,
+        is_signed: false,
+        offset: 0,
+        space: Space::Generic,
+        order: Order::Weak,
+        ty: Type::B8,
+        count: 1,
+        is_short: false,
+        in_frame: false,
+    };
+
     #[inline(always)]
     pub fn size(&self) -> u64 {
         u64::from(self.ty.bytes()) * u64::from(self.count)
@@ -214,7 +232,26 @@ pub(super) mod launch_rows {
 pub(super) const MULTIPROCESSOR_ROW: Reg = Reg::narrow(Bank::Block, 3);
 /// A warp's bank holds its threads' indices on three axes, then its own.
 pub(super) const WARP_INDEX_ROW: Reg = Reg::narrow(Bank::Warp, 3);
-pub(super) const WARP_BANK_BYTES: usize = Reg::narrow(Bank::Warp, 4).offset as usize;
+pub(super) const INDEX_ROWS: usize = 4;
+
+/// The computations that fill the rest of a launch's, block's or warp's bank.
+#[derive(Clone)]
+pub(super) struct Prologue {
+    pub rows: RowAllocator,
+    pub ops: Vec<Op>,
+}
+
+impl Prologue {
+    #[inline]
+    pub fn run(&self, banks: &Banks) {
+        for op in &self.ops {
+            if let Kind::Compute(_, run) = op.kind {
+                // SAFETY: the decoder chose the function for the classes of the op's rows.
+                unsafe { run(banks, op, ALL_LANES) };
+            }
+        }
+    }
+}
 
 /// A kernel parameter that is read through a row of the launch's bank.
 #[derive(Clone, Copy, Debug)]

@@ -7,10 +7,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
 use super::address::{DYNAMIC_SLOT, MAX_SHARED_BYTES, RESERVED_BYTES, RESERVED_SLOT};
 use super::checks::Races;
-use super::code::{Routine, WARP_BANK_BYTES, WARP_INDEX_ROW, launch_rows};
+use super::code::{Routine, WARP_INDEX_ROW, launch_rows};
 use super::fault::{Fault, FaultKind, Outcome};
 use super::program::{Entry, Home, Program};
-use super::registers::{ALL_LANES, Bank, LANES, Reg, Storage};
+use super::registers::{ALL_LANES, Bank, Banks, LANES, Reg, Storage};
 use super::worker::Worker;
 use super::{Launch, MAX_THREAD_STATE_BYTES, MULTIPROCESSORS};
 
@@ -35,9 +35,9 @@ pub(super) struct Grid<'a> {
     pub warps: usize,
     threads: usize,
     pub blocks: u64,
-    pub bank: Storage,
+    bank: Storage,
     /// One bank for each warp of a block.
-    pub warp_banks: Storage,
+    warp_banks: Storage,
     pub params: Storage,
     /// In the order of their slots.
     pub shared: Vec<SharedArea<'a>>,
@@ -150,17 +150,43 @@ impl<'a> Grid<'a> {
             let value = param.ty.extend(bytes.rev().fold(0, |value, &byte| value << 8 | u64::from(byte)));
             self.bank.fill(param.row, |_| value);
         }
+        let [prologue, ..] = &self.entry.prologues;
+        self.bank.grow(prologue.rows.size());
+        let mut starts = self.bank_starts();
+        starts[Bank::Launch as usize] = self.bank.as_mut_ptr();
+        // SAFETY: the prologue reads the banks that are already filled, and writes this one, which is not yet shared.
+        prologue.run(&unsafe { Banks::new(starts) });
+    }
+
+    /// The banks that the whole launch shares, and null for the others.
+    #[inline(always)]
+    pub fn bank_starts(&self) -> [*mut u8; 8] {
+        let mut starts = [std::ptr::null_mut(); 8];
+        starts[Bank::Constants as usize] = self.program.constants.as_ptr();
+        starts[Bank::Instance as usize] = self.launch.instance.bank.as_ptr();
+        starts[Bank::Launch as usize] = self.bank.as_ptr();
+        starts
+    }
+
+    pub fn warp_bank(&self, warp: usize) -> *mut u8 {
+        self.warp_banks.as_ptr().wrapping_add(warp * self.entry.prologues[2].rows.size())
     }
 
     fn fill_warp_banks(&mut self) {
-        let mut banks = Storage::zeroed(self.warps * WARP_BANK_BYTES);
+        let [.., prologue] = &self.entry.prologues;
+        let size = prologue.rows.size();
+        let mut banks = Storage::zeroed(self.warps * size);
         for warp in 0..self.warps {
-            let at = |row: Reg| Reg { offset: row.offset + (warp * WARP_BANK_BYTES) as u32, ..row };
+            let at = |row: Reg| Reg { offset: row.offset + (warp * size) as u32, ..row };
             let indices: [_; LANES] = std::array::from_fn(|lane| self.thread_index(warp * LANES + lane));
             (0..3).for_each(|axis| {
                 banks.fill(at(Reg::narrow(Bank::Warp, axis)), |lane| indices[lane][axis].into())
             });
             banks.fill(at(WARP_INDEX_ROW), |_| warp as u64);
+            let mut starts = self.bank_starts();
+            starts[Bank::Warp as usize] = banks.as_mut_ptr().wrapping_add(warp * size);
+            // SAFETY: the prologue reads the launch's banks, and writes this one, which is not yet shared.
+            prologue.run(&unsafe { Banks::new(starts) });
         }
         self.warp_banks = banks;
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cupria_ptx::{Function, Module, Space, Symbol};
 
 use super::address::{self, DYNAMIC_SLOT, FIRST_STATIC_SLOT};
-use super::code::{Kind, ParamRow, Role, Routine};
+use super::code::{Kind, ParamRow, Prologue, Role, Routine};
 use super::decode::{Decoded, Decoder, Needs};
 use super::heap::Heap;
 use super::registers::{Class, Reg, Storage};
@@ -76,6 +76,8 @@ pub(super) enum Home {
 pub(super) struct Entry {
     pub function: u32,
     pub param_rows: Vec<ParamRow>,
+    /// For the launch, for each block, and for each warp of a block.
+    pub prologues: [Prologue; 3],
     /// The static shared variables that it can reach, as indices into the module's, in order.
     pub shared: Vec<u32>,
     pub uses_reserved_shared: bool,
@@ -157,7 +159,7 @@ struct Linked<'a> {
 impl Linked<'_> {
     fn kernel(&self, index: u32, function: &Function) -> Option<(KernelInfo, Entry)> {
         let kernel = function.kernel.as_ref()?;
-        let Decoded { routine, param_rows, .. } = &self.decoded[index as usize];
+        let Decoded { routine, param_rows, prologues, .. } = &self.decoded[index as usize];
         if routine.role != Role::Kernel {
             return None;
         }
@@ -193,7 +195,16 @@ impl Linked<'_> {
             unsupported,
         };
         let uses_reserved_shared = reached.iter().any(|&function| self.needs(function).reserved_shared);
-        Some((info, Entry { function: index, param_rows: param_rows.clone(), shared, uses_reserved_shared }))
+        Some((
+            info,
+            Entry {
+                function: index,
+                param_rows: param_rows.clone(),
+                prologues: prologues.clone(),
+                shared,
+                uses_reserved_shared,
+            },
+        ))
     }
 
     fn needs(&self, function: u32) -> &Needs {

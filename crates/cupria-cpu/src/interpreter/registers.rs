@@ -25,11 +25,7 @@ pub(super) fn first(mask: u32) -> usize {
 /// The lanes for which `test` holds.
 #[inline(always)]
 pub(super) fn lanes_where(mut test: impl FnMut(usize) -> bool) -> u32 {
-    let mut mask = 0;
-    for lane in 0..LANES {
-        mask |= u32::from(test(lane)) << lane;
-    }
-    mask
+    (0..LANES).fold(0, |mask, lane| mask | u32::from(test(lane)) << lane)
 }
 
 /// Like `array::from_fn`, but sure to be inlined, and so vectorised with its caller's instruction set.
@@ -76,7 +72,7 @@ impl Class {
     }
 }
 
-/// Where a row lies. The first three are the running call's own; the rest are only read.
+/// Where a row lies. The first three are the running call's own; threads only read the rest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Bank {
     Predicates,
@@ -120,7 +116,7 @@ impl Reg {
         matches!(self.bank, Bank::Predicates | Bank::Narrow | Bank::Wide)
     }
 
-    pub fn is_present(self) -> bool {
+    pub fn is_present(&self) -> bool {
         self.class != Class::Absent
     }
 }
@@ -184,9 +180,10 @@ impl Storage {
     }
 }
 
-/// Hands out the rows of a bank that is only read.
+/// Hands out the rows of a bank that is not a call's own.
+#[derive(Clone)]
 pub(super) struct RowAllocator {
-    bank: Bank,
+    pub bank: Bank,
     end: u32,
 }
 
@@ -213,8 +210,8 @@ pub(super) struct Banks([*mut u8; 8]);
 impl Banks {
     /// # Safety
     ///
-    /// Each bank holds every row that is named through the result, for as long as that is used. The first
-    /// three are writable, and only they are written: the decoder makes no other row an output.
+    /// Each bank holds every row that is named through the result, for as long as that is used, and no
+    /// other thread uses a bank that is written.
     #[inline(always)]
     pub unsafe fn new(starts: [*mut u8; 8]) -> Self {
         Self(starts)
@@ -222,7 +219,7 @@ impl Banks {
 
     #[inline(always)]
     pub fn pointer<T>(&self, reg: Reg) -> *mut T {
-        self.0[reg.bank as usize].wrapping_add(reg.offset as usize).cast()
+        self.0[reg.bank as usize % 8].wrapping_add(reg.offset as usize).cast()
     }
 
     #[inline(always)]

@@ -3,7 +3,7 @@
 use cupria_ptx::{Comparison, Computation, FloatMode, FloatOp, IntegerOp, Rounding, Type};
 
 use super::code::{Formula, Kind, Op};
-use super::registers::{ALL_LANES, Banks, Class, LANES, Reg, Row, each, lanes_where, row_of};
+use super::registers::{ALL_LANES, Banks, Class, LANES, Reg, Row, each, row_of};
 use crate::arithmetic::evaluate;
 
 /// Computes an op for the lanes in a mask.
@@ -66,7 +66,7 @@ pub(super) trait Lane: Copy + Default {
 
     /// # Safety
     ///
-    /// `reg` is an output of this class.
+    /// `reg` is an output of this class, and [`is_available`] is true.
     unsafe fn write(banks: &Banks, reg: Reg, lanes: u32, value: impl FnMut(usize) -> Self);
 }
 
@@ -83,13 +83,15 @@ macro_rules! number_lanes {
 
             #[inline(always)]
             unsafe fn write(banks: &Banks, reg: Reg, lanes: u32, value: impl FnMut(usize) -> Self) {
-                let values = row_of(value);
-                // SAFETY: a row of this class is 32 values of this size, and nothing else refers to it now.
-                let row = unsafe { &mut *banks.pointer::<Row<Self>>(reg) };
-                if lanes == ALL_LANES {
-                    *row = values;
-                } else {
-                    *row = row_of(|lane| if lanes >> lane & 1 != 0 { values[lane] } else { row[lane] });
+                let row = banks.pointer::<Row<Self>>(reg);
+                // SAFETY: a row of this class is 32 values of this size.
+                unsafe {
+                    if lanes == ALL_LANES {
+                        *row = row_of(value);
+                    } else {
+                        let values = row_of(value);
+                        *row = row_of(|lane| if lanes >> lane & 1 != 0 { values[lane] } else { (*row)[lane] });
+                    }
                 }
             }
         }
@@ -109,10 +111,31 @@ impl Lane for bool {
 
     #[inline(always)]
     unsafe fn write(banks: &Banks, reg: Reg, lanes: u32, value: impl FnMut(usize) -> Self) {
-        let (mask, row) = (lanes_where(value), banks.pointer::<u32>(reg));
-        // SAFETY: a predicate's row is one mask.
-        unsafe { *row = *row & !lanes | mask & lanes };
+        // SAFETY: a predicate's row is one mask, and the caller vouches for the host.
+        unsafe {
+            let (mask, row) = (gather_bits(value), banks.pointer::<u32>(reg));
+            *row = if lanes == ALL_LANES { mask } else { *row & !lanes | mask & lanes };
+        }
     }
+}
+
+/// The lanes for which `test` holds, for tests of 32- or 64-bit values.
+///
+/// # Safety
+///
+/// [`is_available`] is true.
+#[inline(always)]
+pub(super) unsafe fn gather_bits(mut test: impl FnMut(usize) -> bool) -> u32 {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: the host has AVX, and any 32 words are four of its vectors.
+    unsafe {
+        use std::arch::x86_64::{__m256, _mm256_movemask_ps as signs};
+        let words = row_of(|lane| -i32::from(test(lane)));
+        let [a, b, c, d] = std::mem::transmute::<Row<i32>, [__m256; 4]>(words);
+        (signs(a) | signs(b) << 8 | signs(c) << 16 | signs(d) << 24) as u32
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    super::registers::lanes_where(&mut test)
 }
 
 /// Vector code from what reads like a closure over one lane's inputs.
@@ -252,7 +275,7 @@ macro_rules! doubles {
                     $(let $name = f64::read(banks, $name, lane);)*
                     $body
                 });
-                if lanes_where(|lane| values[lane].is_nan()) & lanes == 0 {
+                if gather_bits(|lane| values[lane].is_nan()) & lanes == 0 {
                     f64::write(banks, op.outputs[0], lanes, |lane| values[lane]);
                 } else {
                     lane_by_lane(banks, op, lanes);

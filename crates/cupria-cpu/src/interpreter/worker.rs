@@ -134,6 +134,7 @@ impl<'a> Worker<'a> {
     fn run_block(&mut self, index: usize, round: &mut Round) -> Outcome {
         let Self { grid, residents, spare_warps, regions, .. } = self;
         let Resident { block, warps, started } = &mut residents[index];
+        regions.enter(block);
         let mut can_continue = false;
         let mut has_exited = |turn: Turn| {
             round.has_worked |= turn == Turn::Busy;

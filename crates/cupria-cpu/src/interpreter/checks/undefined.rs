@@ -17,6 +17,8 @@ pub(in crate::interpreter) struct Origin {
     pub address: u64,
     /// Whether it lay just after initialised bytes, and has only been moved since.
     pub may_be_padding: bool,
+    /// Whether the last thing done to it was to set or clear some of its bits.
+    pub is_masked: bool,
 }
 
 impl Origin {

@@ -6,13 +6,13 @@ use std::collections::BinaryHeap;
 use smallvec::SmallVec;
 
 use super::flow::Flow;
-use crate::interpreter::code::{Formula, Kind, Op};
+use crate::interpreter::code::{Kind, Op};
 use crate::interpreter::registers::{Class, Reg};
 
 /// The edges that one function's liveness analysis may follow. Past them, registers keep their rows.
 const LIVENESS_STEPS: usize = 50_000_000;
 
-fn own<'a>(regs: impl IntoIterator<Item = &'a Reg>) -> impl Iterator<Item = usize> {
+pub(super) fn own<'a>(regs: impl IntoIterator<Item = &'a Reg>) -> impl Iterator<Item = usize> {
     regs.into_iter().filter(|reg| reg.is_own()).map(|reg| reg.offset as usize)
 }
 
@@ -20,41 +20,38 @@ fn reads(op: &Op) -> impl Iterator<Item = usize> {
     own(op.inputs.iter().chain([&op.guard]))
 }
 
-/// Reads constants, parameters and indices where they lie, in place of registers that only copy them.
-pub(super) fn fold_invariants(ops: &mut Vec<Op>, registers: usize) {
-    let mut writes = vec![0u8; registers];
-    for register in ops.iter().flat_map(|op| own(&op.outputs)) {
-        writes[register] = writes[register].saturating_add(1);
-    }
-    let mut copies = vec![None; registers];
-    let original =
-        |copies: &[Option<Reg>], reg: Reg| own([&reg]).find_map(|index| copies[index]).unwrap_or(reg);
-    let (mut kept, mut new_pc) = (Vec::new(), Vec::new());
-    for op in ops.drain(..) {
-        new_pc.push(kept.len() as u32);
-        let (to, from) = (op.outputs[0], original(&copies, op.inputs[0]));
-        let is_copy = matches!(op.kind, Kind::Compute(Formula::Move, _)) && !op.guard.is_present();
-        if is_copy
-            && to.is_own()
-            && !from.is_own()
-            && to.class == from.class
-            && writes[to.offset as usize] == 1
-        {
-            copies[to.offset as usize] = Some(from);
-        } else {
-            kept.push(op);
+/// Drops the computations whose results are never read.
+pub(super) fn drop_unused(ops: &mut Vec<Op>, registers: usize) {
+    let mut readers = vec![0usize; registers];
+    ops.iter().flat_map(reads).for_each(|register| readers[register] += 1);
+    let mut is_kept = vec![true; ops.len()];
+    for (op, is_kept) in ops.iter_mut().zip(&mut is_kept).rev() {
+        let is_unused = own(&op.outputs).all(|register| readers[register] == 0);
+        match op.kind {
+            Kind::Compute(..) if is_unused => {
+                reads(op).for_each(|register| readers[register] -= 1);
+                *is_kept = false;
+            }
+            // With no output, it is known not to be part of a spin loop.
+            Kind::Atomic(..) if is_unused => op.outputs[0] = Reg::ABSENT,
+            _ => {}
         }
     }
-    for op in &mut kept {
-        op.inputs.iter_mut().chain([&mut op.guard]).for_each(|reg| *reg = original(&copies, *reg));
-        op.targets_mut().iter_mut().for_each(|target| *target = new_pc[*target as usize]);
+    retain(ops, &is_kept);
+}
+
+pub(super) fn retain(ops: &mut Vec<Op>, is_kept: &[bool]) {
+    let (mut kept, mut new_pc) = (Vec::new(), Vec::new());
+    for (op, &is_kept) in ops.drain(..).zip(is_kept) {
+        new_pc.push(kept.len() as u32);
+        kept.extend(is_kept.then_some(op));
     }
+    kept.iter_mut().flat_map(Op::targets_mut).for_each(|target| *target = new_pc[*target as usize]);
     *ops = kept;
 }
 
 /// Replaces registers' numbers with offsets, and returns the bytes that each class takes.
 pub(super) fn assign_rows(ops: &mut [Op], registers: usize) -> [usize; 3] {
-    forget_unread_results(ops, registers);
     let spans = live_spans(ops, registers);
     let mut classes = vec![Class::Absent; registers];
     for reg in ops.iter().flat_map(|op| op.outputs.iter().chain(&op.inputs).chain([&op.guard])) {
@@ -89,17 +86,6 @@ pub(super) fn assign_rows(ops: &mut [Op], registers: usize) -> [usize; 3] {
         }
     }
     sizes
-}
-
-/// An atomic whose result is never read cannot be part of a spin loop.
-fn forget_unread_results(ops: &mut [Op], registers: usize) {
-    let mut is_read = vec![false; registers];
-    ops.iter().flat_map(reads).for_each(|register| is_read[register] = true);
-    for op in ops.iter_mut().filter(|op| matches!(op.kind, Kind::Atomic(..))) {
-        if own(&op.outputs).all(|register| !is_read[register]) {
-            op.outputs[0] = Reg::ABSENT;
-        }
-    }
 }
 
 /// The first and last op at which each register holds a value.

@@ -10,10 +10,10 @@ use cupria_ptx::{
 use super::{Decoded, Decoder, Needs};
 use crate::interpreter::address::{self, PARAM_ADDRESS, RESERVED_BYTES, RESERVED_SLOT};
 use crate::interpreter::code::{
-    Access, Arrival, Call, Collective, Copy, Formula, Kind, MULTIPROCESSOR_ROW, Op, ParamRow, Routine, Slot,
-    Source, WARP_INDEX_ROW, launch_rows,
+    Access, Arrival, Call, Collective, Copy, Formula, INDEX_ROWS, Kind, MULTIPROCESSOR_ROW, Op, ParamRow,
+    Prologue, Routine, Slot, Source, WARP_INDEX_ROW, launch_rows,
 };
-use crate::interpreter::execute::{warp_load, warp_store};
+
 use crate::interpreter::program::Home;
 use crate::interpreter::registers::{Bank, Class, Reg, RowAllocator, row_of};
 use crate::interpreter::{MULTIPROCESSORS, vector};
@@ -56,7 +56,16 @@ pub(super) fn lower(decoder: &mut Decoder<'_>, function: &Function) -> (Decoded,
         ..Routine::default()
     };
     let param_rows = lowering.params.into_iter().map(|((offset, ty, _), row)| ParamRow { row, offset, ty });
-    (Decoded { routine, needs: lowering.needs, param_rows: param_rows.collect() }, function.registers.len())
+    let prologues = [
+        lowering.launch_rows,
+        RowAllocator::new(Bank::Block, INDEX_ROWS),
+        RowAllocator::new(Bank::Warp, INDEX_ROWS),
+    ]
+    .map(|rows| Prologue { rows, ops: Vec::new() });
+    (
+        Decoded { routine, needs: lowering.needs, param_rows: param_rows.collect(), prologues },
+        function.registers.len(),
+    )
 }
 
 struct Lowering<'a, 'b> {
@@ -131,14 +140,14 @@ impl Lowering<'_, '_> {
                 if !self.read_params(ty, to, address) {
                     let outputs: Vec<_> = to.iter().map(|&register| self.register(register)).collect();
                     let (access, base) = self.access(space, order, ty, to.len(), address);
-                    self.emit(Kind::Load(access, warp_load(&access, base, &outputs)), &outputs, &[base]);
+                    self.emit(Kind::Load(access, None), &outputs, &[base]);
                 }
             }
             Operation::Store { space, order, ty, address, ref from } => {
                 let (access, base) = self.access(space, order, ty, from.len(), address);
                 let values = from.iter().map(|&value| self.operand(value, Class::of_bits(ty.bits())));
                 let inputs: Vec<_> = [base].into_iter().chain(values).collect();
-                self.emit(Kind::Store(access, warp_store(&access, base, &inputs[1..])), &[], &inputs);
+                self.emit(Kind::Store(access, None), &[], &inputs);
             }
             Operation::Atomic { op, space, order, ty, to, address, inputs } => {
                 let (access, base) = self.access(space, order, ty, 1, address);
@@ -393,7 +402,7 @@ impl Lowering<'_, '_> {
         };
         let is_short = matches!(address.base, Base::Register32(_)) || address::window(space) != 0;
         let in_frame = matches!(address.base, Base::Symbol(Symbol::Frame(_)));
-        (Access { offset, space, order, ty, count: count as u8, is_short, in_frame }, base)
+        (Access { offset, space, order, ty, count: count as u8, is_short, in_frame, ..Access::GENERIC }, base)
     }
 
     /// Turns a load of the kernel's parameters into copies, if it is plainly valid.

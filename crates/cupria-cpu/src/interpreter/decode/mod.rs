@@ -1,7 +1,9 @@
 //! Turns a function of the parsed module into ops.
 
+mod addressing;
 mod allocate;
 mod flow;
+mod invariants;
 mod lower;
 mod order;
 
@@ -9,7 +11,8 @@ use std::collections::HashMap;
 
 use cupria_ptx::{Function, Linkage};
 
-use super::code::{ParamRow, Role, Routine, SystemCall};
+use super::code::{ParamRow, Prologue, Role, Routine, SystemCall};
+use super::execute::choose_warp_access;
 use super::program::{Home, LoadError};
 use super::registers::{Bank, Class, Reg, Row, RowAllocator, Storage};
 
@@ -20,6 +23,7 @@ pub(super) struct Decoded {
     pub routine: Routine,
     pub needs: Needs,
     pub param_rows: Vec<ParamRow>,
+    pub prologues: [Prologue; 3],
 }
 
 /// What a function refers to.
@@ -38,6 +42,7 @@ pub(super) struct Decoder<'a> {
     homes: &'a [Home],
     constant_rows: RowAllocator,
     uniform: HashMap<(u64, Class), Reg>,
+    values: HashMap<Reg, u64>,
     patterns: HashMap<Row<u32>, Reg>,
     address_rows: RowAllocator,
     addresses: HashMap<usize, Reg>,
@@ -49,6 +54,7 @@ impl<'a> Decoder<'a> {
             homes,
             constant_rows: RowAllocator::new(Bank::Constants, 0),
             uniform: HashMap::new(),
+            values: HashMap::new(),
             patterns: HashMap::new(),
             address_rows: RowAllocator::new(Bank::Instance, 0),
             addresses: HashMap::new(),
@@ -65,8 +71,12 @@ impl<'a> Decoder<'a> {
         routine.role = role(function);
         if !routine.ops.is_empty() {
             routine.ops = order::for_reconvergence(&routine.ops);
-            allocate::fold_invariants(&mut routine.ops, registers);
+            let prologues = if routine.role == Role::Kernel { &mut decoded.prologues[..] } else { &mut [] };
+            invariants::fold(&mut routine.ops, registers, prologues, self);
+            addressing::fold_indexing(&mut routine.ops, registers, self);
+            allocate::drop_unused(&mut routine.ops, registers);
             routine.register_bytes = allocate::assign_rows(&mut routine.ops, registers);
+            routine.ops.iter_mut().for_each(choose_warp_access);
         }
         Ok(decoded)
     }
@@ -83,7 +93,15 @@ impl<'a> Decoder<'a> {
         if class == Class::Absent {
             return Reg::ABSENT;
         }
-        *self.uniform.entry((value, class)).or_insert_with(|| self.constant_rows.next(class))
+        *self.uniform.entry((value, class)).or_insert_with(|| {
+            let row = self.constant_rows.next(class);
+            self.values.insert(row, value);
+            row
+        })
+    }
+
+    fn value_of(&self, row: Reg) -> Option<u64> {
+        self.values.get(&row).copied()
     }
 
     fn pattern(&mut self, values: Row<u32>) -> Reg {

@@ -10,6 +10,7 @@ use crate::arithmetic::{atomic, shared_atomic};
 use crate::interpreter::address::{
     self, DYNAMIC_SLOT, LOCAL_WINDOW, PARAM_ADDRESS, PARAM_DEPTH, SHARED_WINDOW, Span, WINDOW_MASK,
 };
+use crate::interpreter::block::Block;
 use crate::interpreter::code::{Access, Copy, Op};
 use crate::interpreter::fault::{Fault, FaultKind, Outcome};
 use crate::interpreter::grid::SharedArea;
@@ -21,13 +22,25 @@ const HINTS: usize = 64;
 /// The allocations that a worker has met. They stay mapped until the launch ends.
 pub(in crate::interpreter) struct Regions {
     by_start: BTreeMap<u64, Region>,
-    /// The one that each op used last, by the low bits of its program counter.
-    hints: [Span; HINTS],
+    /// The memory that each op used last, by the low bits of its program counter, and then a spare.
+    hints: [Span; HINTS + 1],
+    /// The shared memory that the hints lead to.
+    shared: *mut u8,
 }
 
 impl Regions {
     pub fn new() -> Self {
-        Self { by_start: BTreeMap::new(), hints: [Span::EMPTY; HINTS] }
+        Self { by_start: BTreeMap::new(), hints: [Span::EMPTY; HINTS + 1], shared: std::ptr::null_mut() }
+    }
+
+    /// Must precede a block's turns, as each has its own memory behind the same shared addresses.
+    pub fn enter(&mut self, block: &Block) {
+        if std::mem::replace(&mut self.shared, block.shared.as_ptr()) != block.shared.as_ptr() {
+            self.hints
+                .iter_mut()
+                .filter(|span| span.start & WINDOW_MASK == SHARED_WINDOW)
+                .for_each(|span| *span = Span::EMPTY);
+        }
     }
 
     pub(super) fn holding(&self, address: u64) -> Option<&Region> {
@@ -112,24 +125,38 @@ impl<'a> Executor<'a> {
     #[inline(always)]
     pub(super) fn generic(&self, access: &Access, base: u64) -> u64 {
         let frame = if access.in_frame { address::frame_address(self.path.callers.len()) } else { 0 };
-        let address = base.wrapping_add_signed(access.offset).wrapping_add(frame.into());
+        let index = if access.is_signed { base as i32 as u64 } else { base };
+        let start =
+            self.banks.get(access.array, 0).wrapping_add_signed(access.offset).wrapping_add(frame.into());
+        let address = start.wrapping_add(index << access.shift);
         if access.is_short { address::window(access.space) | u64::from(address as u32) } else { address }
     }
 
     /// The memory that `address` is in or, for shared and local memory, near. It is empty if there is none.
     #[inline(always)]
-    pub(super) fn span(&mut self, access: &Access, address: u64) -> Span {
-        let hint = &self.regions.hints[self.path.frame.site.pc as usize % HINTS];
-        if hint.holds(address, 1) {
-            return *hint;
+    pub(super) fn span(&mut self, access: &Access, address: u64) -> &Span {
+        let mut slot = self.path.frame.site.pc as usize % HINTS;
+        if !self.regions.hints[slot].holds(address, 1) {
+            slot = self.find_span(access, address, slot);
         }
+        &self.regions.hints[slot]
+    }
+
+    /// Puts the span in the hint `slot` if it will last, else in the spare, and says which.
+    #[inline(never)]
+    fn find_span(&mut self, access: &Access, address: u64, slot: usize) -> usize {
         let is_windowed = !matches!(access.space, Space::Global | Space::Const);
-        match address & WINDOW_MASK {
-            SHARED_WINDOW if is_windowed => self.shared_span(address),
-            LOCAL_WINDOW if address::frame_depth(address) == PARAM_DEPTH => self.param_span(),
-            LOCAL_WINDOW if is_windowed => self.local_span(address, access.in_frame).unwrap_or(Span::EMPTY),
+        let (span, lasts) = match address & WINDOW_MASK {
+            SHARED_WINDOW if is_windowed => (self.shared_span(address), true),
+            LOCAL_WINDOW if address::frame_depth(address) == PARAM_DEPTH => (self.param_span(), true),
+            LOCAL_WINDOW if is_windowed => {
+                (self.local_span(address, access.in_frame).unwrap_or(Span::EMPTY), false)
+            }
             _ => self.global_span(address),
-        }
+        };
+        let slot = if lasts { slot } else { HINTS };
+        self.regions.hints[slot] = span;
+        slot
     }
 
     pub(super) fn shared_area(&self, address: u64) -> Option<&'a SharedArea<'a>> {
@@ -177,27 +204,25 @@ impl<'a> Executor<'a> {
         })
     }
 
-    #[inline(never)]
-    fn global_span(&mut self, address: u64) -> Span {
+    /// Also whether it lasts until the launch ends.
+    fn global_span(&mut self, address: u64) -> (Span, bool) {
         let launch = self.grid.launch;
         if self.regions.holding(address).is_none() {
             let workspace = Span::of_host(self.grid.workspace.as_ptr() as u64, size_of::<u64>() as u64, true);
             if launch.cooperative && workspace.holds(address, 1) {
-                return workspace;
+                return (workspace, true);
             }
-            // Not remembered, since another thread may free it.
             if let Some(block) = launch.instance.heap.nearest(address) {
-                return block;
+                return (block, false);
             }
             if let Some(mut region) = launch.memory.find(address) {
                 region.is_writable &= !launch.instance.is_constant(address);
                 self.regions.by_start.insert(region.start, region);
             }
         }
-        let Some(region) = self.regions.holding(address) else { return Span::EMPTY };
-        let span = Span::of_host(region.start, region.end - region.start, region.is_writable);
-        self.regions.hints[self.path.frame.site.pc as usize % HINTS] = span;
-        span
+        let span =
+            |region: &Region| Span::of_host(region.start, region.end - region.start, region.is_writable);
+        (self.regions.holding(address).map_or(Span::EMPTY, span), true)
     }
 
     pub(super) fn is_in(&self, space: Space, address: u64) -> bool {
@@ -223,7 +248,7 @@ impl<'a> Executor<'a> {
         intent: Intent,
     ) -> Outcome<Place> {
         let address = self.generic(access, base);
-        let span = self.span(access, address);
+        let span = *self.span(access, address);
         let place = Place { address, size, lane, host: span.host_address(address, lane) };
         if span.holds(address, size)
             && address & (size - 1) == 0
@@ -249,7 +274,7 @@ impl<'a> Executor<'a> {
     }
 
     pub(super) fn describe(&mut self, access: &Access, address: u64) -> String {
-        let span = self.span(access, address);
+        let span = *self.span(access, address);
         let within = |what: &str| {
             format!("offset {} of {} bytes of {what}", address.wrapping_sub(span.start) as i64, span.size)
         };

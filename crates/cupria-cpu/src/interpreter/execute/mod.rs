@@ -15,14 +15,14 @@ use std::time::{Duration, Instant, SystemTime};
 use cupria_ptx::Computation;
 
 pub(super) use memory::Regions;
-pub(super) use warp_access::{WarpAccess, warp_load, warp_store};
+pub(super) use warp_access::{WarpAccess, choose_warp_access};
 
 use super::address::frame_address;
 use super::block::Block;
-use super::code::{Kind, Op, Routine, WARP_BANK_BYTES};
+use super::code::{Kind, Op, Routine};
 use super::fault::{Fault, FaultKind, Outcome, Site, trace};
 use super::grid::Grid;
-use super::registers::{Banks, LANES, each, first};
+use super::registers::{Bank, Banks, LANES, each, first};
 use super::warp::{Frame, Path, SpinWatch, State, Verdict, Warp};
 use crate::arithmetic::evaluate;
 
@@ -153,21 +153,14 @@ impl<'a> Executor<'a> {
     /// The rows of a frame. They last until the warp's next call.
     #[inline(always)]
     fn banks_of(&mut self, frame: Frame) -> Banks {
-        let mut own = |class: usize| {
-            self.warp.registers[class].as_mut_ptr().wrapping_add(frame.windows[class] as usize)
-        };
-        let starts = [
-            own(0),
-            own(1),
-            own(2),
-            self.grid.program.constants.as_ptr(),
-            self.grid.launch.instance.bank.as_ptr(),
-            self.grid.bank.as_ptr(),
-            self.block.bank.as_ptr(),
-            self.grid.warp_banks.as_ptr().wrapping_add(self.warp.index * WARP_BANK_BYTES),
-        ];
-        // SAFETY: `make_room` sized the warp's registers for the frame, and the other banks were filled
-        // with every row that the decoder handed out. Only a kernel, which cannot be called, has parameter rows.
+        let mut starts = self.grid.bank_starts();
+        for (class, rows) in self.warp.registers.iter_mut().enumerate() {
+            starts[class] = rows.as_mut_ptr().wrapping_add(frame.windows[class] as usize);
+        }
+        starts[Bank::Block as usize] = self.block.bank.as_ptr();
+        starts[Bank::Warp as usize] = self.grid.warp_bank(self.warp.index);
+        // SAFETY: `make_room` sized the warp's registers for the frame, and its ops write nothing else. The
+        // other banks hold every row of this kernel and of the device functions; other kernels cannot be called.
         unsafe { Banks::new(starts) }
     }
 

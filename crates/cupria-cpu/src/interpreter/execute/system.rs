@@ -3,8 +3,6 @@
 use std::io::Write;
 use std::sync::atomic::Ordering;
 
-use cupria_ptx::{Order, Space, Type};
-
 use super::Executor;
 use super::memory::Intent;
 use crate::interpreter::code::{Access, Call, Slot, SystemCall};
@@ -12,22 +10,12 @@ use crate::interpreter::fault::{FaultKind, Outcome};
 use crate::interpreter::printf;
 use crate::interpreter::registers::{each, first};
 
-const GENERIC: Access = Access {
-    offset: 0,
-    space: Space::Generic,
-    order: Order::Weak,
-    ty: Type::B8,
-    count: 1,
-    is_short: false,
-    in_frame: false,
-};
-
 /// One lane's view of memory.
 struct LaneMemory<'e, 'a>(&'e mut Executor<'a>, usize);
 
 impl printf::Memory for LaneMemory<'_, '_> {
     fn read(&mut self, address: u64, size: u64) -> Outcome<u64> {
-        Ok(self.0.locate(&GENERIC, address, size, self.1, Intent::Read)?.read())
+        Ok(self.0.locate(&Access::GENERIC, address, size, self.1, Intent::Read)?.read())
     }
 }
 

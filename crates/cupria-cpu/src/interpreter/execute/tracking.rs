@@ -47,10 +47,8 @@ impl Executor<'_> {
 
     #[cold]
     fn uninitialised(&mut self, lane: usize, origin: Origin, use_: &str) -> Box<Fault> {
-        let (offset, space, order, ty) = (0, Space::Generic, Order::Weak, Type::B8);
-        let access = Access { offset, space, order, ty, count: 1, is_short: false, in_frame: false };
         let (whereabouts, source) =
-            (self.describe(&access, origin.address), self.source_of([origin.site].into_iter()));
+            (self.describe(&Access::GENERIC, origin.address), self.source_of([origin.site].into_iter()));
         let what = format!("a read of uninitialised memory at {source}: {whereabouts}; the value {use_}");
         self.fault(FaultKind::Uninitialised, lane, what)
     }
@@ -108,8 +106,9 @@ impl Executor<'_> {
             // Padding that is packed beside a field leaves a word that is partly defined, which passes.
             let is_mixed =
                 (0..origins.len()).any(|index| op.inputs[index].is_own() && origins[index].is_none());
-            let packed = (!origin.may_be_padding || !is_mixed).then_some(origin);
-            let computed = Some(Origin { may_be_padding: false, ..origin });
+            let masked = Origin { is_masked: true, ..origin };
+            let packed = (!origin.may_be_padding || !is_mixed).then_some(masked);
+            let computed = Some(Origin { may_be_padding: false, is_masked: false, ..origin });
             match formula {
                 Formula::Move | Formula::Unpack(_) => Some(origin),
                 Formula::Pack(_) => (!is_mixed).then_some(origin),
@@ -184,14 +183,21 @@ impl Executor<'_> {
         }
         if !self.is_any_defined(place, 0) {
             let may_be_padding = self.is_any_defined(place, place.address % Origin::padding_reach(access));
-            let origin = Origin { site: self.path.frame.site, address: place.address, may_be_padding };
+            let origin = Origin {
+                site: self.path.frame.site,
+                address: place.address,
+                may_be_padding,
+                is_masked: false,
+            };
             self.set_origins(output, 1 << place.lane, |_| Some(origin));
         }
         Ok(())
     }
 
     pub(super) fn track_write(&mut self, access: &Access, place: Place, value: u64, input: Reg) -> Outcome {
+        // Setting a bit field writes its undefined neighbours back where they came from.
         let origin = self.origins(input).and_then(|row| row[place.lane]);
+        let origin = origin.filter(|origin| origin.address != place.address || !origin.is_masked);
         let is_global = !matches!(place.address & WINDOW_MASK, SHARED_WINDOW | LOCAL_WINDOW);
         if let Some(origin) = origin.filter(|origin| is_global && !origin.may_be_padding) {
             return Err(self.uninitialised(place.lane, origin, "is written to global memory"));
@@ -210,7 +216,12 @@ impl Executor<'_> {
         self.block.races.iter_mut().for_each(|races| races.observe(thread, place.address));
         self.check_for_race(access, place, Intent::Update, true)?;
         if operation != AtomicOp::Exchange && !self.is_any_defined(place, 0) {
-            let origin = Origin { site: self.path.frame.site, address: place.address, may_be_padding: false };
+            let origin = Origin {
+                site: self.path.frame.site,
+                address: place.address,
+                may_be_padding: false,
+                is_masked: false,
+            };
             return Err(self.uninitialised(place.lane, origin, "is updated by an atomic operation"));
         }
         self.define(place, true);

@@ -3,23 +3,25 @@
 //! A kernel that races on global memory races here too. The bytes are integers, reached only through raw
 //! pointers, so the worst that it gets is a stale or torn value, as on a GPU.
 
+use std::ops::{BitOr, BitXor};
+
 use cupria_ptx::Order;
 
 use super::Executor;
 use crate::interpreter::address::Span;
-use crate::interpreter::code::{Access, Op};
-use crate::interpreter::registers::{ALL_LANES, Class, LANES, Reg, Row, each, first, lanes_where, row_of};
+use crate::interpreter::code::{Access, Kind, Op};
+use crate::interpreter::registers::{ALL_LANES, Class, LANES, Reg, Row, each, first, row_of};
 use crate::interpreter::vector::{self, Lane};
 
 /// Makes an access and returns true, or does nothing and leaves it to be made lane by lane.
 ///
 /// # Safety
 ///
-/// [`warp_load`] or [`warp_store`] chose the function for this access and the op's rows.
+/// [`choose_warp_access`] chose the function for this access and the op's rows.
 pub(in crate::interpreter) type WarpAccess = unsafe fn(&mut Executor<'_>, &Op, &Access, u32) -> bool;
 
 /// An integer in memory or in a row.
-trait Integer: Copy {
+trait Integer: Copy + Default + PartialEq + BitOr<Output = Self> + BitXor<Output = Self> {
     fn widen(self) -> u64;
     fn narrow(bits: u64) -> Self;
 }
@@ -50,8 +52,9 @@ fn common_class(access: &Access, values: &[Reg]) -> Option<Class> {
 }
 
 macro_rules! for_base {
-    ($base:expr, $function:ident, $memory:ty, $register:ty) => {
+    ($access:expr, $base:expr, $function:ident, $memory:ty, $register:ty) => {
         match $base.class {
+            Class::Narrow if $access.is_signed => Some($function::<i32, $memory, $register>),
             Class::Narrow => Some($function::<u32, $memory, $register>),
             Class::Wide => Some($function::<u64, $memory, $register>),
             _ => None,
@@ -59,28 +62,38 @@ macro_rules! for_base {
     };
 }
 
-pub(in crate::interpreter) fn warp_load(access: &Access, base: Reg, outputs: &[Reg]) -> Option<WarpAccess> {
+/// Gives a load or store its code for a whole warp, if there is any.
+pub(in crate::interpreter) fn choose_warp_access(op: &mut Op) {
+    let [base, values @ ..] = op.inputs;
+    match &mut op.kind {
+        Kind::Load(access, code) => *code = warp_load(access, base, &op.outputs[..access.count.into()]),
+        Kind::Store(access, code) => *code = warp_store(access, base, &values[..access.count.into()]),
+        _ => {}
+    }
+}
+
+fn warp_load(access: &Access, base: Reg, outputs: &[Reg]) -> Option<WarpAccess> {
     match (access.ty.bytes(), access.ty.is_signed(), common_class(access, outputs)?) {
-        (1, false, Class::Narrow) => for_base!(base, load, u8, u32),
-        (1, true, Class::Narrow) => for_base!(base, load, i8, u32),
-        (2, false, Class::Narrow) => for_base!(base, load, u16, u32),
-        (2, true, Class::Narrow) => for_base!(base, load, i16, u32),
-        (4, _, Class::Narrow) => for_base!(base, load, u32, u32),
-        (1, false, Class::Wide) => for_base!(base, load, u8, u64),
-        (4, false, Class::Wide) => for_base!(base, load, u32, u64),
-        (4, true, Class::Wide) => for_base!(base, load, i32, u64),
-        (8, _, Class::Wide) => for_base!(base, load, u64, u64),
+        (1, false, Class::Narrow) => for_base!(access, base, load, u8, u32),
+        (1, true, Class::Narrow) => for_base!(access, base, load, i8, u32),
+        (2, false, Class::Narrow) => for_base!(access, base, load, u16, u32),
+        (2, true, Class::Narrow) => for_base!(access, base, load, i16, u32),
+        (4, _, Class::Narrow) => for_base!(access, base, load, u32, u32),
+        (1, false, Class::Wide) => for_base!(access, base, load, u8, u64),
+        (4, false, Class::Wide) => for_base!(access, base, load, u32, u64),
+        (4, true, Class::Wide) => for_base!(access, base, load, i32, u64),
+        (8, _, Class::Wide) => for_base!(access, base, load, u64, u64),
         _ => None,
     }
 }
 
-pub(in crate::interpreter) fn warp_store(access: &Access, base: Reg, inputs: &[Reg]) -> Option<WarpAccess> {
+fn warp_store(access: &Access, base: Reg, inputs: &[Reg]) -> Option<WarpAccess> {
     match (access.ty.bytes(), common_class(access, inputs)?) {
-        (1, Class::Narrow) => for_base!(base, store, u8, u32),
-        (2, Class::Narrow) => for_base!(base, store, u16, u32),
-        (4, Class::Narrow) => for_base!(base, store, u32, u32),
-        (4, Class::Wide) => for_base!(base, store, u32, u64),
-        (8, Class::Wide) => for_base!(base, store, u64, u64),
+        (1, Class::Narrow) => for_base!(access, base, store, u8, u32),
+        (2, Class::Narrow) => for_base!(access, base, store, u16, u32),
+        (4, Class::Narrow) => for_base!(access, base, store, u32, u32),
+        (4, Class::Wide) => for_base!(access, base, store, u32, u64),
+        (8, Class::Wide) => for_base!(access, base, store, u64, u64),
         _ => None,
     }
 }
@@ -106,7 +119,7 @@ impl<A: Integer + Lane> Reach<A> {
             bases: executor.banks.pointer(op.inputs[0]),
             leader,
             address,
-            span: executor.span(access, address),
+            span: *executor.span(access, address),
         }
     }
 
@@ -127,21 +140,37 @@ impl<A: Integer + Lane> Reach<A> {
         {
             return None;
         }
-        let mut differences = 0;
+        let is_in_order = match 1 << access.shift {
+            1 => self.steps_by(size),
+            scale => scale == size && self.steps_by(1),
+        };
+        is_in_order.then(|| self.span.host_address(self.address, 0).cast())
+    }
+
+    #[inline(always)]
+    fn steps_by(&self, step: u64) -> bool {
+        let mut differences = A::default();
         for lane in 0..LANES {
-            differences |= self.base(lane).wrapping_sub(lane as u64 * size) ^ self.leader;
+            differences = differences
+                | A::narrow(self.base(lane).wrapping_sub(lane as u64 * step)) ^ A::narrow(self.leader);
         }
-        (differences == 0).then(|| self.span.host_address(self.address, 0).cast())
+        // A narrow base might have wrapped on the way.
+        differences == A::default()
+            && self.base(LANES - 1).wrapping_sub(self.leader) == step * (LANES as u64 - 1)
     }
 
     /// Each lane's offset in the span, if all the active ones are in bounds and aligned.
     #[inline(always)]
-    fn offsets(&self, size: u64, lanes: u32) -> Option<Row<u64>> {
+    fn offsets<T>(&self, access: &Access, lanes: u32) -> Option<Row<u64>> {
+        let size = size_of::<T>() as u64 * u64::from(access.count);
         let last = self.span.size.checked_sub(size)?;
-        let shift = self.address.wrapping_sub(self.span.start).wrapping_sub(self.leader);
-        let offsets = row_of(|lane| self.base(lane).wrapping_add(shift));
+        let origin = self.address.wrapping_sub(self.span.start).wrapping_sub(self.leader << access.shift);
+        let offsets = row_of(|lane| origin.wrapping_add(self.base(lane) << access.shift));
         let misalignment = |offset: u64| offset.wrapping_add(self.span.start) & (size - 1);
-        let wrong = lanes_where(|lane| (offsets[lane] > last) | (misalignment(offsets[lane]) != 0));
+        // SAFETY: this code is chosen only where vector code is available.
+        let wrong = unsafe {
+            vector::gather_bits(|lane| (offsets[lane] > last) | (misalignment(offsets[lane]) != 0))
+        };
         (wrong & lanes == 0).then_some(offsets)
     }
 
@@ -172,8 +201,7 @@ unsafe fn load<A: Integer + Lane, T: Integer, R: Integer + Lane>(
             R::write(&executor.banks, op.outputs[0], ALL_LANES, |lane| R::narrow(values[lane].widen()));
             return true;
         }
-        let size = size_of::<T>() as u64 * u64::from(access.count);
-        let Some(offsets) = reach.offsets(size, lanes) else { return false };
+        let Some(offsets) = reach.offsets::<T>(access, lanes) else { return false };
         for (index, &output) in op.outputs.iter().take(access.count.into()).enumerate() {
             let row = executor.banks.pointer::<R>(output);
             for_lanes(lanes, |lane| {
@@ -185,7 +213,7 @@ unsafe fn load<A: Integer + Lane, T: Integer, R: Integer + Lane>(
 }
 
 #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
-unsafe fn store<A: Integer + Lane, T: Integer + Default, R: Integer + Lane>(
+unsafe fn store<A: Integer + Lane, T: Integer, R: Integer + Lane>(
     executor: &mut Executor<'_>,
     op: &Op,
     access: &Access,
@@ -203,8 +231,7 @@ unsafe fn store<A: Integer + Lane, T: Integer + Default, R: Integer + Lane>(
             row.write(row_of(|lane| value(op.inputs[1], lane)));
             return true;
         }
-        let size = size_of::<T>() as u64 * u64::from(access.count);
-        let Some(offsets) = reach.offsets(size, lanes) else { return false };
+        let Some(offsets) = reach.offsets::<T>(access, lanes) else { return false };
         for (index, &input) in op.inputs[1..].iter().take(access.count.into()).enumerate() {
             for_lanes(lanes, |lane| reach.pointer::<T>(&offsets, lane).add(index).write(value(input, lane)));
         }
