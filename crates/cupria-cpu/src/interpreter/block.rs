@@ -1,7 +1,7 @@
 //! What a block's warps share: memory and barriers.
 
 use super::MULTIPROCESSORS;
-use super::address::RESERVED_BYTES;
+
 use super::checks::Races;
 use super::code::MULTIPROCESSOR_ROW;
 use super::grid::Grid;
@@ -84,12 +84,6 @@ impl Block {
         each(std::mem::take(&mut self.open)).for_each(|id| self.barriers[id] = Barrier::default());
         if let Some(races) = &mut self.races {
             races.start_block();
-        }
-        // Cooperative groups count on finding their barriers at zero.
-        if grid.entry.uses_reserved_shared {
-            let reserved = 0..RESERVED_BYTES as usize;
-            self.shared.bytes(reserved.clone()).fill(0);
-            self.races.iter_mut().for_each(|races| races.define(reserved.clone(), true));
         }
     }
 

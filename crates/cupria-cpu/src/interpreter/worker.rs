@@ -45,6 +45,8 @@ pub(super) struct Worker<'a> {
     active: usize,
     spare_warps: Warps,
     regions: Regions,
+    /// When a warp first spun, since a block last finished.
+    stalled_since: Option<Instant>,
     /// When its blocks began to do nothing but spin, and when it last gave up the core.
     idle: Option<(Instant, Instant)>,
 }
@@ -52,7 +54,16 @@ pub(super) struct Worker<'a> {
 impl<'a> Worker<'a> {
     pub fn new(grid: &'a Grid<'a>) -> Self {
         let (residents, spare_warps) = Default::default();
-        Self { grid, claimed: 0..0, residents, active: 0, spare_warps, regions: Regions::new(), idle: None }
+        Self {
+            grid,
+            claimed: 0..0,
+            residents,
+            active: 0,
+            spare_warps,
+            regions: Regions::new(),
+            stalled_since: None,
+            idle: None,
+        }
     }
 
     /// Runs blocks until none is left. `recruit` starts the other workers.
@@ -66,7 +77,7 @@ impl<'a> Worker<'a> {
                 self.run_block(index, &mut round)?;
                 if self.residents[index].block.live == 0 {
                     self.retire(index);
-                    round.has_worked = true;
+                    (self.stalled_since, round.has_worked) = (None, true);
                 } else {
                     index += 1;
                 }
@@ -76,10 +87,10 @@ impl<'a> Worker<'a> {
             {
                 recruit();
             }
-            if round.has_worked {
+            if round.has_spun && self.admit_if_stalled() || round.has_worked {
                 self.idle = None;
             } else if round.has_spun {
-                self.wait();
+                self.rest();
             }
         }
         Ok(())
@@ -111,18 +122,22 @@ impl<'a> Worker<'a> {
         }
     }
 
-    /// Lets whatever its blocks are waiting for run: another block, or another thread of the host.
-    fn wait(&mut self) {
-        let now = Instant::now();
-        let (since, last_rest) = *self.idle.get_or_insert((now, now));
-        let (grid, waited) = (self.grid, now - since);
+    /// Starts another block, in case those that spin are waiting for it.
+    fn admit_if_stalled(&mut self) -> bool {
+        let (grid, stalled) = (self.grid, self.stalled_since.get_or_insert_with(Instant::now).elapsed());
         let resident = grid.extra_blocks.load(Ordering::Relaxed) + 1;
         let patience = if resident < grid.comfortable_blocks() { ADMIT_AFTER } else { OVERCOMMIT_AFTER };
-        let may_admit = grid.launch.cooperative || resident < grid.resident_blocks() && waited > patience;
-        if may_admit && self.admit() || now - last_rest < NAP {
+        (grid.launch.cooperative || resident < grid.resident_blocks() && stalled > patience) && self.admit()
+    }
+
+    /// Lets the host's other threads run, in case its blocks are waiting for one of them.
+    fn rest(&mut self) {
+        let now = Instant::now();
+        let (since, last_rest) = *self.idle.get_or_insert((now, now));
+        if now - last_rest < NAP {
             return;
         }
-        if waited > SLEEP_AFTER {
+        if now - since > SLEEP_AFTER {
             std::thread::sleep(NAP);
         } else {
             std::thread::yield_now();

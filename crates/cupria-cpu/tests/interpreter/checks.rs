@@ -82,6 +82,7 @@ fn local_and_global_memory_are_tracked_too() {
     Kernel::new(local).checked().fails(Uninitialised, &["offset 8 of", "local memory"]);
     let fresh = |body| Kernel { fresh: true, ..Kernel::new(body).checked() };
     fresh("red.add.u32 [%mine], 1;").fails(Uninitialised, &["offset 0 of the array"]);
+    fresh("red.and.b32 [%mine], 0; red.add.u32 [%mine], 1;").gives(|_| 1);
     fresh("st.u32 [%mine], 2; red.add.u32 [%mine], 1;").gives(|_| 3);
 }
 

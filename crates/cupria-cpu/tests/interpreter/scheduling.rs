@@ -70,6 +70,16 @@ fn a_wait_that_changes_memory_still_lets_other_lanes_run() {
 }
 
 #[test]
+fn a_wait_with_a_long_back_off_still_lets_another_block_start() {
+    let body = "setp.eq.u32 %p0, %r0, 1; @%p0 bra go;
+        wait: mov.u32 %r3, 5000;
+        delay: sub.u32 %r3, %r3, 1; setp.ne.u32 %p1, %r3, 0; @%p1 bra delay;
+        ld.volatile.u32 %r2, [%out+4]; setp.eq.u32 %p0, %r2, 0; @%p0 bra wait;
+        go: st.volatile.u32 [%mine], 1;";
+    Kernel::new(body).shape(2, 1).gives(|_| 1);
+}
+
+#[test]
 fn a_cooperative_grid_is_resident_and_has_a_workspace() {
     let body = "mov.u32 %r2, %envreg2; mov.u32 %r3, %envreg1; mov.b64 %d1, {%r2, %r3};
         bar.sync 0; setp.ne.u32 %p0, %t, 0; @%p0 bra rest; red.add.u32 [%d1+4], 1;

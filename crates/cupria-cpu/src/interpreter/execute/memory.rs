@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use cupria_ptx::{AtomicOp, Order, Space};
 
@@ -108,6 +109,14 @@ impl Place {
 
     pub fn write(self, value: u64) {
         with_cell!(self, |cell| cell.store(value as _, Ordering::Release));
+    }
+
+    /// Keeps a volatile or ordered vector whole. A GPU does, and CUB passes a flag beside its value that way.
+    fn hold(self, access: &Access) -> Option<MutexGuard<'static, ()>> {
+        static LOCKS: [Mutex<()>; 16] = [const { Mutex::new(()) }; 16];
+        let lock = &LOCKS[self.address as usize / 32 % LOCKS.len()];
+        (access.count > 1 && access.order != Order::Weak)
+            .then(|| lock.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     /// Returns what was there.
@@ -304,6 +313,7 @@ impl<'a> Executor<'a> {
         for lane in each(lanes) {
             let place =
                 self.locate(access, self.banks.get(op.inputs[0], lane), access.size(), lane, Intent::Read)?;
+            let _whole = place.hold(access);
             for (index, &output) in op.outputs.iter().take(access.count.into()).enumerate() {
                 let part = place.part(index, access.ty.bytes().into());
                 let value = part.read();
@@ -324,6 +334,7 @@ impl<'a> Executor<'a> {
         for lane in each(lanes) {
             let place =
                 self.locate(access, self.banks.get(op.inputs[0], lane), access.size(), lane, Intent::Write)?;
+            let _whole = place.hold(access);
             for (index, &input) in op.inputs[1..].iter().take(access.count.into()).enumerate() {
                 let (part, value) =
                     (place.part(index, access.ty.bytes().into()), self.banks.get(input, lane));

@@ -215,7 +215,8 @@ impl Executor<'_> {
         let thread = self.thread(place.lane);
         self.block.races.iter_mut().for_each(|races| races.observe(thread, place.address));
         self.check_for_race(access, place, Intent::Update, true)?;
-        if operation != AtomicOp::Exchange && !self.is_any_defined(place, 0) {
+        // Cooperative groups initialise their barriers by clearing bits.
+        if !matches!(operation, AtomicOp::Exchange | AtomicOp::And) && !self.is_any_defined(place, 0) {
             let origin = Origin {
                 site: self.path.frame.site,
                 address: place.address,
