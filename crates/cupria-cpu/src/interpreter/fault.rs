@@ -1,5 +1,7 @@
 //! What ends a launch early, and where in the source it happened.
 
+use std::iter::successors;
+
 use super::code::Routine;
 
 /// What ended a launch early.
@@ -61,31 +63,41 @@ const MAX_TRACE: usize = 6;
 
 /// Names the source lines of a call stack, given innermost first, leaving out those in NVIDIA's headers.
 pub(super) fn trace(routines: &[Routine], files: &[String], stack: impl Iterator<Item = Site>) -> String {
-    let mut ptx_line = None;
-    let mut lines = Vec::new();
-    for site in stack {
+    let stack: Vec<Site> = stack.collect();
+    let lines_at = |site: &Site| {
         let routine = &routines[site.function as usize];
-        let source = routine.ops[site.pc as usize].source;
-        ptx_line.get_or_insert(source.line);
-        let mut next = source.location;
-        while let Some(location) = next.and_then(|index| routine.locations.get(index as usize)) {
-            if let Some(file) = files.get(location.file as usize).filter(|_| location.line != 0) {
-                lines.push((file.as_str(), location.line));
-            }
-            next = location.inlined_at;
-        }
-    }
-    let Some(&(kernel_file, _)) = lines.last() else {
-        return format!("PTX line {} (compile with lineinfo to get the source line)", ptx_line.unwrap_or(0));
+        let find = |index: Option<u32>| routine.locations.get(index? as usize);
+        successors(find(routine.ops[site.pc as usize].source.location), move |inner| find(inner.inlined_at))
+            .filter(|location| location.line != 0)
+            .filter_map(|location| Some((files.get(location.file as usize)?.as_str(), location.line)))
     };
-    lines.retain(|&(file, _)| file == kernel_file || !is_toolkit_header(file));
-    lines.dedup();
-    let lines: Vec<_> = lines.iter().take(MAX_TRACE).map(|(file, line)| format!("{file}:{line}")).collect();
-    lines.join(", called from ")
+    let is_users = |&(file, _): &(&str, u32)| !is_toolkit_header(file);
+    let name = |(file, line): (&str, u32)| format!("{file}:{line}");
+
+    let mut own: Vec<_> = stack.iter().flat_map(lines_at).filter(is_users).collect();
+    own.dedup();
+    if !own.is_empty() {
+        return own.into_iter().take(MAX_TRACE).map(name).collect::<Vec<_>>().join(", called from ");
+    }
+    let Some((header, kernel)) = stack.iter().flat_map(lines_at).next().zip(stack.last()) else {
+        let line = stack
+            .first()
+            .map_or(0, |site| routines[site.function as usize].ops[site.pc as usize].source.line);
+        return format!("PTX line {line} (compile with lineinfo to get the source line)");
+    };
+    // A debug build does not say where code was inlined, so the user's last line before it must do.
+    match (0..kernel.pc).rev().find_map(|pc| lines_at(&Site { pc, ..*kernel }).find(is_users)) {
+        Some(earlier) => format!("{}, after {}", name(header), name(earlier)),
+        None => name(header),
+    }
 }
 
+/// Whether it is built into NVRTC, or lies where a toolkit, a wheel or a conda package puts headers.
 fn is_toolkit_header(path: &str) -> bool {
-    let path = path.to_lowercase().replace('\\', "/");
     let root = path.rsplit_once("/include/").map_or("", |(root, _)| root);
-    path.contains("__nv_") || ["cuda", "nvidia", "/targets/"].iter().any(|name| root.contains(name))
+    let unversioned = root.trim_end_matches(|letter: char| letter.is_ascii_digit() || "-.".contains(letter));
+    let places = ["-packages/nvidia/", "-packages/cuda/", "/targets/"];
+    path.contains("__nv_")
+        || unversioned.ends_with("/cuda")
+        || places.iter().any(|place| root.contains(place))
 }

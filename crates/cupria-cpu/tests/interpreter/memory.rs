@@ -74,8 +74,11 @@ fn constants_and_parameters_cannot_be_written() {
 
 #[test]
 fn a_fault_in_inlined_code_names_the_users_own_lines() {
-    let files = ".file 1 \"main.cu\"\n.file 2 \"mine.cuh\"\n.file 3 \"/opt/cuda/include/atomics.h\"";
+    let files = ".file 1 \"main.cu\"\n.file 2 \"/cuda-app/include/mine.cuh\"\n.file 3 \"/opt/cuda/include/atomics.h\"";
     let body = ".loc 1 30 1\n.loc 2 20 1, function_name $a, inlined_at 1 30 1
         .loc 3 10 1, function_name $b, inlined_at 2 20 1\nst.u32 [%mine+128], 1;";
-    Kernel::with(files, body).fails(IllegalAddress, &["at mine.cuh:20, called from main.cu:30"]);
+    Kernel::with(files, body)
+        .fails(IllegalAddress, &["at /cuda-app/include/mine.cuh:20, called from main.cu:30"]);
+    let unmarked = ".loc 1 30 1\nst.u32 [%mine], 1;\n.loc 3 10 1\nst.u32 [%mine+128], 1;";
+    Kernel::with(files, unmarked).fails(IllegalAddress, &["atomics.h:10, after main.cu:30"]);
 }
