@@ -331,6 +331,23 @@ def warp_operations():
     form("mov.u32 %d, <%tid|%ntid|%ctaid|%nctaid><.x|.y|.z>", "u32: bit")
 
 
+def memory_barriers():
+    """Each thread has a barrier of its own, and tests it before and after its phase ends."""
+    for space, address in [(".shared", "[%shared]"), ("", "[%window]")]:
+        on = f"{space}.b64"
+        start, last = f"mbarrier.init{on} {address}", f"mbarrier.arrive{on} _, {address}"
+        first = f"{start}, 2; mbarrier<.arrive|.arrive_drop>{on} %w, {address}"
+        for test, phase in [("test_wait", "%w"), ("test_wait.parity", "0"), ("test_wait.parity", "1")]:
+            before, after = (f"mbarrier.{test}{on} {to}, {address}, {phase}" for to in ("%d", "%e"))
+            form(f"{first}; {before}; {last}; {after}", "pred pred: bit")
+        form(
+            f"{first}; {last}; mbarrier.try_wait{on} %d, {address}, %w; mbarrier.inval{on} {address}",
+            "pred: bit",
+        )
+        some = f"add.u32 %t, %a, 3; {start}, %t; mbarrier.arrive.noComplete{on} %w, {address}, 2"
+        form(f"{some}; mbarrier.pending_count.b64 %d, %w", "u32: base")
+
+
 def video_operations():
     """What NVRTC emits for intrinsics such as __vabsdiffu4 and __vsads2."""
     form("<vadd|vsub|vabsdiff|vmin|vmax|vavrg><2|4>.T.T.T<|.sat|.add>", "b32: b32 b32 b32", "s32 u32")
@@ -355,6 +372,7 @@ def table():
         conversions,
         memory_accesses,
         warp_operations,
+        memory_barriers,
         video_operations,
     ):
         FORMS.clear()
