@@ -8,9 +8,12 @@ use super::address::Span;
 use super::registers::Storage;
 
 const ALIGNMENT: u64 = 16;
+/// Left after each block, so that an overrun faults.
+const GAP: u64 = 64;
 
+/// What kernels get from `malloc`. A context's modules share one.
 #[derive(Default)]
-pub(super) struct Heap(OnceLock<Arena>);
+pub struct Heap(OnceLock<Arena>);
 
 struct Arena {
     start: u64,
@@ -33,14 +36,13 @@ impl Arena {
 }
 
 impl Blocks {
-    /// Leaves at least a byte after each block, so that an overrun faults.
     fn after(offset: u64, size: u64) -> u64 {
-        (offset + size + 1).next_multiple_of(ALIGNMENT)
+        (offset + size + GAP).next_multiple_of(ALIGNMENT)
     }
 
     fn room(&self, mut offset: u64, size: u64) -> Option<u64> {
         for (&start, &taken) in self.live.range(offset..) {
-            if offset + size < start {
+            if offset + size + GAP <= start {
                 break;
             }
             offset = Self::after(start, taken);
@@ -51,7 +53,7 @@ impl Blocks {
 
 impl Heap {
     /// A new block's address, or 0 if there is no room.
-    pub fn allocate(&self, size: u64) -> u64 {
+    pub(super) fn allocate(&self, size: u64) -> u64 {
         if size > HEAP_BYTES as u64 {
             return 0;
         }
@@ -69,13 +71,13 @@ impl Heap {
     }
 
     /// False if no block starts there.
-    pub fn free(&self, address: u64) -> bool {
+    pub(super) fn free(&self, address: u64) -> bool {
         let remove = |arena: &Arena| arena.blocks().live.remove(&address.wrapping_sub(arena.start));
         self.0.get().and_then(remove).is_some()
     }
 
     /// The last live block that starts at or before an address in the heap; an empty span if there is none.
-    pub fn nearest(&self, address: u64) -> Option<Span> {
+    pub(super) fn nearest(&self, address: u64) -> Option<Span> {
         let arena = self.0.get()?;
         let offset = address.checked_sub(arena.start).filter(|&offset| offset < HEAP_BYTES as u64)?;
         let block = arena.blocks().live.range(..=offset).next_back().map(|(&start, &size)| (start, size));

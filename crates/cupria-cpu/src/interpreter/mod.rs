@@ -27,6 +27,7 @@ use std::sync::atomic::AtomicBool;
 
 pub use fault::{Fault, FaultKind};
 pub use grid::run;
+pub use heap::Heap;
 pub use program::{Instance, KernelInfo, LoadError, Program, Variable};
 
 use crate::memory::GlobalMemory;
@@ -39,7 +40,7 @@ pub const MAX_STACK_BYTES: u32 = 512 << 10;
 pub const MAX_THREAD_STATE_BYTES: usize = 1 << 30;
 /// Shared variables in one module.
 pub const MAX_SHARED_VARIABLES: usize = 8000;
-/// Bytes that a module's kernels may hold from `malloc`: the default on a GPU.
+/// Bytes that a context's kernels may hold from `malloc`: the default on a GPU.
 pub const HEAP_BYTES: usize = 8 << 20;
 /// The multiprocessors whose blocks may wait for each other, with 2048 threads or 32 blocks on each.
 pub const MULTIPROCESSORS: u32 = 16;

@@ -253,7 +253,7 @@ pub struct Instance {
     pub(super) bank: Storage,
     /// The addresses of the constant variables, and those after their ends.
     constant_ranges: Vec<(u64, u64)>,
-    pub(super) heap: Heap,
+    pub(super) heap: Arc<Heap>,
 }
 
 impl Instance {
@@ -299,7 +299,12 @@ impl Instance {
                 constant_ranges.push((start, start + variable.size));
             }
         }
-        Self { program, addresses, bank, constant_ranges, heap: Heap::default() }
+        Self { program, addresses, bank, constant_ranges, heap: Arc::default() }
+    }
+
+    /// Makes `malloc` use a heap that other instances share.
+    pub fn with_heap(self, heap: Arc<Heap>) -> Self {
+        Self { heap, ..self }
     }
 
     /// The program that this is an instance of.

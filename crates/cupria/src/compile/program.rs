@@ -182,10 +182,10 @@ impl Program {
         if target == CodeKind::Cubin {
             // A cubin does not tell a float parameter from an integer; the PTX that it came from does.
             let ptx = self.unit.ptx()?;
- builder = builder.ptx(match &self.debug_source {
-   Some(file) => file.rename_in(&ptx, ProgramOptions::DEFAULT_NAME),
-   None => ptx,
- });
+            builder = builder.ptx(match &self.debug_source {
+                Some(file) => file.rename_in(&ptx, ProgramOptions::DEFAULT_NAME),
+                None => ptx,
+            });
         }
         builder.build()
     }
