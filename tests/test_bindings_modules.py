@@ -19,7 +19,8 @@ MODULES = pytest.mark.parametrize(
 
 
 def public(module):
-    return {name: getattr(module, name) for name in dir(module) if not name.startswith("_")}
+    # pytest adds names that start with "@" to every module of a package that has a plugin.
+    return {name: getattr(module, name) for name in dir(module) if not name.startswith(("_", "@"))}
 
 
 def enums(module):

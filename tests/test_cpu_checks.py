@@ -402,12 +402,7 @@ def alarms():
 
 
 def test_the_race_check_raises_no_false_alarm_on_the_agreement_kernels(device):
-    assert [alarm for name, alarm in alarms().items() if alarm and name != "tiles_of_two_warps"] == []
-
-
-@pytest.mark.xfail(strict=True, reason="cooperative groups set up their barrier with an atomic and")
-def test_the_race_check_raises_no_false_alarm_on_tiles_wider_than_a_warp(device):
-    assert alarms()["tiles_of_two_warps"] is None
+    assert [alarm for alarm in alarms().values() if alarm] == []
 
 
 @pytest.mark.parametrize("wait", ["stream.sync()", "device.sync()", "stream.record().sync()"])
@@ -423,6 +418,10 @@ def test_ctrl_c_ends_a_wait_on_a_runaway_kernel(device, wait):
             {wait}
         except KeyboardInterrupt:
             print("interrupted")
+        try:
+            stream.sync()
+        except CUDAError as error:
+            print(error.code.name)
     """
     command = script(source, k("volatile int *flag", "while (!*flag) {}"))
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as child:
@@ -433,4 +432,4 @@ def test_ctrl_c_ends_a_wait_on_a_runaway_kernel(device, wait):
             output = child.communicate(timeout=30)
         finally:
             child.kill()
-    assert (output, child.returncode) == (("interrupted\n", ""), 0)
+    assert (output, child.returncode) == (("interrupted\nCUDA_ERROR_LAUNCH_TIMEOUT\n", ""), 0)

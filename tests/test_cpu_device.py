@@ -10,7 +10,9 @@ pytest_plugins = ["pytester"]
 
 NAME = "from cupria.core import Device; print(Device().name)"
 DEMO = (Path(__file__).parents[1] / "examples/saxpy.py").read_text().replace("1 << 20", "1 << 10")
-without_a_gpu = pytest.mark.skipif(ctypes.util.find_library("cuda"), reason="needs a machine with no driver")
+without_a_gpu = pytest.mark.skipif(
+    bool(ctypes.util.find_library("cuda")), reason="needs a machine with no driver"
+)
 
 
 def on_cpu(script, **variables):
@@ -198,3 +200,46 @@ def test_the_pytest_plugin(pytester, monkeypatch):
     result = pytester.runpytest_subprocess("-p", "cupria.pytest_plugin", "-rs", "--strict-markers")
     result.assert_outcomes(failed=1, passed=1, skipped=1)
     result.stdout.fnmatch_lines(["*CUDA_ERROR_ILLEGAL_ADDRESS*", "*needs a real GPU*"])
+
+
+def test_a_running_kernel_sees_a_free():
+    source = """extern "C" __global__ void k(volatile int *x, volatile int *flags) {
+        for (*x = 1, flags[0] = 1; !flags[1];) *x = 1;
+        for (int i = 0; i < 1000000; i++) *x = 2; }"""
+    script = f"""
+        kernel = Program({source!r}, "c++").compile("ptx").get_kernel("k")
+        home, other, flags = Device().create_stream(), Device().create_stream(), np.zeros(2, np.int32)
+        buffer = Device().allocate(4, stream=home)
+        launch(other, ONE, kernel, buffer.handle, flags)
+        while not flags[0]:
+            pass
+        buffer.close()
+        home.sync()
+        flags[1] = 1
+        try:
+            other.sync()
+        except CUDAError as error:
+            print("freed allocation" in str(error))
+    """
+    assert on_cpu(script) == ["True"]
+
+
+def test_modules_share_the_device_heap():
+    script = """
+        stream, slot = Device().create_stream(), np.zeros(2, np.int64)
+        for body in ["*(long *)(*s = (long)malloc(8)) = 5;", "s[1] = *(long *)*s; free((void *)*s);"]:
+            code = Program('extern "C" __global__ void k(long *s) {' + body + "}", "c++").compile("ptx")
+            launch(stream, ONE, code.get_kernel("k"), slot)
+        stream.sync()
+        print(slot[1])
+    """
+    assert on_cpu(script) == ["5"]
+
+
+def test_the_manuals_example_of_an_overrun():
+    root = Path(__file__).parents[1]
+    message = run_script((root / "examples/overrun.py").read_text(), CUPRIA_DEVICE="cpu").stderr.splitlines()[
+        -1
+    ]
+    manual = " ".join((root / "docs/cpu-device.md").read_text().split())
+    assert message.replace(str(Path.cwd()), "...") in manual

@@ -35,7 +35,9 @@ def module(file, build):
     # Without fma=False the compilers fuse where they please, and each version rounds differently.
     options = {"arch": "sm_90", "std": "c++17", "fma": False, "device_int128": True, **BUILDS[build]}
     source = (SOURCES / f"{file}.cu").read_text()
-    return Program(source, "c++", ProgramOptions(include_path=SOURCES, **options)).compile("cubin")
+    # An H100 runs code for an older architecture only from PTX.
+    target = "ptx" if build == "sm_80" else "cubin"
+    return Program(source, "c++", ProgramOptions(include_path=SOURCES, **options)).compile(target)
 
 
 def is_cuda_12():

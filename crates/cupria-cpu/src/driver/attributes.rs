@@ -2,7 +2,8 @@
 
 use cupria_sys::driver::CUdevice_attribute as A;
 
-pub const MULTIPROCESSORS: u32 = 16;
+pub use crate::interpreter::MULTIPROCESSORS;
+
 pub const THREADS_PER_MULTIPROCESSOR: u32 = 2048;
 pub const BLOCKS_PER_MULTIPROCESSOR: u32 = 32;
 pub const THREADS_PER_BLOCK: u32 = 1024;

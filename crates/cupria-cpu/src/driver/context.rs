@@ -10,6 +10,7 @@ use super::call::{Failure, Result, fail};
 use super::handles::{self, Handle, Object};
 use super::queue::{Point, Queue, Work};
 use super::{address_space, lock};
+use crate::interpreter::Heap;
 
 pub struct Context {
     pub handle: usize,
@@ -17,6 +18,7 @@ pub struct Context {
     pub device: usize,
     /// One bit for each device whose plain allocations this context's kernels may use.
     pub peers: AtomicU32,
+    pub heap: Arc<Heap>,
     legacy: Arc<Queue>,
     /// The other streams' queues, and whether each is blocking. Work is submitted under this lock, so that
     /// the legacy stream and the blocking ones agree on what came first.
@@ -43,11 +45,11 @@ pub fn current_handle() -> usize {
 impl Context {
     pub fn create(handle: usize, device: usize) {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-        let (peers, legacy, queues, fault, stop) = Default::default();
+        let (peers, heap, legacy, queues, fault, stop) = Default::default();
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
         handles::insert_at(
             handle,
-            Arc::new(Self { handle, id, device, peers, legacy, queues, fault, stop }),
+            Arc::new(Self { handle, id, device, peers, heap, legacy, queues, fault, stop }),
             0,
         );
     }

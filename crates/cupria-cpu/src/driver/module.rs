@@ -109,7 +109,8 @@ impl Module {
             variables.0.push(address_space::allocate(variable.size.max(1), Kind::Variable, &context)?);
         }
         // SAFETY: each address is that of a zeroed allocation of its variable's size, aligned to 64 KiB.
-        let instance = unsafe { Instance::new(library.program.clone(), variables.0.clone()) };
+        let instance = unsafe { Instance::new(library.program.clone(), variables.0.clone()) }
+            .with_heap(context.heap.clone());
         Ok(Self { library, context, instance, variables })
     }
 

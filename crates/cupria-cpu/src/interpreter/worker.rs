@@ -71,6 +71,7 @@ impl<'a> Worker<'a> {
         let start = Instant::now();
         while self.active > 0 || self.admit() {
             self.grid.check_not_stopped()?;
+            self.regions.refresh(self.grid.launch.memory.frees());
             let mut round = Round::default();
             let mut index = 0;
             while index < self.active {

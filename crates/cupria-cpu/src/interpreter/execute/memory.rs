@@ -27,11 +27,25 @@ pub(in crate::interpreter) struct Regions {
     hints: [Span; HINTS + 1],
     /// The shared memory that the hints lead to.
     shared: *mut u8,
+    /// The count of frees when all these were known to be live.
+    frees: u64,
 }
 
 impl Regions {
     pub fn new() -> Self {
-        Self { by_start: BTreeMap::new(), hints: [Span::EMPTY; HINTS + 1], shared: std::ptr::null_mut() }
+        Self {
+            by_start: BTreeMap::new(),
+            hints: [Span::EMPTY; HINTS + 1],
+            shared: std::ptr::null_mut(),
+            frees: 0,
+        }
+    }
+
+    /// Forgets every region if one may have been freed, so that a running kernel's use after it is caught.
+    pub fn refresh(&mut self, frees: u64) {
+        if frees != self.frees {
+            *self = Self { frees, ..Self::new() };
+        }
     }
 
     /// Must precede a block's turns, as each has its own memory behind the same shared addresses.
