@@ -12,7 +12,6 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from cupria import testing
 from cupria.core import LaunchConfig, LegacyPinnedMemoryResource, Program, host_launch
 
 ONE = LaunchConfig(grid=1, block=1)
@@ -59,13 +58,9 @@ def in_thread(function):
 
 
 def run_script(source, *arguments, **variables):
-    """Runs Python on this process's kind of device, with more environment variables."""
-    # Under "auto", a child would announce its choice on stderr.
-    chosen = {"CUPRIA_DEVICE": testing.backend()} if os.environ.get("CUPRIA_DEVICE") == "auto" else {}
+    """Runs Python with more environment variables."""
     command = [sys.executable, "-c", textwrap.dedent(source), *arguments]
-    return subprocess.run(
-        command, env=os.environ | chosen | variables, capture_output=True, text=True, timeout=120
-    )
+    return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=120)
 
 
 def real_driver():
