@@ -114,6 +114,7 @@ impl Device {
     }
 }
 
+#[inline(always)]
 fn is_token(raw: CUstream) -> bool {
     raw.is_null() || raw == CU_STREAM_LEGACY || raw == CU_STREAM_PER_THREAD
 }
@@ -218,10 +219,7 @@ impl Stream {
     /// Tells apart the streams that [`bind`](Self::bind) returns, for as long as they are held. Never 0.
     #[inline(always)]
     pub(crate) fn identity(&self) -> usize {
-        match self.0.origin {
-            Origin::Created | Origin::Foreign(_) => self.raw().0.addr(),
-            Origin::Token | Origin::BoundToken(_) => Arc::as_ptr(&self.0).addr(),
-        }
+        if is_token(self.raw()) { Arc::as_ptr(&self.0).addr() } else { self.raw().0.addr() }
     }
 
     pub(crate) fn is_foreign(&self) -> bool {
@@ -236,14 +234,16 @@ impl Stream {
     /// stream has none, but the legacy stream waits for it.
     #[inline(always)]
     pub(crate) fn reachable(&self) -> CUstream {
-        match self.0.origin {
-            Origin::BoundToken(user)
-                if self.raw() == CU_STREAM_PER_THREAD && user != thread::current().id() =>
-            {
-                CU_STREAM_LEGACY
-            }
-            _ => self.raw(),
+        if self.raw() == CU_STREAM_PER_THREAD && self.is_another_threads() {
+            CU_STREAM_LEGACY
+        } else {
+            self.raw()
         }
+    }
+
+    #[inline(never)]
+    fn is_another_threads(&self) -> bool {
+        matches!(self.0.origin, Origin::BoundToken(user) if user != thread::current().id())
     }
 
     /// Makes driver calls that enqueue work, inside the stream's context.

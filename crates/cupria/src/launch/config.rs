@@ -147,9 +147,9 @@ impl LaunchConfig {
         }
     }
 
-    /// The driver's form, which points into `attributes`.
-    #[inline(always)]
-    pub(super) fn to_raw(self, stream: CUstream, attributes: &mut Attributes) -> Result<CUlaunchConfig> {
+    /// Writes the attributes that the launch needs, and returns their number.
+    #[inline(never)]
+    fn write_attributes(&self, attributes: &mut Attributes) -> usize {
         use CUlaunchAttributeID as Id;
 
         let mut count = 0;
@@ -178,6 +178,18 @@ impl LaunchConfig {
         if self.priority != 0 {
             add(Id::CU_LAUNCH_ATTRIBUTE_PRIORITY, &|value| value.priority = self.priority);
         }
+        count
+    }
+
+    /// The driver's form, which points into `attributes`.
+    #[inline(always)]
+    pub(super) fn as_raw(&self, stream: CUstream, attributes: &mut Attributes) -> Result<CUlaunchConfig> {
+        let is_plain = self.cluster.is_none()
+            & !self.cooperative
+            & !self.programmatic_stream_serialization
+            & self.cluster_policy.is_none()
+            & (self.priority == 0);
+        let count = if is_plain { 0 } else { self.write_attributes(attributes) };
         let (Dim3(grid), Dim3(block)) = (self.blocks()?, self.block);
         Ok(CUlaunchConfig {
             gridDimX: grid[0],

@@ -7,6 +7,7 @@ mod host;
 mod occupancy;
 mod packer;
 mod value;
+mod words;
 
 use std::mem::MaybeUninit;
 
@@ -39,7 +40,7 @@ impl Stream {
         let mut packer = Packer::new(kernel);
         arguments.pack(&mut packer)?;
         // SAFETY: the caller vouches for the kernel.
-        unsafe { stream.launch_packed(&config, &mut packer) }?;
+        unsafe { stream.launch_bound(&config, &mut packer) }?;
         arguments.launched_on(&stream)
     }
 
@@ -51,11 +52,19 @@ impl Stream {
     /// run, and its producer must be a live stream.
     #[inline]
     pub unsafe fn launch_packed(&self, config: &LaunchConfig, packer: &mut Packer<'_>) -> Result<()> {
+        // SAFETY: the caller vouches for all that this needs.
+        unsafe { self.bind()?.launch_bound(config, packer) }
+    }
+
+    /// # Safety
+    /// As for [`launch_packed`](Self::launch_packed).
+    #[inline]
+    unsafe fn launch_bound(&self, config: &LaunchConfig, packer: &mut Packer<'_>) -> Result<()> {
         packer.check_complete()?;
-        let (stream, kernel) = (self.bind()?, packer.kernel());
+        let (stream, kernel) = (self, packer.kernel());
         let home = stream.home()?;
-        let mut attributes = [MaybeUninit::uninit(); 5];
-        let raw = config.to_raw(stream.reachable(), &mut attributes)?;
+        let mut attributes = [const { MaybeUninit::uninit() }; 5];
+        let raw = config.as_raw(stream.reachable(), &mut attributes)?;
         if config.priority != 0 {
             home.context.device().check_priority(config.priority)?;
         }
@@ -63,7 +72,7 @@ impl Stream {
         let function = kernel.function(home.context_id)?;
         kernel.allow_shared_memory(function, home.context.device(), config.shared_memory)?;
         // SAFETY: the caller vouches for the producers.
-        unsafe { packer.prepare_arrays(&stream) }?;
+        unsafe { packer.prepare_arrays(stream) }?;
         if packer.has_host_arrays() {
             // SAFETY: the caller vouches for the arrays.
             unsafe { crate::backend::lend_to_next_launch(&packer.host_arrays) };
@@ -73,6 +82,6 @@ impl Stream {
             .with_pointers(|pointers| unsafe {
                 driver::cuLaunchKernelEx(&raw, function.raw, pointers, std::ptr::null_mut())
             })
-            .map_err(|error| diagnose::explain(error.into(), &stream, kernel, config))
+            .map_err(|error| diagnose::explain(error.into(), stream, kernel, config))
     }
 }

@@ -65,8 +65,8 @@ impl Kernel {
         stream: &Stream,
         ask: impl FnOnce(*mut i32, CUfunction, &CUlaunchConfig) -> Result<(), driver::Error>,
     ) -> Result<u32> {
-        let mut attributes = [MaybeUninit::uninit(); 5];
-        let raw = config.to_raw(stream.raw(), &mut attributes)?;
+        let mut attributes = [const { MaybeUninit::uninit() }; 5];
+        let raw = config.as_raw(stream.raw(), &mut attributes)?;
         self.occupancy(&stream.context()?)
             .with_function(config.shared_memory, |function| fetch(|answer| ask(answer, function, &raw)))
             .map(|answer| answer as u32)

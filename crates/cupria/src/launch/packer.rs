@@ -2,10 +2,12 @@
 
 use std::ffi::c_void;
 use std::fmt;
+use std::mem::MaybeUninit;
 
 use smallvec::SmallVec;
 
 use super::value::{Encoded, Value, describe_parameter};
+use super::words::Words;
 use crate::{
     Error, ErrorKind, ForeignArray, Kernel, Parameter, ParameterKind, Placement, Result, Stream, lifetime,
 };
@@ -15,9 +17,10 @@ use crate::{
 pub struct Packer<'k> {
     kernel: &'k Kernel,
     parameters: &'k [Parameter],
-    /// One word for each argument: its value or, for a large one, where it starts in `large_values`.
-    words: SmallVec<[u64; 64]>,
-    large_arguments: SmallVec<[usize; 8]>,
+    /// Each argument's value, but for those in `large_values`.
+    words: Words,
+    /// The index of each larger argument, and where its value starts.
+    large_arguments: SmallVec<[(usize, usize); 8]>,
     large_values: SmallVec<[u64; 64]>,
     arrays: SmallVec<[(usize, ForeignArray); 16]>,
     pub(super) host_arrays: Vec<ForeignArray>,
@@ -30,7 +33,7 @@ impl<'k> Packer<'k> {
         Self {
             kernel,
             parameters: kernel.parameters().unwrap_or_default(),
-            words: SmallVec::new(),
+            words: Words::new(),
             large_arguments: SmallVec::new(),
             large_values: SmallVec::new(),
             arrays: SmallVec::new(),
@@ -78,10 +81,9 @@ impl<'k> Packer<'k> {
     #[inline(always)]
     pub fn try_push(&mut self, value: Value<'_>) -> bool {
         match self.next_parameter().map(|next| value.encode(next.kind, next.size)) {
-            Some(Ok(Encoded::Word(word))) => self.words.push(word),
-            _ => return false,
+            Some(Ok(Encoded::Word(word))) => self.words.try_push(word),
+            _ => false,
         }
-        true
     }
 
     /// Converts a value to the type of the next parameter. Where that is unknown, it keeps its own.
@@ -137,8 +139,8 @@ impl<'k> Packer<'k> {
         let start = self.large_values.len();
         self.large_values.resize(start + bytes.len().div_ceil(8), 0);
         bytemuck::cast_slice_mut(&mut self.large_values[start..])[..bytes.len()].copy_from_slice(bytes);
-        self.large_arguments.push(self.words.len());
-        self.words.push(start as u64);
+        self.large_arguments.push((self.words.len(), start));
+        self.words.push(0);
     }
 
     /// Passes an array's address. The launch checks that the device can reach it, and comes after the
@@ -170,7 +172,7 @@ impl<'k> Packer<'k> {
                 _ => error,
             })?;
             match address {
-                Some(address) => self.words[index] = address,
+                Some(address) => self.words.set(index, address),
                 None => self.host_arrays.push(array),
             }
         }
@@ -193,12 +195,15 @@ impl<'k> Packer<'k> {
     /// Calls `launch` with the driver's form of the arguments: a pointer to each.
     #[inline(always)]
     pub(super) fn with_pointers<T>(&self, launch: impl FnOnce(*mut *mut c_void) -> T) -> T {
-        let mut pointers: SmallVec<[*const u64; 64]> = SmallVec::new();
-        self.words.iter().for_each(|word| pointers.push(word));
-        for &index in &self.large_arguments {
-            pointers[index] = self.large_values[self.words[index] as usize..].as_ptr();
-        }
-        launch(pointers.as_mut_ptr().cast())
+        self.words.with_pointers(
+            #[inline(always)]
+            |pointers| {
+                for &(index, start) in &self.large_arguments {
+                    pointers[index] = MaybeUninit::new(self.large_values[start..].as_ptr());
+                }
+                launch(pointers.as_mut_ptr().cast())
+            },
+        )
     }
 
     #[inline(always)]

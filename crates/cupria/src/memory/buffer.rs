@@ -174,7 +174,7 @@ impl Buffer {
     /// that was given the bare [`address`](Self::address) needs this.
     #[inline(always)]
     pub fn record_use(&self, stream: &Stream) -> Result<()> {
-        self.0.uses.note(&*stream.bind()?)
+        if self.0.uses.knows(stream) { Ok(()) } else { self.0.uses.note(stream) }
     }
 
     /// Chooses the stream that the buffer is freed on.

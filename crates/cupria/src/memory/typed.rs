@@ -43,7 +43,7 @@ pub trait Readable<T: Pod>: HasSpan<T> {
     }
 
     /// See [`Buffer::record_use`].
-    #[inline]
+    #[inline(always)]
     fn record_use(&self, stream: &Stream) -> Result<()> {
         self.span().buffer.record_use(stream)
     }

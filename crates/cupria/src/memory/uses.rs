@@ -116,18 +116,21 @@ impl Uses {
         }
     }
 
-    /// Notes a use on a bound stream. Call it after the work is enqueued, or pruning could miss the work.
+    /// Whether a use on `stream` needs no noting. Ask after the work is enqueued, or pruning could miss it.
     #[inline(always)]
-    pub(super) fn note(&self, stream: &Stream) -> Result<()> {
+    pub(super) fn knows(&self, stream: &Stream) -> bool {
         let identity = stream.identity();
-        if self.known.iter().any(|known| known.load(Ordering::SeqCst) == identity) || stream.is_unowned() {
-            return Ok(());
-        }
-        self.note_new(stream, identity)
+        self.known.iter().any(|known| known.load(Ordering::SeqCst) == identity) || stream.is_unowned()
     }
 
-    #[cold]
-    fn note_new(&self, stream: &Stream, identity: usize) -> Result<()> {
+    /// Notes a use by work that has just been enqueued.
+    #[inline(never)]
+    pub(super) fn note(&self, stream: &Stream) -> Result<()> {
+        let stream = &*stream.bind()?;
+        if self.knows(stream) {
+            return Ok(());
+        }
+        let identity = stream.identity();
         lifetime::blocking(|| {
             let event = match stream.is_foreign() {
                 true if stream.is_capturing()? => return Ok(()),
