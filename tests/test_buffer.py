@@ -88,6 +88,7 @@ def test_bad_input_changes_nothing(device, stream):
             lambda: Buffer.from_handle(buffer.handle, 6).copy_to(stream=stream),
         ),
         (ValueError, "both", lambda: Buffer.from_handle(8, 8, device.memory_resource, owner=1)),
+        (ValueError, "end of memory", lambda: Buffer.from_handle(2**64 - 1, 8)),
         (OverflowError, "negative", lambda: device.allocate(-1, stream=stream)),
         (TypeError, "needs a stream", lambda: device.memory_resource.allocate(1, stream=None)),
         (TypeError, "subclasses", lambda: MemoryResource().allocate(1, stream=stream)),

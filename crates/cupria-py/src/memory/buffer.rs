@@ -172,6 +172,11 @@ impl Buffer {
         stream: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<Self> {
         let address = address_of(ptr)?;
+        if address.checked_add(size as u64).is_none_or(|end| i64::try_from(end).is_err()) {
+            return Err(PyValueError::new_err(format!(
+                "{size} bytes at {address:#x} are past the end of memory"
+            )));
+        }
         let stream = stream.map(stream::accept).transpose()?;
         let buffer = match (&mr, &owner) {
             (Some(_), Some(_)) => return Err(PyValueError::new_err("owner and mr cannot both be given")),
