@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use super::classes::{self, Shortcut};
 use super::interface::Interface;
-use super::scalars::{self, Scalar};
+use super::scalars::{self, Scalar, small_int};
 use crate::cell::Open;
 use crate::dlpack::{self, CurrentStream};
 use crate::error::{OrRaise, raise, type_name};
@@ -43,14 +43,6 @@ fn located(py: Python<'_>, packer: &Packer<'_>, error: PyErr) -> PyErr {
         return error;
     };
     raise(packer.refusal(kind, error.value(py)))
-}
-
-#[inline(always)]
-fn small_int(int: &Bound<'_, PyAny>) -> Option<i64> {
-    let mut overflow = 0;
-    // SAFETY: callers pass an int, for which this cannot fail.
-    let small = unsafe { ffi::PyLong_AsLongLongAndOverflow(int.as_ptr(), &mut overflow) };
-    (overflow == 0).then_some(small)
 }
 
 fn push_int(packer: &mut Packer<'_>, int: &Bound<'_, PyAny>) -> PyResult<()> {
@@ -107,8 +99,8 @@ impl<'a, 'py> Gatherer<'a, 'py> {
                 let open =
                     buffer.try_open(py).filter(|open| packer.try_push(Value::Address(open.buffer.address())));
                 open.map(|open| self.buffers.push(open)).is_some()
-            } else if argument.is_exact_instance_of::<PyInt>() {
-                small_int(argument).is_some_and(|int| packer.try_push(Value::Whole(int.into())))
+            } else if let Ok(int) = argument.cast_exact::<PyInt>() {
+                small_int(int).is_some_and(|int| packer.try_push(Value::Whole(int.into())))
             } else if let Ok(float) = argument.cast_exact::<PyFloat>() {
                 packer.try_push(Value::Number(float.value()))
             } else if let Some(&Shortcut::Inline(scalar, size)) = classes::known(argument) {

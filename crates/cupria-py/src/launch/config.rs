@@ -3,11 +3,12 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use cupria::{ClusterPolicy, Dim3};
+use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyInt, PyList, PyTuple};
-use pyo3::{IntoPyObjectExt, ffi};
 
+use super::scalars::small_int;
 use crate::cell::Guarded;
 use crate::error::detached;
 use crate::vectorcall::{Call, FastConstructor, Parameters, present};
@@ -47,12 +48,7 @@ fn refusal(field: &str, wanted: &str, value: Given<'_, '_>) -> PyErr {
 
 #[inline(always)]
 fn count(value: &Bound<'_, PyAny>, least: u32) -> Option<u32> {
-    let number = if value.is_exact_instance_of::<PyInt>() {
-        // SAFETY: the value is an int, for which this cannot fail. It gives -1 on overflow.
-        unsafe { ffi::PyLong_AsLongLongAndOverflow(value.as_ptr(), &mut 0) }
-    } else {
-        value.extract().ok()?
-    };
+    let number = value.cast_exact::<PyInt>().map_or_else(|_| value.extract().ok(), small_int)?;
     u32::try_from(number).ok().filter(|&count| count >= least)
 }
 

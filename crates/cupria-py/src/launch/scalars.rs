@@ -1,7 +1,19 @@
-//! NumPy's and ctypes' values, which both describe through the buffer protocol.
+//! Single values: Python's ints, and those that NumPy and ctypes describe through the buffer protocol.
 
 use cupria::Value;
 use cupria::half::f16;
+use pyo3::ffi;
+use pyo3::prelude::*;
+use pyo3::types::PyInt;
+
+/// An int that fits in 64 bits. Unlike `extract`, this builds no exception for one that does not.
+#[inline(always)]
+pub fn small_int(int: &Bound<'_, PyInt>) -> Option<i64> {
+    let mut overflow = 0;
+    // SAFETY: the object is an int, for which this cannot fail.
+    let small = unsafe { ffi::PyLong_AsLongLongAndOverflow(int.as_ptr(), &mut overflow) };
+    (overflow == 0).then_some(small)
+}
 
 /// The type of a single value.
 #[derive(Clone, Copy)]

@@ -92,7 +92,8 @@ pub struct LaunchConfig {
 }
 
 /// Room for every attribute that a [`LaunchConfig`] can ask for.
-pub(super) type Attributes = [MaybeUninit<CUlaunchAttribute>; 5];
+pub(super) type Attributes = [MaybeUninit<CUlaunchAttribute>; MAX_ATTRIBUTES];
+pub(super) const MAX_ATTRIBUTES: usize = 5;
 
 impl LaunchConfig {
     /// A plain launch.

@@ -14,6 +14,7 @@ use std::mem::MaybeUninit;
 use cupria_sys::driver;
 
 pub use self::argument::{Argument, Arguments, ByValue};
+use self::config::MAX_ATTRIBUTES;
 pub use self::config::{ClusterPolicy, Dim3, LaunchConfig};
 pub use self::occupancy::{BlockSuggestion, Occupancy, SharedMemoryNeed};
 pub use self::packer::Packer;
@@ -63,7 +64,7 @@ impl Stream {
         packer.check_complete()?;
         let (stream, kernel) = (self, packer.kernel());
         let home = stream.home()?;
-        let mut attributes = [const { MaybeUninit::uninit() }; 5];
+        let mut attributes = [const { MaybeUninit::uninit() }; MAX_ATTRIBUTES];
         let raw = config.as_raw(stream.reachable(), &mut attributes)?;
         if config.priority != 0 {
             home.context.device().check_priority(config.priority)?;

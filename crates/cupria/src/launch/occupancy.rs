@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 
 use cupria_sys::driver::{self, CUfunction, CUlaunchConfig};
 
-use super::LaunchConfig;
+use super::config::{LaunchConfig, MAX_ATTRIBUTES};
 use crate::error::fetch;
 use crate::{Context, Error, Kernel, Result, Stream};
 
@@ -65,7 +65,7 @@ impl Kernel {
         stream: &Stream,
         ask: impl FnOnce(*mut i32, CUfunction, &CUlaunchConfig) -> Result<(), driver::Error>,
     ) -> Result<u32> {
-        let mut attributes = [const { MaybeUninit::uninit() }; 5];
+        let mut attributes = [const { MaybeUninit::uninit() }; MAX_ATTRIBUTES];
         let raw = config.as_raw(stream.raw(), &mut attributes)?;
         self.occupancy(&stream.context()?)
             .with_function(config.shared_memory, |function| fetch(|answer| ask(answer, function, &raw)))
