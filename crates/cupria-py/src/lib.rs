@@ -19,6 +19,7 @@ mod pathfinder;
 mod program;
 mod stream;
 mod testing;
+mod utils_module;
 mod vectorcall;
 
 use pyo3::exceptions::PyImportError;
@@ -31,6 +32,7 @@ fn export(module: &str, namespace: &Bound<'_, PyDict>) -> PyResult<()> {
     pathfinder::share_import_path(namespace.py())?;
     match module {
         "cupria.core" => core_module::export(namespace),
+        "cupria.core.utils" => utils_module::export(namespace),
         "cupria.testing" => testing::export(namespace),
         "cupria.pathfinder" => pathfinder::export(namespace),
         "cupria.bindings.driver" | "cupria.bindings.nvrtc" => cupria_py_bindings::export(module, namespace),

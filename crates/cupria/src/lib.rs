@@ -63,10 +63,7 @@ pub use self::launch::{
     SharedMemoryNeed, Value,
 };
 pub use self::lifetime::{Hooks, Owner, drop_later, run_deferred, set_hooks, warn};
-pub use self::memory::{
-    Buffer, DeviceBuffer, DeviceSlice, DeviceSliceMut, FillValue, ForeignArray, LegacyPinnedMemory,
-    MemoryPool, MemoryResource, PinnedBuffer, Placement, Readable, SynchronousDeviceMemory, Writable,
-};
+pub use self::memory::*;
 pub use self::stream::{Stream, StreamOptions};
 
 /// What an ordinary program needs.

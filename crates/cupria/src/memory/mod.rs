@@ -3,6 +3,7 @@
 mod array;
 mod buffer;
 mod host;
+mod location;
 mod placement;
 mod pool;
 mod resource;
@@ -12,6 +13,7 @@ mod uses;
 pub use self::array::ForeignArray;
 pub use self::buffer::{Buffer, FillValue};
 pub use self::host::PinnedBuffer;
+pub use self::location::Location;
 pub use self::placement::Placement;
 pub use self::pool::MemoryPool;
 pub use self::resource::{LegacyPinnedMemory, MemoryResource, SynchronousDeviceMemory};
