@@ -6,85 +6,33 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
+use cupria_sys::driver::CUmemAccess_flags;
+
+use super::allocation::{Allocation, Kind};
+use super::budget::Charge;
 use super::call::{Result, ensure, fail};
 use super::context::Context;
-use super::lock;
-use super::pages::{self, GRANULE};
+use super::location::Rights;
 use super::pool::Pool;
 use super::queue::Point;
-use super::settings::{self, MAX_DEVICES};
+use super::shared_pool::Block;
+use super::system::{self, GRANULE};
+use super::{lock, reservations, settings};
 use crate::memory::{GlobalMemory, Region, WrittenBytes};
 
 const REMEMBERED_FREES: usize = 4096;
-
-#[derive(Clone)]
-pub enum Kind {
-    Device,
-    Pooled(Arc<Pool>),
-    /// A module's variable, which is freed with the module.
-    Variable,
-    Managed,
-    Pinned,
-    /// The caller's own memory, made reachable.
-    Registered,
-}
-
-pub struct Allocation {
-    pub region: Region,
-    pub kind: Kind,
-    pub device: usize,
-    /// The id and the handle of the context that made it. Pools outlive contexts, so theirs have none.
-    pub context: (u64, usize),
-    /// Set once a free has been enqueued, from when on the bytes count against no limit.
-    freed_at: OnceLock<Point>,
-}
-
-impl Allocation {
-    pub fn size(&self) -> usize {
-        (self.region.end - self.region.start) as usize
-    }
-
-    pub fn is_on_host(&self) -> bool {
-        matches!(self.kind, Kind::Pinned | Kind::Registered)
-    }
-
-    /// The index of the limit that it counts against.
-    fn budget(&self) -> usize {
-        if self.is_on_host() { MAX_DEVICES } else { self.device }
-    }
-
-    /// The region as `context`'s kernels may use it, if at all.
-    pub fn reached_from(&self, context: &Context) -> Option<Region> {
-        let (can_read, can_write) = match &self.kind {
-            Kind::Pooled(pool) => pool.access(context.device),
-            Kind::Device | Kind::Variable => (
-                self.device == context.device
-                    || context.peers.load(Ordering::Relaxed) >> self.device & 1 != 0,
-                true,
-            ),
-            Kind::Managed | Kind::Pinned | Kind::Registered => (true, true),
-        };
-        can_read.then(|| Region { is_writable: can_write, ..self.region.clone() })
-    }
-}
 
 struct Space {
     range: Range<u64>,
     next: u64,
     live: BTreeMap<u64, Arc<Allocation>>,
     freed: VecDeque<Range<u64>>,
-    used: [usize; MAX_DEVICES + 1],
 }
 
-static SPACE: Mutex<Space> = Mutex::new(Space {
-    range: 0..0,
-    next: 0,
-    live: BTreeMap::new(),
-    freed: VecDeque::new(),
-    used: [0; MAX_DEVICES + 1],
-});
+static SPACE: Mutex<Space> =
+    Mutex::new(Space { range: 0..0, next: 0, live: BTreeMap::new(), freed: VecDeque::new() });
 
 static FREES: AtomicU64 = AtomicU64::new(0);
 
@@ -98,7 +46,7 @@ impl Space {
         if self.range.is_empty() {
             let settings = settings::get()?;
             let total = (4 * settings.memory * (settings.devices + 1)).max(64 << 30) as u64;
-            let start = pages::reserve(total).map_err(|error| {
+            let start = system::reserve(total).map_err(|error| {
                 fail!(CUDA_ERROR_OUT_OF_MEMORY, "could not reserve address space: {error}")
             })?;
             (self.range, self.next) = (start..start + total, start);
@@ -119,6 +67,10 @@ impl Space {
         Ok(None)
     }
 
+    fn is_ours(&self, address: u64) -> bool {
+        self.range.contains(&address) || reservations::is_in_arena(address)
+    }
+
     fn containing(&self, address: u64) -> Option<&Arc<Allocation>> {
         self.live
             .range(..=address)
@@ -127,88 +79,89 @@ impl Space {
             .filter(|found| address < found.region.end)
     }
 
-    fn credit(&mut self, allocation: &Allocation) {
-        self.used[allocation.budget()] -= allocation.size();
-        if let Kind::Pooled(pool) = &allocation.kind {
-            pool.give_back(allocation.size());
-        }
-    }
-
     fn remove(&mut self, start: u64) {
         let Some(allocation) = self.live.remove(&start) else { return };
         if self.freed.len() == REMEMBERED_FREES {
             self.freed.pop_back();
         }
         self.freed.push_front(start..allocation.region.end);
-        FREES.fetch_add(1, Ordering::Release);
-        if let Kind::Registered = allocation.kind {
+        forget_regions();
+        lock(&allocation.accounts).take();
+        if !self.range.contains(&start) {
             return;
-        }
-        if allocation.freed_at.get().is_none() {
-            self.credit(&allocation);
         }
         let before =
             self.live.range(self.range.start..start).next_back().map(|(_, before)| before.region.end);
         let after = self.live.range(start..self.range.end).next().map(|(&after, _)| after);
         let gap_start = before.map_or(self.range.start, |end| end.next_multiple_of(GRANULE));
         // SAFETY: no live allocation lies between this one's neighbours.
-        unsafe { pages::discard(gap_start, after.unwrap_or(self.range.end) - gap_start) };
+        unsafe { system::discard(gap_start, after.unwrap_or(self.range.end) - gap_start) };
     }
 }
 
-/// `None` means that there is memory enough, but no room among the addresses.
-fn try_allocate(size: usize, kind: &Kind, context: &Context) -> Result<Option<u64>> {
-    let settings = settings::get()?;
-    let (device, owner) = match kind {
-        Kind::Pooled(pool) => (pool.device, (0, 0)),
-        _ => (context.device, (context.id, context.handle)),
-    };
-    let region = Region { start: 0, end: 0, is_writable: true, written: None };
-    let mut allocation =
-        Allocation { region, kind: kind.clone(), device, context: owner, freed_at: OnceLock::new() };
-    let mut space = lock(&SPACE);
-    let (limit, left) = (settings.memory, settings.memory - space.used[allocation.budget()]);
-    ensure!(
-        size <= left,
-        CUDA_ERROR_OUT_OF_MEMORY,
-        "the CPU device has {left} of {limit} bytes left; CUPRIA_CPU_MEMORY_MB sets its size"
-    );
-    let Some(start) = space.place(size as u64)? else { return Ok(None) };
-    if let Kind::Pooled(pool) = kind {
-        pool.take(size)?;
-    }
-    // The host writes to the other kinds unseen.
-    let is_watched = settings.check_races && matches!(kind, Kind::Device | Kind::Pooled(_));
-    allocation.region = Region {
-        start,
-        end: start + size as u64,
-        is_writable: true,
-        written: is_watched.then(|| Arc::new(WrittenBytes::new(size))),
-    };
-    space.used[allocation.budget()] += size;
-    space.live.insert(start, Arc::new(allocation));
-    Ok(Some(start))
+/// Makes running kernels look their regions up again.
+pub fn forget_regions() {
+    FREES.fetch_add(1, Ordering::Release);
 }
 
-/// Allocates zeroed memory. Frees that are on their way still hold addresses, so it may wait for those.
+/// Gives an allocation its address. Frees that are on their way still hold addresses, so it may wait for those.
+fn settle(allocation: Allocation) -> Result<u64> {
+    let (mut space, size) = (lock(&SPACE), allocation.size() as u64);
+    let mut start = space.place(size)?;
+    if start.is_none() {
+        let coming: Vec<_> = space.live.values().filter_map(|live| live.freed_at.get().cloned()).collect();
+        drop(space);
+        coming.iter().try_for_each(Point::wait)?;
+        space = lock(&SPACE);
+        start = space.place(size)?;
+    }
+    let start =
+        start.ok_or_else(|| fail!(CUDA_ERROR_OUT_OF_MEMORY, "the CPU device has no address space left"))?;
+    if let Some(block) = allocation.kind.block() {
+        // SAFETY: the room was just found, and the lock keeps it.
+        unsafe { block.show_at(start) }?;
+    }
+    space.live.insert(start, Arc::new(allocation.at(start)));
+    Ok(start)
+}
+
+/// Allocates zeroed memory.
 pub fn allocate(size: usize, kind: Kind, context: &Context) -> Result<u64> {
     ensure!(size > 0, CUDA_ERROR_INVALID_VALUE, "cannot allocate 0 bytes");
-    if let Some(address) = try_allocate(size, &kind, context)? {
-        return Ok(address);
-    }
-    let coming: Vec<_> = lock(&SPACE).live.values().filter_map(|live| live.freed_at.get().cloned()).collect();
-    coming.iter().try_for_each(Point::wait)?;
-    try_allocate(size, &kind, context)?
-        .ok_or_else(|| fail!(CUDA_ERROR_OUT_OF_MEMORY, "the CPU device has no address space left"))
+    let mut allocation = Allocation::new(size as u64, kind, Some(context));
+    let charge = Charge::new(allocation.location(), size)?;
+    let loan = allocation.kind.pool().map(|pool| pool.lend(size as u64)).transpose()?;
+    allocation.accounts = Mutex::new(Some((charge, loan)));
+    // The host, or another process, writes to the rest unseen.
+    let is_private = match &mut allocation.kind {
+        Kind::Pooled(pool, block) => {
+            *block =
+                pool.file.as_ref().map(|file| Block::create(file, size as u64).map(Arc::new)).transpose()?;
+            block.is_none() && !pool.properties.is_managed && !pool.properties.is_on_host()
+        }
+        kind => matches!(kind, Kind::Device),
+    };
+    let is_watched = is_private && settings::get()?.check_races;
+    allocation.region.written = is_watched.then(|| Arc::new(WrittenBytes::new(size)));
+    settle(allocation)
+}
+
+/// Gives another process's memory an address here. It counts against that process's limits.
+pub fn import(pool: Arc<Pool>, block: Block) -> Result<u64> {
+    settle(Allocation::new(block.size, Kind::Pooled(pool, Some(Arc::new(block))), None))
+}
+
+/// Adds memory that has an address already, where there is no other.
+pub fn insert(allocation: Allocation) {
+    lock(&SPACE).live.insert(allocation.region.start, Arc::new(allocation));
 }
 
 /// Notes that an allocation will be freed at `point`. As on a GPU, later allocations can count on its bytes.
 pub fn expect_free(start: u64, point: Point) {
-    let mut space = lock(&SPACE);
-    if let Some(allocation) = space.live.get(&start).cloned()
+    if let Some(allocation) = lock(&SPACE).live.get(&start)
         && allocation.freed_at.set(point).is_ok()
     {
-        space.credit(&allocation);
+        lock(&allocation.accounts).take();
     }
 }
 
@@ -219,21 +172,30 @@ pub fn register(start: u64, size: usize, context: &Context) -> Result {
     let mut space = lock(&SPACE);
     let overlaps = space.live.range(..end).next_back().is_some_and(|(_, before)| before.region.end > start);
     ensure!(
-        !overlaps && !space.range.contains(&start),
+        !overlaps && !space.is_ours(start),
         CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED,
         "the range is known already"
     );
-    let region = Region { start, end, is_writable: true, written: None };
-    let (device, context) = (context.device, (context.id, context.handle));
-    space.live.insert(
-        start,
-        Arc::new(Allocation { region, kind: Kind::Registered, device, context, freed_at: OnceLock::new() }),
-    );
+    space
+        .live
+        .insert(start, Arc::new(Allocation::new(size as u64, Kind::Registered, Some(context)).at(start)));
     Ok(())
 }
 
 pub fn find(address: u64) -> Option<Arc<Allocation>> {
     lock(&SPACE).containing(address).cloned()
+}
+
+pub fn overlapping(range: Range<u64>) -> Vec<Arc<Allocation>> {
+    let space = lock(&SPACE);
+    let before_end = space.live.range(..range.end).rev().map(|(_, live)| live);
+    before_end.take_while(|live| live.region.end > range.start).cloned().collect()
+}
+
+/// The allocations that pass a test, and of which no free has been enqueued.
+pub fn select(is_wanted: impl Fn(&Allocation) -> bool) -> Vec<Arc<Allocation>> {
+    let space = lock(&SPACE);
+    space.live.values().filter(|live| live.freed_at.get().is_none() && is_wanted(live)).cloned().collect()
 }
 
 /// The allocation that a free of `address` means.
@@ -248,14 +210,20 @@ pub fn find_to_free(address: u64, is_right_kind: fn(&Kind) -> bool) -> Result<Ar
     })
 }
 
-/// Checks one side of a copy. `None` stands for the caller's own memory, whose bounds nobody knows.
-pub fn find_range(address: u64, size: usize) -> Result<Option<Arc<Allocation>>> {
-    let (found, is_ours) = {
+/// Checks one side of a copy, and returns the allocation that it starts in. `None` stands for the caller's own
+/// memory, whose bounds nobody knows. The range may run on through adjacent mappings that allow `access`.
+pub fn find_range(address: u64, size: usize, access: CUmemAccess_flags) -> Result<Option<Arc<Allocation>>> {
+    let (found, fits) = {
         let space = lock(&SPACE);
-        (space.containing(address).cloned(), space.range.contains(&address))
+        let found = space.containing(address);
+        let allows = |part: &&Arc<Allocation>| {
+            part.kind.mapping().is_none_or(|mapping| lock(&mapping.rights).widest().0 >= access.0)
+        };
+        let next = |part: &&Arc<Allocation>| part.kind.mapping().and(space.containing(part.region.end));
+        let mut parts = std::iter::successors(found, next).take_while(allows);
+        let is_callers = found.is_none() && !space.is_ours(address) && address >= 4096;
+        (found.cloned(), is_callers || parts.any(|part| size as u64 <= part.region.end - address))
     };
-    let fits =
-        found.as_ref().map_or(!is_ours && address >= 4096, |found| size as u64 <= found.region.end - address);
     ensure!(
         fits,
         CUDA_ERROR_INVALID_VALUE,
@@ -280,23 +248,24 @@ pub fn free_all_of(context_id: u64) {
     doomed.into_iter().for_each(|start| space.remove(start));
 }
 
-pub fn used(device: usize) -> usize {
-    lock(&SPACE).used[device]
-}
-
-pub fn count_live() -> usize {
-    let is_counted =
-        |live: &&Arc<Allocation>| live.freed_at.get().is_none() && !matches!(live.kind, Kind::Variable);
-    lock(&SPACE).live.values().filter(is_counted).count()
-}
-
 /// Places an address relative to the nearest allocation, live, freed or lent.
 fn describe(address: u64, lent: &[Region]) -> String {
+    let reservation = reservations::holding(address);
     let space = lock(&SPACE);
+    if let Some(reserved) = reservation.filter(|_| space.containing(address).is_none()) {
+        let (offset, size) = (address - reserved.start, reserved.end - reserved.start);
+        return format!("offset {offset} of a reservation of {size} bytes, where nothing is mapped");
+    }
+    let noun = |live: &Allocation| match live.kind.mapping().map(|mapping| lock(&mapping.rights).widest()) {
+        None => "an allocation",
+        Some(Rights::FULL) => "a mapping",
+        Some(Rights::NONE) => "an inaccessible mapping",
+        Some(_) => "a read-only mapping",
+    };
     let neighbours =
         space.live.range(..=address).next_back().into_iter().chain(space.live.range(address..).next());
     let nearest = neighbours
-        .map(|(_, live)| (live.region.start..live.region.end, "an allocation"))
+        .map(|(_, live)| (live.region.start..live.region.end, noun(live)))
         .chain(lent.iter().map(|lent| {
             (lent.start..lent.end, if lent.is_writable { "a host array" } else { "a read-only host array" })
         }))
@@ -312,7 +281,7 @@ fn describe(address: u64, lent: &[Region]) -> String {
             format!("offset {offset} of {what} of {size} bytes")
         }
         None if address < 4096 => "at or near a null pointer".to_owned(),
-        None if space.range.contains(&address) => "in no live allocation".to_owned(),
+        None if space.is_ours(address) => "in no live allocation".to_owned(),
         None => "in no allocation; pass a host array itself, not its address, so that its bounds are known"
             .to_owned(),
     }
@@ -324,7 +293,7 @@ pub struct Reach<'a> {
     pub lent: &'a [Region],
 }
 
-// SAFETY: the reserved range is never unmapped. Registered memory stays until it is unregistered, which
+// SAFETY: the reserved range and the arena of mappings are never unmapped. Registered memory stays until it is unregistered, which
 // waits for the kernels, and lent memory is the lender's promise.
 unsafe impl GlobalMemory for Reach<'_> {
     fn find(&self, address: u64) -> Option<Region> {
@@ -345,6 +314,9 @@ unsafe impl GlobalMemory for Reach<'_> {
     fn describe(&self, address: u64) -> String {
         let place = describe(address, self.lent);
         match find(address).filter(|found| found.reached_from(self.context).is_none()) {
+            Some(found) if found.is_on_host() || found.kind.mapping().is_some() => {
+                format!("{place}, to which device {} has not been given access", self.context.device)
+            }
             Some(found) => format!(
                 "{place} on device {}, to which device {} has no peer access",
                 found.device, self.context.device

@@ -187,6 +187,14 @@ pub unsafe fn array<'a, T>(start: *const T, count: usize) -> Result<&'a [T]> {
     Ok(unsafe { std::slice::from_raw_parts(start, count) })
 }
 
+/// A structure that the caller filled, though the driver's signature does not promise to leave it alone.
+///
+/// # Safety
+/// `place` must be null or valid.
+pub unsafe fn read<T: Copy>(place: *mut T) -> Result<T> {
+    In(place).get().copied()
+}
+
 /// Writes the low `size` bytes of a number, for calls whose result's type depends on what is asked.
 ///
 /// # Safety
@@ -240,6 +248,8 @@ mod plain {
         as u8, as u16, as i32, as u32, as u64, as usize, <T> as *const T, <T> as *mut T,
         as CUcontext, as CUevent, as CUfunction, as CUkernel, as CUlibrary, as CUmemoryPool, as CUmodule, as CUstream,
         as CUdevice_attribute, as CUfunction_attribute, as CUmemPool_attribute, as CUpointer_attribute,
+        as CUmem_advise, as CUmem_range_attribute, as CUmemAllocationGranularity_flags, as CUmemAllocationHandleType,
+        as CUmemAllocationType, as CUmemLocation, as CUipcEventHandle,
         as CUhostFn, as CUoccupancyB2DSize
     );
 }

@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex, Weak};
 
 use cupria_sys::driver::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUstream};
 
-use super::call::{Failure, Result, fail};
+use super::call::{Failure, Result, ensure, fail};
 use super::handles::{self, Handle, Object};
 use super::queue::{Point, Queue, Work};
-use super::{address_space, lock};
+use super::{address_space, lock, pool};
 use crate::interpreter::Heap;
 
 pub struct Context {
@@ -36,6 +36,17 @@ impl Object for Context {
 thread_local! {
     pub static STACK: RefCell<Vec<usize>> = const { RefCell::new(Vec::new()) };
     static PER_THREAD: RefCell<Vec<(u64, Arc<Queue>)>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Frees memory once all work that might use it has finished.
+pub fn after_all_work(free: impl FnOnce() -> Result) -> Result {
+    let wait = || handles::all::<Context>().iter().try_for_each(|context| context.wait_until_idle());
+    // An interruption stops the kernels, so a second wait is short and nothing need leak.
+    let outcome = wait();
+    if outcome.is_err() {
+        wait()?;
+    }
+    free().and(outcome)
 }
 
 pub fn current_handle() -> usize {
@@ -86,6 +97,14 @@ impl Context {
     /// Fails from a kernel's fault on, as a GPU's context does.
     pub fn check(&self) -> Result {
         lock(&self.fault).clone().map_or(Ok(()), Err)
+    }
+
+    /// A caller that is told of a fault may free what the work uses, so the work is given time to stop.
+    pub fn query(&self, points: &[Point]) -> Result {
+        let is_ready = points.iter().all(Point::is_reached);
+        self.check().or_else(|fault| points.iter().try_for_each(Point::wait).and(Err(fault)))?;
+        ensure!(is_ready, CUDA_ERROR_NOT_READY, "the work has not finished");
+        Ok(())
     }
 
     pub fn set_fault(&self, fault: Failure) {
@@ -168,6 +187,16 @@ impl Stream {
         stream.context.check().map(|()| stream)
     }
 
+    /// The stream, for calls that refuse the legacy one.
+    pub fn usable_for_batch(raw: CUstream) -> Result<Self> {
+        ensure!(
+            !raw.is_null() && raw != CU_STREAM_LEGACY,
+            CUDA_ERROR_INVALID_VALUE,
+            "this call does not take the legacy stream"
+        );
+        Self::usable(raw)
+    }
+
     /// What the next work here must wait for on other streams: the legacy stream and the blocking ones
     /// wait for each other.
     fn implied(&self, queues: &[(Weak<Queue>, bool)]) -> Vec<Point> {
@@ -197,6 +226,7 @@ impl Stream {
 
     pub fn sync(&self) -> Result {
         self.ends().iter().try_for_each(Point::wait)?;
+        pool::note_sync();
         self.context.check()
     }
 

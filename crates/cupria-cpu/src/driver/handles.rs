@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 
 use super::call::{Result, fail};
 use super::lock;
+use super::pool::Properties;
 
 pub type Handle = *mut c_void;
 
@@ -35,7 +36,7 @@ struct Table {
 pub enum Key {
     Kernel(usize),
     Context(u64),
-    Device(usize),
+    Pool(Properties),
 }
 
 static TABLE: Mutex<Table> = Mutex::new(Table { entries: BTreeMap::new(), members: BTreeMap::new() });
@@ -54,10 +55,14 @@ pub fn insert<T: Object>(object: Arc<T>, parent: usize) -> Handle {
     insert_at(fresh(), object, parent)
 }
 
+pub fn find_member(parent: usize, key: Key) -> Option<Handle> {
+    lock(&TABLE).members.get(&(parent, key)).map(|&handle| handle as Handle)
+}
+
 /// The handle of `parents[0]`'s member with this key, which `make` makes the first time.
 pub fn member<T: Object>(parents: [usize; 2], key: Key, make: impl FnOnce() -> Result<T>) -> Result<Handle> {
-    if let Some(&handle) = lock(&TABLE).members.get(&(parents[0], key)) {
-        return Ok(handle as Handle);
+    if let Some(handle) = find_member(parents[0], key) {
+        return Ok(handle);
     }
     let entry = Entry { object: Arc::new(make()?), counted_as: None, parents };
     let mut table = lock(&TABLE);
@@ -103,7 +108,8 @@ pub fn remove_family<T: Object>(handle: Handle) -> Result<Arc<T>> {
 
 pub fn census() -> BTreeMap<&'static str, usize> {
     let mut counts = BTreeMap::from(
-        ["contexts", "streams", "events", "pools", "libraries", "modules"].map(|kind| (kind, 0)),
+        ["contexts", "streams", "events", "pools", "libraries", "modules", "physical_allocations"]
+            .map(|kind| (kind, 0)),
     );
     for kind in lock(&TABLE).entries.values().filter_map(|entry| entry.counted_as) {
         *counts.entry(kind).or_default() += 1;

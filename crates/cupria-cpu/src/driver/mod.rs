@@ -1,18 +1,28 @@
 //! The driver: its state in the modules here, and its C entry points in [`api`].
 
 mod address_space;
+mod advice;
+mod allocation;
 mod api;
 mod attributes;
+mod budget;
 mod call;
 mod context;
+mod event;
 mod handles;
 mod image;
+mod location;
 mod module;
-mod pages;
+mod physical;
 mod pool;
 mod queue;
+mod reservations;
 mod settings;
+mod shared_event;
+mod shared_pool;
+mod system;
 pub mod testing;
+mod ticket;
 
 use std::ffi::{CStr, c_void};
 use std::ptr::NonNull;

@@ -6,7 +6,8 @@ use std::sync::{Arc, OnceLock};
 
 use cupria_sys::driver::CUfunction_attribute as Attribute;
 
-use super::address_space::{self, Kind};
+use super::address_space;
+use super::allocation::Kind;
 use super::attributes::{self, SHARED_PER_BLOCK, SHARED_PER_BLOCK_OPT_IN, THREADS_PER_BLOCK};
 use super::call::{Result, ensure, fail};
 use super::context::Context;

@@ -1,27 +1,120 @@
 //! Memory pools. They keep accounts and access rights, but never reuse memory, so that a use after a
 //! free is caught.
 
-use std::collections::BTreeMap;
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
-use cupria_sys::driver::{CUmemAccess_flags, CUmemPool_attribute as Attribute};
+use cupria_sys::driver::{
+    CUmemAccess_flags, CUmemAllocationType, CUmemLocation, CUmemLocationType,
+    CUmemPool_attribute as Attribute,
+};
 
 use super::call::{Result, ensure, fail};
 use super::handles::Object;
-use super::lock;
+use super::location::{Location, Rights};
+use super::shared_pool::PoolFile;
+use super::system::Placeholder;
+use super::{lock, settings};
+
+/// A GPU's pools grow and shrink by this much.
+const CHUNK: u64 = 32 << 20;
+
+static SYNCS: AtomicU64 = AtomicU64::new(0);
+
+/// Notes a wait for a stream, an event or a context, at which pools shrink to their release thresholds.
+pub fn note_sync() {
+    SYNCS.fetch_add(1, Ordering::Relaxed);
+}
+
+/// What a pool holds. There is a default and a current pool for each value.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Properties {
+    /// For managed memory this is a preference, and optional.
+    pub location: Option<Location>,
+    pub is_managed: bool,
+}
+
+impl Properties {
+    pub fn pinned(location: Location) -> Self {
+        Self { location: Some(location), is_managed: false }
+    }
+
+    pub fn from_raw(location: &CUmemLocation, type_: CUmemAllocationType) -> Result<Self> {
+        let read = || {
+            Location::from_raw(location)
+                .map_err(|failure| fail!(CUDA_ERROR_INVALID_VALUE, "{}", failure.detail))
+        };
+        match type_ {
+            CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED => read().map(Self::pinned),
+            CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_MANAGED
+                if settings::get()?.driver_version >= 13000 =>
+            {
+                let has_preference = location.type_ != CUmemLocationType::CU_MEM_LOCATION_TYPE_NONE;
+                let location = has_preference.then(read).transpose()?;
+                Ok(Self { location, is_managed: true })
+            }
+            _ => Err(fail!(CUDA_ERROR_INVALID_VALUE, "a pool cannot hold {type_:?}")),
+        }
+    }
+
+    /// Where pinned memory is.
+    pub fn home(self) -> Option<Location> {
+        self.location.filter(|_| !self.is_managed)
+    }
+
+    pub fn is_on_host(self) -> bool {
+        self.home().is_some_and(|home| home.device().is_none())
+    }
+}
 
 pub struct Pool {
-    pub device: usize,
-    max_size: usize,
-    pub state: Mutex<State>,
+    pub handle: OnceLock<usize>,
+    pub properties: Properties,
+    pub file: Option<Arc<PoolFile>>,
+    /// In whole chunks; 0 means no limit of its own.
+    max_size: u64,
+    state: Mutex<State>,
+    /// Nothing is put here. It makes a process run out of addresses when it would on a GPU.
+    _addresses: Placeholder,
 }
 
 #[derive(Default)]
-pub struct State {
-    used: u64,
+struct Gauge {
+    current: u64,
     high: u64,
-    settings: BTreeMap<u32, u64>,
-    pub access: BTreeMap<usize, CUmemAccess_flags>,
+}
+
+impl Gauge {
+    fn set(&mut self, value: u64) {
+        (self.current, self.high) = (value, self.high.max(value));
+    }
+}
+
+#[derive(Default)]
+struct State {
+    used: Gauge,
+    reserved: Gauge,
+    release_threshold: u64,
+    /// The three reuse policies, in the order of their attributes.
+    is_reuse_off: [bool; 3],
+    syncs_seen: u64,
+    rights: Rights,
+}
+
+impl State {
+    fn trim(&mut self, keep: u64) {
+        let needed = self.used.current.max(keep).min(self.reserved.current);
+        self.reserved.set(needed.next_multiple_of(CHUNK));
+    }
+}
+
+/// Bytes that count as a pool's until this is dropped.
+pub struct Loan(Arc<Pool>, u64);
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        self.0.state().used.current -= self.1;
+    }
 }
 
 impl Object for Pool {
@@ -30,78 +123,161 @@ impl Object for Pool {
 }
 
 impl Pool {
-    /// A `max_size` of 0 means no limit of its own.
-    pub fn new(device: usize, max_size: usize) -> Self {
-        let access = [(device, CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE)].into();
-        Self { device, max_size, state: Mutex::new(State { access, ..State::default() }) }
+    pub fn new(properties: Properties, max_size: u64, file: Option<PoolFile>) -> Result<Self> {
+        let max_size = max_size.min(1 << 62).next_multiple_of(CHUNK);
+        let span = 2 * if max_size == 0 { settings::get()?.memory as u64 } else { max_size };
+        let addresses = Placeholder::new(span).map_err(|error| {
+            fail!(CUDA_ERROR_OUT_OF_MEMORY, "could not reserve {span} bytes of addresses for a pool: {error}")
+        })?;
+        let mut state = State::default();
+        state.rights.change(properties.home().map(|home| (home, Rights::FULL)).as_slice());
+        Ok(Self {
+            handle: OnceLock::new(),
+            properties,
+            file: file.map(Arc::new),
+            max_size,
+            state: Mutex::new(state),
+            _addresses: addresses,
+        })
     }
 
-    pub fn take(&self, size: usize) -> Result {
-        let (mut state, limit) = (lock(&self.state), self.max_size);
-        ensure!(
-            limit == 0 || state.used as usize + size <= limit,
-            CUDA_ERROR_OUT_OF_MEMORY,
-            "the pool's max_size is {limit} bytes"
-        );
-        state.used += size as u64;
-        state.high = state.high.max(state.used);
+    pub fn is_imported(&self) -> bool {
+        self.file.as_ref().is_some_and(|file| file.is_imported)
+    }
+
+    pub fn check_is_own(&self) -> Result {
+        ensure!(!self.is_imported(), CUDA_ERROR_INVALID_VALUE, "an imported pool can only import pointers");
         Ok(())
     }
 
-    pub fn give_back(&self, size: usize) {
-        lock(&self.state).used -= size as u64;
+    /// Syncs take effect here, so that they need not visit every pool.
+    fn state(&self) -> MutexGuard<'_, State> {
+        let (mut state, syncs) = (lock(&self.state), SYNCS.load(Ordering::Relaxed));
+        if std::mem::replace(&mut state.syncs_seen, syncs) != syncs {
+            let keep = state.release_threshold;
+            state.trim(keep);
+        }
+        state
     }
 
-    /// Whether `device` may read, and write.
-    pub fn access(&self, device: usize) -> (bool, bool) {
-        let flags = lock(&self.state).access.get(&device).copied().unwrap_or_default();
-        (
-            flags != CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_NONE,
-            flags == CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
-        )
+    pub fn lend(self: &Arc<Self>, size: u64) -> Result<Loan> {
+        let (mut state, limit) = (self.state(), self.max_size);
+        let used = state.used.current + size;
+        ensure!(
+            limit == 0 || used <= limit,
+            CUDA_ERROR_OUT_OF_MEMORY,
+            "the pool's max_size is {limit} bytes"
+        );
+        let reserved = state.reserved.current.max(used.next_multiple_of(CHUNK));
+        state.used.set(used);
+        state.reserved.set(reserved);
+        Ok(Loan(self.clone(), size))
+    }
+
+    pub fn trim(&self, keep: u64) -> Result {
+        self.check_is_own()?;
+        self.state().trim(keep);
+        Ok(())
+    }
+
+    /// What has been granted. Managed memory needs no grant.
+    pub fn access(&self, from: Location) -> CUmemAccess_flags {
+        lock(&self.state).rights.of(from)
+    }
+
+    pub fn set_access(&self, changes: &[(Location, CUmemAccess_flags)]) -> Result {
+        let home = self.properties.home().map(Location::index);
+        for &(location, flags) in changes {
+            if Some(location.index()) == home {
+                ensure!(
+                    flags != Rights::NONE,
+                    CUDA_ERROR_INVALID_DEVICE,
+                    "{location:?} always has access to its pool"
+                );
+                ensure!(
+                    flags == Rights::FULL,
+                    CUDA_ERROR_NOT_SUPPORTED,
+                    "{location:?} can always write to its pool"
+                );
+            } else {
+                ensure!(
+                    location.device().is_some(),
+                    CUDA_ERROR_NOT_SUPPORTED,
+                    "this pool gives access to devices only"
+                );
+            }
+        }
+        lock(&self.state).rights.change(changes);
+        Ok(())
     }
 
     /// The size of an attribute's value.
     pub fn size_of(attribute: Attribute) -> usize {
-        if Self::is_switch(attribute) { 4 } else { 8 }
-    }
-
-    fn is_switch(attribute: Attribute) -> bool {
-        matches!(
-            attribute,
-            Attribute::CU_MEMPOOL_ATTR_REUSE_FOLLOW_EVENT_DEPENDENCIES
-                | Attribute::CU_MEMPOOL_ATTR_REUSE_ALLOW_OPPORTUNISTIC
-                | Attribute::CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES
-        )
-    }
-
-    pub fn attribute(&self, attribute: Attribute) -> Result<u64> {
-        let state = lock(&self.state);
-        let setting = state.settings.get(&attribute.0).copied();
-        match attribute {
-            Attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT | Attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT => {
-                Ok(state.used)
-            }
-            Attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH | Attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH => {
-                Ok(state.high)
-            }
-            Attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD => Ok(setting.unwrap_or(0)),
-            _ if Self::is_switch(attribute) => Ok(setting.unwrap_or(1)),
-            _ => Err(fail!(CUDA_ERROR_INVALID_VALUE, "{attribute:?} is not an attribute of a pool")),
+        let counts_bytes =
+            Attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD.0..=Attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH.0;
+        if counts_bytes.contains(&attribute.0) || attribute == Attribute::CU_MEMPOOL_ATTR_MAX_POOL_SIZE {
+            8
+        } else {
+            4
         }
     }
 
+    fn reuse_policy(attribute: Attribute) -> Option<usize> {
+        let policies = [
+            Attribute::CU_MEMPOOL_ATTR_REUSE_FOLLOW_EVENT_DEPENDENCIES,
+            Attribute::CU_MEMPOOL_ATTR_REUSE_ALLOW_OPPORTUNISTIC,
+            Attribute::CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES,
+        ];
+        policies.iter().position(|&policy| policy == attribute)
+    }
+
+    /// The attributes that repeat how the pool was made.
+    fn description(&self, attribute: Attribute) -> Option<u64> {
+        let (type_, id) = self.properties.location.map(Location::to_raw).unwrap_or_default();
+        Some(match attribute {
+            Attribute::CU_MEMPOOL_ATTR_ALLOCATION_TYPE => match self.properties.is_managed {
+                true => CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_MANAGED.0.into(),
+                false => CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED.0.into(),
+            },
+            Attribute::CU_MEMPOOL_ATTR_EXPORT_HANDLE_TYPES => {
+                (self.file.is_some() && !self.is_imported()).into()
+            }
+            Attribute::CU_MEMPOOL_ATTR_LOCATION_ID => id as u64,
+            Attribute::CU_MEMPOOL_ATTR_LOCATION_TYPE => type_.0.into(),
+            Attribute::CU_MEMPOOL_ATTR_MAX_POOL_SIZE => self.max_size,
+            Attribute::CU_MEMPOOL_ATTR_HW_DECOMPRESS_ENABLED => 0,
+            _ => return None,
+        })
+    }
+
+    pub fn attribute(&self, attribute: Attribute) -> Result<u64> {
+        let has_descriptions = settings::get()?.driver_version >= 13020;
+        if let Some(value) = self.description(attribute).filter(|_| has_descriptions) {
+            return Ok(value);
+        }
+        self.check_is_own()?;
+        let state = self.state();
+        let value = match attribute {
+            Attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT => Some(state.used.current),
+            Attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH => Some(state.used.high),
+            Attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT => Some(state.reserved.current),
+            Attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH => Some(state.reserved.high),
+            Attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD => Some(state.release_threshold),
+            _ => Self::reuse_policy(attribute).map(|policy| (!state.is_reuse_off[policy]).into()),
+        };
+        value.ok_or_else(|| fail!(CUDA_ERROR_INVALID_VALUE, "{attribute:?} is not an attribute of a pool"))
+    }
+
     pub fn set_attribute(&self, attribute: Attribute, value: u64) -> Result {
-        let mut state = lock(&self.state);
-        match attribute {
-            Attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH | Attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH
-                if value == 0 =>
-            {
-                state.high = state.used;
+        self.check_is_own()?;
+        let state = &mut *self.state();
+        match (attribute, value, Self::reuse_policy(attribute)) {
+            (Attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH, 0, _) => state.used.high = state.used.current,
+            (Attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, 0, _) => {
+                state.reserved.high = state.reserved.current
             }
-            _ if Self::is_switch(attribute) || attribute == Attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD => {
-                state.settings.insert(attribute.0, value);
-            }
+            (Attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, ..) => state.release_threshold = value,
+            (.., Some(policy)) => state.is_reuse_off[policy] = value == 0,
             _ => return Err(fail!(CUDA_ERROR_INVALID_VALUE, "{attribute:?} cannot be set to {value}")),
         }
         Ok(())

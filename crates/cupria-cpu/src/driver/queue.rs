@@ -10,7 +10,7 @@ use super::{handles, lock};
 
 /// How long a thread outlives its stream's last work, in case more comes.
 const LINGER: Duration = Duration::from_millis(200);
-const INTERRUPT_PERIOD: Duration = Duration::from_millis(50);
+pub const INTERRUPT_PERIOD: Duration = Duration::from_millis(50);
 /// A program that runs this far ahead of a stream waits, as it would for a GPU.
 const MAX_BACKLOG: u64 = 16_384;
 
@@ -41,6 +41,18 @@ static INTERRUPT_CHECK: OnceLock<fn() -> bool> = OnceLock::new();
 /// it. If so, all kernels are stopped and the wait fails with `CUDA_ERROR_LAUNCH_TIMEOUT`.
 pub fn set_interrupt_check(check: fn() -> bool) {
     let _ = INTERRUPT_CHECK.set(check);
+}
+
+/// Stops all kernels and fails, if the user has interrupted this thread's wait.
+pub fn check_interrupt() -> Result {
+    if INTERRUPT_CHECK.get().is_some_and(|is_interrupted| is_interrupted()) {
+        handles::all::<Context>().iter().for_each(|context| context.stop_kernels());
+        return Err(fail!(
+            CUDA_ERROR_LAUNCH_TIMEOUT,
+            "the wait was interrupted, and all kernels were stopped"
+        ));
+    }
+    Ok(())
 }
 
 impl Queue {
@@ -112,13 +124,7 @@ impl Point {
     /// Waits on behalf of the user, who may interrupt that.
     pub fn wait(&self) -> Result {
         while !self.wait_at_most(INTERRUPT_PERIOD) {
-            if INTERRUPT_CHECK.get().is_some_and(|is_interrupted| is_interrupted()) {
-                handles::all::<Context>().iter().for_each(|context| context.stop_kernels());
-                return Err(fail!(
-                    CUDA_ERROR_LAUNCH_TIMEOUT,
-                    "the wait was interrupted, and all kernels were stopped"
-                ));
-            }
+            check_interrupt()?;
         }
         Ok(())
     }

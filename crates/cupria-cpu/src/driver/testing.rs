@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 
 use cupria_sys::driver::CUresult;
 
+use super::allocation::Kind;
 use super::context::Context;
-use super::{address_space, handles};
+use super::{address_space, handles, reservations};
 
 thread_local! {
     static CALLS: Cell<u64> = const { Cell::new(0) };
@@ -30,11 +31,17 @@ pub fn fail_call(n: u64, status: CUresult) {
     PLANNED.set((n > 0).then(|| (CALLS.get().saturating_add(n), status)));
 }
 
-/// How many contexts, streams, events, allocations, pools, libraries and modules have been created and
-/// not yet released, under those names.
+/// How many contexts, streams, events, allocations, pools, libraries, modules, reservations, mappings and
+/// `physical_allocations` have been created or imported and not yet released, under those names.
 pub fn live_handles() -> BTreeMap<&'static str, usize> {
     let mut counts = handles::census();
-    counts.insert("allocations", address_space::count_live());
+    let live = address_space::select(|live| !matches!(live.kind, Kind::Variable));
+    let mappings = live.iter().filter_map(|live| live.kind.mapping()).count();
+    counts.extend([
+        ("allocations", live.len() - mappings),
+        ("mappings", mappings),
+        ("reservations", reservations::count()),
+    ]);
     counts
 }
 

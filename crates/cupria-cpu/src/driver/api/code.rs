@@ -8,12 +8,12 @@ use cupria_sys::driver::{
     CUlibraryOption, CUmodule, CUoccupancyB2DSize,
 };
 
-use super::device::ordinal;
 use crate::driver::attributes::{MULTIPROCESSORS, SHARED_PER_MULTIPROCESSOR};
 use crate::driver::call::{In, Out, Result, ensure, entry_points};
 use crate::driver::context::Context;
 use crate::driver::handles::{self, Handle};
 use crate::driver::image;
+use crate::driver::location::ordinal;
 use crate::driver::module::{Function, Kernel, Library, Module};
 
 /// # Safety

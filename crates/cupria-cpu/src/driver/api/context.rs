@@ -5,13 +5,13 @@ use std::sync::atomic::Ordering;
 
 use cupria_sys::driver::{CUcontext, CUctxCreateParams, CUdevice};
 
-use super::device::ordinal;
 use crate::driver::attributes::GREATEST_PRIORITY;
 use crate::driver::call::{Out, Result, ensure, entry_points, fail};
 use crate::driver::context::{Context, STACK, current_handle};
 use crate::driver::handles::{self, Handle};
-use crate::driver::lock;
+use crate::driver::location::ordinal;
 use crate::driver::settings::MAX_DEVICES;
+use crate::driver::{lock, pool};
 
 /// Each device's primary context: its handle, which survives a reset, and how often it is retained.
 static PRIMARIES: Mutex<[(usize, u64); MAX_DEVICES]> = Mutex::new([(0, 0); MAX_DEVICES]);
@@ -137,7 +137,9 @@ entry_points! {
 
     Work fn cuCtxSynchronize() {
         let context = Context::current()?;
-        context.wait_until_idle().and_then(|()| context.check())
+        context.wait_until_idle()?;
+        pool::note_sync();
+        context.check()
     }
 
     Work fn cuCtxGetStreamPriorityRange(least: Out<i32>, greatest: Out<i32>) {

@@ -3,23 +3,38 @@
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use cupria_sys::driver::{CU_STREAM_LEGACY, CUcontext, CUdeviceptr, CUstream};
+use cupria_sys::driver::{
+    CU_STREAM_LEGACY, CUcontext, CUdeviceptr, CUmemAccess_flags, CUmemcpyAttributes,
+    CUmemcpySrcAccessOrder as Order, CUstream,
+};
 
-use crate::driver::address_space::{Allocation, find_range};
-use crate::driver::call::{Result, ensure, entry_points, fail};
+use super::batch;
+use crate::driver::address_space::find_range;
+use crate::driver::allocation::Allocation;
+use crate::driver::call::{self, Out, Result, ensure, entry_points, fail};
 use crate::driver::context::{Context, Stream};
+use crate::driver::location::Rights;
 use crate::driver::queue::Point;
 use crate::memory::WrittenBytes;
 
 /// One side of a copy, whose bounds have been checked.
 struct Side {
     address: u64,
+    access: CUmemAccess_flags,
     allocation: Option<Arc<Allocation>>,
 }
 
 impl Side {
-    fn new(address: u64, size: usize) -> Result<Self> {
-        Ok(Self { address, allocation: find_range(address, size)? })
+    fn new(address: u64, size: usize, access: CUmemAccess_flags) -> Result<Self> {
+        Ok(Self { address, access, allocation: find_range(address, size, access)? })
+    }
+
+    fn source(address: u64, size: usize) -> Result<Self> {
+        Self::new(address, size, Rights::READ)
+    }
+
+    fn destination(address: u64, size: usize) -> Result<Self> {
+        Self::new(address, size, Rights::FULL)
     }
 
     fn written(&self) -> Option<(&WrittenBytes, usize)> {
@@ -40,7 +55,7 @@ impl Side {
 
     /// Whether the memory is still allocated when its turn in the stream comes.
     fn is_still_there(&self, size: usize, context: &Context) -> bool {
-        let outcome = find_range(self.address, size);
+        let outcome = find_range(self.address, size, self.access);
         outcome
             .map_err(|failure| {
                 context.set_fault(fail!(CUDA_ERROR_ILLEGAL_ADDRESS, "in a copy or fill, {}", failure.detail))
@@ -55,11 +70,11 @@ fn copy(destination: u64, source: u64, size: usize, stream: CUstream) -> Result 
     if size == 0 {
         return Ok(());
     }
-    let (destination, source) = (Side::new(destination, size)?, Side::new(source, size)?);
+    let (destination, source) = (Side::destination(destination, size)?, Side::source(source, size)?);
     if destination.allocation.is_none() {
         stream.before_next().iter().try_for_each(Point::wait)?;
         stream.context.check()?;
-        Side::new(source.address, size)?;
+        Side::source(source.address, size)?;
         // SAFETY: the source is checked or is the caller's, as the destination is.
         unsafe { std::ptr::copy(source.address as *const u8, destination.address as *mut u8, size) };
         return Ok(());
@@ -92,13 +107,70 @@ fn copy_and_wait(destination: u64, source: u64, size: usize) -> Result {
     Stream::find(CU_STREAM_LEGACY)?.sync()
 }
 
+/// Checks every copy before it starts any.
+///
+/// # Safety
+/// `destinations`, `sources` and `sizes` must be null or hold `count` elements, and the other two `attribute_count`.
+unsafe fn copy_batch(
+    [destinations, sources]: [*mut CUdeviceptr; 2],
+    sizes: *mut usize,
+    count: usize,
+    (attributes, firsts, attribute_count): (*mut CUmemcpyAttributes, *mut usize, usize),
+    raw_stream: CUstream,
+    failed: &mut usize,
+) -> Result {
+    let stream = Stream::usable_for_batch(raw_stream)?;
+    // SAFETY: the caller vouches for the arrays.
+    let (destinations, sources, sizes, attributes) = unsafe {
+        let attributes = batch::spread(attributes, firsts, attribute_count, count)?;
+        (
+            call::array(destinations, count)?,
+            call::array(sources, count)?,
+            call::array(sizes, count)?,
+            attributes,
+        )
+    };
+    let mut must_finish = false;
+    for (index, &size) in sizes.iter().enumerate() {
+        *failed = index;
+        let order = attributes[index].srcAccessOrder;
+        let orders = Order::CU_MEMCPY_SRC_ACCESS_ORDER_STREAM.0..=Order::CU_MEMCPY_SRC_ACCESS_ORDER_ANY.0;
+        ensure!(orders.contains(&order.0), CUDA_ERROR_INVALID_VALUE, "{order:?} is not an order of access");
+        ensure!(attributes[index].flags <= 1, CUDA_ERROR_INVALID_VALUE, "copy {index} has unknown flags");
+        ensure!(size > 0, CUDA_ERROR_INVALID_VALUE, "copy {index} is empty");
+        Side::destination(destinations[index], size)?;
+        // `copy` reads pageable memory during the call, and all other memory in stream order.
+        let is_pageable = Side::source(sources[index], size)?.allocation.is_none();
+        must_finish |= !is_pageable && order == Order::CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL;
+    }
+    *failed = usize::MAX;
+    for (index, &size) in sizes.iter().enumerate() {
+        let is_ordered = attributes[index].srcAccessOrder == Order::CU_MEMCPY_SRC_ACCESS_ORDER_STREAM;
+        if is_ordered && Side::source(sources[index], size)?.allocation.is_none() {
+            stream.before_next().iter().try_for_each(Point::wait)?;
+        }
+        copy(destinations[index], sources[index], size, raw_stream)?;
+    }
+    if must_finish { stream.sync() } else { Ok(()) }
+}
+
 fn fill<T: Copy + Send + 'static>(address: u64, value: T, count: usize, stream: CUstream) -> Result {
     let (stream, size) = (Stream::usable(stream)?, count.saturating_mul(size_of::<T>()));
     if size == 0 {
         return Ok(());
     }
-    let destination = Side::new(address, size)?;
-    ensure!(destination.allocation.is_some(), CUDA_ERROR_INVALID_VALUE, "{address:#x} is in no allocation");
+    let destination = Side::destination(address, size)?;
+    let found = destination
+        .allocation
+        .as_ref()
+        .ok_or_else(|| fail!(CUDA_ERROR_INVALID_VALUE, "{address:#x} is in no allocation"))?;
+    // The host can do a copy, but only the device a fill.
+    let is_allowed = !found.is_on_host() || found.access_from(&stream.context) == Rights::FULL;
+    ensure!(
+        is_allowed,
+        CUDA_ERROR_INVALID_VALUE,
+        "the device has not been given access to the host memory at {address:#x}"
+    );
     ensure!(
         address.is_multiple_of(size_of::<T>() as u64),
         CUDA_ERROR_INVALID_VALUE,
@@ -133,6 +205,34 @@ entry_points! {
 
     Work fn cuMemcpyPeerAsync(to: CUdeviceptr, _there: CUcontext, from: CUdeviceptr, _here: CUcontext, size: usize, stream: CUstream) {
         copy(to, from, size, stream)
+    }
+
+    Work fn cuMemcpyBatchAsync_v1(
+        to: *mut CUdeviceptr, from: *mut CUdeviceptr, sizes: *mut usize, count: usize,
+        attributes: *mut CUmemcpyAttributes, firsts: *mut usize, attribute_count: usize,
+        failed_index: Out<usize>,
+        stream: CUstream,
+    ) {
+        let mut failed = usize::MAX;
+        // SAFETY: the caller gives the arrays.
+        let outcome = unsafe { copy_batch([to, from], sizes, count, (attributes, firsts, attribute_count), stream, &mut failed) };
+        failed_index.set_if_wanted(failed);
+        outcome
+    }
+
+    Work fn cuMemcpyBatchAsync(
+        to: *mut CUdeviceptr, from: *mut CUdeviceptr, sizes: *mut usize, count: usize,
+        attributes: *mut CUmemcpyAttributes, firsts: *mut usize, attribute_count: usize,
+        stream: CUstream,
+    ) {
+        // SAFETY: the caller gives the arrays.
+        unsafe { copy_batch([to, from], sizes, count, (attributes, firsts, attribute_count), stream, &mut 0) }
+    }
+
+    Work fn cuMemcpyWithAttributesAsync(to: CUdeviceptr, from: CUdeviceptr, size: usize, attributes: *mut CUmemcpyAttributes, stream: CUstream) {
+        let (mut to, mut from, mut size) = (to, from, size);
+        // SAFETY: each array has one element, and the caller gives the attributes.
+        unsafe { copy_batch([&mut to, &mut from], &mut size, 1, (attributes, &mut 0, 1), stream, &mut 0) }
     }
 
     Work fn cuMemcpy(to: CUdeviceptr, from: CUdeviceptr, size: usize) {

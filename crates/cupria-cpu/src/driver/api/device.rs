@@ -7,15 +7,8 @@ use std::sync::atomic::Ordering;
 use cupria_sys::driver::{CUdevice, CUdevice_attribute, CUresult, CUuuid, entry};
 
 use crate::driver::call::{self, IS_INITIALISED, Out, Result, ensure, entry_points, fail};
+use crate::driver::location::ordinal;
 use crate::driver::{attributes, settings};
-
-pub fn ordinal(device: CUdevice) -> Result<usize> {
-    let count = settings::get()?.devices;
-    let ordinal = usize::try_from(device).ok().filter(|&ordinal| ordinal < count);
-    ordinal.ok_or_else(|| {
-        fail!(CUDA_ERROR_INVALID_DEVICE, "there is no device {device}; CUPRIA_CPU_DEVICES is {count}")
-    })
-}
 
 /// # Safety
 /// `buffer` must be null, or have room for `room` bytes.

@@ -1,13 +1,13 @@
-//! Allocating and freeing outside pools, and asking about pointers.
+//! Allocating and freeing outside pools.
 
 use std::ffi::c_void;
 
-use cupria_sys::driver::{CUdeviceptr, CUmemorytype, CUpointer_attribute as Attribute};
+use cupria_sys::driver::CUdeviceptr;
 
-use crate::driver::address_space::{self, Allocation, Kind};
-use crate::driver::call::{self, Out, Result, ensure, entry_points, fail};
-use crate::driver::context::Context;
-use crate::driver::{handles, settings};
+use crate::driver::allocation::Kind;
+use crate::driver::call::{Out, Result, ensure, entry_points};
+use crate::driver::context::{self, Context};
+use crate::driver::{address_space, budget, settings};
 
 fn allocate(size: usize, kind: Kind) -> Result<u64> {
     address_space::allocate(size, kind, &*Context::usable()?)
@@ -19,57 +19,16 @@ fn free(address: u64, is_right_kind: fn(&Kind) -> bool) -> Result {
         return Ok(());
     }
     address_space::find_to_free(address, is_right_kind)?;
-    let wait = || handles::all::<Context>().iter().try_for_each(|context| context.wait_until_idle());
-    // An interruption stops the kernels, so a second wait is short and nothing need leak.
-    let outcome = wait();
-    if outcome.is_err() {
-        wait()?;
-    }
-    address_space::free(address);
-    outcome
-}
-
-/// Writes an attribute. Every answer about an unknown address is zero.
-///
-/// # Safety
-/// `place` must be null, or have room for the attribute's type.
-unsafe fn answer(
-    place: *mut c_void,
-    attribute: Attribute,
-    address: u64,
-    allocation: Option<&Allocation>,
-) -> Result {
-    let narrow = |read: &dyn Fn(&Allocation) -> u32| (allocation.map_or(0, read).into(), 4);
-    let wide = |read: &dyn Fn(&Allocation) -> u64| (allocation.map_or(0, read), 8);
-    let is_managed = |found: &Allocation| matches!(found.kind, Kind::Managed);
-    let address_if = |is_valid: bool| if is_valid { address } else { 0 };
-    let (value, size) = match attribute {
-        Attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE => narrow(&|found| match found.is_on_host() {
-            true => CUmemorytype::CU_MEMORYTYPE_HOST.0,
-            false => CUmemorytype::CU_MEMORYTYPE_DEVICE.0,
-        }),
-        Attribute::CU_POINTER_ATTRIBUTE_IS_MANAGED => narrow(&|found| is_managed(found).into()),
-        Attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL => narrow(&|found| found.device as u32),
-        Attribute::CU_POINTER_ATTRIBUTE_CONTEXT => wide(&|found| found.context.1 as u64),
-        Attribute::CU_POINTER_ATTRIBUTE_RANGE_START_ADDR => wide(&|found| found.region.start),
-        Attribute::CU_POINTER_ATTRIBUTE_RANGE_SIZE => wide(&|found| found.size() as u64),
-        Attribute::CU_POINTER_ATTRIBUTE_HOST_POINTER => {
-            wide(&|found| address_if(found.is_on_host() || is_managed(found)))
-        }
-        Attribute::CU_POINTER_ATTRIBUTE_DEVICE_POINTER => {
-            let context = Context::current()?;
-            wide(&|found| address_if(found.reached_from(&context).is_some()))
-        }
-        _ => return Err(fail!(CUDA_ERROR_NOT_SUPPORTED, "the CPU device does not answer {attribute:?}")),
-    };
-    // SAFETY: the caller vouches for the room.
-    unsafe { call::write_number(place, value, size) }
+    context::after_all_work(|| {
+        address_space::free(address);
+        Ok(())
+    })
 }
 
 entry_points! {
     Work fn cuMemGetInfo(free: Out<usize>, total: Out<usize>) {
         let size = settings::get()?.memory;
-        free.set(size - address_space::used(Context::current()?.device))?;
+        free.set(size - budget::used(Context::current()?.device))?;
         total.set(size)
     }
 
@@ -83,7 +42,7 @@ entry_points! {
     }
 
     Undo fn cuMemFree(address: CUdeviceptr) {
-        free(address, |kind| matches!(kind, Kind::Device | Kind::Managed | Kind::Pooled(_)))
+        free(address, |kind| matches!(kind, Kind::Device | Kind::Managed | Kind::Pooled(..)))
     }
 
     Work fn cuMemAllocHost(address: Out<*mut c_void>, size: usize) {
@@ -112,20 +71,5 @@ entry_points! {
         let is_pinned = address_space::find(address as u64).is_some_and(|found| found.is_on_host());
         ensure!(is_pinned, CUDA_ERROR_INVALID_VALUE, "{address:p} is not pinned memory");
         mapped.set(address as u64)
-    }
-
-    Work fn cuPointerGetAttribute(place: *mut c_void, attribute: Attribute, address: CUdeviceptr) {
-        let found = address_space::find(address).ok_or_else(|| fail!(CUDA_ERROR_INVALID_VALUE, "{address:#x} is in no allocation"))?;
-        // SAFETY: the caller gives room for the attribute.
-        unsafe { answer(place, attribute, address, Some(&found)) }
-    }
-
-    Work fn cuPointerGetAttributes(count: u32, attributes: *mut Attribute, places: *mut *mut c_void, address: CUdeviceptr) {
-        let found = address_space::find(address);
-        // SAFETY: the caller gives `count` attributes, and room for each.
-        unsafe {
-            let mut requests = call::array(attributes, count as usize)?.iter().zip(call::array(places, count as usize)?);
-            requests.try_for_each(|(&attribute, &place)| answer(place, attribute, address, found.as_deref()))
-        }
     }
 }

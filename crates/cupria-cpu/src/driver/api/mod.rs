@@ -1,13 +1,19 @@
 //! The C entry points, by subject. A function that is not here is reported as missing.
 
+mod batch;
 mod code;
 mod context;
 mod copy;
 mod device;
+mod event;
 mod launch;
+mod managed;
 mod memory;
+mod pointer;
 mod pool;
+mod pool_sharing;
 mod stream;
+mod virtual_memory;
 
 use std::ffi::{CStr, c_void};
 use std::ptr::NonNull;
@@ -21,10 +27,15 @@ pub fn resolve(name: &CStr, version: i32) -> Option<NonNull<c_void>> {
         copy::resolve,
         device::resolve,
         device::resolve_error_texts,
+        event::resolve,
         launch::resolve,
+        managed::resolve,
         memory::resolve,
+        pointer::resolve,
         pool::resolve,
+        pool_sharing::resolve,
         stream::resolve,
+        virtual_memory::resolve,
     ];
     subjects.iter().find_map(|resolve| resolve(name, version))
 }

@@ -1,5 +1,6 @@
 //! Pools, and allocations that take their turn in a stream.
 
+use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::sync::{Arc, Mutex};
 
@@ -8,72 +9,129 @@ use cupria_sys::driver::{
     CUmemLocationType, CUmemPool_attribute, CUmemPoolProps, CUmemoryPool, CUstream,
 };
 
-use super::device::ordinal;
-use crate::driver::address_space::{self, Kind};
-use crate::driver::call::{self, In, Out, Result, ensure, entry_points, fail};
+use crate::driver::allocation::Kind;
+use crate::driver::call::{self, In, Out, Result, ensure, entry_points};
 use crate::driver::context::Stream;
 use crate::driver::handles::{self, Handle, Key};
-use crate::driver::lock;
-use crate::driver::pool::Pool;
-use crate::driver::settings::MAX_DEVICES;
+use crate::driver::location::{Location, Rights, ordinal};
+use crate::driver::pool::{Pool, Properties};
+use crate::driver::shared_pool::PoolFile;
+use crate::driver::{address_space, lock};
 
-/// The pool that each device was told to use, if any.
-static CHOSEN: Mutex<[usize; MAX_DEVICES]> = Mutex::new([0; MAX_DEVICES]);
+/// The pools that were chosen in place of default ones.
+static CHOSEN: Mutex<BTreeMap<Properties, usize>> = Mutex::new(BTreeMap::new());
 
-fn default_pool(device: usize) -> Result<Handle> {
-    handles::member([0, 0], Key::Device(device), || Ok(Pool::new(device, 0)))
+/// Lets a pool know its handle, which pointers into it report.
+fn adopt(handle: Handle) -> Result<CUmemoryPool> {
+    handles::get::<Pool>(handle)?.handle.get_or_init(|| handle.addr());
+    Ok(CUmemoryPool(handle))
 }
 
-fn current_pool(device: usize) -> Result<Handle> {
-    let chosen = lock(&CHOSEN)[device] as Handle;
-    handles::get::<Pool>(chosen).map_or_else(|_| default_pool(device), |_| Ok(chosen))
+pub fn insert(pool: Pool) -> Result<CUmemoryPool> {
+    adopt(handles::insert(Arc::new(pool), 0))
 }
 
-fn device_of(location: &CUmemLocation) -> Result<usize> {
-    let is_device = location.type_ == CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
-    ensure!(is_device, CUDA_ERROR_NOT_SUPPORTED, "the CPU device's pools hold device memory only");
-    // SAFETY: a device's location holds its ordinal.
-    ordinal(unsafe { location.anon.id })
+fn default_pool(properties: Properties) -> Result<CUmemoryPool> {
+    adopt(handles::member([0, 0], Key::Pool(properties), || Pool::new(properties, 0, None))?)
 }
 
-fn allocate(size: usize, pool: Handle, stream: &Stream) -> Result<u64> {
-    let pool = handles::get(pool)?;
-    if size == 0 { Ok(0) } else { address_space::allocate(size, Kind::Pooled(pool), &stream.context) }
+fn current_pool(properties: Properties) -> Result<CUmemoryPool> {
+    let chosen = lock(&CHOSEN).get(&properties).copied();
+    chosen.and_then(|chosen| adopt(chosen as Handle).ok()).map_or_else(|| default_pool(properties), Ok)
+}
+
+fn choose(properties: Properties, handle: CUmemoryPool) -> Result {
+    let pool = handles::get::<Pool>(handle.0)?;
+    pool.check_is_own()?;
+    ensure!(
+        pool.properties == properties,
+        CUDA_ERROR_INVALID_VALUE,
+        "the pool is of another location or type"
+    );
+    lock(&CHOSEN).insert(properties, handle.0.addr());
+    Ok(())
+}
+
+fn of_device(device: CUdevice) -> Result<Properties> {
+    ordinal(device).map(Location::Device).map(Properties::pinned)
+}
+
+/// # Safety
+/// `location` must be null or valid.
+unsafe fn of_location(location: *mut CUmemLocation, type_: CUmemAllocationType) -> Result<Properties> {
+    // SAFETY: the caller vouches for it.
+    let location = unsafe { call::read(location) }?;
+    let is_fixed = location.type_ != CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT;
+    ensure!(is_fixed, CUDA_ERROR_NOT_SUPPORTED, "a pool's NUMA node must be given by its number");
+    Properties::from_raw(&location, type_)
+}
+
+fn create(raw: &CUmemPoolProps) -> Result<CUmemoryPool> {
+    let (properties, max_size) = (Properties::from_raw(&raw.location, raw.allocType)?, raw.maxSize as u64);
+    let file = match properties.home() {
+        Some(home) => {
+            home.is_to_be_shared(raw.handleTypes)?.then(|| PoolFile::create(home, max_size)).transpose()?
+        }
+        None => {
+            let is_plain = max_size == 0 && raw.handleTypes.0 == 0;
+            ensure!(
+                is_plain,
+                CUDA_ERROR_INVALID_VALUE,
+                "a managed pool has no max_size, and cannot be shared"
+            );
+            None
+        }
+    };
+    ensure!(raw.usage == 0, CUDA_ERROR_NOT_SUPPORTED, "the CPU device has no memory for special uses");
+    insert(Pool::new(properties, max_size, file)?)
+}
+
+fn allocate(size: usize, pool: CUmemoryPool, stream: &Stream) -> Result<u64> {
+    let pool = handles::get::<Pool>(pool.0)?;
+    pool.check_is_own()?;
+    if size == 0 { Ok(0) } else { address_space::allocate(size, Kind::Pooled(pool, None), &stream.context) }
 }
 
 entry_points! {
     Work fn cuDeviceGetDefaultMemPool(pool: Out<CUmemoryPool>, device: CUdevice) {
-        pool.set(CUmemoryPool(default_pool(ordinal(device)?)?))
+        pool.make(|| default_pool(of_device(device)?))
     }
 
     Work fn cuDeviceGetMemPool(pool: Out<CUmemoryPool>, device: CUdevice) {
-        pool.set(CUmemoryPool(current_pool(ordinal(device)?)?))
+        pool.make(|| current_pool(of_device(device)?))
     }
 
     Work fn cuDeviceSetMemPool(device: CUdevice, pool: CUmemoryPool) {
-        let device = ordinal(device)?;
-        ensure!(handles::get::<Pool>(pool.0)?.device == device, CUDA_ERROR_INVALID_VALUE, "the pool is on another device");
-        lock(&CHOSEN)[device] = pool.0.addr();
-        Ok(())
+        choose(of_device(device)?, pool)
+    }
+
+    Work fn cuMemGetDefaultMemPool(pool: Out<CUmemoryPool>, location: *mut CUmemLocation, type_: CUmemAllocationType) {
+        // SAFETY: it is null or valid.
+        pool.make(|| default_pool(unsafe { of_location(location, type_) }?))
+    }
+
+    Work fn cuMemGetMemPool(pool: Out<CUmemoryPool>, location: *mut CUmemLocation, type_: CUmemAllocationType) {
+        // SAFETY: it is null or valid.
+        pool.make(|| current_pool(unsafe { of_location(location, type_) }?))
+    }
+
+    Work fn cuMemSetMemPool(location: *mut CUmemLocation, type_: CUmemAllocationType, pool: CUmemoryPool) {
+        // SAFETY: it is null or valid.
+        choose(unsafe { of_location(location, type_) }?, pool)
     }
 
     Work fn cuMemPoolCreate(pool: Out<CUmemoryPool>, properties: In<CUmemPoolProps>) {
-        let properties = properties.get()?;
-        let is_plain = properties.allocType == CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED && properties.handleTypes.0 == 0;
-        ensure!(is_plain, CUDA_ERROR_NOT_SUPPORTED, "the CPU device has no managed or shareable pools");
-        let created = Arc::new(Pool::new(device_of(&properties.location)?, properties.maxSize));
-        pool.make(|| Ok(CUmemoryPool(handles::insert(created, 0))))
+        pool.make(|| create(properties.get()?))
     }
 
     Undo fn cuMemPoolDestroy(pool: CUmemoryPool) {
-        let is_default = default_pool(handles::get::<Pool>(pool.0)?.device)? == pool.0;
-        ensure!(!is_default, CUDA_ERROR_INVALID_VALUE, "a default pool cannot be destroyed");
+        let key = Key::Pool(handles::get::<Pool>(pool.0)?.properties);
+        ensure!(handles::find_member(0, key) != Some(pool.0), CUDA_ERROR_INVALID_VALUE, "a default pool cannot be destroyed");
         handles::remove::<Pool>(pool.0).map(drop)
     }
 
-    Work fn cuMemPoolTrimTo(pool: CUmemoryPool, _keep: usize) {
-        // A pool here holds no unused memory.
-        handles::get::<Pool>(pool.0).map(drop)
+    Work fn cuMemPoolTrimTo(pool: CUmemoryPool, keep: usize) {
+        handles::get::<Pool>(pool.0)?.trim(keep as u64)
     }
 
     Work fn cuMemPoolGetAttribute(pool: CUmemoryPool, attribute: CUmemPool_attribute, place: *mut c_void) {
@@ -93,35 +151,30 @@ entry_points! {
     Work fn cuMemPoolSetAccess(pool: CUmemoryPool, descriptions: *const CUmemAccessDesc, count: usize) {
         let pool = handles::get::<Pool>(pool.0)?;
         // SAFETY: the caller gives `count` descriptions.
-        let descriptions = unsafe { call::array(descriptions, count) }?;
-        let changes = descriptions.iter().map(|each| Ok((device_of(&each.location)?, each.flags))).collect::<Result<Vec<_>>>()?;
-        let full = CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
-        let keeps_home = changes.iter().all(|&(device, flags)| device != pool.device || flags == full);
-        ensure!(keeps_home, CUDA_ERROR_INVALID_DEVICE, "a pool's own device always has access");
-        lock(&pool.state).access.extend(changes);
+        pool.set_access(&Rights::parse(unsafe { call::array(descriptions, count) }?)?)?;
+        address_space::forget_regions();
         Ok(())
     }
 
     Work fn cuMemPoolGetAccess(flags: Out<CUmemAccess_flags>, pool: CUmemoryPool, location: *mut CUmemLocation) {
         // SAFETY: it is null or valid.
-        let location = unsafe { location.as_ref() }.ok_or_else(|| fail!(CUDA_ERROR_INVALID_VALUE, "the location is null"))?;
-        let (pool, device) = (handles::get::<Pool>(pool.0)?, device_of(location)?);
-        flags.set(lock(&pool.state).access.get(&device).copied().unwrap_or_default())
+        let location = Location::from_raw(&unsafe { call::read(location) }?)?;
+        flags.set(handles::get::<Pool>(pool.0)?.access(location))
     }
 
     Work fn cuMemAllocAsync(address: Out<CUdeviceptr>, size: usize, stream: CUstream) {
         let stream = Stream::usable(stream)?;
-        address.make(|| allocate(size, current_pool(stream.context.device)?, &stream))
+        address.make(|| allocate(size, current_pool(Properties::pinned(Location::Device(stream.context.device)))?, &stream))
     }
 
     Work fn cuMemAllocFromPoolAsync(address: Out<CUdeviceptr>, size: usize, pool: CUmemoryPool, stream: CUstream) {
-        address.make(|| allocate(size, pool.0, &Stream::usable(stream)?))
+        address.make(|| allocate(size, pool, &Stream::usable(stream)?))
     }
 
     Undo fn cuMemFreeAsync(address: CUdeviceptr, stream: CUstream) {
         let stream = Stream::find(stream)?;
         if address != 0 {
-            address_space::find_to_free(address, |kind| matches!(kind, Kind::Pooled(_) | Kind::Device))?;
+            address_space::find_to_free(address, |kind| matches!(kind, Kind::Pooled(..) | Kind::Device))?;
             address_space::expect_free(address, stream.mark(None, move || address_space::free(address))?);
         }
         Ok(())

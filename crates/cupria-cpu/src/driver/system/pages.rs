@@ -1,4 +1,4 @@
-//! Address space from the operating system: all that differs by platform.
+//! Address space.
 
 use std::io;
 
@@ -34,4 +34,27 @@ pub fn reserve(size: u64) -> io::Result<u64> {
 pub unsafe fn discard(start: u64, size: u64) {
     // SAFETY: the caller vouches for the range.
     let _ = unsafe { map(start, size, libc::MAP_FIXED) };
+}
+
+/// Addresses that are taken from the process, and that nothing may touch.
+pub struct Placeholder(pub(super) u64, pub(super) u64);
+
+impl Placeholder {
+    pub fn new(size: u64) -> io::Result<Self> {
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        // SAFETY: the range is the system's choice.
+        let start = unsafe { libc::mmap(std::ptr::null_mut(), size as usize, libc::PROT_NONE, flags, -1, 0) };
+        Ok(Self(mapped(start)?, size))
+    }
+}
+
+impl Drop for Placeholder {
+    fn drop(&mut self) {
+        // SAFETY: the range is this value's alone.
+        unsafe { libc::munmap(self.0 as _, self.1 as usize) };
+    }
+}
+
+pub(super) fn mapped(result: *mut libc::c_void) -> io::Result<u64> {
+    if result == libc::MAP_FAILED { Err(io::Error::last_os_error()) } else { Ok(result as u64) }
 }

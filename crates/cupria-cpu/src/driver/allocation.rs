@@ -1,0 +1,127 @@
+//! One allocation: what backs it, and which kernels reach it.
+
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use cupria_sys::driver::CUmemAccess_flags;
+
+use super::advice::AdviceMap;
+use super::budget::Charge;
+use super::context::Context;
+use super::location::{Location, Rights};
+use super::lock;
+use super::physical::Mapping;
+use super::pool::{Loan, Pool};
+use super::queue::Point;
+use super::shared_pool::Block;
+use crate::memory::Region;
+
+#[derive(Clone)]
+pub enum Kind {
+    Device,
+    /// It has a block if the pool is shared between processes.
+    Pooled(Arc<Pool>, Option<Arc<Block>>),
+    /// A module's variable, which is freed with the module.
+    Variable,
+    Managed,
+    Pinned,
+    /// The caller's own memory, made reachable.
+    Registered,
+    /// Physical memory in a range that the caller reserved.
+    Mapped(Arc<Mapping>),
+}
+
+impl Kind {
+    pub fn pool(&self) -> Option<&Arc<Pool>> {
+        if let Self::Pooled(pool, _) = self { Some(pool) } else { None }
+    }
+
+    pub fn block(&self) -> Option<&Arc<Block>> {
+        if let Self::Pooled(_, block) = self { block.as_ref() } else { None }
+    }
+
+    pub fn mapping(&self) -> Option<&Arc<Mapping>> {
+        if let Self::Mapped(mapping) = self { Some(mapping) } else { None }
+    }
+}
+
+pub struct Allocation {
+    pub region: Region,
+    pub kind: Kind,
+    pub device: usize,
+    /// The id and the handle of the context that made it. Pools and mappings outlive contexts, and have none.
+    pub context: (u64, usize),
+    /// Set once a free has been enqueued.
+    pub freed_at: OnceLock<Point>,
+    /// What it counts against, until a free has been enqueued.
+    pub accounts: Mutex<Option<(Charge, Option<Loan>)>>,
+    pub advice: Mutex<AdviceMap>,
+}
+
+impl Allocation {
+    /// At address 0, until it is placed.
+    pub fn new(size: u64, kind: Kind, context: Option<&Context>) -> Self {
+        let home = match &kind {
+            Kind::Pooled(pool, _) => pool.properties.location,
+            Kind::Mapped(mapping) => Some(mapping.physical.location),
+            _ => None,
+        };
+        let owner = context.filter(|_| kind.pool().is_none());
+        let preferred = kind.pool().filter(|pool| pool.properties.is_managed).and(home);
+        Self {
+            region: Region { start: 0, end: size, is_writable: true, written: None },
+            device: home.and_then(Location::device).or(context.map(|context| context.device)).unwrap_or(0),
+            context: owner.map_or((0, 0), |context| (context.id, context.handle)),
+            kind,
+            freed_at: OnceLock::new(),
+            accounts: Mutex::default(),
+            advice: Mutex::new(AdviceMap::preferring(preferred)),
+        }
+    }
+
+    pub fn at(mut self, start: u64) -> Self {
+        (self.region.start, self.region.end) = (start, start + self.size() as u64);
+        self
+    }
+
+    pub fn size(&self) -> usize {
+        (self.region.end - self.region.start) as usize
+    }
+
+    pub fn is_managed(&self) -> bool {
+        matches!(self.kind, Kind::Managed) || self.kind.pool().is_some_and(|pool| pool.properties.is_managed)
+    }
+
+    pub fn is_on_host(&self) -> bool {
+        match &self.kind {
+            Kind::Pinned | Kind::Registered => true,
+            Kind::Device | Kind::Variable | Kind::Managed => false,
+            Kind::Pooled(pool, _) => pool.properties.is_on_host(),
+            Kind::Mapped(mapping) => mapping.physical.location.device().is_none(),
+        }
+    }
+
+    pub fn location(&self) -> Location {
+        if self.is_on_host() { Location::Host } else { Location::Device(self.device) }
+    }
+
+    /// What `context`'s kernels may do with it.
+    pub fn access_from(&self, context: &Context) -> CUmemAccess_flags {
+        let is_peer = context.peers.load(Ordering::Relaxed) >> self.device & 1 != 0;
+        match &self.kind {
+            Kind::Pooled(pool, _) if !pool.properties.is_managed => {
+                pool.access(Location::Device(context.device))
+            }
+            Kind::Mapped(mapping) => lock(&mapping.rights).of(Location::Device(context.device)),
+            Kind::Device | Kind::Variable if self.device != context.device && !is_peer => Rights::NONE,
+            _ => Rights::FULL,
+        }
+    }
+
+    /// The region as `context`'s kernels may use it, if at all.
+    pub fn reached_from(&self, context: &Context) -> Option<Region> {
+        let access = self.access_from(context);
+        (access != Rights::NONE)
+            .then(|| Region { is_writable: access == Rights::FULL, ..self.region.clone() })
+    }
+}

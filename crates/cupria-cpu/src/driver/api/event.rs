@@ -1,0 +1,71 @@
+//! Events.
+
+use std::ffi::c_char;
+use std::sync::Arc;
+
+use cupria_sys::driver::{CUevent, CUipcEventHandle, CUstream};
+
+use crate::driver::call::{Out, Result, ensure, entry_points};
+use crate::driver::context::Stream;
+use crate::driver::event::Event;
+use crate::driver::handles;
+
+fn insert(event: Event) -> CUevent {
+    let parent = event.context.handle;
+    CUevent(handles::insert(Arc::new(event), parent))
+}
+
+fn find(event: CUevent) -> Result<Arc<Event>> {
+    handles::get(event.0)
+}
+
+fn elapsed(start: CUevent, end: CUevent) -> Result<f32> {
+    let (start, end) = (find(start)?.time()?, find(end)?.time()?);
+    Ok(1000.0
+        * (end.saturating_duration_since(start).as_secs_f32()
+            - start.saturating_duration_since(end).as_secs_f32()))
+}
+
+entry_points! {
+    Work fn cuEventCreate(event: Out<CUevent>, flags: u32) {
+        event.make(|| Event::new(flags).map(insert))
+    }
+
+    Undo fn cuEventDestroy(event: CUevent) {
+        handles::remove::<Event>(event.0).map(drop)
+    }
+
+    Work fn cuEventRecord(event: CUevent, stream: CUstream) {
+        find(event)?.record(&Stream::usable(stream)?)
+    }
+
+    Work fn cuEventQuery(event: CUevent) {
+        find(event)?.query()
+    }
+
+    Work fn cuEventSynchronize(event: CUevent) {
+        find(event)?.sync()
+    }
+
+    Work fn cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: u32) {
+        ensure!(flags == 0, CUDA_ERROR_INVALID_VALUE, "the flags must be 0 outside a capture");
+        let stream = Stream::usable(stream)?;
+        find(event)?.hold_back(&stream)
+    }
+
+    Work fn cuEventElapsedTime_v1(milliseconds: Out<f32>, start: CUevent, end: CUevent) {
+        milliseconds.set(elapsed(start, end)?)
+    }
+
+    Work fn cuEventElapsedTime(milliseconds: Out<f32>, start: CUevent, end: CUevent) {
+        milliseconds.set(elapsed(start, end)?)
+    }
+
+    Work fn cuIpcGetEventHandle(handle: Out<CUipcEventHandle>, event: CUevent) {
+        handle.make(|| Ok(CUipcEventHandle { reserved: find(event)?.export()?.map(|byte| byte as c_char) }))
+    }
+
+    Work fn cuIpcOpenEventHandle(event: Out<CUevent>, handle: CUipcEventHandle) {
+        event.make(|| Event::import(&handle.reserved.map(|byte| byte as u8)).map(insert))
+    }
+}
