@@ -1,7 +1,7 @@
 """Fixtures and markers for tests that run on a GPU or, with CUPRIA_DEVICE=cpu, without one."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
 import pytest
 
@@ -10,6 +10,8 @@ from cupria.core import CUDAError, Device, Stream
 from cupria.pathfinder import DynamicLibNotFoundError
 
 _MARKERS = {"gpu": ("gpu", "a real GPU"), "cpu_device": ("cpu", "the CPU device")}
+_CAPPED = "cupria_capped_pools"
+_UNCAPPED_BEFORE = pytest.StashKey[int]()
 
 
 def _backend() -> str:
@@ -22,15 +24,38 @@ def _backend() -> str:
         pytest.skip("needs a GPU, or CUPRIA_DEVICE=cpu")
 
 
+def pytest_addoption(parser: pytest.Parser) -> None:
+    effect = "fail a test that creates a memory pool with no max_size, unless it is marked uncapped_pool"
+    parser.addini(_CAPPED, effect, type="bool", default=False)
+    parser.getgroup("cupria").addoption("--cupria-capped-pools", action="store_true", help=effect)
+
+
 def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "uncapped_pool: the test means to create a pool with no max_size")
     for marker, (_, need) in _MARKERS.items():
         config.addinivalue_line("markers", f"{marker}: the test needs {need}, and is skipped without it")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item: pytest.Item) -> None:
+    item.stash[_UNCAPPED_BEFORE] = testing.uncapped_pool_count()
     for marker, (backend, need) in _MARKERS.items():
         if item.get_closest_marker(marker) and _backend() != backend:
             pytest.skip(f"needs {need}")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    """Uncapped pools exhaust the address space, and the test that then fails is seldom the culprit."""
+    yield
+    created = testing.uncapped_pool_count() - item.stash[_UNCAPPED_BEFORE]
+    is_on = item.config.getoption(_CAPPED) or item.config.getini(_CAPPED)
+    if created and is_on and not item.get_closest_marker("uncapped_pool"):
+        pytest.fail(
+            f"the test or its fixtures created {created} memory pool(s) with no max_size, each of which "
+            "reserves a great deal of address space. Set max_size, or use @pytest.mark.uncapped_pool",
+            pytrace=False,
+        )
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ pub fn export(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
     device::Device::add_fast_methods(py)?;
     event::Event::add_fast_methods(py)?;
     memory::Buffer::add_fast_methods(py)?;
+    memory::MemoryResource::add_fast_methods(py)?;
     stream::Stream::add_fast_methods(py)?;
     let classes = [
         py.get_type::<code::ObjectCode>(),
@@ -25,7 +26,6 @@ pub fn export(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
         py.get_type::<kernel::Kernel>(),
         launch::LaunchConfig::fast_type(py),
         py.get_type::<memory::Buffer>(),
-        py.get_type::<memory::DeviceMemoryResource>(),
         py.get_type::<memory::LegacyPinnedMemoryResource>(),
         py.get_type::<memory::MemoryResource>(),
         py.get_type::<program::Program>(),
@@ -34,7 +34,8 @@ pub fn export(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
         stream::STREAM_OPTIONS.type_object(py)?,
     ];
     let functions = [launch::function(py)?, wrap_pyfunction!(launch::host_launch, py)?.into_any()];
-    let classes = classes.into_iter().chain(error::classes(py)?).map(Bound::into_any);
+    let classes =
+        classes.into_iter().chain(error::classes(py)?).chain(memory::pool::classes(py)?).map(Bound::into_any);
     crate::publish(namespace, classes.chain(functions))?;
     for (name, stream) in
         ["LEGACY_DEFAULT_STREAM", "PER_THREAD_DEFAULT_STREAM"].into_iter().zip(stream::default_streams(py)?)
@@ -48,4 +49,16 @@ pub fn export(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
 /// One of the named tuples in `cupria.core._records`, which is imported on first use.
 pub fn record_class<'py>(py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
     py.import("cupria.core._records")?.getattr(name)
+}
+
+/// The classes that only calls return, in a module where pickles can find them.
+pub fn export_ipc(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
+    use memory::ipc::{IPCAllocationHandle, IPCBufferDescriptor, IPCEventDescriptor};
+    let py = namespace.py();
+    let classes = [
+        py.get_type::<IPCAllocationHandle>(),
+        py.get_type::<IPCBufferDescriptor>(),
+        py.get_type::<IPCEventDescriptor>(),
+    ];
+    crate::publish(namespace, classes.map(Bound::into_any))
 }

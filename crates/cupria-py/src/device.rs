@@ -1,9 +1,10 @@
 //! `Device`.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::sync::atomic::{AtomicI64, Ordering};
 
-use pyo3::exceptions::{PyMemoryError, PyValueError};
+use pyo3::exceptions::{PyMemoryError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyList, PyString, PyTuple, PyType};
@@ -20,6 +21,11 @@ use crate::stream::{self, Stream};
 use crate::vectorcall::{Call, FastConstructor, Given, Parameters, fast_methods, present, required};
 
 const PICKLE_VERSION: u32 = 1;
+
+thread_local! {
+    /// What was current before each `with Device():` block that this thread is in.
+    static BEFORE_WITH: RefCell<Vec<Option<cupria::Context>>> = const { RefCell::new(Vec::new()) };
+}
 
 /// A GPU: the current one, or the one with this ordinal. Naming it creates no context.
 ///
@@ -308,6 +314,25 @@ impl Device {
     /// Waits for all work in the device's context.
     fn sync(&self, py: Python<'_>) -> PyResult<()> {
         self.in_context(py, cupria::Context::sync)
+    }
+
+    /// Makes the device's context current for a `with` block, after which the one before it is again.
+    fn __enter__<'py>(this: Bound<'py, Self>) -> PyResult<Bound<'py, Self>> {
+        let previous = this.get().in_context(this.py(), |context| {
+            let previous = cupria::Context::current()?;
+            context.set_current().map(|()| previous)
+        })?;
+        BEFORE_WITH.with_borrow_mut(|contexts| contexts.push(previous));
+        Ok(this)
+    }
+
+    #[pyo3(signature = (*_exception))]
+    fn __exit__(&self, _exception: &Bound<'_, PyTuple>) -> PyResult<()> {
+        match BEFORE_WITH.with_borrow_mut(Vec::pop) {
+            Some(Some(previous)) => previous.set_current().or_raise(),
+            Some(None) => cupria::Context::clear_current().or_raise(),
+            None => Err(PyRuntimeError::new_err("this thread has not entered a Device")),
+        }
     }
 
     fn __int__(&self) -> usize {

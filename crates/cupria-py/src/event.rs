@@ -1,12 +1,15 @@
 //! `Event`.
 
 use cupria_py_bindings::{HandleKind, handle};
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
+use pyo3::types::PyType;
 
 use crate::cell::{Closable, Open};
 use crate::context::Context;
 use crate::device::Device;
 use crate::error::{detached, no_constructor};
+use crate::memory::ipc::IPCEventDescriptor;
 use crate::options::{Field, Initial, OptionsClass};
 use crate::vectorcall::{Given, Nothing, fast_methods};
 
@@ -117,6 +120,28 @@ impl Event {
     fn is_done(&self, py: Python<'_>) -> PyResult<bool> {
         let event = &*self.open(py)?;
         detached(py, || event.is_done())
+    }
+
+    /// What another process needs to import this IPC-enabled event. Keep the event open while others use it.
+    #[getter]
+    fn ipc_descriptor(&self, py: Python<'_>) -> PyResult<IPCEventDescriptor> {
+        let event = &*self.open(py)?;
+        detached(py, || event.export()).map(Into::into)
+    }
+
+    /// Opens another process's event, in the current context.
+    #[classmethod]
+    fn from_ipc_descriptor(class: &Bound<'_, PyType>, ipc_descriptor: &IPCEventDescriptor) -> PyResult<Self> {
+        let descriptor = ipc_descriptor.read()?;
+        detached(class.py(), || cupria::Context::current_or_first()?.import_event(&descriptor))
+            .map(Self::from)
+    }
+
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyAny>, (IPCEventDescriptor,))> {
+        if !self.options.interprocess {
+            return Err(PyTypeError::new_err("cannot pickle an Event that is not IPC-enabled"));
+        }
+        Ok((py.get_type::<Self>().getattr("from_ipc_descriptor")?, (self.ipc_descriptor(py)?,)))
     }
 
     /// The driver's CUevent.

@@ -32,6 +32,7 @@ fn export(module: &str, namespace: &Bound<'_, PyDict>) -> PyResult<()> {
     pathfinder::share_import_path(namespace.py())?;
     match module {
         "cupria.core" => core_module::export(namespace),
+        "cupria.core._ipc" => core_module::export_ipc(namespace),
         "cupria.core.utils" => utils_module::export(namespace),
         "cupria.testing" => testing::export(namespace),
         "cupria.pathfinder" => pathfinder::export(namespace),

@@ -19,6 +19,7 @@ pub fn export(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
         wrap_pyfunction!(clear_fault, py)?,
         wrap_pyfunction!(fail_call, py)?,
         wrap_pyfunction!(live_handles, py)?,
+        wrap_pyfunction!(uncapped_pool_count, py)?,
     ];
     crate::publish(namespace, functions.map(Bound::into_any))
 }
@@ -71,4 +72,10 @@ fn clear_fault(py: Python<'_>) -> PyResult<()> {
         cupria::run_deferred();
     });
     Ok(())
+}
+
+/// How many pools with no `max_size` this process has created, on any device.
+#[pyfunction]
+fn uncapped_pool_count() -> u64 {
+    cupria::MemoryPool::uncapped_count()
 }

@@ -4,6 +4,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 pub fn export(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
-    let members: Vec<Bound<'_, PyAny>> = Vec::new();
+    let members: Vec<Bound<'_, PyAny>> =
+        vec![wrap_pyfunction!(crate::memory::pool::pool_usage, namespace.py())?.into_any()];
     crate::publish(namespace, members)
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use cupria_sys::driver::{self, CUcontext, CUresult, CUstreamCaptureMode};
 
 use crate::error::fetch;
-use crate::{Device, Error, Result, lifetime};
+use crate::{Device, Error, Result, Stream, lifetime};
 
 /// An address space on a device, with the streams, events and code that live in it.
 ///
@@ -118,6 +118,13 @@ impl Context {
         Ok(unsafe { driver::cuCtxSetCurrent(self.raw()) }?)
     }
 
+    /// Leaves the calling thread without the context that is current, as it was before any was set.
+    pub fn clear_current() -> Result<()> {
+        crate::device::initialise()?;
+        // SAFETY: a null context unbinds the current one.
+        Ok(unsafe { driver::cuCtxSetCurrent(CUcontext::default()) }?)
+    }
+
     /// Makes this context current until the returned scope is dropped.
     #[inline(always)]
     pub fn enter(&self) -> Result<Scope<'_>> {
@@ -133,13 +140,16 @@ impl Context {
 
     /// Waits for all work in this context.
     pub fn sync(&self) -> Result<()> {
-        {
-            let _scope = self.enter()?;
-            // SAFETY: takes no arguments.
-            unsafe { driver::cuCtxSynchronize() }?;
-        }
+        let returned = Stream::return_all_spares();
+        self.wait_until_idle()?;
         lifetime::run_deferred();
-        Ok(())
+        returned
+    }
+
+    pub(crate) fn wait_until_idle(&self) -> Result<()> {
+        let _scope = self.enter()?;
+        // SAFETY: takes no arguments.
+        Ok(unsafe { driver::cuCtxSynchronize() }?)
     }
 
     /// A number that no other context of this process has had. Handles are reused, and a primary

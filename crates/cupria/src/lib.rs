@@ -39,16 +39,18 @@ mod code;
 pub mod compile;
 mod context;
 mod device;
+mod envelope;
 mod error;
 mod event;
 mod launch;
 mod lifetime;
 mod memory;
+mod platform;
 mod stream;
 
 #[cfg(feature = "cpu")]
 pub use cupria_cpu::testing;
-pub use {bytemuck, cupria_sys as sys, half};
+pub use {bytemuck, cupria_sys as sys, half, uuid};
 
 pub use self::backend::{Backend, backend};
 pub use self::code::{
@@ -57,7 +59,7 @@ pub use self::code::{
 pub use self::context::{Context, Scope};
 pub use self::device::{ComputeCapability, Device, Properties, Property, driver_version};
 pub use self::error::{Error, ErrorKind, Result};
-pub use self::event::{Event, EventOptions};
+pub use self::event::{Event, EventDescriptor, EventOptions};
 pub use self::launch::{
     Argument, Arguments, BlockSuggestion, ByValue, ClusterPolicy, Dim3, LaunchConfig, Occupancy, Packer,
     SharedMemoryNeed, Value,

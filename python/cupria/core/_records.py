@@ -22,3 +22,15 @@ class MaxPotentialBlockSizeOccupancyResult(NamedTuple):
 
     min_grid_size: int
     max_block_size: int
+
+
+class PoolUsage(NamedTuple):
+    """What a pool has taken, in bytes. For another process's pool, the last three are not known."""
+
+    kind: str
+    device_id: int
+    is_handle_owned: bool
+    max_size: int | None
+    address_space: int | None
+    reserved: int | None
+    used: int | None

@@ -1,15 +1,18 @@
 //! `Buffer`.
 
 use cupria::{FillValue, Placement};
-use pyo3::exceptions::{PyBufferError, PyOverflowError, PyRuntimeError, PyValueError};
+use pyo3::exceptions::{PyBufferError, PyIndexError, PyOverflowError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::PyInt;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyInt, PySlice, PyTuple, PyType};
 use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit};
 
+use super::ipc::{IPCBufferDescriptor, PICKLE_VERSION};
+use super::pool::Pool;
 use super::resource::ordinal_or_minus_one;
 use super::{MemoryResource, address_of, refuse_options};
-use crate::cell::{Closable, Open};
-use crate::error::{OrRaise, detached, no_constructor};
+use crate::cell::{Closable, Open, cached};
+use crate::error::{OrRaise, check_pickle_version, detached, expected, no_constructor};
 use crate::host_view::HostView;
 use crate::interpreter::Held;
 use crate::vectorcall::{Given, Nothing, fast_methods, present, required};
@@ -18,7 +21,7 @@ use crate::{dlpack, stream};
 /// A range of bytes on a device or the host. Get one from `Device.allocate` or a memory resource.
 ///
 /// It may be closed or dropped while kernels still use it: the free waits for every stream it was used on.
-#[pyclass(frozen, weakref, subclass, module = "cupria.core")]
+#[pyclass(frozen, weakref, subclass, mapping, module = "cupria.core")]
 pub struct Buffer {
     parts: Closable<Parts>,
     range: (u64, usize),
@@ -28,6 +31,7 @@ pub struct Parts {
     pub buffer: cupria::Buffer,
     resource: Option<Py<MemoryResource>>,
     owner: Option<Py<PyAny>>,
+    descriptor: PyOnceLock<Py<IPCBufferDescriptor>>,
 }
 
 impl Drop for Parts {
@@ -38,6 +42,7 @@ impl Drop for Parts {
         let py = unsafe { Python::assume_attached() };
         drop(self.resource.take().map(|resource| resource.into_bound(py)));
         drop(self.owner.take().map(|owner| owner.into_bound(py)));
+        drop(self.descriptor.take().map(|descriptor| descriptor.into_bound(py)));
     }
 }
 
@@ -50,7 +55,7 @@ impl Buffer {
     ) -> Self {
         let range = (buffer.address(), buffer.size());
         let (resource, owner) = (resource.map(Bound::unbind), owner.map(Bound::unbind));
-        Self { parts: Closable::new(Parts { buffer, resource, owner }), range }
+        Self { parts: Closable::new(Parts { buffer, resource, owner, descriptor: PyOnceLock::new() }), range }
     }
 
     #[inline(always)]
@@ -86,6 +91,18 @@ impl Buffer {
             Some(resource) => MemoryResource::placement_of(resource.bind(py)),
             None => detached(py, || buffer.placement()),
         }
+    }
+
+    fn import<'py>(
+        resource: &Bound<'py, MemoryResource>,
+        descriptor: &Bound<'py, IPCBufferDescriptor>,
+        stream: Option<&cupria::Stream>,
+    ) -> PyResult<Bound<'py, Self>> {
+        let not_shared = |_| PyRuntimeError::new_err("the memory resource is not IPC-enabled");
+        let (py, pool) = (resource.py(), Pool::open(resource.cast().map_err(not_shared)?)?);
+        let descriptor = descriptor.get().read()?;
+        let buffer = detached(py, || pool.import_buffer(&descriptor, stream))?;
+        Bound::new(py, Self::assemble(buffer, Some(resource.clone()), None))
     }
 
     #[inline(always)]
@@ -141,6 +158,22 @@ impl Buffer {
         Self::copy(required(src, "src")?.cast::<Self>()?.get(), this.get(), required(stream, "stream")?)
             .map(|()| None)
     }
+}
+
+/// Unlike a list, a buffer refuses bounds past its end: a kernel would not notice that it got less.
+fn byte_range(key: &Bound<'_, PyAny>, size: usize) -> PyResult<std::ops::Range<usize>> {
+    let slice = key.cast::<PySlice>().map_err(|_| expected("a slice of bytes, such as buffer[8:16]", key))?;
+    let part = |name| slice.getattr(name)?.extract::<Option<i128>>();
+    if part("step")?.is_some_and(|step| step != 1) {
+        return Err(PyValueError::new_err("a slice of a Buffer cannot have a step"));
+    }
+    let size = size as i128;
+    let from_start = |bound| if bound < 0 { bound + size } else { bound };
+    let (start, stop) = (part("start")?.map_or(0, from_start), part("stop")?.map_or(size, from_start));
+    if start < 0 || start > stop || stop > size {
+        return Err(PyIndexError::new_err(format!("{key} is not within the buffer's {size} bytes")));
+    }
+    Ok(start as usize..stop as usize)
 }
 
 fn fill_value(value: &Bound<'_, PyAny>) -> PyResult<FillValue> {
@@ -258,10 +291,32 @@ impl Buffer {
         self.parts.is_closed()
     }
 
-    /// Whether the buffer was imported from another process, which none can be in this version.
+    /// Whether the buffer was imported from another process.
     #[getter]
-    fn is_mapped(&self) -> bool {
-        false
+    fn is_mapped(&self, py: Python<'_>) -> bool {
+        self.try_open(py).is_some_and(|parts| parts.buffer.is_imported())
+    }
+
+    /// What another process needs, with the buffer's IPC-enabled resource, to import it. Keep the buffer
+    /// open until the importers have closed theirs.
+    #[getter]
+    fn ipc_descriptor(&self, py: Python<'_>) -> PyResult<Py<IPCBufferDescriptor>> {
+        let Parts { buffer, descriptor, .. } = &*self.open(py)?;
+        let export = || Py::new(py, IPCBufferDescriptor::from(detached(py, || buffer.export())?));
+        Ok(cached(py, descriptor, export)?.clone_ref(py))
+    }
+
+    /// Imports another process's buffer through `mr`, this process's mapping of its resource. Closing the
+    /// result unmaps it after the work on `stream`.
+    #[classmethod]
+    #[pyo3(signature = (mr, ipc_descriptor, *, stream))]
+    fn from_ipc_descriptor<'py>(
+        _class: &Bound<'py, PyType>,
+        mr: &Bound<'py, MemoryResource>,
+        ipc_descriptor: &Bound<'py, IPCBufferDescriptor>,
+        stream: &Bound<'py, PyAny>,
+    ) -> PyResult<Bound<'py, Self>> {
+        Self::import(mr, ipc_descriptor, Some(&*stream::accept(stream)?))
     }
 
     /// The resource that will free the buffer, if any.
@@ -315,8 +370,29 @@ impl Buffer {
         self.parts.close(exc_type.py());
     }
 
-    fn __reduce__(&self) -> PyResult<()> {
-        Err(PyRuntimeError::new_err("this Buffer cannot be pickled: its memory resource is not IPC-enabled"))
+    /// `buffer[start:stop]` is a Buffer of those bytes, which keeps the whole allocation alive.
+    fn __getitem__<'py>(&self, key: &Bound<'py, PyAny>) -> PyResult<Bound<'py, Self>> {
+        let py = key.py();
+        let Parts { buffer, resource, owner, .. } = &*self.open(py)?;
+        let part = buffer.slice(byte_range(key, buffer.size())?).or_raise()?;
+        let resource = resource.as_ref().map(|resource| resource.bind(py).clone());
+        Bound::new(py, Self::assemble(part, resource, owner.as_ref().map(|owner| owner.bind(py).clone())))
+    }
+
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyTuple>> {
+        let arguments = (PICKLE_VERSION, this.getattr("memory_resource")?, this.getattr("ipc_descriptor")?);
+        (this.py().get_type::<Self>().getattr("_unpickle")?, arguments).into_pyobject(this.py())
+    }
+
+    #[classmethod]
+    fn _unpickle<'py>(
+        _class: &Bound<'py, PyType>,
+        version: u32,
+        mr: &Bound<'py, MemoryResource>,
+        descriptor: &Bound<'py, IPCBufferDescriptor>,
+    ) -> PyResult<Bound<'py, Self>> {
+        check_pickle_version("Buffer", version, PICKLE_VERSION)?;
+        Self::import(mr, descriptor, None)
     }
 
     fn __eq__(&self, other: &Self) -> bool {
@@ -333,7 +409,7 @@ impl Buffer {
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
-        let Some(Parts { buffer, resource, owner }) = self.parts.traversed(&visit) else { return Ok(()) };
+        let Some(Parts { buffer, resource, owner, .. }) = self.parts.traversed(&visit) else { return Ok(()) };
         visit.call(resource)?;
         visit.call(owner)?;
         // The core's own reference to a resource written in Python stays hidden: the collector would

@@ -1,12 +1,14 @@
 //! `Buffer` and the memory resources.
 
 mod buffer;
+pub mod ipc;
+pub mod pool;
 mod resource;
 
 use pyo3::prelude::*;
 
 pub use self::buffer::{Buffer, Parts};
-pub use self::resource::{DeviceMemoryResource, LegacyPinnedMemoryResource, MemoryResource};
+pub use self::resource::{LegacyPinnedMemoryResource, MemoryResource};
 use crate::error::expected;
 
 /// An address or a handle: an integer, a handle of the bindings (upstream's too), or `None` for null.
@@ -23,7 +25,7 @@ pub fn address_of(object: &Bound<'_, PyAny>) -> PyResult<u64> {
     }
 }
 
-/// Accepts `options=None`, the only value that copies and pools support.
+/// Accepts `options=None`, the only value that copies support.
 #[inline(always)]
 fn refuse_options(options: Option<&Bound<'_, PyAny>>) -> PyResult<()> {
     match crate::vectorcall::present(options) {

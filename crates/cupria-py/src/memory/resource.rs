@@ -1,20 +1,22 @@
-//! `MemoryResource`, its built-in subclasses, and the way the core calls those written in Python.
+//! `MemoryResource`, `LegacyPinnedMemoryResource`, and the way the core calls those written in Python.
 
-use std::any::Any;
 use std::sync::{Arc, OnceLock};
 
 use cupria::Placement;
-use cupria_py_bindings::{HandleKind, handle};
+
 use pyo3::exceptions::PyTypeError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::IntoPyDict;
 
+use super::pool::{DeviceMemoryResource, ManagedMemoryResource, PinnedMemoryResource, Pool};
 use super::{Buffer, address_of};
+use crate::cell::Closable;
 use crate::device::Device;
 use crate::error::{OrRaise, detached};
 use crate::interpreter::{self, Held};
 use crate::stream::{self, Stream};
+use crate::vectorcall::{Given, fast_methods, present, required};
 
 type Native = Arc<dyn cupria::MemoryResource>;
 
@@ -24,55 +26,81 @@ type Native = Arc<dyn cupria::MemoryResource>;
 #[pyclass(frozen, weakref, subclass, module = "cupria.core")]
 #[derive(Default)]
 pub struct MemoryResource {
-    native: OnceLock<Native>,
+    native: OnceLock<(Closable<Native>, Placement)>,
 }
 
 impl MemoryResource {
     pub fn default_for(py: Python<'_>, device: cupria::Device) -> PyResult<Bound<'_, Self>> {
         let native = device.memory_resource().or_raise()?;
-        let base = Self { native: native.clone().into() };
-        if (&**native as &dyn Any).is::<cupria::MemoryPool>() {
-            return Ok(Bound::new(py, PyClassInitializer::from(base).add_subclass(DeviceMemoryResource))?
-                .into_super());
+        match native.to_pool() {
+            Some(pool) => Ok(DeviceMemoryResource::wrap(py, pool)?.into_super()),
+            None => Bound::new(py, Self::over(native.clone())?),
         }
-        Bound::new(py, base)
     }
 
-    fn native(&self, member: &str) -> PyResult<&Native> {
+    pub(super) fn over(native: Native) -> PyResult<Self> {
+        let resource = Self::default();
+        resource.attach(native).map(|()| resource)
+    }
+
+    pub(super) fn attach(&self, native: Native) -> PyResult<()> {
+        let placement = native.placement().or_raise()?;
+        let twice = |_| PyTypeError::new_err("__init__ was called twice");
+        self.native.set((Closable::new(native), placement)).map_err(twice)
+    }
+
+    pub(super) fn close(&self, py: Python<'_>) {
+        if let Some((native, _)) = self.native.get() {
+            native.close(py);
+        }
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.native.get().is_some_and(|(native, _)| native.is_closed())
+    }
+
+    fn built_in(&self, member: &str) -> PyResult<&(Closable<Native>, Placement)> {
         let missing =
             || PyTypeError::new_err(format!("MemoryResource.{member} must be implemented by subclasses"));
         self.native.get().ok_or_else(missing)
     }
 
-    fn placement(&self, member: &str) -> PyResult<Placement> {
-        self.native(member)?.placement().or_raise()
+    pub(super) fn native(this: &Bound<'_, Self>, member: &str) -> PyResult<Native> {
+        let (native, _) = this.get().built_in(member)?;
+        Ok(native.open(this.py(), this.get_type().name()?.to_str()?)?.clone())
     }
 
-    /// The core's resource, unless Python code may have overridden what it does.
+    fn placement(&self, member: &str) -> PyResult<Placement> {
+        Ok(self.built_in(member)?.1)
+    }
+
+    /// The core's resource, unless it is closed or Python code may have overridden what it does.
     #[inline(always)]
-    fn unchanged<'a>(this: &'a Bound<'_, Self>) -> Option<&'a Native> {
+    fn unchanged(this: &Bound<'_, Self>) -> Option<Native> {
         let is_ours = this.is_exact_instance_of::<DeviceMemoryResource>()
+            || this.is_exact_instance_of::<PinnedMemoryResource>()
+            || this.is_exact_instance_of::<ManagedMemoryResource>()
             || this.is_exact_instance_of::<LegacyPinnedMemoryResource>()
             || this.is_exact_instance_of::<Self>();
-        this.get().native.get().filter(|_| is_ours)
+        Some(this.get().native.get().filter(|_| is_ours)?.0.try_open(this.py())?.clone())
     }
 
     /// The resource as the core calls it.
     pub fn for_core(this: &Bound<'_, Self>) -> Native {
-        Self::unchanged(this).cloned().unwrap_or_else(|| Arc::new(PythonResource(Held::new(this))))
+        Self::unchanged(this).unwrap_or_else(|| Arc::new(PythonResource(Held::new(this))))
     }
 
     #[inline(always)]
-    fn allocate_from(
-        this: Bound<'_, Self>,
+    fn allocate_from<'py>(
+        this: Bound<'py, Self>,
         native: Native,
         size: usize,
         stream: Option<&Bound<'_, PyAny>>,
-    ) -> PyResult<Buffer> {
-        let stream = stream.map(stream::accept).transpose()?;
+    ) -> PyResult<Bound<'py, Buffer>> {
+        let (py, stream) = (this.py(), stream.map(stream::accept).transpose()?);
         let stream = stream.as_deref();
-        let buffer = detached(this.py(), || cupria::Buffer::allocate(native, size, stream))?;
-        Ok(Buffer::assemble(buffer, Some(this), None))
+        let buffer = detached(py, || cupria::Buffer::allocate(native, size, stream))?;
+        Bound::new(py, Buffer::assemble(buffer, Some(this), None))
     }
 
     /// `resource.allocate(size, stream=stream)`, without a call through Python where it can be spared.
@@ -83,10 +111,8 @@ impl MemoryResource {
         stream: &Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let py = this.py();
-        match Self::unchanged(&this).cloned() {
-            Some(native) => {
-                Ok(Bound::new(py, Self::allocate_from(this, native, size, Some(stream))?)?.into_any())
-            }
+        match Self::unchanged(&this) {
+            Some(native) => Ok(Self::allocate_from(this, native, size, Some(stream))?.into_any()),
             None => this.call_method(
                 intern!(py, "allocate"),
                 (size,),
@@ -108,6 +134,47 @@ impl MemoryResource {
     }
 }
 
+fast_methods!(MemoryResource {
+    /// Allocates `size` bytes, for work that comes later on `stream`.
+    allocate(size; stream) "($self, size, *, stream)";
+});
+
+impl MemoryResource {
+    #[inline(always)]
+    fn allocate<'py>(
+        this: &Bound<'py, Self>,
+        [size, stream]: Given<'_, 'py, 2>,
+    ) -> PyResult<Bound<'py, Buffer>> {
+        let (size, stream) = (required(size, "size")?.extract()?, present(Some(required(stream, "stream")?)));
+        Self::allocate_built_in(this.clone(), size, stream)
+    }
+
+    #[inline(always)]
+    fn allocate_built_in<'py>(
+        this: Bound<'py, Self>,
+        size: usize,
+        stream: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<Bound<'py, Buffer>> {
+        if let Some(native) = Self::unchanged(&this) {
+            return Self::allocate_from(this, native, size, stream);
+        }
+        let native = Self::native(&this, "allocate")?;
+        if this.is_instance_of::<Pool>() {
+            return Self::allocate_from(this, native, size, stream);
+        }
+        // The buffer must be freed through the subclass's `deallocate`.
+        let (py, stream) = (this.py(), stream.map(stream::accept).transpose()?);
+        let (stream, resource) = (stream.as_deref(), Self::for_core(&this));
+        let buffer = detached(py, || {
+            let stream = stream.map(cupria::Stream::bind).transpose()?;
+            let address = if size == 0 { 0 } else { native.allocate(size, stream.as_deref())? };
+            // SAFETY: the subclass's `deallocate` stands for that of the resource that just allocated this.
+            unsafe { cupria::Buffer::adopt(address, size, resource, stream.as_deref()) }
+        })?;
+        Bound::new(py, Buffer::assemble(buffer, Some(this), None))
+    }
+}
+
 #[pymethods]
 impl MemoryResource {
     #[new]
@@ -116,41 +183,29 @@ impl MemoryResource {
         Self::default()
     }
 
-    /// Allocates `size` bytes, for work that comes later on `stream`.
-    #[pyo3(signature = (size, *, stream))]
-    fn allocate(this: Bound<'_, Self>, size: usize, stream: Option<&Bound<'_, PyAny>>) -> PyResult<Buffer> {
-        let native = this.get().native("allocate")?.clone();
-        if Self::unchanged(&this).is_some() || this.is_instance_of::<DeviceMemoryResource>() {
-            return Self::allocate_from(this, native, size, stream);
-        }
-        // The buffer must be freed through the subclass's `deallocate`.
-        let stream = stream.map(stream::accept).transpose()?;
-        let (stream, resource) = (stream.as_deref(), Self::for_core(&this));
-        let buffer = detached(this.py(), || {
-            let stream = stream.map(cupria::Stream::bind).transpose()?;
-            let address = if size == 0 { 0 } else { native.allocate(size, stream.as_deref())? };
-            // SAFETY: the subclass's `deallocate` stands for that of the resource that just allocated this.
-            unsafe { cupria::Buffer::adopt(address, size, resource, stream.as_deref()) }
-        })?;
-        Ok(Buffer::assemble(buffer, Some(this), None))
-    }
-
     /// Frees an allocation that no Buffer owns, once the work now on `stream` is done.
     #[pyo3(signature = (ptr, size, *, stream))]
     fn deallocate(
-        &self,
+        this: &Bound<'_, Self>,
         ptr: &Bound<'_, PyAny>,
         size: usize,
         stream: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<()> {
-        let (native, address) = (self.native("deallocate")?, address_of(ptr)?);
+        // Only a pool can be closed, and its allocations outlive it.
+        let native = (!this.get().is_closed()).then(|| Self::native(this, "deallocate")).transpose()?;
+        let address = address_of(ptr)?;
         let stream = stream.map(stream::accept).transpose()?;
         let stream = stream.as_deref();
         if address == 0 {
             return Ok(());
         }
         // SAFETY: the caller vouches for the address, as this method's documentation asks.
-        detached(ptr.py(), || unsafe { native.deallocate(address, size, stream) })
+        detached(ptr.py(), || unsafe {
+            match &native {
+                Some(native) => native.deallocate(address, size, stream),
+                None => cupria::MemoryPool::free(address, stream),
+            }
+        })
     }
 
     /// Whether kernels can use the resource's buffers.
@@ -168,7 +223,7 @@ impl MemoryResource {
     /// Whether the driver moves the resource's buffers between the host and the devices.
     #[getter]
     fn is_managed(&self) -> bool {
-        matches!(self.native.get().map(|native| native.placement()), Some(Ok(Placement::Managed(_))))
+        matches!(self.native.get(), Some((_, Placement::Managed(_))))
     }
 
     /// The ordinal of the device that the buffers are on, or -1.
@@ -182,59 +237,6 @@ pub fn ordinal_or_minus_one(placement: Placement) -> i64 {
     placement.device().map_or(-1, |device| device.ordinal() as i64)
 }
 
-/// A device's default pool, whose allocations and frees take their turn in a stream.
-#[pyclass(frozen, subclass, extends = MemoryResource, module = "cupria.core")]
-pub struct DeviceMemoryResource;
-
-#[pymethods]
-impl DeviceMemoryResource {
-    #[new]
-    #[pyo3(signature = (*_args, **_kwargs), text_signature = "(device_id, options=None)")]
-    fn new(_args: &Bound<'_, PyAny>, _kwargs: Option<&Bound<'_, PyAny>>) -> PyClassInitializer<Self> {
-        PyClassInitializer::from(MemoryResource::default()).add_subclass(Self)
-    }
-
-    #[pyo3(signature = (device_id, options=None))]
-    fn __init__(
-        this: &Bound<'_, Self>,
-        device_id: &Bound<'_, PyAny>,
-        options: Option<&Bound<'_, PyAny>>,
-    ) -> PyResult<()> {
-        super::refuse_options(options)?;
-        let pool = Arc::new(cupria::MemoryPool::current(Device::accept(device_id)?));
-        this.as_super().get().native.set(pool).map_err(|_| PyTypeError::new_err("__init__ was called twice"))
-    }
-
-    /// Does nothing, since the pool is the device's and outlives this object.
-    fn close(&self) {}
-
-    /// False: a device's own pool cannot be closed.
-    #[getter]
-    fn is_closed(&self) -> bool {
-        false
-    }
-
-    /// False: the pool belongs to the device.
-    #[getter]
-    fn is_handle_owned(&self) -> bool {
-        false
-    }
-
-    /// False: a device's own pool cannot be shared with other processes.
-    #[getter]
-    fn is_ipc_enabled(&self) -> bool {
-        false
-    }
-
-    /// The driver's CUmemoryPool.
-    #[getter]
-    fn handle<'py>(this: &Bound<'py, Self>) -> PyResult<Option<Bound<'py, PyAny>>> {
-        let native: &dyn Any = &**this.as_super().get().native("handle")?;
-        let Some(pool) = native.downcast_ref::<cupria::MemoryPool>() else { return Ok(None) };
-        handle(this.py(), HandleKind::CUmemoryPool, detached(this.py(), || pool.raw())?.0 as u64).map(Some)
-    }
-}
-
 /// Page-locked host memory, which both the host and kernels can use. It is slow to allocate and to free.
 #[pyclass(frozen, subclass, extends = MemoryResource, module = "cupria.core")]
 pub struct LegacyPinnedMemoryResource;
@@ -243,15 +245,22 @@ pub struct LegacyPinnedMemoryResource;
 impl LegacyPinnedMemoryResource {
     #[new]
     #[pyo3(signature = (*_args, **_kwargs), text_signature = "()")]
-    fn new(_args: &Bound<'_, PyAny>, _kwargs: Option<&Bound<'_, PyAny>>) -> PyClassInitializer<Self> {
-        let native: Native = Arc::new(cupria::LegacyPinnedMemory);
-        PyClassInitializer::from(MemoryResource { native: native.into() }).add_subclass(Self)
+    fn new(
+        _args: &Bound<'_, PyAny>,
+        _kwargs: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<PyClassInitializer<Self>> {
+        Ok(PyClassInitializer::from(MemoryResource::over(Arc::new(cupria::LegacyPinnedMemory))?)
+            .add_subclass(Self))
     }
 
     /// Allocates `size` bytes. A `stream`, if given, is waited for before they are freed.
     #[pyo3(signature = (size, *, stream=None))]
-    fn allocate(this: Bound<'_, Self>, size: usize, stream: Option<&Bound<'_, PyAny>>) -> PyResult<Buffer> {
-        MemoryResource::allocate(this.into_super(), size, stream)
+    fn allocate<'py>(
+        this: Bound<'py, Self>,
+        size: usize,
+        stream: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<Bound<'py, Buffer>> {
+        MemoryResource::allocate_built_in(this.into_super(), size, stream)
     }
 
     /// Frees an allocation that no Buffer owns, after waiting for `stream` if one is given.
@@ -262,7 +271,7 @@ impl LegacyPinnedMemoryResource {
         size: usize,
         stream: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<()> {
-        this.as_super().get().deallocate(ptr, size, stream)
+        MemoryResource::deallocate(this.as_super(), ptr, size, stream)
     }
 }
 

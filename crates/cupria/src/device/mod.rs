@@ -197,6 +197,13 @@ impl Device {
         read_text(|text, length| unsafe { driver::cuDeviceGetPCIBusId(text, length, self.raw()) })
     }
 
+    /// How many bytes of the device's memory no process has taken. This creates the primary context.
+    pub fn free_memory(self) -> Result<usize> {
+        let (_scope, mut total) = (self.primary_context()?.enter()?, 0);
+        // SAFETY: both pointers are valid.
+        crate::context::outside_capture(|| fetch(|free| unsafe { driver::cuMemGetInfo(free, &mut total) }))
+    }
+
     /// The size of the device's memory, in bytes.
     pub fn total_memory(self) -> Result<usize> {
         // SAFETY: `fetch` passes a valid pointer.

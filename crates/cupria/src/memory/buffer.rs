@@ -2,12 +2,14 @@
 
 use std::any::Any;
 use std::fmt;
-use std::sync::Arc;
+use std::ops::RangeBounds;
+use std::sync::{Arc, Weak};
 
-use cupria_sys::driver;
+use cupria_sys::driver::{self, CUmemoryPool};
 
+use super::pool::Import;
 use super::uses::{Uses, Work};
-use super::{MemoryResource, Placement};
+use super::{MemoryPool, MemoryResource, Placement};
 use crate::lifetime::{self, Attempt};
 use crate::{Error, Owner, Result, Stream};
 
@@ -17,7 +19,21 @@ use crate::{Error, Owner, Result, Stream};
 /// with the buffer on any other stream, so a buffer may be dropped while kernels still use it.
 /// [`DeviceBuffer`](super::DeviceBuffer) adds an element type.
 #[derive(Clone)]
-pub struct Buffer(Arc<Allocation>);
+pub struct Buffer {
+    allocation: Arc<Allocation>,
+    address: u64,
+    size: usize,
+}
+
+/// Finds a whole allocation for as long as any buffer holds it.
+#[derive(Clone)]
+pub(super) struct WeakBuffer(Weak<Allocation>);
+
+impl WeakBuffer {
+    pub(super) fn upgrade(&self) -> Option<Buffer> {
+        self.0.upgrade().map(Buffer::all_of)
+    }
+}
 
 struct Allocation {
     address: u64,
@@ -28,20 +44,32 @@ struct Allocation {
 
 enum Source {
     Resource(Arc<dyn MemoryResource>),
+    /// From this pool, and fit to be one of its stream's spares.
+    Reusable(Arc<dyn MemoryResource>, CUmemoryPool),
     /// No bytes were asked of the resource, so none go back to it.
     Empty(Arc<dyn MemoryResource>),
+    Imported(Box<Import>),
     Foreign(Option<Owner>),
 }
 
 impl Drop for Allocation {
     #[inline]
     fn drop(&mut self) {
-        let (address, size, work) = (self.address, self.size, self.uses.take());
+        let (address, size) = (self.address, self.size);
+        if let Source::Reusable(_, pool) = self.source
+            && let Some(stream) = self.uses.sole_stream()
+            // SAFETY: the last reference to the block is gone, and no other stream has used it.
+            && unsafe { stream.keep_spare(pool, address, size) }
+        {
+            return;
+        }
+        let work = self.uses.take();
         match std::mem::replace(&mut self.source, Source::Foreign(None)) {
-            Source::Resource(resource) => {
+            Source::Resource(resource) | Source::Reusable(resource, _) => {
                 lifetime::release_when_possible("a buffer", move || free(&*resource, address, size, &work));
             }
-            Source::Foreign(Some(owner)) if work.has_other_uses() => work.outlast(owner),
+            Source::Imported(import) => work.outlast(import),
+            Source::Foreign(Some(owner)) if work.has_any() => work.outlast(owner),
             Source::Foreign(_) | Source::Empty(_) => {}
         }
     }
@@ -89,7 +117,16 @@ impl TryFrom<&[u8]> for FillValue {
 impl Buffer {
     #[inline]
     fn assemble(address: u64, size: usize, source: Source, free_on: Option<Stream>) -> Self {
-        Self(Arc::new(Allocation { address, size, uses: Uses::new(free_on), source }))
+        Self::all_of(Arc::new(Allocation { address, size, uses: Uses::new(free_on), source }))
+    }
+
+    #[inline]
+    fn all_of(allocation: Arc<Allocation>) -> Self {
+        Self { address: allocation.address, size: allocation.size, allocation }
+    }
+
+    pub(super) fn imported(address: u64, size: usize, import: Import, stream: Stream) -> Self {
+        Self::assemble(address, size, Source::Imported(Box::new(import)), Some(stream))
     }
 
     /// Allocates `size` bytes, whose contents are unspecified. Pools need a stream; other resources
@@ -101,16 +138,30 @@ impl Buffer {
         if size == 0 {
             return Ok(Self::assemble(0, 0, Source::Empty(resource), None));
         }
-        let address = resource.allocate(size, stream.as_deref()).map_err(|error| match error.status() {
-            Some(_) => error.explained(format_args!("could not allocate {size} bytes")),
-            None => error,
-        })?;
-        Ok(Self::assemble(
-            address,
-            size,
-            Source::Resource(resource),
-            stream.map(|stream| stream.into_owned()),
-        ))
+        let (mut reusable_in, mut spare) = (None, None);
+        if let (Some(stream), Some(pool)) = (&stream, resource.as_pool())
+            && pool.has_plain_blocks()
+            && stream.keeps_spares_of(size)?
+        {
+            let pool = *reusable_in.insert(pool.raw()?);
+            spare = stream.take_spare(pool, size);
+        }
+        let address = match spare {
+            Some(address) => address,
+            None => resource.allocate(size, stream.as_deref()).map_err(|error| match error.status() {
+                Some(_) => error.explained(format_args!("could not allocate {size} bytes")),
+                None => error,
+            })?,
+        };
+        let source = match reusable_in {
+            Some(pool) => Source::Reusable(resource, pool),
+            None => Source::Resource(resource),
+        };
+        let buffer = Self::assemble(address, size, source, stream.as_deref().cloned());
+        if let (Some(_), Some(stream)) = (spare, &stream) {
+            MemoryPool::check_not_capturing(stream)?;
+        }
+        Ok(buffer)
     }
 
     /// Takes over an allocation, which `resource` will be asked to free on `stream`.
@@ -139,19 +190,49 @@ impl Buffer {
     /// The address of the first byte; 0 for an empty allocation.
     #[inline]
     pub fn address(&self) -> u64 {
-        self.0.address
+        self.address
     }
 
     /// The size in bytes.
     #[inline]
     pub fn size(&self) -> usize {
-        self.0.size
+        self.size
     }
 
-    /// The resource that will free the buffer, if any.
+    /// Some of the bytes. The result keeps the whole allocation alive, and its uses count as this buffer's.
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
+        let Span { address, size, .. } = super::typed::narrow::<u8>(self.whole(), range)?;
+        Ok(Self { allocation: self.allocation.clone(), address, size })
+    }
+
+    /// The address and the size of the allocation that the buffer is all or a part of.
+    pub(super) fn allocation_range(&self) -> (u64, usize) {
+        (self.allocation.address, self.allocation.size)
+    }
+
+    pub(super) fn downgrade(&self) -> WeakBuffer {
+        WeakBuffer(Arc::downgrade(&self.allocation))
+    }
+
+    pub(super) fn import(&self) -> Option<&Import> {
+        match &self.allocation.source {
+            Source::Imported(import) => Some(import),
+            _ => None,
+        }
+    }
+
+    /// Whether the memory is another process's, from [`MemoryPool::import_buffer`].
+    pub fn is_imported(&self) -> bool {
+        self.import().is_some()
+    }
+
+    /// The resource that the memory came from, if any.
     pub fn resource(&self) -> Option<&Arc<dyn MemoryResource>> {
-        match &self.0.source {
-            Source::Resource(resource) | Source::Empty(resource) => Some(resource),
+        match &self.allocation.source {
+            Source::Resource(resource) | Source::Reusable(resource, _) | Source::Empty(resource) => {
+                Some(resource)
+            }
+            Source::Imported(import) => Some(&import.resource),
             Source::Foreign(_) => None,
         }
     }
@@ -159,8 +240,8 @@ impl Buffer {
     /// The owner given to [`from_raw`](Self::from_raw), if no clone of this buffer shares it. A garbage
     /// collector needs that to find cycles.
     pub fn unshared_owner(&self) -> Option<&(dyn Any + Send + Sync)> {
-        match &self.0.source {
-            Source::Foreign(owner) if Arc::strong_count(&self.0) == 1 => owner.as_deref(),
+        match &self.allocation.source {
+            Source::Foreign(owner) if Arc::strong_count(&self.allocation) == 1 => owner.as_deref(),
             _ => None,
         }
     }
@@ -174,12 +255,12 @@ impl Buffer {
     /// that was given the bare [`address`](Self::address) needs this.
     #[inline(always)]
     pub fn record_use(&self, stream: &Stream) -> Result<()> {
-        if self.0.uses.knows(stream) { Ok(()) } else { self.0.uses.note(stream) }
+        if self.allocation.uses.knows(stream) { Ok(()) } else { self.allocation.uses.note(stream) }
     }
 
     /// Chooses the stream that the buffer is freed on.
     pub fn set_free_stream(&self, stream: &Stream) -> Result<()> {
-        self.0.uses.set_free_stream(stream.bind()?.into_owned())
+        self.allocation.uses.set_free_stream(stream.bind()?.into_owned())
     }
 
     /// Orders later work on `consumer` after the work now on the buffer's streams: the step that hands
@@ -188,14 +269,14 @@ impl Buffer {
         let consumer = consumer.bind()?;
         // A graph cannot wait for work outside it, nor the other way round.
         if !consumer.is_capturing()? {
-            self.0.uses.snapshot().precede(&consumer)?;
+            self.allocation.uses.snapshot().precede(&consumer)?;
         }
         self.record_use(&consumer)
     }
 
     /// Waits on the host for the work now on the buffer's streams.
     pub(super) fn sync(&self) -> Result<()> {
-        self.0.uses.snapshot().sync()
+        self.allocation.uses.snapshot().sync()
     }
 
     /// Enqueues a copy of all of `source`, which must be of the same size.

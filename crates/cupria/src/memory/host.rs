@@ -64,6 +64,22 @@ impl Stream {
     }
 }
 
+impl Buffer {
+    /// Copies `source`, which must be of the same size, and waits for `stream`.
+    pub fn copy_from_host(&self, source: &[u8], stream: &Stream) -> Result<()> {
+        check_same_size(source.len(), self.size())?;
+        // SAFETY: both ranges are borrowed for the call, and have this size.
+        unsafe { stream.copy_and_wait(source.as_ptr() as u64, self.address(), self.size()) }
+    }
+
+    /// Copies to `destination`, which must be of the same size, and waits for `stream`.
+    pub fn copy_to_host(&self, destination: &mut [u8], stream: &Stream) -> Result<()> {
+        check_same_size(self.size(), destination.len())?;
+        // SAFETY: both ranges are borrowed for the call, and have this size.
+        unsafe { stream.copy_and_wait(self.address(), destination.as_mut_ptr() as u64, self.size()) }
+    }
+}
+
 /// An array in page-locked host memory, which [`Stream::copy`] and kernels use without making the
 /// host wait. The wait comes when the host asks for the elements.
 ///

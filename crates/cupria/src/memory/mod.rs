@@ -15,6 +15,6 @@ pub use self::buffer::{Buffer, FillValue};
 pub use self::host::PinnedBuffer;
 pub use self::location::Location;
 pub use self::placement::Placement;
-pub use self::pool::MemoryPool;
+pub use self::pool::{BufferDescriptor, MemoryPool, PoolAttribute, PoolHandle, PoolKind, PoolOptions};
 pub use self::resource::{LegacyPinnedMemory, MemoryResource, SynchronousDeviceMemory};
 pub use self::typed::{DeviceBuffer, DeviceSlice, DeviceSliceMut, Readable, Writable};

@@ -63,7 +63,7 @@ pub trait Writable<T: Pod>: Readable<T> {
     }
 }
 
-fn narrow<T>(span: Span<'_>, range: impl RangeBounds<usize>) -> Result<Span<'_>> {
+pub(super) fn narrow<T>(span: Span<'_>, range: impl RangeBounds<usize>) -> Result<Span<'_>> {
     let length = span.size / size_of::<T>();
     let start = match range.start_bound() {
         Bound::Included(&start) => start,

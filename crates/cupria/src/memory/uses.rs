@@ -46,6 +46,10 @@ impl Work {
         !(self.others.is_empty() && self.events.is_empty())
     }
 
+    pub(super) fn has_any(&self) -> bool {
+        self.free_on.is_some() || self.has_other_uses()
+    }
+
     /// Orders later work on `consumer` after all of this that is not being captured.
     pub(super) fn precede(&self, consumer: &Stream) -> Result<()> {
         for stream in self.streams() {
@@ -64,6 +68,7 @@ impl Work {
 
     /// Drops `owner` once the uses so far have finished, without waiting for them.
     pub(super) fn outlast(mut self, owner: Owner) {
+        self.others.extend(self.free_on.take());
         lifetime::release_when_possible("another library's memory", move || {
             let _kept = &owner;
             // If the driver will not say, a wait settles it. A kernel's fault is for the next sync to report.
@@ -183,6 +188,12 @@ impl Uses {
             work.free_on.replace(stream)
         };
         former.map_or(Ok(()), |former| self.note(&former))
+    }
+
+    /// The stream of the free, if no other has a use.
+    #[inline]
+    pub(super) fn sole_stream(&mut self) -> Option<&Stream> {
+        self.work.get_mut().ok().filter(|work| !work.has_other_uses())?.free_on.as_ref()
     }
 
     pub(super) fn snapshot(&self) -> Work {

@@ -1,1 +1,5 @@
-__all__: list[str] = []
+from cupria.core._records import PoolUsage
+
+__all__ = ["pool_usage"]
+
+def pool_usage() -> list[PoolUsage]: ...

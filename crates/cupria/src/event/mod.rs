@@ -1,10 +1,13 @@
 //! Events: points in a stream that the host or another stream can wait for.
 
+mod sharing;
+
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use cupria_sys::driver::{self, CUevent, CUevent_flags, CUresult};
 
+pub use self::sharing::EventDescriptor;
 use crate::error::{fetch, is_ready};
 use crate::{Context, Device, Error, Result, lifetime};
 
@@ -68,6 +71,8 @@ struct EventState {
     raw: CUevent,
     options: EventOptions,
     context: Context,
+    /// Set once the event is exported or imported. The driver exports an event only where it was created.
+    descriptor: OnceLock<Box<EventDescriptor>>,
 }
 
 impl Drop for EventState {
@@ -88,7 +93,7 @@ impl Context {
         let _scope = self.enter()?;
         // SAFETY: `fetch` passes a valid pointer.
         let raw = fetch(|raw| unsafe { driver::cuEventCreate(raw, flags) })?;
-        Ok(Event(Arc::new(EventState { raw, options, context: self.clone() })))
+        Ok(Event(Arc::new(EventState { raw, options, context: self.clone(), descriptor: OnceLock::new() })))
     }
 }
 

@@ -1,5 +1,7 @@
 //! Streams: queues of work on a device.
 
+mod spares;
+
 use std::any::Any;
 use std::borrow::Cow;
 use std::cell::RefCell;
@@ -13,6 +15,7 @@ use cupria_sys::driver::{
     CUstreamCaptureStatus,
 };
 
+use self::spares::Spares;
 use crate::device::cached;
 use crate::error::{fetch, is_ready};
 use crate::{Context, Device, Event, EventOptions, Owner, Result, lifetime};
@@ -59,6 +62,7 @@ struct StreamState {
     /// The event that `wait` reuses, and whether a thread is using it.
     marker: OnceLock<Event>,
     marker_is_busy: AtomicBool,
+    spares: Spares,
 }
 
 enum Origin {
@@ -85,10 +89,14 @@ impl Home {
 impl Drop for StreamState {
     fn drop(&mut self) {
         if let (Origin::Created, Some(Home { context, .. })) = (&self.origin, self.home.take()) {
-            let raw = self.raw;
+            let (raw, spares) = (self.raw, self.spares.take_all());
             lifetime::release("a stream", move || {
                 // SAFETY: this is the last reference, and the driver lets queued work finish.
-                context.releasing(|| Ok(unsafe { driver::cuStreamDestroy(raw) }?))
+                context.releasing(|| unsafe {
+                    let freed = spares::free(&spares, raw);
+                    driver::cuStreamDestroy(raw)?;
+                    freed
+                })
             });
         }
     }
@@ -121,8 +129,8 @@ fn is_token(raw: CUstream) -> bool {
 
 impl Stream {
     fn assemble(raw: CUstream, origin: Origin, home: OnceLock<Home>) -> Self {
-        let (marker, marker_is_busy) = Default::default();
-        Self(Arc::new(StreamState { raw, origin, home, marker, marker_is_busy }))
+        let (marker, marker_is_busy, spares) = Default::default();
+        Self(Arc::new(StreamState { raw, origin, home, marker, marker_is_busy, spares }))
     }
 
     /// The default stream that every blocking stream of the current context waits for.
@@ -254,16 +262,9 @@ impl Stream {
         calls(stream.reachable())
     }
 
-    /// Like [`within`](Self::within), for [`Context::releasing`].
-    #[inline(always)]
-    pub(crate) fn releasing(&self, release: impl FnOnce(CUstream) -> Result<()>) -> Result<()> {
-        let stream = self.bind()?;
-        stream.home()?.context.releasing(|| release(stream.reachable()))
-    }
-
     /// Makes a driver call that finds the context from the handle, which only a default stream lacks.
     #[inline(always)]
-    fn call<T>(&self, call: impl FnOnce(CUstream) -> Result<T>) -> Result<T> {
+    pub(crate) fn call<T>(&self, call: impl FnOnce(CUstream) -> Result<T>) -> Result<T> {
         match self.0.origin {
             Origin::Created | Origin::Foreign(_) => call(self.raw()),
             Origin::Token | Origin::BoundToken(_) => self.within(call),
@@ -308,10 +309,11 @@ impl Stream {
     /// Waits for all work given to the stream, and reports a kernel's failure.
     #[inline]
     pub fn sync(&self) -> Result<()> {
+        let returned = self.return_spares();
         // SAFETY: `self` keeps the stream alive.
         self.call(|raw| Ok(unsafe { driver::cuStreamSynchronize(raw) }?))?;
         lifetime::run_deferred();
-        Ok(())
+        returned
     }
 
     /// Sets `event` to the stream's present end.

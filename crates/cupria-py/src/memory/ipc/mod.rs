@@ -1,0 +1,31 @@
+//! What travels between processes: handles, descriptors, and the hooks into `multiprocessing`.
+
+mod descriptors;
+mod handle;
+
+use pyo3::prelude::*;
+use pyo3::types::{IntoPyDict, PyType};
+
+pub use self::descriptors::{IPCBufferDescriptor, IPCEventDescriptor};
+pub use self::handle::IPCAllocationHandle;
+
+/// The format of the pickles of handles, pools, buffers and events. A descriptor's bytes have their own.
+pub const PICKLE_VERSION: u32 = 1;
+
+/// Has `multiprocessing` pickle instances of `class` through their `_reduce_for_process`, which may send
+/// files. It is done on first use, since importing that package is slow.
+pub fn travels_with_files(class: &Bound<'_, PyType>) -> PyResult<()> {
+    let reduction = class.py().import("multiprocessing.reduction")?;
+    reduction.call_method1("register", (class, class.getattr("_reduce_for_process")?)).map(drop)
+}
+
+pub fn uuid_to_python(py: Python<'_>, id: cupria::uuid::Uuid) -> PyResult<Bound<'_, PyAny>> {
+    py.import("uuid")?.call_method("UUID", (), Some(&[("int", id.as_u128())].into_py_dict(py)?))
+}
+
+pub fn uuid_from_python(id: &Bound<'_, PyAny>) -> PyResult<cupria::uuid::Uuid> {
+    if !id.is_instance(&id.py().import("uuid")?.getattr("UUID")?)? {
+        return Err(crate::error::expected("a uuid.UUID", id));
+    }
+    id.getattr("int")?.extract().map(cupria::uuid::Uuid::from_u128)
+}

@@ -1,0 +1,137 @@
+//! The Python side of a pool's registry and pickles.
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+use cupria::{MemoryPool, PoolHandle, PoolKind};
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyTuple, PyType};
+
+use super::Pool;
+use super::kinds::class_for;
+use crate::cell::cached;
+use crate::device::Device;
+use crate::error::{OrRaise, check_pickle_version, detached};
+use crate::memory::ipc::{IPCAllocationHandle, PICKLE_VERSION, uuid_from_python, uuid_to_python};
+
+/// The object for a pool that the core has in its registry: the one that had it before, else `make`'s.
+fn object_for<'py>(
+    py: Python<'py>,
+    pool: &Arc<MemoryPool>,
+    make: impl FnOnce() -> PyResult<Bound<'py, Pool>>,
+) -> PyResult<Bound<'py, Pool>> {
+    static OBJECTS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let Some(key) = pool.id().map(|id| id.as_u128()) else { return make() };
+    let objects =
+        cached(py, &OBJECTS, || Ok(py.import("weakref")?.call_method0("WeakValueDictionary")?.unbind()))?;
+    let known = objects.bind(py).call_method1("get", (key,))?.cast_into::<Pool>().ok();
+    if let Some(known) = known.filter(|known| Pool::open(known).is_ok_and(|own| Arc::ptr_eq(&own, pool))) {
+        return Ok(known);
+    }
+    let object = make()?;
+    objects.bind(py).set_item(key, &object)?;
+    Ok(object)
+}
+
+fn wrap<'py>(class: &Bound<'py, PyType>, pool: &Arc<MemoryPool>) -> PyResult<Bound<'py, Pool>> {
+    object_for(class.py(), pool, || {
+        let object = class.call_method1("__new__", (class,))?.cast_into()?;
+        Pool::attach(&object, pool.clone()).map(|()| object)
+    })
+}
+
+/// A kind of pool that other processes can map.
+#[pyclass(frozen, subclass, extends = Pool, name = "_ShareablePool", module = "cupria.core")]
+pub struct ShareablePool;
+
+impl ShareablePool {
+    pub(super) fn blank() -> PyClassInitializer<Self> {
+        Pool::blank().add_subclass(Self)
+    }
+}
+
+#[pymethods]
+impl ShareablePool {
+    /// The open pool that was registered with this UUID, or was received from another process.
+    #[staticmethod]
+    fn from_registry<'py>(uuid: &Bound<'py, PyAny>) -> PyResult<Bound<'py, Pool>> {
+        let pool = MemoryPool::from_registry(uuid_from_python(uuid)?).or_raise()?;
+        wrap(&class_for(uuid.py(), pool.kind()), &pool)
+    }
+
+    /// Lets plain pickles of this pool's buffers find it. Returns the pool that they will find: one that
+    /// was registered earlier stays.
+    fn register<'py>(this: &Bound<'py, Self>, uuid: &Bound<'py, PyAny>) -> PyResult<Bound<'py, Pool>> {
+        let own = Pool::open(this.as_super())?;
+        // A pool without IPC is refused for that, even when given its own `uuid`, which is None.
+        own.handle().or_raise()?;
+        let registered = own.register(uuid_from_python(uuid)?).or_raise()?;
+        if Arc::ptr_eq(&own, &registered) {
+            return object_for(this.py(), &own, || Ok(this.as_super().clone()));
+        }
+        wrap(&this.get_type(), &registered)
+    }
+
+    /// What another process needs to map this pool.
+    #[getter]
+    fn allocation_handle<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, IPCAllocationHandle>> {
+        allocation_handle(this.as_super())
+    }
+}
+
+pub fn import<'py>(
+    class: &Bound<'py, PyType>,
+    kind: PoolKind,
+    handle: &Bound<'py, PyAny>,
+) -> PyResult<Bound<'py, Pool>> {
+    let (py, handle) = (class.py(), IPCAllocationHandle::accept(handle)?);
+    let file = handle.get().open(py)?;
+    let handle = PoolHandle { file: file.as_fd(), id: handle.get().id };
+    wrap(class, &detached(py, || MemoryPool::import(kind, handle))?)
+}
+
+fn allocation_handle<'py>(this: &Bound<'py, Pool>) -> PyResult<Bound<'py, IPCAllocationHandle>> {
+    let (py, pool, kept) = (this.py(), Pool::open(this)?, &this.get().allocation_handle);
+    let PoolHandle { file, id } = pool.handle().or_raise()?;
+    if let Some(handle) = kept.bind(py).filter(|handle| !handle.get().is_closed() && handle.get().id == id) {
+        return Ok(handle);
+    }
+    let handle = IPCAllocationHandle::duplicate(py, file, id)?;
+    kept.replace(py, Some(handle.clone().unbind()));
+    Ok(handle)
+}
+
+/// A plain pickle has the identifier alone, for a process that has the pool in its registry.
+pub fn reduce<'py>(this: &Bound<'py, Pool>) -> PyResult<Bound<'py, PyTuple>> {
+    let unnamed =
+        || PyRuntimeError::new_err("a pool that was imported from a bare file must be registered first");
+    let id = Pool::open(this)?.handle().or_raise()?.id.ok_or_else(unnamed)?;
+    (this.get_type().getattr("_unpickle")?, (PICKLE_VERSION, uuid_to_python(this.py(), id)?))
+        .into_pyobject(this.py())
+}
+
+pub fn reduce_for_process<'py>(this: &Bound<'py, Pool>) -> PyResult<Bound<'py, PyTuple>> {
+    let device =
+        this.get().kind()?.placement().device().map(|device| Device::wrap(this.py(), device)).transpose()?;
+    let arguments = (PICKLE_VERSION, allocation_handle(this)?, device);
+    (this.get_type().getattr("_unpickle")?, arguments).into_pyobject(this.py())
+}
+
+pub fn unpickle<'py>(
+    class: &Bound<'py, PyType>,
+    version: u32,
+    identity: &Bound<'py, PyAny>,
+    device: Option<&Bound<'py, PyAny>>,
+) -> PyResult<Bound<'py, Pool>> {
+    check_pickle_version("memory resource", version, PICKLE_VERSION)?;
+    if !identity.is_instance_of::<IPCAllocationHandle>() {
+        return ShareablePool::from_registry(identity);
+    }
+    import(
+        class,
+        device.map(Device::accept).transpose()?.map_or(PoolKind::Pinned(None), PoolKind::Device),
+        identity,
+    )
+}

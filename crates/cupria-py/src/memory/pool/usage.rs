@@ -1,0 +1,27 @@
+//! `pool_usage`.
+
+use cupria::{MemoryPool, PoolAttribute, PoolKind};
+use pyo3::prelude::*;
+
+use crate::core_module::record_class;
+use crate::error::detached;
+use crate::memory::resource::ordinal_or_minus_one;
+
+/// What each pool that cupria has in use has reserved, as a list of named tuples, oldest first.
+#[pyfunction]
+pub fn pool_usage(py: Python<'_>) -> PyResult<Vec<Bound<'_, PyAny>>> {
+    let record = record_class(py, "PoolUsage")?;
+    let describe = |pool: &MemoryPool| {
+        let kind = match pool.kind() {
+            PoolKind::Device(_) => "device",
+            PoolKind::Pinned(_) => "pinned",
+            _ => "managed",
+        };
+        let read = |attribute| (!pool.is_imported()).then(|| pool.attribute(attribute)).transpose();
+        let (reserved, used) = (read(PoolAttribute::Reserved)?, read(PoolAttribute::Used)?);
+        let device = ordinal_or_minus_one(pool.kind().placement());
+        Ok((kind, device, pool.is_owned(), pool.max_size(), pool.address_space()?, reserved, used))
+    };
+    let rows: Vec<_> = detached(py, || MemoryPool::all().iter().map(|pool| describe(pool)).collect())?;
+    rows.into_iter().map(|row| record.call1(row)).collect()
+}

@@ -1,0 +1,354 @@
+//! Stream-ordered pools of device, pinned or managed memory.
+
+mod access;
+mod attributes;
+mod census;
+mod imports;
+mod sharing;
+
+use std::fmt;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock, Weak};
+
+use cupria_sys::driver::{
+    self, CUmemAllocationHandleType, CUmemAllocationType, CUmemPoolProps, CUmemoryPool, CUresult,
+};
+
+pub use self::attributes::PoolAttribute;
+pub use self::imports::BufferDescriptor;
+pub(super) use self::imports::Import;
+pub use self::sharing::PoolHandle;
+use self::sharing::Sharing;
+use super::{Buffer, Location, MemoryResource, Placement, SynchronousDeviceMemory};
+use crate::context::outside_capture;
+use crate::device::cached;
+use crate::error::fetch;
+use crate::{Device, Error, ErrorKind, Result, Stream, lifetime};
+
+/// What a pool hands out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PoolKind {
+    /// A device's own memory.
+    Device(Device),
+    /// Page-locked host memory, on this NUMA node or on any. A device is given access when one of its
+    /// streams first allocates from the pool.
+    Pinned(Option<u32>),
+    /// Memory that the driver moves to where it is used, and would rather keep at this location.
+    Managed(Option<Location>),
+}
+
+impl From<Device> for PoolKind {
+    fn from(device: Device) -> Self {
+        Self::Device(device)
+    }
+}
+
+impl PoolKind {
+    /// Where such a pool's buffers are.
+    pub fn placement(self) -> Placement {
+        match self {
+            Self::Device(device) => Placement::Device(device),
+            Self::Pinned(_) => Placement::PinnedHost,
+            Self::Managed(location) => Placement::Managed(location.and_then(Location::device)),
+        }
+    }
+
+    fn properties(self) -> CUmemPoolProps {
+        let pinned = CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
+        let (allocation, location) = match self {
+            Self::Device(device) => (pinned, Some(device.into())),
+            Self::Pinned(node) => (pinned, Some(node.map_or(Location::Host, Location::HostNuma))),
+            Self::Managed(location) => (CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_MANAGED, location),
+        };
+        let location = location.map(Location::raw).unwrap_or_default();
+        CUmemPoolProps { allocType: allocation, location, ..Default::default() }
+    }
+
+    /// The driver's own refusal would be a bare "invalid argument".
+    fn check_support(self, is_new: bool) -> Result<()> {
+        let problem = match self {
+            Self::Device(device) if !device.properties().memory_pools_supported()? => {
+                format!("device {} has no memory pools", device.ordinal())
+            }
+            Self::Pinned(node) if crate::driver_version()? < 13000 && !(is_new && node.is_some()) => {
+                "before CUDA 13 a pinned pool must be a new one, with a NUMA node".to_owned()
+            }
+            Self::Managed(_) if crate::driver_version()? < 13000 => {
+                "managed pools need a driver of CUDA 13".to_owned()
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::new(ErrorKind::Unsupported, problem))
+    }
+}
+
+/// The settings of a new pool.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PoolOptions {
+    /// The most bytes that the pool may hold, which the driver rounds up; 0 for no limit. Set it: a pool
+    /// without one takes [a great deal of address space](MemoryPool::address_space).
+    pub max_size: usize,
+    /// Whether other processes may [import](MemoryPool::import) the pool and its buffers.
+    pub interprocess: bool,
+}
+
+impl PoolOptions {
+    /// Sets [`max_size`](Self::max_size).
+    pub fn with_max_size(self, max_size: usize) -> Self {
+        Self { max_size, ..self }
+    }
+
+    /// Sets [`interprocess`](Self::interprocess).
+    pub fn with_interprocess(self, interprocess: bool) -> Self {
+        Self { interprocess, ..self }
+    }
+}
+
+/// A pool whose allocations and frees take their turn in a stream, so that neither waits for the device.
+/// Its buffers keep it alive.
+///
+/// ```
+/// use cupria::{Device, MemoryPool, PoolAttribute, PoolOptions};
+///
+/// let device = Device::new(0)?;
+/// let pool = MemoryPool::create(device, PoolOptions::default().with_max_size(64 << 20))?;
+/// let _buffer = pool.alloc(1000, &device.create_stream()?)?;
+/// assert_eq!(pool.attribute(PoolAttribute::Used)?, 1000);
+/// # Ok::<(), cupria::Error>(())
+/// ```
+pub struct MemoryPool {
+    kind: PoolKind,
+    origin: Origin,
+    /// Asking for a default pool reserves its address space, so that waits until the pool is used.
+    raw: OnceLock<CUmemoryPool>,
+    sharing: OnceLock<Sharing>,
+    /// A bit for each device that is known to reach a pinned pool.
+    granted: AtomicU64,
+    this: Weak<Self>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Origin {
+    /// The driver's, or another library's.
+    Current,
+    Created {
+        max_size: usize,
+    },
+    Imported,
+}
+
+impl Drop for MemoryPool {
+    fn drop(&mut self) {
+        let Some(&raw) = self.raw.get().filter(|_| self.origin != Origin::Current) else { return };
+        let kind = self.kind;
+        lifetime::release("a memory pool", move || {
+            let tidied = Stream::return_all_spares().and(access::revoke_peers(kind, raw));
+            // SAFETY: this is the last reference, and the driver lets pending frees finish.
+            outside_capture(|| Ok(unsafe { driver::cuMemPoolDestroy(raw) }?)).and(tidied)
+        });
+    }
+}
+
+impl MemoryPool {
+    fn assemble(kind: PoolKind, origin: Origin, raw: OnceLock<CUmemoryPool>) -> Arc<Self> {
+        let (sharing, granted) = Default::default();
+        let pool = Arc::new_cyclic(|this| Self { kind, origin, raw, sharing, granted, this: this.clone() });
+        census::enter(&pool);
+        pool
+    }
+
+    /// The pool that this kind of memory comes from by default, which other libraries share.
+    pub fn current(kind: impl Into<PoolKind>) -> Result<Arc<Self>> {
+        let kind = kind.into();
+        kind.check_support(false)?;
+        Ok(Self::assemble(kind, Origin::Current, OnceLock::new()))
+    }
+
+    /// Creates a pool. A pinned one that is to be shared needs a NUMA node, and gets the current device's.
+    pub fn create(kind: impl Into<PoolKind>, options: PoolOptions) -> Result<Arc<Self>> {
+        let PoolOptions { max_size, interprocess } = options;
+        let kind = match kind.into() {
+            PoolKind::Pinned(None) if interprocess => {
+                PoolKind::Pinned(Some(Device::current_or_first()?.nearest_numa_node()?))
+            }
+            PoolKind::Managed(_) if options != PoolOptions::default() => {
+                return Err(Error::invalid("a managed pool can have no max_size, and cannot be shared"));
+            }
+            kind => kind,
+        };
+        kind.check_support(true)?;
+        let mut properties = CUmemPoolProps { maxSize: max_size, ..kind.properties() };
+        if interprocess {
+            properties.handleTypes = CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+        }
+        // SAFETY: both pointers are valid.
+        let raw = outside_capture(|| fetch(|raw| unsafe { driver::cuMemPoolCreate(raw, &properties) }))
+            .map_err(|error| census::explain_opening(error, kind, max_size))?;
+        let pool = Self::assemble(kind, Origin::Created { max_size }, raw.into());
+        if interprocess {
+            pool.start_sharing()?;
+        }
+        Ok(pool)
+    }
+
+    /// Allocates `size` bytes, for work that comes later on `stream`.
+    #[inline]
+    pub fn alloc(self: &Arc<Self>, size: usize, stream: &Stream) -> Result<Buffer> {
+        Buffer::allocate(self.clone(), size, Some(stream))
+    }
+
+    /// What the pool hands out.
+    pub fn kind(&self) -> PoolKind {
+        self.kind
+    }
+
+    /// Whether dropping the last reference destroys the pool, which it does to all but a current one.
+    pub fn is_owned(&self) -> bool {
+        self.origin != Origin::Current
+    }
+
+    /// The limit that the pool was created with, if any.
+    pub fn max_size(&self) -> Option<usize> {
+        match self.origin {
+            Origin::Created { max_size } if max_size > 0 => Some(max_size),
+            _ => None,
+        }
+    }
+
+    /// The driver's handle.
+    #[inline]
+    pub fn raw(&self) -> Result<CUmemoryPool> {
+        let open =
+            || outside_capture(|| self.open()).map_err(|error| census::explain_opening(error, self.kind, 0));
+        cached(&self.raw, open).copied()
+    }
+
+    fn open(&self) -> Result<CUmemoryPool> {
+        let PoolKind::Device(device) = self.kind else {
+            let CUmemPoolProps { mut location, allocType: allocation, .. } = self.kind.properties();
+            // SAFETY: both pointers are valid.
+            return fetch(|raw| unsafe { driver::cuMemGetMemPool(raw, &mut location, allocation) });
+        };
+        // SAFETY: `fetch` passes a valid pointer.
+        let raw = fetch(|raw| unsafe { driver::cuDeviceGetMemPool(raw, device.raw()) })?;
+        // By default a pool gives its free memory back at every sync, and the next allocation takes
+        // a hundred times as long. A threshold that somebody chose is left alone.
+        if PoolAttribute::ReleaseThreshold.read(raw)? == 0 {
+            PoolAttribute::ReleaseThreshold.write(raw, u64::MAX)?;
+        }
+        Ok(raw)
+    }
+
+    /// Whether a stream may hand a freed block out again. Other blocks carry advice, or an identity that
+    /// another process knows.
+    #[inline]
+    pub(super) fn has_plain_blocks(&self) -> bool {
+        matches!(self.kind, PoolKind::Device(_)) && self.sharing.get().is_none()
+    }
+
+    /// Frees an allocation from any pool, even one that is gone, once the work now on `stream` is done.
+    ///
+    /// # Safety
+    /// The address must be that of a live allocation from a pool, which nothing else frees.
+    #[inline]
+    pub unsafe fn free(address: u64, stream: Option<&Stream>) -> Result<()> {
+        // SAFETY: the stream is alive, and the caller vouches for the address.
+        required(stream)?.call(|raw| Ok(unsafe { driver::cuMemFreeAsync(address, raw) }?))
+    }
+
+    #[inline]
+    pub(super) fn check_not_capturing(stream: &Stream) -> Result<()> {
+        if stream.is_capturing()? {
+            return Err(Error::state("cannot allocate from a pool on a stream that is capturing a graph"));
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+fn required(stream: Option<&Stream>) -> Result<&Stream> {
+    stream.ok_or_else(|| Error::wrong_type("a memory pool needs a stream to order its work on"))
+}
+
+// SAFETY: the driver aligns a pool's allocations to at least 256 bytes.
+unsafe impl MemoryResource for MemoryPool {
+    #[inline]
+    fn allocate(&self, size: usize, stream: Option<&Stream>) -> Result<u64> {
+        if self.is_imported() {
+            return Err(Error::wrong_type("cannot allocate from a pool that is mapped from another process"));
+        }
+        let (pool, stream) = (self.raw()?, required(stream)?);
+        Self::check_not_capturing(stream)?;
+        if let PoolKind::Pinned(_) = self.kind {
+            self.admit(stream.device()?)?;
+        }
+        let attempt = || {
+            // SAFETY: the pool and the stream are alive, and `fetch` passes a valid pointer.
+            stream.call(|raw| {
+                fetch(|address| unsafe { driver::cuMemAllocFromPoolAsync(address, size, pool, raw) })
+            })
+        };
+        match attempt() {
+            Err(error) if error.status() == Some(CUresult::CUDA_ERROR_OUT_OF_MEMORY) => {
+                Stream::return_all_spares()?;
+                attempt().map_err(|error| self.explain_shortage(error, size))
+            }
+            outcome => outcome,
+        }
+    }
+
+    #[inline]
+    unsafe fn deallocate(&self, address: u64, _size: usize, stream: Option<&Stream>) -> Result<()> {
+        if let Some(sharing) = self.sharing.get() {
+            sharing.forget_export(address);
+        }
+        // SAFETY: the caller vouches for the address.
+        unsafe { Self::free(address, stream) }
+    }
+
+    fn placement(&self) -> Result<Placement> {
+        Ok(self.kind.placement())
+    }
+}
+
+impl fmt::Debug for MemoryPool {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "MemoryPool({:?})", self.kind)
+    }
+}
+
+impl dyn MemoryResource {
+    /// This resource, if it is a pool.
+    #[inline]
+    pub fn as_pool(&self) -> Option<&MemoryPool> {
+        (self as &dyn std::any::Any).downcast_ref()
+    }
+
+    /// A reference of its own to this resource, if it is a pool.
+    pub fn to_pool(&self) -> Option<Arc<MemoryPool>> {
+        self.as_pool()?.this.upgrade()
+    }
+}
+
+impl Device {
+    /// Where this device's buffers come from by default: its pool, if it has pools.
+    #[inline]
+    pub fn memory_resource(self) -> Result<&'static Arc<dyn MemoryResource>> {
+        static DEFAULTS: OnceLock<Vec<Arc<dyn MemoryResource>>> = OnceLock::new();
+        let default_for = |device: Self| -> Result<Arc<dyn MemoryResource>> {
+            Ok(if device.properties().memory_pools_supported()? {
+                MemoryPool::current(device)?
+            } else {
+                Arc::new(SynchronousDeviceMemory(device))
+            })
+        };
+        Ok(&cached(&DEFAULTS, || Self::all()?.map(default_for).collect())?[self.ordinal()])
+    }
+
+    /// The host's NUMA node that is nearest to the device: 0 on a host that has no such nodes.
+    pub fn nearest_numa_node(self) -> Result<u32> {
+        Ok(self.properties().host_numa_id()?.try_into().unwrap_or(0))
+    }
+}

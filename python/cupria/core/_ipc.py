@@ -1,0 +1,5 @@
+"""The handles and descriptors that travel between processes."""
+
+from cupria import _native
+
+_native.export(__name__, globals())
