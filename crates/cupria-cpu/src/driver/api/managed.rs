@@ -17,7 +17,7 @@ use crate::driver::location::{Location, Rights};
 use crate::driver::settings::MAX_DEVICES;
 use crate::driver::{address_space, lock};
 
-/// What discarded memory holds: a NaN in every floating-point format.
+/// What discarded memory holds: a NaN, as a half, a float or a double.
 const DISCARDED: u8 = 0xff;
 
 /// A location, and the type that named it.
