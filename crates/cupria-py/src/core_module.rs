@@ -27,6 +27,8 @@ pub fn export(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
         launch::LaunchConfig::fast_type(py),
         py.get_type::<memory::Buffer>(),
         py.get_type::<memory::LegacyPinnedMemoryResource>(),
+        py.get_type::<memory::Host>(),
+        py.get_type::<memory::ManagedBuffer>(),
         py.get_type::<memory::MemoryResource>(),
         py.get_type::<program::Program>(),
         program::PROGRAM_OPTIONS.type_object(py)?,

@@ -9,6 +9,7 @@ from typing_extensions import CapsuleType, Never, Self, disjoint_base
 from cupria.bindings import driver, nvrtc
 from cupria.core._attributes import DeviceProperties, KernelAttributes
 from cupria.core._ipc import IPCBufferDescriptor, IPCEventDescriptor
+from cupria.core._managed import Host, ManagedBuffer
 from cupria.core._pools import (
     DeviceMemoryResource,
     DeviceMemoryResourceOptions,
@@ -19,6 +20,7 @@ from cupria.core._pools import (
 )
 from cupria.core._program import Program, ProgramOptions
 from cupria.core._records import ComputeCapability, MaxPotentialBlockSizeOccupancyResult, ParamInfo
+from cupria.core.utils._batch import CopyOptions
 
 __all__ = [
     "LEGACY_DEFAULT_STREAM",
@@ -33,9 +35,11 @@ __all__ = [
     "DeviceMemoryResourceOptions",
     "Event",
     "EventOptions",
+    "Host",
     "Kernel",
     "LaunchConfig",
     "LegacyPinnedMemoryResource",
+    "ManagedBuffer",
     "ManagedMemoryResource",
     "ManagedMemoryResourceOptions",
     "MemoryResource",
@@ -233,8 +237,10 @@ class Buffer:
     def __getitem__(self, key: slice, /) -> Buffer: ...
     def close(self, stream: _HasStream | None = None) -> None: ...
     def set_deallocation_stream(self, stream: _HasStream) -> None: ...
-    def copy_to(self, dst: Buffer | None = None, *, stream: _HasStream, options: None = None) -> Buffer: ...
-    def copy_from(self, src: Buffer, *, stream: _HasStream, options: None = None) -> None: ...
+    def copy_to(
+        self, dst: Buffer | None = None, *, stream: _HasStream, options: CopyOptions | None = None
+    ) -> Buffer: ...
+    def copy_from(self, src: Buffer, *, stream: _HasStream, options: CopyOptions | None = None) -> None: ...
     def fill(self, value: int | ReadableBuffer, *, stream: _HasStream) -> None: ...
     def __dlpack__(
         self,

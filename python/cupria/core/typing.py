@@ -1,8 +1,20 @@
-"""The enums of `cupria.core`. Each member is also its string, and the string serves wherever it does."""
+"""The enums and type aliases of `cupria.core`. A member's string serves wherever the member does."""
 
 from enum import Enum
+from typing import TypeAlias
 
-__all__ = ["CompilerBackendType", "ObjectCodeFormatType", "PCHStatusType", "SourceCodeType"]
+from cupria.bindings import driver
+
+__all__ = [
+    "CompilerBackendType",
+    "DevicePointerType",
+    "ManagedMemoryLocationType",
+    "ObjectCodeFormatType",
+    "PCHStatusType",
+    "SourceCodeType",
+]
+
+DevicePointerType: TypeAlias = driver.CUdeviceptr | int | None
 
 
 class _StrEnum(str, Enum):
@@ -46,3 +58,11 @@ class PCHStatusType(_StrEnum):
     CREATED = "created"
     NOT_ATTEMPTED = "not_attempted"
     FAILED = "failed"
+
+
+class ManagedMemoryLocationType(_StrEnum):
+    """The kind of place that managed memory may prefer."""
+
+    DEVICE = "device"
+    HOST = "host"
+    HOST_NUMA = "host_numa"

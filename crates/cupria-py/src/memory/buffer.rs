@@ -10,7 +10,7 @@ use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit};
 use super::ipc::{IPCBufferDescriptor, PICKLE_VERSION};
 use super::pool::Pool;
 use super::resource::ordinal_or_minus_one;
-use super::{MemoryResource, address_of, refuse_options};
+use super::{MemoryResource, address_of};
 use crate::cell::{Closable, Open, cached};
 use crate::error::{OrRaise, check_pickle_version, detached, expected, no_constructor};
 use crate::host_view::HostView;
@@ -106,7 +106,15 @@ impl Buffer {
     }
 
     #[inline(always)]
-    fn copy(source: &Self, destination: &Self, stream: &Bound<'_, PyAny>) -> PyResult<()> {
+    fn copy(
+        source: &Self,
+        destination: &Self,
+        stream: &Bound<'_, PyAny>,
+        options: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<()> {
+        if let Some(options) = present(options) {
+            return super::batch::copy_with_options(source, destination, stream, options);
+        }
         let py = stream.py();
         let (source, destination) = (&source.open(py)?.buffer, &destination.open(py)?.buffer);
         let stream = &*stream::accept(stream)?;
@@ -139,7 +147,7 @@ impl Buffer {
         [dst, stream, options]: Given<'_, 'py, 3>,
     ) -> PyResult<Bound<'py, Self>> {
         let (py, this, stream) = (this.py(), this.get(), required(stream, "stream")?);
-        refuse_options(options)?;
+
         let no_resource = || PyValueError::new_err("dst is needed, since this buffer has no memory resource");
         let destination = match present(dst) {
             Some(destination) => destination.cast::<Self>()?.clone(),
@@ -148,15 +156,19 @@ impl Buffer {
                 MemoryResource::dispatch_allocate(resource, this.range.1, stream)?.cast_into()?
             }
         };
-        Self::copy(this, destination.get(), stream)?;
+        Self::copy(this, destination.get(), stream, options)?;
         Ok(destination)
     }
 
     #[inline(always)]
     fn copy_from(this: &Bound<'_, Self>, [src, stream, options]: Given<'_, '_, 3>) -> PyResult<Nothing> {
-        refuse_options(options)?;
-        Self::copy(required(src, "src")?.cast::<Self>()?.get(), this.get(), required(stream, "stream")?)
-            .map(|()| None)
+        Self::copy(
+            required(src, "src")?.cast::<Self>()?.get(),
+            this.get(),
+            required(stream, "stream")?,
+            options,
+        )
+        .map(|()| None)
     }
 }
 
@@ -197,7 +209,7 @@ impl Buffer {
     /// With `owner`, that object is kept alive. With neither, the caller keeps the memory valid.
     #[staticmethod]
     #[pyo3(signature = (ptr, size, mr=None, owner=None, *, stream=None))]
-    fn from_handle(
+    pub(super) fn from_handle(
         ptr: &Bound<'_, PyAny>,
         size: usize,
         mr: Option<Bound<'_, MemoryResource>>,
@@ -371,12 +383,16 @@ impl Buffer {
     }
 
     /// `buffer[start:stop]` is a Buffer of those bytes, which keeps the whole allocation alive.
-    fn __getitem__<'py>(&self, key: &Bound<'py, PyAny>) -> PyResult<Bound<'py, Self>> {
+    fn __getitem__<'py>(this: &Bound<'py, Self>, key: &Bound<'py, PyAny>) -> PyResult<Bound<'py, Self>> {
         let py = key.py();
-        let Parts { buffer, resource, owner, .. } = &*self.open(py)?;
+        let Parts { buffer, resource, owner, .. } = &*this.get().open(py)?;
         let part = buffer.slice(byte_range(key, buffer.size())?).or_raise()?;
         let resource = resource.as_ref().map(|resource| resource.bind(py).clone());
-        Bound::new(py, Self::assemble(part, resource, owner.as_ref().map(|owner| owner.bind(py).clone())))
+        let part = Self::assemble(part, resource, owner.as_ref().map(|owner| owner.bind(py).clone()));
+        if this.is_instance_of::<super::ManagedBuffer>() {
+            return super::ManagedBuffer::wrap(py, part);
+        }
+        Bound::new(py, part)
     }
 
     fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyTuple>> {

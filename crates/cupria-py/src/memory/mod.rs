@@ -1,13 +1,17 @@
 //! `Buffer` and the memory resources.
 
+mod batch;
 mod buffer;
 pub mod ipc;
+mod managed;
 pub mod pool;
 mod resource;
 
 use pyo3::prelude::*;
 
+pub use self::batch::{add_copy_enums, batch_members};
 pub use self::buffer::{Buffer, Parts};
+pub use self::managed::{Host, ManagedBuffer};
 pub use self::resource::{LegacyPinnedMemoryResource, MemoryResource};
 use crate::error::expected;
 
@@ -22,16 +26,5 @@ pub fn address_of(object: &Bound<'_, PyAny>) -> PyResult<u64> {
         object.call_method0(pyo3::intern!(py, "__int__"))?.extract()
     } else {
         Err(expected("an address or a handle", object))
-    }
-}
-
-/// Accepts `options=None`, the only value that copies support.
-#[inline(always)]
-fn refuse_options(options: Option<&Bound<'_, PyAny>>) -> PyResult<()> {
-    match crate::vectorcall::present(options) {
-        Some(_) => Err(pyo3::exceptions::PyNotImplementedError::new_err(
-            "options must be None in this version of cupria",
-        )),
-        None => Ok(()),
     }
 }

@@ -100,6 +100,9 @@ impl MemoryResource {
         let (py, stream) = (this.py(), stream.map(stream::accept).transpose()?);
         let stream = stream.as_deref();
         let buffer = detached(py, || cupria::Buffer::allocate(native, size, stream))?;
+        if this.get().is_managed() {
+            return super::ManagedBuffer::wrap(py, Buffer::assemble(buffer, Some(this), None));
+        }
         Bound::new(py, Buffer::assemble(buffer, Some(this), None))
     }
 

@@ -2,6 +2,7 @@
 //!
 //! Real dataclasses would cost an import of `dataclasses` and microseconds for each instance.
 
+mod choices;
 mod dataclass;
 mod instance;
 
@@ -11,6 +12,7 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyString, PyType};
 
+pub use choices::Choices;
 pub use dataclass::add_method;
 
 /// Runs after an instance's fields are set, as a dataclass's `__post_init__` does.
@@ -114,13 +116,11 @@ impl OptionsClass {
     }
 
     /// Makes instances hashable and their fields read-only.
-    #[allow(dead_code, reason = "the tables need not use every feature")]
     pub const fn frozen(mut self) -> Self {
         self.frozen = true;
         self
     }
 
-    #[allow(dead_code, reason = "the tables need not use every feature")]
     pub const fn post_init(mut self, hook: PostInit) -> Self {
         self.post_init = Some(hook);
         self

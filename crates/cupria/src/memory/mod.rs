@@ -1,9 +1,11 @@
 //! Memory: untyped buffers, the resources that they come from, and typed views for Rust programs.
 
 mod array;
+mod batch;
 mod buffer;
 mod host;
 mod location;
+mod managed;
 mod placement;
 mod pool;
 mod resource;
@@ -11,9 +13,11 @@ mod typed;
 mod uses;
 
 pub use self::array::ForeignArray;
+pub use self::batch::{CopyOptions, SourceOrder, Transfer};
 pub use self::buffer::{Buffer, FillValue};
 pub use self::host::PinnedBuffer;
 pub use self::location::Location;
+pub use self::managed::{Advice, ManagedMemory};
 pub use self::placement::Placement;
 pub use self::pool::{BufferDescriptor, MemoryPool, PoolAttribute, PoolHandle, PoolKind, PoolOptions};
 pub use self::resource::{LegacyPinnedMemory, MemoryResource, SynchronousDeviceMemory};

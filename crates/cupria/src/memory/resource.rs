@@ -40,7 +40,7 @@ fn any_context(stream: Option<&Stream>) -> Result<Context> {
 }
 
 /// Waits for `stream`, and then frees whether or not `context` could be had, rather than leak.
-fn sync_and_free(
+pub(super) fn sync_and_free(
     context: Result<Context>,
     stream: Option<&Stream>,
     free: impl FnOnce() -> Result<(), driver::Error>,
