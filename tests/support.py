@@ -57,10 +57,20 @@ def in_thread(function):
         return pool.submit(function).result()
 
 
-def run_script(source, *arguments, **variables):
-    """Runs Python with more environment variables."""
-    command = [sys.executable, "-c", textwrap.dedent(source), *arguments]
+def run_command(command, **variables):
+    """Runs a program with more environment variables."""
     return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=120)
+
+
+def run_script(source, *arguments, **variables):
+    return run_command([sys.executable, "-c", textwrap.dedent(source), *arguments], **variables)
+
+
+def output_of(source, *arguments, **variables):
+    """What a script prints, which must end well and silently."""
+    result = run_script(source, *arguments, **variables)
+    assert (result.returncode, result.stderr) == (0, "")
+    return result.stdout.strip()
 
 
 def real_driver():

@@ -1,3 +1,5 @@
+import array
+import ctypes
 import gc
 import pickle
 import time
@@ -179,3 +181,72 @@ def test_a_copy_with_ordinary_memory_waits_for_the_legacy_stream(device):
         buffer.fill(value, stream=device.default_stream)
         copy(host, stream=blocking)
         assert array.tolist() == read(buffer, blocking) == [1] * 4
+
+
+def test_a_slice_shares_its_parent_and_keeps_it_alive(device, stream):
+    pool = DeviceMemoryResource(device, {"max_size": 1 << 20})
+    whole = pool.allocate(8, stream=stream)
+    whole.fill(1, stream=stream)
+    part = whole[2:-2]
+    part[1:][:2].fill(2, stream=stream)
+    assert (part.handle - whole.handle, part.size, part.memory_resource, whole[8:].size) == (2, 4, pool, 0)
+    assert read(whole, stream) == [1, 1, 1, 2, 2, 1, 1, 1]
+    for key, error in [
+        (slice(0, 9), IndexError),
+        (slice(-9, None), IndexError),
+        (slice(4, 2), IndexError),
+        (slice(0, 8, 2), ValueError),
+        (slice(0.5, 2), TypeError),
+        (3, TypeError),
+    ]:
+        with pytest.raises(error):
+            whole[key]
+    with pytest.raises(ValueError, match="multiple of 4"):
+        whole[1:5].fill(b"abcd", stream=stream)
+    whole.close()
+    assert (read(part, stream), pool.attributes.used_mem_current) == ([1, 2, 2, 1], 8)
+    part.close()
+    assert pool.attributes.used_mem_current == 0
+
+
+NUMBERS = np.arange(24, dtype=np.int16)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: NUMBERS.copy(),
+        lambda: np.repeat(NUMBERS, 2)[::2],
+        lambda: np.asfortranarray(NUMBERS.reshape(4, 6)),
+        lambda: NUMBERS[::-1].copy()[::-1],
+        lambda: NUMBERS.copy().view("datetime64[s]"),
+        lambda: NUMBERS.copy().view([("a", "i2"), ("Other", "f2")]),
+        lambda: bytearray(NUMBERS),
+        lambda: array.array("h", NUMBERS),
+        lambda: (ctypes.c_int16 * 24)(*NUMBERS),
+    ],
+)
+def test_copies_with_any_host_array(device, stream, make):
+    host, buffer = make(), device.allocate(NUMBERS.nbytes, stream=stream)
+    buffer.copy_from(host, stream=stream)
+    assert read(buffer, stream, np.int16) == NUMBERS.tolist()
+    buffer.copy_from(NUMBERS[::-1].tobytes(), stream=stream)
+    assert buffer.copy_to(host, stream=stream) is host
+    assert np.asarray(host).tobytes() == NUMBERS[::-1].tobytes()
+
+
+def test_a_refused_host_copy_changes_nothing(device, stream):
+    buffer, short = device.allocate(8, stream=stream), np.ones(7, np.uint8)
+    buffer.fill(5, stream=stream)
+    for copy, host, error, text in [
+        (buffer.copy_to, short, ValueError, "mismatch"),
+        (buffer.copy_from, short, ValueError, "mismatch"),
+        (buffer.copy_to, bytes(8), ValueError, "read-only"),
+        (buffer.copy_to, np.array([None]), (TypeError, BufferError), "object"),
+        (buffer.copy_from, np.array([None]), (TypeError, BufferError), "object"),
+        (buffer.copy_from, np.ma.array([1.0], mask=[True]), (TypeError, BufferError), "mask"),
+        (buffer.copy_from, [0] * 8, TypeError, "list"),
+    ]:
+        with pytest.raises(error, match=text):
+            copy(host, stream=stream)
+    assert (read(buffer, stream), short.tolist()) == ([5] * 8, [1] * 7)

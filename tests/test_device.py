@@ -4,11 +4,11 @@ import weakref
 
 import numpy as np
 import pytest
-from support import in_thread, real_driver, run_script
+from support import in_thread, output_of, real_driver, run_script
 
 from cupria import core
 from cupria.bindings import driver
-from cupria.core import Device
+from cupria.core import CUDAError, Device
 
 
 def test_import_loads_nothing_heavy():
@@ -111,3 +111,40 @@ def test_a_stream_is_made_on_its_own_device(device):
         pytest.skip("needs two devices")
     assert Device(1).create_stream().device is Device(1)
     assert Device() is device
+
+
+def test_with_makes_a_device_current_and_restores_what_was():
+    script = """
+        from cupria.core import *
+
+        def current():
+            return Device().device_id if "context=0x0" not in repr(LEGACY_DEFAULT_STREAM) else None
+
+        with Device(1) as device:
+            print(device is Device(1), current())
+            try:
+                with Device(2):
+                    print(current())
+                    Device(0).set_current()
+                    raise KeyError
+            except KeyError:
+                print(current())
+        print(current())
+    """
+    assert output_of(script, CUPRIA_DEVICE="cpu", CUPRIA_CPU_DEVICES="3").split() == [
+        "True",
+        "1",
+        "2",
+        "1",
+        "None",
+    ]
+
+
+def test_with_gives_a_new_thread_a_context_for_the_block(device):
+    def work():
+        with device:
+            device.default_stream.sync()
+        with pytest.raises(CUDAError, match="no context is current"):
+            device.default_stream.sync()
+
+    in_thread(work)

@@ -57,7 +57,7 @@ fn fail_call(py: Python<'_>, n: u64, code: Option<std::num::NonZero<u32>>) -> Py
     require_cpu(py).map(|()| testing::fail_call(n, status))
 }
 
-/// How many contexts, streams, events, allocations, pools, libraries and modules are alive, by those names.
+/// How many of the driver's objects are alive, by kind: streams, allocations, pools and so on.
 #[pyfunction]
 fn live_handles(py: Python<'_>) -> PyResult<BTreeMap<&'static str, usize>> {
     require_cpu(py).map(|()| testing::live_handles())

@@ -199,6 +199,14 @@ impl<'py> Options<'py> {
         }
     }
 
+    /// The field as a Rust value. An error keeps its class, and names the field.
+    pub fn extract<T: FromPyObjectOwned<'py>>(&self, index: usize) -> PyResult<T> {
+        let (py, name) = (self.object.py(), self.name(index)?);
+        self.get(index)?.extract().map_err(Into::into).map_err(|error: PyErr| {
+            PyErr::from_type(error.get_type(py), format!("{}.{name}: {}", self.class.name, error.value(py)))
+        })
+    }
+
     /// Sets a field, even a frozen one: a post-init hook normalises values with it.
     pub fn set(&self, index: usize, value: &Bound<'py, PyAny>) -> PyResult<()> {
         instance::set_attribute(&self.object, self.name(index)?, value)

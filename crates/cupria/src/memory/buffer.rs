@@ -340,6 +340,11 @@ impl Span<'_> {
         if !size.is_multiple_of(width) {
             return Err(Error::invalid(format!("the buffer's size ({size}) must be divisible by {width}")));
         }
+        if !address.is_multiple_of(width as u64) {
+            return Err(Error::invalid(format!(
+                "the buffer's address ({address:#x}) must be a multiple of {width}"
+            )));
+        }
         if size == 0 {
             return Ok(());
         }

@@ -13,10 +13,12 @@ pub use self::handle::IPCAllocationHandle;
 pub const PICKLE_VERSION: u32 = 1;
 
 /// Has `multiprocessing` pickle instances of `class` through their `_reduce_for_process`, which may send
-/// files. It is done on first use, since importing that package is slow.
+/// files. It is done on first use, since importing that package is slow, but must come before a pickler is made.
 pub fn travels_with_files(class: &Bound<'_, PyType>) -> PyResult<()> {
     let reduction = class.py().import("multiprocessing.reduction")?;
-    reduction.call_method1("register", (class, class.getattr("_reduce_for_process")?)).map(drop)
+    [class, &class.py().get_type::<IPCAllocationHandle>()].into_iter().try_for_each(|class| {
+        reduction.call_method1("register", (class, class.getattr("_reduce_for_process")?)).map(drop)
+    })
 }
 
 pub fn uuid_to_python(py: Python<'_>, id: cupria::uuid::Uuid) -> PyResult<Bound<'_, PyAny>> {

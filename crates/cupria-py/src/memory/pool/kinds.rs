@@ -63,7 +63,7 @@ pub(super) fn class_for(py: Python<'_>, kind: PoolKind) -> Bound<'_, PyType> {
 fn read_options(options: &Options<'_>) -> PyResult<PoolOptions> {
     Ok(PoolOptions::default()
         .with_interprocess(options.get(0)?.is_truthy()?)
-        .with_max_size(options.get(1)?.extract()?))
+        .with_max_size(options.extract(1)?))
 }
 
 /// With options the pool is a new one, and without them the current one.
@@ -170,7 +170,7 @@ impl PinnedMemoryResource {
         let Some(options) = options.map(|options| PINNED_OPTIONS.coerce(options)).transpose()? else {
             return initialise(this.as_super().as_super(), PoolKind::Pinned(None), None);
         };
-        let node = options.get(2)?.extract::<Option<i64>>()?.map(|node| at_least_zero("numa_id", node));
+        let node = options.extract::<Option<i64>>(2)?.map(|node| at_least_zero("numa_id", node));
         initialise(
             this.as_super().as_super(),
             PoolKind::Pinned(node.transpose()?),
@@ -207,7 +207,7 @@ impl PinnedMemoryResource {
 pub struct ManagedMemoryResource;
 
 fn read_preference(options: &Options<'_>) -> PyResult<Option<Location>> {
-    let (id, kind) = (options.get(0)?.extract::<Option<i64>>()?, options.get(1)?);
+    let (id, kind) = (options.extract::<Option<i64>>(0)?, options.get(1)?);
     let name = if kind.is_none() { None } else { Some(kind.extract::<String>().unwrap_or_default()) };
     let refuse = |problem: String| Err(PyValueError::new_err(problem));
     Ok(Some(match (name.as_deref(), id) {

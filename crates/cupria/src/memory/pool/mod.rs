@@ -285,8 +285,8 @@ unsafe impl MemoryResource for MemoryPool {
             self.admit(stream.device()?)?;
         }
         let attempt = || {
-            // SAFETY: the pool and the stream are alive, and `fetch` passes a valid pointer.
             stream.call(|raw| {
+                // SAFETY: the pool and the stream are alive, and `fetch` passes a valid pointer.
                 fetch(|address| unsafe { driver::cuMemAllocFromPoolAsync(address, size, pool, raw) })
             })
         };
