@@ -184,7 +184,7 @@ def test_a_pool_is_not_its_own_peer(device):
         peers.add(99)
 
 
-def test_peer_access_is_live_and_cleared_before_the_pool_is_destroyed():
+def test_peer_access_is_cleared_before_a_pool_is_destroyed():
     script = f"""
         from cupria import testing
         from cupria.core import *
