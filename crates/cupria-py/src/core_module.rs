@@ -30,6 +30,9 @@ pub fn export(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
         py.get_type::<memory::Host>(),
         py.get_type::<memory::ManagedBuffer>(),
         py.get_type::<memory::MemoryResource>(),
+        py.get_type::<memory::virtual_memory::VirtualMemoryBuffer>(),
+        py.get_type::<memory::virtual_memory::VirtualMemoryResource>(),
+        memory::virtual_memory::VIRTUAL_OPTIONS.type_object(py)?,
         py.get_type::<program::Program>(),
         program::PROGRAM_OPTIONS.type_object(py)?,
         py.get_type::<stream::Stream>(),
@@ -61,6 +64,8 @@ pub fn export_ipc(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
         py.get_type::<IPCAllocationHandle>(),
         py.get_type::<IPCBufferDescriptor>(),
         py.get_type::<IPCEventDescriptor>(),
+        py.get_type::<memory::virtual_memory::FabricDescriptor>(),
+        py.get_type::<memory::virtual_memory::FdDescriptor>(),
     ];
     crate::publish(namespace, classes.map(Bound::into_any))
 }

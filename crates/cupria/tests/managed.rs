@@ -92,3 +92,18 @@ fn a_batch_copies_all_or_nothing() -> Result<()> {
     assert_eq!(last_byte(&a, &stream)?, 2);
     Ok(())
 }
+
+/// The driver's version is settled once for each process, so this runs the tests above in others.
+#[cfg(feature = "cpu")]
+#[test]
+fn cuda_12_drivers_give_the_same_results() {
+    for version in ["12.0", "12.2", "12.8"] {
+        let mut tests = std::process::Command::new(std::env::current_exe().unwrap());
+        let output = tests
+            .args(["--skip", "cuda_12"])
+            .envs([("CUPRIA_DEVICE", "cpu"), ("CUPRIA_CPU_DRIVER", version)])
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{version}: {}", String::from_utf8_lossy(&output.stdout));
+    }
+}

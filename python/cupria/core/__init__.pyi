@@ -20,6 +20,7 @@ from cupria.core._pools import (
 )
 from cupria.core._program import Program, ProgramOptions
 from cupria.core._records import ComputeCapability, MaxPotentialBlockSizeOccupancyResult, ParamInfo
+from cupria.core._virtual import VirtualMemoryBuffer, VirtualMemoryResource, VirtualMemoryResourceOptions
 from cupria.core.utils._batch import CopyOptions
 
 __all__ = [
@@ -51,6 +52,9 @@ __all__ = [
     "ProgramOptions",
     "Stream",
     "StreamOptions",
+    "VirtualMemoryBuffer",
+    "VirtualMemoryResource",
+    "VirtualMemoryResourceOptions",
     "host_launch",
     "launch",
 ]

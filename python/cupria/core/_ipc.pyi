@@ -1,8 +1,17 @@
+from collections.abc import Iterable
 from uuid import UUID
 
 from typing_extensions import Never, Self, disjoint_base, final
 
-__all__ = ["IPCAllocationHandle", "IPCBufferDescriptor", "IPCEventDescriptor"]
+from cupria.core.typing import VirtualMemoryHandleType
+
+__all__ = [
+    "IPCAllocationHandle",
+    "IPCBufferDescriptor",
+    "IPCEventDescriptor",
+    "VirtualMemoryFabricBufferDescriptor",
+    "VirtualMemoryFdBufferDescriptor",
+]
 
 @final
 class IPCAllocationHandle:
@@ -25,5 +34,42 @@ class IPCBufferDescriptor:
 @final
 class IPCEventDescriptor:
     def __new__(cls, *args: Never, **kwargs: Never) -> Self: ...
+    def __eq__(self, other: object, /) -> bool: ...
+    def __hash__(self) -> int: ...
+
+@final
+class VirtualMemoryFdBufferDescriptor(IPCBufferDescriptor):
+    @classmethod
+    def from_fds(
+        cls, fds: Iterable[int | IPCAllocationHandle], sizes: Iterable[int], *, size: int | None = None
+    ) -> Self: ...
+    @property
+    def fds(self) -> tuple[int, ...]: ...
+    @property
+    def handles(self) -> tuple[IPCAllocationHandle, ...]: ...
+    @property
+    def sizes(self) -> tuple[int, ...]: ...
+    @property
+    def handle_type(self) -> VirtualMemoryHandleType: ...
+
+@final
+class VirtualMemoryFabricBufferDescriptor(IPCBufferDescriptor):
+    @classmethod
+    def from_handles(
+        cls,
+        handles: Iterable[bytes],
+        sizes: Iterable[int],
+        *,
+        size: int | None = None,
+        owner_uuid: str | None = None,
+    ) -> Self: ...
+    @property
+    def handles(self) -> tuple[bytes, ...]: ...
+    @property
+    def owner_uuid(self) -> str | None: ...
+    @property
+    def sizes(self) -> tuple[int, ...]: ...
+    @property
+    def handle_type(self) -> VirtualMemoryHandleType: ...
     def __eq__(self, other: object, /) -> bool: ...
     def __hash__(self) -> int: ...

@@ -12,6 +12,11 @@ __all__ = [
     "ObjectCodeFormatType",
     "PCHStatusType",
     "SourceCodeType",
+    "VirtualMemoryAccessType",
+    "VirtualMemoryAllocationType",
+    "VirtualMemoryGranularityType",
+    "VirtualMemoryHandleType",
+    "VirtualMemoryLocationType",
 ]
 
 DevicePointerType: TypeAlias = driver.CUdeviceptr | int | None
@@ -66,3 +71,41 @@ class ManagedMemoryLocationType(_StrEnum):
     DEVICE = "device"
     HOST = "host"
     HOST_NUMA = "host_numa"
+
+
+class VirtualMemoryAccessType(_StrEnum):
+    """What may be done with mapped memory."""
+
+    READ_WRITE = "rw"
+    READ = "r"
+
+
+class VirtualMemoryAllocationType(_StrEnum):
+    """The kind of a physical allocation. The driver makes only pinned ones."""
+
+    PINNED = "pinned"
+    MANAGED = "managed"
+
+
+class VirtualMemoryGranularityType(_StrEnum):
+    """The unit that sizes are rounded up to: the smallest, or the fastest."""
+
+    MINIMUM = "minimum"
+    RECOMMENDED = "recommended"
+
+
+class VirtualMemoryHandleType(_StrEnum):
+    """How an allocation is named to another process."""
+
+    POSIX_FD = "posix_fd"
+    WIN32_KMT = "win32_kmt"
+    FABRIC = "fabric"
+
+
+class VirtualMemoryLocationType(_StrEnum):
+    """Where a physical allocation is."""
+
+    DEVICE = "device"
+    HOST = "host"
+    HOST_NUMA = "host_numa"
+    HOST_NUMA_CURRENT = "host_numa_current"

@@ -10,6 +10,7 @@ use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit};
 use super::ipc::{IPCBufferDescriptor, PICKLE_VERSION};
 use super::pool::Pool;
 use super::resource::ordinal_or_minus_one;
+use super::virtual_memory::{VirtualMemoryBuffer, import_if_virtual};
 use super::{MemoryResource, address_of};
 use crate::cell::{Closable, Open, cached};
 use crate::error::{OrRaise, check_pickle_version, detached, expected, no_constructor};
@@ -98,6 +99,9 @@ impl Buffer {
         descriptor: &Bound<'py, IPCBufferDescriptor>,
         stream: Option<&cupria::Stream>,
     ) -> PyResult<Bound<'py, Self>> {
+        if let Some(buffer) = import_if_virtual(resource, descriptor, stream)? {
+            return Ok(buffer);
+        }
         let not_shared = |_| PyRuntimeError::new_err("the memory resource is not IPC-enabled");
         let (py, pool) = (resource.py(), Pool::open(resource.cast().map_err(not_shared)?)?);
         let descriptor = descriptor.get().read()?;
@@ -391,6 +395,9 @@ impl Buffer {
         let part = Self::assemble(part, resource, owner.as_ref().map(|owner| owner.bind(py).clone()));
         if this.is_instance_of::<super::ManagedBuffer>() {
             return super::ManagedBuffer::wrap(py, part);
+        }
+        if this.is_instance_of::<VirtualMemoryBuffer>() {
+            return VirtualMemoryBuffer::wrap(py, part);
         }
         Bound::new(py, part)
     }

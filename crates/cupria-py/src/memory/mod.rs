@@ -6,6 +6,7 @@ pub mod ipc;
 mod managed;
 pub mod pool;
 mod resource;
+pub mod virtual_memory;
 
 use pyo3::prelude::*;
 

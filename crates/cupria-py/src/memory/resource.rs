@@ -188,7 +188,7 @@ impl MemoryResource {
 
     /// Frees an allocation that no Buffer owns, once the work now on `stream` is done.
     #[pyo3(signature = (ptr, size, *, stream))]
-    fn deallocate(
+    pub(super) fn deallocate(
         this: &Bound<'_, Self>,
         ptr: &Bound<'_, PyAny>,
         size: usize,

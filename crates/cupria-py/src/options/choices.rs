@@ -34,6 +34,17 @@ impl<T: Copy + PartialEq> Choices<T> {
         Err(PyValueError::new_err(format!("invalid {field}: {value}; it takes {valid}")))
     }
 
+    /// Turns the field at `index` from the string of `default` into its member. A class's own defaults are
+    /// strings, since members would cost an import.
+    pub fn promote(&self, options: &Options<'_>, index: usize, default: T) -> PyResult<()> {
+        match self.read(options, index) {
+            Ok(meaning) if meaning == default => {
+                options.set(index, &self.member(options.object.py(), default)?)
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// The member with this meaning.
     pub fn member<'py>(&self, py: Python<'py>, meaning: T) -> PyResult<Bound<'py, PyAny>> {
         let text = self.meanings.iter().find(|(_, known)| *known == meaning).map(|(text, _)| text);

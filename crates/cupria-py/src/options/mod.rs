@@ -212,6 +212,10 @@ impl<'py> Options<'py> {
         instance::set_attribute(&self.object, self.name(index)?, value)
     }
 
+    pub fn into_object(self) -> Bound<'py, PyAny> {
+        self.object
+    }
+
     fn is_exact(&self) -> bool {
         self.object.get_type_ptr().cast() == self.built.type_object.as_ptr()
     }

@@ -221,9 +221,10 @@ impl Buffer {
         }
     }
 
-    /// Whether the memory is another process's, from [`MemoryPool::import_buffer`].
+    /// Whether the memory is another process's, from [`MemoryPool::import_buffer`] or, in any part, from
+    /// [`VirtualMemory::import`](super::VirtualMemory::import).
     pub fn is_imported(&self) -> bool {
-        self.import().is_some()
+        self.import().is_some() || super::virtual_memory::has_imports(self)
     }
 
     /// The resource that the memory came from, if any.
@@ -256,6 +257,10 @@ impl Buffer {
     #[inline(always)]
     pub fn record_use(&self, stream: &Stream) -> Result<()> {
         if self.allocation.uses.knows(stream) { Ok(()) } else { self.allocation.uses.note(stream) }
+    }
+
+    pub(super) fn free_stream(&self) -> Option<Stream> {
+        self.allocation.uses.snapshot().free_on
     }
 
     /// Chooses the stream that the buffer is freed on.

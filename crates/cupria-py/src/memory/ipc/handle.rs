@@ -100,10 +100,16 @@ impl IPCAllocationHandle {
         ))
     }
 
-    fn _reduce_for_process<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        let file = self.open(py)?;
+    fn _reduce_for_process<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyTuple>> {
+        let py = this.py();
+        let file = this.get().open(py)?;
+        // A new process inherits its arguments' files after they are pickled, when this handle may be gone.
+        let starter = py.import("multiprocessing.context")?.call_method0("get_spawning_popen")?;
+        if !starter.is_none() {
+            starter.setattr(format!("_cupria_file_{}", file.as_raw_fd()), this)?;
+        }
         let parcel = py.import("multiprocessing.reduction")?.call_method1("DupFd", (file.as_raw_fd(),))?;
-        let arguments = (PICKLE_VERSION, parcel, self.id.map(|id| id.as_u128()));
+        let arguments = (PICKLE_VERSION, parcel, this.get().id.map(|id| id.as_u128()));
         (py.get_type::<Self>().getattr("_unpickle")?, arguments).into_pyobject(py)
     }
 

@@ -7,7 +7,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyType;
 
-pub use self::host::{Host, accept_location, wrap_location};
+pub use self::host::{Host, accept_location, numa_node, wrap_location};
 use super::batch::{buffers_of, one_or_each, open_all};
 use super::{Buffer, MemoryResource};
 use crate::cell::Guarded;
