@@ -22,6 +22,7 @@ class Call:
 ARGS = "a, x, y, n"
 C_ARGS = "&a, &x, &y, &n"
 C_LAUNCH_4 = f"LAUNCH(args4, (void *[]){{{C_ARGS}}})"
+VIEW_AND_READ = "view = StridedMemoryView.from_any_interface({}, -1); view.ptr; view.shape"
 
 CALLS = [
     Call("Device()", "CUdevice d; CHECK(cuCtxGetDevice(&d))", "Device()", cupy="Device()"),
@@ -109,6 +110,15 @@ CALLS = [
         "CHECK(cuMemcpyDtoDAsync(y, x, 1024, stream))",
         "y.copy_from(x, stream=stream)",
         cupy="y.data.copy_from_device_async(x.data, 1024, stream)",
+    ),
+    Call("view of a NumPy array", None, "StridedMemoryView.from_dlpack(numpy_x, -1)"),
+    Call("view of a NumPy array, and its ptr and shape", None, VIEW_AND_READ.format("numpy_x")),
+    Call("view of a PyTorch tensor", None, "StridedMemoryView.from_dlpack(torch_x, -1)"),
+    Call("view of a PyTorch tensor, and its ptr and shape", None, VIEW_AND_READ.format("torch_x")),
+    Call(
+        "view of a PyTorch tensor, for its stream",
+        None,
+        "StridedMemoryView.from_any_interface(torch_x, torch_handle)",
     ),
     Call("ProgramOptions(...)", None, "ProgramOptions(std='c++17', arch=arch)"),
     Call(

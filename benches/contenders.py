@@ -128,11 +128,14 @@ def core_contender(module_name: str, calls: Sequence[Call]) -> Contender:
         "x": device.allocate(4 * LENGTH, stream=stream),
         "y": device.allocate(4 * LENGTH, stream=stream),
         "n": LENGTH,
+        "numpy_x": importlib.import_module("numpy").ones(LENGTH, "float32"),
+        "StridedMemoryView": importlib.import_module(f"{module_name}.utils").StridedMemoryView,
     }
     if any("torch_" in call.core for call in calls):
         with skip_on_failure(f"PyTorch, for {module_name}"):
             theirs, names["torch_x"], names["torch_y"] = torch_objects()
             names["torch_stream"] = core.Stream.from_handle(theirs.cuda_stream)
+            names["torch_handle"] = theirs.cuda_stream
     if any("cupy_" in call.core for call in calls):
         with skip_on_failure(f"CuPy, for {module_name}"):
             theirs, names["cupy_x"], names["cupy_y"] = cupy_objects()

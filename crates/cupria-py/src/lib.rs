@@ -9,6 +9,7 @@ mod device;
 mod dlpack;
 mod error;
 mod event;
+mod foreign;
 mod host_view;
 mod interpreter;
 mod kernel;
@@ -21,6 +22,7 @@ mod stream;
 mod testing;
 mod utils_module;
 mod vectorcall;
+mod view;
 
 use pyo3::exceptions::PyImportError;
 use pyo3::prelude::*;
@@ -34,6 +36,7 @@ fn export(module: &str, namespace: &Bound<'_, PyDict>) -> PyResult<()> {
         "cupria.core" => core_module::export(namespace),
         "cupria.core._ipc" => core_module::export_ipc(namespace),
         "cupria.core.utils" => utils_module::export(namespace),
+        "cupria.core._layout" => publish(namespace, [namespace.py().get_type::<view::Layout>().into_any()]),
         "cupria.testing" => testing::export(namespace),
         "cupria.pathfinder" => pathfinder::export(namespace),
         "cupria.bindings.driver" | "cupria.bindings.nvrtc" => cupria_py_bindings::export(module, namespace),

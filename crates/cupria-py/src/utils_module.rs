@@ -4,8 +4,9 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 pub fn export(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
-    let members: Vec<Bound<'_, PyAny>> =
+    let mut members: Vec<Bound<'_, PyAny>> =
         vec![wrap_pyfunction!(crate::memory::pool::pool_usage, namespace.py())?.into_any()];
+    members.extend(crate::view::members(namespace.py())?);
     crate::publish(namespace, members.into_iter().chain(crate::memory::batch_members(namespace.py())?))?;
     crate::memory::add_copy_enums(namespace)
 }

@@ -100,9 +100,10 @@ mod cpu {
     /// # Safety
     /// The arrays must stay valid until the next launch of this thread has finished.
     pub(crate) unsafe fn lend_to_next_launch(arrays: &[ForeignArray]) {
+        let start = |array: &ForeignArray| array.address.saturating_sub(array.bytes_before as u64);
         let region = |array: &ForeignArray| Region {
-            start: array.address,
-            end: array.address.saturating_add(array.size.unwrap_or(0) as u64),
+            start: start(array),
+            end: start(array).saturating_add(array.size.unwrap_or(0) as u64),
             is_writable: !array.is_read_only,
             written: None,
         };

@@ -1,85 +1,68 @@
-//! A buffer as a DLPack capsule.
+//! A view or a buffer as a DLPack capsule.
 
-use cupria::Placement;
+use cupria::dlpack::{DeviceId, ManagedTensor, RawTensor, VERSION};
+use cupria::{DataType, Placement, StridedLayout, StridedView};
 use cupria_sys::driver::CUstream;
 use pyo3::exceptions::PyBufferError;
 use pyo3::ffi;
 use pyo3::prelude::*;
 
-use super::abi::{self, Managed, Tensor, Unversioned, Versioned};
-use crate::error::detached;
-
-/// What a consumer passes as its stream to say that it needs no ordering.
-const NO_STREAM: i64 = -1;
+use super::abi::{UNVERSIONED, VERSIONED};
+use super::import::unclaimed;
+use super::refusal;
+use crate::error::{OrRaise, detached};
 
 pub fn device_of(placement: Placement) -> (i32, i32) {
-    match placement {
-        Placement::Device(device) => (abi::DEVICE_CUDA, device.ordinal() as i32),
-        Placement::PinnedHost => (abi::DEVICE_CUDA_HOST, 0),
-        Placement::Managed(_) => (abi::DEVICE_CUDA_MANAGED, 0),
-        _ => (abi::DEVICE_CPU, 0),
-    }
-}
-
-/// The managed tensor comes first, so that a pointer to it is a pointer to all of this.
-#[repr(C)]
-struct Exported<M> {
-    managed: M,
-    shape_and_stride: [i64; 2],
-    buffer: cupria::Buffer,
+    let DeviceId { kind, index } = placement.into();
+    (kind, index)
 }
 
 /// # Safety
-/// `managed` must come from [`capsule`], and not be used again.
-unsafe extern "C" fn delete<M>(managed: *mut M) {
-    // SAFETY: the caller vouches for it.
-    drop(unsafe { Box::from_raw(managed.cast::<Exported<M>>()) });
+/// Only Python may call this, as the destructor of a capsule from [`Request::capsule`].
+unsafe extern "C" fn delete_if_unclaimed(capsule: *mut ffi::PyObject) {
+    // SAFETY: a consumer that takes over the tensor renames the capsule, so an unclaimed one still owns it.
+    drop(unsafe { unclaimed(capsule).map(|raw| ManagedTensor::from_raw(raw)) });
 }
 
-/// # Safety
-/// Only Python may call this, as the destructor of a capsule from [`capsule`].
-unsafe extern "C" fn delete_if_unused<M: Managed>(capsule: *mut ffi::PyObject) {
-    // SAFETY: a consumer that takes over the tensor renames the capsule, so one with this name still owns it.
-    unsafe {
-        if ffi::PyCapsule_IsValid(capsule, M::CAPSULE.as_ptr()) != 0 {
-            delete::<M>(ffi::PyCapsule_GetPointer(capsule, M::CAPSULE.as_ptr()).cast());
-        }
-    }
+/// What a consumer asks of `__dlpack__`.
+pub struct Request {
+    pub consumer: Option<CUstream>,
+    is_versioned: bool,
 }
 
-fn capsule<'py, M: Managed>(
-    py: Python<'py>,
-    buffer: &cupria::Buffer,
-    placement: Placement,
-) -> PyResult<Bound<'py, PyAny>> {
-    let (device_type, device_id) = device_of(placement);
-    let exported = Box::into_raw(Box::<Exported<M>>::new_uninit()).cast::<Exported<M>>();
-    // SAFETY: `exported` is a fresh allocation that is written before use, and that the capsule then owns.
-    unsafe {
-        let shape = (&raw const (*exported).shape_and_stride).cast::<i64>();
-        let tensor = Tensor {
-            data: buffer.address() as _,
-            device_type,
-            device_id,
-            ndim: 1,
-            type_code: abi::TYPE_INT,
-            bits: 8,
-            lanes: 1,
-            shape,
-            strides: shape.add(1),
-            byte_offset: 0,
+impl Request {
+    pub fn new(stream: Option<i64>, max_version: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
+        let read_version = |version: &Bound<'_, PyAny>| {
+            let malformed =
+                |_| PyBufferError::new_err(format!("max_version must be a pair of ints, got {version}"));
+            version.extract::<(u32, u32)>().map_err(malformed)
         };
-        let managed = M::new(tensor, Some(delete::<M>));
-        exported.write(Exported {
-            managed,
-            shape_and_stride: [buffer.size() as i64, 1],
-            buffer: buffer.clone(),
-        });
-        let capsule = ffi::PyCapsule_New(exported.cast(), M::CAPSULE.as_ptr(), Some(delete_if_unused::<M>));
-        Bound::from_owned_ptr_or_err(py, capsule).inspect_err(|_| delete::<M>(exported.cast()))
+        let (major, _) = max_version.map_or(Ok((0, 0)), read_version)?;
+        let consumer = super::consumer(stream)
+            .map_err(|_| PyBufferError::new_err("stream must be None, -1 or a stream's handle"))?;
+        Ok(Self { consumer, is_versioned: major >= VERSION[0] })
+    }
+
+    /// A capsule that keeps alive whatever `view` does.
+    pub fn capsule<'py>(&self, py: Python<'py>, view: &StridedView) -> PyResult<Bound<'py, PyAny>> {
+        let managed = if self.is_versioned { view.to_dlpack() } else { view.to_unversioned_dlpack() }
+            .map_err(refusal)?;
+        let (pointer, [name, _]) = match managed.as_raw() {
+            RawTensor::Versioned(raw) => (raw.as_ptr().cast(), VERSIONED),
+            RawTensor::Unversioned(raw) => (raw.as_ptr().cast(), UNVERSIONED),
+        };
+        // SAFETY: the name lives for ever, and the capsule owns the tensor once it exists.
+        let capsule = unsafe {
+            Bound::from_owned_ptr_or_err(
+                py,
+                ffi::PyCapsule_New(pointer, name.as_ptr(), Some(delete_if_unclaimed)),
+            )
+        };
+        capsule.inspect(|_| _ = managed.into_raw())
     }
 }
 
+/// A buffer as a vector of int8.
 pub fn export<'py>(
     py: Python<'py>,
     buffer: &cupria::Buffer,
@@ -87,29 +70,14 @@ pub fn export<'py>(
     consumer: Option<i64>,
     max_version: Option<&Bound<'py, PyAny>>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let read_version = |version: &Bound<'_, PyAny>| {
-        let malformed =
-            |_| PyBufferError::new_err(format!("max_version must be a pair of ints, got {version}"));
-        version.extract::<(u32, u32)>().map_err(malformed)
-    };
-    let (major, _) = max_version.map_or(Ok((0, 0)), read_version)?;
-    // DLPack numbers the default streams as the driver does, and means the legacy one by `None`.
-    let consumer = match consumer.unwrap_or(1) {
-        NO_STREAM => None,
-        ..0 => return Err(PyBufferError::new_err("stream must be None, -1 or a stream's handle")),
-        handle => Some(CUstream(handle as _)),
-    };
-    if let (Placement::Device(device), Some(consumer)) = (placement, consumer) {
-        detached(py, || {
-            let is_current = cupria::Device::current()? == Some(device);
-            let _scope = if is_current { None } else { Some(device.primary_context()?.enter()?) };
-            // SAFETY: the protocol promises a live stream.
-            buffer.hand_over_to(&unsafe { cupria::Stream::from_raw(consumer, None) })
-        })?;
+    let request = Request::new(consumer, max_version)?;
+    let layout = StridedLayout::row_major(&[buffer.size() as i64], 1).or_raise()?;
+    // SAFETY: the placement is the buffer's.
+    let view = unsafe { StridedView::from_buffer_in(placement, buffer.clone(), layout, Some(DataType::I8)) }
+        .or_raise()?;
+    if let Some(consumer) = request.consumer.filter(|&consumer| view.needs_handing_over(None, consumer)) {
+        // SAFETY: the protocol promises a live stream.
+        detached(py, || unsafe { view.hand_over(None, consumer) })?;
     }
-    if major >= abi::MAJOR_VERSION {
-        capsule::<Versioned>(py, buffer, placement)
-    } else {
-        capsule::<Unversioned>(py, buffer, placement)
-    }
+    request.capsule(py, &view)
 }

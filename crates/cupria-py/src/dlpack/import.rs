@@ -1,37 +1,30 @@
 //! Other libraries' arrays, read through DLPack.
 
 use std::mem::MaybeUninit;
+use std::ptr::NonNull;
 
-use cupria::ForeignArray;
+use cupria::dlpack::{DeviceId, ManagedTensor, RawTensor, Tensor, VERSION};
+use cupria::{ForeignArray, StridedView};
 use cupria_sys::driver::CUstream;
-use pyo3::exceptions::{PyBufferError, PyTypeError, PyValueError};
-use pyo3::intern;
+use pyo3::exceptions::{PyBufferError, PyException, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyCapsule, PyType};
+use pyo3::{ffi, intern};
 
-use super::abi::{self, ExchangeApi, Managed, Tensor, Unversioned, Versioned};
-use crate::error::OrRaise;
+use super::abi::{ExchangeApi, NO_STREAM, UNVERSIONED, VERSIONED};
+use super::refusal;
+use crate::error::{OrRaise, type_name};
+use crate::interpreter::{attach, keeping_exception};
 
 /// # Safety
 /// The tensor's shape and strides must be valid.
 #[inline]
-unsafe fn describe(tensor: &Tensor) -> PyResult<ForeignArray> {
-    // SAFETY: the caller vouches for both arrays, each of which has `ndim` elements.
-    let axes = |start: *const i64| unsafe { std::slice::from_raw_parts(start, tensor.ndim.max(0) as usize) };
-    let shape = if tensor.shape.is_null() { &[] } else { axes(tensor.shape) };
-    let strides = (!tensor.strides.is_null()).then(|| axes(tensor.strides));
-    let item_size = (usize::from(tensor.bits) * usize::from(tensor.lanes)).div_ceil(8);
-    let address = (tensor.data as u64).wrapping_add(tensor.byte_offset);
-    let mut array = ForeignArray::strided(address, item_size, shape, strides, item_size).or_raise()?;
-    match tensor.device_type {
-        abi::DEVICE_CUDA => array.device = Some(tensor.device_id as usize),
-        abi::DEVICE_CPU | abi::DEVICE_CUDA_HOST | abi::DEVICE_CUDA_MANAGED => {}
-        other => {
-            return Err(PyValueError::new_err(format!(
-                "the array is on a device of DLPack type {other}, not CUDA"
-            )));
-        }
-    }
+unsafe fn describe(tensor: &Tensor) -> cupria::Result<ForeignArray> {
+    // SAFETY: the caller vouches for both.
+    let (shape, strides) = unsafe { tensor.axes() }?;
+    let item_size = tensor.data_type.size();
+    let mut array = ForeignArray::strided(tensor.address(), item_size, shape, strides, item_size)?;
+    array.device = tensor.device.checked()?.ordinal();
     Ok(array)
 }
 
@@ -58,81 +51,187 @@ impl CurrentStream {
 impl ExchangeApi {
     pub fn of(class: &Bound<'_, PyType>) -> Option<&'static Self> {
         let capsule = class.getattr_opt(intern!(class.py(), "__dlpack_c_exchange_api__")).ok()??;
-        let table = capsule.cast::<PyCapsule>().ok()?.pointer_checked(Some(c"dlpack_exchange_api")).ok()?;
+        let table = capsule.cast::<PyCapsule>().ok()?.pointer_checked(Some(Self::CAPSULE)).ok()?;
         // SAFETY: every version of the table starts with its number, and the protocol keeps it alive.
-        unsafe { (table.cast::<u32>().read() == abi::MAJOR_VERSION).then(|| table.cast::<Self>().as_ref()) }
+        let table =
+            unsafe { (table.cast::<u32>().read() == VERSION[0]).then(|| table.cast::<Self>().as_ref()) };
+        table.filter(|table| table.current_stream.is_some())
     }
 
-    /// `None` for an array that only `__dlpack__` describes fully.
+    /// The stream on which the library is now working, if the memory is a device's.
+    #[inline(always)]
+    pub fn stream_on(
+        &self,
+        py: Python<'_>,
+        device: DeviceId,
+        known: &mut CurrentStream,
+    ) -> PyResult<Option<CUstream>> {
+        let (Some(ordinal), Some(current_stream)) = (device.ordinal(), self.current_stream) else {
+            return Ok(None);
+        };
+        let mut stream = std::ptr::null_mut();
+        // SAFETY: the thread is attached, and `stream` is a valid place for the result.
+        let ask = || match unsafe { current_stream(device.kind, device.index, &mut stream) } {
+            0 => Ok(CUstream(stream)),
+            _ => Err(PyErr::fetch(py)),
+        };
+        known.get(std::ptr::from_ref(self).addr(), ordinal, ask).map(Some)
+    }
+
+    /// Shows `read` a tensor that is valid until Python runs again. `None` for an array that only `__dlpack__`
+    /// describes fully.
     ///
     /// # Safety
     /// `object` must be of the class that this table came from.
+    #[inline(always)]
+    pub unsafe fn borrow<T>(
+        &self,
+        object: &Bound<'_, PyAny>,
+        read: impl FnOnce(&Tensor) -> PyResult<T>,
+    ) -> PyResult<Option<T>> {
+        let Some(borrow_tensor) = self.borrow_tensor else { return Ok(None) };
+        let mut tensor = MaybeUninit::uninit();
+        // SAFETY: the caller vouches for the class, and a call that returns 0 has filled its result.
+        let tensor = unsafe {
+            if borrow_tensor(object.as_ptr(), tensor.as_mut_ptr()) != 0 {
+                return Err(PyErr::fetch(object.py()));
+            }
+            tensor.assume_init_ref()
+        };
+        let outcome = read(tensor)?;
+        // PyTorch conjugates lazily, and only its `__dlpack__` refuses a tensor that awaits that.
+        let is_conjugated = || object.call_method0("is_conj")?.is_truthy();
+        Ok((!tensor.data_type.is_complex() || !is_conjugated().unwrap_or(false)).then_some(outcome))
+    }
+
+    /// The array as a kernel's argument.
+    ///
+    /// # Safety
+    /// As for [`borrow`](Self::borrow).
     #[inline]
     pub unsafe fn read(
         &self,
         object: &Bound<'_, PyAny>,
         producer: &mut CurrentStream,
     ) -> PyResult<Option<ForeignArray>> {
-        let (Some(borrow_tensor), Some(current_stream)) = (self.borrow_tensor, self.current_stream) else {
-            return Ok(None);
-        };
-        let mut tensor = MaybeUninit::uninit();
-        let mut stream = std::ptr::null_mut();
-        // SAFETY: the caller vouches for the class. A call that returns 0 has filled its result, and
-        // the tensor stays valid until Python runs again.
+        // SAFETY: the caller vouches for the class, and the library for its tensor.
         unsafe {
-            if borrow_tensor(object.as_ptr(), tensor.as_mut_ptr()) != 0 {
+            self.borrow(object, |tensor| {
+                let mut array = describe(tensor).or_raise()?;
+                array.producer = self.stream_on(object.py(), tensor.device, producer)?;
+                Ok(array)
+            })
+        }
+    }
+
+    /// The array as a view that keeps its memory alive.
+    ///
+    /// # Safety
+    /// As for [`borrow`](Self::borrow).
+    pub unsafe fn own(&self, object: &Bound<'_, PyAny>) -> PyResult<Option<StridedView>> {
+        let (Some(export), mut raw) = (self.export, std::ptr::null_mut()) else { return Ok(None) };
+        // SAFETY: the caller vouches for the class, and a call that returns 0 hands over a tensor.
+        unsafe {
+            if export(object.as_ptr(), &mut raw) != 0 {
                 return Err(PyErr::fetch(object.py()));
             }
-            let tensor = tensor.assume_init_ref();
-            let mut array = describe(tensor)?;
-            if let Some(device) = array.device {
-                let ask = || match current_stream(tensor.device_type, tensor.device_id, &mut stream) {
-                    0 => Ok(CUstream(stream)),
-                    _ => Err(PyErr::fetch(object.py())),
-                };
-                array.producer = Some(producer.get(std::ptr::from_ref(self).addr(), device, ask)?);
-            }
-            // PyTorch conjugates lazily, and only its `__dlpack__` refuses a tensor that awaits that.
-            let is_conjugated = || object.call_method0("is_conj")?.is_truthy();
-            Ok((tensor.type_code != abi::TYPE_COMPLEX || !is_conjugated().unwrap_or(false)).then_some(array))
+            NonNull::new(raw).map(|raw| adopt(RawTensor::Versioned(raw))).transpose()
         }
     }
 }
 
-/// Calls `__dlpack__`, which orders `consumer` after the array's own stream. The array is valid for as
-/// long as the returned capsule lives.
+/// A tensor whose deleter may run Python without expecting another thread, an exception or the interpreter's end.
+struct Imported(Option<ManagedTensor>);
+
+impl Drop for Imported {
+    fn drop(&mut self) {
+        attach(|py| keeping_exception(py, || drop(self.0.take())));
+        std::mem::forget(self.0.take());
+    }
+}
+
+/// Takes over a tensor, whose deleter runs once even if it is refused.
+///
+/// # Safety
+/// As for [`ManagedTensor::from_raw`].
+pub unsafe fn adopt(raw: RawTensor) -> PyResult<StridedView> {
+    // SAFETY: the caller vouches for the tensor, which the view goes on to own.
+    unsafe {
+        let owner = Imported(Some(ManagedTensor::from_raw(raw)));
+        let view = raw.read().and_then(|(tensor, flags)| tensor.borrow(flags)).map_err(refusal)?;
+        Ok(view.with_owner(Box::new(owner)))
+    }
+}
+
+/// The tensor in a capsule that no consumer has taken yet.
+///
+/// # Safety
+/// The thread must be attached, and `capsule` an object.
+pub(super) unsafe fn unclaimed(capsule: *mut ffi::PyObject) -> Option<RawTensor> {
+    // SAFETY: the caller vouches for the object, and neither call fails for a valid capsule.
+    let pointer = |name: *const _| unsafe {
+        (ffi::PyCapsule_IsValid(capsule, name) != 0)
+            .then(|| NonNull::new(ffi::PyCapsule_GetPointer(capsule, name)))?
+    };
+    let versioned = pointer(VERSIONED[0].as_ptr()).map(|raw| RawTensor::Versioned(raw.cast()));
+    versioned.or_else(|| pointer(UNVERSIONED[0].as_ptr()).map(|raw| RawTensor::Unversioned(raw.cast())))
+}
+
+fn contents(capsule: &Bound<'_, PyAny>) -> PyResult<RawTensor> {
+    // SAFETY: the object is alive.
+    unsafe { unclaimed(capsule.as_ptr()) }.ok_or_else(|| {
+        PyBufferError::new_err(format!(
+            "__dlpack__ gave a {}, not an unused DLPack capsule",
+            type_name(capsule)
+        ))
+    })
+}
+
+/// Takes the tensor out of a capsule from [`request`].
+pub fn take(capsule: &Bound<'_, PyAny>) -> PyResult<StridedView> {
+    let raw = contents(capsule)?;
+    let [_, used] = if matches!(raw, RawTensor::Versioned(_)) { VERSIONED } else { UNVERSIONED };
+    // SAFETY: the name lives for ever, and tells the capsule that the tensor is no longer its own.
+    unsafe {
+        ffi::PyCapsule_SetName(capsule.as_ptr(), used.as_ptr());
+        adopt(raw)
+    }
+}
+
+/// Calls `__dlpack__`, which orders `consumer`, if there is one, after the array's own stream.
+pub fn request<'py>(object: &Bound<'py, PyAny>, consumer: Option<CUstream>) -> PyResult<Bound<'py, PyAny>> {
+    let py = object.py();
+    let (kind, index) = object.call_method0(intern!(py, "__dlpack_device__"))?.extract()?;
+    let stream = consumer.map_or(NO_STREAM, |consumer| consumer.0.addr().max(1) as i64);
+    let stream = DeviceId { kind, index }.has_streams().then_some(stream);
+    let export_for = |stream: Option<i64>| {
+        let keywords = [(intern!(py, "stream"), stream)].into_py_dict(py)?;
+        keywords.set_item(intern!(py, "max_version"), (VERSION[0], VERSION[1]))?;
+        let export = || object.call_method(intern!(py, "__dlpack__"), (), Some(&keywords));
+        match export() {
+            // Producers from before DLPack 1.0 do not know the keyword.
+            Err(error) if error.is_instance_of::<PyTypeError>(py) => {
+                keywords.del_item("max_version").and_then(|()| export())
+            }
+            outcome => outcome,
+        }
+    };
+    match export_for(stream) {
+        // JAX refuses to leave the ordering out.
+        Err(error) if stream == Some(NO_STREAM) && error.is_instance_of::<PyException>(py) => {
+            export_for(None)
+        }
+        outcome => outcome,
+    }
+}
+
+/// An array as a kernel's argument, which is valid for as long as the returned capsule lives.
 pub fn from_capsule<'py>(
     object: &Bound<'py, PyAny>,
     consumer: CUstream,
 ) -> PyResult<(ForeignArray, Bound<'py, PyAny>)> {
-    let py = object.py();
-    let (device_type, _): (i32, i32) = object.call_method0(intern!(py, "__dlpack_device__"))?.extract()?;
-    let has_streams = matches!(device_type, abi::DEVICE_CUDA | abi::DEVICE_CUDA_MANAGED);
-    let keywords = [("stream", has_streams.then(|| consumer.0.addr().max(1)))].into_py_dict(py)?;
-    keywords.set_item("max_version", (abi::MAJOR_VERSION, 0))?;
-    let export = || object.call_method(intern!(py, "__dlpack__"), (), Some(&keywords));
-    let exported = match export() {
-        // Producers from before DLPack 1.0 do not know the keyword.
-        Err(error) if error.is_instance_of::<PyTypeError>(py) => {
-            keywords.del_item("max_version").and_then(|()| export())
-        }
-        outcome => outcome,
-    }?;
-    let capsule = exported.cast::<PyCapsule>()?;
-    // SAFETY: a capsule's name tells its layout, and every version starts with its number.
-    let array = unsafe {
-        if capsule.is_valid_checked(Some(Unversioned::CAPSULE)) {
-            describe(
-                &capsule.pointer_checked(Some(Unversioned::CAPSULE))?.cast::<Unversioned>().as_ref().tensor,
-            )
-        } else {
-            let managed = capsule.pointer_checked(Some(Versioned::CAPSULE))?;
-            match managed.cast::<u32>().read() {
-                abi::MAJOR_VERSION => describe(&managed.cast::<Versioned>().as_ref().tensor),
-                major => Err(PyBufferError::new_err(format!("DLPack {major} is not supported"))),
-            }
-        }
-    };
-    Ok((array?, exported))
+    let capsule = request(object, Some(consumer))?;
+    // SAFETY: the capsule keeps its tensor valid.
+    let array = unsafe { contents(&capsule)?.read().and_then(|(tensor, _)| describe(tensor)) };
+    Ok((array.or_raise()?, capsule))
 }

@@ -9,21 +9,24 @@ use pyo3::types::{PyBool, PyComplex, PyFloat, PyInt};
 use pyo3::{PyTypeInfo, ffi, intern};
 use smallvec::SmallVec;
 
-use super::classes::{self, Shortcut};
-use super::interface::Interface;
-use super::scalars::{self, Scalar, small_int};
 use crate::cell::Open;
 use crate::dlpack::{self, CurrentStream};
 use crate::error::{OrRaise, raise, type_name};
+use crate::foreign::classes::{self, Shortcut};
+use crate::foreign::interface::Interface;
+use crate::foreign::numpy;
+use crate::foreign::scalars::{self, Scalar, small_int};
 use crate::host_view::HostView;
 use crate::interpreter::{Held, without_gil};
 use crate::memory::{Buffer, Parts};
+use crate::view::StridedMemoryView;
 
 /// What must stay alive while a launch's arguments are gathered and until it is enqueued.
 pub struct Gatherer<'a, 'py> {
     stream: &'a cupria::Stream,
     buffers: SmallVec<[Open<'a, Parts>; 16]>,
-    capsules: Vec<Bound<'py, PyAny>>,
+    /// DLPack capsules, and views of buffers.
+    others: Vec<Bound<'py, PyAny>>,
     /// Each array, and whether its library could reuse the memory while the kernel runs, because nothing
     /// but the call refers to it, as with `x * 2`.
     arrays: SmallVec<[(&'a Bound<'py, PyAny>, bool); 16]>,
@@ -76,7 +79,7 @@ impl<'a, 'py> Gatherer<'a, 'py> {
         Self {
             stream,
             buffers: SmallVec::new(),
-            capsules: Vec::new(),
+            others: Vec::new(),
             arrays: SmallVec::new(),
             producer: CurrentStream::default(),
         }
@@ -135,9 +138,12 @@ impl<'a, 'py> Gatherer<'a, 'py> {
         }
         let array = match classes::shortcut(argument) {
             // SAFETY: the table is that of the argument's class.
-            Some(Shortcut::Exchange(table)) => unsafe { table.read(argument, &mut self.producer) },
+            Some(Shortcut::Exchange(table) | Shortcut::PyTorch(table)) => unsafe {
+                table.read(argument, &mut self.producer)
+            },
             Some(Shortcut::CuPy(reader)) => reader.read(argument, &mut self.producer),
-            Some(Shortcut::Inline(..)) | None => Ok(None),
+            Some(Shortcut::View) => return self.push_view(packer, argument),
+            Some(Shortcut::Inline(..) | Shortcut::NumPy) | None => Ok(None),
         };
         match array.map_err(|error| located(argument.py(), packer, error))? {
             Some(array) => self.push_array(packer, argument, array, is_temporary(argument)).or_raise(),
@@ -156,6 +162,18 @@ impl<'a, 'py> Gatherer<'a, 'py> {
         let is_on_own_stream = array.producer.is_some_and(|producer| self.stream.has_handle(producer));
         self.arrays.push((argument, is_temporary && !is_on_own_stream));
         packer.push_array(array)
+    }
+
+    #[inline(never)]
+    fn push_view(&mut self, packer: &mut Packer<'_>, argument: &'a Bound<'py, PyAny>) -> PyResult<()> {
+        let (py, view) = (argument.py(), argument.cast::<StridedMemoryView>()?.get());
+        let array = view
+            .argument(py, self.stream.raw(), &mut self.producer)
+            .map_err(|error| located(py, packer, error))?;
+        if view.buffer().is_some() {
+            self.others.push(argument.clone());
+        }
+        self.push_array(packer, argument, array, is_temporary(argument)).or_raise()
     }
 
     #[inline(never)]
@@ -206,7 +224,7 @@ impl<'a, 'py> Gatherer<'a, 'py> {
             Err(error) if !has_dlpack || !error.is_instance_of::<PyException>(py) => Err(error),
             _ if has_dlpack => {
                 let (array, capsule) = dlpack::from_capsule(argument, self.stream.raw())?;
-                self.capsules.push(capsule);
+                self.others.push(capsule);
                 Ok(Read::Array(array))
             }
             _ => Err(PyTypeError::new_err(format!(
@@ -226,7 +244,19 @@ impl<'a, 'py> Gatherer<'a, 'py> {
             let held: Vec<_> = at_risk.map(|(array, _)| Held::new(array)).collect();
             without_gil(py, || stream.keep_alive(Box::new(held)));
         }
+        if !self.others.is_empty() {
+            self.record_views()?;
+        }
         self.buffers.iter().try_for_each(|open| open.buffer.record_use(stream)).or_raise()
+    }
+
+    #[inline(never)]
+    fn record_views(&self) -> PyResult<()> {
+        let views = self.others.iter().filter_map(|other| other.cast::<StridedMemoryView>().ok());
+        views
+            .filter_map(|view| view.get().buffer())
+            .try_for_each(|buffer| buffer.record_use(self.stream))
+            .or_raise()
     }
 }
 
@@ -236,12 +266,7 @@ fn read_host<'py>(
     view: HostView<'py>,
     is_array: bool,
 ) -> PyResult<Read<'py>> {
-    let is_masked =
-        is_array
-            && classes::c_name(argument) != b"numpy.ndarray"
-            && argument.get_type().mro().iter().any(|class| {
-                class.getattr("__name__").is_ok_and(|name| name.eq("MaskedArray").unwrap_or(false))
-            });
+    let is_masked = is_array && numpy::is_masked(argument);
     if let Some(flaw) = scalars::flaw(view.format()).or(is_masked.then_some("a kernel would ignore its mask"))
     {
         return Err(PyTypeError::new_err(format!(

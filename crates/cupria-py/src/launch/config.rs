@@ -8,9 +8,9 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyInt, PyList, PyTuple};
 
-use super::scalars::small_int;
 use crate::cell::Guarded;
 use crate::error::detached;
+use crate::foreign::scalars::small_int;
 use crate::vectorcall::{Call, FastConstructor, Parameters, present};
 
 const FIELDS: [&str; 8] = [

@@ -1,12 +1,8 @@
 //! `launch` and `host_launch`.
 
 mod arguments;
-mod classes;
 mod config;
-mod cupy;
 mod host;
-mod interface;
-mod scalars;
 
 use pyo3::ffi;
 use pyo3::prelude::*;
@@ -59,7 +55,7 @@ unsafe extern "C" fn entry(
 pub fn function(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
     let doc = "launch(stream, config, kernel, *kernel_args)\n--\n\n\
         Enqueues a kernel, after checking the arguments against its signature.\n\n\
-        Numbers are converted to each parameter's type. Buffers and contiguous arrays of any library give\n\
+        Numbers are converted to each parameter's type. Buffers, views and contiguous arrays of any library give\n\
         their address, None a null pointer, and records, ctypes structures and bytes their contents.\0";
     let definition = vectorcall::definition("launch\0", doc, entry);
 

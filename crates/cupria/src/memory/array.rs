@@ -6,7 +6,7 @@ use super::Placement;
 use super::placement::pointer_attribute;
 use crate::{Device, Error, Result, Stream};
 
-/// A contiguous array that another library owns.
+/// An array that another library owns.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct ForeignArray {
@@ -14,6 +14,8 @@ pub struct ForeignArray {
     pub address: u64,
     /// The size in bytes, if the library says so.
     pub size: Option<usize>,
+    /// How many of those bytes come before `address`, as they do with negative strides.
+    pub bytes_before: usize,
     /// The ordinal of the device that holds it, if the library says so.
     pub device: Option<usize>,
     /// The stream on which the library may still be writing it.
@@ -25,12 +27,12 @@ pub struct ForeignArray {
 impl ForeignArray {
     /// Why an array with gaps, or in another order, is refused.
     pub const NOT_CONTIGUOUS: &str = "the array is not contiguous in row-major order; pass a contiguous copy, \
-                                      or its address if the kernel expects these strides";
+                                      or a StridedMemoryView of it if the kernel expects these strides";
 
     /// Describes `size` bytes at `address`, with nothing else known.
     #[inline]
     pub fn new(address: u64, size: usize) -> Self {
-        Self { address, size: Some(size), device: None, producer: None, is_read_only: false }
+        Self { address, size: Some(size), bytes_before: 0, device: None, producer: None, is_read_only: false }
     }
 
     /// Describes an array at `address` on a device, which `producer` may still be writing.
@@ -39,6 +41,7 @@ impl ForeignArray {
         Self {
             address,
             size: (address == 0).then_some(0),
+            bytes_before: 0,
             device: Some(device),
             producer: Some(producer),
             is_read_only: false,

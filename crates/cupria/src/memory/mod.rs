@@ -11,6 +11,7 @@ mod pool;
 mod resource;
 mod typed;
 mod uses;
+mod view;
 mod virtual_memory;
 
 pub use self::array::ForeignArray;
@@ -23,6 +24,7 @@ pub use self::placement::Placement;
 pub use self::pool::{BufferDescriptor, MemoryPool, PoolAttribute, PoolHandle, PoolKind, PoolOptions};
 pub use self::resource::{LegacyPinnedMemory, MemoryResource, SynchronousDeviceMemory};
 pub use self::typed::{DeviceBuffer, DeviceSlice, DeviceSliceMut, Readable, Writable};
+pub use self::view::{AxisSlice, DataType, StridedLayout, StridedView, dlpack};
 pub use self::virtual_memory::{
     ChunkHandle, ChunkLayout, HandleType, VirtualAccess, VirtualDescriptor, VirtualMemory, VirtualOptions,
 };

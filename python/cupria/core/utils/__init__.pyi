@@ -1,4 +1,5 @@
 from cupria.core._records import PoolUsage
+from cupria.core._views import StridedMemoryView, args_viewable_as_strided_memory
 from cupria.core.utils._batch import (
     CopyOptions,
     copy_batch,
@@ -12,6 +13,8 @@ __all__ = [
     "CopyOptions",
     "MemcpyOverlapMode",
     "MemcpySrcAccessOrder",
+    "StridedMemoryView",
+    "args_viewable_as_strided_memory",
     "copy_batch",
     "discard_batch",
     "discard_prefetch_batch",

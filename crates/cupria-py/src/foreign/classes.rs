@@ -1,4 +1,4 @@
-//! Remembers the other libraries' classes that have a quick way into a launch.
+//! Remembers the other libraries' classes that have a quick way into a launch or a view.
 
 use std::ffi::CStr;
 use std::sync::OnceLock;
@@ -8,16 +8,22 @@ use pyo3::prelude::*;
 use pyo3::types::PyType;
 
 use super::cupy::CuPy;
+use super::numpy;
 use super::scalars::Scalar;
 use crate::dlpack::ExchangeApi;
 use crate::host_view::HostView;
+use crate::view::StridedMemoryView;
 
 #[derive(Clone, Copy)]
 pub enum Shortcut {
     /// A NumPy scalar of this size, which lies right after the object's header.
     Inline(Scalar, usize),
     Exchange(&'static ExchangeApi),
+    /// A tensor's memory lives as long as the tensor, and is never read-only, so a view may merely borrow it.
+    PyTorch(&'static ExchangeApi),
     CuPy(&'static CuPy),
+    NumPy,
+    View,
 }
 
 pub const INLINE_OFFSET: usize = size_of::<ffi::PyObject>();
@@ -41,7 +47,7 @@ pub fn shortcut(object: &Bound<'_, PyAny>) -> Option<Shortcut> {
 }
 
 /// The name that a class was given in C, which unlike `__name__` is free to read.
-pub fn c_name<'a>(object: &'a Bound<'_, PyAny>) -> &'a [u8] {
+fn c_name<'a>(object: &'a Bound<'_, PyAny>) -> &'a [u8] {
     // SAFETY: the object keeps its class alive, and every class has a terminated name.
     unsafe { CStr::from_ptr((*object.get_type_ptr()).tp_name) }.to_bytes()
 }
@@ -49,7 +55,8 @@ pub fn c_name<'a>(object: &'a Bound<'_, PyAny>) -> &'a [u8] {
 #[inline(never)]
 fn learn(object: &Bound<'_, PyAny>) -> Option<Shortcut> {
     let shortcut = match c_name(object) {
-        b"numpy.ndarray" | b"int" => return None,
+        b"int" => return None,
+        b"numpy.ndarray" => numpy::Array::of(object).map(|_| Shortcut::NumPy)?,
         name if name.starts_with(b"numpy.") => {
             let view = HostView::of(object).ok()?;
             let scalar = Scalar::of(view.format(), view.item_size());
@@ -59,6 +66,10 @@ fn learn(object: &Bound<'_, PyAny>) -> Option<Shortcut> {
         }
         b"ndarray" if object.get_type().module().is_ok_and(|module| module == "cupy") => {
             Shortcut::CuPy(CuPy::of(object)?)
+        }
+        _ if object.is_instance_of::<StridedMemoryView>() => return Some(Shortcut::View),
+        _ if numpy::derives_from(object, c"torch._C.TensorBase") => {
+            Shortcut::PyTorch(ExchangeApi::of(&object.get_type())?)
         }
         _ => Shortcut::Exchange(ExchangeApi::of(&object.get_type())?),
     };

@@ -1,0 +1,103 @@
+//! Arrays that describe themselves through `__cuda_array_interface__` or `__array_interface__`.
+
+use cupria::{ForeignArray, StridedLayout};
+use cupria_sys::driver::CUstream;
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyString};
+
+use crate::error::OrRaise;
+
+/// An object's `__cuda_array_interface__`, or its `__array_interface__`, which has the same keys.
+pub struct Interface<'py>(Bound<'py, PyDict>);
+
+/// An element type as the interfaces write it, such as `<f4`.
+pub struct TypeString {
+    pub text: String,
+    pub is_big_endian: bool,
+    pub kind: u8,
+    /// `None` for Python objects, and for text that names no type.
+    pub size: Option<usize>,
+}
+
+impl<'py> Interface<'py> {
+    fn named(object: &Bound<'py, PyAny>, name: &Bound<'py, PyString>) -> PyResult<Option<Self>> {
+        object.getattr_opt(name)?.map(|interface| Ok(Self(interface.cast_into()?))).transpose()
+    }
+
+    pub fn of(object: &Bound<'py, PyAny>) -> PyResult<Option<Self>> {
+        Self::named(object, intern!(object.py(), "__cuda_array_interface__"))
+    }
+
+    pub fn of_host_array(object: &Bound<'py, PyAny>) -> PyResult<Option<Self>> {
+        Self::named(object, intern!(object.py(), "__array_interface__"))
+    }
+
+    /// Whether it says which stream is writing the array, if any, as it does from version 3 on.
+    pub fn names_its_stream(&self) -> bool {
+        self.0.contains("stream").unwrap_or(false)
+    }
+
+    pub fn optional(&self, key: &str) -> PyResult<Option<Bound<'py, PyAny>>> {
+        Ok(self.0.get_item(key)?.filter(|value| !value.is_none()))
+    }
+
+    fn required(&self, key: &str) -> PyResult<Bound<'py, PyAny>> {
+        self.optional(key)?
+            .ok_or_else(|| PyValueError::new_err(format!("its array interface has no {key:?}")))
+    }
+
+    pub fn type_string(&self) -> PyResult<TypeString> {
+        let text: String = self.required("typestr")?.extract()?;
+        let count = text.get(2..).and_then(|rest| rest.split('[').next()?.parse::<usize>().ok());
+        let (order, kind, size) = match *text.as_bytes() {
+            [order @ (b'<' | b'>' | b'|' | b'='), kind, ..] if kind != b'O' => {
+                (order, kind, count.and_then(|count| count.checked_mul(if kind == b'U' { 4 } else { 1 })))
+            }
+            _ => (b'|', b'O', None),
+        };
+        Ok(TypeString { text, is_big_endian: order == b'>', kind, size })
+    }
+
+    /// The address of the first element, and whether the array is read-only.
+    pub fn data(&self) -> PyResult<(u64, bool)> {
+        let data = self.required("data")?;
+        Ok((data.get_item(0)?.extract::<Option<u64>>()?.unwrap_or(0), data.get_item(1)?.is_truthy()?))
+    }
+
+    /// The shape, and any strides in bytes.
+    fn axes(&self) -> PyResult<(Vec<i64>, Option<Vec<i64>>)> {
+        let strides = self.optional("strides")?.map(|strides| strides.extract()).transpose()?;
+        Ok((self.required("shape")?.extract()?, strides))
+    }
+
+    pub fn layout(&self, item_size: usize) -> PyResult<StridedLayout> {
+        match self.axes()? {
+            (shape, Some(strides)) => StridedLayout::from_byte_strides(&shape, &strides, item_size),
+            (shape, None) => StridedLayout::new(&shape, None, item_size),
+        }
+        .or_raise()
+    }
+
+    /// The stream that may still be writing the array.
+    pub fn stream(&self) -> PyResult<Option<CUstream>> {
+        self.optional("stream")?.map(|stream| Ok(CUstream(stream.extract::<usize>()? as _))).transpose()
+    }
+
+    /// The array as a kernel's argument.
+    pub fn read(&self) -> PyResult<ForeignArray> {
+        if self.optional("mask")?.is_some() {
+            return Err(PyTypeError::new_err("a kernel would ignore the array's mask"));
+        }
+        let TypeString { text, is_big_endian, size, .. } = self.type_string()?;
+        let item_size = size
+            .filter(|_| !is_big_endian)
+            .ok_or_else(|| PyTypeError::new_err(format!("no kernel can use elements of type {text:?}")))?;
+        let (shape, strides) = self.axes()?;
+        let mut array =
+            ForeignArray::strided(self.data()?.0, item_size, &shape, strides.as_deref(), 1).or_raise()?;
+        array.producer = self.stream()?;
+        Ok(array)
+    }
+}

@@ -1,0 +1,301 @@
+//! Makes views of other libraries' arrays, by the quickest way that each offers.
+
+use cupria::dlpack::DeviceId;
+use cupria::{DataType, Device, Placement, StridedLayout, StridedView};
+use cupria_sys::driver::CUstream;
+use pyo3::exceptions::{PyAttributeError, PyBufferError, PyException};
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::{PyMemoryView, PyTuple};
+
+use super::dtype::Element;
+use super::{Producer, StridedMemoryView, device_id, in_place};
+use crate::dlpack::{self, ExchangeApi, refusal};
+use crate::error::{OrRaise, detached, type_name};
+use crate::foreign::classes::{self, Shortcut};
+use crate::foreign::interface::Interface;
+use crate::foreign::{numpy, torch};
+use crate::host_view::HostView;
+use crate::interpreter::Held;
+use crate::memory::Buffer;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Protocol {
+    DLPack,
+    CudaInterface,
+    HostInterface,
+    Any,
+}
+
+fn masked() -> PyErr {
+    PyBufferError::new_err("a mask is not supported: a view would ignore it")
+}
+
+fn lacks(object: &Bound<'_, PyAny>, attribute: &str) -> PyErr {
+    PyAttributeError::new_err(format!("{} has no {attribute}", type_name(object)))
+}
+
+/// # Safety
+/// `table` must be that of the tensor's class, and whoever keeps `view` must keep the tensor.
+#[inline(never)]
+unsafe fn read_unusual_tensor(
+    tensor: &Bound<'_, PyAny>,
+    table: &ExchangeApi,
+    view: &mut StridedView,
+) -> PyResult<bool> {
+    // SAFETY: the caller vouches for both.
+    let read = unsafe { table.borrow(tensor, |tensor| tensor.borrow(0).map_err(refusal)) }?;
+    Ok(read.map(|read| *view = read).is_some())
+}
+
+impl StridedMemoryView {
+    /// A view of `object` whose contents are ready for `consumer`, if there is one.
+    #[inline(always)]
+    pub(super) fn of<'py>(
+        object: &Bound<'py, PyAny>,
+        protocol: Protocol,
+        consumer: Option<CUstream>,
+    ) -> PyResult<Bound<'py, Self>> {
+        let py = object.py();
+        let made = match (classes::known(object), protocol) {
+            (Some(Shortcut::NumPy), Protocol::DLPack | Protocol::Any) => in_place::build(
+                object,
+                #[inline(always)]
+                |made| {
+                    // SAFETY: the class is NumPy's.
+                    let array = unsafe { numpy::Array::of_known_class(object) };
+                    let (device, Some(data_type)) = (array.device()?, array.built_in_type()) else {
+                        return Ok(false);
+                    };
+                    made.device_id = device_id(device);
+                    // SAFETY: the view holds the array, which NumPy does not resize while others hold it.
+                    Ok(unsafe {
+                        made.view.try_fill(&array.as_tensor(data_type, device), true, array.is_read_only())
+                    })
+                },
+            ),
+            (Some(&Shortcut::PyTorch(table)), Protocol::DLPack | Protocol::CudaInterface | Protocol::Any) => {
+                in_place::build(
+                    object,
+                    #[inline(always)]
+                    |made| {
+                        // SAFETY: the table is that of the object's class, and the view holds the object.
+                        let is_read = unsafe {
+                            torch::describe(object, table).is_some_and(
+                                #[inline(always)]
+                                |tensor| made.view.try_fill(&tensor, false, false),
+                            ) || read_unusual_tensor(object, table, &mut made.view)?
+                        };
+                        made.device_id = device_id(made.view.device());
+                        if let Some(consumer) = consumer.filter(|_| is_read) {
+                            made.producer = Producer::Exchange(table);
+                            made.hand_over(py, consumer)?;
+                        }
+                        Ok(is_read)
+                    },
+                )
+            }
+            _ => Ok(None),
+        };
+        if let Some(view) = made? {
+            return Ok(view);
+        }
+        // In a fast entry point PyO3 would put off dropping the exceptions that this meets on its way.
+        Python::attach(|_| Self::of_unknown(object, protocol, consumer))
+    }
+
+    #[inline(never)]
+    fn of_unknown<'py>(
+        object: &Bound<'py, PyAny>,
+        protocol: Protocol,
+        consumer: Option<CUstream>,
+    ) -> PyResult<Bound<'py, Self>> {
+        let was_known = classes::known(object).is_some();
+        let shortcut = classes::shortcut(object);
+        if !was_known && classes::known(object).is_some() {
+            return Self::of(object, protocol, consumer);
+        }
+        let array = match shortcut {
+            // SAFETY: the class is NumPy's.
+            Some(Shortcut::NumPy) => Some(unsafe { numpy::Array::of_known_class(object) }),
+            _ if numpy::is_masked(object) => return Err(masked()),
+            _ => numpy::Array::of(object),
+        };
+        let mut view = match (array, protocol) {
+            (_, Protocol::CudaInterface) => {
+                Self::of_cuda_interface(object)?.ok_or_else(|| lacks(object, "__cuda_array_interface__"))?
+            }
+            (Some(array), _) => Self::of_numpy(object, array, protocol)?,
+            (None, Protocol::HostInterface) => {
+                Self::of_host_interface(object)?.ok_or_else(|| lacks(object, "__array_interface__"))?
+            }
+            (None, Protocol::DLPack) => Self::of_dlpack(object, shortcut, consumer)?,
+            (None, Protocol::Any) => Self::of_any(object, shortcut, consumer)?,
+        };
+        match (consumer, view.producer) {
+            (None, _) => view.producer = Producer::Settled,
+            (Some(_), Producer::Capsule) => {}
+            (Some(consumer), _) => view.hand_over(object.py(), consumer)?,
+        }
+        Bound::new(object.py(), view)
+    }
+
+    fn of_any(
+        object: &Bound<'_, PyAny>,
+        shortcut: Option<Shortcut>,
+        consumer: Option<CUstream>,
+    ) -> PyResult<Self> {
+        let py = object.py();
+        let of_interface = || {
+            Self::of_cuda_interface(object)?
+                .map_or_else(|| Self::of_host_interface(object), |view| Ok(Some(view)))
+        };
+        let has_exchange_api = matches!(shortcut, Some(Shortcut::Exchange(_)));
+        if !has_exchange_api && !object.hasattr(intern!(py, "__dlpack__"))? {
+            return of_interface()?.ok_or_else(|| {
+                PyBufferError::new_err(format!(
+                    "{} does not support any data exchange protocol",
+                    type_name(object)
+                ))
+            });
+        }
+        Self::of_dlpack(object, shortcut, consumer).or_else(|error| {
+            // Only a type that needs a dtype to say it is a reason to go on. Other refusals, as of a tensor
+            // that awaits conjugation, guard against a wrong number.
+            let fallback = error.is_instance_of::<PyException>(py).then(|| of_interface().ok().flatten());
+            fallback.flatten().filter(|view| view.dtype.is_some()).ok_or(error)
+        })
+    }
+
+    fn of_dlpack(
+        object: &Bound<'_, PyAny>,
+        shortcut: Option<Shortcut>,
+        consumer: Option<CUstream>,
+    ) -> PyResult<Self> {
+        if let Ok(parent) = object.cast::<Self>() {
+            let parent = parent.get();
+            let view = parent.derive(object.py(), parent.view.clone());
+            return Ok(Self { exporter: object.clone().unbind(), producer: Producer::Parent, ..view });
+        }
+        if let Ok(buffer) = object.cast::<Buffer>() {
+            let size = buffer.get().open(object.py())?.buffer.size();
+            return Self::of_buffer(
+                buffer,
+                StridedLayout::row_major(&[size as i64], 1).or_raise()?,
+                Some(DataType::I8),
+            );
+        }
+        if let Some(Shortcut::Exchange(table)) = shortcut
+            // SAFETY: the table is that of the object's class.
+            && let Some(view) = unsafe { table.own(object) }?
+        {
+            return Ok(Self { producer: Producer::Exchange(table), ..Self::assemble(view, object) });
+        }
+        let view = dlpack::take(&dlpack::request(object, consumer)?)?;
+        let producer = if view.device().has_streams() { Producer::Capsule } else { Producer::Settled };
+        Ok(Self { producer, ..Self::assemble(view, object) })
+    }
+
+    pub(super) fn of_buffer(
+        object: &Bound<'_, Buffer>,
+        layout: StridedLayout,
+        data_type: Option<DataType>,
+    ) -> PyResult<Self> {
+        let buffer = object.get().open(object.py())?.buffer.clone();
+        let view = detached(object.py(), || StridedView::from_buffer(buffer, layout, data_type))?;
+        let device_id = match view.device() {
+            DeviceId::HOST | DeviceId::PINNED => -1,
+            DeviceId::MANAGED => object.getattr("device_id")?.extract()?,
+            device => device.index,
+        };
+        Ok(Self { device_id, ..Self::assemble(view, object) })
+    }
+
+    fn of_numpy(
+        object: &Bound<'_, PyAny>,
+        array: numpy::Array<'_, '_>,
+        protocol: Protocol,
+    ) -> PyResult<Self> {
+        let element = array
+            .built_in_type()
+            .map_or_else(|| Element::from_numpy(&array.dtype()), |known| Ok(known.into()))?;
+        if protocol == Protocol::DLPack && element.data_type.is_none() {
+            let problem = format!("DLPack has no type for {}; use from_any_interface", array.dtype());
+            return Err(PyBufferError::new_err(problem));
+        }
+        let is_interface = protocol == Protocol::HostInterface;
+        let mut layout = array.layout(element.size);
+        if (is_interface || element.data_type.is_none()) && array.is_row_major() {
+            layout = layout.and_then(|layout| StridedLayout::new(layout.shape(), None, element.size));
+        }
+        let layout = if is_interface { layout.or_raise() } else { layout.map_err(refusal) }?;
+        let device = if is_interface { DeviceId::HOST } else { array.device()? };
+        Self::of_parts(object, (array.address(), array.is_read_only()), layout, element, device)
+    }
+
+    fn of_parts(
+        object: &Bound<'_, PyAny>,
+        (address, is_read_only): (u64, bool),
+        layout: StridedLayout,
+        element: Element<'_>,
+        device: DeviceId,
+    ) -> PyResult<Self> {
+        if address == 0 && layout.volume() != 0 {
+            return Err(PyBufferError::new_err("the array has elements, but a null pointer"));
+        }
+        // SAFETY: the protocols promise memory that lives as long as the object, which the view holds.
+        let view = unsafe { StridedView::from_raw(address, layout, element.data_type, device) }.or_raise()?;
+        Ok(Self {
+            dtype: element.dtype.map(Bound::unbind),
+            ..Self::assemble(view.read_only_if(is_read_only), object)
+        })
+    }
+
+    fn of_cuda_interface(object: &Bound<'_, PyAny>) -> PyResult<Option<Self>> {
+        let Some(interface) = Interface::of(object)? else { return Ok(None) };
+        let (element, layout) = read_interface(&interface, object)?;
+        let data = interface.data()?;
+        let placement = detached(object.py(), || match data.0 {
+            0 => Device::current_or_first().map(Placement::Device),
+            address => Placement::of(address),
+        })?;
+        let mut view = Self::of_parts(object, data, layout, element, placement.into())?;
+        view.device_id = placement.device().map_or(view.device_id, |device| device.ordinal() as i32);
+        view.producer = Producer::Interface;
+        Ok(Some(view))
+    }
+
+    fn of_host_interface(object: &Bound<'_, PyAny>) -> PyResult<Option<Self>> {
+        let Some(interface) = Interface::of_host_array(object)? else { return Ok(None) };
+        let (element, layout) = read_interface(&interface, object)?;
+        let data = interface.optional("data")?.unwrap_or_else(|| object.clone());
+        if data.is_instance_of::<PyTuple>() {
+            return Self::of_parts(object, interface.data()?, layout, element, DeviceId::HOST).map(Some);
+        }
+        // The memory is a bytes-like object's, which cannot be resized while a memoryview of it lives.
+        let memory = PyMemoryView::from(&data)?.into_any();
+        let bytes = HostView::of(&memory)?;
+        let offset: i64 = interface.optional("offset")?.map_or(Ok(0), |offset| offset.extract())?;
+        let (span, size) = (layout.byte_span(), bytes.bytes()?.len() as i64);
+        if !(0..=size).contains(&offset) || span.start < -offset || span.end > size - offset {
+            return Err(PyBufferError::new_err(format!(
+                "the array does not fit in its {size} bytes of data"
+            )));
+        }
+        let data = (bytes.address() as u64 + offset as u64, bytes.is_read_only());
+        let view = Self::of_parts(object, data, layout, element, DeviceId::HOST)?;
+        Ok(Some(Self { view: view.view.with_owner(Box::new(Held::new(&memory))), ..view }))
+    }
+}
+
+fn read_interface<'py>(
+    interface: &Interface<'py>,
+    object: &Bound<'py, PyAny>,
+) -> PyResult<(Element<'py>, StridedLayout)> {
+    if interface.optional("mask")?.is_some() {
+        return Err(masked());
+    }
+    let element = Element::from_interface(interface, object)?;
+    let layout = interface.layout(element.size)?;
+    Ok((element, layout))
+}

@@ -1,0 +1,423 @@
+//! `StridedMemoryView`.
+
+mod construct;
+mod dtype;
+mod entry;
+mod exchange;
+mod in_place;
+mod layout;
+
+use cupria::dlpack::DeviceId;
+use cupria::{ForeignArray, StridedLayout, StridedView};
+use cupria_sys::driver::CUstream;
+use pyo3::exceptions::{PyBufferError, PyDeprecationWarning, PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple, PyType};
+use pyo3::{PyTraverseError, PyVisit};
+
+use self::construct::Protocol;
+use self::dtype::Element;
+use self::entry::Finished;
+pub use self::layout::Layout;
+use crate::dlpack::{self, CurrentStream, ExchangeApi};
+use crate::error::{OrRaise, detached, type_name};
+use crate::foreign::interface::Interface;
+use crate::interpreter::Held;
+use crate::memory::Buffer;
+use crate::stream;
+
+/// The address, shape, strides and dtype of any library's array, or of a `Buffer`. It keeps the memory alive.
+///
+/// Make one with `from_any_interface` or another of the class methods.
+#[pyclass(frozen, subclass, module = "cupria.core.utils")]
+pub struct StridedMemoryView {
+    // `in_place` drops these fields by name.
+    view: StridedView,
+    exporter: Py<PyAny>,
+    dtype: Option<Py<PyAny>>,
+    producer: Producer,
+    device_id: i32,
+}
+
+/// How to ask the exporter, at each use of the view, which stream may still be writing it.
+#[derive(Clone, Copy)]
+enum Producer {
+    /// There is none, or the user has taken the ordering over.
+    Settled,
+    Exchange(&'static ExchangeApi),
+    Interface,
+    /// Only `__dlpack__` knows, and it does the ordering itself.
+    Capsule,
+    Parent,
+}
+
+pub fn members(py: Python<'_>) -> PyResult<[Bound<'_, PyAny>; 2]> {
+    let class = py.get_type::<StridedMemoryView>();
+    in_place::install(py)?;
+    entry::install(&class, class.call_method0("__subclasses__")?.is_truthy()?)?;
+    class.setattr("__dlpack_c_exchange_api__", exchange::capsule(py)?)?;
+    Ok([class.into_any(), wrap_pyfunction!(args_viewable_as_strided_memory, py)?.into_any()])
+}
+
+/// Decorates a function, whose positional arguments at `arg_indices` then have `view(stream_ptr=None)`.
+#[pyfunction]
+fn args_viewable_as_strided_memory<'py>(arg_indices: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    arg_indices.py().import("cupria.core._viewable")?.call_method1("decorator_for", (arg_indices,))
+}
+
+#[inline(always)]
+fn device_id(device: DeviceId) -> i32 {
+    if device.is_device_accessible() { device.index } else { -1 }
+}
+
+impl StridedMemoryView {
+    #[inline(always)]
+    fn assemble(view: StridedView, exporter: &Bound<'_, PyAny>) -> Self {
+        let device_id = device_id(view.device());
+        Self {
+            view,
+            exporter: exporter.clone().unbind(),
+            dtype: None,
+            producer: Producer::Settled,
+            device_id,
+        }
+    }
+
+    /// Another view of this one's memory.
+    fn derive(&self, py: Python<'_>, view: StridedView) -> Self {
+        let dtype = self.dtype.as_ref().map(|dtype| dtype.clone_ref(py));
+        Self { view, exporter: self.exporter.clone_ref(py), dtype, ..*self }
+    }
+
+    /// The core's view, in a form that can outlive this object.
+    fn held(this: &Bound<'_, Self>) -> StridedView {
+        let view = this.get().view.clone();
+        if view.buffer().is_some() { view } else { view.with_owner(Box::new(Held::new(this))) }
+    }
+
+    pub fn buffer(&self) -> Option<&cupria::Buffer> {
+        self.view.buffer()
+    }
+
+    /// The stream that `consumer` has yet to wait for.
+    #[inline(always)]
+    fn producer_stream(
+        &self,
+        py: Python<'_>,
+        consumer: CUstream,
+        known: &mut CurrentStream,
+    ) -> PyResult<Option<CUstream>> {
+        match self.producer {
+            Producer::Settled => Ok(None),
+            Producer::Exchange(table) => table.stream_on(py, self.view.device(), known),
+            _ => self.ask_exporter(self.exporter.bind(py), consumer, known),
+        }
+    }
+
+    #[inline(never)]
+    fn ask_exporter(
+        &self,
+        exporter: &Bound<'_, PyAny>,
+        consumer: CUstream,
+        known: &mut CurrentStream,
+    ) -> PyResult<Option<CUstream>> {
+        if let Producer::Parent = self.producer {
+            return exporter.cast::<Self>()?.get().producer_stream(exporter.py(), consumer, known);
+        }
+        if let Producer::Interface = self.producer {
+            if let Some(interface) = Interface::of(exporter)?.filter(Interface::names_its_stream) {
+                return interface.stream();
+            }
+            // The older interface has no stream, but DLPack may know of one.
+            if self.view.data_type().is_none() || !exporter.hasattr("__dlpack__")? {
+                return Ok(None);
+            }
+        }
+        dlpack::request(exporter, Some(consumer)).map(|_| None)
+    }
+
+    /// Orders later work on `consumer`, a stream that the user vouches for, after the work on the array.
+    #[inline(always)]
+    fn hand_over(&self, py: Python<'_>, consumer: CUstream) -> PyResult<()> {
+        let producer = self.producer_stream(py, consumer, &mut CurrentStream::default())?;
+        if !self.view.needs_handing_over(producer, consumer) {
+            return Ok(());
+        }
+        // SAFETY: the protocols promise live streams.
+        detached(py, || unsafe { self.view.hand_over(producer, consumer) })
+    }
+
+    /// The view as an argument of a launch on `stream`.
+    pub fn argument(
+        &self,
+        py: Python<'_>,
+        stream: CUstream,
+        known: &mut CurrentStream,
+    ) -> PyResult<ForeignArray> {
+        if let Some(dtype) = &self.dtype
+            && !dtype.bind(py).getattr("isnative")?.is_truthy()?
+        {
+            return Err(PyTypeError::new_err("this view is of no use to a kernel: it is big-endian"));
+        }
+        Ok(self.view.to_foreign_array(self.producer_stream(py, stream, known)?))
+    }
+
+    fn copy(
+        source: &Bound<'_, Self>,
+        destination: &Bound<'_, Self>,
+        stream: Option<&Bound<'_, PyAny>>,
+        blocking: Option<bool>,
+    ) -> PyResult<()> {
+        let py = source.py();
+        let (from, to) = (Self::held(source), Self::held(destination));
+        let (source, destination) = (source.get(), destination.get());
+        to.check_copy_from(&from).or_raise()?;
+        if let (None, Some(from), Some(to)) = (to.data_type(), &source.dtype, &destination.dtype)
+            && from.bind(py).ne(to)?
+        {
+            return Err(PyValueError::new_err(format!("the source holds {from} and the destination {to}")));
+        }
+        let stream = match stream {
+            Some(stream) => cupria::Stream::clone(&*stream::accept(stream)?),
+            None => detached(py, || to.default_copy_stream(&from))?,
+        };
+        source.hand_over(py, stream.raw())?;
+        destination.hand_over(py, stream.raw())?;
+        let is_blocking = blocking.unwrap_or(!(from.device().has_streams() && to.device().has_streams()));
+        detached(py, || {
+            to.copy_from(&from, &stream).and_then(|()| if is_blocking { stream.sync() } else { Ok(()) })
+        })
+    }
+}
+
+fn check_item_size(element: &Element<'_>, item_size: usize) -> PyResult<()> {
+    if element.size == item_size {
+        return Ok(());
+    }
+    Err(PyValueError::new_err(format!(
+        "the dtype's itemsize ({}) does not match the layout's itemsize ({item_size})",
+        element.size
+    )))
+}
+
+#[pymethods]
+impl StridedMemoryView {
+    #[new]
+    #[pyo3(signature = (obj=None, stream_ptr=None))]
+    fn new(
+        py: Python<'_>,
+        obj: Option<&Bound<'_, PyAny>>,
+        stream_ptr: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<Self> {
+        let copy = |view: &Self| view.derive(py, view.view.clone());
+        if let Some(finished) = obj.and_then(|obj| obj.cast::<Finished>().ok()) {
+            return Ok(copy(finished.get().0.get()));
+        }
+        let advice = c"constructing a StridedMemoryView directly is deprecated; use from_any_interface";
+        PyErr::warn(py, &py.get_type::<PyDeprecationWarning>(), advice, 1)?;
+        let Some(obj) = obj else {
+            return Ok(Self::assemble(StridedView::empty(), py.None().bind(py)));
+        };
+        Ok(copy(Self::of(obj, Protocol::Any, entry::consumer(stream_ptr)?)?.get()))
+    }
+
+    /// `__new__` has done the work. This lets a subclass call it.
+    #[pyo3(signature = (obj=None, stream_ptr=None))]
+    #[allow(unused_variables, reason = "the names are part of the signature")]
+    fn __init__(&self, obj: Option<&Bound<'_, PyAny>>, stream_ptr: Option<&Bound<'_, PyAny>>) {}
+
+    #[classmethod]
+    #[pyo3(signature = (**keywords))]
+    fn __init_subclass__(class: &Bound<'_, PyType>, keywords: Option<&Bound<'_, PyDict>>) -> PyResult<()> {
+        let base = class.py().get_type::<Self>();
+        entry::install(&base, true)?;
+        pyo3::types::PySuper::new(&base, class)?.call_method("__init_subclass__", (), keywords).map(drop)
+    }
+
+    /// Views a buffer, within which every element must lie. `strides` count elements. The view keeps the
+    /// memory alive, even after `buffer.close()`.
+    #[classmethod]
+    #[pyo3(signature = (buffer, shape, strides=None, *, itemsize=None, dtype=None, is_readonly=false))]
+    fn from_buffer<'py>(
+        class: &Bound<'py, PyType>,
+        buffer: &Bound<'py, Buffer>,
+        shape: Vec<i64>,
+        strides: Option<Vec<i64>>,
+        itemsize: Option<i64>,
+        dtype: Option<&Bound<'py, PyAny>>,
+        is_readonly: bool,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let element = dtype.map(Element::from_numpy).transpose()?;
+        let item_size = itemsize.map(layout::item_size).or(element.as_ref().map(|element| element.size));
+        let item_size =
+            item_size.ok_or_else(|| PyValueError::new_err("either itemsize or dtype must be specified"))?;
+        element.iter().try_for_each(|element| check_item_size(element, item_size))?;
+        let layout = StridedLayout::new(&shape, strides.as_deref(), item_size).or_raise()?;
+        let (data_type, dtype) = element.map_or((None, None), |element| (element.data_type, element.dtype));
+        let made = Self::of_buffer(buffer, layout, data_type)?;
+        let made =
+            Self { view: made.view.read_only_if(is_readonly), dtype: dtype.map(Bound::unbind), ..made };
+        entry::as_instance_of(class, Bound::new(class.py(), made)?)
+    }
+
+    /// The same memory with another layout or dtype. It must stay within the buffer or the array.
+    #[pyo3(signature = (layout=None, dtype=None))]
+    fn view<'py>(
+        this: &Bound<'py, Self>,
+        layout: Option<&Bound<'py, Layout>>,
+        dtype: Option<&Bound<'py, PyAny>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        if layout.is_none() && dtype.is_none() {
+            return Ok(this.clone().into_any());
+        }
+        let (py, old) = (this.py(), this.get());
+        let layout = layout.map_or(old.view.layout(), |layout| &layout.get().0).clone();
+        let element = match dtype.or(old.dtype.as_ref().map(|dtype| dtype.bind(py))) {
+            Some(dtype) => Element::from_numpy(dtype)?,
+            None => Element { size: layout.item_size(), data_type: old.view.data_type(), dtype: None },
+        };
+        check_item_size(&element, layout.item_size())?;
+        let view = old.derive(py, old.view.view(layout, element.data_type).or_raise()?);
+        let view = Self { dtype: element.dtype.map(Bound::unbind), ..view };
+        entry::as_instance_of(&this.get_type(), Bound::new(py, view)?)
+    }
+
+    /// Copies `other`, which has this view's shape and dtype and is contiguous in the same order. Unless
+    /// `blocking` says otherwise, the call waits only if either is in host memory. It needs no `allocator`.
+    #[pyo3(signature = (other, stream, allocator=None, blocking=None))]
+    #[allow(unused_variables, reason = "the names are part of the signature")]
+    fn copy_from(
+        this: &Bound<'_, Self>,
+        other: &Bound<'_, Self>,
+        stream: Option<&Bound<'_, PyAny>>,
+        allocator: Option<&Bound<'_, PyAny>>,
+        blocking: Option<bool>,
+    ) -> PyResult<()> {
+        Self::copy(other, this, stream, blocking)
+    }
+
+    /// Copies this view to `other`; see `copy_from`.
+    #[pyo3(signature = (other, stream=None, allocator=None, blocking=None))]
+    #[allow(unused_variables, reason = "the names are part of the signature")]
+    fn copy_to(
+        this: &Bound<'_, Self>,
+        other: &Bound<'_, Self>,
+        stream: Option<&Bound<'_, PyAny>>,
+        allocator: Option<&Bound<'_, PyAny>>,
+        blocking: Option<bool>,
+    ) -> PyResult<()> {
+        Self::copy(this, other, stream, blocking)
+    }
+
+    /// Exports the view with no copy, and orders `stream` after the work on its memory.
+    #[pyo3(signature = (*, stream=None, max_version=None, dl_device=None, copy=None))]
+    fn __dlpack__<'py>(
+        this: &Bound<'py, Self>,
+        stream: Option<i64>,
+        max_version: Option<&Bound<'py, PyAny>>,
+        dl_device: Option<(i32, i32)>,
+        copy: Option<bool>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        if copy == Some(true) || dl_device.is_some_and(|wanted| wanted != this.get().__dlpack_device__()) {
+            return Err(PyBufferError::new_err("a view is only exported where it is, without a copy"));
+        }
+        let request = dlpack::Request::new(stream, max_version)?;
+        let capsule = request.capsule(this.py(), &Self::held(this))?;
+        request.consumer.map_or(Ok(()), |consumer| this.get().hand_over(this.py(), consumer))?;
+        Ok(capsule)
+    }
+
+    fn __dlpack_device__(&self) -> (i32, i32) {
+        (self.view.device().kind, self.view.device().index)
+    }
+
+    /// The address of the element whose indices are all 0.
+    #[getter]
+    fn ptr(&self) -> u64 {
+        self.view.address()
+    }
+
+    /// The extent of each axis.
+    #[getter]
+    fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, self.view.layout().shape())
+    }
+
+    /// The step of each axis, in elements; None for a row-major array that gave none.
+    #[getter]
+    fn strides<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyTuple>>> {
+        self.view.layout().explicit_strides().map(|strides| PyTuple::new(py, strides)).transpose()
+    }
+
+    /// The number of elements.
+    #[getter]
+    fn size(&self) -> usize {
+        self.view.layout().volume()
+    }
+
+    /// The elements' NumPy dtype, if they have one. Types such as bfloat16 need ml_dtypes.
+    #[getter]
+    fn dtype<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        match &self.dtype {
+            Some(dtype) => Ok(Some(dtype.bind(py).clone())),
+            None => self.view.data_type().map(|data_type| dtype::to_numpy(py, data_type)).transpose(),
+        }
+    }
+
+    /// The ordinal of the device that holds the memory; -1 for ordinary host memory.
+    #[getter]
+    fn device_id(&self) -> i32 {
+        self.device_id
+    }
+
+    /// Whether kernels can use the memory.
+    #[getter]
+    fn is_device_accessible(&self) -> bool {
+        self.view.device().is_device_accessible()
+    }
+
+    /// Whether the memory may only be read.
+    #[getter]
+    fn readonly(&self) -> bool {
+        self.view.is_read_only()
+    }
+
+    /// The array or buffer that is viewed.
+    #[getter]
+    fn exporting_obj(&self, py: Python<'_>) -> Py<PyAny> {
+        self.exporter.clone_ref(py)
+    }
+
+    /// The shape, strides and itemsize, from which `view` can be given others.
+    #[getter]
+    fn _layout(&self) -> Layout {
+        Layout(self.view.layout().clone())
+    }
+
+    fn __repr__(&self, py: Python<'_>) -> PyResult<String> {
+        let shown = |flag| if flag { "True" } else { "False" };
+        let dtype = match (self.dtype(py), self.view.data_type()) {
+            (Err(_), Some(data_type)) => data_type.to_string(),
+            (dtype, _) => type_name(&dtype?.into_pyobject(py)?),
+        };
+        let fields = [
+            format!("ptr={}", self.ptr()),
+            format!("shape={}", self.shape(py)?),
+            format!("strides={}", self.strides(py)?.into_pyobject(py)?),
+            format!("itemsize={}", self.view.layout().item_size()),
+            format!("dtype={dtype}"),
+            format!("device_id={}", self.device_id),
+            format!("is_device_accessible={}", shown(self.is_device_accessible())),
+            format!("readonly={}", shown(self.readonly())),
+            format!("exporting_obj={}", type_name(self.exporter.bind(py))),
+        ];
+        Ok(format!("StridedMemoryView({})", fields.join(",\n                  ")))
+    }
+
+    // There is no `__clear__`: a view never changes, so any cycle through it has a mutable link elsewhere.
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.exporter)?;
+        visit.call(&self.dtype)?;
+        Held::visit(self.view.buffer().and_then(cupria::Buffer::unshared_owner), &visit)
+    }
+}

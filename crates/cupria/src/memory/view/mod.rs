@@ -1,0 +1,321 @@
+//! Arrays of any shape and strides, wherever they are and whoever owns them.
+
+mod copy;
+mod data_type;
+pub mod dlpack;
+mod layout;
+mod transform;
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use cupria_sys::driver::{CU_STREAM_LEGACY, CUstream};
+
+pub use self::data_type::DataType;
+use self::dlpack::DeviceId;
+pub use self::layout::StridedLayout;
+pub use self::transform::AxisSlice;
+use super::{Buffer, ForeignArray, Placement};
+use crate::{Argument, Device, Error, Owner, Result, Stream, Value};
+
+/// An array's address, layout and element type, and what keeps its memory alive. Clones share the memory.
+///
+/// ```
+/// use cupria::{DataType, Device, StridedLayout, StridedView};
+///
+/// let stream = Device::new(0)?.create_stream()?;
+/// let buffer = stream.upload(&[1i32, 2, 3, 4, 5, 6])?.into_bytes();
+/// let matrix = StridedView::from_buffer(buffer, StridedLayout::row_major(&[2, 3], 4)?, Some(DataType::I32))?;
+/// let transposed = matrix.view(matrix.layout().permuted(&[1, 0])?, matrix.data_type())?;
+/// let imported = StridedView::from_dlpack(transposed.to_dlpack()?)?;
+/// assert_eq!(imported.layout().strides(), [1, 3]);
+/// assert_eq!(imported.address(), matrix.address());
+/// # Ok::<(), cupria::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct StridedView {
+    address: u64,
+    layout: StridedLayout,
+    data_type: Option<DataType>,
+    device: DeviceId,
+    is_read_only: bool,
+    /// The addresses that views made from this one may reach, if those are more than its own.
+    bounds: Option<Range<u64>>,
+    keeper: Keeper,
+}
+
+#[derive(Clone)]
+enum Keeper {
+    Caller,
+    Buffer(Buffer),
+    Owner(Arc<Owner>),
+}
+
+#[inline]
+fn check_item_size(layout: &StridedLayout, data_type: Option<DataType>) -> Result<()> {
+    match data_type {
+        Some(data_type) if data_type.size() != layout.item_size() => Err(Error::invalid(format!(
+            "the itemsize of {data_type} ({}) does not match the layout's itemsize ({})",
+            data_type.size(),
+            layout.item_size()
+        ))),
+        _ => Ok(()),
+    }
+}
+
+impl StridedView {
+    /// Describes memory that something else keeps alive. `address` is that of the first element. Elements
+    /// with no `data_type` are plain bytes, such as records.
+    ///
+    /// # Safety
+    /// All bytes from the lowest element to the highest must be on `device`, and stay valid for as long as
+    /// the view, its clones and its exports live and work uses them. No Rust reference to them may be in
+    /// use meanwhile.
+    #[inline(always)]
+    pub unsafe fn from_raw(
+        address: u64,
+        layout: StridedLayout,
+        data_type: Option<DataType>,
+        device: DeviceId,
+    ) -> Result<Self> {
+        check_item_size(&layout, data_type)?;
+        Ok(Self {
+            address,
+            layout,
+            data_type,
+            device,
+            is_read_only: false,
+            bounds: None,
+            keeper: Keeper::Caller,
+        })
+    }
+
+    /// A view of no elements.
+    #[inline(always)]
+    pub fn empty() -> Self {
+        let (layout, device) = (StridedLayout::empty(), DeviceId::HOST);
+        Self {
+            address: 0,
+            layout,
+            data_type: None,
+            device,
+            is_read_only: false,
+            bounds: None,
+            keeper: Keeper::Caller,
+        }
+    }
+
+    /// The common case of [`from_raw`](Self::from_raw), at a third of the cost because no view is moved:
+    /// this one becomes that of `tensor`. Where `in_bytes`, its strides count bytes. For anything unusual,
+    /// valid or not, it returns `false` and changes nothing.
+    ///
+    /// # Safety
+    /// This view must be [`empty`](Self::empty), the tensor valid, and its memory as `from_raw` asks.
+    #[inline(always)]
+    pub unsafe fn try_fill(&mut self, tensor: &dlpack::Tensor, in_bytes: bool, is_read_only: bool) -> bool {
+        let (data_type, device) = (tensor.data_type, tensor.device);
+        let size = data_type.size();
+        // SAFETY: the caller vouches for the tensor.
+        let Ok((shape, Some(strides))) = (unsafe { tensor.axes() }) else { return false };
+        let is_filled = size.is_power_of_two()
+            && !data_type.is_padded()
+            && device.is_supported()
+            && self.layout.try_fill(shape, strides, if in_bytes { size.trailing_zeros() } else { 0 }, size);
+        if is_filled {
+            (self.address, self.data_type) = (tensor.address(), Some(data_type));
+            (self.device, self.is_read_only) = (device, is_read_only);
+        }
+        is_filled
+    }
+
+    /// Views a buffer, whose first byte is the layout's origin, and keeps it alive. Every element must lie
+    /// within it, unless it wraps a bare address with a size of 0.
+    pub fn from_buffer(buffer: Buffer, layout: StridedLayout, data_type: Option<DataType>) -> Result<Self> {
+        // SAFETY: the placement is the buffer's.
+        unsafe { Self::from_buffer_in(buffer.placement()?, buffer, layout, data_type) }
+    }
+
+    /// Like [`from_buffer`](Self::from_buffer), for a caller that has asked for the placement already.
+    ///
+    /// # Safety
+    /// `placement` must be the buffer's.
+    pub unsafe fn from_buffer_in(
+        placement: Placement,
+        buffer: Buffer,
+        layout: StridedLayout,
+        data_type: Option<DataType>,
+    ) -> Result<Self> {
+        let (start, size) = (buffer.address(), buffer.size() as u64);
+        let is_unsized = size == 0 && start != 0 && buffer.resource().is_none();
+        let whole = Self {
+            address: start,
+            device: placement.into(),
+            bounds: Some(if is_unsized { 0..u64::MAX } else { start..start.saturating_add(size) }),
+            keeper: Keeper::Buffer(buffer),
+            ..Self::empty()
+        };
+        whole.view(layout, data_type)
+    }
+
+    /// The same memory with another layout, from the same origin, and another type. It must stay within
+    /// the buffer, or the span of the array, that the first view was made of.
+    pub fn view(&self, layout: StridedLayout, data_type: Option<DataType>) -> Result<Self> {
+        check_item_size(&layout, data_type)?;
+        let (origin, bounds) = (self.origin(), self.bounds.clone().unwrap_or_else(|| self.span()));
+        let from_origin = |address: u64| i128::from(address) - i128::from(origin);
+        let (allowed, wanted) = (from_origin(bounds.start)..from_origin(bounds.end), layout.byte_span());
+        if !wanted.is_empty()
+            && (i128::from(wanted.start) < allowed.start || i128::from(wanted.end) > allowed.end)
+        {
+            return Err(Error::invalid(format!(
+                "the buffer is too small for the layout, which spans bytes {wanted:?}, outside {allowed:?}"
+            )));
+        }
+        let address = origin.wrapping_add_signed(layout.byte_offset());
+        Ok(Self { address, layout, data_type, bounds: Some(bounds), keeper: self.keeper.clone(), ..*self })
+    }
+
+    /// Also keeps `owner` alive for as long as the view, its clones and its exports.
+    pub fn with_owner(mut self, owner: Owner) -> Self {
+        self.keeper = match self.keeper {
+            Keeper::Caller => Keeper::Owner(Arc::new(owner)),
+            former => Keeper::Owner(Arc::new(Box::new((former, owner)))),
+        };
+        self
+    }
+
+    /// Forbids writing, if `forbid`. A view that is read-only stays so.
+    #[inline(always)]
+    pub fn read_only_if(mut self, forbid: bool) -> Self {
+        self.is_read_only |= forbid;
+        self
+    }
+
+    /// The address of the element whose indices are all 0.
+    #[inline]
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    fn origin(&self) -> u64 {
+        self.address.wrapping_add_signed(-self.layout.byte_offset())
+    }
+
+    /// The addresses from the lowest element's first byte to the highest's last.
+    pub fn span(&self) -> Range<u64> {
+        let (origin, span) = (self.origin(), self.layout.byte_span());
+        origin.wrapping_add_signed(span.start)..origin.wrapping_add_signed(span.end)
+    }
+
+    /// The shape, strides and item size.
+    #[inline]
+    pub fn layout(&self) -> &StridedLayout {
+        &self.layout
+    }
+
+    /// The elements' type, if they are numbers.
+    #[inline]
+    pub fn data_type(&self) -> Option<DataType> {
+        self.data_type
+    }
+
+    /// Where the memory is.
+    #[inline]
+    pub fn device(&self) -> DeviceId {
+        self.device
+    }
+
+    /// Whether the memory may only be read.
+    #[inline]
+    pub fn is_read_only(&self) -> bool {
+        self.is_read_only
+    }
+
+    /// The buffer that the view is of, if any.
+    #[inline]
+    pub fn buffer(&self) -> Option<&Buffer> {
+        match &self.keeper {
+            Keeper::Buffer(buffer) => Some(buffer),
+            _ => None,
+        }
+    }
+
+    /// The view as an argument for [`Packer::push_array`](crate::Packer::push_array), whatever its strides.
+    pub fn to_foreign_array(&self, producer: Option<CUstream>) -> ForeignArray {
+        let span = self.span();
+        ForeignArray {
+            address: self.address,
+            size: Some(span.end.wrapping_sub(span.start) as usize),
+            bytes_before: self.address.wrapping_sub(span.start) as usize,
+            device: self.device.ordinal(),
+            producer,
+            is_read_only: self.is_read_only,
+        }
+    }
+
+    /// Keeps the memory alive until the work now on `stream` has finished.
+    pub fn record_use(&self, stream: &Stream) -> Result<()> {
+        match &self.keeper {
+            Keeper::Caller => {}
+            Keeper::Buffer(buffer) => buffer.record_use(stream)?,
+            Keeper::Owner(owner) => stream.keep_alive(Box::new(Arc::clone(owner))),
+        }
+        Ok(())
+    }
+
+    /// Whether [`hand_over`](Self::hand_over) has anything to ask of the driver.
+    #[inline]
+    pub fn needs_handing_over(&self, producer: Option<CUstream>, consumer: CUstream) -> bool {
+        let canonical = |raw: CUstream| if raw.is_null() { CU_STREAM_LEGACY } else { raw };
+        producer.is_some_and(|raw| canonical(raw) != canonical(consumer))
+            || (self.buffer().is_some() && self.device.has_streams())
+    }
+
+    /// Orders later work on `consumer` after the work now on `producer`, and on the streams of the view's
+    /// buffer. A default stream is that of the view's device. The host does not wait.
+    ///
+    /// # Safety
+    /// Each handle must be that of a default stream or a live one.
+    pub unsafe fn hand_over(&self, producer: Option<CUstream>, consumer: CUstream) -> Result<()> {
+        if !self.needs_handing_over(producer, consumer) {
+            return Ok(());
+        }
+        let device = self.home_device()?;
+        let is_current = Device::current()? == Some(device);
+        let _scope = if is_current { None } else { Some(device.primary_context()?.enter()?) };
+        // SAFETY: the caller vouches for both streams.
+        let (producer, consumer) =
+            unsafe { (producer.map(|raw| Stream::from_raw(raw, None)), Stream::from_raw(consumer, None)) };
+        // The legacy stream cannot join a capture, and trying would ruin that.
+        if let Some(producer) = producer
+            && !(consumer.has_handle(CU_STREAM_LEGACY) && producer.is_capturing()?)
+        {
+            consumer.wait(&producer)?;
+        }
+        self.buffer().map_or(Ok(()), |buffer| buffer.hand_over_to(&consumer))
+    }
+
+    /// The device that holds the memory; for the host's, the current one.
+    fn home_device(&self) -> Result<Device> {
+        self.device.ordinal().map_or_else(Device::current_or_first, Device::new)
+    }
+}
+
+/// The kernel gets the address of the first element, and must know the strides.
+impl Argument for StridedView {
+    fn value(&self) -> Value<'_> {
+        Value::Address(self.address)
+    }
+
+    fn launched_on(&self, stream: &Stream) -> Result<()> {
+        self.record_use(stream)
+    }
+}
+
+impl fmt::Debug for StridedView {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { address, layout, data_type, device, .. } = self;
+        write!(formatter, "StridedView({address:#x} on {device:?}, {data_type:?}, {layout:?})")
+    }
+}
