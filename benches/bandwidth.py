@@ -61,8 +61,8 @@ def main() -> None:
         cells = (number(rates.get(contender), 1) for contender in ("C", "upstream", "cupria"))
         print_row([name, *cells, number(rates["cupria"] / rates["C"], 3)])
     print(
-        f"\nGB/s on the host's clock, for one copy and the wait for it: the median of {ROUNDS}, taken in turns in one"
-        "\nprocess, on the same memory."
+        f"\nGB/s on the host's clock, for one copy and the wait for it: the median of {ROUNDS}, taken in"
+        "\nturns in one process, on the same memory."
     )
     if skipped:
         print("\nSkipped:", *(f"- {line}" for line in dict.fromkeys(skipped)), sep="\n")

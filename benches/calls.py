@@ -26,7 +26,8 @@ outside the timing. A figure is the median of {rounds} bursts: host time for one
 come from `timeit`, and all include its loop, which takes {loop:.0f} ns a call. C checks every status, and
 launches a `CUfunction` with `cuLaunchKernel`. Kernels are empty, and take one or four of: a NumPy `float32`,
 two buffers and an integer. Tensors and arrays are launched on their library's current stream, unless the row
-says otherwise; upstream is given their addresses. CuPy allocates from its own cache, not from the driver.
+says otherwise; upstream is given their addresses. CuPy allocates from its own cache, not from the driver;
+cupria reuses the 1 KiB block, and goes to the driver for each 4 MiB one.
 *Overhead* is a call's time minus C's, and at least {least} ns.
 *Gain* is upstream's overhead over cupria's."""
 

@@ -106,6 +106,12 @@ CALLS = [
         cupy="alloc(1024)",
     ),
     Call(
+        "allocate and free 4 MiB",
+        "CUdeviceptr p; CHECK(cuMemAllocAsync(&p, 4194304, stream)); CHECK(cuMemFreeAsync(p, stream))",
+        "device.allocate(4194304, stream=stream).close()",
+        cupy="alloc(4194304)",
+    ),
+    Call(
         "copy 1 KiB on the device",
         "CHECK(cuMemcpyDtoDAsync(y, x, 1024, stream))",
         "y.copy_from(x, stream=stream)",

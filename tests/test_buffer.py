@@ -201,6 +201,8 @@ def test_a_slice_shares_its_parent_and_keeps_it_alive(device, stream):
     ]:
         with pytest.raises(error):
             whole[key]
+    with pytest.raises(ValueError, match="overlap"):
+        whole[:4].copy_from(whole[3:7], stream=stream)
     with pytest.raises(ValueError, match="multiple of 4"):
         whole[1:5].fill(b"abcd", stream=stream)
     whole.close()
@@ -221,6 +223,8 @@ NUMBERS = np.arange(24, dtype=np.int16)
         lambda: NUMBERS[::-1].copy()[::-1],
         lambda: NUMBERS.copy().view("datetime64[s]"),
         lambda: NUMBERS.copy().view([("a", "i2"), ("Other", "f2")]),
+        lambda: np.pad(NUMBERS.reshape(2, 3, 4), 1)[1:-1, 1:-1, 1:-1],
+        lambda: memoryview(np.repeat(NUMBERS, 2))[::2],
         lambda: bytearray(NUMBERS),
         lambda: array.array("h", NUMBERS),
         lambda: (ctypes.c_int16 * 24)(*NUMBERS),
@@ -245,6 +249,8 @@ def test_a_refused_host_copy_changes_nothing(device, stream):
         (buffer.copy_to, np.array([None]), (TypeError, BufferError), "object"),
         (buffer.copy_from, np.array([None]), (TypeError, BufferError), "object"),
         (buffer.copy_from, np.ma.array([1.0], mask=[True]), (TypeError, BufferError), "mask"),
+        (buffer.copy_to, (ctypes.py_object * 1)(), BufferError, "object"),
+        (buffer.copy_to, np.lib.stride_tricks.as_strided(short, [8], [0]), ValueError, "broadcast"),
         (buffer.copy_from, [0] * 8, TypeError, "list"),
     ]:
         with pytest.raises(error, match=text):

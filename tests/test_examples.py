@@ -1,7 +1,6 @@
 """The examples that start processes of their own."""
 
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 

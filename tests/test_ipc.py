@@ -234,7 +234,7 @@ def test_a_refused_registration_changes_nothing(device, optimise):
             pool, plain = make({SHARED}), make({{"max_size": 1 << 20}})
             own, other = pool.uuid, uuid.uuid4()
             print(outcome(pool.register, other), outcome(plain.register, other), outcome(pool.register, "x"))
-            print(pool.uuid == own, plain.uuid, outcome(pool.from_registry, own), outcome(pool.from_registry, other))
+            print(pool.uuid == own, plain.uuid, *(outcome(pool.from_registry, key) for key in (own, other)))
             print(outcome(pool.register, own), outcome(pool.from_registry, own))
             pool.close()
             print(outcome(pool.from_registry, own))

@@ -11,6 +11,8 @@ pub type Burst<'a> = Box<dyn FnMut() -> Result<f64> + 'a>;
 
 pub const BURST: u32 = 200;
 /// The elements of each buffer, which make 1 KiB.
+/// Too many elements for cupria to keep the block for reuse.
+pub const LARGE_LENGTH: usize = 1 << 20;
 pub const LENGTH: usize = 256;
 /// The threads of a launch's one block.
 pub const THREADS: u32 = 32;
@@ -27,6 +29,7 @@ pub enum Call {
     Launch4,
     Launch16,
     Allocate,
+    AllocateLarge,
     Copy,
     GetKernel,
 }
@@ -43,6 +46,7 @@ impl Call {
         (Self::Launch4, "launch, 4 arguments"),
         (Self::Launch16, "launch, 16 arguments"),
         (Self::Allocate, "allocate and free 1024 bytes"),
+        (Self::AllocateLarge, "allocate and free 4 MiB"),
         (Self::Copy, "copy 1024 bytes on the device"),
         (Self::GetKernel, "get a kernel"),
     ];

@@ -71,6 +71,8 @@ impl Contender for Cudarc {
             Call::Launch16 => burst(|| self.launch::<4>(2)),
             // SAFETY: the memory is never read.
             Call::Allocate => burst(|| unsafe { self.stream.alloc::<f32>(LENGTH) }),
+            // SAFETY: the memory is never read.
+            Call::AllocateLarge => burst(|| unsafe { self.stream.alloc::<f32>(crate::burst::LARGE_LENGTH) }),
             Call::Copy => burst(|| self.stream.memcpy_dtod(&self.x, &mut self.ys[0])),
             Call::GetKernel => burst(|| self.module.load_function("args4")),
         }

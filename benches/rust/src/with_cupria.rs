@@ -55,6 +55,7 @@ impl Contender for Cupria {
                 unsafe { stream.launch(args16, config, arguments) }
             }),
             Call::Allocate => burst(|| stream.alloc::<f32>(LENGTH)),
+            Call::AllocateLarge => burst(|| stream.alloc::<f32>(crate::burst::LARGE_LENGTH)),
             Call::Copy => burst(|| stream.copy(x, y)),
             Call::GetKernel => burst(|| code.kernel(black_box("args4"))),
         }

@@ -3,9 +3,13 @@
 use std::ffi::{CStr, c_int};
 use std::marker::PhantomData;
 
-use pyo3::exceptions::PyValueError;
+use cupria::dlpack::DeviceId;
+use cupria::{StridedLayout, StridedView};
+use pyo3::exceptions::{PyBufferError, PyValueError};
 use pyo3::ffi;
 use pyo3::prelude::*;
+
+use crate::error::OrRaise;
 
 /// A borrowed view. It is boxed because an exporter may point its fields at each other.
 pub struct HostView<'py>(Box<ffi::Py_buffer>, PhantomData<Python<'py>>);
@@ -50,6 +54,32 @@ impl<'py> HostView<'py> {
     pub fn format(&self) -> &[u8] {
         // SAFETY: a format is a terminated string that lives as long as the view.
         if self.0.format.is_null() { &[] } else { unsafe { CStr::from_ptr(self.0.format) }.to_bytes() }
+    }
+
+    /// The elements as plain bytes of their size.
+    ///
+    /// # Safety
+    /// The result must not outlive this view.
+    pub unsafe fn strided(&self) -> PyResult<StridedView> {
+        // Between colons are the names of fields.
+        if self.format().split(|&byte| byte == b':').step_by(2).any(|codes| codes.contains(&b'O')) {
+            return Err(PyBufferError::new_err("an array of Python objects cannot be copied"));
+        }
+        // SAFETY: where the exporter gives them, there is an extent and a stride for each axis.
+        let axes = |values: *mut isize| unsafe {
+            (!values.is_null())
+                .then(|| std::slice::from_raw_parts(values.cast::<i64>(), self.0.ndim as usize))
+        };
+        let layout = match (axes(self.0.shape), axes(self.0.strides)) {
+            (Some(shape), Some(strides)) => {
+                StridedLayout::from_byte_strides(shape, strides, self.item_size())
+            }
+            _ => StridedLayout::row_major(&[self.0.len as i64], 1),
+        };
+        // SAFETY: the caller keeps this view, and so the memory.
+        let view =
+            unsafe { StridedView::from_raw(self.address() as u64, layout.or_raise()?, None, DeviceId::HOST) };
+        Ok(view.or_raise()?.read_only_if(self.is_read_only()))
     }
 
     pub fn bytes(&self) -> PyResult<&[u8]> {

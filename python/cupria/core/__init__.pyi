@@ -1,7 +1,17 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from os import PathLike
-from typing import Any, Literal, Protocol, SupportsIndex, SupportsInt, TypeAlias, type_check_only
+from typing import (
+    Any,
+    Literal,
+    Protocol,
+    SupportsIndex,
+    SupportsInt,
+    TypeAlias,
+    TypeVar,
+    overload,
+    type_check_only,
+)
 
 from _typeshed import ReadableBuffer
 from typing_extensions import CapsuleType, Never, Self, disjoint_base
@@ -64,6 +74,7 @@ __version__: str
 class _HasStream(Protocol):
     def __cuda_stream__(self) -> tuple[int, int]: ...
 
+_Array = TypeVar("_Array")
 _Address: TypeAlias = SupportsInt | None
 _Code: TypeAlias = ReadableBuffer | str | PathLike[str]
 _Extents: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
@@ -241,10 +252,13 @@ class Buffer:
     def __getitem__(self, key: slice, /) -> Buffer: ...
     def close(self, stream: _HasStream | None = None) -> None: ...
     def set_deallocation_stream(self, stream: _HasStream) -> None: ...
+    @overload
     def copy_to(
         self, dst: Buffer | None = None, *, stream: _HasStream, options: CopyOptions | None = None
     ) -> Buffer: ...
-    def copy_from(self, src: Buffer, *, stream: _HasStream, options: CopyOptions | None = None) -> None: ...
+    @overload
+    def copy_to(self, dst: _Array, *, stream: _HasStream) -> _Array: ...
+    def copy_from(self, src: object, *, stream: _HasStream, options: CopyOptions | None = None) -> None: ...
     def fill(self, value: int | ReadableBuffer, *, stream: _HasStream) -> None: ...
     def __dlpack__(
         self,

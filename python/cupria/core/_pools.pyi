@@ -9,6 +9,7 @@ from cupria.bindings import driver
 from cupria.core import Device, MemoryResource
 from cupria.core._ipc import IPCAllocationHandle
 from cupria.core._sets import PeerAccessibleBySetProxy
+from cupria.core.typing import ManagedMemoryLocationType
 
 @type_check_only
 class _MemPoolAttributes:
@@ -89,9 +90,9 @@ class PinnedMemoryResource(_ShareablePool):
 @dataclass
 class ManagedMemoryResourceOptions:
     preferred_location: int | None = None
-    preferred_location_type: str | None = None
+    preferred_location_type: ManagedMemoryLocationType | str | None = None
 
 class ManagedMemoryResource(_MemPool):
     def __init__(self, options: ManagedMemoryResourceOptions | dict[str, Any] | None = None) -> None: ...
     @property
-    def preferred_location(self) -> tuple[str, int | None] | None: ...
+    def preferred_location(self) -> tuple[ManagedMemoryLocationType, int | None] | None: ...

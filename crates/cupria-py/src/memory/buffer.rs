@@ -129,9 +129,11 @@ impl Buffer {
 fast_methods!(Buffer {
     /// Drops this object's reference to the memory, which is freed on `stream` if one is given.
     close(stream) "($self, stream=None)";
-    /// Enqueues a copy to `dst`, or to a new buffer from the same resource, and returns that buffer.
+    /// Enqueues a copy to `dst`, or to a new buffer from the same resource, and returns it. A copy to an
+/// array has finished when this returns.
     copy_to(dst; stream, options) "($self, dst=None, *, stream, options=None)";
-    /// Enqueues a copy from `src`, which must be of the same size.
+    /// Enqueues a copy from `src`, which must be of the same size. A copy from an array has finished when
+/// this returns.
     copy_from(src; stream, options) "($self, src, *, stream, options=None)";
 });
 
@@ -149,30 +151,47 @@ impl Buffer {
     fn copy_to<'py>(
         this: &Bound<'py, Self>,
         [dst, stream, options]: Given<'_, 'py, 3>,
-    ) -> PyResult<Bound<'py, Self>> {
+    ) -> PyResult<Bound<'py, PyAny>> {
         let (py, this, stream) = (this.py(), this.get(), required(stream, "stream")?);
-
         let no_resource = || PyValueError::new_err("dst is needed, since this buffer has no memory resource");
         let destination = match present(dst) {
-            Some(destination) => destination.cast::<Self>()?.clone(),
+            Some(destination) => destination.clone(),
             None => {
                 let resource = this.open(py)?.resource.as_ref().ok_or_else(no_resource)?.bind(py).clone();
-                MemoryResource::dispatch_allocate(resource, this.range.1, stream)?.cast_into()?
+                MemoryResource::dispatch_allocate(resource, this.range.1, stream)?
             }
         };
-        Self::copy(this, destination.get(), stream, options)?;
+        match destination.cast::<Self>() {
+            Ok(destination) => Self::copy(this, destination.get(), stream, options),
+            Err(_) => this.copy_with_array(&destination, stream, options, cupria::Buffer::copy_to_view),
+        }?;
         Ok(destination)
     }
 
     #[inline(always)]
     fn copy_from(this: &Bound<'_, Self>, [src, stream, options]: Given<'_, '_, 3>) -> PyResult<Nothing> {
-        Self::copy(
-            required(src, "src")?.cast::<Self>()?.get(),
-            this.get(),
-            required(stream, "stream")?,
-            options,
-        )
-        .map(|()| None)
+        let (this, source, stream) = (this.get(), required(src, "src")?, required(stream, "stream")?);
+        match source.cast::<Self>() {
+            Ok(source) => Self::copy(source.get(), this, stream, options),
+            Err(_) => this.copy_with_array(source, stream, options, cupria::Buffer::copy_from_view),
+        }?;
+        Ok(None)
+    }
+
+    #[inline(never)]
+    fn copy_with_array(
+        &self,
+        array: &Bound<'_, PyAny>,
+        stream: &Bound<'_, PyAny>,
+        options: Option<&Bound<'_, PyAny>>,
+        copy: fn(&cupria::Buffer, &cupria::StridedView, &cupria::Stream) -> cupria::Result<()>,
+    ) -> PyResult<()> {
+        if present(options).is_some() {
+            return Err(expected("a Buffer, since options were given", array));
+        }
+        let (buffer, stream) = (&self.open(array.py())?.buffer, &*stream::accept(stream)?);
+        // In a fast method PyO3 would put off dropping what this meets on its way.
+        Python::attach(|_| crate::view::with_array(array, stream, |view| copy(buffer, view, stream)))
     }
 }
 

@@ -20,8 +20,9 @@ use self::dtype::Element;
 use self::entry::Finished;
 pub use self::layout::Layout;
 use crate::dlpack::{self, CurrentStream, ExchangeApi};
-use crate::error::{OrRaise, detached, type_name};
+use crate::error::{OrRaise, detached, expected, type_name};
 use crate::foreign::interface::Interface;
+use crate::host_view::HostView;
 use crate::interpreter::Held;
 use crate::memory::Buffer;
 use crate::stream;
@@ -63,6 +64,28 @@ pub fn members(py: Python<'_>) -> PyResult<[Bound<'_, PyAny>; 2]> {
 #[pyfunction]
 fn args_viewable_as_strided_memory<'py>(arg_indices: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
     arg_indices.py().import("cupria.core._viewable")?.call_method1("decorator_for", (arg_indices,))
+}
+
+/// Runs `work` without the GIL on any array or bytes-like object, whose contents are ready for `stream`.
+pub fn with_array(
+    object: &Bound<'_, PyAny>,
+    stream: &cupria::Stream,
+    work: impl FnOnce(&StridedView) -> cupria::Result<()> + Send,
+) -> PyResult<()> {
+    let py = object.py();
+    let has = |protocol| object.hasattr(protocol);
+    if has("__array_interface__")? || has("__dlpack__")? || has("__cuda_array_interface__")? {
+        let view = StridedMemoryView::of(object, Protocol::Any, Some(stream.raw()))?;
+        let view = &view.get().view;
+        return detached(py, || work(view));
+    }
+    if !HostView::is_offered_by(object) {
+        return Err(expected("a Buffer, an array or a bytes-like object", object));
+    }
+    let exported = HostView::of(object)?;
+    // SAFETY: `exported` outlives the call.
+    let view = unsafe { exported.strided() }?;
+    detached(py, || work(&view))
 }
 
 #[inline(always)]

@@ -319,10 +319,20 @@ pub(super) fn check_same_size(source: usize, destination: usize) -> Result<()> {
     )))
 }
 
+/// The driver would copy ranges that overlap in no particular order.
+#[inline]
+pub(super) fn check_apart(source: u64, destination: u64, size: usize) -> Result<()> {
+    if source == destination || source.abs_diff(destination) >= size as u64 {
+        return Ok(());
+    }
+    Err(Error::invalid("the source and the destination overlap"))
+}
+
 impl Span<'_> {
     #[inline]
     pub(super) fn copy_from(self, source: Span<'_>, stream: &Stream) -> Result<()> {
         check_same_size(source.size, self.size)?;
+        check_apart(source.address, self.address, self.size)?;
         if self.size == 0 {
             return Ok(());
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use cupria_sys::driver;
 
-use super::buffer::{Span, check_same_size};
+use super::buffer::{Span, check_apart, check_same_size};
 use super::typed::{allocate_elements, sealed::HasSpan};
 use super::{Buffer, DeviceBuffer, LegacyPinnedMemory, Readable, Writable};
 use crate::{Error, Result, Stream};
@@ -49,15 +49,23 @@ impl Stream {
         }
     }
 
+    pub(super) fn check_can_wait(&self) -> Result<()> {
+        if self.is_capturing()? {
+            return Err(Error::state(
+                "a graph cannot capture a copy with a borrowed array; use a pinned buffer",
+            ));
+        }
+        Ok(())
+    }
+
     /// # Safety
     /// Both ranges must be valid for the call, and the destination free to be written.
-    unsafe fn copy_and_wait(&self, source: u64, destination: u64, size: usize) -> Result<()> {
+    pub(super) unsafe fn copy_and_wait(&self, source: u64, destination: u64, size: usize) -> Result<()> {
         if size == 0 {
             return Ok(());
         }
-        if self.is_capturing()? {
-            return Err(Error::state("a graph cannot capture a copy with a borrowed slice"));
-        }
+        check_apart(source, destination, size)?;
+        self.check_can_wait()?;
         // SAFETY: the caller vouches for the ranges, and the copy is over before this returns.
         self.within(|raw| Ok(unsafe { driver::cuMemcpyAsync(destination, source, size, raw) }?))?;
         self.sync()

@@ -4,6 +4,7 @@ mod copy;
 mod data_type;
 pub mod dlpack;
 mod layout;
+mod packing;
 mod transform;
 
 use std::fmt;

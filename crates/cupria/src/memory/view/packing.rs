@@ -1,0 +1,87 @@
+//! Copies between a buffer and the elements of an array, in row-major order.
+
+use super::StridedView;
+use crate::memory::buffer::check_same_size;
+use crate::{Buffer, Error, ErrorKind, Result, Stream};
+
+impl StridedView {
+    /// Room for the elements, packed, unless they are so already.
+    fn staging_for(&self, buffer: &Buffer) -> Result<Option<Vec<u8>>> {
+        if self.layout.is_row_major() || buffer.size() == 0 {
+            return Ok(None);
+        }
+        if self.device.has_streams() && self.device != super::DeviceId::MANAGED {
+            let problem = "an array on a device must be contiguous in row-major order to be copied";
+            return Err(Error::new(ErrorKind::Unsupported, problem));
+        }
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(buffer.size()).map_err(|error| Error::state(error.to_string()))?;
+        bytes.resize(buffer.size(), 0);
+        Ok(Some(bytes))
+    }
+
+    fn packed_size(&self) -> usize {
+        self.layout.volume().saturating_mul(self.layout.item_size())
+    }
+
+    /// Gives `visit` each run of adjacent elements: its address, and its part of `packed`.
+    fn for_each_run(&self, packed: &mut [u8], mut visit: impl FnMut(*mut u8, &mut [u8])) {
+        let item_size = self.layout.item_size() as i64;
+        let mut axes: Vec<_> =
+            self.layout.axes().map(|(extent, stride)| (extent, stride.wrapping_mul(item_size))).collect();
+        let mut run = item_size;
+        while let Some((extent, _)) = axes.pop_if(|&mut (extent, stride)| extent == 1 || stride == run) {
+            run *= extent;
+        }
+        let (mut indices, mut address) = (vec![0; axes.len()], self.address);
+        for part in packed.chunks_mut(run as usize) {
+            visit(address as *mut u8, part);
+            for (index, &(extent, stride)) in indices.iter_mut().zip(&axes).rev() {
+                *index += 1;
+                if *index < extent {
+                    address = address.wrapping_add_signed(stride);
+                    break;
+                }
+                (*index, address) = (0, address.wrapping_add_signed(stride.wrapping_mul(1 - extent)));
+            }
+        }
+    }
+}
+
+impl Buffer {
+    /// Copies the elements of `source` in row-major order, and waits for `stream`. An array on the host may
+    /// have any strides.
+    pub fn copy_from_view(&self, source: &StridedView, stream: &Stream) -> Result<()> {
+        check_same_size(source.packed_size(), self.size())?;
+        let Some(mut packed) = source.staging_for(self)? else {
+            // SAFETY: both are borrowed for the call, and have this size.
+            return unsafe { stream.copy_and_wait(source.address, self.address(), self.size()) };
+        };
+        // Earlier work may still be writing the array.
+        stream.check_can_wait()?;
+        stream.sync()?;
+        // SAFETY: each run lies within the view, which the host can read.
+        source.for_each_run(&mut packed, |run, part| unsafe { run.copy_to(part.as_mut_ptr(), part.len()) });
+        self.copy_from_host(&packed, stream)
+    }
+
+    /// The reverse of [`copy_from_view`](Self::copy_from_view).
+    pub fn copy_to_view(&self, destination: &StridedView, stream: &Stream) -> Result<()> {
+        check_same_size(self.size(), destination.packed_size())?;
+        if destination.is_read_only {
+            return Err(Error::invalid("the destination is read-only"));
+        }
+        if destination.layout.axes().any(|(extent, stride)| extent > 1 && stride == 0) && self.size() > 0 {
+            return Err(Error::invalid("the destination is broadcast, so its elements share their memory"));
+        }
+        let Some(mut packed) = destination.staging_for(self)? else {
+            // SAFETY: both are borrowed for the call, and have this size.
+            return unsafe { stream.copy_and_wait(self.address(), destination.address, self.size()) };
+        };
+        self.copy_to_host(&mut packed, stream)?;
+        // SAFETY: each run lies within the view, which the host can write.
+        destination
+            .for_each_run(&mut packed, |run, part| unsafe { run.copy_from(part.as_ptr(), part.len()) });
+        Ok(())
+    }
+}
