@@ -11,9 +11,9 @@ pub type Burst<'a> = Box<dyn FnMut() -> Result<f64> + 'a>;
 
 pub const BURST: u32 = 200;
 /// The elements of each buffer, which make 1 KiB.
+pub const LENGTH: usize = 256;
 /// Too many elements for cupria to keep the block for reuse.
 pub const LARGE_LENGTH: usize = 1 << 20;
-pub const LENGTH: usize = 256;
 /// The threads of a launch's one block.
 pub const THREADS: u32 = 32;
 

@@ -129,7 +129,7 @@ impl Contender for C {
             Call::Launch0 => burst(|| c.launch::<0>(c.kernels[0])),
             Call::Launch4 => burst(|| c.launch::<4>(c.kernels[1])),
             Call::Launch16 => burst(|| c.launch::<16>(c.kernels[2])),
-            Call::Allocate | Call::AllocateLarge => burst(|| {
+            Call::Allocate | Call::AllocateLarge => burst(move || {
                 let (mut address, size) =
                     (0, if matches!(call, Call::Allocate) { SIZE } else { 4 * crate::burst::LARGE_LENGTH });
                 call!(c.cuMemAllocAsync(&mut address, size, c.stream))?;
