@@ -19,6 +19,7 @@ from cupria.core import (
     MemoryResource,
     host_launch,
 )
+from cupria.core.utils import CopyOptions
 
 
 class Counting(MemoryResource):
@@ -201,8 +202,9 @@ def test_a_slice_shares_its_parent_and_keeps_it_alive(device, stream):
     ]:
         with pytest.raises(error):
             whole[key]
-    with pytest.raises(ValueError, match="overlap"):
-        whole[:4].copy_from(whole[3:7], stream=stream)
+    for options in [None, CopyOptions()]:
+        with pytest.raises(ValueError, match="overlap"):
+            whole[:4].copy_from(whole[3:7], stream=stream, options=options)
     with pytest.raises(ValueError, match="multiple of 4"):
         whole[1:5].fill(b"abcd", stream=stream)
     whole.close()
@@ -225,6 +227,8 @@ NUMBERS = np.arange(24, dtype=np.int16)
         lambda: NUMBERS.copy().view([("a", "i2"), ("Other", "f2")]),
         lambda: np.pad(NUMBERS.reshape(2, 3, 4), 1)[1:-1, 1:-1, 1:-1],
         lambda: memoryview(np.repeat(NUMBERS, 2))[::2],
+        lambda: np.rec.fromarrays([NUMBERS, NUMBERS], "i1,i2")["f1"],
+        lambda: memoryview(np.rec.fromarrays([NUMBERS, NUMBERS], "i1,i2")["f1"]),
         lambda: bytearray(NUMBERS),
         lambda: array.array("h", NUMBERS),
         lambda: (ctypes.c_int16 * 24)(*NUMBERS),
@@ -249,6 +253,7 @@ def test_a_refused_host_copy_changes_nothing(device, stream):
         (buffer.copy_to, np.array([None]), (TypeError, BufferError), "object"),
         (buffer.copy_from, np.array([None]), (TypeError, BufferError), "object"),
         (buffer.copy_from, np.ma.array([1.0], mask=[True]), (TypeError, BufferError), "mask"),
+        (buffer.copy_to, np.array(["a"], "T"), BufferError, "plain data"),
         (buffer.copy_to, (ctypes.py_object * 1)(), BufferError, "object"),
         (buffer.copy_to, np.lib.stride_tricks.as_strided(short, [8], [0]), ValueError, "broadcast"),
         (buffer.copy_from, [0] * 8, TypeError, "list"),

@@ -69,6 +69,8 @@ def test_a_view_must_fit_its_buffer(device, stream):
     part = View.from_buffer(buffer, (1,), dtype="i4")
     assert part.view(part._layout.dense((6,), 4)).size == 6
     assert View.from_buffer(Buffer.from_handle(buffer.handle, 0), (6,), itemsize=4).size == 6
+    with pytest.raises(ValueError, match="too small"):
+        View.from_buffer(Buffer.from_handle(buffer.handle, 24)[4:4], (6,), itemsize=4)
     buffer.close()
     with pytest.raises(RuntimeError, match="closed"):
         View.from_buffer(buffer, (1,), dtype="i4")

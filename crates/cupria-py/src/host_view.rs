@@ -72,7 +72,11 @@ impl<'py> HostView<'py> {
         };
         let layout = match (axes(self.0.shape), axes(self.0.strides)) {
             (Some(shape), Some(strides)) => {
-                StridedLayout::from_byte_strides(shape, strides, self.item_size())
+                // A field of packed records steps by no whole number of items, so its bytes become an axis.
+                StridedLayout::from_byte_strides(shape, strides, self.item_size()).or_else(|_| {
+                    let shape = [shape, &[self.item_size() as i64]].concat();
+                    StridedLayout::from_byte_strides(&shape, &[strides, &[1]].concat(), 1)
+                })
             }
             _ => StridedLayout::row_major(&[self.0.len as i64], 1),
         };

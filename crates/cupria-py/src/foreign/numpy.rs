@@ -68,6 +68,12 @@ pub fn is_masked(object: &Bound<'_, PyAny>) -> bool {
     derives_from(object, c"MaskedArray")
 }
 
+/// Whether the object is a NumPy array with no mask, whose bytes are all that there is to its elements.
+pub fn is_plain_data(object: &Bound<'_, PyAny>) -> PyResult<bool> {
+    let Some(array) = Array::of(object).filter(|_| !is_masked(object)) else { return Ok(false) };
+    Ok(!array.dtype().getattr("hasobject")?.is_truthy()?)
+}
+
 /// A `numpy.ndarray`, or an instance of a subclass.
 #[derive(Clone, Copy)]
 pub struct Array<'a, 'py>(&'a Bound<'py, PyAny>);

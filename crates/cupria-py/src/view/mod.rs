@@ -22,6 +22,7 @@ pub use self::layout::Layout;
 use crate::dlpack::{self, CurrentStream, ExchangeApi};
 use crate::error::{OrRaise, detached, expected, type_name};
 use crate::foreign::interface::Interface;
+use crate::foreign::numpy;
 use crate::host_view::HostView;
 use crate::interpreter::Held;
 use crate::memory::Buffer;
@@ -75,9 +76,15 @@ pub fn with_array(
     let py = object.py();
     let has = |protocol| object.hasattr(protocol);
     if has("__array_interface__")? || has("__dlpack__")? || has("__cuda_array_interface__")? {
-        let view = StridedMemoryView::of(object, Protocol::Any, Some(stream.raw()))?;
-        let view = &view.get().view;
-        return detached(py, || work(view));
+        match StridedMemoryView::of(object, Protocol::Any, Some(stream.raw())) {
+            Ok(view) => {
+                let view = &view.get().view;
+                return detached(py, || work(view));
+            }
+            // A view's strides count elements, but a copy needs only the bytes.
+            Err(_) if numpy::is_plain_data(object)? => {}
+            Err(error) => return Err(error),
+        }
     }
     if !HostView::is_offered_by(object) {
         return Err(expected("a Buffer, an array or a bytes-like object", object));

@@ -4,7 +4,7 @@ use cupria_sys::driver::{
     self, CU_STREAM_LEGACY, CUmemcpyAttributes, CUmemcpyFlags, CUmemcpySrcAccessOrder, entry,
 };
 
-use super::buffer::check_same_size;
+use super::buffer::{check_apart, check_same_size};
 use super::{Buffer, Location};
 use crate::{Error, Result, Stream};
 
@@ -228,6 +228,7 @@ impl Buffer {
     /// [`copy_from`](Self::copy_from) with options, on a stream that takes a [batch](Stream::copy_batch).
     pub fn copy_from_with(&self, source: &Self, options: CopyOptions, stream: &Stream) -> Result<()> {
         check_same_size(source.size(), self.size())?;
+        check_apart(source.address(), self.address(), self.size())?;
         // The driver's own call for this arrived in CUDA 13.2, and does what a batch of one does.
         stream.enqueue_copies(&[Transfer { source, destination: self, options }])
     }

@@ -182,7 +182,8 @@ impl Buffer {
     ///
     /// # Safety
     /// The range must stay valid until all work enqueued with the result has finished, and no Rust
-    /// reference to it may be in use meanwhile.
+    /// reference to it may be in use meanwhile. With a `size` of 0, that holds for whatever a
+    /// [view](super::StridedView::from_buffer) of the result reaches.
     pub unsafe fn from_raw(address: u64, size: usize, owner: Option<Owner>) -> Self {
         Self::assemble(address, size, Source::Foreign(owner), None)
     }

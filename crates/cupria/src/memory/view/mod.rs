@@ -148,7 +148,7 @@ impl StridedView {
         data_type: Option<DataType>,
     ) -> Result<Self> {
         let (start, size) = (buffer.address(), buffer.size() as u64);
-        let is_unsized = size == 0 && start != 0 && buffer.resource().is_none();
+        let is_unsized = buffer.allocation_range().1 == 0 && start != 0 && buffer.resource().is_none();
         let whole = Self {
             address: start,
             device: placement.into(),
