@@ -177,7 +177,7 @@ def test_bfloat16_keeps_its_type(device, name):
 
 
 def test_cupy_records_keep_their_fields(device):
-    array = pytest.importorskip("cupy").empty(3, [("id", "i4"), ("mass", "f4")])
+    array = pytest.importorskip("cupy").empty(3, np.dtype([("id", "i4"), ("mass", "f4")]))
     view = View.from_any_interface(array)
     assert (view.ptr, view.dtype.names) == (address(array), ("id", "mass"))
 

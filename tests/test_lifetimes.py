@@ -288,7 +288,7 @@ def test_a_kernels_fault_is_an_error_and_clean_up_survives_it(device):
     script = f"""
         from cupria.core import *
         stream = Device().create_stream()
-        buffer = Device().allocate(4, stream=stream)
+        buffer = Device().allocate(4 << 20, stream=stream)
         kernel = Program({STORE!r}, "c++").compile("cubin").get_kernel("k")
         launch(stream, LaunchConfig(grid=1, block=1), kernel, 8, 1)
         try:

@@ -14,6 +14,7 @@ from cupria.core import (
     Buffer,
     CUDAError,
     Host,
+    LegacyManagedMemoryResource,
     ManagedBuffer,
     ManagedMemoryResource,
 )
@@ -25,11 +26,9 @@ SIZE = 2 << 20
 @pytest.fixture
 def allocate(stream):
     def allocate(value=0):
-        buffer = ManagedMemoryResource().allocate(SIZE, stream=stream)
+        buffer = LegacyManagedMemoryResource().allocate(SIZE, stream=stream)
         buffer.fill(value, stream=stream)
         stream.sync()
-        # A pool may hand out pages that have earlier advice.
-        buffer.read_mostly, buffer.preferred_location, buffer.accessed_by = False, None, []
         return buffer
 
     return allocate
@@ -204,3 +203,14 @@ def test_a_free_waits_for_a_batch_on_another_stream(device, stream, allocate, ba
         batch(other, [buffer], device) if batch else discard_batch(other, [buffer])
         buffer.close()
         assert not stream.record().is_done
+
+
+def test_a_pools_memory_is_prefetched_and_discarded_but_takes_no_advice(device, stream):
+    buffer = ManagedMemoryResource().allocate(SIZE, stream=stream)
+    with pytest.raises(CUDAError, match="LegacyManagedMemoryResource"):
+        buffer.read_mostly = True
+    buffer.discard_prefetch(device, stream=stream)
+    buffer.fill(3, stream=stream)
+    buffer.prefetch(Host(), stream=stream)
+    stream.sync()
+    assert type(buffer) is ManagedBuffer and set(np.from_dlpack(buffer)) == {3}

@@ -19,6 +19,7 @@ from cupria.core import (
     Device,
     DeviceMemoryResource,
     Host,
+    LegacyManagedMemoryResource,
     ManagedMemoryResource,
     PinnedMemoryResource,
     VirtualMemoryResource,
@@ -74,7 +75,8 @@ def shared_pinned_pool(stream, other):
 
 def managed(stream, other):
     buffer = ManagedMemoryResource({"preferred_location": 0}).allocate(4096, stream=stream)
-    buffer.read_mostly, buffer.preferred_location, buffer.accessed_by = True, Host(), {Device(0)}
+    advised = LegacyManagedMemoryResource(0).allocate(4096, stream=stream)
+    advised.read_mostly, advised.preferred_location, advised.accessed_by = True, Host(), {Device(0)}
     discard_batch(stream, [buffer])
     buffer.fill(7, stream=stream)
     other.wait(stream)

@@ -99,7 +99,7 @@ def test_host_memory_reaches_the_devices_that_are_its_peers(device, stream, plac
 
 def test_growth_is_in_place_while_the_next_addresses_are_free(device, stream):
     resource = VirtualMemoryResource(device)
-    with resource.allocate(64 * UNIT) as room:
+    with resource.allocate(4 * UNIT) as room:
         resource.config.addr_hint = room.handle
     small = resource.allocate(UNIT)
     assert small.handle == resource.config.addr_hint
@@ -240,3 +240,9 @@ def test_deallocate_takes_over_a_range_that_was_mapped_elsewhere(device):
     assert driver.cuMemMap(address, UNIT, 0, handle, 0) == driver.cuMemRelease(handle) == (0,)
     Buffer.from_handle(int(address), UNIT, mr=VirtualMemoryResource(device)).close()
     assert driver.cuMemAddressFree(address, UNIT) != (0,)
+
+
+def test_a_slice_copies_to_a_new_buffer_of_its_own_size(device, stream):
+    part = VirtualMemoryResource(device).allocate(1)[:8]
+    part.fill(4, stream=stream)
+    assert part.copy_to(stream=stream).copy_to(bytearray(8), stream=stream) == bytes([4] * 8)

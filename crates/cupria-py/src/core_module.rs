@@ -26,6 +26,7 @@ pub fn export(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
         py.get_type::<kernel::Kernel>(),
         launch::LaunchConfig::fast_type(py),
         py.get_type::<memory::Buffer>(),
+        py.get_type::<memory::LegacyManagedMemoryResource>(),
         py.get_type::<memory::LegacyPinnedMemoryResource>(),
         py.get_type::<memory::Host>(),
         py.get_type::<memory::ManagedBuffer>(),

@@ -198,6 +198,7 @@ impl Drop for Scope<'_> {
 
 /// Runs housekeeping that has nothing to do with any graph capture in progress. Outside the relaxed
 /// mode the driver would refuse it, and invalidate the capture.
+#[inline]
 pub(crate) fn outside_capture<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
     // If the mode cannot be changed, the work is still worth trying: it is usually a release.

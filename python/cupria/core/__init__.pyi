@@ -9,6 +9,7 @@ from typing import (
     SupportsInt,
     TypeAlias,
     TypeVar,
+    final,
     overload,
     type_check_only,
 )
@@ -49,6 +50,7 @@ __all__ = [
     "Host",
     "Kernel",
     "LaunchConfig",
+    "LegacyManagedMemoryResource",
     "LegacyPinnedMemoryResource",
     "ManagedBuffer",
     "ManagedMemoryResource",
@@ -286,6 +288,10 @@ class MemoryResource:
     def is_managed(self) -> bool: ...
     @property
     def device_id(self) -> int: ...
+
+@final
+class LegacyManagedMemoryResource(MemoryResource):
+    def __new__(cls, device_id: Device | int | None = None) -> Self: ...
 
 class LegacyPinnedMemoryResource(MemoryResource):
     def allocate(self, size: int, *, stream: Stream | None = None) -> Buffer: ...

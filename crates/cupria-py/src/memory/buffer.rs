@@ -158,7 +158,10 @@ impl Buffer {
             Some(destination) => destination.clone(),
             None => {
                 let resource = this.open(py)?.resource.as_ref().ok_or_else(no_resource)?.bind(py).clone();
-                MemoryResource::dispatch_allocate(resource, this.range.1, stream)?
+                let new = MemoryResource::dispatch_allocate(resource, this.range.1, stream)?;
+                // A resource may round the size up.
+                let is_larger = new.cast::<Self>()?.get().range.1 > this.range.1;
+                if is_larger { new.get_item(PySlice::new(py, 0, this.range.1 as isize, 1))? } else { new }
             }
         };
         match destination.cast::<Self>() {

@@ -13,7 +13,7 @@ use pyo3::prelude::*;
 pub use self::batch::{add_copy_enums, batch_members};
 pub use self::buffer::{Buffer, Parts};
 pub use self::managed::{Host, ManagedBuffer};
-pub use self::resource::{LegacyPinnedMemoryResource, MemoryResource};
+pub use self::resource::{LegacyManagedMemoryResource, LegacyPinnedMemoryResource, MemoryResource};
 use crate::error::expected;
 
 /// An address or a handle: an integer, a handle of the bindings (upstream's too), or `None` for null.

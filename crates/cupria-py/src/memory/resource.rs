@@ -1,4 +1,4 @@
-//! `MemoryResource`, `LegacyPinnedMemoryResource`, and the way the core calls those written in Python.
+//! `MemoryResource`, those with no pool, and the way the core calls those written in Python.
 
 use std::sync::{Arc, OnceLock};
 
@@ -81,6 +81,7 @@ impl MemoryResource {
             || this.is_exact_instance_of::<PinnedMemoryResource>()
             || this.is_exact_instance_of::<ManagedMemoryResource>()
             || this.is_exact_instance_of::<LegacyPinnedMemoryResource>()
+            || this.is_exact_instance_of::<LegacyManagedMemoryResource>()
             || this.is_exact_instance_of::<Self>();
         Some(this.get().native.get().filter(|_| is_ours)?.0.try_open(this.py())?.clone())
     }
@@ -275,6 +276,20 @@ impl LegacyPinnedMemoryResource {
         stream: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<()> {
         MemoryResource::deallocate(this.as_super(), ptr, size, stream)
+    }
+}
+
+/// Managed memory with no pool. It is slow to allocate and to free, but takes advice, and works on CUDA 12.
+#[pyclass(frozen, extends = MemoryResource, module = "cupria.core")]
+pub struct LegacyManagedMemoryResource;
+
+#[pymethods]
+impl LegacyManagedMemoryResource {
+    #[new]
+    #[pyo3(signature = (device_id=None))]
+    fn new(py: Python<'_>, device_id: Option<&Bound<'_, PyAny>>) -> PyResult<PyClassInitializer<Self>> {
+        let native = cupria::ManagedMemory(Device::accept(device_id.unwrap_or(py.None().bind(py)))?);
+        Ok(PyClassInitializer::from(MemoryResource::over(Arc::new(native))?).add_subclass(Self))
     }
 }
 

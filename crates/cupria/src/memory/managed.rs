@@ -164,10 +164,11 @@ impl Buffer {
             Ok(unsafe {
                 match takes_locations() {
                     true => driver::cuMemAdvise(address, size, advice, location.raw()),
-                    false => driver::cuMemAdvise_v1(address, size, advice, to_ordinal(location)?),
-                }
-            }?)
-        })
+                    false => driver::cuMemAdvise_v1(address, size, advice, to_ordinal(location)?), } }?) })
+.map_err(|error| match error.status() {
+    Some(driver::CUresult::CUDA_ERROR_NOT_SUPPORTED) => error.explained("the driver takes no advice for a pool's memory; allocate it from LegacyManagedMemoryResource (in Rust, ManagedMemory)"),
+    _ => error,
+})
     }
 
     /// Whether every page has [`Advice::ReadMostly`].

@@ -79,6 +79,11 @@ impl Span {
 
     /// Reads the location only for advice that has one.
     fn advise(&self, advice: CUmem_advise, target: Result<Target>) -> Result {
+        ensure!(
+            self.allocation.kind.pool().is_none(),
+            CUDA_ERROR_NOT_SUPPORTED,
+            "a pool's memory takes no advice"
+        );
         let is_set = advice.0 % 2 == 1;
         match advice {
             CUmem_advise::CU_MEM_ADVISE_SET_READ_MOSTLY | CUmem_advise::CU_MEM_ADVISE_UNSET_READ_MOSTLY => {

@@ -16,7 +16,7 @@ use crate::envelope::Envelope;
 use crate::error::fetch;
 use crate::lifetime::{self, lock};
 use crate::memory::buffer::WeakBuffer;
-use crate::{Buffer, Context, Device, Error, MemoryResource, Result, Stream};
+use crate::{Buffer, Context, Device, Error, MemoryResource, Placement, Result, Stream};
 
 const ENVELOPE: Envelope = Envelope { name: "IPC descriptor of a buffer", tag: *b"cupB", version: 1 };
 
@@ -218,11 +218,10 @@ impl MemoryPool {
         };
         let import = Import { pool: self.clone(), resource: self.clone(), fields, context: context.clone() };
         let buffer = Buffer::imported(address, fields.allocation_size as usize, import, stream);
-        if matches!(crate::Placement::of(address)?, crate::Placement::Device(_))
-            != matches!(self.kind, PoolKind::Device(_))
-        {
-            return Err(Error::wrong_type(format!(
-                "the pool was imported as {self:?}, but is of another kind"
+        let found = Placement::of(address)?;
+        if found != self.kind.placement() {
+            return Err(Error::invalid(format!(
+                "the pool was imported as {self:?}, but its memory is {found:?}"
             )));
         }
         Ok(buffer)

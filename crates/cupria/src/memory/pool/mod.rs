@@ -254,8 +254,9 @@ impl MemoryPool {
     /// The address must be that of a live allocation from a pool, which nothing else frees.
     #[inline]
     pub unsafe fn free(address: u64, stream: Option<&Stream>) -> Result<()> {
+        let stream = required(stream)?;
         // SAFETY: the stream is alive, and the caller vouches for the address.
-        required(stream)?.call(|raw| Ok(unsafe { driver::cuMemFreeAsync(address, raw) }?))
+        outside_capture(|| stream.call(|raw| Ok(unsafe { driver::cuMemFreeAsync(address, raw) }?)))
     }
 
     #[inline]
@@ -287,7 +288,9 @@ unsafe impl MemoryResource for MemoryPool {
         let attempt = || {
             stream.call(|raw| {
                 // SAFETY: the pool and the stream are alive, and `fetch` passes a valid pointer.
-                fetch(|address| unsafe { driver::cuMemAllocFromPoolAsync(address, size, pool, raw) })
+                outside_capture(|| {
+                    fetch(|address| unsafe { driver::cuMemAllocFromPoolAsync(address, size, pool, raw) })
+                })
             })
         };
         match attempt() {

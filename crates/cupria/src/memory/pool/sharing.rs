@@ -79,7 +79,8 @@ impl MemoryPool {
         }
         crate::device::initialise()?;
         let sharing = Sharing::new(handle)?;
-        let file = std::ptr::without_provenance_mut::<c_void>(handle.file.as_raw_fd() as usize);
+        // The duplicate is never descriptor 0, which the driver takes for a null pointer.
+        let file = std::ptr::without_provenance_mut::<c_void>(sharing.file.as_raw_fd() as usize);
         // SAFETY: a handle of this type is passed by value, and `fetch` passes a valid pointer.
         let import =
             || fetch(|raw| unsafe { driver::cuMemPoolImportFromShareableHandle(raw, file, FILE, 0) });
