@@ -70,8 +70,8 @@ def test_advice_is_read_back(device, allocate):
         buffer.preferred_location = location
         assert buffer.preferred_location is location
     buffer.preferred_location = Host(0)
-    # A host with a single node reports itself as a whole.
-    assert buffer.preferred_location in (Host(0), Host())
+    # On a host with a single node, the driver ignores a preference for it.
+    assert buffer.preferred_location in (Host(0), Host(), None)
     with pytest.raises(TypeError, match="Device or Host"):
         buffer.preferred_location = 0
 
@@ -197,8 +197,9 @@ def test_an_empty_buffer_has_no_pages(device, stream):
 
 
 @pytest.mark.parametrize("batch", [prefetch_batch, discard_prefetch_batch, None])
-def test_a_free_waits_for_a_batch_on_another_stream(device, stream, allocate, batch):
-    other, buffer = device.create_stream(), allocate()
+def test_a_free_waits_for_a_batch_on_another_stream(device, stream, batch):
+    other, buffer = device.create_stream(), ManagedMemoryResource().allocate(SIZE, stream=stream)
+    stream.sync()
     with held_back(other):
         batch(other, [buffer], device) if batch else discard_batch(other, [buffer])
         buffer.close()

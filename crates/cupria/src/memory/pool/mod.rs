@@ -287,8 +287,8 @@ unsafe impl MemoryResource for MemoryPool {
         }
         let attempt = || {
             stream.call(|raw| {
-                // SAFETY: the pool and the stream are alive, and `fetch` passes a valid pointer.
                 outside_capture(|| {
+                    // SAFETY: the pool and the stream are alive, and `fetch` passes a valid pointer.
                     fetch(|address| unsafe { driver::cuMemAllocFromPoolAsync(address, size, pool, raw) })
                 })
             })
