@@ -100,7 +100,32 @@ pub const LIBRARIES: &[Library] = &[
             )
         },
     },
+    Library {
+        name: "nvvm",
+        in_driver: false,
+        linux: LibraryFiles {
+            root_dirs: &["nvvm/lib64"],
+            ..files(
+                &["libnvvm.so.4", "libnvvm.so"],
+                &[
+                    wheel(13, "nvidia-nvvm", "nvidia/cu13/lib"),
+                    wheel(12, "nvidia-cuda-nvcc-cu12", "nvidia/cuda_nvcc/nvvm/lib64"),
+                ],
+            )
+        },
+    },
 ];
+
+pub(crate) const LIBDEVICE: LibraryFiles = LibraryFiles {
+    root_dirs: &["nvvm/libdevice"],
+    ..files(
+        &["libdevice.10.bc"],
+        &[
+            wheel(13, "nvidia-nvvm", "nvidia/cu13/nvvm/libdevice"),
+            wheel(12, "nvidia-cuda-nvcc-cu12", "nvidia/cuda_nvcc/nvvm/libdevice"),
+        ],
+    )
+};
 
 pub(crate) const RUNTIME_HEADERS: HeaderSet = HeaderSet {
     name: "cudart",

@@ -34,4 +34,4 @@ mod test_tree;
 pub use environment::{FoundVia, set_site_packages};
 pub use error::Error;
 pub use headers::{HeaderDirectory, compiler_include_dirs, find_header_directory};
-pub use libraries::{LoadedLibrary, load_library};
+pub use libraries::{LoadedLibrary, find_libdevice, load_library};

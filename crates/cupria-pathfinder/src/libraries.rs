@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use crate::catalog::{LIBRARIES, Library, LibraryFiles};
+use crate::catalog::{LIBDEVICE, LIBRARIES, Library, LibraryFiles};
 use crate::environment::Environment;
 use crate::platform::{self, Handle};
 use crate::{Error, FoundVia};
@@ -70,6 +70,30 @@ pub fn load_library(name: &str) -> Result<&'static LoadedLibrary, Error> {
     let loaded = search(library, &Environment::current())?;
     preload_companions(platform::files(library), &loaded.path);
     Ok(slot.get_or_init(|| loaded))
+}
+
+/// The file of libdevice, the bitcode of CUDA's maths functions. The one beside the loaded NVVM comes first.
+///
+/// # Errors
+///
+/// If it is nowhere to be found.
+pub fn find_libdevice() -> Result<PathBuf, Error> {
+    use FoundVia::{Conda, CudaPath, SitePackages, SystemToolkit};
+
+    let environment = Environment::current();
+    let nvvm = path_if_loaded("nvvm");
+    let beside = nvvm.iter().flat_map(|file| file.ancestors().skip(2).take(2));
+    let steps = [SitePackages, Conda, CudaPath, SystemToolkit];
+    let dirs: Vec<PathBuf> = beside
+        .map(|root| root.join("nvvm/libdevice"))
+        .chain(steps.into_iter().flat_map(|step| candidate_dirs(&LIBDEVICE, &environment, step)))
+        .collect();
+    dirs.iter().find_map(|dir| file_in(dir, &LIBDEVICE, CudaPath)).ok_or_else(|| Error::NotFound {
+        name: "device",
+        files: LIBDEVICE.names,
+        searched: dirs.iter().map(|dir| dir.display().to_string()).collect(),
+        advice: entry("nvvm").map(|(library, _)| advice(library)).unwrap_or_default(),
+    })
 }
 
 /// The file of a library that is in the process, whoever loaded it.
