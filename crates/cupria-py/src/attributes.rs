@@ -1,6 +1,7 @@
 //! Classes whose properties are the rows of one of the core's lists of attributes.
 
 use cupria::Property;
+use pyo3::exceptions::PyOverflowError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyCFunction;
@@ -8,7 +9,9 @@ use pyo3::{IntoPyObjectExt, PyClass};
 
 use crate::cell::cached;
 use crate::device::Device;
-use crate::error::{OrRaise, detached};
+use crate::error::{OrRaise, detached, expected};
+
+type Write<C, A> = fn(&Bound<'_, C>, A, i32) -> PyResult<()>;
 
 /// Creates an instance. The class gets its properties with its first one, so that importing stays quick.
 fn instantiate<'py, C, A>(
@@ -17,6 +20,7 @@ fn instantiate<'py, C, A>(
     has_properties: &PyOnceLock<()>,
     rows: &'static [Property<A>],
     read: fn(&Bound<'_, C>, A) -> PyResult<i32>,
+    writer: fn(A) -> Option<Write<C, A>>,
 ) -> PyResult<Bound<'py, C>>
 where
     C: PyClass + Into<PyClassInitializer<C>>,
@@ -33,10 +37,35 @@ where
                     value.into_py_any(arguments.py())
                 }
             })?;
-            py.get_type::<C>().setattr(row.name, property.call1((getter,))?)
+            let setter = writer(row.attribute).map(|write| {
+                PyCFunction::new_closure(py, None, None, move |arguments, _| {
+                    write(
+                        arguments.get_item(0)?.cast()?,
+                        row.attribute,
+                        number_for(row, &arguments.get_item(1)?)?,
+                    )
+                })
+            });
+            let descriptor = property.call1((getter, setter.transpose()?))?;
+            // This puts the name in the error for assigning to a property with no setter.
+            descriptor.call_method1("__set_name__", (py.get_type::<C>(), row.name))?;
+            py.get_type::<C>().setattr(row.name, descriptor)
         })
     })?;
     Bound::new(py, instance)
+}
+
+fn number_for<A>(row: &Property<A>, value: &Bound<'_, PyAny>) -> PyResult<i32> {
+    match value.extract::<bool>().map(i32::from).or_else(|_| value.extract::<i32>()) {
+        Ok(number) if !row.is_flag || matches!(number, 0 | 1) => Ok(number),
+        Err(error) if error.is_instance_of::<PyOverflowError>(value.py()) => {
+            Err(PyOverflowError::new_err(format!("{value} is out of range for {}", row.name)))
+        }
+        _ => Err(expected(
+            &format!("{} for {}", if row.is_flag { "a bool" } else { "an integer" }, row.name),
+            value,
+        )),
+    }
 }
 
 /// A device's limits and features. Each property reads the driver's attribute of the same name.
@@ -52,11 +81,12 @@ impl DeviceProperties {
             &HAS_PROPERTIES,
             cupria::Properties::ALL,
             |this, attribute| this.get().0.get(attribute).or_raise(),
+            |_| None,
         )
     }
 }
 
-/// A kernel's needs and limits on the current device or, after `[device]`, on that one.
+/// A kernel's needs and limits on the current device or, after `[device]`, on that one. Some can be assigned to.
 #[pyclass(frozen, module = "cupria.core")]
 pub struct KernelAttributes {
     kernel: cupria::Kernel,
@@ -71,11 +101,27 @@ impl KernelAttributes {
     ) -> PyResult<Bound<'py, Self>> {
         static HAS_PROPERTIES: PyOnceLock<()> = PyOnceLock::new();
         let attributes = Self { kernel: kernel.clone(), device };
-        instantiate(py, attributes, &HAS_PROPERTIES, cupria::KernelAttributes::ALL, |this, attribute| {
-            let Self { kernel, device } = this.get();
-            detached(this.py(), || {
-                kernel.attributes(device.map_or_else(cupria::Device::current_or_first, Ok)?).get(attribute)
-            })
+        instantiate(
+            py,
+            attributes,
+            &HAS_PROPERTIES,
+            cupria::KernelAttributes::ALL,
+            |this, attribute| Self::ask(this, |attributes| attributes.get(attribute)),
+            |attribute| {
+                cupria::KernelAttributes::WRITABLE.contains(&attribute).then_some(|this, attribute, value| {
+                    Self::ask(this, |attributes| attributes.set(attribute, value))
+                })
+            },
+        )
+    }
+
+    fn ask<T: Send>(
+        this: &Bound<'_, Self>,
+        ask: impl FnOnce(cupria::KernelAttributes) -> cupria::Result<T> + Send,
+    ) -> PyResult<T> {
+        let Self { kernel, device } = this.get();
+        detached(this.py(), || {
+            ask(kernel.attributes(device.map_or_else(cupria::Device::current_or_first, Ok)?))
         })
     }
 }

@@ -7,11 +7,14 @@ use cupria_py_bindings::{HandleKind, handle};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyString, PyType};
+use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyString, PyTuple, PyType};
 
+use crate::core_module::record_class;
+use crate::device::Device;
 use crate::error::{OrRaise, check_pickle_version, detached, expected, no_constructor};
 use crate::host_view::HostView;
 use crate::kernel::Kernel;
+use crate::memory::Buffer;
 
 const PICKLE_VERSION: u32 = 1;
 
@@ -138,6 +141,33 @@ impl ObjectCode {
             self.kernels.bind(py).set_item(name, &kernel)?;
         }
         Ok(kernel)
+    }
+
+    /// A `__device__` or `__constant__` variable's memory on `device`, by default the current one.
+    ///
+    /// The name is a symbol, or one of the name expressions, such as "&ns::table". The buffer keeps the
+    /// code loaded.
+    #[pyo3(signature = (name, device=None))]
+    fn get_variable(&self, name: &Bound<'_, PyAny>, device: Option<&Bound<'_, PyAny>>) -> PyResult<Buffer> {
+        let (py, name) = (name.py(), symbol_text(name)?);
+        let device = Device::accept(device.unwrap_or(&py.None().into_bound(py)))?;
+        Ok(Buffer::assemble(detached(py, || self.code.variable(&name, device))?, None, None))
+    }
+
+    /// A named tuple (name, symbol, parameters) for each kernel, sorted by name. This needs no driver.
+    fn list_kernels<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        let (signature, parameter) =
+            (record_class(py, "KernelSignature")?, record_class(py, "KernelParameter")?);
+        let describe = |kernel: cupria::KernelSignature| {
+            let parameters =
+                kernel.parameters.iter().map(|p| parameter.call1((p.offset, p.size, p.kind.as_str())));
+            signature.call1((
+                kernel.name,
+                kernel.symbol,
+                PyTuple::new(py, parameters.collect::<PyResult<Vec<_>>>()?)?,
+            ))
+        };
+        detached(py, || self.code.list_kernels())?.into_iter().map(describe).collect()
     }
 
     /// The code as a CUmodule of the current context, for driver calls that take no library.

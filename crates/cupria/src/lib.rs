@@ -54,7 +54,8 @@ pub use {bytemuck, cupria_sys as sys, half, uuid};
 
 pub use self::backend::{Backend, backend};
 pub use self::code::{
-    CodeKind, Kernel, KernelAttributes, ObjectCode, ObjectCodeBuilder, Parameter, ParameterKind,
+    CodeKind, Kernel, KernelAttributes, KernelSignature, ObjectCode, ObjectCodeBuilder, Parameter,
+    ParameterKind,
 };
 pub use self::context::{Context, Scope};
 pub use self::device::{ComputeCapability, Device, Properties, Property, driver_version};

@@ -30,7 +30,12 @@ from cupria.core._pools import (
     PinnedMemoryResourceOptions,
 )
 from cupria.core._program import Program, ProgramOptions
-from cupria.core._records import ComputeCapability, MaxPotentialBlockSizeOccupancyResult, ParamInfo
+from cupria.core._records import (
+    ComputeCapability,
+    KernelSignature,
+    MaxPotentialBlockSizeOccupancyResult,
+    ParamInfo,
+)
 from cupria.core._virtual import VirtualMemoryBuffer, VirtualMemoryResource, VirtualMemoryResourceOptions
 from cupria.core.utils._batch import CopyOptions
 
@@ -335,6 +340,8 @@ class ObjectCode:
     @property
     def handle(self) -> driver.CUlibrary: ...
     def get_kernel(self, name: str | bytes) -> Kernel: ...
+    def get_variable(self, name: str | bytes, device: Device | int | None = None) -> Buffer: ...
+    def list_kernels(self) -> list[KernelSignature]: ...
     def get_module(self) -> driver.CUmodule: ...
 
 @type_check_only

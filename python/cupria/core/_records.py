@@ -1,6 +1,6 @@
 """The named tuples that calls return."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 
 class ComputeCapability(NamedTuple):
@@ -15,6 +15,22 @@ class ParamInfo(NamedTuple):
 
     offset: int
     size: int
+
+
+class KernelParameter(NamedTuple):
+    """One parameter of a kernel: its place in bytes, and as much of its type as the code tells."""
+
+    offset: int
+    size: int
+    kind: Literal["integer", "float", "bytes", "unknown"]
+
+
+class KernelSignature(NamedTuple):
+    """A kernel in object code. `name` is its name expression if it has one, or else its symbol."""
+
+    name: str
+    symbol: str
+    parameters: tuple[KernelParameter, ...]
 
 
 class MaxPotentialBlockSizeOccupancyResult(NamedTuple):

@@ -22,7 +22,9 @@ pub enum Kind {
     /// It has a block if the pool is shared between processes.
     Pooled(Arc<Pool>, Option<Arc<Block>>),
     /// A module's variable, which is freed with the module.
-    Variable,
+    Variable {
+        is_managed: bool,
+    },
     Managed,
     Pinned,
     /// The caller's own memory, made reachable.
@@ -89,13 +91,14 @@ impl Allocation {
     }
 
     pub fn is_managed(&self) -> bool {
-        matches!(self.kind, Kind::Managed) || self.kind.pool().is_some_and(|pool| pool.properties.is_managed)
+        matches!(self.kind, Kind::Managed | Kind::Variable { is_managed: true })
+            || self.kind.pool().is_some_and(|pool| pool.properties.is_managed)
     }
 
     pub fn is_on_host(&self) -> bool {
         match &self.kind {
             Kind::Pinned | Kind::Registered => true,
-            Kind::Device | Kind::Variable | Kind::Managed => false,
+            Kind::Device | Kind::Variable { .. } | Kind::Managed => false,
             Kind::Pooled(pool, _) => pool.properties.is_on_host(),
             Kind::Mapped(mapping) => mapping.physical.location.device().is_none(),
         }
@@ -113,7 +116,11 @@ impl Allocation {
                 pool.access(Location::Device(context.device))
             }
             Kind::Mapped(mapping) => lock(&mapping.rights).of(Location::Device(context.device)),
-            Kind::Device | Kind::Variable if self.device != context.device && !is_peer => Rights::NONE,
+            Kind::Device | Kind::Variable { is_managed: false }
+                if self.device != context.device && !is_peer =>
+            {
+                Rights::NONE
+            }
             _ => Rights::FULL,
         }
     }

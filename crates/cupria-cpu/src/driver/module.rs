@@ -1,8 +1,8 @@
 //! Loaded code: libraries and their kernels for all contexts, modules and their functions for one.
 
+use std::collections::BTreeMap;
 use std::ffi::CString;
-use std::sync::atomic::{AtomicI32, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use cupria_sys::driver::CUfunction_attribute as Attribute;
 
@@ -12,7 +12,7 @@ use super::attributes::{self, SHARED_PER_BLOCK, SHARED_PER_BLOCK_OPT_IN, THREADS
 use super::call::{Result, ensure, fail};
 use super::context::Context;
 use super::handles::{self, Handle, Key, Object};
-use super::settings::MAX_DEVICES;
+use super::lock;
 use crate::interpreter::{Instance, KernelInfo, Program};
 
 pub struct Library {
@@ -20,10 +20,18 @@ pub struct Library {
     tunings: Vec<Tuning>,
 }
 
-/// What can be set for one kernel, on each device. -1 means the default.
+const DYNAMIC_SHARED: Attribute = Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+const CLUSTER_EXTENTS: [Attribute; 3] = [
+    Attribute::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH,
+    Attribute::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT,
+    Attribute::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH,
+];
+
+/// What can be set for one kernel.
+#[derive(Default)]
 struct Tuning {
-    max_dynamic_shared: [AtomicI32; MAX_DEVICES],
-    carveout: [AtomicI32; MAX_DEVICES],
+    /// By attribute and device.
+    chosen: Mutex<BTreeMap<(u32, usize), i32>>,
     c_name: OnceLock<CString>,
 }
 
@@ -70,9 +78,10 @@ impl Object for Function {
 
 impl Library {
     pub fn new(program: Program) -> Arc<Self> {
-        let unset = || [const { AtomicI32::new(-1) }; MAX_DEVICES];
-        let tuning = |_| Tuning { max_dynamic_shared: unset(), carveout: unset(), c_name: OnceLock::new() };
-        Arc::new(Self { tunings: program.kernels().iter().map(tuning).collect(), program: Arc::new(program) })
+        Arc::new(Self {
+            tunings: program.kernels().iter().map(|_| Tuning::default()).collect(),
+            program: Arc::new(program),
+        })
     }
 
     fn index_of(&self, name: &str) -> Result<usize> {
@@ -107,7 +116,8 @@ impl Module {
     pub fn new(library: Arc<Library>, context: Arc<Context>) -> Result<Self> {
         let mut variables = Variables(Vec::new());
         for variable in library.program.variables() {
-            variables.0.push(address_space::allocate(variable.size.max(1), Kind::Variable, &context)?);
+            let kind = Kind::Variable { is_managed: variable.is_managed };
+            variables.0.push(address_space::allocate(variable.size.max(1), kind, &context)?);
         }
         // SAFETY: each address is that of a zeroed allocation of its variable's size, aligned to 64 KiB.
         let instance = unsafe { Instance::new(library.program.clone(), variables.0.clone()) }
@@ -192,12 +202,23 @@ impl Kernel {
         required.or(self.info().max_threads).unwrap_or(THREADS_PER_BLOCK).min(THREADS_PER_BLOCK)
     }
 
+    fn chosen(&self, attribute: Attribute, device: usize) -> Option<i32> {
+        lock(&self.tuning().chosen).get(&(attribute.0, device)).copied()
+    }
+
     pub fn max_dynamic_shared(&self, device: usize) -> usize {
-        let chosen = self.tuning().max_dynamic_shared[device].load(Ordering::Relaxed);
-        chosen.try_into().unwrap_or(SHARED_PER_BLOCK.saturating_sub(self.info().static_shared))
+        let default = SHARED_PER_BLOCK.saturating_sub(self.info().static_shared);
+        self.chosen(DYNAMIC_SHARED, device).map_or(default, |bytes| bytes as usize)
+    }
+
+    pub fn requires_clusters(&self, device: usize) -> bool {
+        CLUSTER_EXTENTS.into_iter().any(|extent| self.chosen(extent, device).is_some_and(|blocks| blocks > 0))
     }
 
     pub fn attribute(&self, attribute: Attribute, device: usize) -> Result<i32> {
+        if let Some(value) = self.chosen(attribute, device) {
+            return Ok(value);
+        }
         let info = self.info();
         let value = match attribute {
             Attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK => self.max_threads() as usize,
@@ -209,10 +230,8 @@ impl Kernel {
             Attribute::CU_FUNC_ATTRIBUTE_PTX_VERSION | Attribute::CU_FUNC_ATTRIBUTE_BINARY_VERSION => {
                 info.target as usize
             }
-            Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES => self.max_dynamic_shared(device),
-            Attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT => {
-                return Ok(self.tuning().carveout[device].load(Ordering::Relaxed));
-            }
+            DYNAMIC_SHARED => self.max_dynamic_shared(device),
+            Attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT => return Ok(-1),
             _ if attribute.0 < Attribute::CU_FUNC_ATTRIBUTE_MAX.0 => 0,
             _ => {
                 return Err(fail!(CUDA_ERROR_INVALID_VALUE, "{attribute:?} is not an attribute of a kernel"));
@@ -223,13 +242,12 @@ impl Kernel {
 
     pub fn set_attribute(&self, attribute: Attribute, value: i32, device: usize) -> Result {
         let room = SHARED_PER_BLOCK_OPT_IN.saturating_sub(self.info().static_shared) as i32;
-        let (setting, allowed) = match attribute {
-            Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES => {
-                (&self.tuning().max_dynamic_shared, 0..=room)
-            }
-            Attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT => {
-                (&self.tuning().carveout, -1..=100)
-            }
+        let allowed = match attribute {
+            DYNAMIC_SHARED => 0..=room,
+            Attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT => -1..=100,
+            Attribute::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED => 0..=1,
+            Attribute::CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE => 0..=2,
+            _ if CLUSTER_EXTENTS.contains(&attribute) => 0..=i32::MAX,
             _ => {
                 return Err(fail!(CUDA_ERROR_INVALID_VALUE, "{attribute:?} cannot be set on the CPU device"));
             }
@@ -239,7 +257,7 @@ impl Kernel {
             CUDA_ERROR_INVALID_VALUE,
             "{attribute:?} must be within {allowed:?}, not {value}"
         );
-        setting[device].store(value, Ordering::Relaxed);
+        lock(&self.tuning().chosen).insert((attribute.0, device), value);
         Ok(())
     }
 }

@@ -35,7 +35,7 @@ pub fn fail_call(n: u64, status: CUresult) {
 /// `physical_allocations` have been created or imported and not yet released, under those names.
 pub fn live_handles() -> BTreeMap<&'static str, usize> {
     let mut counts = handles::census();
-    let live = address_space::select(|live| !matches!(live.kind, Kind::Variable));
+    let live = address_space::select(|live| !matches!(live.kind, Kind::Variable { .. }));
     let mappings = live.iter().filter_map(|live| live.kind.mapping()).count();
     counts.extend([
         ("allocations", live.len() - mappings),

@@ -20,6 +20,8 @@ pub struct Variable {
     pub size: usize,
     /// The alignment that it needs.
     pub align: usize,
+    /// Whether it is `__managed__`.
+    pub is_managed: bool,
 }
 
 /// What the driver reports about a kernel, and checks a launch against.
@@ -143,7 +145,12 @@ fn place_variables(module: &Module) -> Result<(Vec<Home>, Vec<Variable>), LoadEr
             Home::SharedSlot(FIRST_STATIC_SLOT + shared as u32 - 1)
         } else {
             let (size, align) = (variable.size as usize, variable.align as usize);
-            allocations.push(Variable { name: variable.name.clone(), size, align });
+            allocations.push(Variable {
+                name: variable.name.clone(),
+                size,
+                align,
+                is_managed: variable.managed,
+            });
             Home::Allocation(allocations.len() - 1)
         });
     }

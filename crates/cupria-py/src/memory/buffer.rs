@@ -49,7 +49,7 @@ impl Drop for Parts {
 
 impl Buffer {
     #[inline(always)]
-    pub(super) fn assemble(
+    pub fn assemble(
         buffer: cupria::Buffer,
         resource: Option<Bound<'_, MemoryResource>>,
         owner: Option<Bound<'_, PyAny>>,

@@ -1,11 +1,16 @@
 //! Object code and the kernels in it.
 
+mod attributes;
 mod image;
 mod kernel;
 mod library;
+mod listing;
 mod object;
 mod signature;
+mod variable;
 
-pub use self::kernel::{Kernel, KernelAttributes};
+pub use self::attributes::KernelAttributes;
+pub use self::kernel::Kernel;
+pub use self::listing::KernelSignature;
 pub use self::object::{CodeKind, ObjectCode, ObjectCodeBuilder};
 pub use self::signature::{Parameter, ParameterKind};

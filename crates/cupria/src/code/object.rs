@@ -1,18 +1,18 @@
 //! Compiled code, before and after the driver loads it.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::CString;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use cupria_ptx::Signature;
+use cupria_ptx::Param;
 use cupria_sys::driver::{self, CUlibrary, CUmodule, CUresult};
 
 use super::library::Library;
-use super::{Kernel, image, signature};
+use super::{Kernel, image, listing, signature};
 use crate::device::cached;
 use crate::error::fetch;
 use crate::lifetime::lock;
@@ -76,7 +76,7 @@ pub struct ObjectCode(Arc<ObjectState>);
 
 struct ObjectState {
     parts: ObjectCodeBuilder,
-    signatures: OnceLock<HashMap<String, Signature>>,
+    signatures: OnceLock<BTreeMap<String, Vec<Param>>>,
     library: OnceLock<Arc<Library>>,
     kernels: Mutex<HashMap<String, Kernel>>,
 }
@@ -156,12 +156,12 @@ impl ObjectCode {
         Ok(cached(&self.0.parts.bytes, || std::fs::read(path).map_err(unreadable))?)
     }
 
-    fn image(&self) -> Result<&[u8]> {
+    pub(super) fn image(&self) -> Result<&[u8]> {
         let bytes = self.bytes()?;
         Ok(bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes))
     }
 
-    fn library(&self) -> Result<&Arc<Library>> {
+    pub(super) fn library(&self) -> Result<&Arc<Library>> {
         cached(&self.0.library, || match self.kind() {
             CodeKind::Cubin | CodeKind::Ptx | CodeKind::Fatbin => self.load().map(Arc::new),
             kind => Err(Error::state(format!("{kind} code must be linked before it can be loaded"))),
@@ -171,7 +171,12 @@ impl ObjectCode {
     /// The PTX that machine code came with, beside it or inside.
     fn source_ptx(&self) -> Result<Option<Cow<'_, str>>> {
         let image = self.image()?;
-        Ok(self.companion_ptx().map(Cow::Borrowed).or_else(|| image::embedded_ptx(image).map(Cow::Owned)))
+        let inside = || {
+            image::embedded_ptx(image)
+                .map(Cow::Owned)
+                .or_else(|| listing::ptx_in_fatbin(image).map(String::from_utf8_lossy))
+        };
+        Ok(self.companion_ptx().map(Cow::Borrowed).or_else(inside))
     }
 
     /// A driver that cannot run the machine code, as the CPU device never can, is offered its PTX.
@@ -205,18 +210,14 @@ impl ObjectCode {
 
     /// The kernels' signatures, from whatever PTX there is. PTX that cannot be read gives none: the
     /// driver is the judge of whether it is valid.
-    fn signatures(&self) -> Result<&HashMap<String, Signature>> {
+    pub(super) fn signatures(&self) -> Result<&BTreeMap<String, Vec<Param>>> {
         cached(&self.0.signatures, || {
             let ptx = match self.kind() {
                 CodeKind::Ptx => String::from_utf8_lossy(self.image()?),
                 _ => self.source_ptx()?.unwrap_or_default(),
             };
             let signatures = cupria_ptx::read_signatures(&ptx);
-            Ok(signatures
-                .into_iter()
-                .flatten()
-                .map(|signature| (signature.name.clone(), signature))
-                .collect())
+            Ok(signatures.into_iter().flatten().map(|signature| (signature.name, signature.params)).collect())
         })
     }
 
@@ -225,8 +226,7 @@ impl ObjectCode {
         if let Some(kernel) = lock(&self.0.kernels).get(name) {
             return Ok(kernel.clone());
         }
-        let mapped = self.symbols().iter().find(|(expression, _)| expression == name);
-        let symbol = mapped.map_or(name, |(_, mangled)| mangled);
+        let symbol = self.mangled(name).unwrap_or(name);
         let c_symbol =
             CString::new(symbol).map_err(|_| Error::invalid("a kernel's name cannot hold a NUL"))?;
         let library = self.library()?;
@@ -237,9 +237,13 @@ impl ObjectCode {
         Ok(lock(&self.0.kernels).entry(name.to_owned()).or_insert(kernel).clone())
     }
 
+    pub(super) fn mangled(&self, name: &str) -> Option<&str> {
+        self.symbols().iter().find(|(expression, _)| expression == name).map(|(_, mangled)| &**mangled)
+    }
+
     pub(super) fn describe(&self, raw: driver::CUkernel, name: &str, symbol: &str) -> Result<Kernel> {
         let library = self.library()?;
-        let declared = self.signatures()?.get(symbol).map(|signature| &signature.params[..]);
+        let declared = self.signatures()?.get(symbol).map(Vec::as_slice);
         let parameters = signature::read(raw, symbol, declared, self.image()?);
         Ok(Kernel::assemble(
             raw,
@@ -253,10 +257,8 @@ impl ObjectCode {
         if error.status() != Some(CUresult::CUDA_ERROR_NOT_FOUND) {
             return error;
         }
-        let mut known: Vec<_> =
-            self.signatures().into_iter().flat_map(HashMap::keys).map(String::as_str).collect();
-        known.sort_unstable();
-        known.truncate(20);
+        let kernels = self.list_kernels().unwrap_or_default();
+        let known: Vec<_> = kernels.iter().take(20).map(|kernel| kernel.name.as_str()).collect();
         let listing = if known.is_empty() { String::new() } else { format!(" among {}", known.join(", ")) };
         error.explained(format_args!(
             "no kernel is named {name:?}{listing}; a C++ kernel needs extern \"C\" or a name expression"

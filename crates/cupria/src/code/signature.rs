@@ -20,6 +20,18 @@ pub enum ParameterKind {
     Unknown,
 }
 
+impl ParameterKind {
+    /// The name in lower case.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Integer => "integer",
+            Self::Float => "float",
+            Self::Bytes => "bytes",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
 /// One parameter of a kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -65,12 +77,8 @@ pub(super) fn read(
     declared: Option<&[Param]>,
     cubin: &[u8],
 ) -> Result<Option<Box<[Parameter]>>> {
-    let widen = |(offset, size): (u32, u32)| (offset as usize, size as usize);
     let ask_driver = || driver_layouts(kernel, declared.map(<[Param]>::len));
-    let from_code = || {
-        let from_ptx = || Some(declared?.iter().map(|param| (param.offset, param.size)).collect());
-        Some(image::param_layouts(cubin, name).or_else(from_ptx)?.into_iter().map(widen).collect())
-    };
+    let from_code = || code_layouts(name, declared, cubin);
     // The driver answers only in a context whose device can run the code. Making a context takes
     // device memory, perhaps on a device that the program never uses, so that is the last resort.
     let layouts = match Context::current()?.map(|_| ask_driver()) {
@@ -81,9 +89,24 @@ pub(super) fn read(
             layouts => layouts,
         },
     };
+    Ok(layouts.map(|layouts| with_kinds(layouts, declared).into()))
+}
+
+/// What the cubin and the PTX say, with no driver.
+pub(super) fn from_code(name: &str, declared: Option<&[Param]>, cubin: &[u8]) -> Option<Vec<Parameter>> {
+    Some(with_kinds(code_layouts(name, declared, cubin)?, declared))
+}
+
+fn code_layouts(name: &str, declared: Option<&[Param]>, cubin: &[u8]) -> Option<Vec<(usize, usize)>> {
+    let widen = |(offset, size): (u32, u32)| (offset as usize, size as usize);
+    let from_ptx = || Some(declared?.iter().map(|param| (param.offset, param.size)).collect());
+    Some(image::param_layouts(cubin, name).or_else(from_ptx)?.into_iter().map(widen).collect())
+}
+
+fn with_kinds(layouts: Vec<(usize, usize)>, declared: Option<&[Param]>) -> Vec<Parameter> {
     let describe = |(index, (offset, size)): (usize, (usize, usize))| {
         let param = declared.and_then(|params| params.get(index)).filter(|param| param.size as usize == size);
         Parameter { offset, size, kind: param.map_or(ParameterKind::Unknown, kind_of) }
     };
-    Ok(layouts.map(|layouts| layouts.into_iter().enumerate().map(describe).collect()))
+    layouts.into_iter().enumerate().map(describe).collect()
 }

@@ -53,6 +53,11 @@ fn check(function: &Function, shape: &Shape) -> Result {
         CUDA_ERROR_INVALID_VALUE,
         "the kernel requires another block"
     );
+    ensure!(
+        !kernel.requires_clusters(function.device()),
+        CUDA_ERROR_NOT_SUPPORTED,
+        "the kernel was set to require clusters, which the CPU device does not support"
+    );
     let fits = shared as usize <= kernel.max_dynamic_shared(function.device())
         && info.static_shared <= SHARED_PER_BLOCK;
     ensure!(fits, CUDA_ERROR_INVALID_VALUE, "the kernel may not have that much shared memory");

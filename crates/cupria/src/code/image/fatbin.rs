@@ -40,3 +40,14 @@ fn split(bytes: &[u8], header_size: Option<u32>) -> Option<Parts<'_>> {
     let (payload, rest) = rest.split_at_checked(payload_size)?;
     Some(Parts { header, payload, rest })
 }
+
+/// The payloads that are not compressed. `None` if this is no fatbin.
+pub(crate) fn plain_entries(fatbin: &[u8]) -> Option<impl Iterator<Item = &[u8]>> {
+    fn next(entries: &[u8]) -> Option<Parts<'_>> {
+        split(entries, field(entries, 4).map(u32::from_le_bytes))
+    }
+    let header_size = field(fatbin, 6).map(u16::from_le_bytes).map(u32::from);
+    let entries = split(fatbin, header_size).filter(|_| fatbin.starts_with(&MAGIC))?.payload;
+    let entries = std::iter::successors(next(entries), |entry| next(entry.rest));
+    Some(entries.filter(|entry| field(entry.header, 16) == Some([0; 4])).map(|entry| entry.payload))
+}

@@ -6,6 +6,7 @@ mod fatbin;
 mod tests;
 
 pub(crate) use cubin::{embedded_ptx, param_layouts};
+pub(crate) use fatbin::plain_entries as fatbin_entries;
 
 /// Refuses a cubin or a fatbin whose headers point past its end. Any other kind of input passes.
 ///
