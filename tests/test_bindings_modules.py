@@ -8,10 +8,12 @@ import sys
 import cuda.bindings
 import pytest
 from cuda.bindings import driver as their_driver
+from cuda.bindings import nvjitlink as their_nvjitlink
 from cuda.bindings import nvrtc as their_nvrtc
+from cuda.bindings import nvvm as their_nvvm
 
 import cupria.bindings
-from cupria.bindings import driver, nvrtc
+from cupria.bindings import driver, nvjitlink, nvrtc, nvvm
 
 MODULES = pytest.mark.parametrize(
     ("ours", "theirs"), [(driver, their_driver), (nvrtc, their_nvrtc)], ids=["driver", "nvrtc"]
@@ -59,6 +61,20 @@ def test_constants_match_upstream(ours, theirs):
 def test_every_listed_name_exists_upstream_too(ours, theirs):
     assert sorted(ours.__all__) == sorted(public(ours))
     assert set(ours.__all__) <= set(dir(theirs))
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "name"),
+    [(nvjitlink, their_nvjitlink, "nvJitLinkError"), (nvvm, their_nvvm, "nvvmError")],
+)
+def test_libraries_that_raise_match_upstream(ours, theirs, name):
+    assert enums(ours) == enums(theirs) != {}
+    assert sorted(ours.__all__) == sorted(public(ours)) == [*sorted(enums(theirs)), name]
+    error, expected = getattr(ours, name)(4), getattr(theirs, name)(4)
+    assert (repr(error), vars(error)) == (repr(expected), vars(expected))
+    assert type(error).__bases__ == type(expected).__bases__
+    copy = pickle.loads(pickle.dumps(type(error)(99, "and a log")))
+    assert (type(copy), str(copy), copy.status) == (type(error), "UNKNOWN (99) and a log", 99)
 
 
 def test_version_is_upstreams():

@@ -18,7 +18,9 @@ pub fn describe(library: &Library, mut declarations: Declarations) -> Result<Api
             api.functions.extend(revisions(&api, symbol, &family, dated, &redirects)?);
         }
     } else {
-        api.functions = prototypes.into_iter().map(undated_function).collect();
+        // nvJitLink declares each function again, as `__nvJitLinkCreate_13_5`.
+        let public = prototypes.into_iter().filter(|prototype| !prototype.name.starts_with("__"));
+        api.functions = public.map(undated_function).collect();
     }
     for (name, target) in redirects {
         if !api.functions.iter().any(|function| function.name == name) {
@@ -220,6 +222,7 @@ mod tests {
         has_version_typedefs: true,
         versions: &[],
         usages: &[],
+        python_drops_prefix: None,
     };
 
     fn read(header: &str) -> Result<Api> {

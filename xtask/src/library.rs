@@ -22,9 +22,12 @@ pub struct Library {
     pub versions: &'static [(&'static str, u32)],
     /// Function, parameter, and what the call does with it.
     pub usages: &'static [(&'static str, &'static str, Direction, Length)],
+    /// Set where Python does not use the C names: `nvvmResult::NVVM_SUCCESS` is `Result.SUCCESS`, handles
+    /// are plain integers, and a failure is an `nvvmError`. It is what the C names start with.
+    pub python_drops_prefix: Option<&'static str>,
 }
 
-pub const LIBRARIES: &[Library] = &[DRIVER, NVRTC];
+pub const LIBRARIES: &[Library] = &[DRIVER, NVRTC, NVJITLINK, NVVM];
 
 const DRIVER: Library = Library {
     name: "driver",
@@ -47,6 +50,7 @@ const DRIVER: Library = Library {
         ("cuStreamEndCaptureToCig", 13020),
     ],
     usages: &[],
+    python_drops_prefix: None,
 };
 
 const NVRTC: Library = Library {
@@ -81,10 +85,56 @@ const NVRTC: Library = Library {
         ("nvrtcGetTileIR", "TileIR", Out, Query("nvrtcGetTileIRSize")),
         ("nvrtcGetProgramLog", "log", Out, Query("nvrtcGetProgramLogSize")),
     ],
+    python_drops_prefix: None,
+};
+
+const NVJITLINK: Library = Library {
+    name: "nvjitlink",
+    headers: &["nvJitLinkNoInline.h", "nvJitLink.h"],
+    status: "nvJitLinkResult",
+    has_version_typedefs: false,
+    versions: &[
+        ("nvJitLinkVersion", 12030),
+        ("nvJitLinkGetLinkedLTOIR", 13020),
+        ("nvJitLinkGetLinkedLTOIRSize", 13020),
+    ],
+    usages: &[
+        ("nvJitLinkCreate", "handle", Out, One),
+        ("nvJitLinkCreate", "options", In, Parameter("numOptions")),
+        ("nvJitLinkDestroy", "handle", InOut, One),
+        ("nvJitLinkAddData", "data", In, Parameter("size")),
+        ("nvJitLinkGetLinkedCubin", "cubin", Out, Query("nvJitLinkGetLinkedCubinSize")),
+        ("nvJitLinkGetLinkedPtx", "ptx", Out, Query("nvJitLinkGetLinkedPtxSize")),
+        ("nvJitLinkGetLinkedLTOIR", "ltoir", Out, Query("nvJitLinkGetLinkedLTOIRSize")),
+        ("nvJitLinkGetErrorLog", "log", Out, Query("nvJitLinkGetErrorLogSize")),
+        ("nvJitLinkGetInfoLog", "log", Out, Query("nvJitLinkGetInfoLogSize")),
+    ],
+    python_drops_prefix: Some("nvJitLink"),
+};
+
+const NVVM: Library = Library {
+    name: "nvvm",
+    headers: &["nvvm.h"],
+    status: "nvvmResult",
+    has_version_typedefs: false,
+    versions: &[("nvvmLLVMVersion", 13010)],
+    usages: &[
+        ("nvvmCreateProgram", "prog", Out, One),
+        ("nvvmDestroyProgram", "prog", InOut, One),
+        ("nvvmAddModuleToProgram", "buffer", In, Parameter("size")),
+        ("nvvmLazyAddModuleToProgram", "buffer", In, Parameter("size")),
+        ("nvvmCompileProgram", "options", In, Parameter("numOptions")),
+        ("nvvmVerifyProgram", "options", In, Parameter("numOptions")),
+        ("nvvmGetCompiledResult", "buffer", Out, Query("nvvmGetCompiledResultSize")),
+        ("nvvmGetProgramLog", "buffer", Out, Query("nvvmGetProgramLogSize")),
+    ],
+    python_drops_prefix: Some("nvvm"),
 };
 
 /// Stand-ins for headers that CUDA's include but its runtime wheel lacks, with only the names that CUDA uses.
 pub const STAND_IN_HEADERS: &[(&str, &str)] = &[
+    // Ours alone: it has nvJitLink.h declare its functions, in place of defining wrappers.
+    ("nvJitLinkNoInline.h", "#define NVJITLINK_NO_INLINE"),
     ("GL/gl.h", "typedef unsigned int GLenum; typedef unsigned int GLuint;"),
     ("EGL/egl.h", "typedef int32_t EGLint;"),
     ("EGL/eglext.h", "typedef void *EGLImageKHR; typedef void *EGLStreamKHR; typedef void *EGLSyncKHR;"),

@@ -69,9 +69,9 @@ fn wheel_headers() -> Result<PathBuf> {
         PathBuf::from(env::var_os("VIRTUAL_ENV").context("set VIRTUAL_ENV or pass --include DIR")?);
     let pythons = fs::read_dir(environment.join("lib")).into_iter().flatten().flatten();
     let mut folders = pythons.map(|python| python.path().join("site-packages/nvidia/cu13/include"));
-    folders.find(|folder| folder.is_dir()).with_context(|| {
-        format!("{} lacks the wheels nvidia-cuda-runtime and nvidia-cuda-nvrtc", environment.display())
-    })
+    folders
+        .find(|folder| folder.is_dir())
+        .with_context(|| format!("{} lacks the wheels in requirements/dev.txt", environment.display()))
 }
 
 fn read_headers(compiler: &Compiler) -> Result<Vec<(&'static Library, Api)>> {

@@ -30,7 +30,7 @@ pub fn enum_member<'py>(py: Python<'py>, name: &str, value: i64) -> PyResult<Bou
 
 fn named(py: Python<'_>, name: &str) -> PyResult<&'static EnumClass> {
     let found =
-        MODULES.iter().find_map(|module| Some((module, module.enums.iter().find(|e| e.name == name)?)));
+        MODULES.iter().find_map(|module| Some((module, module.enums.iter().find(|e| e.c_name == name)?)));
     let (module, table) = found.ok_or_else(|| PyLookupError::new_err(format!("CUDA has no enum {name}")))?;
     built(py, module, table)
 }
@@ -46,10 +46,11 @@ pub(crate) fn built(py: Python<'_>, module: &Module, table: &'static Enum) -> Py
 
 fn build(py: Python<'_>, module: &Module, table: &Enum) -> PyResult<EnumClass> {
     let mut members = (table.members)();
+    members.iter_mut().for_each(|(name, _)| *name = &name[table.prefix.len()..]);
     members.sort_by_key(|(_, value)| *value);
     let options = [("module", module.name)].into_py_dict(py)?;
     let class = py.import("enum")?.getattr("IntEnum")?.call((table.name, &members), Some(&options))?;
-    class.setattr("__doc__", format!("The C enum {}.", table.name))?;
+    class.setattr("__doc__", format!("The C enum {}.", table.c_name))?;
     // Upstream's members show their names when printed, on every Python.
     class.setattr("__str__", class.getattr("__repr__")?)?;
     class.setattr("__format__", py.get_type::<PyInt>().getattr("__format__")?)?;

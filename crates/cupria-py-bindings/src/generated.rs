@@ -2,6 +2,7 @@
 
 tables! {
     driver {
+        lists_handles: true,
         handles {
             CUcontext: Pointer,
             CUmodule: Pointer,
@@ -275,6 +276,7 @@ tables! {
         }
     }
     nvrtc {
+        lists_handles: true,
         handles {
             nvrtcProgram: Pointer,
         }
@@ -285,6 +287,29 @@ tables! {
             NVRTC_INSTALL_HEADERS_SKIP_IF_EXISTS = 0,
             NVRTC_INSTALL_HEADERS_FORCE_OVERWRITE = 1,
             NVRTC_INSTALL_HEADERS_NO_WAIT = 2,
+        }
+    }
+    nvjitlink {
+        lists_handles: false,
+        handles {
+            nvJitLinkHandle: Pointer,
+        }
+        enums {
+            nvJitLinkResult as Result without NVJITLINK_,
+            nvJitLinkInputType as InputType without NVJITLINK_INPUT_,
+        }
+        constants {
+        }
+    }
+    nvvm {
+        lists_handles: false,
+        handles {
+            nvvmProgram: Pointer,
+        }
+        enums {
+            nvvmResult as Result without NVVM_,
+        }
+        constants {
         }
     }
 }

@@ -36,7 +36,12 @@ impl LazyNames {
         } else if let Some((_, value)) = module.constants.iter().find(|(constant, _)| *constant == name) {
             value.into_bound_py_any(py)?
         } else if name == "__all__" {
-            public_names(module).collect::<Vec<_>>().into_bound_py_any(py)?
+            let keys: Vec<String> = self.namespace.bind(py).keys().extract()?;
+            let errors =
+                keys.iter().map(String::as_str).filter(|key| key.ends_with("Error") && !key.starts_with('_'));
+            let mut names: Vec<_> = public_names(module).collect();
+            names.extend(errors);
+            names.into_bound_py_any(py)?
         } else {
             return Err(PyAttributeError::new_err(format!(
                 "module '{}' has no attribute '{name}'",

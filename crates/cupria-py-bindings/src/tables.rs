@@ -8,13 +8,17 @@ use crate::generated::HandleKind;
 pub(crate) struct Module {
     /// The full name, such as `cupria.bindings.driver`.
     pub name: &'static str,
+    /// Those that the module names. Upstream gives some libraries' handles as plain integers.
     pub handles: &'static [HandleKind],
     pub enums: &'static [Enum],
     pub constants: &'static [(&'static str, i64)],
 }
 
 pub(crate) struct Enum {
+    pub c_name: &'static str,
     pub name: &'static str,
+    /// What the members' C names lose in Python.
+    pub prefix: &'static str,
     pub members: fn() -> Vec<(&'static str, i64)>,
     pub class: PyOnceLock<EnumClass>,
 }
@@ -36,8 +40,9 @@ pub(crate) enum Storage {
 
 macro_rules! tables {
     ($($module:ident {
+        lists_handles: $lists_handles:literal,
         handles { $($handle:ident: $storage:ident,)* }
-        enums { $($enum:ident,)* }
+        enums { $($enum:ident $(as $short:ident without $prefix:ident)?,)* }
         constants { $($constant:ident = $value:expr,)* }
     })*) => {
         use $crate::tables::{Enum, Handle, Module, Storage};
@@ -60,10 +65,12 @@ macro_rules! tables {
 
         pub(crate) static MODULES: &[Module] = &[$(Module {
             name: tables!(@name $module),
-            handles: &[$(HandleKind::$handle,)*],
+            handles: if $lists_handles { &[$(HandleKind::$handle,)*] } else { &[] },
             enums: {
                 static ENUMS: [Enum; [$(stringify!($enum)),*].len()] = [$(Enum {
-                    name: stringify!($enum),
+                    c_name: stringify!($enum),
+                    name: [$(stringify!($short),)? stringify!($enum)][0],
+                    prefix: stringify!($($prefix)?),
                     members: || {
                         let members = cupria_sys::$module::$enum::MEMBERS.iter();
                         members.map(|(name, member)| (*name, i64::from(member.0))).collect()

@@ -42,6 +42,13 @@ fn with_code(class: &Bound<'_, PyType>, message: String, codes: &str, code: u32)
     Ok(PyErr::from_value(error))
 }
 
+/// The class spells the status as upstream does, so the message loses its own first word.
+fn with_status(py: Python<'_>, library: &str, status: u32, message: &str) -> PyResult<PyErr> {
+    let module = py.import(format!("cupria.bindings.{}", library.to_lowercase()))?;
+    let details = message.split_once(' ').map_or("", |(_, details)| details);
+    Ok(PyErr::from_value(module.getattr(format!("{library}Error"))?.call1((status, details))?))
+}
+
 #[cold]
 pub fn raise(error: cupria::Error) -> PyErr {
     let message = error.to_string();
@@ -59,6 +66,8 @@ pub fn raise(error: cupria::Error) -> PyErr {
         ErrorKind::Compiler(status) => {
             with_code(&py.get_type::<NVRTCError>(), message, "nvrtcResult", status.0)
         }
+        ErrorKind::Linker(status) => with_status(py, "nvJitLink", status.0, &message),
+        ErrorKind::Nvvm(status) => with_status(py, "nvvm", status.0, &message),
         ErrorKind::MissingLibrary => Ok(DynamicLibNotFoundError::new_err(message)),
         ErrorKind::Unsupported => Ok(PyNotImplementedError::new_err(message)),
         ErrorKind::InvalidValue => Ok(PyValueError::new_err(message)),

@@ -39,7 +39,7 @@ fn export(module: &str, namespace: &Bound<'_, PyDict>) -> PyResult<()> {
         "cupria.core._layout" => publish(namespace, [namespace.py().get_type::<view::Layout>().into_any()]),
         "cupria.testing" => testing::export(namespace),
         "cupria.pathfinder" => pathfinder::export(namespace),
-        "cupria.bindings.driver" | "cupria.bindings.nvrtc" => cupria_py_bindings::export(module, namespace),
+        _ if module.starts_with("cupria.bindings.") => cupria_py_bindings::export(module, namespace),
         _ => Err(PyImportError::new_err(format!("cupria has no native module {module:?}"))),
     }
 }

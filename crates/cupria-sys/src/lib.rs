@@ -22,7 +22,7 @@
 //! }
 //! ```
 
-#![cfg_attr(not(feature = "driver"), allow(dead_code, unused_macros))]
+#![cfg_attr(not(all(feature = "driver", feature = "nvrtc")), allow(dead_code, unused_macros))]
 
 #[macro_use]
 mod macros;
@@ -32,8 +32,12 @@ mod table;
 
 #[cfg(feature = "driver")]
 pub mod driver;
+#[cfg(feature = "nvjitlink")]
+pub mod nvjitlink;
 #[cfg(feature = "nvrtc")]
 pub mod nvrtc;
+#[cfg(feature = "nvvm")]
+pub mod nvvm;
 
 pub use error::{Error, ErrorKind};
 pub use resolver::{Resolver, ResolverInUse};

@@ -148,3 +148,32 @@ macro_rules! c_functions {
     (@first $first:expr $(, $rest:expr)?) => { $first };
     (@first_type $first:ty $(, $rest:ty)?) => { $first };
 }
+
+/// The table and the error types of a library that `$resolver` finds, and that nothing replaces.
+macro_rules! c_library {
+    ($title:literal, $status:ident::$success:ident, $resolver:expr) => {
+        #[doc = concat!("A failed call of ", $title, ".")]
+        pub type Error = $crate::Error<$status>;
+
+        /// The cause of an [`Error`].
+        pub type ErrorKind = $crate::ErrorKind<$status>;
+
+        static TABLE: $crate::table::Table =
+            $crate::table::Table::new($title, &FUNCTIONS, $crate::resolver::Choice::new(&$resolver));
+
+        impl $crate::Status for $status {
+            const SUCCESS: Self = Self::$success;
+        }
+
+        impl $crate::table::Library for $status {
+            fn table() -> &'static $crate::table::Table {
+                &TABLE
+            }
+
+            #[inline]
+            fn slots() -> &'static [$crate::table::Slot] {
+                &SLOTS
+            }
+        }
+    };
+}

@@ -63,3 +63,13 @@ impl Choice {
         }
     }
 }
+
+/// The symbols of a library in the pathfinder's catalog, by their plain names.
+pub(crate) struct Catalogued(pub(crate) &'static str);
+
+// SAFETY: the library is never unloaded, and those that are named here have the same signatures in CUDA 12 and 13.
+unsafe impl Resolver for Catalogued {
+    fn resolve(&self, name: &CStr, _version: i32) -> Result<Option<NonNull<c_void>>, String> {
+        Ok(cupria_pathfinder::load_library(self.0).map_err(|error| error.to_string())?.symbol(name))
+    }
+}

@@ -4,7 +4,9 @@ use std::ffi::{CStr, c_char};
 use std::fmt;
 
 use cupria_sys::driver::{self, CUresult};
+use cupria_sys::nvjitlink::{self, nvJitLinkResult};
 use cupria_sys::nvrtc::{self, nvrtcResult};
+use cupria_sys::nvvm::{self, nvvmResult};
 
 /// The result of any call in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -17,6 +19,10 @@ pub enum ErrorKind {
     Driver(CUresult),
     /// NVRTC refused a program or a call.
     Compiler(nvrtcResult),
+    /// nvJitLink refused its inputs or a call, or would have.
+    Linker(nvJitLinkResult),
+    /// NVVM refused a program or a call.
+    Nvvm(nvvmResult),
     /// The driver or another of NVIDIA's libraries could not be loaded.
     MissingLibrary,
     /// The installed driver or library is too old for the request.
@@ -72,12 +78,21 @@ impl Error {
         Self::new(ErrorKind::Driver(status), message)
     }
 
-    pub(crate) fn compiler(error: nvrtc::Error, log: String) -> Self {
-        let mut error = Self::from(error);
+    pub(crate) fn compiler(error: impl Into<Self>, log: String) -> Self {
+        let mut error = error.into();
         if !log.is_empty() {
             error.0.message = format!("{}, compilation log:\n\n{log}", error.0.message);
         }
         error
+    }
+
+    fn of_library<S: cupria_sys::Status>(error: cupria_sys::Error<S>, refusal: fn(S) -> ErrorKind) -> Self {
+        let kind = match error.kind() {
+            cupria_sys::ErrorKind::Status(status) => refusal(status),
+            cupria_sys::ErrorKind::NoLibrary => ErrorKind::MissingLibrary,
+            _ => ErrorKind::Unsupported,
+        };
+        Self::new(kind, error.to_string())
     }
 
     /// Adds what the caller knows of the cause.
@@ -127,12 +142,21 @@ impl From<driver::Error> for Error {
 impl From<nvrtc::Error> for Error {
     #[cold]
     fn from(error: nvrtc::Error) -> Self {
-        let kind = match error.kind() {
-            nvrtc::ErrorKind::Status(status) => ErrorKind::Compiler(status),
-            nvrtc::ErrorKind::NoLibrary => ErrorKind::MissingLibrary,
-            _ => ErrorKind::Unsupported,
-        };
-        Self::new(kind, error.to_string())
+        Self::of_library(error, ErrorKind::Compiler)
+    }
+}
+
+impl From<nvjitlink::Error> for Error {
+    #[cold]
+    fn from(error: nvjitlink::Error) -> Self {
+        Self::of_library(error, ErrorKind::Linker)
+    }
+}
+
+impl From<nvvm::Error> for Error {
+    #[cold]
+    fn from(error: nvvm::Error) -> Self {
+        Self::of_library(error, ErrorKind::Nvvm)
     }
 }
 

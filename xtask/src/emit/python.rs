@@ -19,6 +19,7 @@ pub fn files(apis: &[(&Library, Api)]) -> Vec<File> {
 /// What one module of `cupria.bindings` holds.
 struct Module<'a> {
     name: &'a str,
+    dropped_prefix: Option<&'a str>,
     api: &'a Api,
     /// Each class with its variant of `Storage`.
     handles: Vec<(&'a str, &'static str)>,
@@ -42,7 +43,17 @@ impl<'a> Module<'a> {
                 _ => {}
             }
         }
-        Self { name: library.name, api, handles, enums }
+        Self { name: library.name, dropped_prefix: library.python_drops_prefix, api, handles, enums }
+    }
+
+    /// An enum's name in Python, and what its members' names lose there.
+    fn spelling(&self, name: &'a str, enumeration: &'a Enum) -> (&'a str, &'a str) {
+        let Some(prefix) = self.dropped_prefix else { return (name, "") };
+        let members = || enumeration.members.iter().map(|(member, _)| member.as_str());
+        let first = members().next().unwrap_or_default();
+        let mut starts = first.rmatch_indices('_').map(|(end, _)| &first[..=end]);
+        let shared = starts.find(|start| members().all(|member| member.starts_with(start)));
+        (name.trim_start_matches(prefix), shared.unwrap_or_default())
     }
 
     fn tables(&self) -> String {
@@ -51,11 +62,15 @@ impl<'a> Module<'a> {
             format!("        {title} {{\n{rows}        }}\n")
         };
         let handles = self.handles.iter().map(|(name, storage)| format!("{name}: {storage}"));
-        let enums = self.enums.iter().map(|(name, _)| (*name).to_owned());
+        let enums = self.enums.iter().map(|(name, enumeration)| match self.spelling(name, enumeration) {
+            (_, "") => (*name).to_owned(),
+            (short, prefix) => format!("{name} as {short} without {prefix}"),
+        });
         let constants = self.api.constants.iter().map(|item| format!("{} = {}", item.name, item.value));
         format!(
-            "    {} {{\n{}{}{}    }}\n",
+            "    {} {{\n        lists_handles: {},\n{}{}{}    }}\n",
             self.name,
+            self.dropped_prefix.is_none(),
             section("handles", handles.collect()),
             section("enums", enums.collect()),
             section("constants", constants.collect())
@@ -63,26 +78,44 @@ impl<'a> Module<'a> {
     }
 
     fn stub(&self) -> File {
-        let mut text = format!("# {NOTICE}\n{STUB_IMPORTS}\n__all__ = [\n");
-        let constants = self.api.constants.iter().map(|constant| constant.name.as_str());
-        let classes =
-            self.handles.iter().map(|(name, _)| *name).chain(self.enums.iter().map(|(name, _)| *name));
-        text.extend(classes.chain(constants.clone()).map(|name| format!("    \"{name}\",\n")));
-        text += "]\n\n";
-        text.extend(constants.map(|name| format!("{name}: Final[int]\n")));
-        text += STUB_HANDLE_BASE;
-        text.extend(
-            self.handles.iter().map(|(name, _)| format!("\n@disjoint_base\nclass {name}(_Handle): ...\n")),
-        );
-        for (name, enumeration) in &self.enums {
+        let enums: Vec<_> = self.enums.iter().map(|(name, item)| (self.spelling(name, item), item)).collect();
+        let enum_names = enums.iter().map(|((name, _), _)| *name);
+        let all = |names: &mut dyn Iterator<Item = &str>| {
+            format!(
+                "\n__all__ = [\n{}]\n\n",
+                names.map(|name| format!("    \"{name}\",\n")).collect::<String>()
+            )
+        };
+        let mut text = format!("# {NOTICE}\n");
+        if let Some(prefix) = self.dropped_prefix {
+            let error = format!("{prefix}Error");
+            text += "\nfrom enum import IntEnum\n";
+            text += &all(&mut enum_names.chain([error.as_str()]));
+            text += &format!("class {error}(Exception):{STUB_ERROR_BODY}");
+        } else {
+            let constants = self.api.constants.iter().map(|constant| constant.name.as_str());
+            let handles = self.handles.iter().map(|(name, _)| *name);
+            text += STUB_IMPORTS;
+            text += &all(&mut handles.clone().chain(enum_names).chain(constants.clone()));
+            text.extend(constants.map(|name| format!("{name}: Final[int]\n")));
+            text += STUB_HANDLE_BASE;
+            text.extend(handles.map(|name| format!("\n@disjoint_base\nclass {name}(_Handle): ...\n")));
+        }
+        for ((name, prefix), enumeration) in enums {
             text += &format!("\nclass {name}(IntEnum):\n");
+            let members = enumeration.members.iter();
             text.extend(
-                enumeration.members.iter().map(|(member, value)| format!("    {member} = {value}\n")),
+                members.map(|(member, value)| format!("    {} = {value}\n", &member[prefix.len()..])),
             );
         }
         File { path: format!("python/cupria/bindings/{}.pyi", self.name), text }
     }
 }
+
+const STUB_ERROR_BODY: &str = "
+    status: int
+    def __init__(self, status: int, details: str = \"\") -> None: ...
+";
 
 const STUB_IMPORTS: &str = "# ruff: noqa: RUF022
 
