@@ -97,6 +97,7 @@ macro_rules! c_functions {
             fn $name:ident($($parameter:ident: $type:ty),* $(,)?) $(-> $result:ty)?;
         )*
     ) => {
+        #[allow(clippy::enum_variant_names, reason = "they are the C names")]
         enum Index { $($name,)* }
 
         const COUNT: usize = [$(Index::$name),*].len();

@@ -89,7 +89,7 @@ impl<'a> Module<'a> {
         let mut text = format!("# {NOTICE}\n");
         if let Some(prefix) = self.dropped_prefix {
             let error = format!("{prefix}Error");
-            text += "\nfrom enum import IntEnum\n";
+            text += "# ruff: noqa: RUF022\n\nfrom enum import IntEnum\n";
             text += &all(&mut enum_names.chain([error.as_str()]));
             text += &format!("class {error}(Exception):{STUB_ERROR_BODY}");
         } else {
