@@ -1,6 +1,8 @@
 import importlib.util
 import os
 
+import pytest
+
 from cupria import testing
 
 # Settled once, or each child process would announce its own choice on stderr.
@@ -10,3 +12,11 @@ if os.environ.get("CUPRIA_DEVICE") == "auto":
 
 # These compare with upstream throughout, which has no build for Python 3.10.
 collect_ignore_glob = [] if importlib.util.find_spec("cuda") else ["test_bindings_*.py"]
+
+
+@pytest.fixture
+def upstream():
+    core = pytest.importorskip("cuda.core", reason="needs cuda-core to compare with")
+    if core.__version__ != "1.3.1":
+        pytest.skip("needs cuda-core 1.3.1 to compare with")
+    return core

@@ -57,6 +57,22 @@ def in_thread(function):
         return pool.submit(function).result()
 
 
+def releases_the_gil(work):
+    go, ran = threading.Event(), []
+    other = threading.Thread(target=lambda: go.wait() and ran.append(True))
+    interval = sys.getswitchinterval()
+    # With so long an interval, the other thread runs only if this one lets go.
+    sys.setswitchinterval(1000)
+    try:
+        other.start()
+        go.set()
+        work()
+        return bool(ran)
+    finally:
+        sys.setswitchinterval(interval)
+        other.join()
+
+
 def run_command(command, **variables):
     """Runs a program with more environment variables."""
     return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=120)

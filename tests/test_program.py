@@ -5,12 +5,12 @@ import os
 import re
 import subprocess
 import sys
-import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from support import releases_the_gil
 
 from cupria.core import NVRTCError, ObjectCode, Program, ProgramOptions
 
@@ -146,20 +146,8 @@ def test_a_subclass_may_have_its_own_arguments():
 
 
 def test_a_compile_releases_the_gil():
-    compiling, ran = program("#include <cuda_fp16.h>"), []
-    go = threading.Event()
-    other = threading.Thread(target=lambda: go.wait() and ran.append(True))
-    interval = sys.getswitchinterval()
-    # With so long an interval, the other thread runs only if this one lets go.
-    sys.setswitchinterval(1000)
-    try:
-        other.start()
-        go.set()
-        compiling.compile("ptx")
-        assert ran
-    finally:
-        sys.setswitchinterval(interval)
-        other.join()
+    compiling = program("#include <cuda_fp16.h>")
+    assert releases_the_gil(lambda: compiling.compile("ptx"))
 
 
 def test_threads_may_share_a_program():

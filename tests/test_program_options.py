@@ -94,14 +94,6 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-@pytest.fixture
-def upstream():
-    core = pytest.importorskip("cuda.core", reason="needs cuda-core to compare with")
-    if core.__version__ != "1.3.1":
-        pytest.skip("needs cuda-core 1.3.1 to compare with")
-    return core
-
-
 def options(**fields):
     return ProgramOptions(**{"arch": "sm_80", **fields})
 

@@ -5,7 +5,7 @@
 use std::fs;
 
 use cupria::CodeKind;
-use cupria::compile::{OptionValue, PchStatus, Program, ProgramOptions, nvrtc_version};
+use cupria::compile::{Language, OptionValue, PchStatus, Program, ProgramOptions, nvrtc_version};
 use cupria_sys::nvrtc;
 
 const KERNEL: &str = r#"extern "C" __global__ void twice(float* x) { x[threadIdx.x] *= 2; }"#;
@@ -188,4 +188,19 @@ fn a_precompiled_header_is_created_though_the_heap_is_too_small() {
     user.compile(CodeKind::Ptx).unwrap();
     assert_mentions(user.log(), &["using precompiled header"]);
     assert_eq!(user.pch_status(), None);
+}
+
+#[test]
+fn nvvm_ir_compiles_and_names_its_flags_and_compiler() {
+    let bitcode = include_bytes!("../../../tests/data/store.bc");
+    let mut program = Program::in_language(Language::Nvvm, bitcode, options().ftz(true)).unwrap();
+    assert_eq!((program.language(), program.source()), (Language::Nvvm, &bitcode[..]));
+    assert_eq!(program.compile(CodeKind::Ptx).unwrap().list_kernels().unwrap()[0].name, "k");
+    let flags = [c"-arch=compute_80", c"-ftz=1", c"-gen-lto"].map(ToOwned::to_owned);
+    assert_eq!(program.flags(CodeKind::LtoIr).unwrap(), flags);
+    let (major, _) = nvrtc_version().unwrap();
+    assert!(program.compiler_version(CodeKind::Ptx).unwrap().starts_with(&format!("NVVM {major}.")));
+
+    let twice = Program::in_language(Language::Nvvm, bitcode, options().extra_sources("again", *bitcode));
+    assert!(twice.unwrap().compile(CodeKind::Ptx).unwrap_err().to_string().contains("multiply defined"));
 }

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import TypeAlias, TypeVar
 
-from _typeshed import SupportsWrite
+from _typeshed import ReadableBuffer, SupportsWrite
 from typing_extensions import disjoint_base
 
 from cupria.bindings.nvrtc import nvrtcProgram
@@ -77,7 +77,10 @@ class ProgramOptions:
 @disjoint_base
 class Program:
     def __init__(
-        self, code: str, code_type: str, options: ProgramOptions | dict[str, object] | None = None
+        self,
+        code: str | ReadableBuffer,
+        code_type: str,
+        options: ProgramOptions | dict[str, object] | None = None,
     ) -> None: ...
     def compile(
         self,
@@ -95,4 +98,4 @@ class Program:
     @property
     def backend(self) -> CompilerBackendType: ...
     @property
-    def handle(self) -> nvrtcProgram: ...
+    def handle(self) -> nvrtcProgram | int: ...

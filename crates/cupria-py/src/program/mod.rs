@@ -4,21 +4,24 @@ mod options;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use cupria::compile::{self, PchStatus, ProgramOptions};
+use cupria::compile::{self, Language, PchStatus, ProgramHandle, ProgramOptions};
 use cupria::{CodeKind, Error};
 use cupria_py_bindings::HandleKind;
+use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyNotImplementedError, PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::gc::{PyTraverseError, PyVisit};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyString, PyTuple};
 
 use crate::code::ObjectCode;
-use crate::error::detached;
+use crate::error::{detached, type_name};
+use crate::host_view::HostView;
 pub use options::PROGRAM_OPTIONS;
 
 /// Source code with its options, which compiles to an `ObjectCode`.
 ///
-/// `code_type` is "c++". CUDA's own headers are found without being asked for.
+/// `code_type` is "c++", "nvvm" or "ptx". NVVM IR may also be bytes, of text or bitcode. CUDA's own
+/// headers are found without being asked for.
 #[pyclass(frozen, subclass, weakref, module = "cupria.core")]
 #[derive(Default)]
 pub struct Program {
@@ -32,7 +35,8 @@ pub struct Program {
 struct State {
     /// `None` once closed.
     program: Option<compile::Program>,
-    source: String,
+    /// `None` until `__init__`.
+    language: Option<Language>,
     pch_status: Option<PchStatus>,
 }
 
@@ -44,15 +48,26 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Program {
     /// Starts afresh if the options have changed.
     fn adopt(&self, options: ProgramOptions) -> cupria::Result<()> {
-        let source = match &*lock(&self.state) {
-            State { program: Some(program), source, .. } if *program.options() != options => source.clone(),
+        let (language, source) = match &lock(&self.state).program {
+            Some(program) if *program.options() != options => (program.language(), program.source().to_vec()),
             _ => return Ok(()),
         };
-        let mut fresh = compile::Program::new(&source, options)?;
+        let mut fresh = compile::Program::in_language(language, source, options)?;
         if let Some(program) = &mut lock(&self.state).program {
             std::mem::swap(program, &mut fresh);
         }
         Ok(())
+    }
+
+    fn language(&self, py: Python<'_>) -> Language {
+        py.detach(|| lock(&self.state).language).unwrap_or(Language::Cxx)
+    }
+
+    fn backend_name(&self, py: Python<'_>) -> &'static str {
+        match self.language(py) {
+            Language::Nvvm => "NVVM",
+            _ => "NVRTC",
+        }
     }
 }
 
@@ -72,29 +87,15 @@ impl Program {
         code_type: &str,
         options: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<()> {
-        match code_type.to_ascii_lowercase().as_str() {
-            "c++" => {}
-            "ptx" | "nvvm" => {
-                let message = format!("cupria cannot compile code_type='{code_type}' yet, only 'c++'");
-                return Err(PyNotImplementedError::new_err(message));
-            }
-            _ => {
-                let message = format!("Unsupported code_type='{code_type}': use 'c++', 'ptx' or 'nvvm'");
-                return Err(PyRuntimeError::new_err(message));
-            }
-        }
-        let Ok(source) = code.cast::<PyString>() else {
-            return Err(PyTypeError::new_err(format!(
-                "C++ code must be a str, not {}",
-                code.get_type().name()?
-            )));
-        };
-        let source = source.to_cow()?.into_owned();
+        let language = language(code_type)?;
+        let source = source_bytes(code, language)?;
         let converted = options.map_or_else(|| Ok(ProgramOptions::new()), options::convert)?;
         detached(code.py(), || {
-            let program = Some(compile::Program::new(&source, converted)?);
-            let _old =
-                std::mem::replace(&mut *lock(&self.state), State { program, source, pch_status: None });
+            let program = Some(compile::Program::in_language(language, source, converted)?);
+            let _old = std::mem::replace(
+                &mut *lock(&self.state),
+                State { program, language: Some(language), pch_status: None },
+            );
             Ok(())
         })?;
         let kept = options.filter(|options| !options.is_instance_of::<PyDict>());
@@ -167,28 +168,57 @@ impl Program {
     /// The compiler that this program uses.
     #[getter]
     fn backend<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        enum_member(py, "CompilerBackendType", "NVRTC")
+        enum_member(py, "CompilerBackendType", &self.backend_name(py).to_uppercase())
     }
 
     /// The compiler's handle, which a compile may replace. It is null once the program is closed.
     #[getter]
     fn handle<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        let address =
-            py.detach(|| lock(&self.state).program.as_ref().map_or(0, |program| program.handle().0 as u64));
-        cupria_py_bindings::handle(py, HandleKind::nvrtcProgram, address)
+        let address = match py.detach(|| lock(&self.state).program.as_ref().map(compile::Program::handle)) {
+            Some(ProgramHandle::Nvrtc(handle)) => handle.0 as u64,
+            Some(ProgramHandle::Nvvm(handle)) => handle.0 as u64,
+            _ => 0,
+        };
+        match self.language(py) {
+            Language::Cxx => cupria_py_bindings::handle(py, HandleKind::nvrtcProgram, address),
+            _ => address.into_bound_py_any(py),
+        }
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         self.options.try_lock().map_or(Ok(()), |options| visit.call(&*options))
     }
 
-    fn __repr__(&self) -> &'static str {
-        "<Program backend='NVRTC'>"
+    fn __repr__(&self, py: Python<'_>) -> String {
+        format!("<Program backend='{}'>", self.backend_name(py))
     }
 }
 
 fn enum_member<'py>(py: Python<'py>, class: &str, member: &str) -> PyResult<Bound<'py, PyAny>> {
     py.import("cupria.core.typing")?.getattr(class)?.getattr(member)
+}
+
+fn language(code_type: &str) -> PyResult<Language> {
+    match code_type.to_ascii_lowercase().as_str() {
+        "c++" => Ok(Language::Cxx),
+        "nvvm" => Ok(Language::Nvvm),
+        "ptx" => Err(PyNotImplementedError::new_err("cupria cannot compile code_type='ptx' yet")),
+        _ => Err(PyRuntimeError::new_err(format!(
+            "Unsupported code_type='{code_type}': use 'c++', 'ptx' or 'nvvm'"
+        ))),
+    }
+}
+
+fn source_bytes(code: &Bound<'_, PyAny>, language: Language) -> PyResult<Vec<u8>> {
+    if let Ok(text) = code.cast::<PyString>() {
+        return Ok(text.to_cow()?.into_owned().into_bytes());
+    }
+    let rule = match language {
+        Language::Cxx => "C++ code must be a str",
+        _ if HostView::is_offered_by(code) => return Ok(HostView::of(code)?.bytes()?.to_vec()),
+        _ => "code must be a str, bytes or a bytearray",
+    };
+    Err(PyTypeError::new_err(format!("{rule}, not {}", type_name(code))))
 }
 
 fn target(name: &str) -> PyResult<CodeKind> {
@@ -197,7 +227,7 @@ fn target(name: &str) -> PyResult<CodeKind> {
         "ptx" => Ok(CodeKind::Ptx),
         "ltoir" => Ok(CodeKind::LtoIr),
         _ => Err(PyValueError::new_err(format!(
-            "Unsupported target_type=\"{name}\" for NVRTC: use \"ptx\", \"cubin\" or \"ltoir\""
+            "Unsupported target_type=\"{name}\": use \"ptx\", \"cubin\" or \"ltoir\""
         ))),
     }
 }

@@ -1,7 +1,7 @@
 //! `ProgramOptions`: its fields, and their conversion to the crate's options.
 
 use cupria::compile::{OptionValue, ProgramOptions};
-use pyo3::exceptions::{PyNotImplementedError, PyTypeError, PyValueError};
+use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyBytes, PyInt, PyList, PySequence, PyString, PyTuple, PyType};
 
@@ -111,15 +111,15 @@ fn as_bytes<'py>(
     backend: &str,
     target_type: Option<&str>,
 ) -> PyResult<Bound<'py, PyList>> {
-    match backend.to_ascii_lowercase().as_str() {
-        "nvrtc" => {}
-        "nvvm" => return Err(PyNotImplementedError::new_err("cupria cannot compile NVVM IR yet")),
+    let flags_for = match backend.to_ascii_lowercase().as_str() {
+        "nvrtc" => ProgramOptions::nvrtc_flags,
+        "nvvm" => ProgramOptions::nvvm_flags,
         _ => {
             return Err(PyValueError::new_err(format!("Unknown backend '{backend}': use 'nvrtc' or 'nvvm'")));
         }
-    }
+    };
     let (py, options, target) = (this.py(), convert(this)?, target_type.map(super::target).transpose()?);
-    let flags = detached(py, || options.nvrtc_flags(target))?;
+    let flags = detached(py, || flags_for(&options, target))?;
     PyList::new(py, flags.iter().map(|flag| PyBytes::new(py, flag.as_bytes())))
 }
 

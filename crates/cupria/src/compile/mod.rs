@@ -1,14 +1,16 @@
-//! Compiles CUDA C++ at run time, with NVRTC.
+//! Compiles CUDA C++, NVVM IR and PTX at run time.
 //!
 //! A [`Program`] is source text with its [`ProgramOptions`], and compiles to an
 //! [`ObjectCode`](crate::ObjectCode). With an [`arch`](ProgramOptions::arch), that needs no driver or GPU.
 
 mod advice;
+mod cxx;
 mod debug_source;
 mod nvrtc;
+mod nvvm;
 mod options;
 mod program;
 
 pub use nvrtc::{PchStatus, nvrtc_version};
 pub use options::{OptionValue, ProgramOptions};
-pub use program::Program;
+pub use program::{Language, Program, ProgramHandle};

@@ -1,16 +1,38 @@
-//! Source text on its way to object code.
+//! Source on its way to object code.
 
-use std::ffi::{CString, OsStr};
+use std::ffi::CString;
 
 use cupria_sys::nvrtc::nvrtcProgram;
+use cupria_sys::nvvm::nvvmProgram;
 
-use super::advice::{self, BYTE_ORDER_MARK};
-use super::debug_source::DebugSource;
-use super::nvrtc::{PchStatus, Unit, nvrtc_version};
-use super::options::{Key, ProgramOptions, c_string, flag};
+use super::advice::BYTE_ORDER_MARK;
+use super::cxx::{self, Cxx};
+use super::nvrtc::{PchStatus, nvrtc_version};
+use super::nvvm::{self, Nvvm};
+use super::options::ProgramOptions;
 use crate::{CodeKind, Error, ObjectCode, Result};
 
-/// CUDA C++ source with its options, which can be compiled any number of times.
+/// The language of a [`Program`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Language {
+    /// CUDA C++, which NVRTC compiles to PTX, a cubin or LTO IR.
+    Cxx,
+    /// NVVM IR as text or bitcode, which NVVM compiles to PTX or LTO IR, and the linker on to a cubin.
+    Nvvm,
+}
+
+/// The handle of a [`Program`] in its compiler.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ProgramHandle {
+    /// For C++.
+    Nvrtc(nvrtcProgram),
+    /// For NVVM IR.
+    Nvvm(nvvmProgram),
+}
+
+/// CUDA C++, NVVM IR or PTX with its options, which can be compiled any number of times.
 ///
 /// CUDA's own headers, such as `cuda_fp16.h` and CUB's, are found without being asked for.
 ///
@@ -26,52 +48,36 @@ use crate::{CodeKind, Error, ObjectCode, Result};
 /// ```
 #[derive(Debug)]
 pub struct Program {
-    source: CString,
+    source: Vec<u8>,
     options: ProgramOptions,
-    unit: Unit,
-    history: History,
-    debug_source: Option<DebugSource>,
+    compiler: Compiler,
     log: String,
-    pch_status: Option<PchStatus>,
 }
 
-/// What NVRTC's handle has been through. It takes name expressions only while fresh, and never forgets one.
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum History {
-    Fresh,
-    Compiled,
-    Named,
+#[derive(Debug)]
+enum Compiler {
+    Cxx(Cxx),
+    Nvvm(Nvvm),
 }
 
 impl Program {
     /// Takes C++ source. A leading byte order mark is skipped, and a NUL is an error.
     pub fn new(source: &str, options: ProgramOptions) -> Result<Self> {
-        options.check_for_cxx()?;
-        let source = source.strip_prefix(BYTE_ORDER_MARK).unwrap_or(source);
-        refuse_nul(source)?;
-        if options.boolean(Key::device_code_optimize) == Some(false) && !options.is_on(Key::debug) {
-            crate::warn("device_code_optimize is off, but NVRTC always optimises unless debug is on");
-        }
-        let debug_source =
-            wants_debug_source(&options).then(|| DebugSource::write(source)).and_then(|written| {
-                written
-                    .inspect_err(|error| {
-                        crate::warn(&format!("could not save the source for debuggers: {error}"))
-                    })
-                    .ok()
-            });
-        let source = debug_source.as_ref().map_or_else(|| source.to_owned(), |file| file.attribute(source));
-        let source = c_string(source.into())?;
-        let unit = Unit::new(&source, &c_string(options.program_name().into())?)?;
-        Ok(Self {
-            source,
-            options,
-            unit,
-            history: History::Fresh,
-            debug_source,
-            log: String::new(),
-            pch_status: None,
-        })
+        Self::in_language(Language::Cxx, source, options)
+    }
+
+    /// Takes source in any language. C++ and PTX must be UTF-8.
+    pub fn in_language(
+        language: Language,
+        source: impl AsRef<[u8]>,
+        options: ProgramOptions,
+    ) -> Result<Self> {
+        let source = without_mark(source.as_ref());
+        let compiler = match language {
+            Language::Cxx => Compiler::Cxx(Cxx::new(text_without_nul(source)?, &options)?),
+            Language::Nvvm => Compiler::Nvvm(Nvvm::new(source, &options)?),
+        };
+        Ok(Self { source: source.to_vec(), options, compiler, log: String::new() })
     }
 
     /// Compiles to a cubin, PTX or LTO IR. A compile error carries the compiler's log.
@@ -96,24 +102,15 @@ impl Program {
         target: CodeKind,
         expressions: &[S],
     ) -> Result<ObjectCode> {
-        let names: Vec<_> =
-            expressions.iter().map(|name| c_string(name.as_ref().into())).collect::<Result<_>>()?;
-        let mut flags = self.options.nvrtc_flags(Some(target))?;
-        let found_headers = self.add_cuda_headers(&mut flags)?;
-
-        self.pch_status = None;
-        if self.history == History::Named || (self.history == History::Compiled && !names.is_empty()) {
-            self.renew()?;
+        if self.language() != Language::Cxx && !expressions.is_empty() {
+            crate::warn("name expressions are for C++, and are ignored");
         }
-        self.run(&flags, &names, found_headers)?;
-        if self.options.creates_pch() {
-            if self.unit.grow_pch_heap()? {
-                self.renew()?;
-                self.run(&flags, &names, found_headers)?;
-            }
-            self.pch_status = Some(self.unit.pch_status());
+        let Self { options, compiler, log, .. } = self;
+        log.clear();
+        match compiler {
+            Compiler::Cxx(cxx) => cxx.compile(options, target, expressions, log),
+            Compiler::Nvvm(nvvm) => nvvm.compile(options, target, log),
         }
-        self.collect(target, &names)
     }
 
     /// The warnings, errors and remarks of the latest compile.
@@ -124,7 +121,10 @@ impl Program {
     /// The outcome of [`pch`](ProgramOptions::pch) or [`create_pch`](ProgramOptions::create_pch) in the
     /// latest compile.
     pub fn pch_status(&self) -> Option<PchStatus> {
-        self.pch_status
+        match &self.compiler {
+            Compiler::Cxx(cxx) => cxx.pch_status,
+            _ => None,
+        }
     }
 
     /// The options that the program was made with.
@@ -132,76 +132,55 @@ impl Program {
         &self.options
     }
 
-    /// NVRTC's handle, which the program still owns. A compile may replace it, so ask again after one.
-    pub fn handle(&self) -> nvrtcProgram {
-        self.unit.handle()
+    /// The language of the source.
+    pub fn language(&self) -> Language {
+        match self.compiler {
+            Compiler::Cxx(_) => Language::Cxx,
+            Compiler::Nvvm(_) => Language::Nvvm,
+        }
     }
 
-    /// Appends CUDA's header directories, behind the user's, and says whether there are any.
-    fn add_cuda_headers(&self, flags: &mut Vec<CString>) -> Result<bool> {
-        if self.options.is_on(Key::use_bundled_headers) {
-            // A second set, perhaps of another version, must not fill the gaps in the first.
-            return Ok(true);
-        }
-        let directories = cupria_pathfinder::compiler_include_dirs(nvrtc_version()?.0);
-        for directory in &directories {
-            flags.push(flag("--include-path", directory.as_ref())?);
-        }
-        Ok(!directories.is_empty())
+    /// The source as it was given, less any byte order mark.
+    pub fn source(&self) -> &[u8] {
+        &self.source
     }
 
-    fn renew(&mut self) -> Result<()> {
-        self.unit = Unit::new(&self.source, &c_string(self.options.program_name().into())?)?;
-        self.history = History::Fresh;
-        Ok(())
+    /// Every flag that a compile to `target` passes. For NVVM IR to a cubin, the linker's follow NVVM's.
+    ///
+    /// The options `name`, `extra_sources` and `use_libdevice` shape the result too, but are not flags.
+    pub fn flags(&self, target: CodeKind) -> Result<Vec<CString>> {
+        match &self.compiler {
+            Compiler::Cxx(_) => Ok(cxx::flags(&self.options, target)?.0),
+            Compiler::Nvvm(_) => nvvm::flags(&self.options, target),
+        }
     }
 
-    fn run(&mut self, flags: &[CString], names: &[CString], found_headers: bool) -> Result<()> {
-        self.history = if names.is_empty() { History::Compiled } else { History::Named };
-        let named = names.iter().try_for_each(|name| self.unit.add_name_expression(name));
-        let outcome = named.and_then(|()| self.unit.compile(flags));
-        self.log = self.unit.log()?;
-        if let Some(file) = &self.debug_source {
-            self.log = file.rename_in(&self.log, ProgramOptions::DEFAULT_NAME);
+    /// The name and version of each tool that a compile to `target` runs, such as `NVRTC 13.0`.
+    pub fn compiler_version(&self, target: CodeKind) -> Result<String> {
+        match &self.compiler {
+            Compiler::Cxx(_) => nvrtc_version().map(|(major, minor)| format!("NVRTC {major}.{minor}")),
+            Compiler::Nvvm(_) => nvvm::version(target),
         }
-        outcome.map_err(|error| Error::compiler(error, advice::annotate(&self.log, found_headers)))
     }
 
-    fn collect(&mut self, target: CodeKind, names: &[CString]) -> Result<ObjectCode> {
-        let mut symbols = Vec::with_capacity(names.len());
-        for name in names {
-            symbols.push((name.to_string_lossy().into_owned(), self.unit.lowered_name(name)?));
+    /// The compiler's handle, which the program still owns. A compile may replace it, so ask again after one.
+    pub fn handle(&self) -> ProgramHandle {
+        match &self.compiler {
+            Compiler::Cxx(cxx) => ProgramHandle::Nvrtc(cxx.handle()),
+            Compiler::Nvvm(nvvm) => ProgramHandle::Nvvm(nvvm.handle()),
         }
-        let code = match target {
-            CodeKind::Cubin => self.unit.cubin()?,
-            CodeKind::LtoIr => self.unit.lto_ir()?,
-            _ => self.unit.ptx()?.into_bytes(),
-        };
-        let name = self.options.program_name().to_string_lossy().into_owned();
-        let mut builder = ObjectCode::builder(target, code).name(name).symbols(symbols);
-        if target == CodeKind::Cubin {
-            // A cubin does not tell a float parameter from an integer; the PTX that it came from does.
-            let ptx = self.unit.ptx()?;
-            builder = builder.ptx(match &self.debug_source {
-                Some(file) => file.rename_in(&ptx, ProgramOptions::DEFAULT_NAME),
-                None => ptx,
-            });
-        }
-        builder.build()
     }
 }
 
-fn wants_debug_source(options: &ProgramOptions) -> bool {
-    // A `#line` ahead of the includes would keep them out of a precompiled header.
-    let uses_pch = options.creates_pch() || options.is_set(Key::use_pch);
-    (options.is_on(Key::debug) || options.is_on(Key::lineinfo))
-        && options.program_name() == OsStr::new(ProgramOptions::DEFAULT_NAME)
-        && !uses_pch
+pub(super) fn without_mark(source: &[u8]) -> &[u8] {
+    source.strip_prefix(BYTE_ORDER_MARK.as_bytes()).unwrap_or(source)
 }
 
-/// NVRTC would stop reading at a NUL, and compile what came before.
-fn refuse_nul(source: &str) -> Result<()> {
-    let Some((before, _)) = source.split_once('\0') else { return Ok(()) };
+/// A compiler would stop reading at a NUL, and compile what came before.
+fn text_without_nul(source: &[u8]) -> Result<&str> {
+    let source = str::from_utf8(source)
+        .map_err(|error| Error::invalid(format!("the source is not UTF-8: {error}")))?;
+    let Some((before, _)) = source.split_once('\0') else { return Ok(source) };
     let line = before.matches('\n').count() + 1;
     let column = before.chars().rev().take_while(|&character| character != '\n').count() + 1;
     Err(Error::invalid(format!("the source holds a NUL character at line {line}, column {column}")))

@@ -1,5 +1,6 @@
 //! The options of a program, and the flags that they become.
 
+mod nvvm;
 mod table;
 mod value;
 

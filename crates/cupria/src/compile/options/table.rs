@@ -174,7 +174,7 @@ options! {
     /// Instantiates templates before a precompiled header is written.
     instantiate_templates_in_pch: one Toggle = "--instantiate-templates-in-pch";
     extra_sources: many Source = "";
-    /// Links NVIDIA's maths library, as C++ programs always do.
+    /// Links NVIDIA's maths library into NVVM IR. C++ programs always have it.
     use_libdevice: one Switch = "";
     /// Lays out [`debug`](Self::debug) information as Numba expects.
     numba_debug: one Switch = "--numba-debug";

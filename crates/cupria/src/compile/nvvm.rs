@@ -1,0 +1,155 @@
+//! Compiles NVVM IR, with NVVM.
+
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::ptr;
+use std::sync::OnceLock;
+
+use cupria_sys::nvvm::{self as sys, nvvmProgram};
+
+use super::options::{Key, ProgramOptions, c_string};
+use super::program::without_mark;
+use crate::device::cached;
+use crate::{CodeKind, Error, ErrorKind, ObjectCode, Result};
+
+type Status<T = ()> = std::result::Result<T, sys::Error>;
+
+/// Owns NVVM's program handle.
+#[derive(Debug)]
+pub(super) struct Nvvm(nvvmProgram);
+
+// SAFETY: a program belongs to no thread, and every call that changes it takes `&mut self`.
+unsafe impl Send for Nvvm {}
+// SAFETY: as above.
+unsafe impl Sync for Nvvm {}
+
+impl Nvvm {
+    pub fn new(source: &[u8], options: &ProgramOptions) -> Result<Self> {
+        options.check_for_nvvm()?;
+        let mut handle = nvvmProgram(ptr::null_mut());
+        // SAFETY: the pointer is to a live handle.
+        unsafe { sys::nvvmCreateProgram(&raw mut handle)? };
+        let mut program = Self(handle);
+        program.add(sys::nvvmAddModuleToProgram, &c_string(options.program_name().into())?, source)?;
+        for (name, source) in options.extra_modules() {
+            program.add(sys::nvvmAddModuleToProgram, &c_string(name.into())?, without_mark(source))?;
+        }
+        if options.is_on(Key::use_libdevice) {
+            program.add(sys::nvvmLazyAddModuleToProgram, c"libdevice", &libdevice()?)?;
+        }
+        Ok(program)
+    }
+
+    pub fn handle(&self) -> nvvmProgram {
+        self.0
+    }
+
+    pub fn compile(
+        &mut self,
+        options: &ProgramOptions,
+        target: CodeKind,
+        log: &mut String,
+    ) -> Result<ObjectCode> {
+        let flags = options.nvvm_flags(Some(target))?;
+        if options.boolean(Key::link_time_optimization).is_some_and(|on| on != (target == CodeKind::LtoIr)) {
+            crate::warn(&format!(
+                "the option link_time_optimization is ignored: NVVM follows the target, {target}"
+            ));
+        }
+        // The compiler takes the IR on trust; the verifier says what is wrong with it.
+        let outcome =
+            self.run(sys::nvvmVerifyProgram, &flags).and_then(|()| self.run(sys::nvvmCompileProgram, &flags));
+        *log = String::from_utf8_lossy(&self.text(sys::nvvmGetProgramLogSize, sys::nvvmGetProgramLog)?)
+            .into_owned();
+        outcome.map_err(|error| Error::compiler(error, log.clone()))?;
+
+        let (measure, fetch) = (sys::nvvmGetCompiledResultSize, sys::nvvmGetCompiledResult);
+        let (kind, code) = match target {
+            CodeKind::LtoIr => (target, self.output(measure, fetch)?),
+            _ => (CodeKind::Ptx, self.text(measure, fetch)?),
+        };
+        ObjectCode::builder(kind, code).name(options.program_name().to_string_lossy()).build()
+    }
+
+    fn add(
+        &mut self,
+        add: unsafe fn(nvvmProgram, *const c_char, usize, *const c_char) -> Status,
+        name: &CStr,
+        module: &[u8],
+    ) -> Result<()> {
+        if module.is_empty() {
+            return Err(Error::invalid(format!("the source of module {name:?} cannot be empty")));
+        }
+        // SAFETY: the handle is live, the name ends in a NUL, and NVVM copies both it and the module.
+        Ok(unsafe { add(self.0, module.as_ptr().cast(), module.len(), name.as_ptr()) }?)
+    }
+
+    fn run(
+        &mut self,
+        step: unsafe fn(nvvmProgram, c_int, *mut *const c_char) -> Status,
+        flags: &[CString],
+    ) -> Status {
+        let mut pointers: Vec<_> = flags.iter().map(|flag| flag.as_ptr()).collect();
+        // SAFETY: the handle is live, and the count is that of a handful of strings that end in a NUL.
+        unsafe { step(self.0, pointers.len() as c_int, pointers.as_mut_ptr()) }
+    }
+
+    fn output(&mut self, measure: Measure, fetch: Fetch) -> Result<Vec<u8>> {
+        let mut size = 0;
+        // SAFETY: the handle is live, and `size` is a live integer.
+        unsafe { measure(self.0, &raw mut size)? };
+        // One byte more, in case a NUL is written that was not counted.
+        let mut bytes = vec![0; size + 1];
+        // SAFETY: the buffer has room for the size that the matching call just gave.
+        unsafe { fetch(self.0, bytes.as_mut_ptr().cast())? };
+        bytes.truncate(size);
+        Ok(bytes)
+    }
+
+    fn text(&mut self, measure: Measure, fetch: Fetch) -> Result<Vec<u8>> {
+        let mut bytes = self.output(measure, fetch)?;
+        bytes.pop_if(|last| *last == 0);
+        Ok(bytes)
+    }
+}
+
+type Measure = unsafe fn(nvvmProgram, *mut usize) -> Status;
+type Fetch = unsafe fn(nvvmProgram, *mut c_char) -> Status;
+
+impl Drop for Nvvm {
+    fn drop(&mut self) {
+        // SAFETY: the handle is live, and is not used again.
+        if let Err(error) = unsafe { sys::nvvmDestroyProgram(&raw mut self.0) } {
+            crate::warn(&format!("could not destroy a program: {error}"));
+        }
+    }
+}
+
+/// The bitcode that the option `use_libdevice` links in.
+pub(super) fn libdevice() -> Result<Vec<u8>> {
+    let missing = |cause: String| Error::new(ErrorKind::MissingLibrary, cause);
+    let path = cupria_pathfinder::find_libdevice().map_err(|error| missing(error.to_string()))?;
+    std::fs::read(&path).map_err(|error| missing(format!("could not read {}: {error}", path.display())))
+}
+
+pub(super) fn flags(options: &ProgramOptions, target: CodeKind) -> Result<Vec<CString>> {
+    options.nvvm_flags(Some(target))
+}
+
+pub(super) fn version(_target: CodeKind) -> Result<String> {
+    static RELEASE: OnceLock<String> = OnceLock::new();
+    Ok(format!("NVVM {}", cached(&RELEASE, release)?))
+}
+
+/// `nvvmVersion` says 2.0 throughout CUDA 12 and 13. Only the heading of its PTX tells the release.
+fn release() -> Result<String> {
+    const EMPTY: &str = r#"target triple = "nvptx64-nvidia-cuda"
+        target datalayout = "e-i64:64-i128:128-v16:16-v32:32-n16:32:64"
+        !nvvmir.version = !{!0}
+        !0 = !{i32 2, i32 0}"#;
+    let mut program = Nvvm::new(EMPTY.as_bytes(), &ProgramOptions::new())?;
+    program.run(sys::nvvmCompileProgram, &[])?;
+    let ptx = program.text(sys::nvvmGetCompiledResultSize, sys::nvvmGetCompiledResult)?;
+    let ptx = String::from_utf8_lossy(&ptx);
+    let release = ptx.lines().find_map(|line| Some(line.split_once(", V")?.1.to_owned()));
+    release.ok_or_else(|| Error::state("this NVVM does not name its release"))
+}
