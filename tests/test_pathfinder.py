@@ -1,101 +1,20 @@
-"""cupria.pathfinder on made-up installations, and beside upstream on the real one.
-
-A process can load a library only once, so each search runs in a new one.
-"""
+"""cupria.pathfinder on made-up installations."""
 
 import dataclasses
-import importlib.util
-import json
-import os
 import pickle
-import platform
-import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
+from pathfinder_support import TARGET, Tree, load, locate
 
-import cupria
 from cupria import pathfinder
-
-TARGET = {"aarch64": "sbsa-linux"}.get(platform.machine(), "x86_64-linux")
-
-
-def run(code, *, module="cupria", options=(), env=None, cwd=None):
-    """Runs code with `pathfinder` imported, and returns what it passes to `show`."""
-    prelude = (
-        "import ctypes, json, sys\n"
-        f"from {module} import pathfinder\n"
-        "def show(*values): print(json.dumps(values))\n"
-    )
-    command = [sys.executable, *options, "-c", prelude + code]
-    done = subprocess.run(command, env=env, cwd=cwd, capture_output=True, text=True, check=False)
-    assert (done.returncode, done.stderr) == (0, "")
-    return json.loads(done.stdout)
-
-
-def load(name):
-    return f"""
-try:
-    library = pathfinder.load_nvidia_dynamic_lib({name!r})
-    show(library.abs_path, library.found_via, library.was_already_loaded_from_elsewhere)
-except RuntimeError as error:
-    show(type(error).__name__, str(error))
-"""
-
-
-def locate(name):
-    return f"""
-found = pathfinder.locate_nvidia_header_directory({name!r})
-show(pathfinder.find_nvidia_header_directory({name!r}), found and found.found_via)
-"""
-
-
-class Tree:
-    """Made-up installations, and an interpreter that sees them in place of its own packages."""
-
-    def __init__(self, root):
-        self.root = root
-        for dir_name in ("code", "work"):
-            (root / dir_name).mkdir(parents=True)
-        (root / "code/cupria").symlink_to(Path(cupria.__file__).resolve().parent)
-        self.env = {
-            "PYTHONPATH": os.pathsep.join(str(root / name) for name in ("code", "target", "site-packages")),
-            "CONDA_PREFIX": str(root / "conda"),
-            "LD_LIBRARY_PATH": str(root / "loader"),
-            "CUDA_PATH": str(root / "cuda-path"),
-            "CUDA_HOME": str(root / "cuda-home"),
-            "PATH": str(root / "toolkit/bin"),
-            "PYTHONUTF8": "1",
-        }
-
-    def file(self, relative):
-        path = self.root / relative
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.touch()
-        return path
-
-    def library(self, relative, source="int nothing;"):
-        if not shutil.which("cc"):
-            pytest.skip("needs a C compiler")
-        path = self.file(relative)
-        command = ["cc", "-shared", "-fPIC", f"-Wl,-soname,{path.name}", "-xc", "-", "-ldl", "-o", path]
-        subprocess.run(command, input=source, text=True, check=True)
-        return str(path)
-
-    def run(self, code, **env):
-        return run(code, options=["-S"], env=self.env | env, cwd=self.root / "work")
-
-    def skip_if_system_has(self, name):
-        if self.run(load(name))[0] != "DynamicLibNotFoundError":
-            pytest.skip(f"needs a system with no {name} of its own")
 
 
 @pytest.fixture
 def tree(tmp_path):
-    return Tree(tmp_path.resolve() / "Zoë's [files]")
+    return Tree(tmp_path)
 
 
 @pytest.fixture
@@ -106,10 +25,20 @@ def nvrtc():
         pytest.skip("needs NVRTC")
 
 
-@pytest.fixture
-def upstream():
-    if not (importlib.util.find_spec("cuda") and importlib.util.find_spec("cuda.pathfinder")):
-        pytest.skip("needs cuda-pathfinder")
+def find(name):
+    """Like `load`, but its last value is whether the file came into the process."""
+    return f"""
+found = pathfinder.locate_nvidia_dynamic_lib({name!r})
+assert found.abs_path == pathfinder.find_nvidia_dynamic_lib({name!r})
+assert found.abs_path.endswith("/" + found.filename)
+with open("/proc/self/maps") as maps:
+    show(found.abs_path, found.found_via, found.abs_path in maps.read())
+"""
+
+
+def with_cublas(tree):
+    for name in ("cublas", "cublasLt"):
+        tree.library(f"site-packages/nvidia/cu13/lib/lib{name}.so.13")
 
 
 def test_a_library_in_each_place_wins_over_those_after_it(tree):
@@ -120,7 +49,7 @@ def test_a_library_in_each_place_wins_over_those_after_it(tree):
         ("target/nvidia/cu13/lib/libnvrtc.so.13", "site-packages"),
         ("site-packages/nvidia/cu13/lib/libnvrtc.so.13", "site-packages"),
     ]:
-        assert [tree.library(place), found_via, False] == tree.run(load("nvrtc"))
+        assert [tree.library(place), found_via, False] == tree.run(load("nvrtc")) == tree.run(find("nvrtc"))
 
 
 def test_toolkits_come_after_the_loader(tree):
@@ -140,6 +69,7 @@ def test_a_library_that_is_already_loaded_wins(tree):
     theirs = tree.library("elsewhere/libnvrtc.so.12")
     found = tree.run(f"ctypes.CDLL({theirs!r})" + load("nvrtc"))
     assert found == [theirs, "was-already-loaded-from-elsewhere", True]
+    assert found == tree.run(f"ctypes.CDLL({theirs!r})" + find("nvrtc"))
 
 
 def test_the_driver_comes_from_the_loader_alone(tree):
@@ -159,6 +89,117 @@ def test_the_working_directory_is_never_searched(tree):
     code = f"sys.path += ['.', {str(tree.root / 'work')!r}]" + load("nvrtc")
     found = tree.run(code, CONDA_PREFIX="", CUDA_PATH="", CUDA_HOME="", PATH="bin::.")
     assert str(tree.root / "work") not in "".join(found[:2])
+
+
+@pytest.mark.parametrize("search", [load, find])
+@pytest.mark.parametrize("entry", ["", "."])
+def test_the_loader_is_kept_out_of_the_working_directory(tree, search, entry):
+    tree.library("work/libnvrtc.so.13")
+    path = tree.library("loader/libnvrtc.so.13")
+    found = tree.run(search("nvrtc"), LD_LIBRARY_PATH=f"{entry}:{tree.root / 'loader'}")
+    assert found == [path, "system-search", False]
+
+
+def test_cudss_is_found_under_each_major_and_a_later_one_comes_last(tree):
+    with_cublas(tree)
+    tree.skip_if_system_has("cudss")
+    for place, found_via in [
+        ("loader/libcudss.so.2", "system-search"),
+        ("site-packages/nvidia/cu13/lib/libcudss.so.2", "site-packages"),
+        ("cuda-path/lib/libcudss.so.0", "CUDA_PATH"),
+        ("site-packages/nvidia/cu13/lib/libcudss.so.0", "site-packages"),
+        ("site-packages/nvidia/cu13/lib/libcudss.so.1", "site-packages"),
+    ]:
+        assert [tree.library(place), found_via, False] == tree.run(load("cudss")) == tree.run(find("cudss"))
+
+
+def test_a_later_major_that_is_already_loaded_is_found(tree):
+    tree.skip_if_system_has("cudss")
+    path = tree.library("elsewhere/libcudss.so.2")
+    assert tree.run(f"ctypes.CDLL({path!r})" + load("cudss")) == [
+        path,
+        "was-already-loaded-from-elsewhere",
+        True,
+    ]
+
+
+@pytest.mark.parametrize("place", ["site-packages/nvidia/cu12/lib", "loader"])
+def test_cudss_1_gets_nvrtc_loaded_before_it(tree, place):
+    with_cublas(tree)
+    nvrtc = tree.library("site-packages/nvidia/cuda_nvrtc/lib/libnvrtc.so.12")
+    path = tree.library(f"{place}/libcudss.so.1", needs=[nvrtc])
+    assert tree.run(load("cudss"))[0] == path
+
+
+def test_a_library_that_fails_without_an_optional_one_says_what_to_install(tree):
+    with_cublas(tree)
+    tree.skip_if_system_has("nvrtc")
+    tree.library("conda/lib/libcudss.so.1", needs=[tree.library("elsewhere/libnvrtc.so.13")])
+    error, message = tree.run(load("cudss"))
+    assert error == "RuntimeError"
+    assert "pip install nvidia-cuda-nvrtc" in message
+
+
+def test_a_miss_names_the_library_that_is_missing(tree):
+    tree.skip_if_system_has("cublasLt")
+    assert tree.run(load("cublas"))[1].startswith("cannot find cublas (")
+    tree.library("conda/lib/libcublas.so.13")
+    error, message = tree.run(load("cublas"))
+    assert error == "DynamicLibNotFoundError"
+    assert message.startswith("cublas needs another library: cannot find cublasLt (")
+
+
+def test_cufftmp_uses_its_own_copy_of_a_symbol_that_cufft_has_too(tree):
+    source = "int which(void) { return %d; } int calls(void) { return which(); }"
+    tree.library("conda/lib/libcufft.so.12", source % 1)
+    tree.library("conda/lib/libcufftMp.so.12", source % 2)
+    tree.library("conda/lib/libnvshmem_host.so.3")
+    code = """
+handles = [pathfinder.load_nvidia_dynamic_lib(name)._handle_uint for name in ("cufft", "cufftMp")]
+show(*(ctypes.CDLL(None, handle=handle).calls() for handle in handles))
+"""
+    assert tree.run(code) == [1, 2]
+
+
+def test_a_program_must_be_executable(tree):
+    tree.file("conda/bin/nvprune").chmod(0o644)
+    path = tree.file("cuda-path/bin/nvprune")
+    assert tree.run("show(pathfinder.find_nvidia_binary_utility('nvprune'))") == [str(path)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "place", "advice"),
+    [
+        ("static", "cufft_static", "cuda-path/lib64", "install the CUDA Toolkit"),
+        ("bitcode", "nvshmem_device", "conda/lib", "pip install nvidia-nvshmem-cu13"),
+    ],
+)
+def test_a_missing_file_lists_where_it_was_sought_and_what_to_install(tree, kind, name, place, advice):
+    found, message = tree.run(f"""
+try:
+    show(pathfinder.find_{kind}_lib({name!r}), None)
+except pathfinder.{kind.title()}LibNotFoundError as error:
+    show(None, str(error))
+""")
+    if found:
+        pytest.skip(f"needs a system with no {name} of its own")
+    assert str(tree.root / place) in message
+    assert advice in message
+
+
+def test_cuda_path_wins_over_cuda_home_with_a_warning(tmp_path, monkeypatch):
+    (tmp_path / "link").symlink_to(tmp_path)
+    for path, home, used in [
+        ("", "", None),
+        ("", "/b", "/b"),
+        (str(tmp_path), f"{tmp_path}/link/", str(tmp_path)),
+    ]:
+        monkeypatch.setenv("CUDA_PATH", path)
+        monkeypatch.setenv("CUDA_HOME", home)
+        assert pathfinder.get_cuda_path_or_home() == used
+    monkeypatch.setenv("CUDA_PATH", "/a")
+    with pytest.warns(UserWarning, match="CUDA_PATH .* and CUDA_HOME .* differ"):
+        assert pathfinder.get_cuda_path_or_home() == "/a"
 
 
 @pytest.mark.parametrize("preload", [False, True])
@@ -214,6 +255,15 @@ def test_an_unknown_name_suggests_the_right_one():
         pathfinder.load_nvidia_dynamic_lib("nvjitlink")
     with pytest.raises(RuntimeError, match='did you mean "cccl"'):
         pathfinder.find_nvidia_header_directory(libname="CCCL")
+    with pytest.raises(pathfinder.DynamicLibUnknownError, match='did you mean "cudss"'):
+        pathfinder.find_nvidia_dynamic_lib("libcudss.so.1")
+    with pytest.raises(ValueError, match='did you mean "device"'):
+        pathfinder.find_bitcode_lib("libdevice.10.bc")
+    with pytest.raises(ValueError, match='did you mean "cudadevrt"'):
+        pathfinder.locate_static_lib("libcudadevrt.a")
+    with pytest.raises(pathfinder.UnsupportedBinaryError, match='did you mean "nvcc"') as caught:
+        pathfinder.find_nvidia_binary_utility("nvcc.exe")
+    assert pickle.loads(pickle.dumps(caught.value)).utility == "nvcc.exe"
     with pytest.raises(TypeError):
         pathfinder.load_nvidia_dynamic_lib(None)
 
@@ -232,31 +282,3 @@ def test_importing_stays_light():
     )
     imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert sorted(imported) == ["cupria", "cupria._native", "cupria.pathfinder"]
-
-
-@pytest.mark.parametrize("name", ["cuda", "nvml", "cudart", "nvrtc", "nvJitLink", "nvjitlink"])
-def test_libraries_agree_with_upstream(upstream, name):
-    ours, theirs = run(load(name)), run(load(name), module="cuda")
-    if theirs[0].endswith("Error"):
-        assert ours[0] == theirs[0] or ours[1] == "system-ctk-root"
-    else:
-        assert ours == theirs
-
-
-@pytest.mark.parametrize("name", ["cccl", "cudart", "nvcc", "nvjitlink", "nvrtc"])
-def test_headers_agree_with_upstream(upstream, name):
-    ours, theirs = run(locate(name)), run(locate(name), module="cuda")
-    assert ours == theirs or (theirs[0] is None and ours[1] == "system-ctk-root")
-
-
-def test_classes_agree_with_upstream(upstream):
-    code = """
-import dataclasses
-errors = [name for name in dir(pathfinder) if name.startswith("DynamicLib")]
-records = pathfinder.LoadedDL("/a", False, 1, "conda"), pathfinder.LocatedHeaderDir("/a", "conda")
-show(
-    [[base.__name__ for base in getattr(pathfinder, name).__mro__] for name in errors],
-    [(repr(record), dataclasses.asdict(record)) for record in records],
-)
-"""
-    assert run(code) == run(code, module="cuda")

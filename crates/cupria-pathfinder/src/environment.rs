@@ -1,11 +1,13 @@
 //! The places where this process may have CUDA installed.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::{PoisonError, RwLock};
 use std::{env, fmt};
 
-use crate::catalog::Wheel;
+use crate::catalog::{Entry, Platform, RUNTIME};
 use crate::platform;
+use crate::versions::{self, join};
 
 /// The step of the search that gave a result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -19,8 +21,14 @@ pub enum FoundVia {
     Conda,
     /// The system's loader.
     SystemSearch,
+    /// A product's own variable, such as `CUDNN_PATH`.
+    Variable(&'static str),
     /// `$CUDA_PATH` or `$CUDA_HOME`.
     CudaPath,
+    /// A library's folder in Windows' Program Files.
+    ProgramFiles,
+    /// The folder where a product's installer puts its headers or programs.
+    InstallDir,
     /// A toolkit that no variable names.
     SystemToolkit,
 }
@@ -33,7 +41,10 @@ impl FoundVia {
             Self::SitePackages => "site-packages",
             Self::Conda => "conda",
             Self::SystemSearch => "system-search",
+            Self::Variable(name) => name,
             Self::CudaPath => "CUDA_PATH",
+            Self::ProgramFiles => "ProgramFiles",
+            Self::InstallDir => "supported_install_dir",
             Self::SystemToolkit => "system-ctk-root",
         }
     }
@@ -56,84 +67,174 @@ pub fn set_site_packages(dirs: impl IntoIterator<Item = impl Into<PathBuf>>) {
     *SITE_PACKAGES.write().unwrap_or_else(PoisonError::into_inner) = Some(dirs);
 }
 
+/// The value of `CUDA_PATH`, or else of `CUDA_HOME`. An empty variable counts as unset.
+pub fn cuda_path() -> Option<OsString> {
+    variable("CUDA_PATH").or_else(|| variable("CUDA_HOME"))
+}
+
+/// The value of `CUDA_HOME`, if it goes unused because `CUDA_PATH` names another folder.
+pub fn overridden_cuda_home() -> Option<OsString> {
+    let (path, home) = (variable("CUDA_PATH")?, variable("CUDA_HOME")?);
+    (resolved(path.as_ref()) != resolved(home.as_ref())).then_some(home)
+}
+
+/// A path made absolute, with its links followed if it exists.
+pub fn resolved(path: &Path) -> PathBuf {
+    platform::resolve(path).or_else(|| std::path::absolute(path).ok()).unwrap_or_else(|| path.to_owned())
+}
+
+type Lookup<T> = Box<dyn Fn(&str) -> T>;
+
 /// The inputs of a search, apart from the files themselves.
 pub(crate) struct Environment {
+    pub(crate) platform: Platform,
     pub(crate) site_packages: Vec<PathBuf>,
-    pub(crate) conda_prefix: Option<PathBuf>,
-    pub(crate) cuda_path: Option<PathBuf>,
-    pub(crate) library_path: Vec<PathBuf>,
-    pub(crate) program_path: Vec<PathBuf>,
-    pub(crate) usual_toolkit_roots: fn() -> Vec<PathBuf>,
+    /// What the catalog's `install_dirs` start from: `/`, or Program Files.
+    pub(crate) install_base: Option<PathBuf>,
+    pub(crate) variable: Lookup<Option<OsString>>,
+    /// The folders where the system's loader may find a file whose name starts so, in its order.
+    pub(crate) loader_dirs: Lookup<Vec<PathBuf>>,
+    pub(crate) nsight_root: Lookup<Option<PathBuf>>,
 }
 
 impl Environment {
     pub(crate) fn current() -> Self {
-        let conda_prefix = dir_variable("CONDA_PREFIX");
+        let mut environment = Self {
+            platform: Platform::CURRENT,
+            site_packages: Vec::new(),
+            install_base: platform::install_base(),
+            variable: Box::new(variable),
+            loader_dirs: Box::new(platform::loader_dirs),
+            nsight_root: Box::new(platform::nsight_root),
+        };
         let given = SITE_PACKAGES.read().unwrap_or_else(PoisonError::into_inner).clone();
-        let site_packages = given.unwrap_or_else(|| {
-            let prefixes = dir_variable("VIRTUAL_ENV").into_iter().chain(conda_prefix.clone());
-            prefixes.flat_map(|prefix| platform::site_packages_under(&prefix)).collect()
+        environment.site_packages = given.unwrap_or_else(|| {
+            let prefixes =
+                ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(|name| environment.dir(name));
+            prefixes.flat_map(|prefix| versions::matches(&prefix, platform::SITE_PACKAGES)).collect()
         });
-        Self {
-            site_packages,
-            conda_prefix,
-            cuda_path: dir_variable("CUDA_PATH").or_else(|| dir_variable("CUDA_HOME")),
-            library_path: list_variable(platform::LIBRARY_PATH_VARIABLE),
-            program_path: list_variable("PATH"),
-            usual_toolkit_roots: platform::usual_toolkit_roots,
-        }
+        environment
     }
 
-    /// Where each of `wheels` would be, newest CUDA first.
-    pub(crate) fn wheel_dirs<'a>(
+    /// The folder that a variable names.
+    fn dir(&self, name: &str) -> Option<PathBuf> {
+        std::path::absolute((self.variable)(name)?).ok()
+    }
+
+    /// The folders of wheels, then those that the wheels of a later CUDA have in their place.
+    pub(crate) fn wheel_dirs<'a>(&'a self, dirs: &'a [&str]) -> impl Iterator<Item = PathBuf> {
+        const NEWEST: &str = "cu13";
+        let known = dirs.iter().flat_map(|dir| self.site_packages.iter().map(|site| join(site, dir)));
+        let later = dirs.iter().filter_map(|dir| dir.split_once(NEWEST)).flat_map(move |(before, after)| {
+            self.site_packages.iter().flat_map(move |site| {
+                let parent = join(site, before);
+                let names = versions::names_in(&parent, |name| versions::is_newer(name, &[NEWEST]));
+                names.into_iter().map(move |name| join(&parent.join(name), after))
+            })
+        });
+        known.chain(later)
+    }
+
+    /// The folders where one step of the search looks for an entry.
+    pub(crate) fn dirs<'a>(
         &'a self,
-        wheels: &'a [Wheel],
-    ) -> impl Iterator<Item = (PathBuf, &'a Wheel)> {
-        wheels
-            .iter()
-            .flat_map(|wheel| self.site_packages.iter().map(move |site| (site.join(wheel.dir), wheel)))
-    }
-
-    /// The roots of the toolkits, or conda environments, that one step of the search covers.
-    pub(crate) fn roots(&self, step: FoundVia) -> Vec<PathBuf> {
+        entry: &'a Entry,
+        step: FoundVia,
+    ) -> Box<dyn Iterator<Item = PathBuf> + 'a> {
+        let layout = entry.layout(self.platform);
+        let own = |root: PathBuf| layout.own_dirs.iter().map(move |dir| join(&root, dir));
         match step {
-            FoundVia::Conda => self.conda_prefix.iter().cloned().collect(),
-            FoundVia::CudaPath => self.cuda_path.iter().cloned().collect(),
-            FoundVia::SystemToolkit => self.system_toolkits(),
-            FoundVia::AlreadyLoaded | FoundVia::SitePackages | FoundVia::SystemSearch => Vec::new(),
-        }
-    }
-
-    fn system_toolkits(&self) -> Vec<PathBuf> {
-        let has_runtime = |dir: &&PathBuf| !platform::children(dir, platform::RUNTIME_PREFIX).is_empty();
-        let by_runtime = self.library_path.iter().filter(has_runtime).filter_map(|dir| root_above(dir));
-        let by_compiler = self.program_path.iter().filter_map(|dir| root_of(&dir.join(platform::NVCC)));
-        let mut roots = Vec::new();
-        for root in by_runtime.chain(by_compiler).chain((self.usual_toolkit_roots)()) {
-            let root = root.canonicalize().unwrap_or(root);
-            if !roots.contains(&root) {
-                roots.push(root);
+            FoundVia::AlreadyLoaded => Box::new(std::iter::empty()),
+            FoundVia::SitePackages => Box::new(self.wheel_dirs(layout.wheel_dirs)),
+            FoundVia::SystemSearch => Box::new(self.loader_dirs_for(layout.names).into_iter()),
+            FoundVia::Variable(name) => Box::new(self.dir(name).into_iter().flat_map(own)),
+            FoundVia::ProgramFiles | FoundVia::InstallDir => {
+                let base = self.install_base.iter();
+                let usual = base
+                    .flat_map(|base| layout.install_dirs.iter().flat_map(|dir| versions::matches(base, dir)));
+                Box::new(
+                    usual.chain(entry.nsight_product.and_then(&self.nsight_root).into_iter().flat_map(own)),
+                )
+            }
+            FoundVia::Conda | FoundVia::CudaPath | FoundVia::SystemToolkit => {
+                Box::new(self.roots(step).into_iter().flat_map(|root| self.under(entry, &root)))
             }
         }
-        roots
+    }
+
+    /// An entry's folders in a toolkit or a conda environment.
+    pub(crate) fn under(&self, entry: &Entry, root: &Path) -> Vec<PathBuf> {
+        let dirs = entry.layout(self.platform).root_dirs;
+        // Conda keeps the toolkit's headers, and some libraries, only in the part that serves this machine.
+        let targets = TARGETS.iter().map(|target| join(root, target)).filter(|target| target.is_dir());
+        let roots = std::iter::once(root.to_owned()).chain(targets);
+        roots.flat_map(|root| dirs.iter().map(move |dir| join(&root, dir))).collect()
+    }
+
+    fn loader_dirs_for(&self, names: &[&str]) -> Vec<PathBuf> {
+        let stem = names.iter().map(|name| versions::stem(name)).min_by_key(|stem| stem.len());
+        // Empty and relative entries would mean the working directory.
+        unique(stem.into_iter().flat_map(&self.loader_dirs).filter(|dir| dir.is_absolute()))
+    }
+
+    fn roots(&self, step: FoundVia) -> Vec<PathBuf> {
+        let root = match step {
+            FoundVia::Conda if self.platform == Platform::Linux => self.dir("CONDA_PREFIX"),
+            FoundVia::Conda => self.dir("CONDA_PREFIX").map(|prefix| prefix.join("Library")),
+            FoundVia::CudaPath => self.dir("CUDA_PATH").or_else(|| self.dir("CUDA_HOME")),
+            _ => return self.system_toolkits(),
+        };
+        root.into_iter().collect()
+    }
+
+    /// The toolkits of the runtime that the loader would find, of an `nvcc` on `PATH`, and in the usual places.
+    fn system_toolkits(&self) -> Vec<PathBuf> {
+        let (nvcc, usual): (_, &[&str]) = match self.platform {
+            Platform::Linux => ("nvcc", &["/usr/local/cuda", "/usr/local/cuda-*", "/opt/cuda"]),
+            _ => ("nvcc.exe", &["NVIDIA GPU Computing Toolkit/CUDA/v*"]),
+        };
+        let names = RUNTIME.layout(self.platform).names;
+        let loader_dirs = self.loader_dirs_for(names);
+        let runtimes = names.iter().flat_map(|name| loader_dirs.iter().map(move |dir| dir.join(name)));
+        let path = (self.variable)("PATH").unwrap_or_default();
+        let compilers = env::split_paths(&path).filter(|dir| dir.is_absolute()).map(|dir| dir.join(nvcc));
+        let usual = self
+            .install_base
+            .iter()
+            .flat_map(|base| usual.iter().flat_map(|dir| versions::matches(base, dir)));
+        unique(
+            runtimes
+                .chain(compilers)
+                .filter_map(|file| root_of(&file))
+                .chain(usual.map(|root| resolved(&root))),
+        )
     }
 }
+
+pub(crate) const TARGETS: &[&str] = match cfg!(target_arch = "aarch64") {
+    true => &["targets/sbsa-linux", "targets/aarch64-linux"],
+    false => &["targets/x86_64-linux"],
+};
 
 /// The root of the installation that holds `file` in its `bin` or `lib`, following links.
 pub(crate) fn root_of(file: &Path) -> Option<PathBuf> {
-    root_above(file.canonicalize().ok()?.parent()?)
+    let file = platform::resolve(file)?;
+    let is_named = |dir: &Path| ["bin", "lib", "lib64"].iter().any(|name| dir.ends_with(name));
+    let root = file.ancestors().skip(1).take(2).find(|dir| is_named(dir))?.parent()?;
+    let above_targets = root.parent().filter(|dir| dir.ends_with("targets")).and_then(Path::parent);
+    Some(above_targets.unwrap_or(root).to_owned())
 }
 
-fn root_above(dir: &Path) -> Option<PathBuf> {
-    dir.parent().map(Path::to_owned)
+fn variable(name: &str) -> Option<OsString> {
+    env::var_os(name).filter(|value| !value.is_empty())
 }
 
-/// An empty variable counts as unset.
-fn dir_variable(name: &str) -> Option<PathBuf> {
-    std::path::absolute(env::var_os(name)?).ok()
-}
-
-/// Empty and relative entries would mean the working directory.
-fn list_variable(name: &str) -> Vec<PathBuf> {
-    env::split_paths(&env::var_os(name).unwrap_or_default()).filter(|dir| dir.is_absolute()).collect()
+pub(crate) fn unique<T: PartialEq>(items: impl Iterator<Item = T>) -> Vec<T> {
+    let mut kept = Vec::new();
+    for item in items {
+        if !kept.contains(&item) {
+            kept.push(item);
+        }
+    }
+    kept
 }

@@ -1,13 +1,15 @@
 use std::path::PathBuf;
 
-/// Why a library or a header set could not be had.
+use crate::catalog::Platform;
+
+/// Why a library, a set of headers or a program could not be had.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The catalog has no such name.
     #[error("unknown {kind} {name:?}{} Known names: {}", hint(*.suggestion), .known.join(", "))]
     UnknownName {
-        /// "library" or "header set".
+        /// What was asked for, such as "library" or "header set".
         kind: &'static str,
         /// The name that was asked for.
         name: String,
@@ -16,10 +18,18 @@ pub enum Error {
         /// All names of this kind.
         known: Vec<&'static str>,
     },
-    /// The library is not installed, or not where it was sought.
+    /// The catalog has the name, but not for this platform.
+    #[error("NVIDIA does not ship {name} for {}", .platform.as_str())]
+    NotAvailable {
+        /// Its name in the catalog.
+        name: &'static str,
+        /// The platform that lacks it.
+        platform: Platform,
+    },
+    /// It is not installed, or not where it was sought.
     #[error("cannot find {name} ({}). Looked in:\n  {}\n{advice}", .files.join(" or "), .searched.join("\n  "))]
     NotFound {
-        /// The library's name in the catalog.
+        /// Its name in the catalog.
         name: &'static str,
         /// The file names that were tried.
         files: &'static [&'static str],
@@ -36,10 +46,28 @@ pub enum Error {
         /// The loader's message.
         reason: String,
     },
+    /// The library was found, but one that it needs could not be had.
+    #[error("{name} needs another library: {cause}")]
+    Dependency {
+        /// The library that was asked for.
+        name: &'static str,
+        /// What went wrong with the other.
+        cause: Box<Error>,
+    },
 }
 
 impl Error {
-    pub(crate) fn unknown_name(kind: &'static str, name: &str, known: Vec<&'static str>) -> Self {
+    /// Whether something is not installed, be it what was asked for or a library that this needs.
+    pub fn is_missing(&self) -> bool {
+        match self {
+            Self::NotFound { .. } => true,
+            Self::Dependency { cause, .. } => cause.is_missing(),
+            _ => false,
+        }
+    }
+
+    /// The error for a name that is none of the `known` ones, with a guess at what was meant.
+    pub fn unknown_name(kind: &'static str, name: &str, known: Vec<&'static str>) -> Self {
         let wanted = stem(name);
         let exact = known.iter().find(|known| stem(known) == wanted);
         let close = || known.iter().find(|known| one_slip_apart(stem(known).as_bytes(), wanted.as_bytes()));

@@ -2,11 +2,11 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
-use std::iter;
 use std::path::{Path, PathBuf};
 
-use crate::catalog::{CCCL_HEADERS, CRT_HEADERS, HEADER_SETS, HeaderSet, RUNTIME_HEADERS};
-use crate::environment::{Environment, root_of};
+use crate::catalog::{self, CCCL_HEADERS, CRT_HEADERS, Entry, Family, HEADER_SETS, RUNTIME_HEADERS};
+use crate::environment::{Environment, TARGETS, root_of};
+use crate::versions::join;
 use crate::{Error, FoundVia, libraries, platform};
 
 /// A folder to put on a compiler's include path.
@@ -26,10 +26,8 @@ pub struct HeaderDirectory {
 ///
 /// If the name is unknown.
 pub fn find_header_directory(name: &str) -> Result<Option<HeaderDirectory>, Error> {
-    let set = HEADER_SETS.iter().find(|set| set.name == name).ok_or_else(|| {
-        Error::unknown_name("header set", name, HEADER_SETS.iter().map(|set| set.name).collect())
-    })?;
-    Ok(installed(set, &Environment::current()).next().map(|found| found.directory))
+    let set = &HEADER_SETS[catalog::position(HEADER_SETS, "header set", name)?];
+    Ok(installed(set, &Environment::current()).next())
 }
 
 /// The folders that NVRTC `cuda_major` needs for `cuda_fp16.h`, cooperative groups, `cuda/std` and CUB.
@@ -46,17 +44,17 @@ fn include_dirs(cuda_major: u32, nvrtc: Option<&Path>, environment: &Environment
     let mut runtime_minor = None;
     let mut dirs = Vec::new();
     for set in [&RUNTIME_HEADERS, &CRT_HEADERS, &CCCL_HEADERS] {
-        let beside_nvrtc = nvrtc_root.iter().flat_map(|root| beside(set, root));
+        let beside_nvrtc = nvrtc_root.iter().flat_map(|root| beside(set, root, environment));
         let mut best = None;
         for found in beside_nvrtc.chain(installed(set, environment)) {
-            let Some((major, minor)) = found.cuda_version() else { continue };
+            let Some((major, minor)) = cuda_version(&found) else { continue };
             if major != cuda_major {
                 continue;
             }
             // `crt` is the runtime's private half, so look on for the runtime's own release.
             let agrees = minor.is_none() || runtime_minor.is_none() || minor == runtime_minor;
             if agrees || best.is_none() {
-                best = Some((found.directory.path, minor));
+                best = Some((found.path, minor));
             }
             if agrees {
                 break;
@@ -72,26 +70,15 @@ fn include_dirs(cuda_major: u32, nvrtc: Option<&Path>, environment: &Environment
     dirs
 }
 
-/// One installed copy of a header set.
-struct Found {
-    directory: HeaderDirectory,
-    /// The CUDA version that its wheel's layout implies.
-    wheel_major: Option<u32>,
-}
-
-impl Found {
-    fn at(dir: &Path, set: &HeaderSet, found_via: FoundVia, wheel_major: Option<u32>) -> Option<Self> {
-        let path = dir.join(set.marker).is_file().then(|| dir.canonicalize())?.ok()?;
-        Some(Self { directory: HeaderDirectory { path, found_via }, wheel_major })
+/// The major version and, if the runtime's headers are there to tell it, the minor.
+fn cuda_version(found: &HeaderDirectory) -> Option<(u32, Option<u32>)> {
+    if let Some(version) = found.path.ancestors().take(2).find_map(runtime_version) {
+        return Some((version / 1000, Some(version % 1000 / 10)));
     }
-
-    /// The major version and, if the runtime's headers are there to tell it, the minor.
-    fn cuda_version(&self) -> Option<(u32, Option<u32>)> {
-        match self.directory.path.ancestors().take(2).find_map(runtime_version) {
-            Some(version) => Some((version / 1000, Some(version % 1000 / 10))),
-            None => Some((self.wheel_major?, None)),
-        }
-    }
+    // Since CUDA 13, the wheels' folder is named after the major version.
+    let named = |dir: &Path| dir.file_name()?.to_str()?.strip_prefix("cu")?.parse().ok();
+    let major = found.path.ancestors().take(3).find_map(named).unwrap_or(12);
+    (found.found_via == FoundVia::SitePackages).then_some((major, None))
 }
 
 fn runtime_version(include_dir: &Path) -> Option<u32> {
@@ -101,30 +88,43 @@ fn runtime_version(include_dir: &Path) -> Option<u32> {
 }
 
 /// Every copy of `set`, in search order. A step is taken only once those before it are used up.
-fn installed<'a>(set: &'a HeaderSet, environment: &'a Environment) -> impl Iterator<Item = Found> {
-    let in_wheels = environment
-        .wheel_dirs(set.wheels)
-        .filter_map(|(dir, wheel)| Found::at(&dir, set, FoundVia::SitePackages, Some(wheel.cuda_major)));
-    let in_toolkits =
-        [FoundVia::Conda, FoundVia::CudaPath, FoundVia::SystemToolkit].into_iter().flat_map(move |step| {
-            environment.roots(step).into_iter().flat_map(move |root| under(set, root, step))
-        });
-    in_wheels.chain(in_toolkits)
-}
+pub(crate) fn installed<'a>(
+    set: &'a Entry,
+    environment: &'a Environment,
+) -> impl Iterator<Item = HeaderDirectory> {
+    use FoundVia::{Conda, CudaPath, InstallDir, SitePackages, SystemToolkit, Variable};
 
-fn under(set: &HeaderSet, root: PathBuf, found_via: FoundVia) -> impl Iterator<Item = Found> {
-    platform::target_roots(&root).chain(iter::once(root)).flat_map(move |root| {
-        set.root_dirs.iter().filter_map(move |dir| Found::at(&root.join(dir), set, found_via, None))
+    let steps = [SitePackages, Conda].into_iter().chain(set.root_variable.map(Variable));
+    steps.chain([CudaPath, InstallDir, SystemToolkit]).flat_map(move |step| {
+        let mut dirs: Vec<PathBuf> = environment.dirs(set, step).collect();
+        if step == Conda && set.family == Family::Toolkit {
+            // The `include` of a conda environment may hold another package's copy.
+            dirs.sort_by_key(|dir| {
+                !dir.ancestors().any(|dir| TARGETS.iter().any(|target| dir.ends_with(target)))
+            });
+        }
+        dirs.into_iter().filter_map(move |dir| copy_at(&dir, set, step, environment))
     })
 }
 
+fn copy_at(
+    dir: &Path,
+    set: &Entry,
+    found_via: FoundVia,
+    environment: &Environment,
+) -> Option<HeaderDirectory> {
+    let header = set.layout(environment.platform).names.first()?;
+    let path = join(dir, header).is_file().then(|| platform::resolve(dir))??;
+    Some(HeaderDirectory { path, found_via })
+}
+
 /// The copies in the installation at `root`: a toolkit, or a wheel at `site-packages/nvidia/<name>`.
-fn beside<'a>(set: &'a HeaderSet, root: &'a Path) -> impl Iterator<Item = Found> {
+fn beside(set: &Entry, root: &Path, environment: &Environment) -> Vec<HeaderDirectory> {
     let site_packages = root.parent().filter(|dir| dir.ends_with("nvidia")).and_then(Path::parent);
-    let in_wheels = set.wheels.iter().filter_map(move |wheel| {
-        Found::at(&site_packages?.join(wheel.dir), set, FoundVia::SitePackages, Some(wheel.cuda_major))
-    });
-    in_wheels.chain(under(set, root.to_owned(), FoundVia::SystemToolkit))
+    let wheel_dirs = set.layout(environment.platform).wheel_dirs.iter();
+    let in_wheels = wheel_dirs.filter_map(|dir| Some((join(site_packages?, dir), FoundVia::SitePackages)));
+    let in_toolkit = environment.under(set, root).into_iter().map(|dir| (dir, FoundVia::SystemToolkit));
+    in_wheels.chain(in_toolkit).filter_map(|(dir, step)| copy_at(&dir, set, step, environment)).collect()
 }
 
 #[cfg(test)]
@@ -138,8 +138,8 @@ mod tests {
         headers(tree, dir, &RUNTIME_HEADERS)
     }
 
-    fn headers(tree: &Tree, dir: &str, set: &HeaderSet) -> PathBuf {
-        tree.file(&format!("{dir}/{}", set.marker), "");
+    fn headers(tree: &Tree, dir: &str, set: &Entry) -> PathBuf {
+        tree.file(&format!("{dir}/{}", set.layouts[0].names[0]), "");
         tree.path(dir)
     }
 
@@ -168,15 +168,16 @@ mod tests {
         ] {
             let path = headers(&tree, dir, &CCCL_HEADERS);
             let found = installed(&CCCL_HEADERS, &tree.environment()).next().unwrap();
-            assert_eq!(found.directory, HeaderDirectory { path, found_via });
+            assert_eq!(found, HeaderDirectory { path, found_via });
         }
     }
 
     #[test]
     fn conda_keeps_headers_under_its_target() {
         let tree = Tree::new();
-        let target = platform::target_roots(Path::new("conda")).next().unwrap();
-        let expected = toolkit(&tree, target.to_str().unwrap(), 13010);
+        headers(&tree, "conda/include", &CCCL_HEADERS);
+        let expected = toolkit(&tree, &format!("conda/{}", TARGETS[0]), 13010);
+        assert_eq!(installed(&CCCL_HEADERS, &tree.environment()).next().unwrap().path, expected[1]);
         assert_eq!(include_dirs(13, None, &tree.environment()), expected);
     }
 

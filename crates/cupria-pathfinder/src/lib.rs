@@ -1,18 +1,21 @@
-//! Finds NVIDIA's libraries and headers, wherever they were installed.
+//! Finds NVIDIA's libraries, headers and programs, wherever they were installed.
 //!
-//! One [catalog] says what each library's files are called and where packages put them. The search
-//! takes the first hit, in this order:
+//! One [catalog] says what each thing's files are called and where packages put them, on Linux and on
+//! Windows. The search takes the first hit, in this order:
 //!
-//! | Place | [`FoundVia`] | Libraries | Headers |
-//! |---|---|---|---|
-//! | already loaded in this process | `AlreadyLoaded` | yes | |
-//! | NVIDIA's wheels (see [`set_site_packages`]) | `SitePackages` | yes | yes |
-//! | `$CONDA_PREFIX` | `Conda` | yes | yes |
-//! | the system's loader | `SystemSearch` | yes | |
-//! | `$CUDA_PATH`, or else `$CUDA_HOME` | `CudaPath` | yes | yes |
-//! | a toolkit on `LD_LIBRARY_PATH` or `PATH`, or in its usual folder | `SystemToolkit` | yes | yes |
+//! | Place | [`FoundVia`] | For |
+//! |---|---|---|
+//! | already loaded in this process | `AlreadyLoaded` | shared libraries |
+//! | NVIDIA's wheels (see [`set_site_packages`]) | `SitePackages` | all |
+//! | `$CONDA_PREFIX` | `Conda` | all |
+//! | the system's loader | `SystemSearch` | shared libraries |
+//! | `$CUDNN_PATH`, `$NCCL_HOME` | `Variable` | those products |
+//! | `$CUDA_PATH`, or else `$CUDA_HOME` | `CudaPath` | all |
+//! | where a product's installer puts it | `ProgramFiles`, `InstallDir` | some products |
+//! | a toolkit that the loader or `PATH` leads to, or in its usual folder | `SystemToolkit` | all |
 //!
 //! The driver's libraries must match the kernel module, so only the system's loader is asked for them.
+//! A major version that is newer than the catalog is taken when no known one is anywhere.
 //! The working directory is never searched, and a library is never unloaded.
 //!
 //! ```no_run
@@ -25,13 +28,23 @@
 pub mod catalog;
 mod environment;
 mod error;
+mod files;
 mod headers;
 mod libraries;
+mod machine;
+#[cfg_attr(unix, path = "platform/linux.rs")]
+#[cfg_attr(windows, path = "platform/windows.rs")]
 mod platform;
+mod search;
 #[cfg(test)]
 mod test_tree;
+#[cfg(test)]
+mod tests;
+mod versions;
 
-pub use environment::{FoundVia, set_site_packages};
+pub use environment::{FoundVia, cuda_path, overridden_cuda_home, resolved, set_site_packages};
 pub use error::Error;
+pub use files::{find_bitcode_library, find_libdevice, find_program, find_static_library};
 pub use headers::{HeaderDirectory, compiler_include_dirs, find_header_directory};
-pub use libraries::{LoadedLibrary, find_libdevice, load_library};
+pub use libraries::{LoadedLibrary, find_library, load_library};
+pub use search::Located;

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use crate::catalog::{LIBDEVICE, LIBRARIES, Library, LibraryFiles};
-use crate::environment::Environment;
+use crate::catalog::{self, Entry, Family, LIBRARIES};
+use crate::environment::{Environment, resolved, unique};
 use crate::platform::{self, Handle};
-use crate::{Error, FoundVia};
+use crate::search::{Located, Search, advice};
+use crate::{Error, FoundVia, machine, versions};
 
 /// A library that stays loaded until the process ends.
 #[derive(Debug)]
@@ -39,241 +40,213 @@ impl LoadedLibrary {
         self.handle.as_ptr()
     }
 
-    fn chosen_by_loader(handle: Handle, name: &str, found_via: FoundVia) -> Self {
+    fn chosen_by_loader(handle: Handle, name: &Path, found_via: FoundVia) -> Self {
         Self { path: handle.path().unwrap_or_else(|| name.into()), handle, found_via }
+    }
+
+    fn located(&self) -> Located {
+        Located::new(self.path.clone(), self.found_via)
     }
 }
 
 static LOADED: [OnceLock<LoadedLibrary>; LIBRARIES.len()] = [const { OnceLock::new() }; LIBRARIES.len()];
 
-/// Loads a library of the [catalog](crate::catalog::LIBRARIES), such as `"cuda"` (the driver) or `"nvrtc"`.
+/// Loads a library of the [catalog](crate::catalog::LIBRARIES), such as `"cuda"` (the driver) or `"nvrtc"`,
+/// after those that it depends on.
 ///
 /// A success is remembered. A failure is not, so a call after installing the library finds it.
 ///
 /// # Errors
 ///
-/// If the name is unknown, the library is nowhere to be found, or its file does not load.
+/// If the name is unknown, or the library or one that it needs is nowhere to be found or does not load.
 pub fn load_library(name: &str) -> Result<&'static LoadedLibrary, Error> {
     // Without this, the loser of a race would report the winner's load as somebody else's.
     static SEARCHING: Mutex<()> = Mutex::new(());
 
-    let (library, slot) = entry(name).ok_or_else(|| {
-        Error::unknown_name("library", name, LIBRARIES.iter().map(|library| library.name).collect())
-    })?;
-    if let Some(loaded) = slot.get() {
+    if let Some(loaded) = LOADED[position(name)?].get() {
         return Ok(loaded);
     }
     let _searching = SEARCHING.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some(loaded) = slot.get() {
-        return Ok(loaded);
-    }
-    let loaded = search(library, &Environment::current())?;
-    preload_companions(platform::files(library), &loaded.path);
-    Ok(slot.get_or_init(|| loaded))
+    load(name, &Environment::current())
 }
 
-/// The file of libdevice, the bitcode of CUDA's maths functions. The one beside the loaded NVVM comes first.
+/// Finds the file that [`load_library`] would load, or has loaded. It loads nothing.
 ///
 /// # Errors
 ///
-/// If it is nowhere to be found.
-pub fn find_libdevice() -> Result<PathBuf, Error> {
-    use FoundVia::{Conda, CudaPath, SitePackages, SystemToolkit};
-
-    let environment = Environment::current();
-    let nvvm = path_if_loaded("nvvm");
-    let beside = nvvm.iter().flat_map(|file| file.ancestors().skip(2).take(2));
-    let steps = [SitePackages, Conda, CudaPath, SystemToolkit];
-    let dirs: Vec<PathBuf> = beside
-        .map(|root| root.join("nvvm/libdevice"))
-        .chain(steps.into_iter().flat_map(|step| candidate_dirs(&LIBDEVICE, &environment, step)))
-        .collect();
-    dirs.iter().find_map(|dir| file_in(dir, &LIBDEVICE, CudaPath)).ok_or_else(|| Error::NotFound {
-        name: "device",
-        files: LIBDEVICE.names,
-        searched: dirs.iter().map(|dir| dir.display().to_string()).collect(),
-        advice: entry("nvvm").map(|(library, _)| advice(library)).unwrap_or_default(),
-    })
+/// If the name is unknown, or the library is nowhere to be found.
+pub fn find_library(name: &str) -> Result<Located, Error> {
+    let index = position(name)?;
+    match LOADED[index].get() {
+        Some(loaded) => Ok(loaded.located()),
+        None => locate(&LIBRARIES[index], &Environment::current()),
+    }
 }
 
 /// The file of a library that is in the process, whoever loaded it.
 pub(crate) fn path_if_loaded(name: &str) -> Option<PathBuf> {
-    let (library, slot) = entry(name)?;
-    match slot.get() {
+    let index = position(name).ok()?;
+    match LOADED[index].get() {
         Some(loaded) => Some(loaded.path.clone()),
-        None => already_loaded(platform::files(library)).map(|loaded| loaded.path),
+        None => already_loaded(LIBRARIES[index].layout(catalog::Platform::CURRENT).names)
+            .map(|loaded| loaded.path),
     }
 }
 
-fn entry(name: &str) -> Option<(&'static Library, &'static OnceLock<LoadedLibrary>)> {
-    LIBRARIES.iter().zip(&LOADED).find(|(library, _)| library.name == name)
+fn position(name: &str) -> Result<usize, Error> {
+    catalog::position(LIBRARIES, "library", name)
 }
 
-fn already_loaded(files: &LibraryFiles) -> Option<LoadedLibrary> {
-    files.names.iter().find_map(|name| {
-        Some(LoadedLibrary::chosen_by_loader(Handle::already_loaded(name)?, name, FoundVia::AlreadyLoaded))
+fn already_loaded(names: &[&str]) -> Option<LoadedLibrary> {
+    names.iter().find_map(|name| {
+        Some(LoadedLibrary::chosen_by_loader(
+            Handle::already_loaded(name)?,
+            name.as_ref(),
+            FoundVia::AlreadyLoaded,
+        ))
     })
 }
 
-fn search(library: &Library, environment: &Environment) -> Result<LoadedLibrary, Error> {
-    use FoundVia::{Conda, CudaPath, SitePackages, SystemSearch, SystemToolkit};
+/// Takes one step of the search, for a library under one of these names.
+type Attempt<'a, T> = &'a dyn Fn(&mut Search<'_>, FoundVia, &[&str]) -> Result<Option<T>, Error>;
 
-    let files = platform::files(library);
-    if let Some(loaded) = already_loaded(files) {
+/// Takes every step with the catalog's names, and only then with those of later major versions.
+fn search<T>(library: &Entry, environment: &Environment, attempt: Attempt<'_, T>) -> Result<T, Error> {
+    use FoundVia::*;
+
+    let steps = match library.family {
+        Family::Driver => vec![AlreadyLoaded, SystemSearch],
+        _ => {
+            let early = [AlreadyLoaded, SitePackages, Conda, SystemSearch].into_iter();
+            early
+                .chain(library.root_variable.map(Variable))
+                .chain([CudaPath, ProgramFiles, SystemToolkit])
+                .collect()
+        }
+    };
+    let mut known_majors = Search::new(library, environment)?;
+    let known = known_majors.names();
+    for &step in &steps {
+        if let Some(found) = attempt(&mut known_majors, step, known)? {
+            return Ok(found);
+        }
+    }
+    let is_newer = |name: &str| versions::is_newer(name, known);
+    for step in steps {
+        let mut names = match step {
+            AlreadyLoaded => unique(platform::loaded_names().into_iter().filter(|name| is_newer(name))),
+            _ => unique(environment.dirs(library, step).flat_map(|dir| versions::names_in(&dir, is_newer))),
+        };
+        versions::sort_newest_first(&mut names);
+        let names: Vec<&str> = names.iter().map(String::as_str).collect();
+        if let Some(found) = attempt(&mut Search::new(library, environment)?, step, &names)? {
+            return Ok(found);
+        }
+    }
+    Err(known_majors.miss())
+}
+
+pub(crate) fn locate(library: &Entry, environment: &Environment) -> Result<Located, Error> {
+    search(library, environment, &|search, step, names| {
+        Ok(match step {
+            FoundVia::AlreadyLoaded => already_loaded(names).map(|loaded| loaded.located()),
+            // The loader tries every folder for one name before it is given the next.
+            FoundVia::SystemSearch => names.iter().find_map(|name| file(search, step, &[name])),
+            _ => file(search, step, names),
+        })
+    })
+}
+
+fn file(search: &mut Search<'_>, step: FoundVia, names: &[&str]) -> Option<Located> {
+    let platform = search.platform();
+    let fault = |path: &Path| machine::is_foreign(path, platform).then_some("is for another processor");
+    let path = search.file(step, names, fault)?;
+    // Like `cuda.pathfinder`, report a folder as Python or the loader spells it, and resolve any other.
+    let path = match step {
+        FoundVia::SitePackages | FoundVia::SystemSearch => path,
+        _ => resolved(path.parent()?).join(path.file_name()?),
+    };
+    Some(Located::new(path, step))
+}
+
+fn load(name: &str, environment: &Environment) -> Result<&'static LoadedLibrary, Error> {
+    let index = position(name)?;
+    let (library, slot) = (&LIBRARIES[index], &LOADED[index]);
+    if let Some(loaded) = slot.get() {
         return Ok(loaded);
     }
-    let steps: &[FoundVia] = match library.in_driver {
-        true => &[SystemSearch],
-        false => &[SitePackages, Conda, SystemSearch, CudaPath, SystemToolkit],
-    };
-    let mut searched = Vec::new();
-    for &step in steps {
-        if step == SystemSearch {
-            for name in files.names {
-                match Handle::open(Path::new(name)) {
-                    Ok(handle) => return Ok(LoadedLibrary::chosen_by_loader(handle, name, step)),
-                    Err(reason) => searched.push(format!("{step}: {reason}")),
-                }
+    let loaded = search(library, environment, &|search, step, names| match step {
+        FoundVia::AlreadyLoaded => Ok(already_loaded(names).inspect(|_| {
+            // Whoever loaded it met its needs. These are for what it opens later by name.
+            let _ = load_dependencies(library, environment);
+        })),
+        FoundVia::SystemSearch => open_by_loader(library, environment, search, names),
+        _ => file(search, step, names).map(|found| open(library, environment, found)).transpose(),
+    })?;
+    preload_companions(library, &loaded.path);
+    Ok(slot.get_or_init(|| loaded))
+}
+
+/// Returns the libraries that `library` may do without, and that are not installed.
+fn load_dependencies(library: &Entry, environment: &Environment) -> Result<Vec<&'static Entry>, Error> {
+    let mut absent = Vec::new();
+    for name in library.needs.iter().chain(library.wants) {
+        match load(name, environment) {
+            Ok(_) => {}
+            Err(error) if error.is_missing() && library.wants.contains(name) => {
+                absent.push(&LIBRARIES[position(name)?])
             }
-            continue;
+            Err(error) => return Err(Error::Dependency { name: library.name, cause: Box::new(error) }),
         }
-        let dirs = candidate_dirs(files, environment, step);
-        if let Some(path) = dirs.iter().find_map(|dir| file_in(dir, files, step)) {
-            return match Handle::open(&path) {
-                Ok(handle) => Ok(LoadedLibrary { handle, path, found_via: step }),
-                Err(reason) => Err(Error::Unloadable { path, reason }),
+    }
+    Ok(absent)
+}
+
+fn open(library: &Entry, environment: &Environment, found: Located) -> Result<LoadedLibrary, Error> {
+    let Located { path, found_via, .. } = found;
+    let absent = load_dependencies(library, environment)?;
+    match Handle::open(&path, library.binds_deeply) {
+        Ok(handle) => Ok(LoadedLibrary { handle, path, found_via }),
+        Err(reason) => {
+            let hint = |other: &&Entry| {
+                format!("\nIt may need {}, which was not found. {}", other.name, advice(other))
             };
-        }
-        searched.extend(dirs.iter().map(|dir| format!("{step}: {}", dir.display())));
-        if dirs.is_empty() {
-            searched.push(format!("{step}: {}", why_skipped(step)));
+            Err(Error::Unloadable { path, reason: reason + &absent.iter().map(hint).collect::<String>() })
         }
     }
-    Err(Error::NotFound { name: library.name, files: files.names, searched, advice: advice(library) })
 }
 
-fn candidate_dirs(files: &LibraryFiles, environment: &Environment, step: FoundVia) -> Vec<PathBuf> {
-    if step == FoundVia::SitePackages {
-        return environment.wheel_dirs(files.wheels).map(|(dir, _)| dir).collect();
+/// A file that the loader refuses does not end the search, since the user never pointed at it.
+fn open_by_loader(
+    library: &Entry,
+    environment: &Environment,
+    search: &mut Search<'_>,
+    names: &[&str],
+) -> Result<Option<LoadedLibrary>, Error> {
+    const STEP: FoundVia = FoundVia::SystemSearch;
+    for name in names {
+        let expected = file(search, STEP, &[name]).map(|found| found.path);
+        if expected.is_some() {
+            load_dependencies(library, environment)?;
+        }
+        // The loader has the last word where it can, since it knows places that it does not report.
+        let request = if platform::loader_avoids_working_dir() { Some(name.into()) } else { expected };
+        let Some(request) = request else { continue };
+        match Handle::open(&request, library.binds_deeply) {
+            Ok(handle) => return Ok(Some(LoadedLibrary::chosen_by_loader(handle, &request, STEP))),
+            Err(reason) => search.note(STEP, reason),
+        }
     }
-    environment.roots(step).iter().flat_map(|root| files.root_dirs.iter().map(|dir| root.join(dir))).collect()
-}
-
-fn file_in(dir: &Path, files: &LibraryFiles, step: FoundVia) -> Option<PathBuf> {
-    let name = files.names.iter().find(|name| dir.join(name).is_file())?;
-    // Like `cuda.pathfinder`, report a wheel's folder as Python spells it, and resolve any other.
-    let resolved = if step == FoundVia::SitePackages { None } else { dir.canonicalize().ok() };
-    Some(resolved.as_deref().unwrap_or(dir).join(name))
-}
-
-fn why_skipped(step: FoundVia) -> &'static str {
-    match step {
-        FoundVia::SitePackages => "no Python environment is known (is VIRTUAL_ENV set?)",
-        FoundVia::Conda => "CONDA_PREFIX is not set",
-        FoundVia::CudaPath => "neither CUDA_PATH nor CUDA_HOME is set",
-        _ => "there is none",
-    }
-}
-
-fn advice(library: &Library) -> String {
-    if library.in_driver {
-        return "It is part of NVIDIA's GPU driver: install that or, in a container, pass the GPU through."
-            .to_owned();
-    }
-    let wheels = platform::files(library).wheels.iter();
-    let commands: String = wheels
-        .map(|wheel| format!("`pip install {}` (CUDA {}), ", wheel.package, wheel.cuda_major))
-        .collect();
-    format!("To get it: {commands}or install the CUDA Toolkit and set CUDA_PATH to its root.")
+    Ok(None)
 }
 
 /// NVRTC opens its builtins by bare name, and not every build of it looks in its own folder.
-fn preload_companions(files: &LibraryFiles, library: &Path) {
-    let (Some(prefix), Ok(library)) = (files.companion_prefix, library.canonicalize()) else { return };
-    for companion in library.parent().into_iter().flat_map(|dir| platform::children(dir, prefix)) {
+fn preload_companions(library: &Entry, path: &Path) {
+    let Some(prefix) = library.companion_prefix else { return };
+    let path = resolved(path);
+    let Some(dir) = path.parent() else { return };
+    for name in versions::names_in(dir, |name| name.starts_with(prefix)) {
         // The library may still find a good copy, and names the file itself if it does not.
-        let _ = Handle::preload(&companion);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::catalog::Wheel;
-    use crate::test_tree::Tree;
-
-    /// Names that no real installation has. The files are never libraries, so a hit is `Unloadable`.
-    const MADE_UP: Library = Library {
-        name: "madeup",
-        in_driver: false,
-        linux: LibraryFiles {
-            names: &["libmadeup.so.13", "libmadeup.so.12"],
-            wheels: &[
-                Wheel { cuda_major: 13, package: "madeup", dir: "nvidia/cu13/lib" },
-                Wheel { cuda_major: 12, package: "madeup-cu12", dir: "nvidia/madeup/lib" },
-            ],
-            root_dirs: &["lib64", "lib"],
-            companion_prefix: None,
-        },
-    };
-
-    #[test]
-    fn each_place_wins_over_those_after_it() {
-        let tree = Tree::new();
-        tree.file("toolkit/bin/nvcc", "");
-        for place in [
-            "toolkit/lib64/libmadeup.so.13",
-            "cuda-path/lib/libmadeup.so.13",
-            "cuda-path/lib64/libmadeup.so.12",
-            "conda/lib/libmadeup.so.12",
-            "conda/lib/libmadeup.so.13",
-            "site/nvidia/madeup/lib/libmadeup.so.12",
-            "site/nvidia/cu13/lib/libmadeup.so.13",
-        ] {
-            let file = tree.file(place, "not a library");
-            let Err(Error::Unloadable { path, reason }) = search(&MADE_UP, &tree.environment()) else {
-                panic!("{place} was not tried");
-            };
-            assert_eq!(path, file);
-            assert!(reason.contains("too short"), "{reason}");
-        }
-    }
-
-    #[test]
-    fn a_miss_lists_every_place_and_what_to_install() {
-        let tree = Tree::new();
-        let environment = Environment { conda_prefix: None, ..tree.environment() };
-        let message = search(&MADE_UP, &environment).unwrap_err().to_string();
-        for part in [
-            "cannot find madeup (libmadeup.so.13 or libmadeup.so.12)",
-            "site/nvidia/madeup/lib",
-            "CONDA_PREFIX is not set",
-            "system-search: libmadeup.so.12: cannot open",
-            "cuda-path/lib64",
-            "`pip install madeup-cu12` (CUDA 12)",
-        ] {
-            assert!(message.contains(part), "{part} is not in: {message}");
-        }
-    }
-
-    #[test]
-    fn a_driver_library_is_sought_by_the_loader_alone() {
-        let tree = Tree::new();
-        tree.file("conda/lib/libmadeup.so.13", "");
-        let error = search(&Library { in_driver: true, ..MADE_UP }, &tree.environment()).unwrap_err();
-        assert!(matches!(&error, Error::NotFound { searched, .. } if searched.len() == 2), "{error}");
-        assert!(error.to_string().contains("GPU driver"));
-    }
-
-    #[test]
-    fn a_library_that_is_already_loaded_wins() {
-        let tree = Tree::new();
-        tree.file("site/nvidia/cu13/lib/libc.so.6", "");
-        let libc = Library { linux: LibraryFiles { names: &["libc.so.6"], ..MADE_UP.linux }, ..MADE_UP };
-        let loaded = search(&libc, &tree.environment()).unwrap();
-        assert_eq!(loaded.found_via(), FoundVia::AlreadyLoaded);
-        assert!(loaded.path().is_absolute() && loaded.path().is_file());
-        assert!(loaded.symbol(c"getpid").is_some());
-        assert!(loaded.symbol(c"no_such_function").is_none());
+        let _ = Handle::preload(&dir.join(name));
     }
 }

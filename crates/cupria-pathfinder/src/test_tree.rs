@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
+use crate::catalog::Platform;
 use crate::environment::Environment;
 
 pub(crate) struct Tree(tempfile::TempDir);
@@ -16,7 +17,7 @@ impl Tree {
         self.0.path().canonicalize().unwrap().join("Zoë's [files]").join(relative)
     }
 
-    pub(crate) fn file(&self, relative: &str, text: &str) -> PathBuf {
+    pub(crate) fn file(&self, relative: &str, text: &(impl AsRef<[u8]> + ?Sized)) -> PathBuf {
         let path = self.path(relative);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(&path, text).unwrap();
@@ -25,13 +26,28 @@ impl Tree {
 
     /// An environment that sees this tree and nothing of the machine's.
     pub(crate) fn environment(&self) -> Environment {
+        self.on(Platform::Linux)
+    }
+
+    pub(crate) fn on(&self, platform: Platform) -> Environment {
+        let (root, loader, nsight) = (self.path(""), self.path("loader/bin"), self.path("nsight"));
+        let variable = move |name: &str| {
+            let dir = match name {
+                "CONDA_PREFIX" => "conda",
+                "CUDA_PATH" => "cuda-path",
+                "CUDNN_PATH" => "cudnn-path",
+                "PATH" => "toolkit/bin",
+                _ => return None,
+            };
+            Some(root.join(dir).into())
+        };
         Environment {
+            platform,
             site_packages: vec![self.path("site")],
-            conda_prefix: Some(self.path("conda")),
-            cuda_path: Some(self.path("cuda-path")),
-            library_path: Vec::new(),
-            program_path: vec![self.path("toolkit/bin")],
-            usual_toolkit_roots: Vec::new,
+            install_base: Some(self.path("installed")),
+            variable: Box::new(variable),
+            loader_dirs: Box::new(move |_| vec![".".into(), loader.clone()]),
+            nsight_root: Box::new(move |product| Some(nsight.join(product))),
         }
     }
 }

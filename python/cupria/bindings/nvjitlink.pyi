@@ -4,8 +4,8 @@
 from enum import IntEnum
 
 __all__ = [
-    "Result",
     "InputType",
+    "Result",
     "nvJitLinkError",
 ]
 

@@ -1,4 +1,4 @@
-"""Finds NVIDIA's libraries and headers."""
+"""Finds NVIDIA's libraries, headers and programs."""
 
 from cupria import _native
 
