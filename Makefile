@@ -30,6 +30,7 @@ test: lint check-generated test-rust typecheck test-python test-cu12
 bench: release
 	$(python) benches/calls.py
 	$(python) benches/bandwidth.py
+	$(python) benches/compiling.py
 	cargo run --locked --release --package cupria-bench
 
 lint: .venv/installed

@@ -110,7 +110,7 @@ def test_name_expressions_map_to_symbols():
         (lambda: program().compile("ptx", [1]), TypeError, "name_expressions"),
         (lambda: program().compile("ptx", ["a\0"]), ValueError, "NUL"),
         (lambda: program().compile("ptx", logs=[]), TypeError, "logs"),
-        (lambda: program().compile("ptx", cache={}), NotImplementedError, "cache"),
+        (lambda: program().compile("ptx", cache=3), TypeError, "cache"),
         (lambda: program(arch="compute_80").compile("cubin"), ValueError, "arch"),
         (lambda: program(arch="80").compile("cubin"), NVRTCError, "sm_80, sm_86"),
     ],

@@ -24,6 +24,7 @@ pub fn export(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
         py.get_type::<event::Event>(),
         event::EVENT_OPTIONS.type_object(py)?,
         py.get_type::<kernel::Kernel>(),
+        py.get_type::<launch::JitKernel>(),
         launch::LaunchConfig::fast_type(py),
         py.get_type::<memory::Buffer>(),
         py.get_type::<memory::LegacyManagedMemoryResource>(),
@@ -39,7 +40,11 @@ pub fn export(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
         py.get_type::<stream::Stream>(),
         stream::STREAM_OPTIONS.type_object(py)?,
     ];
-    let functions = [launch::function(py)?, wrap_pyfunction!(launch::host_launch, py)?.into_any()];
+    let functions = [
+        launch::function(py)?,
+        wrap_pyfunction!(launch::jit, py)?.into_any(),
+        wrap_pyfunction!(launch::host_launch, py)?.into_any(),
+    ];
     let classes =
         classes.into_iter().chain(error::classes(py)?).chain(memory::pool::classes(py)?).map(Bound::into_any);
     crate::publish(namespace, classes.chain(functions))?;

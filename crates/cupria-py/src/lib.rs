@@ -18,6 +18,7 @@ mod memory;
 mod options;
 mod pathfinder;
 mod program;
+mod program_cache;
 mod stream;
 mod testing;
 mod utils_module;
@@ -37,6 +38,7 @@ fn export(module: &str, namespace: &Bound<'_, PyDict>) -> PyResult<()> {
         "cupria.core._ipc" => core_module::export_ipc(namespace),
         "cupria.core.utils" => utils_module::export(namespace),
         "cupria.core._layout" => publish(namespace, [namespace.py().get_type::<view::Layout>().into_any()]),
+        "cupria.core.utils._program_cache" => program_cache::export(namespace),
         "cupria.testing" => testing::export(namespace),
         "cupria.pathfinder" => pathfinder::export(namespace),
         _ if module.starts_with("cupria.bindings.") => cupria_py_bindings::export(module, namespace),

@@ -1,8 +1,83 @@
 //! What differs between operating systems.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
+use std::{env, fs, io};
+
 /// The host's physical memory, in bytes.
 pub(crate) fn host_memory() -> u64 {
     // SAFETY: `sysconf` only reads the system's configuration.
     let ask = |name| u64::try_from(unsafe { libc::sysconf(name) }).unwrap_or(0);
     ask(libc::_SC_PHYS_PAGES) * ask(libc::_SC_PAGESIZE)
+}
+
+/// This crate's folder among the user's caches.
+pub(crate) fn cache_folder() -> Option<PathBuf> {
+    let chosen = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    Some(chosen.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("cupria"))
+}
+
+pub(crate) fn path_from_bytes(bytes: &[u8]) -> PathBuf {
+    OsStr::from_bytes(bytes).into()
+}
+
+/// Creates a folder and its missing parents, for this user alone.
+pub(crate) fn create_private_folder(path: &Path) -> io::Result<()> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// Options to write a file for this user alone, and never through a link that another may have planted.
+pub(crate) fn private_file() -> fs::OpenOptions {
+    fs::OpenOptions::new().write(true).mode(0o600).custom_flags(libc::O_NOFOLLOW).clone()
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct User(libc::uid_t);
+
+impl User {
+    pub(crate) fn current() -> Self {
+        // SAFETY: it takes no arguments, and cannot fail.
+        Self(unsafe { libc::geteuid() })
+    }
+
+    /// Whether only this user and root can have written the file.
+    pub(crate) fn trusts(self, file: &fs::Metadata) -> bool {
+        [self.0, 0].contains(&file.uid()) && file.mode() & 0o022 == 0
+    }
+}
+
+/// The same for every path to one file.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct FileId(u64, u64);
+
+impl FileId {
+    pub(crate) fn of(file: &fs::Metadata) -> Self {
+        Self(file.dev(), file.ino())
+    }
+}
+
+/// Changes when a file does, even if its modification time is set back.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct FileStamp {
+    size: u64,
+    modified: (i64, i64),
+    changed: (i64, i64),
+}
+
+impl FileStamp {
+    pub(crate) fn of(file: &fs::Metadata) -> Self {
+        Self {
+            size: file.len(),
+            modified: (file.mtime(), file.mtime_nsec()),
+            changed: (file.ctime(), file.ctime_nsec()),
+        }
+    }
+
+    /// Whether the next change must give another stamp. File systems count time in steps of up to 2 seconds.
+    pub(crate) fn is_settled(self) -> bool {
+        UNIX_EPOCH.elapsed().is_ok_and(|now| now.as_secs() as i64 > self.changed.0.saturating_add(2))
+    }
 }

@@ -37,6 +37,7 @@ from cupria.core._records import (
     ParamInfo,
 )
 from cupria.core._virtual import VirtualMemoryBuffer, VirtualMemoryResource, VirtualMemoryResourceOptions
+from cupria.core.utils import ProgramCacheResource
 from cupria.core.utils._batch import CopyOptions
 
 __all__ = [
@@ -53,6 +54,7 @@ __all__ = [
     "Event",
     "EventOptions",
     "Host",
+    "JitKernel",
     "Kernel",
     "LaunchConfig",
     "LegacyManagedMemoryResource",
@@ -73,6 +75,7 @@ __all__ = [
     "VirtualMemoryResource",
     "VirtualMemoryResourceOptions",
     "host_launch",
+    "jit",
     "launch",
 ]
 __version__: str
@@ -413,3 +416,25 @@ def launch(stream: _HasStream, config: LaunchConfig, kernel: Kernel, *kernel_arg
 def host_launch(
     stream: _HasStream, fn: Callable[..., object], *, user_data: int | ReadableBuffer | None = None
 ) -> None: ...
+
+@final
+class JitKernel:
+    @property
+    def kernel(self) -> Kernel: ...
+    @property
+    def object_code(self) -> ObjectCode: ...
+    def __call__(
+        self,
+        *kernel_args: object,
+        elements: SupportsIndex | None = None,
+        config: LaunchConfig | None = None,
+        stream: _HasStream | None = None,
+    ) -> None: ...
+
+def jit(
+    source: str | PathLike[str],
+    name: str | None = None,
+    *,
+    options: ProgramOptions | dict[str, Any] | None = None,
+    cache: ProgramCacheResource | bool = True,
+) -> JitKernel: ...

@@ -9,6 +9,7 @@ from typing_extensions import disjoint_base
 from cupria.bindings.nvrtc import nvrtcProgram
 from cupria.core import ObjectCode
 from cupria.core.typing import CompilerBackendType, PCHStatusType
+from cupria.core.utils import ProgramCacheResource
 
 _T = TypeVar("_T")
 _Many: TypeAlias = _T | Sequence[_T]
@@ -88,7 +89,7 @@ class Program:
         name_expressions: Sequence[str | bytes] = (),
         logs: SupportsWrite[str] | None = None,
         *,
-        cache: None = None,
+        cache: ProgramCacheResource | None = None,
     ) -> ObjectCode: ...
     def close(self) -> None: ...
     @property

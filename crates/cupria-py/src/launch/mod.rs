@@ -1,8 +1,9 @@
-//! `launch` and `host_launch`.
+//! `launch`, `host_launch` and `jit`.
 
 mod arguments;
 mod config;
 mod host;
+mod jit_kernel;
 
 use pyo3::ffi;
 use pyo3::prelude::*;
@@ -10,6 +11,7 @@ use pyo3::prelude::*;
 use self::arguments::Gatherer;
 pub use self::config::LaunchConfig;
 pub use self::host::host_launch;
+pub use self::jit_kernel::{JitKernel, jit};
 use crate::error::{OrRaise, detached, expected};
 use crate::kernel::Kernel;
 use crate::stream;
@@ -24,11 +26,23 @@ fn launch<'py>(call: Call<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
         return Err(PARAMETERS.refusal("needs a stream, a config and a kernel"));
     };
     let stream = stream::accept(stream)?;
-    let stream = &*stream.bind().or_raise()?;
     let config =
         config.cast::<LaunchConfig>().map_err(|_| expected("a LaunchConfig", config))?.get().read(py);
     let kernel = &kernel.cast::<Kernel>().map_err(|_| expected("a Kernel", kernel))?.get().0;
 
+    launch_on(py, &stream, &config, kernel, arguments)?;
+    Ok(py.None().into_bound(py))
+}
+
+#[inline(always)]
+fn launch_on<'py>(
+    py: Python<'py>,
+    stream: &cupria::Stream,
+    config: &cupria::LaunchConfig,
+    kernel: &cupria::Kernel,
+    arguments: &[Bound<'py, PyAny>],
+) -> PyResult<()> {
+    let stream = &*stream.bind().or_raise()?;
     let mut packer = cupria::Packer::new(kernel);
     packer.check_count(arguments.len()).or_raise()?;
     let mut gatherer = Gatherer::new(stream);
@@ -36,9 +50,8 @@ fn launch<'py>(call: Call<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
         gatherer.push_all(py, &mut packer, arguments)?;
     }
     // SAFETY: what a kernel does is its author's concern, and the array protocols promise live streams.
-    detached(py, || unsafe { stream.launch_packed(&config, &mut packer) })?;
-    gatherer.finish(py, packer.has_host_arrays())?;
-    Ok(py.None().into_bound(py))
+    detached(py, || unsafe { stream.launch_packed(config, &mut packer) })?;
+    gatherer.finish(py, packer.has_host_arrays())
 }
 
 unsafe extern "C" fn entry(

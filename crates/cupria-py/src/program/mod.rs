@@ -2,6 +2,7 @@
 
 mod options;
 
+use std::borrow::Cow;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use cupria::compile::{self, Language, PchStatus, ProgramHandle, ProgramOptions};
@@ -16,7 +17,8 @@ use pyo3::types::{PyBytes, PyDict, PyString, PyTuple};
 use crate::code::ObjectCode;
 use crate::error::{detached, type_name};
 use crate::host_view::HostView;
-pub use options::PROGRAM_OPTIONS;
+use crate::program_cache::with_cache;
+pub use options::{PROGRAM_OPTIONS, convert as convert_options};
 
 /// Source code with its options, which compiles to an `ObjectCode`.
 ///
@@ -38,6 +40,12 @@ struct State {
     /// `None` until `__init__`.
     language: Option<Language>,
     pch_status: Option<PchStatus>,
+}
+
+impl State {
+    fn open(&mut self) -> cupria::Result<&mut compile::Program> {
+        self.program.as_mut().ok_or_else(|| Error::state("Program has been closed"))
+    }
 }
 
 /// Whatever is replaced under one of these locks is dropped after it, since a destructor may run Python.
@@ -106,7 +114,7 @@ impl Program {
     /// Compiles to "cubin", "ptx" or "ltoir".
     ///
     /// Each of `name_expressions`, such as "fill<float>", is instantiated, and names that kernel in the
-    /// result. The compiler's warnings go to `logs.write`.
+    /// result. The compiler's warnings go to `logs.write`. With a `cache`, an earlier result is reused.
     #[pyo3(
         signature = (target_type, name_expressions = None, logs = None, *, cache = None),
         text_signature = "($self, target_type, name_expressions=(), logs=None, *, cache=None)"
@@ -119,22 +127,33 @@ impl Program {
         logs: Option<&Bound<'py, PyAny>>,
         cache: Option<&Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        if cache.is_some() {
-            return Err(PyNotImplementedError::new_err("cupria has no program cache yet"));
-        }
         let target = target(target_type)?;
         let names = name_expressions.map_or(Ok(Vec::new()), expressions)?;
         let write = logs.map(log_writer).transpose()?;
         let options = lock(&self.options).as_ref().map(|options| options.bind(py).clone());
         let options = options.as_ref().map(options::convert).transpose()?;
-        let (code, log) = detached(py, || {
-            options.map_or(Ok(()), |options| self.adopt(options))?;
+        let mut log = String::new();
+        let mut compile = || {
             let state = &mut *lock(&self.state);
-            let program = state.program.as_mut().ok_or_else(|| Error::state("Program has been closed"))?;
+            let program = state.open()?;
             let code = program.compile_with_names(target, &names);
-            state.pch_status = program.pch_status();
-            Ok((code?, program.log().to_owned()))
-        })?;
+            (log, state.pch_status) = (program.log().to_owned(), program.pch_status());
+            code
+        };
+        let adopt = || options.map_or(Ok(()), |options| self.adopt(options));
+        let code = match cache {
+            None => detached(py, || adopt().and_then(|()| compile())),
+            Some(cache) => with_cache(cache, target, |cache| {
+                adopt()?;
+                // The cache may be written in Python, so the lock is not held around it.
+                let recipe = {
+                    let state = &mut *lock(&self.state);
+                    state.pch_status = None;
+                    state.open()?.recipe(target, &names)?
+                };
+                recipe.get_or_compile(cache, compile)
+            }),
+        }?;
         if let Some(write) = write.filter(|_| !log.is_empty()) {
             write.call1((log,))?;
         }
@@ -192,6 +211,37 @@ impl Program {
     fn __repr__(&self, py: Python<'_>) -> String {
         format!("<Program backend='{}'>", self.backend_name(py))
     }
+}
+
+/// The key under which `Program.compile` caches this compile. It covers the contents of the headers.
+///
+/// `extra_digest` stands for anything else that the result depends on.
+#[pyfunction]
+#[pyo3(
+    signature = (*, code, code_type, options, target_type, name_expressions = None, extra_digest = None),
+    text_signature = "(*, code, code_type, options, target_type, name_expressions=(), extra_digest=None)"
+)]
+pub fn make_program_cache_key(
+    code: &Bound<'_, PyAny>,
+    code_type: &str,
+    options: &Bound<'_, PyAny>,
+    target_type: &str,
+    name_expressions: Option<&Bound<'_, PyAny>>,
+    extra_digest: Option<Cow<'_, [u8]>>,
+) -> PyResult<[u8; 32]> {
+    let py = code.py();
+    let language = language(code_type).map_err(|error| PyValueError::new_err(error.value(py).to_string()))?;
+    let (source, options, target) = (
+        source_bytes(code, language)?,
+        options::convert(options)?,
+        target(&target_type.to_ascii_lowercase())?,
+    );
+    let names = name_expressions.map_or(Ok(Vec::new()), expressions)?;
+    detached(py, || {
+        compile::Program::in_language(language, source, options)?
+            .recipe(target, &names)?
+            .key(extra_digest.as_deref())
+    })
 }
 
 fn enum_member<'py>(py: Python<'py>, class: &str, member: &str) -> PyResult<Bound<'py, PyAny>> {

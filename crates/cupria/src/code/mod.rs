@@ -1,7 +1,7 @@
 //! Object code and the kernels in it.
 
 mod attributes;
-mod image;
+pub(crate) mod image;
 mod kernel;
 mod library;
 mod listing;

@@ -4,13 +4,17 @@
 //! [`ObjectCode`](crate::ObjectCode). With an [`arch`](ProgramOptions::arch), that needs no driver or GPU.
 
 mod advice;
+mod cache;
 mod cxx;
 mod debug_source;
+mod jit;
 mod nvrtc;
 mod nvvm;
 mod options;
 mod program;
 
+pub use cache::{CacheEntry, DEFAULT_CACHE_SIZE, DiskCache, MemoryCache, ProgramCache, Recipe};
+pub use jit::{Jit, JitKernel};
 pub use nvrtc::{PchStatus, nvrtc_version};
 pub use options::{OptionValue, ProgramOptions};
 pub use program::{Language, Program, ProgramHandle};

@@ -114,8 +114,13 @@ impl LaunchConfig {
     /// At least one thread for each of `count` elements, in blocks of 256. The kernel must check its index.
     #[inline]
     pub fn for_elements(count: usize) -> Self {
+        Self::for_elements_in(count, 256)
+    }
+
+    #[inline]
+    pub(crate) fn for_elements_in(count: usize, block: u32) -> Self {
         // A grid that saturates is past every device's limit, so the launch reports it.
-        Self::new(u32::try_from(count.div_ceil(256).max(1)).unwrap_or(u32::MAX), 256)
+        Self::new(u32::try_from(count.div_ceil(block as usize).max(1)).unwrap_or(u32::MAX), block)
     }
 
     /// Sets [`cluster`](Self::cluster).

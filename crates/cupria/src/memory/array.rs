@@ -78,6 +78,17 @@ impl ForeignArray {
         Ok(Self::new(address, size))
     }
 
+    /// The producer's stream, if the array is on a device and has one. A default stream is that device's.
+    ///
+    /// # Safety
+    /// The producer must be a default stream, or live for as long as the result is in use.
+    pub unsafe fn stream(&self) -> Result<Option<Stream>> {
+        let (Some(producer), Some(ordinal)) = (self.producer, self.device) else { return Ok(None) };
+        let _scope = Device::new(ordinal)?.primary_context()?.enter()?;
+        // SAFETY: the caller vouches for the producer. The owner makes a buffer's free wait for its uses here.
+        Ok(Some(unsafe { Stream::from_raw(producer, Some(Box::new(()))) }.bind()?.into_owned()))
+    }
+
     /// Orders later work on `stream`, which is on `device`, after the producer's.
     ///
     /// # Safety

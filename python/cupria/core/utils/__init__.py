@@ -1,4 +1,4 @@
-"""Views of arrays, and copies and prefetches in batches."""
+"""Views of arrays, copies and prefetches in batches, and caches of compiled code."""
 
 from cupria import _native
 

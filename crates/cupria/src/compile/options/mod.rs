@@ -5,7 +5,7 @@ mod table;
 mod value;
 
 use std::collections::BTreeMap;
-use std::env;
+
 use std::ffi::{CString, OsStr, OsString};
 use std::path::PathBuf;
 
@@ -180,12 +180,11 @@ impl ProgramOptions {
 
 /// One directory for each NVRTC version, so that two environments do not overwrite each other's headers.
 fn bundled_headers_directory() -> Result<PathBuf> {
-    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let cache = cache.or_else(|| Some(env::home_dir()?.join(".cache"))).ok_or_else(|| {
+    let cache = crate::platform::cache_folder().ok_or_else(|| {
         Error::state("the option use_bundled_headers needs a cache directory: set XDG_CACHE_HOME or HOME")
     })?;
     let (major, minor) = nvrtc_version()?;
-    Ok(cache.join("cupria").join(format!("nvrtc-{major}.{minor}-headers")))
+    Ok(cache.join(format!("nvrtc-{major}.{minor}-headers")))
 }
 
 pub(super) fn flag(name: &str, argument: &OsStr) -> Result<CString> {

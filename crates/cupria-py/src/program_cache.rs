@@ -1,0 +1,205 @@
+//! The native half of the program caches, and the way the core uses one that is written in Python.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::{Mutex, OnceLock};
+
+use cupria::CodeKind;
+use cupria::compile::{CacheEntry, DiskCache, MemoryCache, ProgramCache};
+use pyo3::exceptions::{PyKeyError, PyOSError, PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyBytes, PyDict, PyMemoryView, PyString};
+
+use crate::cell::cached;
+use crate::code::ObjectCode;
+use crate::error::{OrRaise, detached, expected};
+use crate::host_view::HostView;
+use crate::interpreter::{self, Held, without_gil};
+
+/// What `FileStreamProgramCache` and `InMemoryProgramCache` inherit. They must also be abstract base
+/// classes' heirs, which a native class cannot be.
+#[pyclass(frozen, subclass, mapping, name = "_Store")]
+#[derive(Default)]
+pub struct Store(OnceLock<Box<dyn ProgramCache>>);
+
+pub fn export(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
+    namespace.set_item("_Store", namespace.py().get_type::<Store>())
+}
+
+fn key_bytes<'a>(key: &'a Bound<'_, PyAny>) -> PyResult<std::borrow::Cow<'a, [u8]>> {
+    match key.cast::<PyString>() {
+        Ok(text) => Ok(text.to_str()?.as_bytes().into()),
+        Err(_) => key.extract().map_err(|_| expected("bytes or a str as the cache's key", key)),
+    }
+}
+
+fn entry_of(value: &Bound<'_, PyAny>) -> PyResult<CacheEntry> {
+    if let Ok(code) = value.cast::<ObjectCode>() {
+        // Python's own reading raises FileNotFoundError for a file that has gone.
+        if let Ok(path) = value.getattr("code")?.cast_into::<PyString>() {
+            value.py().import("os")?.call_method1("stat", (path,))?;
+        }
+        let code = &code.get().code;
+        return detached(value.py(), || CacheEntry::of(code));
+    }
+    if !HostView::is_offered_by(value) {
+        return Err(expected("bytes or an ObjectCode as the cache's value", value));
+    }
+    Ok(PyMemoryView::from(value)?.call_method0("tobytes")?.extract::<Vec<u8>>()?.into())
+}
+
+fn size_limit(max_size_bytes: Option<i128>) -> PyResult<Option<u64>> {
+    let refuse = |size| PyValueError::new_err(format!("max_size_bytes must be positive or None, got {size}"));
+    max_size_bytes.map(|size| size.min(u64::MAX.into()).try_into().map_err(|_| refuse(size))).transpose()
+}
+
+impl Store {
+    fn cache(&self) -> PyResult<&dyn ProgramCache> {
+        self.0
+            .get()
+            .map(|cache| &**cache)
+            .ok_or_else(|| PyTypeError::new_err("the cache's __init__ was not called"))
+    }
+
+    fn attach(&self, cache: impl ProgramCache + 'static) -> PyResult<()> {
+        self.0.set(Box::new(cache)).map_err(|_| PyTypeError::new_err("__init__ was called twice"))
+    }
+}
+
+#[pymethods]
+impl Store {
+    #[new]
+    #[pyo3(signature = (*_args, **_kwargs))]
+    fn new(_args: &Bound<'_, PyAny>, _kwargs: Option<&Bound<'_, PyAny>>) -> Self {
+        Self::default()
+    }
+
+    fn _keep_in_memory(&self, max_size_bytes: Option<i128>) -> PyResult<()> {
+        self.attach(MemoryCache::new(size_limit(max_size_bytes)?).or_raise()?)
+    }
+
+    fn _keep_on_disk(
+        &self,
+        py: Python<'_>,
+        path: Option<PathBuf>,
+        max_size_bytes: Option<i128>,
+    ) -> PyResult<()> {
+        let max_size = size_limit(max_size_bytes)?;
+        self.attach(detached(py, || {
+            DiskCache::open(path.map_or_else(DiskCache::default_folder, Ok)?, max_size)
+        })?)
+    }
+
+    fn __getitem__<'py>(&self, key: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBytes>> {
+        let (cache, bytes) = (self.cache()?, key_bytes(key)?);
+        let entry = without_gil(key.py(), || cache.get(&bytes));
+        entry
+            .map(|entry| PyBytes::new(key.py(), entry.code()))
+            .ok_or_else(|| PyKeyError::new_err(key.clone().unbind()))
+    }
+
+    fn __setitem__(&self, key: &Bound<'_, PyAny>, value: &Bound<'_, PyAny>) -> PyResult<()> {
+        let (cache, bytes, entry) = (self.cache()?, key_bytes(key)?, entry_of(value)?);
+        Ok(without_gil(key.py(), || cache.insert(&bytes, entry))?)
+    }
+
+    fn __delitem__(&self, key: &Bound<'_, PyAny>) -> PyResult<()> {
+        let (cache, bytes) = (self.cache()?, key_bytes(key)?);
+        let was_there = without_gil(key.py(), || cache.remove(&bytes))?;
+        if was_there { Ok(()) } else { Err(PyKeyError::new_err(key.clone().unbind())) }
+    }
+
+    fn __len__(&self, py: Python<'_>) -> PyResult<usize> {
+        let cache = self.cache()?;
+        Ok(without_gil(py, || cache.count())?)
+    }
+
+    /// Removes every entry.
+    fn clear(&self, py: Python<'_>) -> PyResult<()> {
+        let cache = self.cache()?;
+        Ok(without_gil(py, || cache.clear())?)
+    }
+}
+
+/// A cache that is written in Python, or whose methods Python code may have overridden.
+struct PythonCache {
+    cache: Held,
+    kind: CodeKind,
+    /// The first exception, which is for the compile's caller.
+    raised: Mutex<Option<Held>>,
+}
+
+impl PythonCache {
+    /// A full or read-only store is the core's to report. Any other exception is kept.
+    fn call<T>(&self, call: impl FnOnce(Bound<'_, PyAny>) -> PyResult<T>) -> io::Result<Option<T>> {
+        let attempt = |py: Python<'_>| match call(self.cache.bind(py)) {
+            Ok(value) => Ok(Some(value)),
+            Err(error) if error.is_instance_of::<PyOSError>(py) => Err(io::Error::other(error.to_string())),
+            Err(error) => {
+                let exception = Held::new(error.into_value(py).bind(py));
+                drop(self.raised.lock().map(|mut raised| raised.replace(exception)));
+                Ok(None)
+            }
+        };
+        interpreter::attach(attempt).unwrap_or(Ok(None))
+    }
+}
+
+impl ProgramCache for PythonCache {
+    fn get(&self, key: &[u8]) -> Option<CacheEntry> {
+        let get = |cache: Bound<'_, PyAny>| {
+            let value = cache.call_method1("get", (key,))?;
+            (!value.is_none()).then(|| entry_of(&value)).transpose()
+        };
+        self.call(get).ok()??
+    }
+
+    fn insert(&self, key: &[u8], entry: CacheEntry) -> io::Result<()> {
+        let insert = |cache: Bound<'_, PyAny>| {
+            let code = cupria::ObjectCode::builder(self.kind, entry.into_bytes()).build().or_raise()?;
+            cache.set_item(key, ObjectCode::wrap(cache.py(), code)?)
+        };
+        self.call(insert).map(drop)
+    }
+
+    fn remove(&self, key: &[u8]) -> io::Result<bool> {
+        self.call(|cache| cache.del_item(key)).map(|removed| removed.is_some())
+    }
+
+    fn count(&self) -> io::Result<usize> {
+        self.call(|cache| cache.len()).map(Option::unwrap_or_default)
+    }
+
+    fn clear(&self) -> io::Result<()> {
+        self.call(|cache| cache.call_method0("clear").map(drop)).map(drop)
+    }
+}
+
+/// Runs `work` without the GIL, on any `ProgramCacheResource` that is to hold code of this `kind`.
+pub fn with_cache<T: Send>(
+    cache: &Bound<'_, PyAny>,
+    kind: CodeKind,
+    work: impl FnOnce(&dyn ProgramCache) -> cupria::Result<T> + Send,
+) -> PyResult<T> {
+    static BUILT_IN: PyOnceLock<[Py<PyAny>; 2]> = PyOnceLock::new();
+    let py = cache.py();
+    if let Ok(store) = cache.cast::<Store>() {
+        let class = |name| py.import("cupria.core.utils._program_cache")?.getattr(name).map(Bound::unbind);
+        let built_in =
+            cached(py, &BUILT_IN, || Ok([class("FileStreamProgramCache")?, class("InMemoryProgramCache")?]))?;
+        if built_in.iter().any(|class| class.is(cache.get_type())) {
+            let cache = store.get().cache()?;
+            return detached(py, || work(cache));
+        }
+    }
+    if !(cache.hasattr("get")? && cache.hasattr("__setitem__")?) {
+        return Err(expected("a ProgramCacheResource as the cache", cache));
+    }
+    let adapter = PythonCache { cache: Held::new(cache), kind, raised: Mutex::default() };
+    let outcome = detached(py, || work(&adapter));
+    match adapter.raised.into_inner().ok().flatten() {
+        Some(exception) => Err(PyErr::from_value(exception.bind(py))),
+        None => outcome,
+    }
+}

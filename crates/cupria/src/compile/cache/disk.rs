@@ -1,0 +1,198 @@
+//! A cache in a folder, which any number of processes may share.
+//!
+//! Readers take no lock: an entry appears whole, by a rename, and has a checksum in case the machine stopped
+//! before it reached the disk. Writers take turns, through a lock that ends with its process.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read, Seek, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::SystemTime;
+
+use sha2::{Digest, Sha256};
+
+use super::{CacheEntry, ProgramCache, size_limit};
+use crate::{Error, Result, platform};
+
+/// Holds a file for each entry, named by its key's SHA-256, whose modification time is that of its last use.
+const ENTRIES: &str = "cupria-programs";
+/// The writers' lock. It holds the entries' total size, or more, so that a write need not list them.
+const LEDGER: &str = "cupria-programs.size";
+/// The entry that is being written. One that a killed writer left is overwritten by the next.
+const INCOMING: &str = "cupria-programs.new";
+
+/// A [`ProgramCache`] on disk. Its files are private to their user, and another user's are never read.
+#[derive(Debug)]
+pub struct DiskCache {
+    folder: PathBuf,
+    entries: PathBuf,
+    max_size: u64,
+    user: platform::User,
+    has_warned: AtomicBool,
+}
+
+struct Turn(File);
+
+impl Turn {
+    fn size(&mut self) -> Option<u64> {
+        io::read_to_string(&self.0).ok()?.trim().parse().ok()
+    }
+
+    fn set_size(&mut self, size: u64) -> io::Result<()> {
+        self.0.rewind()?;
+        self.0.write_all(format!("{size:20}\n").as_bytes())
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        // Closing would not do: a child that was forked meanwhile has the file open too.
+        let _ = self.0.unlock();
+    }
+}
+
+/// Whether there was such a file.
+fn remove_if_there(path: &Path) -> io::Result<bool> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+        outcome => outcome.map(|()| true),
+    }
+}
+
+impl DiskCache {
+    /// `CUPRIA_CACHE_DIR` if it is set, or else `cupria` in the user's cache folder.
+    pub fn default_folder() -> Result<PathBuf> {
+        let chosen =
+            std::env::var_os("CUPRIA_CACHE_DIR").filter(|folder| !folder.is_empty()).map(PathBuf::from);
+        chosen
+            .or_else(platform::cache_folder)
+            .ok_or_else(|| Error::state("there is no folder for a cache: set CUPRIA_CACHE_DIR or HOME"))
+    }
+
+    /// A cache of at most `max_size` bytes, or [`DEFAULT_CACHE_SIZE`](super::DEFAULT_CACHE_SIZE). A folder that
+    /// cannot be written is no error here, since it may still be read.
+    pub fn open(folder: impl AsRef<Path>, max_size: Option<u64>) -> Result<Self> {
+        let (folder, max_size) = (folder.as_ref(), size_limit(max_size)?);
+        let refuse = |problem: &dyn std::fmt::Display| {
+            Error::invalid(format!("{folder:?} cannot hold a cache: {problem}"))
+        };
+        if folder.exists() && !folder.is_dir() {
+            return Err(refuse(&"it is not a folder"));
+        }
+        let folder = std::path::absolute(folder).map_err(|error| refuse(&error))?;
+        let (entries, user) = (folder.join(ENTRIES), platform::User::current());
+        let _ = platform::create_private_folder(&entries);
+        Ok(Self { folder, entries, max_size, user, has_warned: AtomicBool::new(false) })
+    }
+
+    /// The folder that was given to [`open`](Self::open), as an absolute path.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    fn path_of(&self, key: &[u8]) -> PathBuf {
+        let [high, low] =
+            bytemuck::cast::<[u8; 32], [[u8; 16]; 2]>(Sha256::digest(key).into()).map(u128::from_be_bytes);
+        self.entries.join(format!("{high:032x}{low:032x}"))
+    }
+
+    fn take_turn(&self) -> io::Result<Turn> {
+        platform::create_private_folder(&self.entries)?;
+        let ledger = platform::private_file().read(true).create(true).open(self.folder.join(LEDGER))?;
+        if !(self.user.trusts(&fs::symlink_metadata(&self.entries)?) && self.user.trusts(&ledger.metadata()?))
+        {
+            return Err(io::Error::new(ErrorKind::PermissionDenied, "other users can write to the cache"));
+        }
+        ledger.lock()?;
+        Ok(Turn(ledger))
+    }
+
+    fn list(&self) -> io::Result<impl Iterator<Item = fs::DirEntry>> {
+        let listing = match fs::read_dir(&self.entries) {
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            listing => Some(listing?),
+        };
+        Ok(listing.into_iter().flatten().flatten())
+    }
+
+    /// Removes the entries used longest ago until they take at most `room`, and returns what they take.
+    fn evict(&self, room: u64) -> io::Result<u64> {
+        let describe = |file: fs::DirEntry| {
+            let facts = file.metadata().ok()?;
+            Some((facts.modified().ok()?, facts.len().saturating_sub(CacheEntry::OVERHEAD), file.path()))
+        };
+        let mut entries: Vec<_> = self.list()?.filter_map(describe).collect();
+        entries.sort_unstable();
+        let mut size: u64 = entries.iter().map(|(_, size, _)| size).sum();
+        // Making a little more room than is needed spares the next writes this listing.
+        let at_least = if size > room { entries.len() / 16 } else { 0 };
+        for (index, (_, freed, path)) in entries.iter().enumerate() {
+            if size <= room && index >= at_least {
+                break;
+            }
+            remove_if_there(path)?;
+            size -= freed;
+        }
+        Ok(size)
+    }
+
+    fn write(&self, path: &Path, entry: CacheEntry) -> io::Result<()> {
+        let mut turn = self.take_turn()?;
+        let Some(room) = self.max_size.checked_sub(entry.size()) else {
+            return remove_if_there(path).map(drop);
+        };
+        let others = match turn.size() {
+            Some(size) if size <= room => size,
+            _ => remove_if_there(path).and_then(|_| self.evict(room))?,
+        };
+        // First, so that a writer that is killed leaves the total too high, which the next listing corrects.
+        turn.set_size(others + entry.size())?;
+        let incoming = self.folder.join(INCOMING);
+        remove_if_there(&incoming)?;
+        let mut file = platform::private_file().create_new(true).open(&incoming)?;
+        // The file system's own clock is too coarse to tell which of two entries is older.
+        let written = file.write_all(&entry.seal()).and_then(|()| file.set_modified(SystemTime::now()));
+        written.and_then(|()| fs::rename(&incoming, path)).inspect_err(|_| _ = fs::remove_file(&incoming))
+    }
+}
+
+impl ProgramCache for DiskCache {
+    fn get(&self, key: &[u8]) -> Option<CacheEntry> {
+        let mut file = File::open(self.path_of(key)).ok()?;
+        let size = file.metadata().ok().filter(|facts| self.user.trusts(facts))?.len();
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(size.try_into().ok()?).ok()?;
+        (&mut file).take(size).read_to_end(&mut bytes).ok()?;
+        let entry = CacheEntry::unseal(bytes)?;
+        let _ = file.set_modified(SystemTime::now());
+        Some(entry)
+    }
+
+    fn insert(&self, key: &[u8], entry: CacheEntry) -> io::Result<()> {
+        self.write(&self.path_of(key), entry)
+    }
+
+    fn remove(&self, key: &[u8]) -> io::Result<bool> {
+        remove_if_there(&self.path_of(key))
+    }
+
+    fn count(&self) -> io::Result<usize> {
+        Ok(self.list()?.count())
+    }
+
+    fn clear(&self) -> io::Result<()> {
+        let mut turn = self.take_turn()?;
+        self.list()?.try_for_each(|file| remove_if_there(&file.path()).map(drop))?;
+        remove_if_there(&self.folder.join(INCOMING))?;
+        turn.set_size(0)
+    }
+
+    fn report(&self, failure: &io::Error) {
+        if !self.has_warned.swap(true, Ordering::Relaxed) {
+            crate::warn(&format!(
+                "compiled code could not be cached in {}: {failure}",
+                self.folder.display()
+            ));
+        }
+    }
+}

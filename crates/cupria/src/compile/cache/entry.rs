@@ -1,0 +1,147 @@
+//! What a cache keeps for one key, and its stored form.
+//!
+//! Format 1 is the code, the details and a [`Footer`]. The code comes first so that NVIDIA's tools can read
+//! a stored cubin as it is. The details are texts, each after its length as 8 little-endian bytes: the PTX
+//! that the code came from, or none, and then each name expression and its symbol.
+
+use bytemuck::{Pod, Zeroable};
+use xxhash_rust::xxh3::xxh3_128;
+
+use crate::code::image;
+use crate::{CodeKind, ObjectCode, Result};
+
+const TAG: [u8; 8] = *b"cupria\x00\x01";
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Footer {
+    code_size: [u8; 8],
+    /// Of all that comes before it.
+    checksum: [u8; 16],
+    /// Its last byte is the format's number.
+    tag: [u8; 8],
+}
+
+/// Code, with what a launch needs to know of it and the code does not say.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct CacheEntry {
+    code: Vec<u8>,
+    details: Vec<u8>,
+}
+
+impl From<Vec<u8>> for CacheEntry {
+    fn from(code: Vec<u8>) -> Self {
+        Self { code, details: Vec::new() }
+    }
+}
+
+impl CacheEntry {
+    /// The bytes that the stored form has besides those that count towards a cache's size.
+    pub(super) const OVERHEAD: u64 = size_of::<Footer>() as u64;
+
+    /// The code's bytes, its symbols, and the PTX that has its kernels' signatures.
+    pub fn of(code: &ObjectCode) -> Result<Self> {
+        let mut entry = Self::from(code.bytes()?.to_vec());
+        if code.companion_ptx().is_some() || !code.symbols().is_empty() {
+            let symbols = code.symbols().iter().flat_map(|(name, symbol)| [name.as_str(), symbol]);
+            for text in [code.companion_ptx().unwrap_or_default()].into_iter().chain(symbols) {
+                entry.details.extend((text.len() as u64).to_le_bytes());
+                entry.details.extend(text.as_bytes());
+            }
+        }
+        Ok(entry)
+    }
+
+    /// The code alone.
+    pub fn code(&self) -> &[u8] {
+        &self.code
+    }
+
+    /// The bytes that count towards a cache's size.
+    pub fn size(&self) -> u64 {
+        (self.code.len() + self.details.len()) as u64
+    }
+
+    /// The form for a store that holds only bytes: the code itself, where that is all there is to keep.
+    pub fn into_bytes(self) -> Vec<u8> {
+        if self.details.is_empty() { self.code } else { self.seal() }
+    }
+
+    pub(super) fn seal(self) -> Vec<u8> {
+        let code_size = (self.code.len() as u64).to_le_bytes();
+        let mut bytes = self.code;
+        bytes.extend(self.details);
+        bytes.extend(code_size);
+        bytes.extend(xxh3_128(&bytes).to_le_bytes());
+        bytes.extend(TAG);
+        bytes
+    }
+
+    pub(super) fn unseal(mut bytes: Vec<u8>) -> Option<Self> {
+        let end = bytes.len().checked_sub(size_of::<Footer>())?;
+        let Footer { code_size, checksum, tag } = bytemuck::pod_read_unaligned(&bytes[end..]);
+        if tag != TAG || checksum != xxh3_128(&bytes[..end + code_size.len()]).to_le_bytes() {
+            return None;
+        }
+        let code_size = usize::try_from(u64::from_le_bytes(code_size)).ok()?;
+        let details = bytes.get(code_size..end)?.to_vec();
+        bytes.truncate(code_size);
+        Some(Self { code: bytes, details })
+    }
+
+    /// The object code, unless the entry is not whole.
+    pub(super) fn restore(self, kind: CodeKind, name: &str) -> Option<ObjectCode> {
+        let is_sealed = self.details.is_empty() && self.code.ends_with(&TAG);
+        let Self { code, details } = if is_sealed { Self::unseal(self.code)? } else { self };
+        if details.is_empty()
+            && (code.is_empty()
+                || kind == CodeKind::Cubin && !(code.starts_with(b"\x7fELF") && image::check(&code).is_ok()))
+        {
+            return None;
+        }
+        let (mut texts, mut rest) = (Vec::new(), &details[..]);
+        while let Some((length, after)) = rest.split_first_chunk() {
+            let text;
+            (text, rest) = after.split_at_checked(u64::from_le_bytes(*length).try_into().ok()?)?;
+            texts.push(str::from_utf8(text).ok()?.to_owned());
+        }
+        let mut texts = texts.into_iter();
+        let mut builder = ObjectCode::builder(kind, code).name(name);
+        if let Some(ptx) = texts.next().filter(|ptx| !ptx.is_empty()) {
+            builder = builder.ptx(ptx);
+        }
+        builder.symbols(std::iter::from_fn(|| texts.next().zip(texts.next())).collect()).build().ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sample() -> CacheEntry {
+        let symbols = vec![("k<int>".to_owned(), "_Z1kIiEvv".to_owned())];
+        let code =
+            ObjectCode::builder(CodeKind::LtoIr, vec![1, 2, 3]).ptx("// é".to_owned()).symbols(symbols);
+        CacheEntry::of(&code.build().unwrap()).unwrap()
+    }
+
+    #[test]
+    fn format_1_stays_readable() {
+        let stored = include_bytes!("../../../tests/data/cache-entry-1");
+        let code = CacheEntry::unseal(stored.to_vec()).unwrap().restore(CodeKind::LtoIr, "").unwrap();
+        assert_eq!(CacheEntry::of(&code).unwrap(), sample());
+    }
+
+    #[test]
+    fn any_damage_is_noticed() {
+        let sealed = sample().seal();
+        for at in 0..sealed.len() {
+            let mut flipped = sealed.clone();
+            flipped[at] ^= 1;
+            assert_eq!(
+                (CacheEntry::unseal(flipped), CacheEntry::unseal(sealed[..at].to_vec())),
+                (None, None)
+            );
+        }
+    }
+}

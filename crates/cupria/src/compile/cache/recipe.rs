@@ -1,0 +1,201 @@
+//! All that decides the result of a compile, and the key that it gives.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::sync::Mutex;
+
+use sha2::{Digest, Sha256};
+
+use super::headers::Search;
+use super::scan::{self, Directives, Target};
+use super::{CacheEntry, ProgramCache};
+use crate::compile::options::Key;
+use crate::compile::{Language, Program, nvrtc_version};
+use crate::lifetime::lock;
+use crate::{CodeKind, Error, ErrorKind, ObjectCode, Result, platform};
+
+/// A digest of fields, each after its length, so that no two lists of them read alike.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Fields(Sha256);
+
+impl Fields {
+    pub(super) fn add(&mut self, field: impl AsRef<[u8]>) -> &mut Self {
+        self.0.update((field.as_ref().len() as u64).to_le_bytes());
+        self.0.update(field);
+        self
+    }
+
+    fn add_list<T: AsRef<[u8]>>(&mut self, fields: impl IntoIterator<Item = T>) -> &mut Self {
+        fields.into_iter().fold(self, |all, field| all.add("item").add(field)).add("end")
+    }
+}
+
+/// Tells apart the builds of a library, which report only a major and a minor version. Its first pages
+/// hold its layout, which no two builds share.
+fn build_of(library: &'static str) -> Option<[u8; 32]> {
+    static BUILDS: Mutex<BTreeMap<&str, [u8; 32]>> = Mutex::new(BTreeMap::new());
+    if let Some(&build) = lock(&BUILDS).get(library) {
+        return Some(build);
+    }
+    let file = File::open(cupria_pathfinder::load_library(library).ok()?.path()).ok()?;
+    let mut start = file.metadata().ok()?.len().to_le_bytes().to_vec();
+    file.take(1 << 16).read_to_end(&mut start).ok()?;
+    Some(*lock(&BUILDS).entry(library).or_insert(Sha256::digest(start).into()))
+}
+
+/// One compile of a [`Program`], as a cache knows it. It looks at the headers anew for each key.
+#[derive(Debug)]
+pub struct Recipe {
+    fields: Fields,
+    search: Search,
+    target: CodeKind,
+    name: String,
+    expressions: BTreeSet<String>,
+}
+
+impl Program {
+    /// What a compile with these arguments depends on. One that writes files has no recipe.
+    pub fn recipe<S: AsRef<str>>(&self, target: CodeKind, expressions: &[S]) -> Result<Recipe> {
+        let (options, language, flags) = (self.options(), self.language(), self.flags(target)?);
+        let is_cxx = language == Language::Cxx;
+        let mut writers = [
+            (Key::create_pch, "create_pch"),
+            (Key::time, "time"),
+            (Key::fdevice_time_trace, "fdevice_time_trace"),
+        ]
+        .into_iter();
+        if let Some((_, name)) = writers.find(|&(key, _)| is_cxx && options.is_set(key)) {
+            return Err(Error::invalid(format!(
+                "the option {name} writes a file, a side effect that a cache would skip"
+            )));
+        }
+        let libraries: &[_] = match language {
+            Language::Cxx => &["nvrtc"],
+            Language::Nvvm if target == CodeKind::Cubin => &["nvvm", "nvJitLink"],
+            Language::Nvvm => &["nvvm"],
+            #[allow(unreachable_patterns)]
+            _ => &["nvJitLink"],
+        };
+        let expressions: BTreeSet<_> =
+            expressions.iter().filter(|_| is_cxx).map(|name| name.as_ref().to_owned()).collect();
+        let mut fields = Fields::default();
+        fields
+            .add(self.compiler_version(target)?)
+            .add_list(libraries.iter().filter_map(|library| build_of(library)))
+            .add(target.as_str())
+            .add(self.source())
+            .add(options.program_name().as_encoded_bytes())
+            .add_list(flags.iter().map(|flag| flag.as_bytes()))
+            .add_list(&expressions)
+            .add_list(options.extra_modules().flat_map(|(name, module)| [name.as_bytes(), module]));
+
+        let mut search = Search::default();
+        if is_cxx {
+            search = search_of(
+                self.source(),
+                options.program_name().as_ref(),
+                flags.iter().map(|flag| flag.as_bytes()),
+            )?;
+        } else if language == Language::Nvvm && options.is_on(Key::use_libdevice) {
+            let path = cupria_pathfinder::find_libdevice()
+                .map_err(|error| Error::new(ErrorKind::MissingLibrary, error.to_string()))?;
+            search.given.includes.push(Target::Quoted(path.into_os_string().into_encoded_bytes()));
+        }
+        Ok(Recipe {
+            fields,
+            search,
+            target,
+            name: options.program_name().to_string_lossy().into_owned(),
+            expressions,
+        })
+    }
+
+    /// Like [`compile_with_names`](Self::compile_with_names), unless `cache` has the result.
+    pub fn compile_cached<S: AsRef<str>>(
+        &mut self,
+        target: CodeKind,
+        expressions: &[S],
+        cache: &dyn ProgramCache,
+    ) -> Result<ObjectCode> {
+        self.recipe(target, expressions)?
+            .get_or_compile(cache, || self.compile_with_names(target, expressions))
+    }
+}
+
+/// Reads where headers come from off the flags, which are what the compiler goes by.
+fn search_of<'a>(source: &[u8], name: &Path, flags: impl Iterator<Item = &'a [u8]>) -> Result<Search> {
+    let home = name.parent().unwrap_or(name).to_owned();
+    let mut search = Search { home, given: Directives::of(source), ..Search::default() };
+    for flag in flags {
+        let mut parts = flag.splitn(2, |&byte| byte == b'=');
+        match (parts.next().unwrap_or_default(), parts.next().unwrap_or_default()) {
+            (b"--include-path", folder) => search.folders.push(platform::path_from_bytes(folder)),
+            (b"--pre-include" | b"--use-pch", file) => {
+                search.given.includes.push(Target::Quoted(file.to_vec()));
+                // It is sought from the working directory too.
+                let from_here = std::path::absolute(platform::path_from_bytes(file));
+                search
+                    .given
+                    .includes
+                    .extend(from_here.map(|path| Target::Quoted(path.into_os_string().into_encoded_bytes())));
+            }
+            (b"--define-macro", definition) => {
+                let (name, body) = definition
+                    .split_at(definition.iter().take_while(|byte| scan::is_in_identifier(byte)).count());
+                search.given.define(name, body.strip_prefix(b"=").unwrap_or(body));
+            }
+            _ => {}
+        }
+    }
+    if !search.given.includes.is_empty() {
+        search.cuda_folders = cupria_pathfinder::compiler_include_dirs(nvrtc_version()?.0);
+    }
+    Ok(search)
+}
+
+impl Recipe {
+    /// The key, with the headers as they are now. An `extra` digest stands for whatever else the caller knows
+    /// the result to depend on, and is needed if macros compute a header's name.
+    pub fn key(&self, extra: Option<&[u8]>) -> Result<[u8; 32]> {
+        let mut fields = self.fields.clone();
+        match self.search.digest(fields.add_list(extra)) {
+            Some(name) if extra.is_none() => Err(Error::invalid(format!(
+                "the macro {name} computes the name of a header, so an edit to that header would go unnoticed; \
+                 name it in full, or make a key with an extra_digest of its contents"
+            ))),
+            _ => Ok(fields.0.finalize().into()),
+        }
+    }
+
+    /// The code from `cache`, or else from `compile`, which is then stored. No fault of the cache's is an error.
+    pub fn get_or_compile(
+        &self,
+        cache: &dyn ProgramCache,
+        compile: impl FnOnce() -> Result<ObjectCode>,
+    ) -> Result<ObjectCode> {
+        let key = match self.key(None) {
+            Ok(key) => key,
+            Err(error) => {
+                return compile().inspect(|_| crate::warn(&format!("the program is not cached: {error}")));
+            }
+        };
+        let has_names = |code: &ObjectCode| {
+            self.expressions.iter().all(|name| code.symbols().iter().any(|(own, _)| own == name))
+        };
+        if let Some(code) =
+            cache.get(&key).and_then(|entry| entry.restore(self.target, &self.name)).filter(has_names)
+        {
+            return Ok(code);
+        }
+        let code = compile()?;
+        // A header that was edited meanwhile may or may not be in the code.
+        if self.key(None) == Ok(key)
+            && let Err(failure) = cache.insert(&key, CacheEntry::of(&code)?)
+        {
+            cache.report(&failure);
+        }
+        Ok(code)
+    }
+}
