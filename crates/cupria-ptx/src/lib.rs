@@ -23,6 +23,7 @@ mod lexer;
 mod limits;
 mod linker;
 mod module;
+mod outline;
 mod parser;
 mod signature;
 
@@ -31,6 +32,7 @@ pub use instruction::*;
 pub use limits::*;
 pub use linker::link;
 pub use module::*;
+pub use outline::{JOINED_MARK, read_definitions, split_modules};
 pub use parser::parse;
 pub use signature::{Param, ParamKind, Signature, read_signatures};
 

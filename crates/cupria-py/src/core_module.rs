@@ -4,7 +4,9 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::vectorcall::FastConstructor;
-use crate::{code, context, device, error, event, interpreter, kernel, launch, memory, program, stream};
+use crate::{
+    code, context, device, error, event, interpreter, kernel, launch, linker, memory, program, stream,
+};
 
 /// The release of `cuda.core` whose API this is. Clients parse it.
 const UPSTREAM_VERSION: &str = "1.3.1";
@@ -26,6 +28,8 @@ pub fn export(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
         py.get_type::<kernel::Kernel>(),
         py.get_type::<launch::JitKernel>(),
         launch::LaunchConfig::fast_type(py),
+        py.get_type::<linker::Linker>(),
+        linker::LINKER_OPTIONS.type_object(py)?,
         py.get_type::<memory::Buffer>(),
         py.get_type::<memory::LegacyManagedMemoryResource>(),
         py.get_type::<memory::LegacyPinnedMemoryResource>(),

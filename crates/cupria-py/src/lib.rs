@@ -14,6 +14,7 @@ mod host_view;
 mod interpreter;
 mod kernel;
 mod launch;
+mod linker;
 mod memory;
 mod options;
 mod pathfinder;

@@ -43,9 +43,13 @@ fn has_gpu() -> bool {
     }
 }
 
+fn request() -> String {
+    std::env::var_os("CUPRIA_DEVICE").unwrap_or_default().to_string_lossy().trim().to_owned()
+}
+
 /// The backend that the environment asks for, and whether that is a fallback.
 fn wanted() -> Result<(Backend, bool), String> {
-    match std::env::var_os("CUPRIA_DEVICE").unwrap_or_default().to_string_lossy().trim() {
+    match request().as_str() {
         "" | "gpu" => Ok((Backend::Gpu, false)),
         "cpu" => Ok((Backend::Cpu, false)),
         "auto" => Ok(if has_gpu() { (Backend::Gpu, false) } else { (Backend::Cpu, true) }),
@@ -77,6 +81,17 @@ unsafe impl Resolver for FromEnvironment {
 pub(crate) fn install() {
     static INSTALLED: Once = Once::new();
     INSTALLED.call_once(|| _ = driver::set_resolver(&FromEnvironment));
+}
+
+/// Whether code will run on the CPU device, as far as can be told without starting a driver.
+pub(crate) fn expects_cpu() -> bool {
+    if let Some(&chosen) = CHOSEN.get() {
+        return chosen == Backend::Cpu;
+    }
+    match request().as_str() {
+        "auto" => SystemDriver.resolve(c"cuInit", driver::entry::cuInit.function().version).is_err(),
+        name => name == "cpu",
+    }
 }
 
 /// Whether a launch can be lent arrays in ordinary host memory.

@@ -78,6 +78,11 @@ impl Error {
         Self::new(ErrorKind::Driver(status), message)
     }
 
+    /// What nvJitLink would have answered, had it not crashed or let the mistake pass.
+    pub(crate) fn linker(status: nvJitLinkResult, explanation: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Linker(status), format!("{status:?}: {explanation}"))
+    }
+
     pub(crate) fn compiler(error: impl Into<Self>, log: String) -> Self {
         let mut error = error.into();
         if !log.is_empty() {

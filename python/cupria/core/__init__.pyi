@@ -20,6 +20,7 @@ from typing_extensions import CapsuleType, Never, Self, disjoint_base
 from cupria.bindings import driver, nvrtc
 from cupria.core._attributes import DeviceProperties, KernelAttributes
 from cupria.core._ipc import IPCBufferDescriptor, IPCEventDescriptor
+from cupria.core._linker import Linker, LinkerOptions
 from cupria.core._managed import Host, ManagedBuffer
 from cupria.core._pools import (
     DeviceMemoryResource,
@@ -67,6 +68,8 @@ __all__ = [
     "ObjectCode",
     "PinnedMemoryResource",
     "PinnedMemoryResourceOptions",
+    "Linker",
+    "LinkerOptions",
     "Program",
     "ProgramOptions",
     "Stream",

@@ -250,6 +250,7 @@ mod plain {
         as CUdevice_attribute, as CUfunction_attribute, as CUmemPool_attribute, as CUpointer_attribute,
         as CUmem_advise, as CUmem_range_attribute, as CUmemAllocationGranularity_flags, as CUmemAllocationHandleType,
         as CUmemAllocationType, as CUmemLocation, as CUipcEventHandle,
+        as CUjitInputType, as CUlinkState,
         as CUhostFn, as CUoccupancyB2DSize
     );
 }

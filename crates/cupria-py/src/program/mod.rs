@@ -1,6 +1,6 @@
 //! `Program` and `ProgramOptions`.
 
-mod options;
+pub mod options;
 
 use std::borrow::Cow;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -49,7 +49,7 @@ impl State {
 }
 
 /// Whatever is replaced under one of these locks is dropped after it, since a destructor may run Python.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -244,7 +244,7 @@ pub fn make_program_cache_key(
     })
 }
 
-fn enum_member<'py>(py: Python<'py>, class: &str, member: &str) -> PyResult<Bound<'py, PyAny>> {
+pub fn enum_member<'py>(py: Python<'py>, class: &str, member: &str) -> PyResult<Bound<'py, PyAny>> {
     py.import("cupria.core.typing")?.getattr(class)?.getattr(member)
 }
 

@@ -17,17 +17,17 @@ pub static PROGRAM_OPTIONS: OptionsClass = OptionsClass::new(
 )
 .extend(add_methods);
 
-const BOOL: &str = "bool | None";
-const INT: &str = "int | None";
+pub const BOOL: &str = "bool | None";
+pub const INT: &str = "int | None";
 const INTS: &str = "int | list[int] | None";
-const STR: &str = "str | None";
-const STRS: &str = "str | list[str] | None";
+pub const STR: &str = "str | None";
+pub const STRS: &str = "str | list[str] | None";
 const PATH: &str = "str | os.PathLike | None";
 const PATHS: &str = "str | os.PathLike | list[str | os.PathLike] | None";
 const MACROS: &str = "str | tuple[str, str] | list[str | tuple[str, str]] | None";
 const SOURCES: &str = "list[tuple[str, str | bytes | bytearray]] | None";
 
-const fn optional(name: &'static str, annotation: &'static str) -> Field {
+pub const fn optional(name: &'static str, annotation: &'static str) -> Field {
     Field::new(name, annotation, Initial::None)
 }
 
@@ -146,7 +146,7 @@ pub fn convert(object: &Bound<'_, PyAny>) -> PyResult<ProgramOptions> {
 /// No option nests deeper than a list of pairs.
 const MAX_DEPTH: usize = 2;
 
-fn option_value(name: &str, value: &Bound<'_, PyAny>, depth: usize) -> PyResult<OptionValue> {
+pub fn option_value(name: &str, value: &Bound<'_, PyAny>, depth: usize) -> PyResult<OptionValue> {
     let items =
         || value.try_iter()?.map(|item| option_value(name, &item?, depth + 1)).collect::<PyResult<_>>();
     let bytes = value.is_instance_of::<PyBytes>() || value.is_instance_of::<PyByteArray>();

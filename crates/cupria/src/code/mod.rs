@@ -1,6 +1,7 @@
 //! Object code and the kernels in it.
 
 mod attributes;
+mod companion;
 pub(crate) mod image;
 mod kernel;
 mod library;
@@ -10,6 +11,7 @@ mod signature;
 mod variable;
 
 pub use self::attributes::KernelAttributes;
+pub(crate) use self::companion::Companion;
 pub use self::kernel::Kernel;
 pub use self::listing::KernelSignature;
 pub use self::object::{CodeKind, ObjectCode, ObjectCodeBuilder};

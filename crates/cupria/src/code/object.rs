@@ -12,7 +12,7 @@ use cupria_ptx::Param;
 use cupria_sys::driver::{self, CUlibrary, CUmodule, CUresult};
 
 use super::library::Library;
-use super::{Kernel, image, listing, signature};
+use super::{Kernel, companion, image, listing, signature};
 use crate::device::cached;
 use crate::error::fetch;
 use crate::lifetime::lock;
@@ -156,7 +156,7 @@ impl ObjectCode {
         Ok(cached(&self.0.parts.bytes, || std::fs::read(path).map_err(unreadable))?)
     }
 
-    pub(super) fn image(&self) -> Result<&[u8]> {
+    pub(crate) fn image(&self) -> Result<&[u8]> {
         let bytes = self.bytes()?;
         Ok(bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes))
     }
@@ -169,7 +169,7 @@ impl ObjectCode {
     }
 
     /// The PTX that machine code came with, beside it or inside.
-    fn source_ptx(&self) -> Result<Option<Cow<'_, str>>> {
+    pub(super) fn source_ptx(&self) -> Result<Option<Cow<'_, str>>> {
         let image = self.image()?;
         let inside = || {
             image::embedded_ptx(image)
@@ -183,7 +183,13 @@ impl ObjectCode {
     fn load(&self) -> Result<Library> {
         Library::load(self.image()?).or_else(|error| match error.status() {
             Some(CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU) => {
-                Library::load(self.source_ptx()?.ok_or(error)?.as_bytes())
+                let Some(ptx) = self.source_ptx()? else { return Err(error) };
+                let ptx = companion::runnable(&ptx);
+                // Only the CPU device takes the several modules of linked code as one text.
+                if !crate::backend::expects_cpu() && cupria_ptx::split_modules(ptx).len() > 1 {
+                    return Err(error);
+                }
+                Library::load(ptx.as_bytes())
             }
             _ => Err(error),
         })
@@ -216,7 +222,7 @@ impl ObjectCode {
                 CodeKind::Ptx => String::from_utf8_lossy(self.image()?),
                 _ => self.source_ptx()?.unwrap_or_default(),
             };
-            let signatures = cupria_ptx::read_signatures(&ptx);
+            let signatures = cupria_ptx::read_signatures(companion::declared(&ptx));
             Ok(signatures.into_iter().flatten().map(|signature| (signature.name, signature.params)).collect())
         })
     }

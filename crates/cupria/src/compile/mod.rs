@@ -2,12 +2,14 @@
 //!
 //! A [`Program`] is source text with its [`ProgramOptions`], and compiles to an
 //! [`ObjectCode`](crate::ObjectCode). With an [`arch`](ProgramOptions::arch), that needs no driver or GPU.
+//! A [`Linker`] joins several pieces of object code into one.
 
 mod advice;
 mod cache;
 mod cxx;
 mod debug_source;
 mod jit;
+mod linker;
 mod nvrtc;
 mod nvvm;
 mod options;
@@ -15,6 +17,7 @@ mod program;
 
 pub use cache::{CacheEntry, DEFAULT_CACHE_SIZE, DiskCache, MemoryCache, ProgramCache, Recipe};
 pub use jit::{Jit, JitKernel};
+pub use linker::{Linker, LinkerBackend, LinkerHandle};
 pub use nvrtc::{PchStatus, nvrtc_version};
-pub use options::{OptionValue, ProgramOptions};
+pub use options::{LinkerOptions, OptionValue, ProgramOptions};
 pub use program::{Language, Program, ProgramHandle};

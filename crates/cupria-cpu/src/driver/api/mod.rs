@@ -7,6 +7,7 @@ mod copy;
 mod device;
 mod event;
 mod launch;
+mod link;
 mod managed;
 mod memory;
 mod pointer;
@@ -29,6 +30,7 @@ pub fn resolve(name: &CStr, version: i32) -> Option<NonNull<c_void>> {
         device::resolve_error_texts,
         event::resolve,
         launch::resolve,
+        link::resolve,
         managed::resolve,
         memory::resolve,
         pointer::resolve,

@@ -3,7 +3,7 @@
 
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64};
-use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable};
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable, Sym};
 
 use super::field;
 
@@ -75,8 +75,33 @@ pub(crate) fn param_layouts(cubin: &[u8], kernel: &str) -> Option<Vec<(u32, u32)
 }
 
 /// The PTX that a cubin built with `-lineinfo` or `-G` keeps. Its comments, `.loc` and `.file` lines and
-/// debug data are blank.
+/// debug data are blank. Linked code has a section for each module.
 pub(crate) fn embedded_ptx(cubin: &[u8]) -> Option<String> {
-    let lines = section(cubin, ".nv_debug_ptx_txt")?;
-    Some(String::from_utf8_lossy(lines).replace('\0', "\n"))
+    let modules = sections(cubin, |name| name.starts_with(b".nv_debug_ptx_txt"));
+    (!modules.is_empty()).then(|| String::from_utf8_lossy(&modules.join(&0)).replace('\0', "\n"))
+}
+
+/// The contents of the sections of any ELF file whose names are wanted.
+pub(super) fn sections(file: &[u8], is_wanted: fn(&[u8]) -> bool) -> Vec<&[u8]> {
+    let Ok((_, table)) = parse(file) else { return Vec::new() };
+    let wanted = table.iter().filter(|section| table.section_name(LE, section).is_ok_and(is_wanted));
+    wanted.filter_map(|section| section.data(LE, file).ok()).collect()
+}
+
+/// Whether this is a cubin that is ready to load, and so cannot be linked further.
+pub(crate) fn is_whole_program(cubin: &[u8]) -> bool {
+    Header::parse(cubin)
+        .is_ok_and(|header| header.e_machine(LE) == elf::EM_CUDA && header.e_type(LE) == elf::ET_EXEC)
+}
+
+/// The names that no other cubin of a link may define.
+pub(super) fn definitions(cubin: &[u8]) -> Option<Vec<String>> {
+    let (_, sections) = parse(cubin).ok().filter(|(header, _)| header.e_machine(LE) == elf::EM_CUDA)?;
+    let symbols = sections.symbols(LE, cubin, elf::SHT_SYMTAB).ok()?;
+    let strong = symbols.iter().filter(|symbol| {
+        symbol.st_bind() == elf::STB_GLOBAL && (1..elf::SHN_LORESERVE).contains(&symbol.st_shndx(LE))
+    });
+    strong
+        .map(|symbol| Some(String::from_utf8_lossy(symbols.symbol_name(LE, symbol).ok()?).into_owned()))
+        .collect()
 }

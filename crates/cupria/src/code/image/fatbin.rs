@@ -27,6 +27,19 @@ pub(super) fn check(fatbin: &[u8]) -> Result<(), String> {
     Ok(())
 }
 
+/// Checks a host object's section, which holds fatbins one after another, with zeros between.
+pub(super) fn check_all(mut section: &[u8]) -> Result<(), String> {
+    while let Some(start) = section.iter().position(|&byte| byte != 0)
+        && section[start..].starts_with(&MAGIC)
+    {
+        let fatbin = &section[start..];
+        check(fatbin)?;
+        let header_size = field(fatbin, 6).map(u16::from_le_bytes).map(u32::from);
+        section = split(fatbin, header_size).map_or(&[], |parts| parts.rest);
+    }
+    Ok(())
+}
+
 struct Parts<'a> {
     header: &'a [u8],
     payload: &'a [u8],

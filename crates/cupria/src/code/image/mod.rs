@@ -1,12 +1,14 @@
-//! Looks inside cubins and fatbins, with no help from NVIDIA's libraries.
+//! Looks inside cubins, fatbins and what else a linker takes, with no help from NVIDIA's libraries.
 
 mod cubin;
 mod fatbin;
+mod linkable;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use cubin::{embedded_ptx, param_layouts};
+pub(crate) use cubin::{embedded_ptx, is_whole_program, param_layouts};
 pub(crate) use fatbin::plain_entries as fatbin_entries;
+pub(crate) use linkable::{check as check_for_link, definitions};
 
 /// Refuses a cubin or a fatbin whose headers point past its end. Any other kind of input passes.
 ///

@@ -1,5 +1,8 @@
 //! The options of a program, and the flags that they become.
 
+#[macro_use]
+mod macros;
+mod linker;
 mod nvvm;
 mod table;
 mod value;
@@ -9,6 +12,8 @@ use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr, OsString};
 use std::path::PathBuf;
 
+pub(super) use linker::Key as LinkerKey;
+pub use linker::LinkerOptions;
 pub(super) use table::Key;
 use value::Kind;
 pub use value::OptionValue;
@@ -54,10 +59,7 @@ impl ProgramOptions {
     /// # Ok::<(), cupria::Error>(())
     /// ```
     pub fn set(&mut self, name: &str, value: OptionValue) -> Result<()> {
-        let key = Key::ALL.iter().find(|key| key.spec().name == name);
-        let key = *key.ok_or_else(|| Error::invalid(format!("a program has no option {name:?}")))?;
-        self.values.insert(key, key.spec().split(value)?);
-        Ok(())
+        self.replace(name, value)
     }
 
     /// The `arch` of a program that sets none: the current device's, or else device 0's.
@@ -140,41 +142,6 @@ impl ProgramOptions {
 
     pub(super) fn creates_pch(&self) -> bool {
         self.is_on(Key::pch) || self.is_set(Key::create_pch)
-    }
-
-    pub(super) fn is_set(&self, key: Key) -> bool {
-        self.last(key).is_some()
-    }
-
-    pub(super) fn is_on(&self, key: Key) -> bool {
-        self.boolean(key) == Some(true)
-    }
-
-    pub(super) fn boolean(&self, key: Key) -> Option<bool> {
-        match self.last(key)? {
-            OptionValue::Bool(on) => Some(*on),
-            _ => None,
-        }
-    }
-
-    fn text(&self, key: Key) -> Option<&str> {
-        match self.last(key)? {
-            OptionValue::Text(text) => Some(text),
-            _ => None,
-        }
-    }
-
-    fn last(&self, key: Key) -> Option<&OptionValue> {
-        self.values.get(&key)?.last()
-    }
-
-    fn with(mut self, key: Key, value: OptionValue) -> Self {
-        let values = self.values.entry(key).or_default();
-        if !key.spec().repeats {
-            values.clear();
-        }
-        values.push(value);
-        self
     }
 }
 

@@ -1,73 +1,10 @@
 //! Every option of a program: its builder method, its type and NVRTC's flag.
 
-use std::path::PathBuf;
-
 use super::ProgramOptions;
-use super::value::{Kind, OptionValue, Spec};
-
-macro_rules! builder {
-    ($(#[$doc:meta])* $name:ident Switch) => { builder!($(#[$doc])* $name Toggle); };
-    ($(#[$doc:meta])* $name:ident Toggle) => { builder!($(#[$doc])* $name, on: bool, Bool(on)); };
-    ($(#[$doc:meta])* $name:ident Count) => {
-        builder!($(#[$doc])* $name, number: u32, Integer(number.into()));
-    };
-    ($(#[$doc:meta])* $name:ident Text) => {
-        builder!($(#[$doc])* $name, text: impl Into<String>, Text(text.into()));
-    };
-    ($(#[$doc:meta])* $name:ident Path) => {
-        builder!($(#[$doc])* $name, path: impl Into<PathBuf>, Path(path.into()));
-    };
-    ($(#[$doc:meta])* $name:ident Macro) => {
-        $(#[$doc])*
-        pub fn $name(self, name: impl Into<String>, definition: impl ToString) -> Self {
-            let pair = vec![OptionValue::Text(name.into()), OptionValue::Text(definition.to_string())];
-            self.with(Key::$name, OptionValue::Tuple(pair))
-        }
-    };
-    ($(#[$doc:meta])* $name:ident Source) => {};
-    ($(#[$doc:meta])* $name:ident, $parameter:ident: $type:ty, $variant:ident($value:expr)) => {
-        $(#[$doc])*
-        pub fn $name(self, $parameter: $type) -> Self {
-            self.with(Key::$name, OptionValue::$variant($value))
-        }
-    };
-}
-
-macro_rules! repeats {
-    (one) => {
-        false
-    };
-    (many) => {
-        true
-    };
-}
-
-macro_rules! options {
-    ($($(#[$doc:meta])* $name:ident: $count:ident $kind:ident = $flag:literal;)*) => {
-        /// Names an option. The order is the order of the flags.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[allow(non_camel_case_types, reason = "each is spelt as its option is")]
-        pub(in crate::compile) enum Key { $($name),* }
-
-        impl Key {
-            pub(super) const ALL: &[Self] = &[$(Self::$name),*];
-
-            pub(super) fn spec(self) -> Spec {
-                match self {
-                    $(Self::$name => Spec {
-                        name: stringify!($name), kind: Kind::$kind, repeats: repeats!($count), flag: $flag,
-                    },)*
-                }
-            }
-        }
-
-        impl ProgramOptions {
-            $(builder!($(#[$doc])* $name $kind);)*
-        }
-    };
-}
 
 options! {
+    ProgramOptions, "a program";
+
     /// Names the source in diagnostics, and the object code. `#include "..."` looks in its directory.
     name: one Path = "";
     /// The target: `sm_90` for any kind of code, or `compute_90` for PTX and LTO IR.

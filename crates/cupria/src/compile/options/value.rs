@@ -74,7 +74,7 @@ pub(super) struct Spec {
     pub name: &'static str,
     pub kind: Kind,
     pub repeats: bool,
-    /// NVRTC's spelling. Empty for an option that needs code of its own.
+    /// The library's spelling. Empty for an option that needs code of its own.
     pub flag: &'static str,
 }
 

@@ -1,0 +1,91 @@
+//! The inputs of a linker: cubins and fatbins, and also LTO IR, host objects and archives of them.
+
+use object::archive;
+use object::read::archive::ArchiveFile;
+
+use super::{cubin, fatbin, field};
+use crate::CodeKind;
+
+/// The container that NVIDIA's compilers wrap LTO IR in. It does not record its own length.
+const CONTAINER_MAGIC: [u8; 4] = 0x7f4e_43ed_u32.to_le_bytes();
+/// Where the container's header says that its payload starts.
+const CONTAINER_PAYLOAD_FIELD: usize = 20;
+/// No header of LTO IR, in a container or as LLVM bitcode, is shorter.
+const SHORTEST_IR: usize = 24;
+
+/// Refuses input whose headers point past its end, or that has no header of a linkable format.
+pub(crate) fn check(kind: CodeKind, code: &[u8]) -> Result<(), String> {
+    let outcome = if code.starts_with(&cubin::MAGIC) {
+        check_elf(code)
+    } else if code.starts_with(&fatbin::MAGIC) {
+        fatbin::check(code)
+    } else if code.starts_with(&archive::MAGIC) {
+        check_archive(code)
+    } else if code.starts_with(&CONTAINER_MAGIC) {
+        check_container(code)
+    } else if kind == CodeKind::Ptx && code.first().is_some_and(|&byte| byte != 0)
+        || kind == CodeKind::LtoIr && code.len() >= SHORTEST_IR
+    {
+        Ok(())
+    } else {
+        Err("it does not start as one does".to_owned())
+    };
+    outcome.map_err(|cause| format!("the {kind} of {} bytes is cut short or damaged: {cause}", code.len()))
+}
+
+fn check_elf(file: &[u8]) -> Result<(), String> {
+    cubin::check(file)?;
+    let sections = cubin::sections(file, |name| matches!(name, b"__nv_relfatbin" | b".nv_fatbin"));
+    sections.into_iter().try_for_each(fatbin::check_all).map_err(|cause| format!("in its fatbin, {cause}"))
+}
+
+fn check_archive(file: &[u8]) -> Result<(), String> {
+    let archive = ArchiveFile::parse(file).map_err(|error| error.to_string())?;
+    for member in archive.members() {
+        let member = member.map_err(|error| error.to_string())?;
+        let name = member.name().escape_ascii();
+        let contents = member.data(file).map_err(|_| format!("{name} ends past the end"))?;
+        let outcome = match field(contents, 0) {
+            Some(cubin::MAGIC) => check_elf(contents),
+            Some(fatbin::MAGIC) => fatbin::check(contents),
+            _ => Ok(()),
+        };
+        outcome.map_err(|cause| format!("in {name}, {cause}"))?;
+    }
+    // A cut between two members shows only in the index.
+    let is_inside =
+        |symbol: object::read::archive::ArchiveSymbol<'_>| archive.member(symbol.offset()).is_ok();
+    let mut index = archive.symbols().map_err(|error| error.to_string())?.into_iter().flatten();
+    if archive.members().next().is_none() || !index.all(|symbol| symbol.is_ok_and(is_inside)) {
+        return Err("a member is missing".to_owned());
+    }
+    Ok(())
+}
+
+fn check_container(container: &[u8]) -> Result<(), String> {
+    match field(container, CONTAINER_PAYLOAD_FIELD).map(u32::from_le_bytes) {
+        Some(start) if (start as usize).saturating_add(SHORTEST_IR) <= container.len() => Ok(()),
+        _ => Err("its header describes more than there is".to_owned()),
+    }
+}
+
+/// The names that no other input may define, as far as they can be read: LTO IR and compressed code hide them.
+pub(crate) fn definitions(code: &[u8]) -> Vec<String> {
+    if let Some(mut entries) = fatbin::plain_entries(code) {
+        // The entries are the same code for several architectures.
+        return entries.next().map(definitions_of_module).unwrap_or_default();
+    }
+    definitions_of_module(code)
+}
+
+fn definitions_of_module(code: &[u8]) -> Vec<String> {
+    match field(code, 0) {
+        Some(cubin::MAGIC) => cubin::definitions(code).unwrap_or_default(),
+        Some(CONTAINER_MAGIC) => Vec::new(),
+        _ if code.starts_with(&archive::MAGIC) => Vec::new(),
+        _ => {
+            let text = String::from_utf8_lossy(code);
+            cupria_ptx::read_definitions(&text).into_iter().flatten().map(String::from).collect()
+        }
+    }
+}

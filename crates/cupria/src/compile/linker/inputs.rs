@@ -1,0 +1,56 @@
+//! What is checked of a link's inputs before a linker sees them.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::CString;
+
+use super::LinkerBackend;
+use crate::code::image;
+use crate::{CodeKind, ObjectCode, Result};
+
+/// The input's name in messages and logs.
+pub(super) fn label(index: usize, input: &ObjectCode) -> String {
+    match input.name() {
+        "" => format!("input {}", index + 1),
+        name => format!("input {} ({})", index + 1, name.replace('\0', " ")),
+    }
+}
+
+pub(super) fn c_label(index: usize, input: &ObjectCode) -> CString {
+    CString::new(label(index, input)).unwrap_or_default()
+}
+
+/// Refuses inputs that would crash the linker, or that it would accept with a wrong result.
+pub(super) fn checked(backend: LinkerBackend, inputs: &[ObjectCode]) -> Result<Vec<ObjectCode>> {
+    let mut definers = HashMap::new();
+    for (index, input) in inputs.iter().enumerate() {
+        let refuse = |problem: String| backend.refusal(format_args!("{}: {problem}", label(index, input)));
+        let code = input.image().map_err(|error| refuse(error.to_string()))?;
+        // What the CPU device's own linker calls a cubin is text.
+        let is_text = input.kind() == CodeKind::Cubin && code.starts_with(cupria_ptx::JOINED_MARK.as_bytes());
+        image::check_for_link(if is_text { CodeKind::Ptx } else { input.kind() }, code).map_err(refuse)?;
+        if backend == LinkerBackend::NvJitLink && image::is_whole_program(code) {
+            crate::warn(&format!(
+                "nvJitLink leaves out {}, which is not relocatable: compile it with relocatable_device_code",
+                label(index, input)
+            ));
+        } else if inputs.len() > 1 {
+            // nvJitLink would print a complaint, keep the first definition and report success.
+            for name in image::definitions(code) {
+                if let Some(first) = definers.insert(name.clone(), index).filter(|&first| first != index) {
+                    return Err(backend.refusal(format_args!(
+                        "Multiple definition of '{name}' in {}, first defined in {}",
+                        label(index, input),
+                        label(first, &inputs[first])
+                    )));
+                }
+            }
+        }
+    }
+    Ok(inputs.to_vec())
+}
+
+/// Every input's name expressions. The first of equal names wins.
+pub(super) fn symbols(inputs: &[ObjectCode]) -> Vec<(String, String)> {
+    let mut seen = HashSet::new();
+    inputs.iter().flat_map(ObjectCode::symbols).filter(|(name, _)| seen.insert(name)).cloned().collect()
+}
