@@ -94,8 +94,9 @@ def main() -> None:
         report_compiles(Path(folder))
         report_hits(Path(folder))
     print(
-        f"\nMedians of {COMPILES} compiles and {HITS:,} hits, taken in turns in one process, with the driver's own"
-        "\ncache off. Each compile makes its program and options anew. The files are in the page cache."
+        f"\nMedians of {COMPILES} compiles and {HITS:,} hits, taken in turns in one process, with the"
+        "\ndriver's own cache off. Each compile makes its program and options anew. The files are in the page"
+        "\ncache."
     )
     finding.report()
 

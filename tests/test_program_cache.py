@@ -179,7 +179,8 @@ def test_all_that_could_change_the_code_changes_the_key():
         from cupria.core import ProgramOptions
         from cupria.core.utils import make_program_cache_key
         options = ProgramOptions(arch="sm_80")
-        print(make_program_cache_key(code={NOISY!r}, code_type="c++", options=options, target_type="cubin").hex())
+        key = make_program_cache_key(code={NOISY!r}, code_type="c++", options=options, target_type="cubin")
+        print(key.hex())
     """
     assert output_of(script) == key().hex()
 

@@ -1,6 +1,8 @@
 //! Compiles CUDA C++, with NVRTC.
 
 use std::ffi::{CString, OsStr};
+use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use cupria_sys::nvrtc::nvrtcProgram;
 
@@ -137,6 +139,16 @@ fn wants_debug_source(options: &ProgramOptions) -> bool {
         && !uses_pch
 }
 
+/// Once found they stay, as NVRTC does. The search would take ten times as long as a hit in a cache.
+pub(super) fn cuda_header_folders() -> Result<&'static [PathBuf]> {
+    static FOLDERS: OnceLock<Vec<PathBuf>> = OnceLock::new();
+    if let Some(folders) = FOLDERS.get() {
+        return Ok(folders);
+    }
+    let found = cupria_pathfinder::compiler_include_dirs(nvrtc_version()?.0);
+    Ok(if found.is_empty() { &[] } else { FOLDERS.get_or_init(|| found) })
+}
+
 /// The options' flags and then the directories of CUDA's headers, and whether there are any of those.
 pub(super) fn flags(options: &ProgramOptions, target: CodeKind) -> Result<(Vec<CString>, bool)> {
     let mut flags = options.nvrtc_flags(Some(target))?;
@@ -144,8 +156,8 @@ pub(super) fn flags(options: &ProgramOptions, target: CodeKind) -> Result<(Vec<C
         // A second set, perhaps of another version, must not fill the gaps in the first.
         return Ok((flags, true));
     }
-    let directories = cupria_pathfinder::compiler_include_dirs(nvrtc_version()?.0);
-    for directory in &directories {
+    let directories = cuda_header_folders()?;
+    for directory in directories {
         flags.push(flag("--include-path", directory.as_ref())?);
     }
     Ok((flags, !directories.is_empty()))

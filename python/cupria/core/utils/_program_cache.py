@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from cupria._native import _Store
     from cupria.core import ObjectCode
 
-    Value = bytes | bytearray | memoryview | ObjectCode
+    _Value = bytes | bytearray | memoryview | ObjectCode
 
 _native.export(__name__, globals())
 
@@ -33,7 +33,7 @@ class ProgramCacheResource(ABC):
         """The code, or KeyError."""
 
     @abstractmethod
-    def __setitem__(self, key: bytes | str, value: Value, /) -> None:
+    def __setitem__(self, key: bytes | str, value: _Value, /) -> None:
         """Stores bytes, or an ObjectCode's."""
 
     @abstractmethod
@@ -55,7 +55,7 @@ class ProgramCacheResource(ABC):
         except KeyError:
             return default
 
-    def update(self, items: Mapping[bytes | str, Value] | Iterable[tuple[bytes | str, Value]], /) -> None:
+    def update(self, items: Mapping[bytes | str, _Value] | Iterable[tuple[bytes | str, _Value]], /) -> None:
         """Stores each of a mapping's or an iterable's pairs."""
         for key, value in items.items() if hasattr(items, "items") else items:
             self[key] = value

@@ -46,7 +46,7 @@ pub(super) struct Search {
     pub(super) home: PathBuf,
     pub(super) folders: Vec<PathBuf>,
     /// Those of `folders` that are CUDA's own.
-    pub(super) cuda_folders: Vec<PathBuf>,
+    pub(super) cuda_folders: &'static [PathBuf],
     /// What the options include and define.
     pub(super) given: Directives,
 }

@@ -12,7 +12,7 @@ use super::headers::Search;
 use super::scan::{self, Directives, Target};
 use super::{CacheEntry, ProgramCache};
 use crate::compile::options::Key;
-use crate::compile::{Language, Program, nvrtc_version};
+use crate::compile::{Language, Program, cxx};
 use crate::lifetime::lock;
 use crate::{CodeKind, Error, ErrorKind, ObjectCode, Result, platform};
 
@@ -127,7 +127,12 @@ impl Program {
 /// Reads where headers come from off the flags, which are what the compiler goes by.
 fn search_of<'a>(source: &[u8], name: &Path, flags: impl Iterator<Item = &'a [u8]>) -> Result<Search> {
     let home = name.parent().unwrap_or(name).to_owned();
-    let mut search = Search { home, given: Directives::of(source), ..Search::default() };
+    let mut search = Search {
+        home,
+        given: Directives::of(source),
+        cuda_folders: cxx::cuda_header_folders()?,
+        ..Search::default()
+    };
     for flag in flags {
         let mut parts = flag.splitn(2, |&byte| byte == b'=');
         match (parts.next().unwrap_or_default(), parts.next().unwrap_or_default()) {
@@ -149,9 +154,7 @@ fn search_of<'a>(source: &[u8], name: &Path, flags: impl Iterator<Item = &'a [u8
             _ => {}
         }
     }
-    if !search.given.includes.is_empty() {
-        search.cuda_folders = cupria_pathfinder::compiler_include_dirs(nvrtc_version()?.0);
-    }
+
     Ok(search)
 }
 
