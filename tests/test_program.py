@@ -102,7 +102,6 @@ def test_name_expressions_map_to_symbols():
     [
         (lambda: Program(KERNEL.encode(), "c++"), TypeError, "str, not bytes"),
         (lambda: Program(KERNEL, "fortran"), RuntimeError, "code_type='fortran'"),
-        (lambda: Program("", "ptx"), NotImplementedError, "ptx"),
         (lambda: program("a\nb\0"), ValueError, "NUL character at line 2, column 2"),
         (lambda: program(extra_sources=[("a", "b")]), ValueError, "extra_sources"),
         (lambda: program().compile("fatbin"), ValueError, "target_type"),

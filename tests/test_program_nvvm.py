@@ -10,8 +10,9 @@ import pytest
 from support import ONE, pinned, releases_the_gil
 from test_program_options import SAMPLES, options
 
+from cupria.bindings.nvjitlink import nvJitLinkError
 from cupria.bindings.nvvm import nvvmError
-from cupria.core import CUDAError, CUDAWarning, Program, ProgramOptions, launch
+from cupria.core import CUDAError, CUDAWarning, Linker, LinkerOptions, Program, ProgramOptions, launch
 
 DATA = Path(__file__).parent / "data"
 STORE = (DATA / "store.ll").read_text()
@@ -62,7 +63,6 @@ DOUBLE = (
 !nvvmir.version = !{!0}
 !0 = !{i32 2, i32 0}"""
 )
-TARGETS = ["ptx"]
 
 
 def program(source=STORE, **fields):
@@ -73,7 +73,7 @@ def ptx(source=STORE, **fields):
     return program(source, **fields).compile("ptx").code.decode()
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", ["ptx", "cubin"])
 @pytest.mark.parametrize(
     ("source", "fields", "expected"),
     [
@@ -126,6 +126,30 @@ def test_one_program_compiles_to_each_target_in_turn():
 def test_the_option_changes_the_outcome(name, value, source, mark):
     without, given = ptx(source), ptx(source, **{name: value})
     assert bool(re.search(mark, without)) != bool(re.search(mark, given)), given
+
+
+def test_a_cubin_takes_the_assembler_s_options_too():
+    assembled = program(name="mine", lineinfo=True, max_register_count=24)
+    cubin = assembled.compile("cubin")
+    assert (cubin.name, cubin.list_kernels()[0].parameters[1].kind) == ("mine", "float")
+    assert b".nv_debug_ptx_txt" in cubin.code
+    with pytest.raises(CUDAError, match="NVVM backend: lineinfo, max_register_count"):
+        assembled.compile("ptx")
+    with pytest.raises(ValueError, match="gives no cubin"):
+        program(arch="compute_80").compile("cubin")
+    with pytest.raises(nvJitLinkError, match="__nv_sinf"):
+        program(calling("__nv_sinf")).compile("cubin")
+
+
+def test_lto_ir_links_with_c_plus_plus_and_runs(stream):
+    used = "@llvm.used = appending global [1 x i8*] [i8* bitcast (void (float*, float)* @k to i8*)]"
+    kernel = Program(f'{calling("twice")}\n{used}, section "llvm.metadata"', "nvvm").compile("ltoir")
+    helper = Program('extern "C" __device__ float twice(float x) { return 2 * x; }', "c++").compile("ltoir")
+    linked = Linker(kernel, helper, options=LinkerOptions(link_time_optimization=True)).link("cubin")
+    out = pinned(1, np.float32)
+    launch(stream, ONE, linked.get_kernel("k"), out, 2.5)
+    stream.sync()
+    assert out[0] == 5
 
 
 def test_the_compiler_accepts_the_debug_options():

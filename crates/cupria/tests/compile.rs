@@ -204,3 +204,27 @@ fn nvvm_ir_compiles_and_names_its_flags_and_compiler() {
     let twice = Program::in_language(Language::Nvvm, bitcode, options().extra_sources("again", *bitcode));
     assert!(twice.unwrap().compile(CodeKind::Ptx).unwrap_err().to_string().contains("multiply defined"));
 }
+
+#[test]
+fn ptx_passes_its_options_to_the_linker() {
+    let ptx = compile(KERNEL, options(), CodeKind::Ptx).unwrap();
+    let given = options()
+        .max_register_count(24)
+        .time("-")
+        .lineinfo(true)
+        .ftz(true)
+        .ptxas_options("-O1")
+        .ptxas_options("-v");
+    let program = Program::in_language(Language::Ptx, ptx, given).unwrap();
+    let flags = [
+        c"-arch=sm_80",
+        c"-maxrregcount=24",
+        c"-time",
+        c"-lineinfo",
+        c"-ftz=1",
+        c"-Xptxas=-O1",
+        c"-Xptxas=-v",
+    ];
+    assert_eq!(program.flags(CodeKind::Cubin).unwrap(), flags.map(ToOwned::to_owned));
+    assert!(program.compiler_version(CodeKind::Cubin).unwrap().starts_with("nvJitLink 1"));
+}

@@ -6,6 +6,7 @@ from typing import TypeAlias, TypeVar
 from _typeshed import ReadableBuffer, SupportsWrite
 from typing_extensions import disjoint_base
 
+from cupria.bindings.driver import CUlinkState
 from cupria.bindings.nvrtc import nvrtcProgram
 from cupria.core import ObjectCode
 from cupria.core.typing import CompilerBackendType, PCHStatusType
@@ -99,4 +100,4 @@ class Program:
     @property
     def backend(self) -> CompilerBackendType: ...
     @property
-    def handle(self) -> nvrtcProgram | int: ...
+    def handle(self) -> nvrtcProgram | CUlinkState | int: ...

@@ -5,11 +5,11 @@ pub mod options;
 use std::borrow::Cow;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use cupria::compile::{self, Language, PchStatus, ProgramHandle, ProgramOptions};
+use cupria::compile::{self, Language, LinkerHandle, PchStatus, ProgramHandle, ProgramOptions};
 use cupria::{CodeKind, Error};
 use cupria_py_bindings::HandleKind;
 use pyo3::IntoPyObjectExt;
-use pyo3::exceptions::{PyNotImplementedError, PyRuntimeError, PyTypeError, PyValueError};
+use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::gc::{PyTraverseError, PyVisit};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyString, PyTuple};
@@ -22,7 +22,7 @@ pub use options::{PROGRAM_OPTIONS, convert as convert_options};
 
 /// Source code with its options, which compiles to an `ObjectCode`.
 ///
-/// `code_type` is "c++", "nvvm" or "ptx". NVVM IR may also be bytes, of text or bitcode. CUDA's own
+/// `code_type` is "c++", "nvvm" or "ptx". The last two may also be bytes. CUDA's own
 /// headers are found without being asked for.
 #[pyclass(frozen, subclass, weakref, module = "cupria.core")]
 #[derive(Default)]
@@ -37,8 +37,8 @@ pub struct Program {
 struct State {
     /// `None` once closed.
     program: Option<compile::Program>,
-    /// `None` until `__init__`.
-    language: Option<Language>,
+    /// Once closed, what `handle` and `backend` go by: a null handle of the same kind.
+    null_handle: Option<ProgramHandle>,
     pch_status: Option<PchStatus>,
 }
 
@@ -67,13 +67,19 @@ impl Program {
         Ok(())
     }
 
-    fn language(&self, py: Python<'_>) -> Language {
-        py.detach(|| lock(&self.state).language).unwrap_or(Language::Cxx)
+    fn raw(&self, py: Python<'_>) -> ProgramHandle {
+        py.detach(|| {
+            let state = lock(&self.state);
+            let handle = state.program.as_ref().map(compile::Program::handle).or(state.null_handle);
+            handle.unwrap_or(ProgramHandle::Nvrtc(Default::default()))
+        })
     }
 
     fn backend_name(&self, py: Python<'_>) -> &'static str {
-        match self.language(py) {
-            Language::Nvvm => "NVVM",
+        match self.raw(py) {
+            ProgramHandle::Nvvm(_) => "NVVM",
+            ProgramHandle::Linker(LinkerHandle::NvJitLink(_)) => "nvJitLink",
+            ProgramHandle::Linker(LinkerHandle::Driver(_)) => "driver",
             _ => "NVRTC",
         }
     }
@@ -102,7 +108,7 @@ impl Program {
             let program = Some(compile::Program::in_language(language, source, converted)?);
             let _old = std::mem::replace(
                 &mut *lock(&self.state),
-                State { program, language: Some(language), pch_status: None },
+                State { program, null_handle: None, pch_status: None },
             );
             Ok(())
         })?;
@@ -163,7 +169,20 @@ impl Program {
     /// Frees the compiler's state. Object code that was compiled stays valid.
     fn close(&self, py: Python<'_>) {
         py.detach(|| {
-            let _old = lock(&self.state).program.take();
+            let mut state = lock(&self.state);
+            let Some(program) = state.program.take() else { return };
+            state.null_handle = Some(match program.handle() {
+                ProgramHandle::Nvvm(_) => ProgramHandle::Nvvm(Default::default()),
+                ProgramHandle::Linker(LinkerHandle::NvJitLink(_)) => {
+                    ProgramHandle::Linker(LinkerHandle::NvJitLink(Default::default()))
+                }
+                ProgramHandle::Linker(LinkerHandle::Driver(_)) => {
+                    ProgramHandle::Linker(LinkerHandle::Driver(Default::default()))
+                }
+                _ => ProgramHandle::Nvrtc(Default::default()),
+            });
+            // The program's destructor may warn, so the lock goes first.
+            drop(state);
         });
     }
 
@@ -193,14 +212,12 @@ impl Program {
     /// The compiler's handle, which a compile may replace. It is null once the program is closed.
     #[getter]
     fn handle<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        let address = match py.detach(|| lock(&self.state).program.as_ref().map(compile::Program::handle)) {
-            Some(ProgramHandle::Nvrtc(handle)) => handle.0 as u64,
-            Some(ProgramHandle::Nvvm(handle)) => handle.0 as u64,
-            _ => 0,
-        };
-        match self.language(py) {
-            Language::Cxx => cupria_py_bindings::handle(py, HandleKind::nvrtcProgram, address),
-            _ => address.into_bound_py_any(py),
+        match self.raw(py) {
+            ProgramHandle::Nvrtc(raw) => {
+                cupria_py_bindings::handle(py, HandleKind::nvrtcProgram, raw.0 as u64)
+            }
+            ProgramHandle::Nvvm(raw) => raw.0.addr().into_bound_py_any(py),
+            ProgramHandle::Linker(raw) => crate::linker::handle_object(py, raw),
         }
     }
 
@@ -252,7 +269,7 @@ fn language(code_type: &str) -> PyResult<Language> {
     match code_type.to_ascii_lowercase().as_str() {
         "c++" => Ok(Language::Cxx),
         "nvvm" => Ok(Language::Nvvm),
-        "ptx" => Err(PyNotImplementedError::new_err("cupria cannot compile code_type='ptx' yet")),
+        "ptx" => Ok(Language::Ptx),
         _ => Err(PyRuntimeError::new_err(format!(
             "Unsupported code_type='{code_type}': use 'c++', 'ptx' or 'nvvm'"
         ))),

@@ -14,6 +14,7 @@ mod nvrtc;
 mod nvvm;
 mod options;
 mod program;
+mod ptx;
 
 pub use cache::{CacheEntry, DEFAULT_CACHE_SIZE, DiskCache, MemoryCache, ProgramCache, Recipe};
 pub use jit::{Jit, JitKernel};

@@ -8,6 +8,7 @@ use cupria_sys::nvvm::{self as sys, nvvmProgram};
 
 use super::options::{Key, ProgramOptions, c_string};
 use super::program::without_mark;
+use super::{Linker, LinkerBackend, ptx};
 use crate::device::cached;
 use crate::{CodeKind, Error, ErrorKind, ObjectCode, Result};
 
@@ -24,7 +25,7 @@ unsafe impl Sync for Nvvm {}
 
 impl Nvvm {
     pub fn new(source: &[u8], options: &ProgramOptions) -> Result<Self> {
-        options.check_for_nvvm()?;
+        options.check_for_nvvm(CodeKind::Cubin)?;
         let mut handle = nvvmProgram(ptr::null_mut());
         // SAFETY: the pointer is to a live handle.
         unsafe { sys::nvvmCreateProgram(&raw mut handle)? };
@@ -50,6 +51,7 @@ impl Nvvm {
         log: &mut String,
     ) -> Result<ObjectCode> {
         let flags = options.nvvm_flags(Some(target))?;
+        let assembler = (target == CodeKind::Cubin).then(|| options.for_assembler()).transpose()?;
         if options.boolean(Key::link_time_optimization).is_some_and(|on| on != (target == CodeKind::LtoIr)) {
             crate::warn(&format!(
                 "the option link_time_optimization is ignored: NVVM follows the target, {target}"
@@ -67,7 +69,11 @@ impl Nvvm {
             CodeKind::LtoIr => (target, self.output(measure, fetch)?),
             _ => (CodeKind::Ptx, self.text(measure, fetch)?),
         };
-        ObjectCode::builder(kind, code).name(options.program_name().to_string_lossy()).build()
+        let code = ObjectCode::builder(kind, code).name(options.program_name().to_string_lossy()).build()?;
+        match assembler {
+            Some(options) => ptx::link(&mut Linker::new(&[code], options)?, log),
+            None => Ok(code),
+        }
     }
 
     fn add(
@@ -132,12 +138,20 @@ pub(super) fn libdevice() -> Result<Vec<u8>> {
 }
 
 pub(super) fn flags(options: &ProgramOptions, target: CodeKind) -> Result<Vec<CString>> {
-    options.nvvm_flags(Some(target))
+    let mut flags = options.nvvm_flags(Some(target))?;
+    if target == CodeKind::Cubin {
+        flags.extend(options.for_assembler()?.nvjitlink_flags()?);
+    }
+    Ok(flags)
 }
 
-pub(super) fn version(_target: CodeKind) -> Result<String> {
+pub(super) fn version(target: CodeKind) -> Result<String> {
     static RELEASE: OnceLock<String> = OnceLock::new();
-    Ok(format!("NVVM {}", cached(&RELEASE, release)?))
+    let release = cached(&RELEASE, release)?;
+    Ok(match target {
+        CodeKind::Cubin => format!("NVVM {release}, {}", ptx::version(LinkerBackend::current()?)?),
+        _ => format!("NVVM {release}"),
+    })
 }
 
 /// `nvvmVersion` says 2.0 throughout CUDA 12 and 13. Only the heading of its PTX tells the release.

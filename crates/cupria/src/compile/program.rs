@@ -5,11 +5,13 @@ use std::ffi::CString;
 use cupria_sys::nvrtc::nvrtcProgram;
 use cupria_sys::nvvm::nvvmProgram;
 
+use super::LinkerHandle;
 use super::advice::BYTE_ORDER_MARK;
 use super::cxx::{self, Cxx};
 use super::nvrtc::{PchStatus, nvrtc_version};
 use super::nvvm::{self, Nvvm};
 use super::options::ProgramOptions;
+use super::ptx::Ptx;
 use crate::{CodeKind, Error, ObjectCode, Result};
 
 /// The language of a [`Program`].
@@ -20,16 +22,19 @@ pub enum Language {
     Cxx,
     /// NVVM IR as text or bitcode, which NVVM compiles to PTX or LTO IR, and the linker on to a cubin.
     Nvvm,
+    /// PTX, which the linker assembles to a cubin.
+    Ptx,
 }
 
 /// The handle of a [`Program`] in its compiler.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum ProgramHandle {
     /// For C++.
     Nvrtc(nvrtcProgram),
     /// For NVVM IR.
     Nvvm(nvvmProgram),
+    /// For PTX.
+    Linker(LinkerHandle),
 }
 
 /// CUDA C++, NVVM IR or PTX with its options, which can be compiled any number of times.
@@ -58,6 +63,7 @@ pub struct Program {
 enum Compiler {
     Cxx(Cxx),
     Nvvm(Nvvm),
+    Ptx(Ptx),
 }
 
 impl Program {
@@ -66,7 +72,17 @@ impl Program {
         Self::in_language(Language::Cxx, source, options)
     }
 
-    /// Takes source in any language. C++ and PTX must be UTF-8.
+    /// Takes source in any language. C++ and PTX must be UTF-8. PTX may end in NULs, as compilers leave it.
+    ///
+    /// ```
+    /// use cupria::CodeKind;
+    /// use cupria::compile::{Language, Program, ProgramOptions};
+    ///
+    /// let ptx = ".version 8.0 \n .target sm_80 \n .address_size 64 \n .visible .entry idle() { ret; }";
+    /// let mut program = Program::in_language(Language::Ptx, ptx, ProgramOptions::new().arch("sm_90"))?;
+    /// assert_eq!(program.compile(CodeKind::Cubin)?.list_kernels()?[0].name, "idle");
+    /// # Ok::<(), cupria::Error>(())
+    /// ```
     pub fn in_language(
         language: Language,
         source: impl AsRef<[u8]>,
@@ -76,6 +92,10 @@ impl Program {
         let compiler = match language {
             Language::Cxx => Compiler::Cxx(Cxx::new(text_without_nul(source)?, &options)?),
             Language::Nvvm => Compiler::Nvvm(Nvvm::new(source, &options)?),
+            Language::Ptx => {
+                let length = source.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
+                Compiler::Ptx(Ptx::new(text_without_nul(&source[..length])?, &options)?)
+            }
         };
         Ok(Self { source: source.to_vec(), options, compiler, log: String::new() })
     }
@@ -110,6 +130,7 @@ impl Program {
         match compiler {
             Compiler::Cxx(cxx) => cxx.compile(options, target, expressions, log),
             Compiler::Nvvm(nvvm) => nvvm.compile(options, target, log),
+            Compiler::Ptx(ptx) => ptx.compile(options, target, log),
         }
     }
 
@@ -137,6 +158,7 @@ impl Program {
         match self.compiler {
             Compiler::Cxx(_) => Language::Cxx,
             Compiler::Nvvm(_) => Language::Nvvm,
+            Compiler::Ptx(_) => Language::Ptx,
         }
     }
 
@@ -146,12 +168,14 @@ impl Program {
     }
 
     /// Every flag that a compile to `target` passes. For NVVM IR to a cubin, the linker's follow NVVM's.
+    /// The linker's are as nvJitLink spells them.
     ///
     /// The options `name`, `extra_sources` and `use_libdevice` shape the result too, but are not flags.
     pub fn flags(&self, target: CodeKind) -> Result<Vec<CString>> {
         match &self.compiler {
             Compiler::Cxx(_) => Ok(cxx::flags(&self.options, target)?.0),
             Compiler::Nvvm(_) => nvvm::flags(&self.options, target),
+            Compiler::Ptx(_) => Ptx::flags(&self.options, target),
         }
     }
 
@@ -160,6 +184,7 @@ impl Program {
         match &self.compiler {
             Compiler::Cxx(_) => nvrtc_version().map(|(major, minor)| format!("NVRTC {major}.{minor}")),
             Compiler::Nvvm(_) => nvvm::version(target),
+            Compiler::Ptx(ptx) => ptx.version(),
         }
     }
 
@@ -168,6 +193,7 @@ impl Program {
         match &self.compiler {
             Compiler::Cxx(cxx) => ProgramHandle::Nvrtc(cxx.handle()),
             Compiler::Nvvm(nvvm) => ProgramHandle::Nvvm(nvvm.handle()),
+            Compiler::Ptx(ptx) => ProgramHandle::Linker(ptx.handle()),
         }
     }
 }

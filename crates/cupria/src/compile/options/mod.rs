@@ -4,6 +4,7 @@
 mod macros;
 mod linker;
 mod nvvm;
+mod ptx;
 mod table;
 mod value;
 
@@ -74,10 +75,7 @@ impl ProgramOptions {
     pub fn nvrtc_flags(&self, target: Option<CodeKind>) -> Result<Vec<CString>> {
         self.check_for_cxx()?;
         let implies_lto = target.map_or(Ok(false), |target| self.check_target(target))?;
-        let arch = match self.text(Key::arch) {
-            Some(arch) => arch.to_owned(),
-            None => Self::default_arch()?,
-        };
+        let arch = self.arch_or_default()?;
         let mut flags = vec![flag("-arch", arch.as_ref())?];
         for (&key, values) in &self.values {
             let spec = key.spec();
@@ -131,6 +129,10 @@ impl ProgramOptions {
             _ => return Err(Error::invalid(format!("C++ compiles to ptx, cubin or ltoir, not {target:?}"))),
         };
         Err(Error::invalid(format!("the option {problem}")))
+    }
+
+    fn arch_or_default(&self) -> Result<String> {
+        self.text(Key::arch).map_or_else(Self::default_arch, |arch| Ok(arch.to_owned()))
     }
 
     pub(super) fn program_name(&self) -> &OsStr {

@@ -4,6 +4,7 @@ use std::ffi::CString;
 
 use cupria_sys::driver::CUresult;
 
+use super::ptx::ASSEMBLER;
 use super::value::{Kind, OptionValue};
 use super::{Key, ProgramOptions, c_string};
 use crate::{CodeKind, Error, Result};
@@ -26,11 +27,11 @@ impl ProgramOptions {
     /// The flags for NVVM. An option that it cannot honour is an error.
     pub fn nvvm_flags(&self, target: Option<CodeKind>) -> Result<Vec<CString>> {
         let target = target.unwrap_or(CodeKind::Ptx);
-        if !matches!(target, CodeKind::Ptx | CodeKind::LtoIr) {
-            return Err(Error::invalid(format!("NVVM IR compiles to ptx or ltoir, not {target}")));
+        if !matches!(target, CodeKind::Ptx | CodeKind::Cubin | CodeKind::LtoIr) {
+            return Err(Error::invalid(format!("NVVM IR compiles to ptx, cubin or ltoir, not {target}")));
         }
-        self.check_for_nvvm()?;
-        let arch = self.text(Key::arch).map_or_else(Self::default_arch, |arch| Ok(arch.to_owned()))?;
+        self.check_for_nvvm(target)?;
+        let arch = self.arch_or_default()?;
         let Some(number) = arch.strip_prefix("sm_").or(arch.strip_prefix("compute_")) else {
             return Err(Error::invalid(format!(
                 "the option arch is sm_ or compute_ and a number, such as sm_90 or compute_100f, not {arch:?}"
@@ -43,8 +44,13 @@ impl ProgramOptions {
         [arch.as_str()].into_iter().chain(chosen).chain(lto).map(|flag| c_string(flag.into())).collect()
     }
 
-    pub(in crate::compile) fn check_for_nvvm(&self) -> Result<()> {
-        let refused = self.in_use_but(|key| OTHERS.contains(&key) || FLAGS.iter().any(|row| row.0 == key));
+    /// On the way to a cubin, the assembler's options are honoured too.
+    pub(in crate::compile) fn check_for_nvvm(&self, target: CodeKind) -> Result<()> {
+        let refused = self.in_use_but(|key| {
+            OTHERS.contains(&key)
+                || FLAGS.iter().any(|row| row.0 == key)
+                || (target == CodeKind::Cubin && ASSEMBLER.contains(&key))
+        });
         if refused.is_empty() {
             return Ok(());
         }
