@@ -1,6 +1,7 @@
 """The program caches, and their keys. Only the launches need a device."""
 
 import io
+import operator
 import os
 import signal
 import subprocess
@@ -13,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from support import ONE, output_of, pinned
+from test_program_nvvm import DOUBLE, calling
 
 from cupria.core import CUDAWarning, ObjectCode, Program, ProgramOptions, launch
 from cupria.core.utils import (
@@ -97,6 +99,7 @@ def test_a_cache_is_a_mapping_of_bytes(make_cache, tmp_path):
             b"from a file",
             b"",
         ]
+        assert cache.__getitem__(key="b") == b"2"
         del cache["b"]
         assert (len(cache), cache.get("b"), cache.get("b", b"x")) == (4, None, b"x")
         for work, error in [
@@ -118,7 +121,7 @@ def test_a_cache_is_a_mapping_of_bytes(make_cache, tmp_path):
 
 
 def test_the_entry_used_longest_ago_makes_room(make_cache):
-    cache = make_cache(max_size_bytes=300)
+    cache = make_cache(max_size_bytes=3e2)
     cache.update((name, bytes(100)) for name in "abcc")
     assert cache["a"]
     cache["d"] = bytes(100)
@@ -200,6 +203,9 @@ def test_an_option_that_writes_a_file_cannot_be_cached(option, tmp_path):
         ("#  include \\\r\n <outer.h>", {"include_path": "lib"}),
         ('#include "lib/loop/../outer.h"', {}),
         ("", {"pre_include": "lib/outer.h"}),
+        ("#include <value.h>", {"include_path": "lib "}),
+        ('??=include "lib/value.h"', {"std": "c++14"}),
+        ("#include HEADER", {"define_macro": ' HEADER="lib/value.h"'}),
         ('#define B "value.h"\n#define A B\n#include A', {}),
         ("#include HEADER", {"define_macro": "HEADER=<value.h>", "include_path": "lib"}),
     ],
@@ -242,6 +248,28 @@ def test_a_header_whose_name_is_computed_is_not_trusted(tmp_path):
         key(source, include_path=tmp_path)
     assert key(source, include_path=tmp_path, extra=b"vouched for")
     assert key("// #include whatever you like\n")
+
+
+def test_automatic_precompiled_headers_are_not_trusted(tmp_path):
+    with pytest.raises(ValueError, match="pch"):
+        key(pch=True)
+    assert key(pch=True, extra=b"vouched for")
+
+
+def test_code_is_never_stored_under_the_key_of_other_options():
+    options = ProgramOptions(arch="sm_80")
+    program = Program(NOISY, "c++", options)
+
+    class Interrupted(Remote):
+        def get(self, key):
+            # As another thread might.
+            options.arch = "sm_90"
+            program.compile("ptx")
+
+    cache = Interrupted()
+    with pytest.raises(RuntimeError, match="changed during"):
+        program.compile("ptx", cache=cache)
+    assert len(cache) == 0
 
 
 def test_programs_with_cudas_own_headers_are_cached():
@@ -364,3 +392,24 @@ def test_threads_share_a_cache(make_cache):
     with ThreadPoolExecutor(4) as threads:
         codes = set(threads.map(lambda turn: build(f"{NOISY}// {turn % 2}", cache, "ptx")[0].code, range(12)))
     assert (len(codes), len(cache)) == (1, 2)
+
+
+@pytest.mark.parametrize(("language", "target"), [("nvvm", "ptx"), ("nvvm", "cubin"), ("ptx", "cubin")])
+def test_nvvm_and_ptx_programs_launch_after_a_hit(make_cache, stream, language, target):
+    out = pinned(1, np.float32)
+    for cache in [make_cache(), Remote()]:
+        for helper, expected, count in [
+            (DOUBLE, 6, 1),
+            (DOUBLE, 6, 1),
+            (DOUBLE.replace("fadd", "fmul"), 9, 2),
+        ]:
+            program = Program(calling("double"), "nvvm", ProgramOptions(extra_sources=[("helper", helper)]))
+            if language == "ptx":
+                program = Program(program.compile("ptx").code.decode(), "ptx")
+            launch(stream, ONE, program.compile(target, cache=cache).get_kernel("k"), out, 3)
+            stream.sync()
+            assert (out[0], len(cache)) == (expected, count)
+    # A compile would have stored a new object.
+    stored = list(cache.items.values())
+    program.compile(target, cache=cache)
+    assert all(map(operator.is_, stored, cache.items.values()))

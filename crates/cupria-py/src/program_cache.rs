@@ -49,9 +49,10 @@ fn entry_of(value: &Bound<'_, PyAny>) -> PyResult<CacheEntry> {
     Ok(PyMemoryView::from(value)?.call_method0("tobytes")?.extract::<Vec<u8>>()?.into())
 }
 
-fn size_limit(max_size_bytes: Option<i128>) -> PyResult<Option<u64>> {
+/// Sizes are often written as floats, such as `1e9`.
+fn size_limit(max_size_bytes: Option<f64>) -> PyResult<Option<u64>> {
     let refuse = |size| PyValueError::new_err(format!("max_size_bytes must be positive or None, got {size}"));
-    max_size_bytes.map(|size| size.min(u64::MAX.into()).try_into().map_err(|_| refuse(size))).transpose()
+    max_size_bytes.map(|size| if size >= 1.0 { Ok(size as u64) } else { Err(refuse(size)) }).transpose()
 }
 
 impl Store {
@@ -75,7 +76,7 @@ impl Store {
         Self::default()
     }
 
-    fn _keep_in_memory(&self, max_size_bytes: Option<i128>) -> PyResult<()> {
+    fn _keep_in_memory(&self, max_size_bytes: Option<f64>) -> PyResult<()> {
         self.attach(MemoryCache::new(size_limit(max_size_bytes)?).or_raise()?)
     }
 
@@ -83,7 +84,7 @@ impl Store {
         &self,
         py: Python<'_>,
         path: Option<PathBuf>,
-        max_size_bytes: Option<i128>,
+        max_size_bytes: Option<f64>,
     ) -> PyResult<()> {
         let max_size = size_limit(max_size_bytes)?;
         self.attach(detached(py, || {

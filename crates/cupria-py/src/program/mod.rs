@@ -139,16 +139,20 @@ impl Program {
         let options = lock(&self.options).as_ref().map(|options| options.bind(py).clone());
         let options = options.as_ref().map(options::convert).transpose()?;
         let mut log = String::new();
-        let mut compile = || {
+        let mut compile = |recipe: Option<&compile::Recipe>| {
             let state = &mut *lock(&self.state);
             let program = state.open()?;
+            // The result would be stored under the key of other options.
+            if !recipe.map_or(Ok(true), |recipe| recipe.describes(program))? {
+                return Err(Error::state("the Program or its options were changed during a cached compile"));
+            }
             let code = program.compile_with_names(target, &names);
             (log, state.pch_status) = (program.log().to_owned(), program.pch_status());
             code
         };
         let adopt = || options.map_or(Ok(()), |options| self.adopt(options));
         let code = match cache {
-            None => detached(py, || adopt().and_then(|()| compile())),
+            None => detached(py, || adopt().and_then(|()| compile(None))),
             Some(cache) => with_cache(cache, target, |cache| {
                 adopt()?;
                 // The cache may be written in Python, so the lock is not held around it.
@@ -157,7 +161,7 @@ impl Program {
                     state.pch_status = None;
                     state.open()?.recipe(target, &names)?
                 };
-                recipe.get_or_compile(cache, compile)
+                recipe.get_or_compile(cache, || compile(Some(&recipe)))
             }),
         }?;
         if let Some(write) = write.filter(|_| !log.is_empty()) {

@@ -29,7 +29,7 @@ class ProgramCacheResource(ABC):
     """
 
     @abstractmethod
-    def __getitem__(self, key: bytes | str, /) -> bytes:
+    def __getitem__(self, key: bytes | str) -> bytes:
         """The code, or KeyError."""
 
     @abstractmethod
@@ -70,7 +70,13 @@ class ProgramCacheResource(ABC):
         self.close()
 
 
-class FileStreamProgramCache(_Store, ProgramCacheResource):
+class _BuiltIn(_Store, ProgramCacheResource):
+    # A native slot takes no keyword.
+    def __getitem__(self, key: bytes | str) -> bytes:
+        return _Store.__getitem__(self, key)
+
+
+class FileStreamProgramCache(_BuiltIn):
     """A cache in a folder, which the processes of one user may share.
 
     The default folder is CUPRIA_CACHE_DIR, or else `cupria` among the user's caches. Past `max_size_bytes`,
@@ -81,7 +87,7 @@ class FileStreamProgramCache(_Store, ProgramCacheResource):
         self._keep_on_disk(path, max_size_bytes)
 
 
-class InMemoryProgramCache(_Store, ProgramCacheResource):
+class InMemoryProgramCache(_BuiltIn):
     """A cache for the threads of one process, of at most `max_size_bytes`, or else 4 GiB."""
 
     def __init__(self, *, max_size_bytes: int | None = None) -> None:

@@ -53,6 +53,7 @@ pub struct Recipe {
     target: CodeKind,
     name: String,
     expressions: BTreeSet<String>,
+    has_automatic_pch: bool,
 }
 
 impl Program {
@@ -75,8 +76,7 @@ impl Program {
             Language::Cxx => &["nvrtc"],
             Language::Nvvm if target == CodeKind::Cubin => &["nvvm", "nvJitLink"],
             Language::Nvvm => &["nvvm"],
-            #[allow(unreachable_patterns)]
-            _ => &["nvJitLink"],
+            Language::Ptx => &["nvJitLink"],
         };
         let expressions: BTreeSet<_> =
             expressions.iter().filter(|_| is_cxx).map(|name| name.as_ref().to_owned()).collect();
@@ -109,6 +109,7 @@ impl Program {
             target,
             name: options.program_name().to_string_lossy().into_owned(),
             expressions,
+            has_automatic_pch: is_cxx && options.is_on(Key::pch),
         })
     }
 
@@ -134,7 +135,8 @@ fn search_of<'a>(source: &[u8], name: &Path, flags: impl Iterator<Item = &'a [u8
         ..Search::default()
     };
     for flag in flags {
-        let mut parts = flag.splitn(2, |&byte| byte == b'=');
+        // NVRTC drops the blanks at the end of a flag.
+        let mut parts = flag.trim_ascii_end().splitn(2, |&byte| byte == b'=');
         match (parts.next().unwrap_or_default(), parts.next().unwrap_or_default()) {
             (b"--include-path", folder) => search.folders.push(platform::path_from_bytes(folder)),
             (b"--pre-include" | b"--use-pch", file) => {
@@ -147,6 +149,7 @@ fn search_of<'a>(source: &[u8], name: &Path, flags: impl Iterator<Item = &'a [u8
                     .extend(from_here.map(|path| Target::Quoted(path.into_os_string().into_encoded_bytes())));
             }
             (b"--define-macro", definition) => {
+                let definition = definition.trim_ascii_start();
                 let (name, body) = definition
                     .split_at(definition.iter().take_while(|byte| scan::is_in_identifier(byte)).count());
                 search.given.define(name, body.strip_prefix(b"=").unwrap_or(body));
@@ -160,8 +163,14 @@ fn search_of<'a>(source: &[u8], name: &Path, flags: impl Iterator<Item = &'a [u8
 
 impl Recipe {
     /// The key, with the headers as they are now. An `extra` digest stands for whatever else the caller knows
-    /// the result to depend on, and is needed if macros compute a header's name.
+    /// the result to depend on, and is needed with the option `pch`, or if macros compute a header's name.
     pub fn key(&self, extra: Option<&[u8]>) -> Result<[u8; 32]> {
+        if self.has_automatic_pch && extra.is_none() {
+            return Err(Error::invalid(
+                "with the option pch, NVRTC may reuse a precompiled header that is older than an edit; leave the \
+                 option out, or make a key with an extra_digest",
+            ));
+        }
         let mut fields = self.fields.clone();
         match self.search.digest(fields.add_list(extra)) {
             Some(name) if extra.is_none() => Err(Error::invalid(format!(
@@ -170,6 +179,12 @@ impl Recipe {
             ))),
             _ => Ok(fields.0.finalize().into()),
         }
+    }
+
+    /// Whether `program` still has the source and options that this recipe was made from.
+    pub fn describes(&self, program: &Program) -> Result<bool> {
+        let now = program.recipe(self.target, &Vec::from_iter(&self.expressions))?;
+        Ok(now.fields.0.finalize() == self.fields.0.clone().finalize())
     }
 
     /// The code from `cache`, or else from `compile`, which is then stored. No fault of the cache's is an error.

@@ -77,7 +77,9 @@ impl Directives {
     pub(super) fn of(text: &[u8]) -> Self {
         let (text, mut found) = (&*join_lines(text), Self::default());
         let digraphs = memchr::memmem::find_iter(text, b"%:").map(|at| (at, 2));
-        for (at, length) in memchr::memchr_iter(b'#', text).map(|at| (at, 1)).chain(digraphs) {
+        let trigraphs = memchr::memmem::find_iter(text, b"??=").map(|at| (at, 3));
+        for (at, length) in memchr::memchr_iter(b'#', text).map(|at| (at, 1)).chain(digraphs).chain(trigraphs)
+        {
             match identifier(skip_blanks(&text[at + length..])) {
                 (b"include" | b"include_next" | b"import" | b"embed", rest) => match target(rest) {
                     // Prose in a comment looks like a call of a macro, but that would have been defined.
