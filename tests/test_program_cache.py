@@ -413,3 +413,12 @@ def test_nvvm_and_ptx_programs_launch_after_a_hit(make_cache, stream, language, 
     stored = list(cache.items.values())
     program.compile(target, cache=cache)
     assert all(map(operator.is_, stored, cache.items.values()))
+
+
+def test_the_caches_are_reached_through_core_alone():
+    script = """
+        from cupria import core
+        cache = core.utils.InMemoryProgramCache()
+        print(len(cache), core.typing.SourceCodeType.CXX.value, hasattr(core, "x"))
+    """
+    assert output_of(script) == "0 c++ False"
