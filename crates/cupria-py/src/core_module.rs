@@ -43,6 +43,8 @@ pub fn export(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
         program::PROGRAM_OPTIONS.type_object(py)?,
         py.get_type::<stream::Stream>(),
         stream::STREAM_OPTIONS.type_object(py)?,
+        py.get_type::<crate::tensor_map::TensorMapDescriptor>(),
+        crate::tensor_map::TENSOR_MAP_OPTIONS.type_object(py)?,
     ];
     let functions = [
         launch::function(py)?,

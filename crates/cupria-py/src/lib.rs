@@ -21,6 +21,7 @@ mod pathfinder;
 mod program;
 mod program_cache;
 mod stream;
+mod tensor_map;
 mod testing;
 mod utils_module;
 mod vectorcall;

@@ -32,6 +32,17 @@ pub fn backend() -> Result<Backend> {
     Ok(CHOSEN.get().copied().unwrap_or(Backend::Gpu))
 }
 
+/// Refuses `features` that the CPU device does not simulate.
+pub(crate) fn require_gpu(features: &str) -> Result<()> {
+    if backend()? != Backend::Cpu {
+        return Ok(());
+    }
+    Err(crate::Error::new(
+        crate::ErrorKind::Unsupported,
+        format!("the CPU device has no {features}; they need a GPU"),
+    ))
+}
+
 fn has_gpu() -> bool {
     let Ok(Some(initialise)) = SystemDriver.resolve(c"cuInit", driver::entry::cuInit.function().version)
     else {

@@ -47,6 +47,7 @@ mod lifetime;
 mod memory;
 mod platform;
 mod stream;
+mod tensor_map;
 
 #[cfg(feature = "cpu")]
 pub use cupria_cpu::testing;
@@ -68,6 +69,9 @@ pub use self::launch::{
 pub use self::lifetime::{Hooks, Owner, drop_later, run_deferred, set_hooks, warn};
 pub use self::memory::*;
 pub use self::stream::{Stream, StreamOptions};
+pub use self::tensor_map::{
+    Interleave, L2Promotion, Swizzle, TensorBox, TensorMap, TensorMapOptions, TensorMapType,
+};
 
 /// What an ordinary program needs.
 pub mod prelude {

@@ -19,6 +19,7 @@ from typing_extensions import CapsuleType, Never, Self, disjoint_base
 
 from cupria.bindings import driver, nvrtc
 from cupria.core._attributes import DeviceProperties, KernelAttributes
+from cupria.core._descriptors import TensorMapDescriptor, TensorMapDescriptorOptions
 from cupria.core._ipc import IPCBufferDescriptor, IPCEventDescriptor
 from cupria.core._linker import Linker, LinkerOptions
 from cupria.core._managed import Host, ManagedBuffer
@@ -74,6 +75,8 @@ __all__ = [
     "ProgramOptions",
     "Stream",
     "StreamOptions",
+    "TensorMapDescriptor",
+    "TensorMapDescriptorOptions",
     "VirtualMemoryBuffer",
     "VirtualMemoryResource",
     "VirtualMemoryResourceOptions",

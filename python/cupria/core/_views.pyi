@@ -5,7 +5,7 @@ import numpy
 from numpy.typing import DTypeLike
 from typing_extensions import CapsuleType, Self, disjoint_base
 
-from cupria.core import Buffer, MemoryResource, _HasStream
+from cupria.core import Buffer, MemoryResource, TensorMapDescriptor, TensorMapDescriptorOptions, _HasStream
 from cupria.core._layout import _StridedLayout
 
 _StreamPtr: TypeAlias = SupportsInt | _HasStream | None
@@ -35,6 +35,18 @@ class StridedMemoryView:
         is_readonly: bool = False,
     ) -> Self: ...
     def view(self, layout: _StridedLayout | None = None, dtype: DTypeLike | None = None) -> Self: ...
+    def as_tensor_map(
+        self,
+        box_dim: Sequence[int] | None = None,
+        *,
+        options: TensorMapDescriptorOptions | dict[str, Any] | None = None,
+        element_strides: Sequence[int] | None = None,
+        data_type: object = None,
+        interleave: object = None,
+        swizzle: object = None,
+        l2_promotion: object = None,
+        oob_fill: object = None,
+    ) -> TensorMapDescriptor: ...
     def copy_from(
         self,
         other: StridedMemoryView,

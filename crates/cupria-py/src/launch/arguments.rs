@@ -19,6 +19,7 @@ use crate::foreign::scalars::{self, Scalar, small_int};
 use crate::host_view::HostView;
 use crate::interpreter::{Held, without_gil};
 use crate::memory::{Buffer, Parts};
+use crate::tensor_map::TensorMapDescriptor;
 use crate::view::StridedMemoryView;
 
 /// What must stay alive while a launch's arguments are gathered and until it is enqueued.
@@ -27,6 +28,8 @@ pub struct Gatherer<'a, 'py> {
     buffers: SmallVec<[Open<'a, Parts>; 16]>,
     /// DLPack capsules, and views of buffers.
     others: Vec<Bound<'py, PyAny>>,
+    /// What stands for the memory of tensor maps, textures and surfaces.
+    trackers: Vec<cupria::Buffer>,
     /// Each array, and whether its library could reuse the memory while the kernel runs, because nothing
     /// but the call refers to it, as with `x * 2`.
     arrays: SmallVec<[(&'a Bound<'py, PyAny>, bool); 16]>,
@@ -80,6 +83,7 @@ impl<'a, 'py> Gatherer<'a, 'py> {
             stream,
             buffers: SmallVec::new(),
             others: Vec::new(),
+            trackers: Vec::new(),
             arrays: SmallVec::new(),
             producer: CurrentStream::default(),
         }
@@ -187,6 +191,9 @@ impl<'a, 'py> Gatherer<'a, 'py> {
             self.buffers.push(open);
             return Ok(());
         }
+        if let Ok(descriptor) = argument.cast_exact::<TensorMapDescriptor>() {
+            return self.push_tensor_map(packer, descriptor);
+        }
         // Reading the argument may add references to it.
         let is_temporary = is_temporary(argument);
         match self.read(packer, argument).map_err(|error| located(argument.py(), packer, error))? {
@@ -196,6 +203,22 @@ impl<'a, 'py> Gatherer<'a, 'py> {
             Read::Array(array) => self.push_array(packer, argument, array, is_temporary),
         }
         .or_raise()
+    }
+
+    fn push_tensor_map(
+        &mut self,
+        packer: &mut Packer<'_>,
+        descriptor: &Bound<'py, TensorMapDescriptor>,
+    ) -> PyResult<()> {
+        let py = descriptor.py();
+        let described = descriptor.get().described.get(py);
+        let view = described.view.bind(py).cast_into::<StridedMemoryView>()?;
+        let array = view.get().argument(py, self.stream.raw(), &mut self.producer);
+        packer
+            .push_tensor_map(&described.map, array.map_err(|error| located(py, packer, error))?)
+            .or_raise()?;
+        self.trackers.push(described.map.tracker().clone());
+        Ok(())
     }
 
     fn read(&mut self, packer: &Packer<'_>, argument: &Bound<'py, PyAny>) -> PyResult<Read<'py>> {
@@ -244,17 +267,18 @@ impl<'a, 'py> Gatherer<'a, 'py> {
             let held: Vec<_> = at_risk.map(|(array, _)| Held::new(array)).collect();
             without_gil(py, || stream.keep_alive(Box::new(held)));
         }
-        if !self.others.is_empty() {
-            self.record_views()?;
+        if !(self.others.is_empty() && self.trackers.is_empty()) {
+            self.record_others()?;
         }
         self.buffers.iter().try_for_each(|open| open.buffer.record_use(stream)).or_raise()
     }
 
     #[inline(never)]
-    fn record_views(&self) -> PyResult<()> {
+    fn record_others(&self) -> PyResult<()> {
         let views = self.others.iter().filter_map(|other| other.cast::<StridedMemoryView>().ok());
         views
             .filter_map(|view| view.get().buffer())
+            .chain(&self.trackers)
             .try_for_each(|buffer| buffer.record_use(self.stream))
             .or_raise()
     }

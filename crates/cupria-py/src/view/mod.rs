@@ -12,11 +12,11 @@ use cupria::{ForeignArray, StridedLayout, StridedView};
 use cupria_sys::driver::CUstream;
 use pyo3::exceptions::{PyBufferError, PyDeprecationWarning, PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyTuple, PyType};
+use pyo3::types::{IntoPyDict, PyDict, PyTuple, PyType};
 use pyo3::{PyTraverseError, PyVisit};
 
 use self::construct::Protocol;
-use self::dtype::Element;
+pub use self::dtype::Element;
 use self::entry::Finished;
 pub use self::layout::Layout;
 use crate::dlpack::{self, CurrentStream, ExchangeApi};
@@ -27,6 +27,7 @@ use crate::host_view::HostView;
 use crate::interpreter::Held;
 use crate::memory::Buffer;
 use crate::stream;
+use crate::tensor_map::TensorMapDescriptor;
 
 /// The address, shape, strides and dtype of any library's array, or of a `Buffer`. It keeps the memory alive.
 ///
@@ -120,7 +121,7 @@ impl StridedMemoryView {
     }
 
     /// The core's view, in a form that can outlive this object.
-    fn held(this: &Bound<'_, Self>) -> StridedView {
+    pub fn held(this: &Bound<'_, Self>) -> StridedView {
         let view = this.get().view.clone();
         if view.buffer().is_some() { view } else { view.with_owner(Box::new(Held::new(this))) }
     }
@@ -337,6 +338,27 @@ impl StridedMemoryView {
         blocking: Option<bool>,
     ) -> PyResult<()> {
         Self::copy(this, other, stream, blocking)
+    }
+
+    /// A tensor map that copies tiles of the shape `box_dim`. Give either `options` or the other arguments.
+    #[pyo3(signature = (box_dim=None, *, options=None, element_strides=None, data_type=None, interleave=None, swizzle=None, l2_promotion=None, oob_fill=None))]
+    #[allow(clippy::too_many_arguments, reason = "they are the Python method's")]
+    fn as_tensor_map<'py>(
+        this: &Bound<'py, Self>,
+        box_dim: Option<&Bound<'py, PyAny>>,
+        options: Option<&Bound<'py, PyAny>>,
+        element_strides: Option<&Bound<'py, PyAny>>,
+        data_type: Option<&Bound<'py, PyAny>>,
+        interleave: Option<&Bound<'py, PyAny>>,
+        swizzle: Option<&Bound<'py, PyAny>>,
+        l2_promotion: Option<&Bound<'py, PyAny>>,
+        oob_fill: Option<&Bound<'py, PyAny>>,
+    ) -> PyResult<TensorMapDescriptor> {
+        let names = ["element_strides", "data_type", "interleave", "swizzle", "l2_promotion", "oob_fill"];
+        let values = [element_strides, data_type, interleave, swizzle, l2_promotion, oob_fill];
+        let keywords = names.into_iter().zip(values).into_py_dict(this.py())?;
+        let class = this.py().get_type::<TensorMapDescriptor>();
+        TensorMapDescriptor::_from_tiled(&class, this, box_dim, options, Some(&keywords))
     }
 
     /// Exports the view with no copy, and orders `stream` after the work on its memory.

@@ -152,6 +152,13 @@ impl<'k> Packer<'k> {
         Ok(())
     }
 
+    /// Passes a tensor map of `array`, which is checked and waited for as by [`push_array`](Self::push_array).
+    pub fn push_tensor_map(&mut self, map: &crate::TensorMap, array: ForeignArray) -> Result<()> {
+        self.push(Value::Bytes(map.as_bytes()))?;
+        self.arrays.push((self.words.len() - 1, array));
+        Ok(())
+    }
+
     /// # Safety
     /// Every producer must be a default stream or a live one.
     #[inline(always)]

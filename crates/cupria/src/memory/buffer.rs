@@ -188,6 +188,11 @@ impl Buffer {
         Self::assemble(address, size, Source::Foreign(owner), None)
     }
 
+    /// An empty buffer, which keeps `owner` until its recorded uses have finished.
+    pub(crate) fn tracking(owner: Owner) -> Self {
+        Self::assemble(0, 0, Source::Foreign(Some(owner)), None)
+    }
+
     /// The address of the first byte; 0 for an empty allocation.
     #[inline]
     pub fn address(&self) -> u64 {

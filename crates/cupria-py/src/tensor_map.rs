@@ -1,0 +1,243 @@
+//! `TensorMapDescriptor` and its options.
+
+use std::sync::Arc;
+
+use cupria::{Interleave, L2Promotion, Swizzle, TensorBox, TensorMap, TensorMapOptions, TensorMapType};
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple, PyType};
+
+use crate::cell::Guarded;
+use crate::device::Device;
+use crate::error::{OrRaise, detached, no_constructor, type_name};
+use crate::interpreter::Held;
+use crate::options::{Field, Initial, Options, OptionsClass};
+use crate::view::{Element, StridedMemoryView};
+
+pub static TENSOR_MAP_OPTIONS: OptionsClass = OptionsClass::new(
+    "cupria.core",
+    "TensorMapDescriptorOptions",
+    "The tile of a tensor map, and how it is read and laid out. The enums default to their `NONE`.",
+    &[
+        Field::new("box_dim", "tuple[int, ...]", Initial::Required),
+        Field::new("element_strides", "tuple[int, ...] | None", Initial::None),
+        Field::new("data_type", "object", Initial::None),
+        Field::new("interleave", "TensorMapInterleave", Initial::None),
+        Field::new("swizzle", "TensorMapSwizzle", Initial::None),
+        Field::new("l2_promotion", "TensorMapL2Promotion", Initial::None),
+        Field::new("oob_fill", "TensorMapOOBFill", Initial::None),
+    ],
+)
+.post_init(normalise);
+
+/// The fields from the fourth on, and their enums.
+const ENUM_FIELDS: [(&str, &str); 4] = [
+    ("interleave", "TensorMapInterleave"),
+    ("swizzle", "TensorMapSwizzle"),
+    ("l2_promotion", "TensorMapL2Promotion"),
+    ("oob_fill", "TensorMapOOBFill"),
+];
+
+fn enum_class<'py>(py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
+    py.import("cupria.core._tensor_map")?.getattr(name)
+}
+
+/// What a member of the enum `class` means. `None` is the first of `meanings`.
+fn meaning<T: Copy>(name: &str, class: &str, value: &Bound<'_, PyAny>, meanings: &[T]) -> PyResult<T> {
+    let wrong = || PyTypeError::new_err(format!("{name} must be a {class}, got {}", type_name(value)));
+    if !value.is_none() && !value.is_instance(&enum_class(value.py(), class)?)? {
+        return Err(wrong());
+    }
+    meanings.get(value.extract::<Option<usize>>()?.unwrap_or(0)).copied().ok_or_else(wrong)
+}
+
+fn integers(name: &str, values: &Bound<'_, PyAny>) -> PyResult<Vec<i64>> {
+    let read = || values.try_iter()?.take(64).map(|value| value?.extract()).collect::<PyResult<_>>();
+    read().map_err(|_| PyTypeError::new_err(format!("{name} must be a tuple of ints, got {values:?}")))
+}
+
+fn data_type(value: &Bound<'_, PyAny>) -> PyResult<TensorMapType> {
+    if value.is_instance(&enum_class(value.py(), "TensorMapDataType")?)? {
+        return meaning("data_type", "TensorMapDataType", value, TensorMapType::ALL);
+    }
+    let wrong =
+        |_| PyTypeError::new_err(format!("data_type must be a TensorMapDataType or a dtype, got {value}"));
+    let unsupported = || PyValueError::new_err(format!("unsupported dtype {value} for a tensor map"));
+    Element::from_numpy(value).map_err(wrong)?.data_type.ok_or_else(unsupported)?.try_into().or_raise()
+}
+
+/// All but the box.
+fn read_options(options: &Options<'_>) -> PyResult<TensorMapOptions> {
+    let given = |index| options.get(index).map(|value| (!value.is_none()).then_some(value));
+    let [interleave, swizzle, promotion, fill] = ENUM_FIELDS;
+    let mut read = TensorMapOptions::default();
+    read.element_strides = given(1)?.map(|steps| integers("element_strides", &steps)).transpose()?;
+    read.data_type = given(2)?.as_ref().map(data_type).transpose()?;
+    read.interleave = meaning(interleave.0, interleave.1, &options.get(3)?, Interleave::ALL)?;
+    read.swizzle = meaning(swizzle.0, swizzle.1, &options.get(4)?, Swizzle::ALL)?;
+    read.l2_promotion = meaning(promotion.0, promotion.1, &options.get(5)?, L2Promotion::ALL)?;
+    read.fill_with_nan = meaning(fill.0, fill.1, &options.get(6)?, &[false, true])?;
+    Ok(read)
+}
+
+fn normalise(options: &Options<'_>) -> PyResult<()> {
+    let tile = options.get(0)?;
+    let py = tile.py();
+    options.set(0, PyTuple::new(py, integers("box_dim", &tile)?)?.as_any())?;
+    if let Some(steps) = read_options(options)?.element_strides {
+        options.set(1, PyTuple::new(py, steps)?.as_any())?;
+    }
+    for (index, (_, class)) in (3..).zip(ENUM_FIELDS) {
+        if options.get(index)?.is_none() {
+            options.set(index, &enum_class(py, class)?.call1((0,))?)?;
+        }
+    }
+    Ok(())
+}
+
+/// Options made of keywords, for a box that is given apart.
+fn from_keywords(py: Python<'_>, keywords: Option<&Bound<'_, PyDict>>) -> PyResult<TensorMapOptions> {
+    let options = TENSOR_MAP_OPTIONS.type_object(py)?.call((PyTuple::empty(py),), keywords)?;
+    read_options(&TENSOR_MAP_OPTIONS.coerce(&options)?)
+}
+
+/// A map, and the view whose producer its launches come after.
+pub struct Described {
+    pub map: TensorMap,
+    pub view: Held,
+}
+
+/// A launch argument for a `const __grid_constant__ CUtensorMap` parameter, from
+/// `StridedMemoryView.as_tensor_map`. It keeps the tensor alive until its last launch has finished.
+#[pyclass(frozen, weakref, module = "cupria.core")]
+pub struct TensorMapDescriptor {
+    pub described: Guarded<Arc<Described>>,
+    summary: String,
+}
+
+impl TensorMapDescriptor {
+    fn of(
+        view: &Bound<'_, StridedMemoryView>,
+        shape: &TensorBox,
+        options: &TensorMapOptions,
+    ) -> PyResult<Self> {
+        let held = StridedMemoryView::held(view);
+        let map = detached(view.py(), || TensorMap::new(&held, shape, options))?;
+        let kind = match shape {
+            TensorBox::Tiled(tile) => format!("tiled, box={}", PyTuple::new(view.py(), tile)?),
+            TensorBox::Im2col { .. } => "im2col".to_owned(),
+            _ => "im2col_wide".to_owned(),
+        };
+        let summary = format!("TensorMapDescriptor({kind}, shape={})", view.getattr("shape")?);
+        Ok(Self { described: Guarded::new(Arc::new(Described { map, view: Held::new(view) })), summary })
+    }
+}
+
+#[pymethods]
+impl TensorMapDescriptor {
+    #[new]
+    fn new() -> PyResult<Self> {
+        no_constructor("TensorMapDescriptor", "StridedMemoryView.as_tensor_map")
+    }
+
+    /// What `StridedMemoryView.as_tensor_map` does.
+    #[classmethod]
+    #[pyo3(signature = (view, box_dim=None, *, options=None, **keywords))]
+    pub fn _from_tiled(
+        class: &Bound<'_, PyType>,
+        view: &Bound<'_, StridedMemoryView>,
+        box_dim: Option<&Bound<'_, PyAny>>,
+        options: Option<&Bound<'_, PyAny>>,
+        keywords: Option<&Bound<'_, PyDict>>,
+    ) -> PyResult<Self> {
+        let has_keywords =
+            keywords.is_some_and(|keywords| keywords.values().iter().any(|value| !value.is_none()));
+        let (tile, options) = match (box_dim, options) {
+            (Some(tile), None) => (tile.clone(), from_keywords(class.py(), keywords)?),
+            (None, Some(options)) if !has_keywords => {
+                let options = TENSOR_MAP_OPTIONS.coerce(options)?;
+                (options.get(0)?, read_options(&options)?)
+            }
+            (None, None) => return Err(PyTypeError::new_err("box_dim is required unless options is given")),
+            _ => {
+                return Err(PyTypeError::new_err(
+                    "give either options or the individual arguments, not both",
+                ));
+            }
+        };
+        Self::of(view, &TensorBox::Tiled(integers("box_dim", &tile)?), &options)
+    }
+
+    /// Describes images with the channels last, for loading columns of pixels. The keywords are the options'.
+    #[staticmethod]
+    #[pyo3(signature = (view, pixel_box_lower_corner, pixel_box_upper_corner, channels_per_pixel, pixels_per_column, **keywords))]
+    fn _from_im2col(
+        view: &Bound<'_, StridedMemoryView>,
+        pixel_box_lower_corner: Vec<i64>,
+        pixel_box_upper_corner: Vec<i64>,
+        channels_per_pixel: i64,
+        pixels_per_column: i64,
+        keywords: Option<&Bound<'_, PyDict>>,
+    ) -> PyResult<Self> {
+        let shape = TensorBox::Im2col {
+            lower_corner: pixel_box_lower_corner,
+            upper_corner: pixel_box_upper_corner,
+            channels: channels_per_pixel,
+            pixels: pixels_per_column,
+        };
+        Self::of(view, &shape, &from_keywords(view.py(), keywords)?)
+    }
+
+    /// Like `_from_im2col`, along the width alone, for compute capability 10.0. The swizzle defaults to 128 bytes.
+    #[staticmethod]
+    #[pyo3(signature = (view, pixel_box_lower_corner_width, pixel_box_upper_corner_width, channels_per_pixel, pixels_per_column, *, mode=None, **keywords))]
+    fn _from_im2col_wide(
+        view: &Bound<'_, StridedMemoryView>,
+        pixel_box_lower_corner_width: i64,
+        pixel_box_upper_corner_width: i64,
+        channels_per_pixel: i64,
+        pixels_per_column: i64,
+        mode: Option<Bound<'_, PyAny>>,
+        keywords: Option<&Bound<'_, PyDict>>,
+    ) -> PyResult<Self> {
+        let py = view.py();
+        let mode = mode.into_pyobject(py)?;
+        let shape = TensorBox::Im2colWide {
+            lower_corner: pixel_box_lower_corner_width,
+            upper_corner: pixel_box_upper_corner_width,
+            channels: channels_per_pixel,
+            pixels: meaning("mode", "TensorMapIm2ColWideMode", &mode, &[Some(pixels_per_column), None])?,
+        };
+        let mut options = from_keywords(py, keywords)?;
+        if !keywords.map_or(Ok(false), |keywords| keywords.contains("swizzle"))? {
+            options.swizzle = Swizzle::Bytes128;
+        }
+        Self::of(view, &shape, &options)
+    }
+
+    /// Points the map at another array or view, which must be large enough. Earlier launches keep the former.
+    fn replace_address(&self, tensor: &Bound<'_, PyAny>) -> PyResult<()> {
+        let py = tensor.py();
+        let view = match tensor.cast::<StridedMemoryView>() {
+            Ok(view) => view.clone(),
+            Err(_) => py
+                .get_type::<StridedMemoryView>()
+                .call_method1("from_any_interface", (tensor,))?
+                .cast_into()?,
+        };
+        let (held, former) = (StridedMemoryView::held(&view), self.described.get(py));
+        let map = detached(py, || former.map.moved_to(&held))?;
+        drop(self.described.replace(py, Arc::new(Described { map, view: Held::new(&view) })));
+        Ok(())
+    }
+
+    /// The device that the map is for.
+    #[getter]
+    fn device<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        Device::wrap(py, self.described.get(py).map.device())
+    }
+
+    fn __repr__(&self) -> &str {
+        &self.summary
+    }
+}
