@@ -56,7 +56,7 @@ test-python: debug
 
 test-cu12: debug .venv-cu12/installed
 	VIRTUAL_ENV="$$VIRTUAL_ENV-cu12" cargo test --locked $(rust_crates) --test compile
-	VIRTUAL_ENV="$$VIRTUAL_ENV-cu12" PYTHONPATH=python .venv-cu12/bin/python -m pytest tests/test_program*.py
+	VIRTUAL_ENV="$$VIRTUAL_ENV-cu12" PYTHONPATH=python .venv-cu12/bin/python -m pytest tests/test_link*.py tests/test_program*.py
 	VIRTUAL_ENV="$$VIRTUAL_ENV-cu12" PYTHONPATH=python .venv-cu12/bin/python -m pytest tests/agreement -k test_kernel
 
 format: .venv/installed

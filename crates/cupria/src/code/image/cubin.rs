@@ -94,6 +94,17 @@ pub(crate) fn is_whole_program(cubin: &[u8]) -> bool {
         .is_ok_and(|header| header.e_machine(LE) == elf::EM_CUDA && header.e_type(LE) == elf::ET_EXEC)
 }
 
+/// The number after `sm_` of a relocatable cubin, if its ABI is one of those of CUDA 12 and 13.
+pub(crate) fn architecture(cubin: &[u8]) -> Option<usize> {
+    let header = Header::parse(cubin).ok()?;
+    let [low, second, ..] = header.e_flags(LE).to_le_bytes();
+    match (header.e_machine(LE), header.e_type(LE), header.e_ident.abi_version) {
+        (elf::EM_CUDA, elf::ET_REL, 7) => Some(low.into()),
+        (elf::EM_CUDA, elf::ET_REL, 8) => Some(second.into()),
+        _ => None,
+    }
+}
+
 /// The names that no other cubin of a link may define.
 pub(super) fn definitions(cubin: &[u8]) -> Option<Vec<String>> {
     let (_, sections) = parse(cubin).ok().filter(|(header, _)| header.e_machine(LE) == elf::EM_CUDA)?;

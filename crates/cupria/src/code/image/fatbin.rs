@@ -1,5 +1,8 @@
 //! A fatbin is a header and a run of entries, each a header and a payload: a cubin, PTX or LTO code.
 
+use std::borrow::Cow;
+use std::io::Read;
+
 use super::{cubin, field};
 
 pub(super) const MAGIC: [u8; 4] = 0xba55_ed50_u32.to_le_bytes();
@@ -7,9 +10,15 @@ pub(super) const MAGIC: [u8; 4] = 0xba55_ed50_u32.to_le_bytes();
 /// The part that both kinds of header share. It ends with the payload's size.
 const COMMON_HEADER_SIZE: usize = 16;
 
+const KIND_PTX: u8 = 1;
+const KIND_CUBIN: u8 = 2;
+/// An entry that is compressed and lacks this flag is in Zstandard.
+const FLAG_LZ4: u64 = 0x2000;
+/// Bounds the memory that a damaged header can ask for.
+const LARGEST_MODULE: u64 = 1 << 30;
+
 pub(super) fn check(fatbin: &[u8]) -> Result<(), String> {
-    let header_size = field(fatbin, 6).map(u16::from_le_bytes).map(u32::from);
-    let mut entries = split(fatbin, header_size).ok_or("its header describes more than there is")?.payload;
+    let mut entries = outer(fatbin).ok_or("its header describes more than there is")?.payload;
     let mut index = 0;
     while !entries.is_empty() {
         let header_size = field(entries, 4).map(u32::from_le_bytes);
@@ -27,17 +36,29 @@ pub(super) fn check(fatbin: &[u8]) -> Result<(), String> {
     Ok(())
 }
 
-/// Checks a host object's section, which holds fatbins one after another, with zeros between.
-pub(super) fn check_all(mut section: &[u8]) -> Result<(), String> {
-    while let Some(start) = section.iter().position(|&byte| byte != 0)
-        && section[start..].starts_with(&MAGIC)
-    {
-        let fatbin = &section[start..];
-        check(fatbin)?;
-        let header_size = field(fatbin, 6).map(u16::from_le_bytes).map(u32::from);
-        section = split(fatbin, header_size).map_or(&[], |parts| parts.rest);
+/// The fatbins in a host object's section, which has zeros between them. Each runs to the section's end.
+pub(super) fn in_section(section: &[u8]) -> impl Iterator<Item = &[u8]> {
+    fn first(bytes: &[u8]) -> Option<&[u8]> {
+        Some(&bytes[bytes.iter().position(|&byte| byte != 0)?..]).filter(|rest| rest.starts_with(&MAGIC))
     }
-    Ok(())
+    std::iter::successors(first(section), |fatbin| first(outer(fatbin)?.rest))
+}
+
+/// The first entry that is PTX or a cubin, decompressed. The others are the same code for other targets.
+pub(super) fn first_module(fatbin: &[u8]) -> Option<Cow<'_, [u8]>> {
+    let entry = entries(fatbin)?.find(|entry| matches!(entry.header[0], KIND_PTX | KIND_CUBIN))?;
+    let packed = match field(entry.header, 16).map_or(0, u32::from_le_bytes) {
+        0 => return Some(entry.payload.into()),
+        size => entry.payload.get(..size as usize)?,
+    };
+    let size = u64::from_le_bytes(field(entry.header, 56)?).min(LARGEST_MODULE);
+    let mut module = Vec::new();
+    if u64::from_le_bytes(field(entry.header, 40)?) & FLAG_LZ4 != 0 {
+        module = lz4_flex::block::decompress(packed, size as usize).ok()?;
+    } else {
+        ruzstd::decoding::StreamingDecoder::new(packed).ok()?.take(size).read_to_end(&mut module).ok()?;
+    }
+    Some(module.into())
 }
 
 struct Parts<'a> {
@@ -54,13 +75,19 @@ fn split(bytes: &[u8], header_size: Option<u32>) -> Option<Parts<'_>> {
     Some(Parts { header, payload, rest })
 }
 
-/// The payloads that are not compressed. `None` if this is no fatbin.
-pub(crate) fn plain_entries(fatbin: &[u8]) -> Option<impl Iterator<Item = &[u8]>> {
+fn outer(fatbin: &[u8]) -> Option<Parts<'_>> {
+    split(fatbin, field(fatbin, 6).map(u16::from_le_bytes).map(u32::from))
+        .filter(|_| fatbin.starts_with(&MAGIC))
+}
+
+fn entries(fatbin: &[u8]) -> Option<impl Iterator<Item = Parts<'_>>> {
     fn next(entries: &[u8]) -> Option<Parts<'_>> {
         split(entries, field(entries, 4).map(u32::from_le_bytes))
     }
-    let header_size = field(fatbin, 6).map(u16::from_le_bytes).map(u32::from);
-    let entries = split(fatbin, header_size).filter(|_| fatbin.starts_with(&MAGIC))?.payload;
-    let entries = std::iter::successors(next(entries), |entry| next(entry.rest));
-    Some(entries.filter(|entry| field(entry.header, 16) == Some([0; 4])).map(|entry| entry.payload))
+    Some(std::iter::successors(next(outer(fatbin)?.payload), |entry| next(entry.rest)))
+}
+
+/// The payloads that are not compressed. `None` if this is no fatbin.
+pub(crate) fn plain_entries(fatbin: &[u8]) -> Option<impl Iterator<Item = &[u8]>> {
+    Some(entries(fatbin)?.filter(|entry| field(entry.header, 16) == Some([0; 4])).map(|entry| entry.payload))
 }

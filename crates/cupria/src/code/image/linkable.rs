@@ -35,8 +35,12 @@ pub(crate) fn check(kind: CodeKind, code: &[u8]) -> Result<(), String> {
 
 fn check_elf(file: &[u8]) -> Result<(), String> {
     cubin::check(file)?;
-    let sections = cubin::sections(file, |name| matches!(name, b"__nv_relfatbin" | b".nv_fatbin"));
-    sections.into_iter().try_for_each(fatbin::check_all).map_err(|cause| format!("in its fatbin, {cause}"))
+    fatbins_of(file).try_for_each(fatbin::check).map_err(|cause| format!("in its fatbin, {cause}"))
+}
+
+fn fatbins_of(host_object: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let sections = cubin::sections(host_object, |name| matches!(name, b"__nv_relfatbin" | b".nv_fatbin"));
+    sections.into_iter().flat_map(fatbin::in_section)
 }
 
 fn check_archive(file: &[u8]) -> Result<(), String> {
@@ -69,20 +73,33 @@ fn check_container(container: &[u8]) -> Result<(), String> {
     }
 }
 
-/// The names that no other input may define, as far as they can be read: LTO IR and compressed code hide them.
+/// The names that no other input may define. LTO IR hides its own.
 pub(crate) fn definitions(code: &[u8]) -> Vec<String> {
-    if let Some(mut entries) = fatbin::plain_entries(code) {
-        // The entries are the same code for several architectures.
-        return entries.next().map(definitions_of_module).unwrap_or_default();
+    match ArchiveFile::parse(code) {
+        Ok(archive) => {
+            let members = archive.members().map_while(Result::ok).filter_map(|member| member.data(code).ok());
+            members.flat_map(definitions_of_object).collect()
+        }
+        Err(_) if code.starts_with(&fatbin::MAGIC) => definitions_of_fatbin(code),
+        Err(_) => [definitions_of_object(code), definitions_of_module(code)].concat(),
     }
-    definitions_of_module(code)
+}
+
+/// `.nv_fatbin` holds code that is linked already, and takes no part.
+fn definitions_of_object(file: &[u8]) -> Vec<String> {
+    let sections = cubin::sections(file, |name| name == b"__nv_relfatbin");
+    sections.into_iter().flat_map(fatbin::in_section).flat_map(definitions_of_fatbin).collect()
+}
+
+fn definitions_of_fatbin(code: &[u8]) -> Vec<String> {
+    let module = fatbin::first_module(code).filter(|module| !cubin::is_whole_program(module));
+    module.map(|module| definitions_of_module(&module)).unwrap_or_default()
 }
 
 fn definitions_of_module(code: &[u8]) -> Vec<String> {
     match field(code, 0) {
         Some(cubin::MAGIC) => cubin::definitions(code).unwrap_or_default(),
         Some(CONTAINER_MAGIC) => Vec::new(),
-        _ if code.starts_with(&archive::MAGIC) => Vec::new(),
         _ => {
             let text = String::from_utf8_lossy(code);
             cupria_ptx::read_definitions(&text).into_iter().flatten().map(String::from).collect()

@@ -6,7 +6,7 @@ mod linkable;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use cubin::{embedded_ptx, is_whole_program, param_layouts};
+pub(crate) use cubin::{architecture, embedded_ptx, is_whole_program, param_layouts};
 pub(crate) use fatbin::plain_entries as fatbin_entries;
 pub(crate) use linkable::{check as check_for_link, definitions};
 

@@ -31,7 +31,7 @@ pub(super) struct DriverLink {
 }
 
 impl DriverLink {
-    /// The inputs must have passed [`inputs::checked`].
+    /// The inputs must have passed [`inputs::check`].
     pub fn new(inputs: &[ObjectCode], mut options: Vec<(CUjit_option, usize)>) -> Result<Self> {
         let (mut info_log, mut error_log) = (vec![0u8; LOG_SIZE], vec![0u8; LOG_SIZE]);
         options.extend([

@@ -20,7 +20,7 @@ pub(super) fn c_label(index: usize, input: &ObjectCode) -> CString {
 }
 
 /// Refuses inputs that would crash the linker, or that it would accept with a wrong result.
-pub(super) fn checked(backend: LinkerBackend, inputs: &[ObjectCode]) -> Result<Vec<ObjectCode>> {
+pub(super) fn check(backend: LinkerBackend, inputs: &[ObjectCode]) -> Result<()> {
     let mut definers = HashMap::new();
     for (index, input) in inputs.iter().enumerate() {
         let refuse = |problem: String| backend.refusal(format_args!("{}: {problem}", label(index, input)));
@@ -46,7 +46,24 @@ pub(super) fn checked(backend: LinkerBackend, inputs: &[ObjectCode]) -> Result<V
             }
         }
     }
-    Ok(inputs.to_vec())
+    Ok(())
+}
+
+/// Refuses a cubin that no rule of compatibility allows for `target`, since nvJitLink's own refusal has a cost.
+pub(super) fn check_architectures(inputs: &[ObjectCode], target: usize) -> Result<()> {
+    // CUDA 13 renamed sm_101 to sm_110.
+    let renamed = |number| if number == 101 { 110 } else { number };
+    for (index, input) in inputs.iter().enumerate() {
+        if let Some(found) = image::architecture(input.image()?)
+            && !(renamed(target) / 10 * 10..=renamed(target)).contains(&renamed(found))
+        {
+            return Err(LinkerBackend::NvJitLink.refusal(format_args!(
+                "{} is a cubin for sm_{found}, and the option arch asks for sm_{target}",
+                label(index, input)
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// Every input's name expressions. The first of equal names wins.

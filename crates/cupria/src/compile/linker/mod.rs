@@ -3,6 +3,7 @@
 mod driver;
 mod inputs;
 mod nvjitlink;
+mod worker;
 
 use cupria_sys::driver::{CUlinkState, CUresult};
 use cupria_sys::nvjitlink::{nvJitLinkHandle, nvJitLinkResult};
@@ -113,14 +114,15 @@ impl Linker {
         if inputs.is_empty() {
             return Err(Error::invalid("At least one ObjectCode is needed to link"));
         }
-        let inputs = inputs::checked(backend, inputs)?;
+        inputs::check(backend, inputs)?;
         let session = match backend {
             LinkerBackend::NvJitLink => {
-                Session::NvJitLink(JitLink::new(&inputs, &options.nvjitlink_flags()?)?)
+                inputs::check_architectures(inputs, options.arch_number()?)?;
+                Session::NvJitLink(JitLink::new(inputs, options.nvjitlink_flags()?)?)
             }
-            LinkerBackend::Driver => Session::Driver(DriverLink::new(&inputs, options.driver_options()?)?),
+            LinkerBackend::Driver => Session::Driver(DriverLink::new(inputs, options.driver_options()?)?),
         };
-        Ok(Self { session, inputs, options })
+        Ok(Self { session, inputs: inputs.to_vec(), options })
     }
 
     /// Links to a cubin, to PTX or to LTO IR. An error carries the linker's log.
@@ -210,7 +212,7 @@ impl Linker {
         let mut companion = Companion::of_link(&self.inputs, optimises.then_some(cubin))?;
         if optimises && !self.options.is_on(Key::lineinfo) && crate::backend::expects_cpu() {
             let flags = self.options.clone().lineinfo(true).debug(false).nvjitlink_flags()?;
-            let second = JitLink::new(&self.inputs, &flags)?.output(CodeKind::Cubin)?;
+            let second = JitLink::new(&self.inputs, flags)?.output(CodeKind::Cubin)?;
             companion.run_instead(Companion::of_link(&self.inputs, Some(&second))?);
         }
         Ok(companion)

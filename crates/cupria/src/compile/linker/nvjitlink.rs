@@ -4,8 +4,9 @@ use std::ffi::CString;
 
 use cupria_sys::nvjitlink::{self as sys, nvJitLinkHandle, nvJitLinkInputType, nvJitLinkResult};
 
+use super::worker::Worker;
 use super::{inputs, with_log};
-use crate::{CodeKind, Error, ObjectCode, Result};
+use crate::{CodeKind, Error, ErrorKind, ObjectCode, Result};
 
 type Status = std::result::Result<(), sys::Error>;
 
@@ -16,8 +17,67 @@ pub(super) fn version() -> Result<(u32, u32)> {
     Ok((major, minor))
 }
 
+/// A link, on a thread that nothing else uses.
+///
+/// nvJitLink keeps part of a link's state in the calling thread. It crashes if a link moves between threads,
+/// and if one complains on a thread where an earlier one was optimised.
 #[derive(Debug)]
 pub(super) struct JitLink {
+    worker: Worker<State>,
+    handle: nvJitLinkHandle,
+}
+
+impl JitLink {
+    /// The inputs must have passed [`inputs::check`].
+    pub fn new(inputs: &[ObjectCode], flags: Vec<CString>) -> Result<Self> {
+        let mut link = Self { worker: Worker::new()?, handle: nvJitLinkHandle::default() };
+        let inputs = inputs.to_vec();
+        link.handle = link.worker.run(move |state| state.start(&inputs, &flags)).inspect_err(|error| {
+            // Refusing a cubin leaves a recursive lock held, which would stop any other thread for good.
+            if error.kind() == ErrorKind::Linker(nvJitLinkResult::NVJITLINK_ERROR_INVALID_INPUT) {
+                link.worker.keep_thread_for_all();
+            }
+        })?;
+        Ok(link)
+    }
+
+    pub fn handle(&self) -> nvJitLinkHandle {
+        self.handle
+    }
+
+    /// Completes the link, if that is still to do, and fetches one of its results.
+    pub fn output(&mut self, kind: CodeKind) -> Result<Vec<u8>> {
+        self.worker.run(move |state| state.output(kind))
+    }
+
+    pub fn error_log(&self) -> Result<String> {
+        self.worker.run(|state| state.error_log())
+    }
+
+    pub fn info_log(&self) -> Result<String> {
+        self.worker.run(|state| state.info_log())
+    }
+}
+
+impl Drop for JitLink {
+    fn drop(&mut self) {
+        let destroy = |state: &mut State| {
+            if !state.handle.is_null() {
+                // SAFETY: the handle is live, and this is the worker's last job.
+                unsafe { sys::nvJitLinkDestroy(&raw mut state.handle)? };
+            }
+            Ok(())
+        };
+        if !self.worker.is_inherited()
+            && let Err(error) = self.worker.run(destroy)
+        {
+            crate::warn(&format!("could not destroy a linker: {error}"));
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+struct State {
     handle: nvJitLinkHandle,
     /// The names and bytes that nvJitLink was given, which it does not promise to copy.
     lent: Vec<(CString, Vec<u8>)>,
@@ -25,23 +85,17 @@ pub(super) struct JitLink {
     completion: Option<Result<()>>,
 }
 
-impl JitLink {
-    /// The inputs must have passed [`inputs::checked`].
-    pub fn new(inputs: &[ObjectCode], flags: &[CString]) -> Result<Self> {
-        let mut link = Self { handle: nvJitLinkHandle::default(), lent: Vec::new(), completion: None };
+impl State {
+    fn start(&mut self, inputs: &[ObjectCode], flags: &[CString]) -> Result<nvJitLinkHandle> {
         let mut pointers: Vec<_> = flags.iter().map(|flag| flag.as_ptr()).collect();
         let count = u32::try_from(pointers.len()).unwrap_or(u32::MAX);
         // SAFETY: `pointers` holds `count` strings that end in a NUL. A failed call may still give a handle.
-        unsafe { sys::nvJitLinkCreate(&raw mut link.handle, count, pointers.as_mut_ptr()) }
-            .map_err(|error| link.explain_flags(error, flags))?;
+        unsafe { sys::nvJitLinkCreate(&raw mut self.handle, count, pointers.as_mut_ptr()) }
+            .map_err(|error| self.explain_flags(error, flags))?;
         for (index, input) in inputs.iter().enumerate() {
-            link.add(inputs::c_label(index, input), input)?;
+            self.add(inputs::c_label(index, input), input)?;
         }
-        Ok(link)
-    }
-
-    pub fn handle(&self) -> nvJitLinkHandle {
-        self.handle
+        Ok(self.handle)
     }
 
     fn add(&mut self, name: CString, input: &ObjectCode) -> Result<()> {
@@ -66,12 +120,20 @@ impl JitLink {
         outcome
     }
 
-    /// Completes the link, if that is still to do, and fetches one of its results.
-    pub fn output(&mut self, kind: CodeKind) -> Result<Vec<u8>> {
-        let completion = self.completion.take().unwrap_or_else(|| {
-            // SAFETY: the handle is live, and has not been completed.
-            unsafe { sys::nvJitLinkComplete(self.handle) }.map_err(|error| self.explain(error.into()))
-        });
+    fn complete(&self) -> Result<()> {
+        // SAFETY: the handle is live, and has not been completed.
+        unsafe { sys::nvJitLinkComplete(self.handle) }.map_err(|error| self.explain(error.into()))?;
+        // It reports success after some errors, such as a name that both LTO IR and a cubin define.
+        if self.error_log()?.lines().any(|line| line.starts_with("error ")) {
+            return Err(
+                self.explain(Error::linker(nvJitLinkResult::NVJITLINK_ERROR_INTERNAL, "the link failed"))
+            );
+        }
+        Ok(())
+    }
+
+    fn output(&mut self, kind: CodeKind) -> Result<Vec<u8>> {
+        let completion = self.completion.take().unwrap_or_else(|| self.complete());
         self.completion.insert(completion).clone()?;
         let code = match kind {
             CodeKind::Ptx => self
@@ -83,11 +145,11 @@ impl JitLink {
         code.map_err(|error| self.explain(error))
     }
 
-    pub fn error_log(&self) -> Result<String> {
+    fn error_log(&self) -> Result<String> {
         self.fetch(sys::nvJitLinkGetErrorLogSize, sys::nvJitLinkGetErrorLog).map(|log| text(&log))
     }
 
-    pub fn info_log(&self) -> Result<String> {
+    fn info_log(&self) -> Result<String> {
         self.fetch(sys::nvJitLinkGetInfoLogSize, sys::nvJitLinkGetInfoLog).map(|log| text(&log))
     }
 
@@ -124,18 +186,6 @@ impl JitLink {
         };
         let explanation = format!("nvJitLink {major}.{minor} refuses {}{advice}", flags.join(" "));
         self.explain(Error::from(error).explained(explanation))
-    }
-}
-
-impl Drop for JitLink {
-    fn drop(&mut self) {
-        if self.handle.is_null() {
-            return;
-        }
-        // SAFETY: the handle is live, and is not used again.
-        if let Err(error) = unsafe { sys::nvJitLinkDestroy(&raw mut self.handle) } {
-            crate::warn(&format!("could not destroy a linker: {error}"));
-        }
     }
 }
 

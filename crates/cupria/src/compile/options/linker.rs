@@ -103,8 +103,7 @@ impl LinkerOptions {
         if self.is_on(Key::incremental) && self.is_on(Key::ptx) {
             return Err(Error::invalid("the options incremental and ptx cannot be used together"));
         }
-        let refusal = |problem| Error::linker(nvJitLinkResult::NVJITLINK_ERROR_UNRECOGNIZED_OPTION, problem);
-        let mut flags = vec![flag("-arch", self.target(refusal)?.name.as_ref())?];
+        let mut flags = vec![flag("-arch", self.target(unrecognised)?.name.as_ref())?];
         for (&key, values) in &self.values {
             let spec = key.spec();
             for value in values {
@@ -178,6 +177,11 @@ impl LinkerOptions {
         Ok(options)
     }
 
+    /// The number in nvJitLink's target.
+    pub(in crate::compile) fn arch_number(&self) -> Result<usize> {
+        Ok(self.target(unrecognised)?.number)
+    }
+
     /// nvJitLink crashes on some names that it does not know, such as `sm_9`.
     fn target(&self, refusal: fn(String) -> Error) -> Result<Arch> {
         let name =
@@ -198,4 +202,8 @@ impl LinkerOptions {
             ))),
         }
     }
+}
+
+fn unrecognised(problem: String) -> Error {
+    Error::linker(nvJitLinkResult::NVJITLINK_ERROR_UNRECOGNIZED_OPTION, problem)
 }
