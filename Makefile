@@ -31,6 +31,7 @@ bench: release
 	$(python) benches/calls.py
 	$(python) benches/bandwidth.py
 	$(python) benches/compiling.py
+	$(python) benches/graphs.py
 	cargo run --locked --release --package cupria-bench
 
 lint: .venv/installed

@@ -12,6 +12,7 @@ static CUstream stream, other_stream;
 static CUevent event;
 static CUlibrary library;
 static CUfunction args0, args4, args16;
+static CUgraphExec graph;
 static float a = 2;
 static CUdeviceptr x, y;
 static size_t n = 256;
@@ -69,6 +70,21 @@ static int load_kernels(const char *source) {
     return 0;
 }
 
+// Builds a chain of kernel nodes, and destroys it unless it is to be instantiated.
+static int build_chain(int length, CUgraphExec *executable) {
+    CUgraph chain;
+    CUgraphNode last = NULL;
+    CHECK(cuGraphCreate(&chain, 0));
+    for (int i = 0; i < length; i++) {
+        CUDA_KERNEL_NODE_PARAMS parameters = {args4, 1, 1, 1, 32, 1, 1, 0, (void *[]){&a, &x, &y, &n}};
+        CUgraphNode before = last;
+        CHECK(cuGraphAddKernelNode(&last, chain, i ? &before : NULL, i > 0, &parameters));
+    }
+    if (executable) CHECK(cuGraphInstantiate(executable, chain, 0));
+    CHECK(cuGraphDestroy(chain));
+    return 0;
+}
+
 int set_up(const char *source) {
     CHECK(cuInit(0));
     CHECK(cuDeviceGet(&device, 0));
@@ -84,5 +100,5 @@ int set_up(const char *source) {
     CHECK(cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &(cuuint64_t){-1}));
     CHECK(cuMemAllocAsync(&x, n * sizeof(float), stream));
     CHECK(cuMemAllocAsync(&y, n * sizeof(float), stream));
-    return load_kernels(source);
+    return load_kernels(source) ? -1 : build_chain(1, &graph);
 }

@@ -126,6 +126,7 @@ CALLS = [
         None,
         "StridedMemoryView.from_any_interface(torch_x, torch_handle)",
     ),
+    Call("launch a graph", "CHECK(cuGraphLaunch(graph, stream))", "graph.launch(stream)"),
     Call("ProgramOptions(...)", None, "ProgramOptions(std='c++17', arch=arch)"),
     Call(
         "get_kernel",

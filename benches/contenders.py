@@ -131,6 +131,11 @@ def core_contender(module_name: str, calls: Sequence[Call]) -> Contender:
         "numpy_x": importlib.import_module("numpy").ones(LENGTH, "float32"),
         "StridedMemoryView": importlib.import_module(f"{module_name}.utils").StridedMemoryView,
     }
+    with skip_on_failure(f"a graph, for {module_name}"):
+        names["GraphDefinition"] = importlib.import_module(f"{module_name}.graph").GraphDefinition
+        definition = names["GraphDefinition"]()
+        definition.launch(names["config"], names["args4"], *(names[name] for name in "axyn"))
+        names["graph"] = definition.instantiate()
     if any("torch_" in call.core for call in calls):
         with skip_on_failure(f"PyTorch, for {module_name}"):
             theirs, names["torch_x"], names["torch_y"] = torch_objects()

@@ -25,6 +25,7 @@ pub fn export(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
         device::Device::fast_type(py),
         py.get_type::<event::Event>(),
         event::EVENT_OPTIONS.type_object(py)?,
+        py.get_type::<crate::graph::GraphMemoryResource>(),
         py.get_type::<kernel::Kernel>(),
         py.get_type::<launch::JitKernel>(),
         launch::LaunchConfig::fast_type(py),
@@ -48,6 +49,7 @@ pub fn export(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
     ];
     let functions = [
         launch::function(py)?,
+        wrap_pyfunction!(launch::pack_host_copy_args, py)?.into_any(),
         wrap_pyfunction!(launch::jit, py)?.into_any(),
         wrap_pyfunction!(launch::host_launch, py)?.into_any(),
     ];
@@ -60,6 +62,7 @@ pub fn export(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
         namespace.set_item(name, stream)?;
         namespace.as_any().get_item("__all__")?.call_method1("append", (name,))?;
     }
+    namespace.set_item("_host_copy_address", wrap_pyfunction!(launch::_host_copy_address, py)?)?;
     namespace.set_item("__version__", UPSTREAM_VERSION)
 }
 

@@ -335,6 +335,11 @@ impl Device {
         }
     }
 
+    /// A builder that will capture a new stream.
+    fn create_graph_builder(this: &Bound<'_, Self>) -> PyResult<crate::graph::GraphBuilder> {
+        crate::graph::builder_for(Bound::new(this.py(), Self::create_stream(this, [None, None])?)?)
+    }
+
     fn __int__(&self) -> usize {
         self.device.ordinal()
     }

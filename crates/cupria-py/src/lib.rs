@@ -10,6 +10,7 @@ mod dlpack;
 mod error;
 mod event;
 mod foreign;
+mod graph;
 mod host_view;
 mod interpreter;
 mod kernel;
@@ -41,6 +42,7 @@ fn export(module: &str, namespace: &Bound<'_, PyDict>) -> PyResult<()> {
         "cupria.core.utils" => utils_module::export(namespace),
         "cupria.core._layout" => publish(namespace, [namespace.py().get_type::<view::Layout>().into_any()]),
         "cupria.core.utils._program_cache" => program_cache::export(namespace),
+        "cupria.core.graph" => graph::export(namespace),
         "cupria.testing" => testing::export(namespace),
         "cupria.pathfinder" => pathfinder::export(namespace),
         _ if module.starts_with("cupria.bindings.") => cupria_py_bindings::export(module, namespace),

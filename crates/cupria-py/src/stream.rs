@@ -88,6 +88,14 @@ impl Deref for Accepted<'_> {
 pub fn accept<'a>(object: &'a Bound<'_, PyAny>) -> PyResult<Accepted<'a>> {
     match object.cast::<Stream>() {
         Ok(stream) => stream.get().open(object.py()).map(Accepted::Ours),
+        Err(_) => accept_other(object),
+    }
+}
+
+#[inline(never)]
+fn accept_other<'a>(object: &'a Bound<'_, PyAny>) -> PyResult<Accepted<'a>> {
+    match object.cast::<crate::graph::GraphBuilder>() {
+        Ok(builder) => builder.get().open_stream()?.open(object.py()).map(Accepted::Ours),
         Err(_) => from_protocol(object)?.map(Accepted::Foreign).ok_or_else(|| not_a_stream(object)),
     }
 }
@@ -118,7 +126,7 @@ fn from_protocol(object: &Bound<'_, PyAny>) -> PyResult<Option<cupria::Stream>> 
 
 impl Stream {
     #[inline(always)]
-    fn open<'a>(&'a self, py: Python<'a>) -> PyResult<Open<'a, cupria::Stream>> {
+    pub fn open<'a>(&'a self, py: Python<'a>) -> PyResult<Open<'a, cupria::Stream>> {
         self.stream.open(py, "Stream")
     }
 
@@ -250,6 +258,11 @@ impl Stream {
 
     fn __cuda_stream__(&self, py: Python<'_>) -> PyResult<(u8, usize)> {
         self.open(py).map(|_| (0, self.address))
+    }
+
+    /// A builder that will capture this stream.
+    fn create_graph_builder(this: Bound<'_, Self>) -> PyResult<crate::graph::GraphBuilder> {
+        crate::graph::builder_for(this)
     }
 
     fn __eq__(&self, other: &Self) -> bool {

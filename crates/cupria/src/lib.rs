@@ -42,6 +42,7 @@ mod device;
 mod envelope;
 mod error;
 mod event;
+pub mod graph;
 mod launch;
 mod lifetime;
 mod memory;

@@ -7,6 +7,8 @@ from cupria.bindings import driver
 
 __all__ = [
     "CompilerBackendType",
+    "GraphConditionalType",
+    "GraphMemoryType",
     "DevicePointerType",
     "ManagedMemoryLocationType",
     "ObjectCodeFormatType",
@@ -109,3 +111,19 @@ class VirtualMemoryLocationType(_StrEnum):
     HOST = "host"
     HOST_NUMA = "host_numa"
     HOST_NUMA_CURRENT = "host_numa_current"
+
+
+class GraphConditionalType(_StrEnum):
+    """How a conditional node chooses among its branches."""
+
+    IF = "if"
+    WHILE = "while"
+    SWITCH = "switch"
+
+
+class GraphMemoryType(_StrEnum):
+    """Where an allocation node's memory is."""
+
+    DEVICE = "device"
+    HOST = "host"
+    MANAGED = "managed"

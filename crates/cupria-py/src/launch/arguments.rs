@@ -226,6 +226,9 @@ impl<'a, 'py> Gatherer<'a, 'py> {
         if let Some((_, handle)) = handle_value(argument) {
             return Ok(Read::Value(Value::Address(handle)));
         }
+        if let Ok(condition) = argument.cast::<crate::graph::GraphCondition>() {
+            return Ok(Read::Value(Value::Address(condition.get().0.raw())));
+        }
         let has_dlpack = argument.hasattr(intern!(py, "__dlpack__"))?;
         // Arrays on a device offer the buffer protocol too, and refuse it when asked.
         if HostView::is_offered_by(argument)
@@ -261,6 +264,9 @@ impl<'a, 'py> Gatherer<'a, 'py> {
     #[inline(always)]
     pub fn finish(&self, py: Python<'_>, has_host_arrays: bool) -> PyResult<()> {
         let stream = self.stream;
+        if cupria::Stream::any_may_be_in_graph() {
+            self.give_arrays_to_graph();
+        }
         let mut at_risk =
             self.arrays.iter().filter(|(_, is_at_risk)| *is_at_risk || has_host_arrays).peekable();
         if at_risk.peek().is_some() {
@@ -271,6 +277,13 @@ impl<'a, 'py> Gatherer<'a, 'py> {
             self.record_others()?;
         }
         self.buffers.iter().try_for_each(|open| open.buffer.record_use(stream)).or_raise()
+    }
+
+    #[inline(never)]
+    fn give_arrays_to_graph(&self) {
+        for array in self.arrays.iter().map(|&(array, _)| array).chain(&self.others) {
+            self.stream.keep_in_graph(array.as_ptr().addr(), || Box::new(Held::new(array)));
+        }
     }
 
     #[inline(never)]

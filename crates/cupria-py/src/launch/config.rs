@@ -39,6 +39,12 @@ type Given<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
 #[pyclass(frozen, weakref, subclass, module = "cupria.core")]
 pub struct LaunchConfig(Guarded<cupria::LaunchConfig>);
 
+impl From<cupria::LaunchConfig> for LaunchConfig {
+    fn from(config: cupria::LaunchConfig) -> Self {
+        Self(Guarded::new(config))
+    }
+}
+
 #[cold]
 fn refusal(field: &str, wanted: &str, value: Given<'_, '_>) -> PyErr {
     let shown =

@@ -7,6 +7,7 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyInt;
 
+use super::host_copy;
 use crate::error::{detached, expected};
 use crate::host_view::HostView;
 use crate::interpreter::{self, Held};
@@ -40,36 +41,66 @@ fn c_function(function: &Bound<'_, PyAny>) -> PyResult<Option<CFunction>> {
     Ok(Some(unsafe { std::mem::transmute::<usize, CFunction>(address) }))
 }
 
-/// What a C function is passed.
-enum UserData {
-    Address(usize),
+/// A Python callable, or a C function with what it is passed.
+pub struct HostFunction {
+    function: Held,
+    code: Option<(CFunction, usize)>,
     /// A copy of the caller's bytes, aligned for any C type.
-    Copy(Vec<u128>),
+    _user_data: Vec<u128>,
 }
 
-impl UserData {
-    fn read(user_data: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
-        let Some(user_data) = user_data else { return Ok(Self::Address(0)) };
-        if user_data.is_instance_of::<PyInt>() {
-            return user_data.extract().map(Self::Address);
+impl HostFunction {
+    pub fn new(function: &Bound<'_, PyAny>, user_data: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
+        let (code, mut copy, mut size) = (c_function(function)?, Vec::new(), None);
+        let argument = match (code, user_data) {
+            (None, _) if !function.is_callable() => return Err(expected("a callable", function)),
+            (None, Some(_)) => {
+                return Err(PyValueError::new_err(
+                    "user_data is only supported with ctypes functions; use a closure",
+                ));
+            }
+            (_, None) => 0,
+            (_, Some(address)) if address.is_instance_of::<PyInt>() => address.extract()?,
+            (_, Some(bytes)) => {
+                let view = HostView::of(bytes)?;
+                let bytes = view.bytes()?;
+                copy.resize(size.insert(bytes.len()).div_ceil(16), 0);
+                cupria::bytemuck::cast_slice_mut(&mut copy)[..bytes.len()].copy_from_slice(bytes);
+                if bytes.is_empty() { 0 } else { copy.as_mut_ptr() as usize }
+            }
+        };
+        let is_a_copy = code.is_some_and(|code| code as usize == host_copy::_host_copy_address());
+        if is_a_copy && (argument == 0 || size.is_some_and(|size| size != size_of::<host_copy::Record>())) {
+            return Err(PyValueError::new_err(
+                "HOST_COPY_FN needs the user_data that pack_host_copy_args returns",
+            ));
         }
-        let view = HostView::of(user_data)?;
-        let bytes = view.bytes()?;
-        let mut copy = vec![0; bytes.len().div_ceil(16)];
-        cupria::bytemuck::cast_slice_mut(&mut copy)[..bytes.len()].copy_from_slice(bytes);
-        Ok(if bytes.is_empty() { Self::Address(0) } else { Self::Copy(copy) })
+        Ok(Self { function: Held::new(function), code: code.map(|code| (code, argument)), _user_data: copy })
     }
 
-    fn pointer(&mut self) -> *mut c_void {
-        match self {
-            Self::Address(address) => *address as _,
-            Self::Copy(copy) => copy.as_mut_ptr().cast(),
-        }
+    pub fn callable<'py>(&self, py: Python<'py>) -> Option<Bound<'py, PyAny>> {
+        self.code.is_none().then(|| self.function.bind(py))
+    }
+}
+
+impl cupria::graph::HostFunction for HostFunction {
+    fn run(&self) {
+        match self.code {
+            // The code may be a Python function in disguise, so it too must not outlive the interpreter.
+            // SAFETY: `function` keeps the code alive, and the caller vouches for what it does.
+            Some((code, argument)) => interpreter::while_alive(|| unsafe { code(argument as _) }),
+            None => interpreter::attach(|py| {
+                let callable = self.function.bind(py);
+                if let Err(error) = callable.call0() {
+                    error.write_unraisable(py, Some(&callable));
+                }
+            }),
+        };
     }
 }
 
 /// Hands a spent function to the main thread: what it holds may free GPU memory, which the driver's may not.
-fn retire(function: Held) {
+fn retire(function: HostFunction) {
     extern "C" fn on_main_thread(_: *mut c_void) -> c_int {
         cupria::run_deferred();
         0
@@ -96,32 +127,16 @@ pub fn host_launch(
     if interpreter::is_door_shut() {
         return Err(PyRuntimeError::new_err("the interpreter is ending, so a host function would not run"));
     }
-    let (py, stream, function) = (stream.py(), &*stream::accept(stream)?, Held::new(r#fn));
-    if let Some(code) = c_function(r#fn)? {
-        let mut user_data = UserData::read(user_data)?;
-        return detached(py, || {
-            stream.launch_host(move || {
-                // The code may be a Python function in disguise, so it too must not outlive the interpreter.
-                // SAFETY: `function` keeps the code alive, and the caller vouches for what it does.
-                interpreter::while_alive(|| unsafe { code(user_data.pointer()) });
-                retire(function);
-            })
-        });
+    let (py, function) = (stream.py(), HostFunction::new(r#fn, user_data)?);
+    if let Ok(builder) = stream.cast::<crate::graph::GraphBuilder>() {
+        return builder
+            .get()
+            .add(py, cupria::graph::Action::Callback(cupria::graph::Callback::new(function)));
     }
-    if !r#fn.is_callable() {
-        return Err(expected("a callable", r#fn));
-    }
-    if user_data.is_some() {
-        return Err(PyValueError::new_err("user_data is only for ctypes functions; use a closure"));
-    }
+    let stream = &*stream::accept(stream)?;
     detached(py, || {
         stream.launch_host(move || {
-            interpreter::attach(|py| {
-                let callable = function.bind(py);
-                if let Err(error) = callable.call0() {
-                    error.write_unraisable(py, Some(&callable));
-                }
-            });
+            cupria::graph::HostFunction::run(&function);
             retire(function);
         })
     })

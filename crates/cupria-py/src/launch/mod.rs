@@ -3,14 +3,17 @@
 mod arguments;
 mod config;
 mod host;
+mod host_copy;
 mod jit_kernel;
 
 use pyo3::ffi;
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 
 use self::arguments::Gatherer;
 pub use self::config::LaunchConfig;
-pub use self::host::host_launch;
+pub use self::host::{HostFunction, host_launch};
+pub use self::host_copy::{_host_copy_address, pack_host_copy_args};
 pub use self::jit_kernel::{JitKernel, jit};
 use crate::error::{OrRaise, detached, expected};
 use crate::kernel::Kernel;
@@ -26,11 +29,7 @@ fn launch<'py>(call: Call<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
         return Err(PARAMETERS.refusal("needs a stream, a config and a kernel"));
     };
     let stream = stream::accept(stream)?;
-    let config =
-        config.cast::<LaunchConfig>().map_err(|_| expected("a LaunchConfig", config))?.get().read(py);
-    let kernel = &kernel.cast::<Kernel>().map_err(|_| expected("a Kernel", kernel))?.get().0;
-
-    launch_on(py, &stream, &config, kernel, arguments)?;
+    launch_on(py, &stream, &config_of(config)?, kernel_of(kernel)?, arguments)?;
     Ok(py.None().into_bound(py))
 }
 
@@ -52,6 +51,37 @@ fn launch_on<'py>(
     // SAFETY: what a kernel does is its author's concern, and the array protocols promise live streams.
     detached(py, || unsafe { stream.launch_packed(config, &mut packer) })?;
     gatherer.finish(py, packer.has_host_arrays())
+}
+
+#[inline(always)]
+pub fn config_of(config: &Bound<'_, PyAny>) -> PyResult<cupria::LaunchConfig> {
+    Ok(config.cast::<LaunchConfig>().map_err(|_| expected("a LaunchConfig", config))?.get().read(config.py()))
+}
+
+#[inline(always)]
+pub fn kernel_of<'a>(kernel: &'a Bound<'_, PyAny>) -> PyResult<&'a cupria::Kernel> {
+    Ok(&kernel.cast::<Kernel>().map_err(|_| expected("a Kernel", kernel))?.get().0)
+}
+
+pub fn tuple_of<'py>(arguments: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyTuple>> {
+    Ok(arguments.py().get_type::<PyTuple>().call1((arguments,))?.cast_into()?)
+}
+
+/// Packs a launch for a graph's node, and gives it to `take`, which runs without the GIL.
+pub fn with_kernel_call<T: Send>(
+    config: cupria::LaunchConfig,
+    kernel: &cupria::Kernel,
+    arguments: &Bound<'_, PyTuple>,
+    take: impl FnOnce(cupria::graph::KernelCall) -> cupria::Result<T> + Send,
+) -> PyResult<T> {
+    let (py, stand_in) = (arguments.py(), cupria::Stream::for_node().or_raise()?);
+    let (mut packer, mut gatherer) = (cupria::Packer::new(kernel), Gatherer::new(&stand_in));
+    packer.check_count(arguments.len()).or_raise()?;
+    gatherer.push_all(py, &mut packer, arguments.as_slice())?;
+    gatherer.finish(py, false)?;
+    // A struct may hold a pointer into memory that it owns.
+    stand_in.keep_in_graph(0, || Box::new(crate::interpreter::Held::new(arguments)));
+    detached(py, || take(cupria::graph::KernelCall::from_packed(&stand_in, config, &mut packer)?))
 }
 
 unsafe extern "C" fn entry(

@@ -214,7 +214,7 @@ fn byte_range(key: &Bound<'_, PyAny>, size: usize) -> PyResult<std::ops::Range<u
     Ok(start as usize..stop as usize)
 }
 
-fn fill_value(value: &Bound<'_, PyAny>) -> PyResult<FillValue> {
+pub fn fill_value(value: &Bound<'_, PyAny>) -> PyResult<FillValue> {
     if value.is_instance_of::<PyInt>() {
         let too_big =
             |_| PyOverflowError::new_err(format!("an int to fill with must be in [0, 256), got {value}"));

@@ -11,7 +11,7 @@ pub mod virtual_memory;
 use pyo3::prelude::*;
 
 pub use self::batch::{add_copy_enums, batch_members};
-pub use self::buffer::{Buffer, Parts};
+pub use self::buffer::{Buffer, Parts, fill_value};
 pub use self::managed::{Host, ManagedBuffer};
 pub use self::resource::{LegacyManagedMemoryResource, LegacyPinnedMemoryResource, MemoryResource};
 use crate::error::expected;

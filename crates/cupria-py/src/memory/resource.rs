@@ -38,7 +38,7 @@ impl MemoryResource {
         }
     }
 
-    pub(super) fn over(native: Native) -> PyResult<Self> {
+    pub fn over(native: Native) -> PyResult<Self> {
         let resource = Self::default();
         resource.attach(native).map(|()| resource)
     }
@@ -163,7 +163,7 @@ impl MemoryResource {
             return Self::allocate_from(this, native, size, stream);
         }
         let native = Self::native(&this, "allocate")?;
-        if this.is_instance_of::<Pool>() {
+        if this.is_instance_of::<Pool>() || native.is_part_of_graph() {
             return Self::allocate_from(this, native, size, stream);
         }
         // The buffer must be freed through the subclass's `deallocate`.

@@ -34,7 +34,7 @@ impl Stream {
         lifetime::run_deferred();
         if self.is_capturing()? {
             return Err(Error::state(
-                "a host function runs once, so a stream that is capturing cannot take one",
+                "a host function runs once, so a stream that is capturing cannot take one; add a callback to its builder",
             ));
         }
         self.within(|raw| {

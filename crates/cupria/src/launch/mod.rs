@@ -1,6 +1,7 @@
 //! Launching kernels and host functions.
 
 mod argument;
+mod call;
 mod config;
 mod diagnose;
 mod host;
@@ -14,6 +15,7 @@ use std::mem::MaybeUninit;
 use cupria_sys::driver;
 
 pub use self::argument::{Argument, Arguments, ByValue};
+pub use self::call::KernelCall;
 use self::config::MAX_ATTRIBUTES;
 pub use self::config::{ClusterPolicy, Dim3, LaunchConfig};
 pub use self::occupancy::{BlockSuggestion, Occupancy, SharedMemoryNeed};
@@ -83,6 +85,8 @@ impl Stream {
             .with_pointers(|pointers| unsafe {
                 driver::cuLaunchKernelEx(&raw, function.raw, pointers, std::ptr::null_mut())
             })
-            .map_err(|error| diagnose::explain(error.into(), stream, kernel, config))
+            .map_err(|error| diagnose::explain(error.into(), stream, kernel, config))?;
+        stream.keep_in_graph(function.raw.0.addr(), || Box::new(kernel.clone()));
+        Ok(())
     }
 }

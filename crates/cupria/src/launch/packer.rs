@@ -135,7 +135,7 @@ impl<'k> Packer<'k> {
         }
     }
 
-    fn push_large(&mut self, bytes: &[u8]) {
+    pub(super) fn push_large(&mut self, bytes: &[u8]) {
         let start = self.large_values.len();
         self.large_values.resize(start + bytes.len().div_ceil(8), 0);
         bytemuck::cast_slice_mut(&mut self.large_values[start..])[..bytes.len()].copy_from_slice(bytes);
@@ -171,6 +171,27 @@ impl<'k> Packer<'k> {
     /// As for `prepare_arrays`.
     #[inline(never)]
     unsafe fn reach_and_order_arrays(&mut self, stream: &Stream) -> Result<()> {
+        self.reach_arrays(stream)?;
+        let device = stream.device()?;
+        // A graph cannot wait for work outside it.
+        let is_captured = Stream::any_may_be_in_graph() && stream.is_capturing()?;
+        let mut latest = None;
+        for (_, array) in &self.arrays {
+            if latest.replace((array.device, array.producer)) != Some((array.device, array.producer)) {
+                // SAFETY: the caller vouches for the producer.
+                unsafe {
+                    if !is_captured || array.is_being_captured() {
+                        array.precede(stream, device)?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Replaces each array's address with the one at which the stream's device reaches it.
+    #[inline]
+    pub(super) fn reach_arrays(&mut self, stream: &Stream) -> Result<()> {
         let device = stream.device()?;
         self.host_arrays.clear();
         for &(index, array) in &self.arrays {
@@ -181,13 +202,6 @@ impl<'k> Packer<'k> {
             match address {
                 Some(address) => self.words.set(index, address),
                 None => self.host_arrays.push(array),
-            }
-        }
-        let mut latest = None;
-        for (_, array) in &self.arrays {
-            if latest.replace((array.device, array.producer)) != Some((array.device, array.producer)) {
-                // SAFETY: the caller vouches for the producer.
-                unsafe { array.precede(stream, device) }?;
             }
         }
         Ok(())
@@ -211,6 +225,19 @@ impl<'k> Packer<'k> {
                 launch(pointers.as_mut_ptr().cast())
             },
         )
+    }
+
+    /// The values one after another, and where each starts.
+    pub(super) fn flatten(&self) -> (Vec<u64>, Vec<usize>) {
+        let count = self.words.len();
+        // SAFETY: there is a pointer to each word.
+        let mut values: Vec<_> = self.words.with_pointers(|words| {
+            words[..count].iter().map(|word| unsafe { *word.assume_init() }).collect()
+        });
+        let mut starts: Vec<_> = (0..count).collect();
+        values.extend(&self.large_values);
+        self.large_arguments.iter().for_each(|&(index, start)| starts[index] = count + start);
+        (values, starts)
     }
 
     #[inline(always)]

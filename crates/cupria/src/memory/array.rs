@@ -89,6 +89,16 @@ impl ForeignArray {
         Ok(Some(unsafe { Stream::from_raw(producer, Some(Box::new(()))) }.bind()?.into_owned()))
     }
 
+    /// # Safety
+    /// The producer must be a default stream or a live one.
+    pub(crate) unsafe fn is_being_captured(&self) -> bool {
+        // SAFETY: the caller vouches for the producer.
+        let producer = self.producer.map(|raw| unsafe { Stream::from_raw(raw, None) });
+        producer.is_some_and(|stream| {
+            !stream.has_handle(CUstream::default()) && stream.is_capturing() == Ok(true)
+        })
+    }
+
     /// Orders later work on `stream`, which is on `device`, after the producer's.
     ///
     /// # Safety

@@ -77,6 +77,13 @@ impl Drop for Allocation {
 
 #[inline]
 fn free(resource: &dyn MemoryResource, address: u64, size: usize, work: &Work) -> Result<Attempt> {
+    if resource.is_part_of_graph() {
+        let ordered = work.join_captured();
+        // SAFETY: the last reference to the allocation is gone; the resource waits for uses outside a capture.
+        return unsafe { resource.deallocate(address, size, work.free_on.as_ref()) }
+            .and(ordered)
+            .map(|()| Attempt::Done);
+    }
     // A failure before the free is reported after it, so that nothing leaks.
     let mut earlier = match work.is_capturing() {
         Ok(true) => return Ok(Attempt::Retry),
@@ -99,6 +106,17 @@ pub enum FillValue {
     U16(u16),
     /// Four bytes.
     U32(u32),
+}
+
+impl FillValue {
+    /// The pattern as a number, and its size in bytes.
+    pub fn bits_and_size(self) -> (u32, usize) {
+        match self {
+            Self::U8(value) => (value.into(), 1),
+            Self::U16(value) => (value.into(), 2),
+            Self::U32(value) => (value, 4),
+        }
+    }
 }
 
 impl TryFrom<&[u8]> for FillValue {
@@ -262,7 +280,32 @@ impl Buffer {
     /// that was given the bare [`address`](Self::address) needs this.
     #[inline(always)]
     pub fn record_use(&self, stream: &Stream) -> Result<()> {
+        if Stream::any_may_be_in_graph() && self.goes_to_graph(stream) {
+            return Ok(());
+        }
         if self.allocation.uses.knows(stream) { Ok(()) } else { self.allocation.uses.note(stream) }
+    }
+
+    /// A graph cannot keep the memory that it frees itself.
+    #[inline(never)]
+    fn goes_to_graph(&self, stream: &Stream) -> bool {
+        if self.resource().is_some_and(|resource| resource.is_part_of_graph())
+            && stream.stand_in_keeper().is_none()
+        {
+            return false;
+        }
+        stream.keep_in_graph(Arc::as_ptr(&self.allocation).addr(), || Box::new(self.clone()))
+    }
+
+    /// Like [`record_use`](Self::record_use), even for a stream with no known owner.
+    pub(crate) fn record_use_by_event(&self, stream: &Stream) -> Result<()> {
+        self.allocation.uses.note(stream)
+    }
+
+    /// Drops `owner` once the work that has used the buffer so far has finished.
+    pub(crate) fn outlast_uses(&self, owner: Owner) {
+        lifetime::run_some_deferred();
+        self.allocation.uses.snapshot().outlast(owner);
     }
 
     pub(super) fn free_stream(&self) -> Option<Stream> {
@@ -327,7 +370,7 @@ pub(super) fn check_same_size(source: usize, destination: usize) -> Result<()> {
 
 /// The driver would copy ranges that overlap in no particular order.
 #[inline]
-pub(super) fn check_apart(source: u64, destination: u64, size: usize) -> Result<()> {
+pub(crate) fn check_apart(source: u64, destination: u64, size: usize) -> Result<()> {
     if source == destination || source.abs_diff(destination) >= size as u64 {
         return Ok(());
     }
@@ -352,11 +395,7 @@ impl Span<'_> {
     }
 
     pub(super) fn fill(self, value: FillValue, stream: &Stream) -> Result<()> {
-        let width = match value {
-            FillValue::U8(_) => 1,
-            FillValue::U16(_) => 2,
-            FillValue::U32(_) => 4,
-        };
+        let (_, width) = value.bits_and_size();
         let Self { address, size, .. } = self;
         if !size.is_multiple_of(width) {
             return Err(Error::invalid(format!("the buffer's size ({size}) must be divisible by {width}")));

@@ -16,6 +16,7 @@ mod virtual_memory;
 
 pub use self::array::ForeignArray;
 pub use self::batch::{CopyOptions, SourceOrder, Transfer};
+pub(crate) use self::buffer::check_apart;
 pub use self::buffer::{Buffer, FillValue};
 pub use self::host::PinnedBuffer;
 pub use self::location::Location;

@@ -27,6 +27,12 @@ pub unsafe trait MemoryResource: Any + Send + Sync {
 
     /// Where the allocations are.
     fn placement(&self) -> Result<Placement>;
+
+    /// Whether allocations and frees become nodes of the graph that is being captured, as those of
+    /// [`GraphMemory`](crate::graph::GraphMemory) do. Any other free waits for the capture to end.
+    fn is_part_of_graph(&self) -> bool {
+        false
+    }
 }
 
 /// Page-locked host memory, which copies at the bus's full speed. Allocating and freeing it are slow

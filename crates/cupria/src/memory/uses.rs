@@ -60,6 +60,15 @@ impl Work {
         self.events.iter().try_for_each(|event| consumer.wait_event(event))
     }
 
+    /// Within a capture, orders the stream of the free after the others.
+    pub(super) fn join_captured(&self) -> Result<()> {
+        let Some(home) = self.free_on.as_ref().filter(|home| home.is_capturing() == Ok(true)) else {
+            return Ok(());
+        };
+        let mut others = self.others.iter().filter(|other| other.is_capturing() == Ok(true));
+        others.try_for_each(|other| home.wait_event(&other.record_new(EventOptions::default())?))
+    }
+
     /// Waits on the host for all of this.
     pub(super) fn sync(&self) -> Result<()> {
         self.streams().try_for_each(Stream::sync)?;
@@ -98,8 +107,12 @@ impl Work {
 }
 
 impl Stream {
-    /// Keeps `owner` alive until the work now on the stream has finished, without waiting for it.
+    /// Keeps `owner` alive until the work now on the stream has finished, without waiting for it. If that
+    /// work goes into a graph, the graph keeps it.
     pub fn keep_alive(&self, owner: Owner) {
+        let mut owner = Some(owner);
+        self.keep_in_graph(0, || Box::new(owner.take()));
+        let Some(owner) = owner else { return };
         lifetime::run_some_deferred();
         if self.is_capturing() != Ok(true) {
             match self.record_new(EventOptions::default()) {
@@ -132,7 +145,7 @@ impl Uses {
     #[inline(never)]
     pub(super) fn note(&self, stream: &Stream) -> Result<()> {
         let stream = &*stream.bind()?;
-        if self.knows(stream) {
+        if self.knows(stream) && !stream.is_unowned() {
             return Ok(());
         }
         let identity = stream.identity();
@@ -187,7 +200,7 @@ impl Uses {
             self.known[0].store(stream.identity(), Ordering::SeqCst);
             work.free_on.replace(stream)
         };
-        former.map_or(Ok(()), |former| self.note(&former))
+        former.filter(|former| !former.is_unowned()).map_or(Ok(()), |former| self.note(&former))
     }
 
     /// The stream of the free, if no other has a use.

@@ -1,5 +1,6 @@
 //! Streams: queues of work on a device.
 
+mod capture;
 mod spares;
 
 use std::any::Any;
@@ -15,6 +16,7 @@ use cupria_sys::driver::{
     CUstreamCaptureStatus,
 };
 
+pub(crate) use self::capture::{Keeper, Listener};
 use self::spares::Spares;
 use crate::device::cached;
 use crate::error::{fetch, is_ready};
@@ -72,6 +74,8 @@ enum Origin {
     Token,
     /// A default stream of one context, as one thread saw it.
     BoundToken(ThreadId),
+    /// See [`Stream::for_node`].
+    StandIn(Listener),
 }
 
 /// The context that a stream belongs to.
@@ -267,7 +271,7 @@ impl Stream {
     pub(crate) fn call<T>(&self, call: impl FnOnce(CUstream) -> Result<T>) -> Result<T> {
         match self.0.origin {
             Origin::Created | Origin::Foreign(_) => call(self.raw()),
-            Origin::Token | Origin::BoundToken(_) => self.within(call),
+            Origin::Token | Origin::BoundToken(_) | Origin::StandIn(_) => self.within(call),
         }
     }
 

@@ -54,7 +54,7 @@ impl PoolKind {
         }
     }
 
-    fn properties(self) -> CUmemPoolProps {
+    pub(crate) fn properties(self) -> CUmemPoolProps {
         let pinned = CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
         let (allocation, location) = match self {
             Self::Device(device) => (pinned, Some(device.into())),

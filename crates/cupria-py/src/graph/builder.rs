@@ -1,0 +1,297 @@
+//! `GraphBuilder`.
+
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use cupria::graph::{self as core, Action, Branching, CaptureMode};
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+use super::actions::{self, Any};
+use super::definition::{GraphCondition, GraphDefinition, switch_of};
+use super::executable::Graph;
+use super::options;
+use crate::error::{detached, no_constructor};
+use crate::interpreter::without_gil;
+use crate::stream::Stream;
+
+/// Captures into a graph the work that it is given in place of a stream.
+///
+/// A `with` block begins and ends the capture, and abandons it if the block raises.
+#[pyclass(frozen, weakref, subclass, module = "cupria.core.graph")]
+pub struct GraphBuilder {
+    /// Out of its place while a call uses it, so that no lock is held while that call may reach Python.
+    builder: Mutex<Slot>,
+    stream: Py<Stream>,
+    is_join_required: bool,
+}
+
+enum Slot {
+    Open(core::GraphBuilder),
+    InUse,
+    Closed,
+}
+
+impl GraphBuilder {
+    fn assemble(builder: core::GraphBuilder, stream: Py<Stream>) -> Self {
+        Self {
+            is_join_required: builder.is_join_required(),
+            builder: Mutex::new(Slot::Open(builder)),
+            stream,
+        }
+    }
+
+    pub(super) fn over(stream: Bound<'_, Stream>) -> PyResult<Self> {
+        let core = crate::stream::accept(&stream)?.clone();
+        Ok(Self::assemble(detached(stream.py(), || core::GraphBuilder::new(&core))?, stream.unbind()))
+    }
+
+    fn wrap_all(py: Python<'_>, builders: Vec<core::GraphBuilder>) -> PyResult<Vec<Bound<'_, Self>>> {
+        let wrap = |builder: core::GraphBuilder| {
+            let stream = Py::new(py, Stream::from(builder.stream().clone()))?;
+            Bound::new(py, Self::assemble(builder, stream))
+        };
+        builders.into_iter().map(wrap).collect()
+    }
+
+    fn slot(&self) -> MutexGuard<'_, Slot> {
+        self.builder.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn with<T>(&self, call: impl FnOnce(&mut core::GraphBuilder) -> cupria::Result<T>) -> cupria::Result<T> {
+        let mut slot = self.slot();
+        let mut builder = match std::mem::replace(&mut *slot, Slot::InUse) {
+            Slot::Open(builder) => builder,
+            Slot::InUse => return Err(cupria::Error::state("the GraphBuilder is in use by another call")),
+            Slot::Closed => {
+                *slot = Slot::Closed;
+                return Err(cupria::Error::state("GraphBuilder has been closed"));
+            }
+        };
+        drop(slot);
+        let outcome = call(&mut builder);
+        // A `close` meanwhile leaves the builder to be dropped here.
+        if let slot @ Slot::InUse = &mut *self.slot() {
+            *slot = Slot::Open(builder);
+        }
+        outcome
+    }
+
+    fn call<T: Send>(
+        &self,
+        py: Python<'_>,
+        call: impl FnOnce(&mut core::GraphBuilder) -> cupria::Result<T> + Send,
+    ) -> PyResult<T> {
+        detached(py, || self.with(call))
+    }
+
+    pub fn add(&self, py: Python<'_>, action: Action) -> PyResult<()> {
+        self.call(py, |builder| builder.add(action).map(drop))
+    }
+
+    pub fn definition(&self, py: Python<'_>) -> PyResult<core::GraphDefinition> {
+        self.call(py, |builder| builder.definition())
+    }
+
+    /// The stream that takes the builder's work.
+    pub fn open_stream(&self) -> PyResult<&Stream> {
+        if self.is_closed() {
+            return Err(pyo3::exceptions::PyRuntimeError::new_err("GraphBuilder has been closed"));
+        }
+        Ok(self.stream.get())
+    }
+
+    fn take(&self) -> Option<core::GraphBuilder> {
+        if let Slot::Open(builder) = std::mem::replace(&mut *self.slot(), Slot::Closed) {
+            Some(builder)
+        } else {
+            None
+        }
+    }
+
+    fn branch<'py>(
+        &self,
+        condition: &Bound<'py, GraphCondition>,
+        branching: Branching,
+    ) -> PyResult<Bound<'py, PyTuple>> {
+        let (py, condition) = (condition.py(), &condition.get().0);
+        PyTuple::new(py, Self::wrap_all(py, self.call(py, |builder| builder.branch(condition, branching))?)?)
+    }
+}
+
+#[pymethods]
+impl GraphBuilder {
+    #[new]
+    fn new() -> PyResult<Self> {
+        no_constructor("GraphBuilder", "Device.create_graph_builder or Stream.create_graph_builder")
+    }
+
+    /// Ends an open capture, and drops the graph.
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        let is_open = |builder: &core::GraphBuilder| builder.is_building() && !builder.is_join_required();
+        detached(py, || self.take().filter(is_open).map_or(Ok(()), |mut builder| builder.end()))
+    }
+
+    /// Whether the builder has been closed or joined.
+    #[getter]
+    fn is_closed(&self) -> bool {
+        matches!(*self.slot(), Slot::Closed)
+    }
+
+    /// The stream that is captured.
+    #[getter]
+    fn stream(&self) -> &Py<Stream> {
+        &self.stream
+    }
+
+    /// Whether the builder came from `split`, and so ends by being joined.
+    #[getter]
+    fn is_join_required(&self) -> bool {
+        self.is_join_required
+    }
+
+    /// The captured graph, once the capture has ended. A branch's can also be filled in by hand.
+    #[getter]
+    fn graph_definition<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, GraphDefinition>> {
+        GraphDefinition::wrap(py, self.definition(py)?)
+    }
+
+    /// Starts the capture. `mode` says which threads are forbidden the calls that could not be replayed:
+    /// "global", "thread_local" or, for none, "relaxed".
+    #[pyo3(signature = (mode="relaxed"))]
+    fn begin_building<'py>(this: Bound<'py, Self>, mode: Option<&str>) -> PyResult<Bound<'py, Self>> {
+        let mode = match mode.unwrap_or("relaxed") {
+            "global" => CaptureMode::Global,
+            "thread_local" => CaptureMode::ThreadLocal,
+            "relaxed" => CaptureMode::Relaxed,
+            other => {
+                return Err(PyValueError::new_err(format!(
+                    "Unsupported build mode: {other}; use 'global', 'thread_local' or 'relaxed'"
+                )));
+            }
+        };
+        this.get().call(this.py(), |builder| builder.begin(mode)).map(|()| this)
+    }
+
+    /// Whether the capture has begun, and has not been ended.
+    #[getter]
+    fn is_building(&self, py: Python<'_>) -> PyResult<bool> {
+        self.call(py, |builder| Ok(builder.is_building()))
+    }
+
+    /// Ends the capture. If it was invalidated, as by a sync, this raises, and there is no graph.
+    fn end_building(this: Bound<'_, Self>) -> PyResult<Bound<'_, Self>> {
+        this.get().call(this.py(), core::GraphBuilder::end).map(|()| this)
+    }
+
+    /// Makes a Graph, which can be launched.
+    #[pyo3(signature = (options=None))]
+    fn complete(&self, py: Python<'_>, options: Option<Any<'_, '_>>) -> PyResult<Graph> {
+        options::instantiate(py, &self.definition(py)?, options)
+    }
+
+    /// Writes the graph in Graphviz's DOT language.
+    #[pyo3(signature = (path, options=None))]
+    fn debug_dot_print(&self, py: Python<'_>, path: PathBuf, options: Option<Any<'_, '_>>) -> PyResult<()> {
+        options::write_dot(py, &self.definition(py)?, path, options)
+    }
+
+    /// This builder and `count - 1` others, whose work follows its work so far. Join them before the end.
+    fn split<'py>(this: &Bound<'py, Self>, count: i64) -> PyResult<Bound<'py, PyTuple>> {
+        let refuse = || PyValueError::new_err(format!("Invalid split count: expecting >= 2, got {count}"));
+        let (py, more) =
+            (this.py(), usize::try_from(count).ok().filter(|&count| count >= 2).ok_or_else(refuse)? - 1);
+        let forks = Self::wrap_all(py, this.get().call(py, |builder| builder.split(more))?)?;
+        PyTuple::new(py, [vec![this.clone()], forks].concat())
+    }
+
+    /// Returns one of the builders, whose next work follows that of all. The others are closed.
+    #[staticmethod]
+    #[pyo3(signature = (*graph_builders))]
+    fn join<'py>(graph_builders: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, Self>> {
+        let builders: Vec<Bound<'py, Self>> = graph_builders
+            .extract()
+            .map_err(|_| PyTypeError::new_err("All arguments must be GraphBuilder instances"))?;
+        let [first, _, ..] = &builders[..] else {
+            return Err(PyValueError::new_err("Must join with at least two graph builders"));
+        };
+        let kept = builders.iter().find(|builder| !builder.get().is_join_required).unwrap_or(first);
+        let (root, forks): (_, Vec<_>) =
+            (kept.get(), builders.iter().filter(|builder| !builder.is(kept)).map(Bound::get).collect());
+        root.call(kept.py(), |root| {
+            forks.iter().try_for_each(|fork| fork.with(|fork| root.join(fork)))?;
+            forks.iter().for_each(|fork| drop(fork.take()));
+            Ok(())
+        })
+        .map(|()| kept.clone())
+    }
+
+    fn __cuda_stream__(&self, py: Python<'_>) -> PyResult<(u32, usize)> {
+        Ok((0, self.open_stream()?.open(py)?.raw().0.addr()))
+    }
+
+    /// A condition for this graph's conditionals. With a `default_value`, each launch starts from that.
+    #[pyo3(signature = (default_value=None))]
+    fn create_condition(&self, py: Python<'_>, default_value: Option<u32>) -> PyResult<GraphCondition> {
+        self.call(py, |builder| builder.create_condition(default_value)).map(GraphCondition)
+    }
+
+    /// Adds a conditional, and returns the builder of what runs if the condition is not 0.
+    fn if_then<'py>(&self, condition: &Bound<'py, GraphCondition>) -> PyResult<Bound<'py, PyAny>> {
+        self.branch(condition, Branching::If)?.get_item(0)
+    }
+
+    /// Adds a conditional, and returns the builders of what runs if the condition is not 0, and if it is.
+    fn if_else<'py>(&self, condition: &Bound<'py, GraphCondition>) -> PyResult<Bound<'py, PyTuple>> {
+        self.branch(condition, Branching::IfElse)
+    }
+
+    /// Adds a conditional, and returns the builders of `count` branches, of which the condition is the index.
+    fn switch<'py>(
+        &self,
+        condition: &Bound<'py, GraphCondition>,
+        count: i64,
+    ) -> PyResult<Bound<'py, PyTuple>> {
+        self.branch(condition, switch_of(count)?)
+    }
+
+    /// Adds a loop, and returns the builder of what runs until the condition is 0.
+    fn while_loop<'py>(&self, condition: &Bound<'py, GraphCondition>) -> PyResult<Bound<'py, PyAny>> {
+        self.branch(condition, Branching::While)?.get_item(0)
+    }
+
+    /// Adds a clone of the graph that `child` has finished building.
+    fn embed(&self, py: Python<'_>, child: &Self) -> PyResult<()> {
+        if child.is_building(py)? {
+            return Err(PyValueError::new_err("Child graph has not finished building"));
+        }
+        self.add(py, Action::Child(child.definition(py)?))
+    }
+
+    /// Adds a function for the host, of any kind that `host_launch` takes.
+    #[pyo3(signature = (r#fn, *, user_data=None))]
+    fn callback(&self, r#fn: Any<'_, '_>, user_data: Option<Any<'_, '_>>) -> PyResult<()> {
+        self.add(r#fn.py(), actions::callback(r#fn, user_data)?)
+    }
+
+    fn __enter__(this: Bound<'_, Self>) -> PyResult<Bound<'_, Self>> {
+        if this.get().is_building(this.py())? { Ok(this) } else { Self::begin_building(this, None) }
+    }
+
+    #[pyo3(signature = (exc_type, *_details))]
+    fn __exit__(
+        &self,
+        py: Python<'_>,
+        exc_type: Option<Any<'_, '_>>,
+        _details: &Bound<'_, PyTuple>,
+    ) -> PyResult<()> {
+        if exc_type.is_some() {
+            without_gil(py, || drop(self.take()));
+        }
+        if self.is_closed() || self.is_join_required {
+            return Ok(());
+        }
+        self.call(py, |builder| if builder.is_building() { builder.end() } else { Ok(()) })
+    }
+}

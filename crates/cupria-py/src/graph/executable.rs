@@ -1,0 +1,283 @@
+//! `Graph`, and the views of its nodes.
+
+use cupria::graph::{self as core, Action};
+use cupria_py_bindings::{HandleKind, handle};
+use cupria_sys::driver::CUgraphNodeType;
+use pyo3::prelude::*;
+use pyo3::types::PyType;
+
+use super::GraphBuilder;
+use super::actions::{self, Any};
+use super::definition::GraphDefinition;
+use super::node::GraphNode;
+use crate::cell::Closable;
+use crate::error::{detached, expected, no_constructor};
+use crate::event::Event;
+use crate::vectorcall::{Given, Nothing, fast_methods, required};
+use crate::{launch, stream};
+
+/// A graph that is ready to run. It may be closed or dropped while it runs.
+#[pyclass(frozen, weakref, subclass, module = "cupria.core.graph")]
+pub struct Graph(Closable<core::Graph>);
+
+impl From<core::Graph> for Graph {
+    fn from(graph: core::Graph) -> Self {
+        Self(Closable::new(graph))
+    }
+}
+
+fast_methods!(Graph {
+    /// Enqueues the graph's work.
+    launch(stream) "($self, stream)";
+});
+
+impl Graph {
+    #[inline(always)]
+    fn call<T: Send>(
+        &self,
+        py: Python<'_>,
+        call: impl FnOnce(&core::Graph) -> cupria::Result<T> + Send,
+    ) -> PyResult<T> {
+        let graph = &*self.0.open(py, "Graph")?;
+        detached(py, || call(graph))
+    }
+
+    #[inline(always)]
+    fn launch(this: &Bound<'_, Self>, [stream]: Given<'_, '_, 1>) -> PyResult<Nothing> {
+        let stream = &*stream::accept(required(stream, "stream")?)?;
+        // SAFETY: what the kernels do is their author's concern.
+        this.get().call(this.py(), |graph| unsafe { graph.launch(stream) }).map(|()| None)
+    }
+}
+
+#[pymethods]
+impl Graph {
+    #[new]
+    fn new() -> PyResult<Self> {
+        no_constructor("Graph", "GraphBuilder.complete or GraphDefinition.instantiate")
+    }
+
+    /// Drops this object's reference to the graph.
+    fn close(&self, py: Python<'_>) {
+        self.0.close(py);
+    }
+
+    /// Whether `close` has been called.
+    #[getter]
+    fn is_closed(&self) -> bool {
+        self.0.is_closed()
+    }
+
+    /// The number by which the driver's tools know the graph. Needs CUDA 13.1.
+    #[getter]
+    fn id(&self, py: Python<'_>) -> PyResult<u32> {
+        self.call(py, core::Graph::id)
+    }
+
+    /// The driver's CUgraphExec. Keep the graph open until what you launch through it has finished.
+    #[getter]
+    fn handle<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        handle(py, HandleKind::CUgraphExec, self.0.try_open(py).map_or(0, |graph| graph.raw().0 as u64))
+    }
+
+    /// Takes the parameters of a builder or a definition of the same shape, for later launches.
+    fn update(&self, source: Any<'_, '_>) -> PyResult<()> {
+        let source_graph = match source.cast::<GraphDefinition>() {
+            Ok(definition) => GraphDefinition::core(definition).clone(),
+            Err(_) => {
+                let builder = source
+                    .cast::<GraphBuilder>()
+                    .map_err(|_| expected("a GraphBuilder or a GraphDefinition", source))?;
+                builder.get().definition(source.py())?
+            }
+        };
+        self.call(source.py(), |graph| graph.update(&source_graph))
+    }
+
+    /// Does on `stream` the set-up that the first launch would do.
+    fn upload(&self, stream: Any<'_, '_>) -> PyResult<()> {
+        let (py, stream) = (stream.py(), &*stream::accept(stream)?);
+        self.call(py, |graph| graph.upload(stream))
+    }
+
+    /// `graph[node]` changes what a node of the definition does in this graph alone.
+    fn __getitem__<'py>(
+        this: &Bound<'py, Self>,
+        node: &Bound<'py, GraphNode>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        use CUgraphNodeType as Type;
+        let (py, core) = (this.py(), node.get().0.clone());
+        this.get().call(py, |_| {
+            core.is_valid().then_some(()).ok_or_else(|| cupria::Error::state("the node has been destroyed"))
+        })?;
+        let (node_type, base) = (
+            core.node_type(),
+            PyClassInitializer::from(ExecutableGraphNode { graph: this.clone().unbind(), node: core }),
+        );
+        macro_rules! new {
+            ($($class:ident),*) => { Bound::new(py, base$(.add_subclass($class))*).map(Bound::into_any) };
+        }
+        match node_type {
+            Type::CU_GRAPH_NODE_TYPE_KERNEL => new!(Switchable, ExecutableKernelNode),
+            Type::CU_GRAPH_NODE_TYPE_MEMSET => new!(Switchable, ExecutableMemsetNode),
+            Type::CU_GRAPH_NODE_TYPE_MEMCPY => new!(Switchable, ExecutableMemcpyNode),
+            Type::CU_GRAPH_NODE_TYPE_GRAPH => new!(ExecutableChildGraphNode),
+            Type::CU_GRAPH_NODE_TYPE_EVENT_RECORD => new!(ExecutableEventRecordNode),
+            Type::CU_GRAPH_NODE_TYPE_WAIT_EVENT => new!(ExecutableEventWaitNode),
+            Type::CU_GRAPH_NODE_TYPE_HOST => new!(ExecutableHostCallbackNode),
+            _ => Err(expected("a node that an executable graph can change", node)),
+        }
+    }
+}
+
+/// A node as one executable graph has it. Get one with `graph[node]`.
+#[pyclass(frozen, subclass, module = "cupria.core.graph")]
+pub struct ExecutableGraphNode {
+    graph: Py<Graph>,
+    node: core::Node,
+}
+
+impl ExecutableGraphNode {
+    fn set(&self, py: Python<'_>, action: Action) -> PyResult<()> {
+        self.graph.get().call(py, |graph| graph.set_action(&self.node, action))
+    }
+
+    fn set_enabled(&self, py: Python<'_>, is_enabled: bool) -> PyResult<()> {
+        self.graph.get().call(py, |graph| graph.set_enabled(&self.node, is_enabled))
+    }
+}
+
+#[pymethods]
+impl ExecutableGraphNode {
+    #[new]
+    fn new() -> PyResult<Self> {
+        no_constructor("ExecutableGraphNode", "graph[node]")
+    }
+
+    fn __repr__(this: &Bound<'_, Self>) -> PyResult<String> {
+        Ok(format!("<{} node={:p}>", this.get_type().name()?, this.get().node.raw().0))
+    }
+}
+
+/// A node that launches can skip.
+#[pyclass(frozen, subclass, extends = ExecutableGraphNode, name = "_Switchable", module = "cupria.core.graph")]
+pub struct Switchable;
+
+#[pymethods]
+impl Switchable {
+    /// Whether launches run the node.
+    #[getter]
+    fn is_enabled(this: &Bound<'_, Self>) -> PyResult<bool> {
+        let ExecutableGraphNode { graph, node } = this.as_super().get();
+        graph.get().call(this.py(), |graph| graph.is_enabled(node))
+    }
+
+    /// Makes later launches run the node.
+    fn enable(this: &Bound<'_, Self>) -> PyResult<()> {
+        this.as_super().get().set_enabled(this.py(), true)
+    }
+
+    /// Makes later launches skip the node.
+    fn disable(this: &Bound<'_, Self>) -> PyResult<()> {
+        this.as_super().get().set_enabled(this.py(), false)
+    }
+}
+
+macro_rules! views {
+    ($($class:ident: $base:ident;)*) => {
+        $(
+            /// A node as one executable graph has it. `update` replaces all of its work for later launches.
+            #[pyclass(frozen, extends = $base, module = "cupria.core.graph")]
+            pub struct $class;
+        )*
+
+        pub fn node_classes(py: Python<'_>) -> Vec<Bound<'_, PyType>> {
+            vec![py.get_type::<ExecutableGraphNode>(), $(py.get_type::<$class>()),*]
+        }
+    };
+}
+
+views! {
+    ExecutableKernelNode: Switchable;
+    ExecutableMemsetNode: Switchable;
+    ExecutableMemcpyNode: Switchable;
+    ExecutableChildGraphNode: ExecutableGraphNode;
+    ExecutableEventRecordNode: ExecutableGraphNode;
+    ExecutableEventWaitNode: ExecutableGraphNode;
+    ExecutableHostCallbackNode: ExecutableGraphNode;
+}
+
+#[pymethods]
+impl ExecutableKernelNode {
+    #[pyo3(signature = (*, config, kernel, args))]
+    fn update(
+        this: &Bound<'_, Self>,
+        config: Any<'_, '_>,
+        kernel: Any<'_, '_>,
+        args: Any<'_, '_>,
+    ) -> PyResult<()> {
+        let ExecutableGraphNode { graph, node } = this.as_super().as_super().get();
+        let graph = &*graph.get().0.open(this.py(), "Graph")?;
+        let set = |call| graph.set_action(node, Action::Kernel(call));
+        launch::with_kernel_call(
+            launch::config_of(config)?,
+            launch::kernel_of(kernel)?,
+            &launch::tuple_of(args)?,
+            set,
+        )
+    }
+}
+
+#[pymethods]
+impl ExecutableMemsetNode {
+    #[pyo3(signature = (*, dst, value, width, height=1, pitch=0))]
+    fn update(
+        this: &Bound<'_, Self>,
+        dst: Any<'_, '_>,
+        value: Any<'_, '_>,
+        width: usize,
+        height: usize,
+        pitch: usize,
+    ) -> PyResult<()> {
+        let fill = actions::fill(actions::memory("dst", dst, None)?, value, [width, height, pitch])?;
+        this.as_super().as_super().get().set(this.py(), fill)
+    }
+}
+
+#[pymethods]
+impl ExecutableMemcpyNode {
+    #[pyo3(signature = (*, dst, src, size))]
+    fn update(this: &Bound<'_, Self>, dst: Any<'_, '_>, src: Any<'_, '_>, size: usize) -> PyResult<()> {
+        let (destination, source) = (actions::memory("dst", dst, None)?, actions::memory("src", src, None)?);
+        this.as_super().as_super().get().set(this.py(), Action::Copy { destination, source, size })
+    }
+}
+
+#[pymethods]
+impl ExecutableChildGraphNode {
+    fn update(this: &Bound<'_, Self>, child: &Bound<'_, GraphDefinition>) -> PyResult<()> {
+        this.as_super().get().set(this.py(), Action::Child(GraphDefinition::core(child).clone()))
+    }
+}
+
+#[pymethods]
+impl ExecutableEventRecordNode {
+    fn update(this: &Bound<'_, Self>, event: &Event) -> PyResult<()> {
+        this.as_super().get().set(this.py(), Action::Record(event.open(this.py())?.clone()))
+    }
+}
+
+#[pymethods]
+impl ExecutableEventWaitNode {
+    fn update(this: &Bound<'_, Self>, event: &Event) -> PyResult<()> {
+        this.as_super().get().set(this.py(), Action::Wait(event.open(this.py())?.clone()))
+    }
+}
+
+#[pymethods]
+impl ExecutableHostCallbackNode {
+    #[pyo3(signature = (r#fn, *, user_data=None))]
+    fn update(this: &Bound<'_, Self>, r#fn: Any<'_, '_>, user_data: Option<Any<'_, '_>>) -> PyResult<()> {
+        this.as_super().get().set(this.py(), actions::callback(r#fn, user_data)?)
+    }
+}

@@ -1,0 +1,142 @@
+//! `GraphNode`.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+
+use cupria::graph::{self as core, Action};
+use cupria_py_bindings::{HandleKind, enum_member, handle};
+use pyo3::prelude::*;
+
+use super::actions::Any;
+use super::definition::{GraphDefinition, Place};
+use super::node_kinds;
+use crate::error::{detached, expected, no_constructor};
+use crate::interpreter::without_gil;
+
+/// One piece of a graph's work. A node that is added to it waits for it.
+#[pyclass(frozen, subclass, extends = Place, module = "cupria.core.graph")]
+pub struct GraphNode(pub(super) core::Node);
+
+pub fn hash_of(value: &impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
+}
+
+pub fn nodes_of(nodes: Any<'_, '_>) -> PyResult<Vec<core::Node>> {
+    let read = |node: Bound<'_, PyAny>| {
+        Ok(node.cast::<GraphNode>().map_err(|_| expected("a GraphNode", &node))?.get().0.clone())
+    };
+    nodes.try_iter()?.map(|node| read(node?)).collect()
+}
+
+impl GraphNode {
+    pub(super) fn initializer(node: core::Node) -> PyClassInitializer<Self> {
+        PyClassInitializer::from(Place { graph: node.graph().clone(), node: Some(node.clone()) })
+            .add_subclass(Self(node))
+    }
+
+    pub(super) fn wrap_all(py: Python<'_>, nodes: Vec<core::Node>) -> PyResult<Vec<Bound<'_, PyAny>>> {
+        nodes.into_iter().map(|node| node_kinds::wrap(py, node)).collect()
+    }
+
+    pub(super) fn action(&self, py: Python<'_>) -> PyResult<Action> {
+        detached(py, || self.0.action())
+    }
+
+    pub(super) fn set_action(&self, py: Python<'_>, action: Action) -> PyResult<()> {
+        detached(py, || self.0.set_action(action))
+    }
+
+    fn adjacent<'py>(this: &Bound<'py, Self>, side: &str) -> PyResult<Bound<'py, PyAny>> {
+        this.py().import("cupria.core.graph._adjacency")?.call_method1("AdjacencySetProxy", (this, side))
+    }
+}
+
+#[pymethods]
+impl GraphNode {
+    #[new]
+    fn new() -> PyResult<PyClassInitializer<Self>> {
+        no_constructor("GraphNode", "the methods of a GraphDefinition")
+    }
+
+    /// The driver's CUgraphNodeType.
+    #[getter]
+    fn r#type<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        enum_member(py, "CUgraphNodeType", self.0.node_type().0.into())
+    }
+
+    /// The node's number within its graph. Needs CUDA 13.1.
+    #[getter]
+    fn local_id(&self, py: Python<'_>) -> PyResult<u32> {
+        detached(py, || self.0.local_id())
+    }
+
+    /// The number by which profilers know the node. Needs CUDA 13.1.
+    #[getter]
+    fn tools_id(&self, py: Python<'_>) -> PyResult<u64> {
+        detached(py, || self.0.tools_id())
+    }
+
+    /// The graph that the node is in.
+    #[getter]
+    fn graph<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, GraphDefinition>> {
+        GraphDefinition::wrap(py, self.0.graph().clone())
+    }
+
+    /// The driver's CUgraphNode, or None once it is destroyed.
+    #[getter]
+    fn handle<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        self.is_valid(py).then(|| handle(py, HandleKind::CUgraphNode, self.0.raw().0 as u64)).transpose()
+    }
+
+    /// Whether the node still exists.
+    #[getter]
+    fn is_valid(&self, py: Python<'_>) -> bool {
+        without_gil(py, || self.0.is_valid())
+    }
+
+    /// Removes the node, its edges and any graphs inside it. It may be repeated.
+    fn destroy(&self, py: Python<'_>) -> PyResult<()> {
+        detached(py, || self.0.destroy())
+    }
+
+    /// The nodes that this one waits for, as a set whose changes edit the graph.
+    #[getter]
+    fn pred<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        Self::adjacent(this, "pred")
+    }
+
+    #[setter]
+    fn set_pred(&self, value: Any<'_, '_>) -> PyResult<()> {
+        let nodes = nodes_of(value)?;
+        detached(value.py(), || self.0.set_predecessors(&nodes))
+    }
+
+    /// The nodes that wait for this one, as a set whose changes edit the graph.
+    #[getter]
+    fn succ<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        Self::adjacent(this, "succ")
+    }
+
+    #[setter]
+    fn set_succ(&self, value: Any<'_, '_>) -> PyResult<()> {
+        let nodes = nodes_of(value)?;
+        detached(value.py(), || self.0.set_successors(&nodes))
+    }
+
+    /// A destroyed node has none.
+    fn _adjacent<'py>(&self, py: Python<'py>, side: &str) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        let read = if side == "pred" { core::Node::predecessors } else { core::Node::successors };
+        Self::wrap_all(py, detached(py, || if self.0.is_valid() { read(&self.0) } else { Ok(Vec::new()) })?)
+    }
+
+    fn __eq__(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+
+    fn __hash__(&self) -> u64 {
+        hash_of(&self.0)
+    }
+
+    fn __repr__(this: &Bound<'_, Self>) -> PyResult<String> {
+        Ok(format!("<{} handle={:p}>", this.get_type().name()?, this.get().0.raw().0))
+    }
+}

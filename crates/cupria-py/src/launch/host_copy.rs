@@ -1,0 +1,77 @@
+//! `HOST_COPY_FN`, a host function that copies bytes without the GIL, and the record that it is passed.
+
+use std::ffi::c_void;
+
+use pyo3::exceptions::{PyBufferError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyBytes, PyInt};
+
+use crate::error::expected;
+use crate::host_view::HostView;
+use crate::memory::Buffer;
+
+/// The destination's address, the source's, and the number of bytes.
+pub type Record = [usize; 3];
+
+/// # Safety
+/// `record` must lead to a [`Record`] of valid ranges.
+pub unsafe extern "C" fn host_copy(record: *mut c_void) {
+    // SAFETY: the caller vouches for all of it.
+    unsafe {
+        let [destination, source, size] = record.cast::<Record>().read_unaligned();
+        std::ptr::copy(source as *const u8, destination as *mut u8, size);
+    }
+}
+
+/// The address of `host_copy`, which Python wraps as a ctypes function on first use.
+#[pyfunction]
+pub fn _host_copy_address() -> usize {
+    host_copy as *const () as usize
+}
+
+fn address(name: &str, side: &Bound<'_, PyAny>, size: usize) -> PyResult<usize> {
+    let refusal = || expected(&format!("an address, a Buffer or an array as {name}"), side);
+    let (address, room) = if side.is_instance_of::<PyBool>() {
+        return Err(refusal());
+    } else if side.is_instance_of::<PyInt>() {
+        (side.extract()?, usize::MAX)
+    } else if let Ok(buffer) = side.cast::<Buffer>() {
+        let buffer = buffer.get().open(side.py())?.buffer.clone();
+        let resource = side.getattr("memory_resource")?;
+        if !resource.is_none() && !resource.getattr("is_host_accessible")?.is_truthy()? {
+            return Err(PyValueError::new_err(format!("{name} is not host-accessible")));
+        }
+        (buffer.address() as usize, buffer.size())
+    } else {
+        // A number would give the address of its own value.
+        let view = HostView::of(side)
+            .ok()
+            .filter(|view| !view.is_scalar() || view.format().starts_with(b"T{"))
+            .ok_or_else(refusal)?;
+        if name == "dst" && view.is_read_only() {
+            return Err(PyBufferError::new_err("dst is read-only"));
+        }
+        (view.address(), view.bytes()?.len())
+    };
+    match address {
+        _ if size > room => {
+            Err(PyValueError::new_err(format!("nbytes ({size}) exceeds the size of {name} ({room})")))
+        }
+        0 if size > 0 => Err(PyValueError::new_err(format!("{name} is a null address"))),
+        _ => Ok(address),
+    }
+}
+
+/// The `user_data` with which HOST_COPY_FN copies `nbytes` bytes. Keep both sides alive until it has.
+#[pyfunction]
+pub fn pack_host_copy_args<'py>(
+    dst: &Bound<'py, PyAny>,
+    src: &Bound<'py, PyAny>,
+    nbytes: usize,
+) -> PyResult<Bound<'py, PyBytes>> {
+    let record: Record = [address("dst", dst, nbytes)?, address("src", src, nbytes)?, nbytes];
+    if record[0].abs_diff(record[1]) < nbytes {
+        return Err(PyValueError::new_err("dst and src overlap"));
+    }
+    Ok(PyBytes::new(dst.py(), cupria::bytemuck::bytes_of(&record)))
+}

@@ -1,0 +1,165 @@
+//! Reading what a node does, from the driver where this crate did not add the node itself.
+
+use cupria_sys::driver::{self, CUgraphNodeType, CUlaunchAttributeID, CUmemorytype};
+
+use super::family::{Kept, State};
+use super::{Action, Allocation, Fill, KernelCall, Node};
+use crate::error::fetch;
+use crate::{Buffer, Dim3, Error, ErrorKind, FillValue, Kernel, LaunchConfig, Location, PoolKind, Result};
+
+fn unknown(what: &str) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("the node has {what}, which cannot be described"))
+}
+
+impl Node {
+    /// What the node does. Memory that a captured or embedded node uses is given by its address alone, as a
+    /// buffer with no end, and is kept alive by the graph.
+    pub fn action(&self) -> Result<Action> {
+        if self.node_type() == CUgraphNodeType::CU_GRAPH_NODE_TYPE_GRAPH {
+            return self.branches()?.pop().map(Action::Child).ok_or_else(|| unknown("no graph"));
+        }
+        let state = self.lock()?;
+        // SAFETY: the node is alive, and is locked.
+        self.own_action(&state).cloned().map_or_else(|| unsafe { self.read_action(&state) }, Ok)
+    }
+
+    /// The configuration of a kernel node, whoever added it.
+    pub fn kernel_config(&self) -> Result<LaunchConfig> {
+        let state = self.lock()?;
+        match self.own_action(&state) {
+            Some(Action::Kernel(call)) => Ok(call.config()),
+            // SAFETY: the node is alive, and is locked.
+            _ => unsafe { self.read_kernel() }.map(|(_, config)| config),
+        }
+    }
+
+    /// # Safety
+    /// The node must be alive, and its family locked.
+    unsafe fn read_kernel(&self) -> Result<(driver::CUDA_KERNEL_NODE_PARAMS, LaunchConfig)> {
+        use CUlaunchAttributeID as Id;
+        // SAFETY: the caller vouches for the node, and each field that is read is that of its attribute.
+        unsafe {
+            let raw = fetch(|raw| driver::cuGraphKernelNodeGetParams(self.raw(), raw))?;
+            let attribute = |id| {
+                fetch(|value| driver::cuGraphKernelNodeGetAttribute(self.raw(), id, value))
+                    .unwrap_or_default()
+            };
+            let (grid, block) =
+                ([raw.gridDimX, raw.gridDimY, raw.gridDimZ], [raw.blockDimX, raw.blockDimY, raw.blockDimZ]);
+            let mut config = LaunchConfig::new(Dim3(grid), Dim3(block))
+                .with_shared_memory(raw.sharedMemBytes)
+                .with_cooperative(attribute(Id::CU_LAUNCH_ATTRIBUTE_COOPERATIVE).cooperative != 0);
+            let cluster = attribute(Id::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim;
+            let cluster = [cluster.x, cluster.y, cluster.z];
+            if !cluster.contains(&0) {
+                (config.grid, config.cluster) =
+                    (Dim3([0, 1, 2].map(|axis| grid[axis] / cluster[axis])), Some(Dim3(cluster)));
+            }
+            Ok((raw, config))
+        }
+    }
+
+    /// # Safety
+    /// The node must be alive, and `state` its family's.
+    unsafe fn read_action(&self, state: &State) -> Result<Action> {
+        use CUgraphNodeType as Type;
+        let node = self.raw();
+        let known = |is_it: &dyn Fn(&Action) -> bool| {
+            state.search(|kept| {
+                if let Kept::Action(action) = kept { is_it(action).then(|| action.clone()) } else { None }
+            })
+        };
+        // SAFETY: the caller vouches for the node, `fetch` passes valid pointers, and the driver's arrays live
+        // as long as the node. The memory is as alive as whoever added the node has kept it.
+        unsafe {
+            let endless = |address: u64| {
+                Buffer::from_raw(address, (i64::MAX as u64).saturating_sub(address) as usize, None)
+            };
+            Ok(match self.node_type() {
+                Type::CU_GRAPH_NODE_TYPE_EMPTY => Action::Empty,
+                Type::CU_GRAPH_NODE_TYPE_KERNEL => {
+                    let (raw, config) = self.read_kernel()?;
+                    let kernel = state.search(|kept| match kept {
+                        Kept::Capture(keeper) => keeper.find::<Kernel>(raw.func.0.addr()),
+                        Kept::Action(Action::Kernel(call)) if call.function() == raw.func => {
+                            Some(call.kernel().clone())
+                        }
+                        _ => None,
+                    });
+                    let kernel = match kernel {
+                        None if raw.kern.is_null() => return Err(unknown("another library's kernel")),
+                        kernel => kernel.map_or_else(|| Kernel::from_raw(raw.kern, None), Ok)?,
+                    };
+                    Action::Kernel(KernelCall::from_driver(&kernel, config, raw.kernelParams)?)
+                }
+                Type::CU_GRAPH_NODE_TYPE_MEMSET => {
+                    let raw = fetch(|raw| driver::cuGraphMemsetNodeGetParams(node, raw))?;
+                    let value = FillValue::try_from(
+                        raw.value.to_le_bytes().get(..raw.elementSize as usize).unwrap_or_default(),
+                    )?;
+                    Action::Fill(Fill {
+                        destination: endless(raw.dst),
+                        value,
+                        width: raw.width,
+                        height: raw.height,
+                        pitch: raw.pitch,
+                    })
+                }
+                Type::CU_GRAPH_NODE_TYPE_MEMCPY => {
+                    let raw = fetch(|raw| driver::cuGraphMemcpyNodeGetParams(node, raw))?;
+                    let side = |kind, host: u64, device, offset: usize| match kind {
+                        CUmemorytype::CU_MEMORYTYPE_ARRAY => Err(unknown("a copy with an array")),
+                        CUmemorytype::CU_MEMORYTYPE_HOST => Ok(endless(host + offset as u64)),
+                        _ => Ok(endless(device + offset as u64)),
+                    };
+                    if raw.Height > 1 || raw.Depth > 1 || raw.srcY + raw.srcZ + raw.dstY + raw.dstZ > 0 {
+                        return Err(unknown("a copy of several rows"));
+                    }
+                    Action::Copy {
+                        destination: side(
+                            raw.dstMemoryType,
+                            raw.dstHost as u64,
+                            raw.dstDevice,
+                            raw.dstXInBytes,
+                        )?,
+                        source: side(raw.srcMemoryType, raw.srcHost as u64, raw.srcDevice, raw.srcXInBytes)?,
+                        size: raw.WidthInBytes,
+                    }
+                }
+                Type::CU_GRAPH_NODE_TYPE_EVENT_RECORD => {
+                    let raw = fetch(|raw| driver::cuGraphEventRecordNodeGetEvent(node, raw))?;
+                    known(&|action| matches!(action, Action::Record(event) if event.raw() == raw))
+                        .ok_or_else(|| unknown("another library's event"))?
+                }
+                Type::CU_GRAPH_NODE_TYPE_WAIT_EVENT => {
+                    let raw = fetch(|raw| driver::cuGraphEventWaitNodeGetEvent(node, raw))?;
+                    known(&|action| matches!(action, Action::Wait(event) if event.raw() == raw))
+                        .ok_or_else(|| unknown("another library's event"))?
+                }
+                Type::CU_GRAPH_NODE_TYPE_HOST => {
+                    let raw = fetch(|raw| driver::cuGraphHostNodeGetParams(node, raw))?.userData;
+                    known(&|action| matches!(action, Action::Callback(own) if own.user_data() == raw))
+                        .ok_or_else(|| unknown("another library's function"))?
+                }
+                Type::CU_GRAPH_NODE_TYPE_MEM_ALLOC => {
+                    let raw = fetch(|raw| driver::cuGraphMemAllocNodeGetParams(node, raw))?;
+                    let device = |place: driver::CUmemLocation| {
+                        Location::from_raw(place.type_, place.anon.id).ok()??.device()
+                    };
+                    let home = device(raw.poolProps.location);
+                    let peers = (0..raw.accessDescCount)
+                        .filter_map(|index| device(raw.accessDescs.add(index).read().location));
+                    let (kind, peers) = (
+                        home.map_or(PoolKind::Pinned(None), PoolKind::Device),
+                        peers.filter(|&peer| Some(peer) != home).collect(),
+                    );
+                    Action::Allocate(Allocation { kind, size: raw.bytesize, peers, address: raw.dptr })
+                }
+                Type::CU_GRAPH_NODE_TYPE_MEM_FREE => {
+                    Action::Free(fetch(|address| driver::cuGraphMemFreeNodeGetParams(node, address))?)
+                }
+                other => return Err(unknown(&format!("the type {other:?}"))),
+            })
+        }
+    }
+}

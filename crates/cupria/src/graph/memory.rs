@@ -1,0 +1,95 @@
+//! Memory that a captured graph allocates for itself.
+
+use cupria_sys::driver::{self, CUgraphMem_attribute, CUresult};
+
+use crate::context::outside_capture;
+use crate::error::fetch;
+use crate::{Device, Error, MemoryPool, MemoryResource, Placement, PoolAttribute, Result, Stream};
+
+/// Allocates during a capture: each launch of the graph gets the memory anew, at the same address.
+///
+/// A buffer that is dropped during the capture is freed by the graph. One that outlives it holds what the
+/// latest launch left there, and dropping it frees that, after waiting for the device.
+#[derive(Clone, Copy, Debug)]
+pub struct GraphMemory(pub Device);
+
+fn capturing(stream: Option<&Stream>) -> Result<Option<&Stream>> {
+    let stream = stream.ok_or_else(|| Error::wrong_type("graph memory needs a stream"))?;
+    Ok(stream.is_capturing()?.then_some(stream))
+}
+
+// SAFETY: the driver aligns these allocations as a pool's.
+unsafe impl MemoryResource for GraphMemory {
+    fn allocate(&self, size: usize, stream: Option<&Stream>) -> Result<u64> {
+        let refusal =
+            || Error::state("graph memory can only be allocated on a stream that is capturing a graph");
+        let stream = capturing(stream)?.ok_or_else(refusal)?;
+        if stream.device()? != self.0 {
+            return Err(Error::invalid(format!("the stream is not on device {}", self.0.ordinal())));
+        }
+        // SAFETY: the stream is alive, and `fetch` passes a valid pointer.
+        stream.within(|raw| fetch(|address| unsafe { driver::cuMemAllocAsync(address, size, raw) }))
+    }
+
+    unsafe fn deallocate(&self, address: u64, _size: usize, stream: Option<&Stream>) -> Result<()> {
+        if capturing(stream)?.is_none() {
+            // Which streams have launched the graph is not known here.
+            self.0.primary_context()?.wait_until_idle()?;
+        }
+        // SAFETY: the caller vouches for the address.
+        match unsafe { MemoryPool::free(address, stream) } {
+            // No launch has allocated it.
+            Err(error) if error.status() == Some(CUresult::CUDA_ERROR_INVALID_VALUE) => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    fn placement(&self) -> Result<Placement> {
+        Ok(Placement::Device(self.0))
+    }
+
+    fn is_part_of_graph(&self) -> bool {
+        true
+    }
+}
+
+fn raw(attribute: PoolAttribute) -> Result<CUgraphMem_attribute> {
+    Ok(match attribute {
+        PoolAttribute::Used => CUgraphMem_attribute::CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT,
+        PoolAttribute::UsedPeak => CUgraphMem_attribute::CU_GRAPH_MEM_ATTR_USED_MEM_HIGH,
+        PoolAttribute::Reserved => CUgraphMem_attribute::CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT,
+        PoolAttribute::ReservedPeak => CUgraphMem_attribute::CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH,
+        _ => return Err(Error::invalid(format!("graph memory has no {attribute:?}"))),
+    })
+}
+
+impl GraphMemory {
+    /// The bytes that all of the device's graphs use or have reserved, or the peak of either.
+    pub fn attribute(self, attribute: PoolAttribute) -> Result<u64> {
+        let (attribute, _scope) = (raw(attribute)?, self.0.primary_context()?.enter()?);
+        // SAFETY: each attribute is a 64-bit integer.
+        outside_capture(|| {
+            fetch(|value: *mut u64| unsafe {
+                driver::cuDeviceGetGraphMemAttribute(self.0.raw(), attribute, value.cast())
+            })
+        })
+    }
+
+    /// Starts a peak anew.
+    pub fn reset(self, peak: PoolAttribute) -> Result<()> {
+        let (attribute, mut zero, _scope) = (raw(peak)?, 0u64, self.0.primary_context()?.enter()?);
+        // SAFETY: each attribute is a 64-bit integer.
+        outside_capture(|| {
+            Ok(unsafe {
+                driver::cuDeviceSetGraphMemAttribute(self.0.raw(), attribute, (&raw mut zero).cast())
+            }?)
+        })
+    }
+
+    /// Returns to the system the memory that no running or scheduled graph needs.
+    pub fn trim(self) -> Result<()> {
+        let _scope = self.0.primary_context()?.enter()?;
+        // SAFETY: it takes only the device.
+        outside_capture(|| Ok(unsafe { driver::cuDeviceGraphMemTrim(self.0.raw()) }?))
+    }
+}

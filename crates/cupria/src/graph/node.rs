@@ -1,0 +1,252 @@
+//! A node of a graph, and its edges.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::ptr;
+use std::sync::MutexGuard;
+
+use cupria_sys::driver::{self, CUgraphEdgeData, CUgraphNode, CUgraphNodeType};
+
+use super::definition::{Prepared, list};
+use super::family::{Entry, Kept, State};
+use super::{Action, GraphDefinition};
+use crate::error::fetch;
+use crate::{Error, Result, lifetime};
+
+/// One piece of a graph's work. It keeps its graph alive, and clones name the same node.
+#[derive(Clone)]
+pub struct Node {
+    graph: GraphDefinition,
+    raw: CUgraphNode,
+    node_type: CUgraphNodeType,
+    pub(super) serial: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Side {
+    Before,
+    After,
+}
+
+impl Node {
+    pub(super) fn new(graph: &GraphDefinition, raw: CUgraphNode, entry: &Entry) -> Self {
+        Self { graph: graph.clone(), raw, node_type: entry.node_type, serial: entry.serial }
+    }
+
+    pub(super) fn check(&self, state: &State) -> Result<()> {
+        match state.nodes.get(&self.raw) {
+            Some(entry) if entry.serial == self.serial => Ok(()),
+            _ => Err(Error::state("the node has been destroyed")),
+        }
+    }
+
+    pub(super) fn lock(&self) -> Result<MutexGuard<'_, State>> {
+        let state = lifetime::lock(&self.graph.family.state);
+        self.check(&state).and(self.graph.check(&state)).map(|()| state)
+    }
+
+    /// The graph that the node is in.
+    pub fn graph(&self) -> &GraphDefinition {
+        &self.graph
+    }
+
+    /// The driver's handle.
+    pub fn raw(&self) -> CUgraphNode {
+        self.raw
+    }
+
+    /// The driver's name for the kind of work.
+    pub fn node_type(&self) -> CUgraphNodeType {
+        self.node_type
+    }
+
+    /// Whether the node still exists.
+    pub fn is_valid(&self) -> bool {
+        self.lock().is_ok()
+    }
+
+    /// The node's number within its graph. Needs CUDA 13.1.
+    pub fn local_id(&self) -> Result<u32> {
+        let _state = self.lock()?;
+        // SAFETY: the node is alive, and `fetch` passes a valid pointer.
+        fetch(|id| unsafe { driver::cuGraphNodeGetLocalId(self.raw, id) })
+    }
+
+    /// The number by which profilers know the node. Needs CUDA 13.1.
+    pub fn tools_id(&self) -> Result<u64> {
+        let _state = self.lock()?;
+        // SAFETY: the node is alive, and `fetch` passes a valid pointer.
+        fetch(|id| unsafe { driver::cuGraphNodeGetToolsId(self.raw, id) })
+    }
+
+    /// Adds a node that runs after this one.
+    pub fn then(&self, action: Action) -> Result<Self> {
+        self.graph.add(action, &[self])
+    }
+
+    /// Removes the node, its edges and any graphs inside it. It may be repeated.
+    pub fn destroy(&self) -> Result<()> {
+        let mut released = Vec::new();
+        let Ok(mut state) = self.lock() else { return Ok(()) };
+        if !state.open_bodies.is_empty() && self.node_type == CUgraphNodeType::CU_GRAPH_NODE_TYPE_CONDITIONAL
+        {
+            return Err(Error::state("a conditional cannot be destroyed while a branch is being captured"));
+        }
+        // SAFETY: the node is alive, and is forgotten below.
+        unsafe { driver::cuGraphDestroyNode(self.raw) }?;
+        let bodies = state.nodes.remove(&self.raw).map(|entry| entry.bodies).unwrap_or_default();
+        released.extend(state.hold(self.serial, None));
+        state.forget_graphs(bodies, &mut released);
+        Ok(())
+    }
+
+    pub(super) fn check_same_type(&self, action: &Action) -> Result<()> {
+        if action.node_type() == self.node_type {
+            return Ok(());
+        }
+        Err(Error::wrong_type(format!(
+            "a node of type {:?} cannot become a {:?}",
+            self.node_type,
+            action.node_type()
+        )))
+    }
+
+    /// Replaces the node's work with other work of the same kind. Executable graphs that exist do not change.
+    pub fn set_action(&self, action: Action) -> Result<()> {
+        self.check_same_type(&action)?;
+        if matches!(&action, Action::Child(child) if child.family.id == self.graph.family.id) {
+            return Err(Error::invalid("the child must be of another hierarchy of graphs"));
+        }
+        let former = if let Action::Kernel(_) = action { self.kernel_config().ok() } else { None };
+        let (prepared, mut released) = (Prepared::new(action)?, Vec::new());
+        let mut state = self.lock()?;
+        // SAFETY: the node is alive, and the parameters are of its type.
+        prepared
+            .action
+            .with_raw(|parameters| Ok(unsafe { driver::cuGraphNodeSetParams(self.raw, parameters) }?))?;
+        let outcome = if let Action::Kernel(call) = &prepared.action {
+            call.set_attributes(self.raw, former)
+        } else {
+            Ok(())
+        };
+        let (kept, _clone) = prepared.into_kept();
+        released.extend(state.hold(self.serial, Some(kept)));
+        let bodies = state.nodes.get_mut(&self.raw).map(|entry| std::mem::take(&mut entry.bodies));
+        state.forget_graphs(bodies.unwrap_or_default(), &mut released);
+        drop(state);
+        outcome
+    }
+
+    /// The graph inside a child node, or the bodies of a conditional. Those of a conditional that another
+    /// library added are not known.
+    pub fn branches(&self) -> Result<Vec<GraphDefinition>> {
+        let mut state = self.lock()?;
+        let mut bodies = state.nodes[&self.raw].bodies.clone();
+        if self.node_type == CUgraphNodeType::CU_GRAPH_NODE_TYPE_GRAPH && bodies.is_empty() {
+            // SAFETY: the node is alive, and `fetch` passes a valid pointer.
+            bodies.push(fetch(|graph| unsafe { driver::cuGraphChildGraphNodeGetGraph(self.raw, graph) })?);
+            state.nodes.entry(self.raw).and_modify(|entry| entry.bodies.clone_from(&bodies));
+        }
+        Ok(bodies.into_iter().map(|raw| self.graph.relative(&mut state, raw)).collect())
+    }
+
+    pub(super) fn own_action<'a>(&self, state: &'a State) -> Option<&'a Action> {
+        match &**state.holdings.get(&self.serial)? {
+            Kept::Action(action) => Some(action),
+            _ => None,
+        }
+    }
+
+    /// Each with the data of its edge, which a captured programmatic launch has.
+    fn raw_neighbours(&self, side: Side) -> Result<Vec<(CUgraphNode, CUgraphEdgeData)>> {
+        let ask = if side == Side::Before {
+            driver::cuGraphNodeGetDependencies
+        } else {
+            driver::cuGraphNodeGetDependentNodes
+        };
+        // SAFETY: callers hold the lock on a live node, and both arrays have the length that is passed.
+        unsafe {
+            let mut data = vec![
+                CUgraphEdgeData::default();
+                fetch(|count| ask(self.raw, ptr::null_mut(), ptr::null_mut(), count))?
+            ];
+            let edges = data.as_mut_ptr();
+            let nodes = list(|nodes, count| {
+                ask(self.raw, nodes, if nodes.is_null() { ptr::null_mut() } else { edges }, count)
+            })?;
+            Ok(nodes.into_iter().zip(data).collect())
+        }
+    }
+
+    fn neighbours(&self, side: Side) -> Result<Vec<Self>> {
+        let mut state = self.lock()?;
+        self.raw_neighbours(side)?.into_iter().map(|(raw, _)| self.graph.node(&mut state, raw)).collect()
+    }
+
+    fn set_neighbours(&self, side: Side, wanted: &[Self]) -> Result<()> {
+        let state = self.lock()?;
+        let mut new: HashSet<_> =
+            wanted.iter().map(|node| self.graph.own(&state, node)).collect::<Result<_>>()?;
+        if new.contains(&self.raw) {
+            return Err(Error::invalid("a node cannot depend on itself"));
+        }
+        let (old, data): (Vec<_>, Vec<_>) =
+            self.raw_neighbours(side)?.into_iter().filter(|(raw, _)| !new.remove(raw)).unzip();
+        let new: Vec<_> = new.into_iter().collect();
+        let edit = |is_adding: bool, others: &[CUgraphNode], data: *const CUgraphEdgeData| {
+            let own = vec![self.raw; others.len()];
+            let (from, to) = if side == Side::Before { (others, &own[..]) } else { (&own[..], others) };
+            let call =
+                if is_adding { driver::cuGraphAddDependencies } else { driver::cuGraphRemoveDependencies };
+            // SAFETY: the graph and the nodes are alive, and the arrays have that length.
+            if own.is_empty() {
+                Ok(())
+            } else {
+                unsafe { call(self.graph.raw, from.as_ptr(), to.as_ptr(), data, own.len()) }
+            }
+        };
+        edit(false, &old, data.as_ptr())?;
+        Ok(edit(true, &new, ptr::null()).inspect_err(|_| _ = edit(true, &old, data.as_ptr()))?)
+    }
+
+    /// The nodes that this one waits for.
+    pub fn predecessors(&self) -> Result<Vec<Self>> {
+        self.neighbours(Side::Before)
+    }
+
+    /// The nodes that wait for this one.
+    pub fn successors(&self) -> Result<Vec<Self>> {
+        self.neighbours(Side::After)
+    }
+
+    /// Makes the node wait for these and no others.
+    pub fn set_predecessors(&self, nodes: &[Self]) -> Result<()> {
+        self.set_neighbours(Side::Before, nodes)
+    }
+
+    /// Makes these and no others wait for the node.
+    pub fn set_successors(&self, nodes: &[Self]) -> Result<()> {
+        self.set_neighbours(Side::After, nodes)
+    }
+}
+
+impl PartialEq for Node {
+    fn eq(&self, other: &Self) -> bool {
+        self.serial == other.serial
+    }
+}
+
+impl Eq for Node {}
+
+impl Hash for Node {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.serial.hash(hasher);
+    }
+}
+
+impl fmt::Debug for Node {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Node({:p}, {:?})", self.raw.0, self.node_type)
+    }
+}

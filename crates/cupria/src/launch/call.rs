@@ -1,0 +1,179 @@
+//! A launch that is checked and packed now, to run in a graph.
+
+use std::ffi::c_void;
+use std::mem::MaybeUninit;
+use std::sync::Arc;
+
+use cupria_sys::driver::{
+    self, CUDA_KERNEL_NODE_PARAMS_v3, CUfunction, CUgraphNode, CUlaunchAttributeID, CUlaunchAttributeValue,
+};
+
+use super::config::MAX_ATTRIBUTES;
+use super::{Arguments, LaunchConfig, Packer, diagnose};
+use crate::stream::Keeper;
+use crate::{Context, Error, ForeignArray, Kernel, Result, Stream};
+
+/// A kernel with its configuration and arguments, all of which it keeps alive.
+#[derive(Clone)]
+pub struct KernelCall {
+    kernel: Kernel,
+    config: LaunchConfig,
+    context: Context,
+    function: CUfunction,
+    /// The arguments' values, and where each starts.
+    values: Vec<u64>,
+    starts: Vec<usize>,
+    host_arrays: Vec<ForeignArray>,
+    _kept: Option<Arc<Keeper>>,
+}
+
+impl KernelCall {
+    /// Checks the arguments as [`Stream::launch`] does. The kernel will run in the current context.
+    pub fn new(kernel: &Kernel, config: LaunchConfig, arguments: impl Arguments) -> Result<Self> {
+        let (stand_in, mut packer) = (Stream::for_node()?, Packer::new(kernel));
+        arguments.pack(&mut packer)?;
+        arguments.launched_on(&stand_in)?;
+        Self::from_packed(&stand_in, config, &mut packer)
+    }
+
+    /// Takes the arguments in `packer`, and keeps what is said to be used on `stand_in`, which must come
+    /// from [`Stream::for_node`].
+    pub fn from_packed(stand_in: &Stream, config: LaunchConfig, packer: &mut Packer<'_>) -> Result<Self> {
+        packer.check_complete()?;
+        packer.reach_arrays(stand_in)?;
+        let (values, starts) = packer.flatten();
+        let host_arrays = packer.host_arrays.clone();
+        Ok(Self { host_arrays, ..Self::assemble(packer.kernel(), stand_in, values, starts)? })
+            .and_then(|call| call.with_config(config))
+    }
+
+    fn assemble(kernel: &Kernel, stand_in: &Stream, values: Vec<u64>, starts: Vec<usize>) -> Result<Self> {
+        let home = stand_in.home()?;
+        let _scope = home.context.enter()?;
+        Ok(Self {
+            kernel: kernel.clone(),
+            config: LaunchConfig::new(1, 1),
+            context: home.context.clone(),
+            function: kernel.function(home.context_id)?.raw,
+            values,
+            starts,
+            host_arrays: Vec::new(),
+            _kept: stand_in.stand_in_keeper().cloned(),
+        })
+    }
+
+    /// The call of a node that was captured or cloned, whose arguments its graph keeps alive.
+    ///
+    /// # Safety
+    /// `pointers` must lead to a value for each of the kernel's parameters.
+    pub(crate) unsafe fn from_driver(
+        kernel: &Kernel,
+        config: LaunchConfig,
+        pointers: *mut *mut c_void,
+    ) -> Result<Self> {
+        let parameters =
+            kernel.parameters().filter(|parameters| parameters.is_empty() || !pointers.is_null());
+        let mut packer = Packer::new(kernel);
+        for (index, parameter) in
+            parameters.ok_or_else(|| Error::state("the node's arguments cannot be read"))?.iter().enumerate()
+        {
+            // SAFETY: the caller vouches for the pointers.
+            packer.push_large(unsafe {
+                std::slice::from_raw_parts(pointers.add(index).read().cast(), parameter.size)
+            });
+        }
+        let (values, starts) = packer.flatten();
+        Ok(Self { config, ..Self::assemble(kernel, &Stream::for_node()?, values, starts)? })
+    }
+
+    /// The same call with another configuration.
+    pub fn with_config(self, config: LaunchConfig) -> Result<Self> {
+        if config.programmatic_stream_serialization {
+            return Err(Error::invalid(
+                "programmatic_stream_serialization has a meaning only in a stream or a capture",
+            ));
+        }
+        let device = self.context.device();
+        if config.priority != 0 {
+            device.check_priority(config.priority)?;
+        }
+        if config.shared_memory != 0 {
+            let _scope = self.context.enter()?;
+            let function = self.kernel.function(self.context.unique_id()?)?;
+            self.kernel.allow_shared_memory(function, device, config.shared_memory)?;
+        }
+        Ok(Self { config, ..self })
+    }
+
+    /// The kernel.
+    pub fn kernel(&self) -> &Kernel {
+        &self.kernel
+    }
+
+    /// The configuration.
+    pub fn config(&self) -> LaunchConfig {
+        self.config
+    }
+
+    pub(crate) fn function(&self) -> CUfunction {
+        self.function
+    }
+
+    /// Gives the driver's form to `give`, which passes it to the driver.
+    pub(crate) fn with_raw<T>(
+        &self,
+        give: impl FnOnce(CUDA_KERNEL_NODE_PARAMS_v3) -> Result<T>,
+    ) -> Result<T> {
+        let mut pointers: smallvec::SmallVec<[_; 16]> = self
+            .starts
+            .iter()
+            .map(|&start| self.values[start..].as_ptr().cast_mut().cast::<c_void>())
+            .collect();
+        let (grid, block) = (self.config.blocks()?.0, self.config.block.0);
+        let _scope = self.context.enter()?;
+        if !self.host_arrays.is_empty() {
+            // SAFETY: the graph keeps the arrays.
+            unsafe { crate::backend::lend_to_next_launch(&self.host_arrays) };
+        }
+        give(CUDA_KERNEL_NODE_PARAMS_v3 {
+            func: self.function,
+            gridDimX: grid[0],
+            gridDimY: grid[1],
+            gridDimZ: grid[2],
+            blockDimX: block[0],
+            blockDimY: block[1],
+            blockDimZ: block[2],
+            sharedMemBytes: self.config.shared_memory,
+            kernelParams: pointers.as_mut_ptr(),
+            ..Default::default()
+        })
+        .map_err(|error| match Stream::for_node() {
+            Ok(stand_in) => diagnose::explain(error, &stand_in, &self.kernel, &self.config),
+            Err(_) => error,
+        })
+    }
+
+    /// What of the configuration is not among a node's parameters.
+    pub(crate) fn attributes(config: LaunchConfig) -> LaunchConfig {
+        LaunchConfig { grid: 1.into(), block: 1.into(), shared_memory: 0, ..config }
+    }
+
+    /// Gives a node that part of the configuration, in place of what it had of `former`.
+    pub(crate) fn set_attributes(&self, node: CUgraphNode, former: Option<LaunchConfig>) -> Result<()> {
+        let mut attributes = [const { MaybeUninit::uninit() }; MAX_ATTRIBUTES];
+        for (config, is_wanted) in
+            former.map(|former| (former, false)).into_iter().chain([(self.config, true)])
+        {
+            let count = config.as_raw(Default::default(), &mut attributes)?.numAttrs;
+            for attribute in &attributes[..count as usize] {
+                // SAFETY: `as_raw` wrote that many.
+                let attribute = unsafe { attribute.assume_init_ref() };
+                let id: CUlaunchAttributeID = attribute.id;
+                let value = if is_wanted { attribute.value } else { CUlaunchAttributeValue::default() };
+                // SAFETY: callers hold the node, and the value is of that attribute's type.
+                unsafe { driver::cuGraphKernelNodeSetAttribute(node, id, &value) }?;
+            }
+        }
+        Ok(())
+    }
+}
