@@ -30,6 +30,11 @@ pub unsafe trait GlobalMemory: Sync {
         0
     }
 
+    /// Sets a condition of the graph that the launch is in, and says whether it has that one.
+    fn set_condition(&self, _handle: u64, _value: u32) -> bool {
+        false
+    }
+
     /// Places an address for an error message, such as "offset 1024 of an allocation of 1024 bytes".
     fn describe(&self, address: u64) -> String;
 }

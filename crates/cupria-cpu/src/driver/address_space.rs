@@ -14,6 +14,7 @@ use super::allocation::{Allocation, Kind};
 use super::budget::Charge;
 use super::call::{Result, ensure, fail};
 use super::context::Context;
+use super::kernel_call::Conditions;
 use super::location::Rights;
 use super::pool::Pool;
 use super::queue::Point;
@@ -105,7 +106,7 @@ pub fn forget_regions() {
 }
 
 /// Gives an allocation its address. Frees that are on their way still hold addresses, so it may wait for those.
-fn settle(allocation: Allocation) -> Result<u64> {
+pub fn settle(allocation: Allocation) -> Result<u64> {
     let (mut space, size) = (lock(&SPACE), allocation.size() as u64);
     let mut start = space.place(size)?;
     if start.is_none() {
@@ -291,6 +292,7 @@ fn describe(address: u64, lent: &[Region]) -> String {
 pub struct Reach<'a> {
     pub context: &'a Context,
     pub lent: &'a [Region],
+    pub conditions: &'a Conditions,
 }
 
 // SAFETY: the reserved range and the arena of mappings are never unmapped. Registered memory stays until it is unregistered, which
@@ -307,6 +309,10 @@ unsafe impl GlobalMemory for Reach<'_> {
         }
     }
 
+    fn set_condition(&self, handle: u64, value: u32) -> bool {
+        self.conditions.get(&handle).map(|condition| condition.store(value, Ordering::Relaxed)).is_some()
+    }
+
     fn frees(&self) -> u64 {
         FREES.load(Ordering::Acquire)
     }
@@ -314,6 +320,9 @@ unsafe impl GlobalMemory for Reach<'_> {
     fn describe(&self, address: u64) -> String {
         let place = describe(address, self.lent);
         match find(address).filter(|found| found.reached_from(self.context).is_none()) {
+            Some(found) if !found.is_present() => {
+                format!("{place}, which its graph has freed or not yet allocated")
+            }
             Some(found) if found.is_on_host() || found.kind.mapping().is_some() => {
                 format!("{place}, to which device {} has not been given access", self.context.device)
             }

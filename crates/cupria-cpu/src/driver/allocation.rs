@@ -8,6 +8,7 @@ use cupria_sys::driver::CUmemAccess_flags;
 use super::advice::AdviceMap;
 use super::budget::Charge;
 use super::context::Context;
+use super::graph::memory::Presence;
 use super::location::{Location, Rights};
 use super::lock;
 use super::physical::Mapping;
@@ -31,6 +32,8 @@ pub enum Kind {
     Registered,
     /// Physical memory in a range that the caller reserved.
     Mapped(Arc<Mapping>),
+    /// An address that a graph allocates at each launch.
+    Graph(Arc<Presence>),
 }
 
 impl Kind {
@@ -98,10 +101,15 @@ impl Allocation {
     pub fn is_on_host(&self) -> bool {
         match &self.kind {
             Kind::Pinned | Kind::Registered => true,
-            Kind::Device | Kind::Variable { .. } | Kind::Managed => false,
+            Kind::Device | Kind::Variable { .. } | Kind::Managed | Kind::Graph(_) => false,
             Kind::Pooled(pool, _) => pool.properties.is_on_host(),
             Kind::Mapped(mapping) => mapping.physical.location.device().is_none(),
         }
+    }
+
+    /// False for a graph's memory before its allocation's turn, and after its free's.
+    pub fn is_present(&self) -> bool {
+        !matches!(&self.kind, Kind::Graph(presence) if !presence.is_present.load(Ordering::Acquire))
     }
 
     pub fn location(&self) -> Location {
@@ -115,6 +123,7 @@ impl Allocation {
             Kind::Pooled(pool, _) if !pool.properties.is_managed => {
                 pool.access(Location::Device(context.device))
             }
+            Kind::Graph(presence) if presence.devices >> context.device & 1 == 0 => Rights::NONE,
             Kind::Mapped(mapping) => lock(&mapping.rights).of(Location::Device(context.device)),
             Kind::Device | Kind::Variable { is_managed: false }
                 if self.device != context.device && !is_peer =>
@@ -128,7 +137,7 @@ impl Allocation {
     /// The region as `context`'s kernels may use it, if at all.
     pub fn reached_from(&self, context: &Context) -> Option<Region> {
         let access = self.access_from(context);
-        (access != Rights::NONE)
+        (access != Rights::NONE && self.is_present())
             .then(|| Region { is_writable: access == Rights::FULL, ..self.region.clone() })
     }
 }

@@ -79,7 +79,7 @@ pub fn enter(role: Role, name: &str, work: impl FnOnce() -> Result) -> CUresult 
         return CUresult::CUDA_SUCCESS;
     };
     // A loan must not outlast a launch that was refused.
-    super::api::take_lent();
+    super::kernel_call::take_lent();
     let status = failure.status;
     let _ = LATEST_FAILURE.try_with(|latest| latest.replace(Some(failure)));
     status
@@ -251,6 +251,7 @@ mod plain {
         as CUmem_advise, as CUmem_range_attribute, as CUmemAllocationGranularity_flags, as CUmemAllocationHandleType,
         as CUmemAllocationType, as CUmemLocation, as CUipcEventHandle,
         as CUjitInputType, as CUlinkState,
-        as CUhostFn, as CUoccupancyB2DSize
+        as CUgraph, as CUgraphExec, as CUgraphNode, as CUuserObject, as CUgraphMem_attribute, as CUlaunchAttributeID,
+        as CUstreamCaptureMode, as CUstreamCallback, as CUhostFn, as CUoccupancyB2DSize
     );
 }

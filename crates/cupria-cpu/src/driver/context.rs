@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, Weak};
 use cupria_sys::driver::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUstream};
 
 use super::call::{Failure, Result, ensure, fail};
+use super::graph::capture;
 use super::handles::{self, Handle, Object};
 use super::queue::{Point, Queue, Work};
 use super::{address_space, lock, pool};
@@ -67,6 +68,7 @@ impl Context {
 
     pub fn destroy(&self) -> Result {
         self.wait_until_idle()?;
+        capture::abandon(|stream| stream.context.id == self.id);
         handles::remove_family::<Self>(self.handle as Handle)?;
         address_space::free_all_of(self.id);
         Ok(())
@@ -181,6 +183,20 @@ impl Stream {
         Ok(Self { context, is_blocking: true, priority: 0, queue })
     }
 
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.queue, &other.queue)
+    }
+
+    pub fn is_legacy(&self) -> bool {
+        Arc::ptr_eq(&self.queue, &self.context.legacy)
+    }
+
+    /// The stream, for new work that a graph cannot hold.
+    pub fn uncaptured(raw: CUstream) -> Result<Self> {
+        let stream = Self::usable(raw)?;
+        capture::refuse(&stream, "this call").map(|()| stream)
+    }
+
     /// The stream, for new work.
     pub fn usable(raw: CUstream) -> Result<Self> {
         let stream = Self::find(raw)?;
@@ -194,13 +210,13 @@ impl Stream {
             CUDA_ERROR_INVALID_VALUE,
             "this call does not take the legacy stream"
         );
-        Self::usable(raw)
+        Self::uncaptured(raw)
     }
 
     /// What the next work here must wait for on other streams: the legacy stream and the blocking ones
     /// wait for each other.
     fn implied(&self, queues: &[(Weak<Queue>, bool)]) -> Vec<Point> {
-        if Arc::ptr_eq(&self.queue, &self.context.legacy) {
+        if self.is_legacy() {
             let blocking = queues.iter().filter(|(_, is_blocking)| *is_blocking);
             blocking.filter_map(|(queue, _)| Some(queue.upgrade()?.end())).collect()
         } else {
@@ -217,20 +233,20 @@ impl Stream {
 
     /// What a sync waits for.
     pub fn ends(&self) -> Vec<Point> {
-        if Arc::ptr_eq(&self.queue, &self.context.legacy) {
-            self.before_next()
-        } else {
-            vec![self.queue.end()]
-        }
+        if self.is_legacy() { self.before_next() } else { vec![self.queue.end()] }
     }
 
     pub fn sync(&self) -> Result {
+        capture::refuse(self, "a sync of a stream")?;
+        capture::refuse_unless_relaxed("a sync of a stream")?;
         self.ends().iter().try_for_each(Point::wait)?;
         pool::note_sync();
         self.context.check()
     }
 
-    fn submit(&self, after: Option<Point>, is_instant: bool, work: Work) -> Result<Point> {
+    /// Enqueues work that happens even after a fault.
+    pub fn submit(&self, after: Option<Point>, is_instant: bool, work: Work) -> Result<Point> {
+        capture::refuse(self, "this call")?;
         self.queue.wait_for_room()?;
         let queues = lock(&self.context.queues);
         self.queue.submit(self.implied(&queues).into_iter().chain(after).collect(), is_instant, work)

@@ -8,6 +8,7 @@ use cupria_sys::driver::CUevent_flags;
 
 use super::call::{Result, ensure, fail};
 use super::context::{Context, Stream};
+use super::graph::capture::{self, Place};
 use super::handles::Object;
 use super::queue::{self, Point, Queue};
 use super::shared_event::{SharedEvent, SharedRecord};
@@ -26,6 +27,8 @@ struct State {
     /// The latest record, until the event is shared.
     point: Option<Point>,
     time: Option<Arc<OnceLock<Instant>>>,
+    /// Set while the latest record is one in a capture.
+    captured: Option<Place>,
     /// Made at the first export, since the system has only a few thousand segments.
     shared: Option<Arc<SharedEvent>>,
 }
@@ -79,10 +82,15 @@ impl Event {
     pub fn record(&self, stream: &Stream) -> Result {
         let is_at_home = self.context.id == stream.context.id;
         ensure!(is_at_home, CUDA_ERROR_INVALID_HANDLE, "the event and the stream are of different contexts");
+        if let Some(place) = capture::place(stream)? {
+            lock(&self.state).captured = Some(place);
+            return Ok(());
+        }
         let time = Arc::new(OnceLock::new());
         let stamp = time.clone();
         let point = stream.mark(None, move || _ = stamp.set(Instant::now()))?;
         let mut state = lock(&self.state);
+        state.captured = None;
         let Some(shared) = state.shared.clone() else {
             (state.point, state.time) = (Some(point), Some(time));
             return Ok(());
@@ -96,7 +104,14 @@ impl Event {
         (state.point.clone(), state.shared.as_ref().and_then(SharedEvent::latest))
     }
 
+    fn check_is_real(&self) -> Result {
+        let captured = lock(&self.state).captured.clone();
+        captured.map_or(Ok(()), |place| Err(place.refusal()))
+    }
+
     pub fn query(&self) -> Result {
+        self.check_is_real()?;
+        capture::refuse_unless_relaxed("a query of an event")?;
         let (point, record) = self.latest();
         self.context.query(point.as_slice())?;
         let is_ready = record.map_or(Ok(true), |record| record.is_reached())?;
@@ -105,6 +120,8 @@ impl Event {
     }
 
     pub fn sync(&self) -> Result {
+        self.check_is_real()?;
+        capture::refuse_unless_relaxed("a sync of an event")?;
         let (point, record) = self.latest();
         point.iter().try_for_each(Point::wait)?;
         record.iter().try_for_each(|record| record.wait(queue::check_interrupt))?;
@@ -112,7 +129,17 @@ impl Event {
         self.context.check()
     }
 
-    /// Makes the stream's later work wait for the latest record.
+    /// Makes the stream's later work wait for the latest record, in a capture or outside one.
+    pub fn precede(&self, stream: &Stream) -> Result {
+        let captured = lock(&self.state).captured.clone();
+        if let Some(place) = captured {
+            return place.hold_back(stream);
+        }
+        let is_recorded = !matches!(self.latest(), (None, None));
+        if capture::wait_for_outside(stream, is_recorded)? { Ok(()) } else { self.hold_back(stream) }
+    }
+
+    /// Makes the stream's later work wait for the latest record outside a capture.
     pub fn hold_back(&self, stream: &Stream) -> Result {
         let (point, record) = self.latest();
         let Some(record) = record.filter(|record| !record.is_reached().unwrap_or(false)) else {
@@ -131,6 +158,7 @@ impl Event {
     }
 
     pub fn time(&self) -> Result<Instant> {
+        self.check_is_real()?;
         self.context.check()?;
         let time = lock(&self.state).time.clone().filter(|_| self.keeps_time);
         let time = time.ok_or_else(|| {

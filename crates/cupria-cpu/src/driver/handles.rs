@@ -108,8 +108,17 @@ pub fn remove_family<T: Object>(handle: Handle) -> Result<Arc<T>> {
 
 pub fn census() -> BTreeMap<&'static str, usize> {
     let mut counts = BTreeMap::from(
-        ["contexts", "streams", "events", "pools", "libraries", "modules", "physical_allocations"]
-            .map(|kind| (kind, 0)),
+        [
+            "contexts",
+            "streams",
+            "events",
+            "pools",
+            "libraries",
+            "modules",
+            "physical_allocations",
+            "executable_graphs",
+        ]
+        .map(|kind| (kind, 0)),
     );
     for kind in lock(&TABLE).entries.values().filter_map(|entry| entry.counted_as) {
         *counts.entry(kind).or_default() += 1;

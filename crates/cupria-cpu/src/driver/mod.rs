@@ -9,8 +9,11 @@ mod budget;
 mod call;
 mod context;
 mod event;
+mod graph;
 mod handles;
+mod host_call;
 mod image;
+mod kernel_call;
 mod location;
 mod module;
 mod physical;
@@ -23,6 +26,7 @@ mod shared_pool;
 mod system;
 pub mod testing;
 mod ticket;
+mod transfer;
 
 use std::ffi::{CStr, c_void};
 use std::ptr::NonNull;
@@ -30,7 +34,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use cupria_sys::Resolver;
 
-pub use self::api::lend_to_next_launch;
+pub use self::kernel_call::lend_to_next_launch;
 pub use self::queue::set_interrupt_check;
 
 /// The CPU device's entry points, for [`cupria_sys::driver::set_resolver`].

@@ -38,7 +38,7 @@ struct Tuning {
 #[derive(Clone)]
 pub struct Kernel {
     library: Arc<Library>,
-    library_handle: usize,
+    pub library_handle: usize,
     pub index: usize,
 }
 

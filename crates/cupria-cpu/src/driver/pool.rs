@@ -17,7 +17,7 @@ use super::system::Placeholder;
 use super::{lock, settings};
 
 /// A GPU's pools grow and shrink by this much.
-const CHUNK: u64 = 32 << 20;
+pub const CHUNK: u64 = 32 << 20;
 
 static SYNCS: AtomicU64 = AtomicU64::new(0);
 
@@ -79,13 +79,13 @@ pub struct Pool {
 }
 
 #[derive(Default)]
-struct Gauge {
-    current: u64,
-    high: u64,
+pub struct Gauge {
+    pub current: u64,
+    pub high: u64,
 }
 
 impl Gauge {
-    fn set(&mut self, value: u64) {
+    pub fn set(&mut self, value: u64) {
         (self.current, self.high) = (value, self.high.max(value));
     }
 }

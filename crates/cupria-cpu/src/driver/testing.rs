@@ -7,6 +7,8 @@ use cupria_sys::driver::CUresult;
 
 use super::allocation::Kind;
 use super::context::Context;
+use super::graph::definition::definitions;
+use super::graph::user_object;
 use super::{address_space, handles, reservations};
 
 thread_local! {
@@ -31,14 +33,17 @@ pub fn fail_call(n: u64, status: CUresult) {
     PLANNED.set((n > 0).then(|| (CALLS.get().saturating_add(n), status)));
 }
 
-/// How many contexts, streams, events, allocations, pools, libraries, modules, reservations, mappings and
-/// `physical_allocations` have been created or imported and not yet released, under those names.
+/// How many contexts, streams, events, allocations, pools, libraries, modules, reservations, mappings, graphs,
+/// `executable_graphs`, `user_objects` and `physical_allocations` have been created or imported and not yet
+/// released, under those names.
 pub fn live_handles() -> BTreeMap<&'static str, usize> {
     let mut counts = handles::census();
     let live = address_space::select(|live| !matches!(live.kind, Kind::Variable { .. }));
     let mappings = live.iter().filter_map(|live| live.kind.mapping()).count();
     counts.extend([
         ("allocations", live.len() - mappings),
+        ("graphs", definitions().root_count()),
+        ("user_objects", user_object::count()),
         ("mappings", mappings),
         ("reservations", reservations::count()),
     ]);

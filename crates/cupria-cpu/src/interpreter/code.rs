@@ -39,6 +39,7 @@ pub(super) enum SystemCall {
     AssertFail,
     Malloc,
     Free,
+    SetConditional,
 }
 
 /// An argument or result in a frame.

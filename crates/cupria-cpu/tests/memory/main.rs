@@ -1,4 +1,4 @@
-//! The driver's memory API, through its C entry points.
+//! The driver's memory and graphs, through its C entry points.
 
 #![allow(clippy::unwrap_used, clippy::panic, reason = "helpers of tests")]
 
@@ -6,6 +6,7 @@
 mod support;
 
 mod copies;
+mod graphs;
 mod managed;
 mod peer;
 mod pools;

@@ -8,6 +8,7 @@ use cupria_sys::driver::{CUcontext, CUctxCreateParams, CUdevice};
 use crate::driver::attributes::GREATEST_PRIORITY;
 use crate::driver::call::{Out, Result, ensure, entry_points, fail};
 use crate::driver::context::{Context, STACK, current_handle};
+use crate::driver::graph::capture;
 use crate::driver::handles::{self, Handle};
 use crate::driver::location::ordinal;
 use crate::driver::settings::MAX_DEVICES;
@@ -137,6 +138,7 @@ entry_points! {
 
     Work fn cuCtxSynchronize() {
         let context = Context::current()?;
+        capture::refuse_context_sync(&context)?;
         context.wait_until_idle()?;
         pool::note_sync();
         context.check()

@@ -1,68 +1,18 @@
 //! Copies and fills.
 
 use std::ffi::c_void;
-use std::sync::Arc;
 
 use cupria_sys::driver::{
-    CU_STREAM_LEGACY, CUcontext, CUdeviceptr, CUmemAccess_flags, CUmemcpyAttributes,
-    CUmemcpySrcAccessOrder as Order, CUstream,
+    CU_STREAM_LEGACY, CUcontext, CUdeviceptr, CUmemcpyAttributes, CUmemcpySrcAccessOrder as Order, CUstream,
 };
 
 use super::batch;
-use crate::driver::address_space::find_range;
-use crate::driver::allocation::Allocation;
 use crate::driver::call::{self, Out, Result, ensure, entry_points, fail};
 use crate::driver::context::{Context, Stream};
-use crate::driver::location::Rights;
+use crate::driver::graph::action::Action;
+use crate::driver::graph::capture;
 use crate::driver::queue::Point;
-use crate::memory::WrittenBytes;
-
-/// One side of a copy, whose bounds have been checked.
-struct Side {
-    address: u64,
-    access: CUmemAccess_flags,
-    allocation: Option<Arc<Allocation>>,
-}
-
-impl Side {
-    fn new(address: u64, size: usize, access: CUmemAccess_flags) -> Result<Self> {
-        Ok(Self { address, access, allocation: find_range(address, size, access)? })
-    }
-
-    fn source(address: u64, size: usize) -> Result<Self> {
-        Self::new(address, size, Rights::READ)
-    }
-
-    fn destination(address: u64, size: usize) -> Result<Self> {
-        Self::new(address, size, Rights::FULL)
-    }
-
-    fn written(&self) -> Option<(&WrittenBytes, usize)> {
-        let region = &self.allocation.as_ref()?.region;
-        Some((region.written.as_deref()?, (self.address - region.start) as usize))
-    }
-
-    /// Notes that `size` bytes were written: all of them, or those that were initialised in `source`.
-    fn mark(&self, size: usize, source: Option<&Self>) {
-        let Some((written, offset)) = self.written() else { return };
-        match source.and_then(Self::written).filter(|(known, start)| !known.covers(*start, size)) {
-            Some((known, start)) => (0..size)
-                .filter(|byte| known.covers(start + byte, 1))
-                .for_each(|byte| written.mark(offset + byte, 1)),
-            None => written.mark(offset, size),
-        }
-    }
-
-    /// Whether the memory is still allocated when its turn in the stream comes.
-    fn is_still_there(&self, size: usize, context: &Context) -> bool {
-        let outcome = find_range(self.address, size, self.access);
-        outcome
-            .map_err(|failure| {
-                context.set_fault(fail!(CUDA_ERROR_ILLEGAL_ADDRESS, "in a copy or fill, {}", failure.detail))
-            })
-            .is_ok()
-    }
-}
+use crate::driver::transfer::{Fill, Rows, Side, Transfer};
 
 /// The driver does not keep pageable memory: it reads that before the call returns, and has written it by then.
 fn copy(destination: u64, source: u64, size: usize, stream: CUstream) -> Result {
@@ -70,11 +20,16 @@ fn copy(destination: u64, source: u64, size: usize, stream: CUstream) -> Result 
     if size == 0 {
         return Ok(());
     }
-    let (destination, source) = (Side::destination(destination, size)?, Side::source(source, size)?);
+    let mut transfer = Transfer::new(destination, source, size)?;
+    if capture::add(&stream, || Ok(Action::Copy(transfer.clone())))? {
+        return Ok(());
+    }
+    capture::refuse(&stream, "this copy")?;
+    let Transfer { destination, source, .. } = &transfer;
     if destination.allocation.is_none() {
         stream.before_next().iter().try_for_each(Point::wait)?;
         stream.context.check()?;
-        Side::source(source.address, size)?;
+        source.check_is_there(size)?;
         // SAFETY: the source is checked or is the caller's, as the destination is.
         unsafe { std::ptr::copy(source.address as *const u8, destination.address as *mut u8, size) };
         return Ok(());
@@ -82,6 +37,7 @@ fn copy(destination: u64, source: u64, size: usize, stream: CUstream) -> Result 
     let mut staged = Vec::new();
     if source.allocation.is_none() {
         if stream.before_next().iter().all(Point::is_reached) {
+            destination.check_is_there(size)?;
             destination.mark(size, None);
             // SAFETY: the destination is checked, and the caller vouches for the source.
             unsafe { std::ptr::copy(source.address as *const u8, destination.address as *mut u8, size) };
@@ -90,14 +46,11 @@ fn copy(destination: u64, source: u64, size: usize, stream: CUstream) -> Result 
         staged.try_reserve_exact(size).map_err(|error| fail!(CUDA_ERROR_OUT_OF_MEMORY, "{error}"))?;
         // SAFETY: the caller vouches for the source.
         staged.extend_from_slice(unsafe { std::slice::from_raw_parts(source.address as *const u8, size) });
+        transfer.source.address = staged.as_ptr() as u64;
     }
     let work = move |context: &Context| {
-        if destination.is_still_there(size, context) && source.is_still_there(size, context) {
-            let from = if staged.is_empty() { source.address as *const u8 } else { staged.as_ptr() };
-            // SAFETY: both ranges were just checked.
-            unsafe { std::ptr::copy(from, destination.address as *mut u8, size) };
-            destination.mark(size, Some(&source));
-        }
+        transfer.run(context);
+        drop(staged);
     };
     stream.run(work).map(drop)
 }
@@ -154,36 +107,17 @@ unsafe fn copy_batch(
     if must_finish { stream.sync() } else { Ok(()) }
 }
 
-fn fill<T: Copy + Send + 'static>(address: u64, value: T, count: usize, stream: CUstream) -> Result {
-    let (stream, size) = (Stream::usable(stream)?, count.saturating_mul(size_of::<T>()));
-    if size == 0 {
+fn fill<T: Into<u32>>(address: u64, value: T, width: usize, stream: CUstream) -> Result {
+    let stream = Stream::usable(stream)?;
+    if width == 0 {
         return Ok(());
     }
-    let destination = Side::destination(address, size)?;
-    let found = destination
-        .allocation
-        .as_ref()
-        .ok_or_else(|| fail!(CUDA_ERROR_INVALID_VALUE, "{address:#x} is in no allocation"))?;
-    // The host can do a copy, but only the device a fill.
-    let is_allowed = !found.is_on_host() || found.access_from(&stream.context) == Rights::FULL;
-    ensure!(
-        is_allowed,
-        CUDA_ERROR_INVALID_VALUE,
-        "the device has not been given access to the host memory at {address:#x}"
-    );
-    ensure!(
-        address.is_multiple_of(size_of::<T>() as u64),
-        CUDA_ERROR_INVALID_VALUE,
-        "{address:#x} is not aligned for the value"
-    );
-    let work = move |context: &Context| {
-        if destination.is_still_there(size, context) {
-            // SAFETY: the range was just checked, and is aligned.
-            (0..count).for_each(|index| unsafe { (address as *mut T).add(index).write(value) });
-            destination.mark(size, None);
-        }
-    };
-    stream.run(work).map(drop)
+    let rows = Rows { address, value: value.into(), element: size_of::<T>(), width, height: 1, pitch: 0 };
+    let fill = Fill::new(rows, &stream.context)?;
+    if capture::add(&stream, || Ok(Action::Fill(fill.clone())))? {
+        return Ok(());
+    }
+    stream.run(move |context| fill.run(context)).map(drop)
 }
 
 entry_points! {

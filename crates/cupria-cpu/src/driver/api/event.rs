@@ -8,6 +8,8 @@ use cupria_sys::driver::{CUevent, CUipcEventHandle, CUstream};
 use crate::driver::call::{Out, Result, ensure, entry_points};
 use crate::driver::context::Stream;
 use crate::driver::event::Event;
+use crate::driver::graph::action::Action;
+use crate::driver::graph::capture;
 use crate::driver::handles;
 
 fn insert(event: Event) -> CUevent {
@@ -48,9 +50,13 @@ entry_points! {
     }
 
     Work fn cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: u32) {
-        ensure!(flags == 0, CUDA_ERROR_INVALID_VALUE, "the flags must be 0 outside a capture");
-        let stream = Stream::usable(stream)?;
-        find(event)?.hold_back(&stream)
+        let (stream, found) = (Stream::usable(stream)?, find(event)?);
+        if flags == 0 {
+            return found.precede(&stream);
+        }
+        let is_external = flags == 1 && capture::add(&stream, || Ok(Action::Wait(event.0.addr(), found)))?;
+        ensure!(is_external, CUDA_ERROR_INVALID_VALUE, "the flags must be 0, or in a capture may ask for a node");
+        Ok(())
     }
 
     Work fn cuEventElapsedTime_v1(milliseconds: Out<f32>, start: CUevent, end: CUevent) {

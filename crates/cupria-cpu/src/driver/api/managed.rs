@@ -190,14 +190,14 @@ entry_points! {
     }
 
     Work fn cuMemPrefetchAsync_v1(start: CUdeviceptr, size: usize, device: CUdevice, stream: CUstream) {
-        Stream::usable(stream)?;
+        Stream::uncaptured(stream)?;
         Span::new(start, size)?.prefetch(target_of_ordinal(device)?);
         Ok(())
     }
 
     Work fn cuMemPrefetchAsync(start: CUdeviceptr, size: usize, location: CUmemLocation, flags: u32, stream: CUstream) {
         ensure!(flags == 0, CUDA_ERROR_INVALID_VALUE, "the flags must be 0");
-        Stream::usable(stream)?;
+        Stream::uncaptured(stream)?;
         Span::new(start, size)?.prefetch(target(&location)?);
         Ok(())
     }

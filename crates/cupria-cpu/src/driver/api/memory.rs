@@ -7,9 +7,12 @@ use cupria_sys::driver::CUdeviceptr;
 use crate::driver::allocation::Kind;
 use crate::driver::call::{Out, Result, ensure, entry_points};
 use crate::driver::context::{self, Context};
+use crate::driver::graph::capture;
+use crate::driver::graph::memory::Block;
 use crate::driver::{address_space, budget, settings};
 
 fn allocate(size: usize, kind: Kind) -> Result<u64> {
+    capture::refuse_unless_relaxed("an allocation outside a stream")?;
     address_space::allocate(size, kind, &*Context::usable()?)
 }
 
@@ -18,6 +21,7 @@ fn free(address: u64, is_right_kind: fn(&Kind) -> bool) -> Result {
     if address == 0 {
         return Ok(());
     }
+    capture::refuse_unless_relaxed("a free outside a stream")?;
     address_space::find_to_free(address, is_right_kind)?;
     context::after_all_work(|| {
         address_space::free(address);
@@ -42,6 +46,9 @@ entry_points! {
     }
 
     Undo fn cuMemFree(address: CUdeviceptr) {
+        if let Some(block) = Block::find(address) {
+            return context::after_all_work(|| block.release().map(|()| block.set_present(false)));
+        }
         free(address, |kind| matches!(kind, Kind::Device | Kind::Managed | Kind::Pooled(..)))
     }
 

@@ -1,11 +1,15 @@
 //! The C entry points, by subject. A function that is not here is reported as missing.
 
 mod batch;
+mod capture;
 mod code;
 mod context;
 mod copy;
 mod device;
 mod event;
+mod graph;
+mod graph_exec;
+mod graph_node;
 mod launch;
 mod link;
 mod managed;
@@ -19,16 +23,18 @@ mod virtual_memory;
 use std::ffi::{CStr, c_void};
 use std::ptr::NonNull;
 
-pub use self::launch::{lend_to_next_launch, take_lent};
-
 pub fn resolve(name: &CStr, version: i32) -> Option<NonNull<c_void>> {
     let subjects = [
+        capture::resolve,
         code::resolve,
         context::resolve,
         copy::resolve,
         device::resolve,
         device::resolve_error_texts,
         event::resolve,
+        graph::resolve,
+        graph_exec::resolve,
+        graph_node::resolve,
         launch::resolve,
         link::resolve,
         managed::resolve,

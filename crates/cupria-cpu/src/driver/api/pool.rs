@@ -12,6 +12,9 @@ use cupria_sys::driver::{
 use crate::driver::allocation::Kind;
 use crate::driver::call::{self, In, Out, Result, ensure, entry_points};
 use crate::driver::context::Stream;
+use crate::driver::graph::action::Action;
+use crate::driver::graph::capture;
+use crate::driver::graph::memory::Block;
 use crate::driver::handles::{self, Handle, Key};
 use crate::driver::location::{Location, Rights, ordinal};
 use crate::driver::pool::{Pool, Properties};
@@ -89,7 +92,29 @@ fn create(raw: &CUmemPoolProps) -> Result<CUmemoryPool> {
 fn allocate(size: usize, pool: CUmemoryPool, stream: &Stream) -> Result<u64> {
     let pool = handles::get::<Pool>(pool.0)?;
     pool.check_is_own()?;
-    if size == 0 { Ok(0) } else { address_space::allocate(size, Kind::Pooled(pool, None), &stream.context) }
+    let mut address = 0;
+    let node = || {
+        Block::new(size, pool.properties.home(), &[])
+            .inspect(|block| address = block.address)
+            .map(Action::Allocate)
+    };
+    if size == 0 || capture::add(stream, node)? {
+        return Ok(address);
+    }
+    address_space::allocate(size, Kind::Pooled(pool, None), &stream.context)
+}
+
+fn free(address: u64, stream: &Stream) -> Result {
+    if address == 0 || capture::add(stream, || Block::to_free(address).map(Action::Free))? {
+        return Ok(());
+    }
+    if let Some(block) = Block::find(address) {
+        block.release()?;
+        return stream.mark(None, move || block.set_present(false)).map(drop);
+    }
+    address_space::find_to_free(address, |kind| matches!(kind, Kind::Pooled(..) | Kind::Device))?;
+    address_space::expect_free(address, stream.mark(None, move || address_space::free(address))?);
+    Ok(())
 }
 
 entry_points! {
@@ -172,11 +197,6 @@ entry_points! {
     }
 
     Undo fn cuMemFreeAsync(address: CUdeviceptr, stream: CUstream) {
-        let stream = Stream::find(stream)?;
-        if address != 0 {
-            address_space::find_to_free(address, |kind| matches!(kind, Kind::Pooled(..) | Kind::Device))?;
-            address_space::expect_free(address, stream.mark(None, move || address_space::free(address))?);
-        }
-        Ok(())
+        free(address, &Stream::find(stream)?)
     }
 }

@@ -1,17 +1,17 @@
 //! Streams and host functions.
 
-use std::cell::Cell;
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use cupria_sys::driver::{
-    CUcontext, CUhostFn, CUstream, CUstream_flags, CUstreamCaptureMode, CUstreamCaptureStatus,
-};
+use cupria_sys::driver::{CUcontext, CUhostFn, CUresult, CUstream, CUstream_flags, CUstreamCallback};
 
 use crate::driver::attributes::GREATEST_PRIORITY;
-use crate::driver::call::{IN_HOST_FUNCTION, Out, Result, ensure, entry_points, fail};
+use crate::driver::call::{Out, Result, ensure, entry_points, fail};
 use crate::driver::context::{Context, Stream};
+use crate::driver::graph::action::Action;
+use crate::driver::graph::capture;
 use crate::driver::handles::{self, Handle};
+use crate::driver::host_call::{HostCall, as_host_function};
 
 const NON_BLOCKING: u32 = CUstream_flags::CU_STREAM_NON_BLOCKING.0;
 
@@ -35,7 +35,9 @@ entry_points! {
     }
 
     Undo fn cuStreamDestroy(stream: CUstream) {
-        handles::remove::<Stream>(stream.0).map(drop)
+        let stream = handles::remove::<Stream>(stream.0)?;
+        capture::abandon(|origin| origin.is(&stream));
+        Ok(())
     }
 
     Work fn cuStreamGetCtx(stream: CUstream, context: Out<CUcontext>) {
@@ -50,23 +52,10 @@ entry_points! {
         priority.set(Stream::find(stream)?.priority)
     }
 
-    Work fn cuStreamIsCapturing(stream: CUstream, status: Out<CUstreamCaptureStatus>) {
-        Stream::find(stream)?;
-        status.set(CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
-    }
-
-    Undo fn cuThreadExchangeStreamCaptureMode(mode: *mut CUstreamCaptureMode) {
-        thread_local! {
-            static MODE: Cell<CUstreamCaptureMode> = const { Cell::new(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL) };
-        }
-        // SAFETY: it is null or valid.
-        let mode = unsafe { mode.as_mut() }.ok_or_else(|| fail!(CUDA_ERROR_INVALID_VALUE, "the mode is null"))?;
-        *mode = MODE.replace(*mode);
-        Ok(())
-    }
-
     Work fn cuStreamQuery(stream: CUstream) {
         let stream = Stream::find(stream)?;
+        capture::refuse(&stream, "a query of a stream")?;
+        capture::refuse_unless_relaxed("a query of a stream")?;
         stream.context.query(&stream.ends())
     }
 
@@ -75,13 +64,23 @@ entry_points! {
     }
 
     Work fn cuLaunchHostFunc(stream: CUstream, function: CUhostFn, data: *mut c_void) {
-        let (function, data) = (function.ok_or_else(|| fail!(CUDA_ERROR_INVALID_VALUE, "the function is null"))?, data as usize);
-        let call = move |_: &Context| {
-            IN_HOST_FUNCTION.set(true);
+        let (call, stream) = (HostCall::new(function, data)?, Stream::usable(stream)?);
+        if capture::add(&stream, || Ok(Action::Host(call)))? {
+            return Ok(());
+        }
+        stream.run(move |_| call.run()).map(drop)
+    }
+
+    Work fn cuStreamAddCallback(stream: CUstream, callback: CUstreamCallback, data: *mut c_void, flags: u32) {
+        ensure!(flags == 0, CUDA_ERROR_INVALID_VALUE, "the flags must be 0");
+        let callback = callback.ok_or_else(|| fail!(CUDA_ERROR_INVALID_VALUE, "the callback is null"))?;
+        let (handle, data, stream) = (stream.0 as usize, data as usize, Stream::usable(stream)?);
+        let context = stream.context.clone();
+        let call = move || {
+            let status = context.check().map_or_else(|fault| fault.status, |()| CUresult::CUDA_SUCCESS);
             // SAFETY: the caller gave this function for this data.
-            unsafe { function(data as *mut c_void) };
-            IN_HOST_FUNCTION.set(false);
+            as_host_function(|| unsafe { callback(CUstream(handle as _), status, data as _) });
         };
-        Stream::usable(stream)?.run(call).map(drop)
+        stream.submit(None, false, Box::new(call)).map(drop)
     }
 }

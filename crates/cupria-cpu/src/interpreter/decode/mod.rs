@@ -122,6 +122,7 @@ fn role(function: &Function) -> Role {
         "__assertfail" => Role::System(SystemCall::AssertFail),
         "malloc" => Role::System(SystemCall::Malloc),
         "free" => Role::System(SystemCall::Free),
+        "cudaGraphSetConditional" => Role::System(SystemCall::SetConditional),
         _ => Role::Undefined,
     }
 }

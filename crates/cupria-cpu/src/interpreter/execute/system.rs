@@ -28,6 +28,13 @@ impl Executor<'_> {
                 SystemCall::Printf => self.print(a, b, lane)?,
                 SystemCall::AssertFail => return self.fail_assertion(call),
                 SystemCall::Malloc => heap.allocate(a),
+                SystemCall::SetConditional if self.grid.launch.memory.set_condition(a, b as u32) => 0,
+                SystemCall::SetConditional => {
+                    let what = format!(
+                        "`cudaGraphSetConditional` was given {a:#x}, which is no condition of a graph that this launch is in"
+                    );
+                    return Err(self.fault(FaultKind::IllegalAddress, lane, what));
+                }
                 SystemCall::Free if a == 0 || heap.free(a) => 0,
                 SystemCall::Free => {
                     let what = format!(

@@ -1,0 +1,188 @@
+//! An instantiated graph: its updates and its launches.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use cupria_sys::driver::{
+    CUgraphExecUpdateResult as Update, CUgraphInstantiate_flags as Flag, CUgraphInstantiateResult as Outcome,
+};
+
+use super::action::Action;
+use super::definition::definitions;
+use super::plan::Plan;
+pub use super::plan::Refusal;
+use crate::driver::call::{Result, ensure, fail};
+use crate::driver::context::Stream;
+use crate::driver::handles::Object;
+use crate::driver::lock;
+use crate::driver::queue::Point;
+
+pub struct Executable {
+    pub id: u32,
+    frees_on_launch: bool,
+    /// The step of each node that it was instantiated from.
+    indices: BTreeMap<usize, usize>,
+    /// Launches share it, so a change while one is pending makes a copy.
+    plan: Mutex<Arc<Plan>>,
+    /// The end of the latest launch, which the next one waits for.
+    latest: Mutex<Option<Point>>,
+    _instance: Arc<()>,
+}
+
+impl Object for Executable {
+    const NAME: &'static str = "executable graph";
+    const COUNTED_AS: Option<&'static str> = Some("executable_graphs");
+}
+
+impl Executable {
+    pub fn new(graph: usize, flags: u64) -> Result<Self, Refusal> {
+        let has = |flag: Flag| flags & u64::from(flag.0) != 0;
+        if flags >= 16 {
+            return Err(
+                fail!(CUDA_ERROR_INVALID_VALUE, "{flags:#x} are not flags of an instantiation").into()
+            );
+        }
+        if has(Flag::CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH) {
+            return Err(
+                fail!(CUDA_ERROR_NOT_SUPPORTED, "kernels cannot launch graphs on the CPU device").into()
+            );
+        }
+        let mut all = definitions();
+        let (plan, id, instance) = (Plan::new(&all, graph)?, all.next_id(), Arc::new(()));
+        let source = all.graph_mut(graph)?;
+        if let Some(step) =
+            plan.steps.iter().find(|step| step.action.is_unique() && source.instance.strong_count() > 0)
+        {
+            let failure = fail!(
+                CUDA_ERROR_NOT_SUPPORTED,
+                "a graph with an allocation, a free or a conditional can have only one executable at a time"
+            );
+            return Err(Refusal(Outcome::CUDA_GRAPH_INSTANTIATE_ERROR, step.node, failure));
+        }
+        source.instance = Arc::downgrade(&instance);
+        Ok(Self {
+            id,
+            frees_on_launch: has(Flag::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH),
+            indices: plan.steps.iter().map(|step| step.node).zip(0..).collect(),
+            plan: Mutex::new(Arc::new(plan)),
+            latest: Mutex::default(),
+            _instance: instance,
+        })
+    }
+
+    /// On failure, says why, with the node at fault or 0.
+    pub fn update(&self, graph: usize) -> Result<(), (Update, usize)> {
+        let new = Plan::new(&definitions(), graph);
+        let mut new = new.map_err(|Refusal(_, node, _)| (Update::CU_GRAPH_EXEC_UPDATE_ERROR, node))?;
+        let mut plan = lock(&self.plan);
+        plan.check_fits(0, &plan.order, &new)?;
+        new.steps.iter_mut().zip(&plan.steps).for_each(|(new, old)| new.is_enabled = old.is_enabled);
+        *plan = Arc::new(new);
+        Ok(())
+    }
+
+    fn index_of(&self, node: usize) -> Result<usize> {
+        definitions().node(node)?;
+        let index = self.indices.get(&node).copied();
+        index.ok_or_else(|| {
+            fail!(CUDA_ERROR_INVALID_VALUE, "the node was not in the graph when it was instantiated")
+        })
+    }
+
+    pub fn action(&self, node: usize) -> Result<Action> {
+        let index = self.index_of(node)?;
+        Ok(lock(&self.plan).steps[index].action.clone())
+    }
+
+    pub fn set_action(&self, node: usize, action: Action) -> Result {
+        let index = self.index_of(node)?;
+        let child = action.inner().first().map(|&child| Plan::new(&definitions(), child));
+        let child = child.transpose().map_err(|Refusal(.., failure)| failure)?;
+        let mut plan = lock(&self.plan);
+        let fits = |child: &Plan| {
+            plan.steps[index].inner.iter().all(|order| plan.check_fits(index + 1, order, child).is_ok())
+        };
+        ensure!(
+            plan.can_replace(index, &action) && child.as_ref().is_none_or(fits),
+            CUDA_ERROR_INVALID_VALUE,
+            "the node would change in a way that needs a new instantiation"
+        );
+        let plan = Arc::make_mut(&mut plan);
+        plan.steps[index].action = action;
+        if let Some(child) = child {
+            plan.steps[index + 1..]
+                .iter_mut()
+                .zip(child.steps)
+                .for_each(|(old, new)| old.action = new.action);
+            plan.user_objects.extend(child.user_objects);
+            plan.user_objects.sort_by_key(Arc::as_ptr);
+            plan.user_objects.dedup_by_key(|object| Arc::as_ptr(object));
+        }
+        Ok(())
+    }
+
+    fn index_of_optional(&self, node: usize) -> Result<usize> {
+        let is_optional = matches!(self.action(node)?, Action::Kernel(_) | Action::Fill(_) | Action::Copy(_));
+        ensure!(is_optional, CUDA_ERROR_INVALID_VALUE, "only a kernel, a fill or a copy can be disabled");
+        self.index_of(node)
+    }
+
+    pub fn is_enabled(&self, node: usize) -> Result<bool> {
+        self.index_of_optional(node).map(|index| lock(&self.plan).steps[index].is_enabled)
+    }
+
+    pub fn set_enabled(&self, node: usize, is_enabled: bool) -> Result {
+        let index = self.index_of_optional(node)?;
+        Arc::make_mut(&mut lock(&self.plan)).steps[index].is_enabled = is_enabled;
+        Ok(())
+    }
+
+    /// Does the accounts of a launch's allocations and frees: all of them, or none.
+    fn account(&self, actions: &[&Action]) -> Result {
+        let mut changed = Vec::new();
+        let outcome = actions.iter().try_for_each(|action| match action {
+            Action::Allocate(block) if block.is_allocated() => {
+                ensure!(
+                    self.frees_on_launch,
+                    CUDA_ERROR_INVALID_VALUE,
+                    "what the graph's last launch allocated at {:#x} has not been freed",
+                    block.address
+                );
+                Ok(())
+            }
+            Action::Allocate(block) => block.allocate().map(|()| changed.push((block, true))),
+            Action::Free(block) => block.release().map(|()| changed.push((block, false))),
+            _ => Ok(()),
+        });
+        outcome.inspect_err(|_| {
+            for (block, was_allocated) in changed.into_iter().rev() {
+                let _ = if was_allocated { block.release() } else { block.allocate() };
+            }
+        })
+    }
+
+    pub fn launch(&self, stream: &Stream) -> Result {
+        let (mut latest, mut flat) = (lock(&self.latest), Vec::new());
+        let plan = lock(&self.plan).clone();
+        plan.flatten(&plan.order, &mut flat);
+        stream.mark(latest.clone(), || {})?;
+        self.account(&flat.iter().map(|&index| &plan.steps[index].action).collect::<Vec<_>>())?;
+        let is_event =
+            |&index: &usize| matches!(plan.steps[index].action, Action::Record(..) | Action::Wait(..));
+        for (number, part) in flat.split_inclusive(is_event).enumerate() {
+            let (shared, steps, stop) = (plan.clone(), part.to_vec(), stream.context.stop_flag());
+            *latest = Some(stream.run(move |context| {
+                if number == 0 {
+                    shared.reset_conditions();
+                }
+                shared.run(&steps, context, &stop);
+            })?);
+            match part.last().map(|&index| &plan.steps[index].action) {
+                Some(Action::Record(_, event)) => event.record(stream)?,
+                Some(Action::Wait(_, event)) => event.hold_back(stream)?,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,221 @@
+//! A graph and those inside it as one list of steps, and how to run them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+
+use cupria_sys::driver::{
+    CUgraphConditionalNodeType as Branching, CUgraphExecUpdateResult as Update,
+    CUgraphInstantiateResult as Outcome,
+};
+
+use super::action::Action;
+use super::definition::Definitions;
+use super::user_object::UserObject;
+use crate::driver::call::{Failure, Result, fail};
+use crate::driver::context::Context;
+use crate::driver::kernel_call::Conditions;
+
+#[derive(Clone)]
+pub struct Step {
+    pub node: usize,
+    pub action: Action,
+    pub is_enabled: bool,
+    /// The places, among its own graph's nodes, of those that it waits for.
+    before: Vec<usize>,
+    /// For each graph inside it, the indices of the steps in the order that they run.
+    pub inner: Vec<Vec<usize>>,
+}
+
+#[derive(Clone, Default)]
+pub struct Plan {
+    /// In the order of creation, each followed by the steps inside it.
+    pub steps: Vec<Step>,
+    pub order: Vec<usize>,
+    conditions: Arc<Conditions>,
+    defaults: Vec<(u64, u32)>,
+    pub user_objects: Vec<Arc<UserObject>>,
+}
+
+/// Why a graph cannot be instantiated, and the node at fault or 0.
+pub struct Refusal(pub Outcome, pub usize, pub Failure);
+
+impl From<Failure> for Refusal {
+    fn from(failure: Failure) -> Self {
+        Self(Outcome::CUDA_GRAPH_INSTANTIATE_ERROR, 0, failure)
+    }
+}
+
+/// How a step differs from the one that it would replace, if more than an update allows.
+fn difference(old: &Action, new: &Action) -> Option<Update> {
+    match (old, new) {
+        _ if old.node_type() != new.node_type() => Some(Update::CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED),
+        (Action::Kernel(old), Action::Kernel(new)) if old.context().id != new.context().id => {
+            Some(Update::CU_GRAPH_EXEC_UPDATE_ERROR_UNSUPPORTED_FUNCTION_CHANGE)
+        }
+        (Action::Kernel(old), Action::Kernel(new))
+            if old.shape.is_cooperative != new.shape.is_cooperative =>
+        {
+            Some(Update::CU_GRAPH_EXEC_UPDATE_ERROR_ATTRIBUTES_CHANGED)
+        }
+        (Action::Fill(old), Action::Fill(new)) if !old.rows.can_become(&new.rows) => {
+            Some(Update::CU_GRAPH_EXEC_UPDATE_ERROR_PARAMETERS_CHANGED)
+        }
+        (Action::Conditional { kind: old, .. }, Action::Conditional { kind: new, .. }) if old != new => {
+            Some(Update::CU_GRAPH_EXEC_UPDATE_ERROR_PARAMETERS_CHANGED)
+        }
+        _ => None,
+    }
+}
+
+impl Plan {
+    pub fn new(all: &Definitions, graph: usize) -> Result<Self, Refusal> {
+        let (mut plan, mut conditions) = (Self::default(), Conditions::new());
+        plan.order = plan.append(all, graph, false, &mut conditions)?;
+        Ok(Self { conditions: Arc::new(conditions), ..plan })
+    }
+
+    /// Adds a graph's steps, and returns their order.
+    fn append(
+        &mut self,
+        all: &Definitions,
+        graph: usize,
+        is_in_body: bool,
+        conditions: &mut Conditions,
+    ) -> Result<Vec<usize>, Refusal> {
+        let graph = all.graph(graph)?;
+        self.user_objects.extend(graph.user_objects.objects());
+        for (&handle, condition) in &graph.conditions {
+            if !condition.is_used {
+                let failure = fail!(CUDA_ERROR_INVALID_VALUE, "condition {handle:#x} is unused");
+                return Err(Refusal(Outcome::CUDA_GRAPH_INSTANTIATE_CONDITIONAL_HANDLE_UNUSED, 0, failure));
+            }
+            conditions.insert(handle, AtomicU32::new(0));
+            self.defaults.extend(condition.default.map(|default| (handle, default)));
+        }
+        let places: BTreeMap<_, _> = graph.nodes.iter().copied().zip(0..).collect();
+        let (mut waiting, mut ready) = (Vec::new(), BTreeSet::new());
+        for (&handle, &place) in &places {
+            let (node, index) = (all.node(handle)?, self.steps.len());
+            if is_in_body && node.action.needs_host() {
+                let failure = fail!(
+                    CUDA_ERROR_INVALID_VALUE,
+                    "a conditional's body cannot hold a {:?}",
+                    node.action.node_type()
+                );
+                return Err(Refusal(Outcome::CUDA_GRAPH_INSTANTIATE_ERROR, handle, failure));
+            }
+            let before = node.before.iter().map(|from| places[from]).collect();
+            self.steps.push(Step {
+                node: handle,
+                action: node.action.clone(),
+                is_enabled: true,
+                before,
+                inner: Vec::new(),
+            });
+            let is_in_body = is_in_body || matches!(node.action, Action::Conditional { .. });
+            for &inner in node.action.inner() {
+                let order = self.append(all, inner, is_in_body, conditions)?;
+                self.steps[index].inner.push(order);
+            }
+            waiting.push((index, node.before.len(), &node.after));
+            ready.extend(node.before.is_empty().then_some(place));
+        }
+        let mut order = Vec::new();
+        while let Some(place) = ready.pop_first() {
+            let (index, _, after): (usize, usize, &BTreeSet<usize>) = waiting[place];
+            order.push(index);
+            for next in after.iter().map(|to| places[to]) {
+                waiting[next].1 -= 1;
+                ready.extend((waiting[next].1 == 0).then_some(next));
+            }
+        }
+        if order.len() < places.len() {
+            let failure = fail!(CUDA_ERROR_INVALID_VALUE, "some nodes wait for each other");
+            return Err(Refusal(Outcome::CUDA_GRAPH_INSTANTIATE_INVALID_STRUCTURE, 0, failure));
+        }
+        Ok(order)
+    }
+
+    /// Whether `new` can take the place of the graph whose steps begin at `first` and run in `order`. If not,
+    /// why, and the node of `new` at fault or 0.
+    pub fn check_fits(&self, first: usize, order: &[usize], new: &Self) -> Result<(), (Update, usize)> {
+        let reshaped = Update::CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED;
+        if order.len() != new.order.len() {
+            return Err((reshaped, 0));
+        }
+        // While all counts agree, the two lists stay in step.
+        for (old, new) in self.steps[first..].iter().zip(&new.steps) {
+            let sizes = |step: &Step| step.inner.iter().map(Vec::len).collect::<Vec<_>>();
+            let cause = (old.before != new.before).then_some(reshaped);
+            let cause = cause.or_else(|| difference(&old.action, &new.action));
+            if let Some(cause) = cause.or_else(|| (sizes(old) != sizes(new)).then_some(reshaped)) {
+                return Err((cause, new.node));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn can_replace(&self, index: usize, action: &Action) -> bool {
+        difference(&self.steps[index].action, action).is_none()
+    }
+
+    /// The steps of `order` that a launch takes, with those of children in their place.
+    pub fn flatten(&self, order: &[usize], flat: &mut Vec<usize>) {
+        for &index in order {
+            match &self.steps[index] {
+                Step { action: Action::Child(_), inner, .. } => {
+                    inner.iter().for_each(|order| self.flatten(order, flat))
+                }
+                _ => flat.push(index),
+            }
+        }
+    }
+
+    pub fn reset_conditions(&self) {
+        for (condition, default) in &self.defaults {
+            self.conditions[condition].store(*default, Ordering::Relaxed);
+        }
+    }
+
+    /// Runs steps on a stream's thread. Events are the stream's own business.
+    pub fn run(&self, order: &[usize], context: &Context, stop: &AtomicBool) {
+        for step in order.iter().map(|&index| &self.steps[index]).filter(|step| step.is_enabled) {
+            if context.check().is_err() {
+                return;
+            }
+            match &step.action {
+                Action::Empty | Action::Record(..) | Action::Wait(..) => {}
+                Action::Kernel(call) => call.run(context, stop, &self.conditions),
+                Action::Fill(fill) => fill.run(context),
+                Action::Copy(copy) => copy.run(context),
+                Action::Host(call) => call.run(),
+                Action::Allocate(block) => block.set_present(true),
+                Action::Free(block) => block.set_present(false),
+                Action::Child(_) => step.inner.iter().for_each(|order| self.run(order, context, stop)),
+                Action::Conditional { condition, kind, .. } => {
+                    let value =
+                        || self.conditions.get(condition).map_or(0, |value| value.load(Ordering::Relaxed));
+                    let run = |body: usize| {
+                        step.inner.get(body).into_iter().for_each(|order| self.run(order, context, stop))
+                    };
+                    match *kind {
+                        Branching::CU_GRAPH_COND_TYPE_IF => run((value() == 0).into()),
+                        Branching::CU_GRAPH_COND_TYPE_SWITCH => run(value() as usize),
+                        _ => {
+                            while value() != 0 && context.check().is_ok() {
+                                run(0);
+                                if stop.load(Ordering::Acquire) {
+                                    context.set_fault(fail!(
+                                        CUDA_ERROR_LAUNCH_TIMEOUT,
+                                        "a graph's loop was interrupted"
+                                    ));
+                                }
+                            }
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
