@@ -91,6 +91,10 @@ impl Event {
         no_constructor("Event", "Stream.record or Device.create_event")
     }
 
+    fn __await__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        crate::awaiting::iterator(py, &*self.open(py)?)
+    }
+
     /// Whether `close` has been called.
     #[getter]
     fn is_closed(&self) -> bool {

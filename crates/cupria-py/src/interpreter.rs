@@ -132,6 +132,14 @@ impl cupria::Hooks for PythonHooks {
         raised.flatten().map(|exception| drop(exchange_interruption(Some(exception)))).is_some()
     }
 
+    fn caller(&self) -> Option<String> {
+        let place = |py: Python<'_>| -> PyResult<String> {
+            let frame = py.import("sys")?.call_method0("_getframe")?;
+            Ok(format!("{}:{}", frame.getattr("f_code")?.getattr("co_filename")?, frame.getattr("f_lineno")?))
+        };
+        attach(|py| place(py).ok())?
+    }
+
     #[inline]
     fn is_exiting(&self) -> bool {
         // SAFETY: may be called from any thread at any time.

@@ -1,6 +1,7 @@
 //! The extension module of the cupria Python package.
 
 mod attributes;
+mod awaiting;
 mod cell;
 mod code;
 mod context;
@@ -19,6 +20,7 @@ mod linker;
 mod memory;
 mod options;
 mod pathfinder;
+mod profiling;
 mod program;
 mod program_cache;
 mod stream;

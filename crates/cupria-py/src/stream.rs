@@ -202,6 +202,10 @@ impl Stream {
         Ok(unsafe { cupria::Stream::from_raw(raw, None) }.into())
     }
 
+    fn __await__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        crate::awaiting::iterator(py, &*self.open(py)?)
+    }
+
     /// Whether `close` has been called.
     #[getter]
     fn is_closed(&self) -> bool {

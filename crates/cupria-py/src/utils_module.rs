@@ -7,6 +7,7 @@ pub fn export(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
     let mut members: Vec<Bound<'_, PyAny>> =
         vec![wrap_pyfunction!(crate::memory::pool::pool_usage, namespace.py())?.into_any()];
     members.extend(crate::view::members(namespace.py())?);
+    members.extend(crate::profiling::members(namespace.py())?);
     let caches = namespace.py().import("cupria.core.utils._program_cache")?;
     for name in ["FileStreamProgramCache", "InMemoryProgramCache", "ProgramCacheResource"] {
         members.push(caches.getattr(name)?);

@@ -37,6 +37,7 @@
 mod backend;
 mod code;
 pub mod compile;
+mod completion;
 mod context;
 mod device;
 mod envelope;
@@ -46,9 +47,11 @@ pub mod graph;
 mod launch;
 mod lifetime;
 mod memory;
+pub mod nvtx;
 mod platform;
 mod stream;
 mod tensor_map;
+mod timing;
 
 #[cfg(feature = "cpu")]
 pub use cupria_cpu::testing;
@@ -59,6 +62,7 @@ pub use self::code::{
     CodeKind, Kernel, KernelAttributes, KernelSignature, ObjectCode, ObjectCodeBuilder, Parameter,
     ParameterKind,
 };
+pub use self::completion::Completion;
 pub use self::context::{Context, Scope};
 pub use self::device::{ComputeCapability, Device, Properties, Property, driver_version};
 pub use self::error::{Error, ErrorKind, Result};
@@ -73,6 +77,7 @@ pub use self::stream::{Stream, StreamOptions};
 pub use self::tensor_map::{
     Interleave, L2Promotion, Swizzle, TensorBox, TensorMap, TensorMapOptions, TensorMapType,
 };
+pub use self::timing::Timing;
 
 /// What an ordinary program needs.
 pub mod prelude {

@@ -39,6 +39,11 @@ pub trait Hooks: Sync {
     fn is_exiting(&self) -> bool {
         false
     }
+
+    /// The file and line, in another language, from which this thread has called the crate.
+    fn caller(&self) -> Option<String> {
+        None
+    }
 }
 
 struct DefaultHooks;
@@ -59,6 +64,10 @@ fn hooks() -> &'static dyn Hooks {
 /// Reports a problem through [`Hooks::warn`].
 pub fn warn(message: &str) {
     hooks().warn(message);
+}
+
+pub(crate) fn caller() -> Option<String> {
+    hooks().caller()
 }
 
 #[cfg(feature = "cpu")]

@@ -50,3 +50,11 @@ class PoolUsage(NamedTuple):
     address_space: int | None
     reserved: int | None
     used: int | None
+
+
+class Timing(NamedTuple):
+    """Times on the device. The spread is the distance between the quartiles; the samples are in run order."""
+
+    median_ms: float
+    spread_ms: float
+    samples_ms: tuple[float, ...]

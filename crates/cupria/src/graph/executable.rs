@@ -128,6 +128,7 @@ impl Graph {
     /// Each kernel must be as [`Stream::launch`] asks. The borrows that built the graph have ended, so no
     /// Rust reference to memory that it uses may be in use until this launch has finished.
     #[inline]
+    #[track_caller]
     pub unsafe fn launch(&self, stream: &Stream) -> Result<()> {
         let stream = &*stream.bind()?;
         {
@@ -135,6 +136,7 @@ impl Graph {
             // SAFETY: both handles are alive; the caller vouches for the work.
             stream.call(|raw| Ok(unsafe { driver::cuGraphLaunch(self.raw(), raw) }?))?;
         }
+        stream.debug_launch(None)?;
         if stream.is_unowned() {
             // A buffer would leave this to the caller, who cannot know all that a graph holds.
             return self.0.launches.record_use_by_event(stream);

@@ -3,6 +3,7 @@
 mod argument;
 mod call;
 mod config;
+mod debug;
 mod diagnose;
 mod host;
 mod occupancy;
@@ -33,6 +34,7 @@ impl Stream {
     /// Rust cannot see into the kernel. It must stay within the memory that it is given, write only to
     /// what was passed by `&mut`, and not race with work on other streams.
     #[inline]
+    #[track_caller]
     pub unsafe fn launch(
         &self,
         kernel: &Kernel,
@@ -54,6 +56,7 @@ impl Stream {
     /// As for [`launch`](Self::launch). Also, each foreign array must stay valid until the kernel has
     /// run, and its producer must be a live stream.
     #[inline]
+    #[track_caller]
     pub unsafe fn launch_packed(&self, config: &LaunchConfig, packer: &mut Packer<'_>) -> Result<()> {
         // SAFETY: the caller vouches for all that this needs.
         unsafe { self.bind()?.launch_bound(config, packer) }
@@ -62,6 +65,7 @@ impl Stream {
     /// # Safety
     /// As for [`launch_packed`](Self::launch_packed).
     #[inline]
+    #[track_caller]
     unsafe fn launch_bound(&self, config: &LaunchConfig, packer: &mut Packer<'_>) -> Result<()> {
         packer.check_complete()?;
         let (stream, kernel) = (self, packer.kernel());
@@ -87,6 +91,6 @@ impl Stream {
             })
             .map_err(|error| diagnose::explain(error.into(), stream, kernel, config))?;
         stream.keep_in_graph(function.raw.0.addr(), || Box::new(kernel.clone()));
-        Ok(())
+        stream.debug_launch(Some(kernel))
     }
 }

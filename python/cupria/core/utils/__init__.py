@@ -1,4 +1,4 @@
-"""Views of arrays, copies and prefetches in batches, and caches of compiled code."""
+"""Views of arrays, copies and prefetches in batches, caches of compiled code, and profiling."""
 
 from cupria import _native
 

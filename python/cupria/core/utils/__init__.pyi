@@ -1,7 +1,10 @@
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import final
 
-from cupria.core import ProgramOptions
-from cupria.core._records import PoolUsage
+from typing_extensions import Self
+
+from cupria.core import ProgramOptions, Stream
+from cupria.core._records import PoolUsage, Timing
 from cupria.core._views import StridedMemoryView, args_viewable_as_strided_memory
 from cupria.core.utils._batch import (
     CopyOptions,
@@ -30,8 +33,11 @@ __all__ = [
     "discard_batch",
     "discard_prefetch_batch",
     "make_program_cache_key",
+    "nvtx_mark",
+    "nvtx_range",
     "pool_usage",
     "prefetch_batch",
+    "time_it",
 ]
 
 def pool_usage() -> list[PoolUsage]: ...
@@ -44,3 +50,13 @@ def make_program_cache_key(
     name_expressions: Iterable[str | bytes] = (),
     extra_digest: bytes | None = None,
 ) -> bytes: ...
+def time_it(
+    function: Callable[[], object], *, stream: Stream, warmup: int = 5, repeats: int = 25
+) -> Timing: ...
+def nvtx_mark(name: str) -> None: ...
+
+@final
+class nvtx_range:
+    def __new__(cls, name: str) -> Self: ...
+    def __enter__(self) -> None: ...
+    def __exit__(self, *args: object) -> None: ...

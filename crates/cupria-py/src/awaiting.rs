@@ -1,0 +1,68 @@
+//! `await` on a stream or an event: one of the core's futures, driven by asyncio's loop.
+
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::task::{Context, Poll, Wake, Waker};
+
+use cupria::Completion;
+use pyo3::prelude::*;
+use pyo3::types::PyCFunction;
+
+use crate::error::raise;
+use crate::interpreter::{Held, attach, without_gil};
+
+struct Task {
+    completion: Mutex<Completion>,
+    /// The asyncio future that the caller awaits.
+    future: Held,
+}
+
+impl Task {
+    /// Runs on the loop's thread.
+    fn advance(self: &Arc<Self>, py: Python<'_>) -> PyResult<()> {
+        let (future, waker) = (self.future.bind(py), Waker::from(self.clone()));
+        let progress = without_gil(py, || {
+            let mut completion = self.completion.lock().unwrap_or_else(PoisonError::into_inner);
+            Pin::new(&mut *completion).poll(&mut Context::from_waker(&waker))
+        });
+        match progress {
+            Poll::Pending => Ok(()),
+            // It was cancelled.
+            _ if future.call_method0("done")?.is_truthy()? => Ok(()),
+            Poll::Ready(Ok(())) => future.call_method1("set_result", (py.None(),)).map(drop),
+            Poll::Ready(Err(error)) => {
+                future.call_method1("set_exception", (raise(error).into_value(py),)).map(drop)
+            }
+        }
+    }
+}
+
+impl Wake for Task {
+    fn wake(self: Arc<Self>) {
+        let schedule = |py: Python<'_>| -> PyResult<()> {
+            let task = self.clone();
+            let advance =
+                PyCFunction::new_closure(py, None, None, move |arguments, _| task.advance(arguments.py()))?;
+            self.future
+                .bind(py)
+                .call_method0("get_loop")?
+                .call_method1("call_soon_threadsafe", (advance,))
+                .map(drop)
+        };
+        // A loop that is closed refuses, and then nobody is waiting.
+        attach(|py| drop(schedule(py)));
+        // This is the driver's thread, and the future may hold the last reference to anything.
+        cupria::drop_later(self);
+    }
+}
+
+/// What `__await__` returns.
+pub fn iterator<'py>(
+    py: Python<'py>,
+    work: impl IntoFuture<IntoFuture = Completion>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let future = py.import("asyncio")?.call_method0("get_running_loop")?.call_method0("create_future")?;
+    let completion = Mutex::new(without_gil(py, || work.into_future()));
+    Arc::new(Task { completion, future: Held::new(&future) }).advance(py)?;
+    future.call_method0("__await__")
+}

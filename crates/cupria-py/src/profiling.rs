@@ -1,0 +1,76 @@
+//! Timing and NVTX, in `cupria.core.utils`.
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+use crate::error::{detached, expected};
+use crate::interpreter::{Held, attach};
+
+pub fn members(py: Python<'_>) -> PyResult<[Bound<'_, PyAny>; 3]> {
+    Ok([
+        wrap_pyfunction!(time_it, py)?.into_any(),
+        wrap_pyfunction!(nvtx_mark, py)?.into_any(),
+        py.get_type::<NvtxRange>().into_any(),
+    ])
+}
+
+/// Times on the device what `function()` gives to `stream`, such as a kernel or a graph.
+///
+/// It is called `warmup` times unmeasured, and then `repeats` times, each between two events.
+#[pyfunction]
+#[pyo3(signature = (function, *, stream, warmup=5, repeats=25))]
+fn time_it<'py>(
+    function: &Bound<'py, PyAny>,
+    stream: &Bound<'py, PyAny>,
+    warmup: isize,
+    repeats: isize,
+) -> PyResult<Bound<'py, PyAny>> {
+    if !function.is_callable() {
+        return Err(expected("a callable", function));
+    }
+    let (Ok(warmup), Ok(repeats)) = (warmup.try_into(), repeats.try_into()) else {
+        return Err(PyValueError::new_err("warmup and repeats cannot be negative"));
+    };
+    let (py, function, mut raised) = (function.py(), Held::new(function), None);
+    let stream = &*crate::stream::accept(stream)?;
+    let enqueue = || {
+        let call = |py: Python<'_>| {
+            let outcome = py.check_signals().and_then(|()| function.bind(py).call0());
+            raised = outcome.err().map(|error| Held::new(error.into_value(py).bind(py)));
+            raised.is_none().then_some(())
+        };
+        attach(call).flatten().ok_or_else(|| cupria::Error::state("the function could not be called"))
+    };
+    let timing = detached(py, || stream.time(warmup, repeats, enqueue));
+    let timing = raised.map_or(timing, |raised| Err(PyErr::from_value(raised.bind(py))))?;
+    let fields = (timing.median_ms, timing.spread_ms, PyTuple::new(py, timing.samples_ms)?);
+    py.import("cupria.core._records")?.call_method1("Timing", fields)
+}
+
+/// Marks an instant on this thread's timeline in a profiler such as Nsight.
+#[pyfunction]
+fn nvtx_mark(name: &str) {
+    cupria::nvtx::mark(name);
+}
+
+/// Shows a `with` block by name in a profiler such as Nsight. It can be used again, and nested.
+#[pyclass(frozen, name = "nvtx_range", module = "cupria.core.utils")]
+struct NvtxRange(String);
+
+#[pymethods]
+impl NvtxRange {
+    #[new]
+    fn new(name: String) -> Self {
+        Self(name)
+    }
+
+    fn __enter__(&self) {
+        cupria::nvtx::push(&self.0);
+    }
+
+    #[pyo3(signature = (*_args), text_signature = "($self, *args)")]
+    fn __exit__(&self, _args: &Bound<'_, PyTuple>) {
+        cupria::nvtx::pop();
+    }
+}
