@@ -46,6 +46,7 @@ pub fn export(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
         stream::STREAM_OPTIONS.type_object(py)?,
         py.get_type::<crate::tensor_map::TensorMapDescriptor>(),
         crate::tensor_map::TENSOR_MAP_OPTIONS.type_object(py)?,
+        py.get_type::<crate::texture::GraphicsResource>(),
     ];
     let functions = [
         launch::function(py)?,

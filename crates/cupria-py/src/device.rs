@@ -18,6 +18,7 @@ use crate::error::{OrRaise, detached, expected};
 use crate::event::{self, Event};
 use crate::memory::MemoryResource;
 use crate::stream::{self, Stream};
+use crate::texture::{MipmappedArray, OpaqueArray, SurfaceObject, TextureObject};
 use crate::vectorcall::{Call, FastConstructor, Given, Parameters, fast_methods, present, required};
 
 const PICKLE_VERSION: u32 = 1;
@@ -124,7 +125,7 @@ impl Device {
 
     /// Runs `work` without the GIL, on the context that this object's streams and events belong to.
     #[inline(always)]
-    fn in_context<T: Send>(
+    pub fn in_context<T: Send>(
         &self,
         py: Python<'_>,
         work: impl FnOnce(&cupria::Context) -> cupria::Result<T> + Send,
@@ -342,6 +343,32 @@ impl Device {
 
     fn __int__(&self) -> usize {
         self.device.ordinal()
+    }
+
+    /// Allocates an array for textures and surfaces.
+    fn create_opaque_array(&self, options: &Bound<'_, PyAny>) -> PyResult<OpaqueArray> {
+        OpaqueArray::create(self, options)
+    }
+
+    /// Allocates a mipmap.
+    fn create_mipmapped_array(&self, options: &Bound<'_, PyAny>) -> PyResult<MipmappedArray> {
+        MipmappedArray::create(self, options)
+    }
+
+    /// Makes a texture that samples the memory of a `ResourceDescriptor`.
+    #[pyo3(signature = (*, resource, options=None))]
+    fn create_texture_object(
+        &self,
+        resource: &Bound<'_, PyAny>,
+        options: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<TextureObject> {
+        TextureObject::create(self, resource, options)
+    }
+
+    /// Makes a surface of an array that was made with `is_surface_load_store=True`.
+    #[pyo3(signature = (*, resource))]
+    fn create_surface_object(&self, resource: &Bound<'_, PyAny>) -> PyResult<SurfaceObject> {
+        SurfaceObject::create(self, resource)
     }
 
     fn __repr__(&self) -> String {

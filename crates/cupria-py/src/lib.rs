@@ -26,6 +26,7 @@ mod program_cache;
 mod stream;
 mod tensor_map;
 mod testing;
+mod texture;
 mod utils_module;
 mod vectorcall;
 mod view;
@@ -41,6 +42,7 @@ fn export(module: &str, namespace: &Bound<'_, PyDict>) -> PyResult<()> {
     match module {
         "cupria.core" => core_module::export(namespace),
         "cupria.core._ipc" => core_module::export_ipc(namespace),
+        "cupria.core.texture" => texture::export(namespace),
         "cupria.core.utils" => utils_module::export(namespace),
         "cupria.core._layout" => publish(namespace, [namespace.py().get_type::<view::Layout>().into_any()]),
         "cupria.core.utils._program_cache" => program_cache::export(namespace),

@@ -78,6 +78,11 @@ impl Error {
         Self::new(ErrorKind::Driver(status), message)
     }
 
+    /// What the driver would have answered to a bad argument, with the cause that it leaves out.
+    pub(crate) fn refused(problem: impl fmt::Display) -> Self {
+        Self::driver(CUresult::CUDA_ERROR_INVALID_VALUE, problem)
+    }
+
     /// What nvJitLink would have answered, had it not crashed or let the mistake pass.
     pub(crate) fn linker(status: nvJitLinkResult, explanation: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Linker(status), format!("{status:?}: {explanation}"))

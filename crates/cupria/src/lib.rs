@@ -51,6 +51,7 @@ pub mod nvtx;
 mod platform;
 mod stream;
 mod tensor_map;
+pub mod texture;
 mod timing;
 
 #[cfg(feature = "cpu")]

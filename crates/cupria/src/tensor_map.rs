@@ -135,10 +135,6 @@ pub struct TensorMap {
     memory: Buffer,
 }
 
-fn would_be_refused(problem: impl fmt::Display) -> Error {
-    Error::driver(CUresult::CUDA_ERROR_INVALID_VALUE, problem)
-}
-
 fn within(name: &str, value: i64, low: i64, high: i64) -> Result<i32> {
     if (low..=high).contains(&value) {
         return Ok(value as i32);
@@ -192,7 +188,7 @@ impl Geometry {
             )));
         }
         if options.fill_with_nan && !data_type.is_float() {
-            return Err(would_be_refused("only floats can be filled with NaN"));
+            return Err(Error::refused("only floats can be filled with NaN"));
         }
         for (axis, &extent) in layout.shape().iter().enumerate() {
             within(&format!("the extent of axis {axis}"), extent, 1, 1 << 31)?;
@@ -212,7 +208,7 @@ impl Geometry {
                 // No step is ever taken, so any valid stride will do.
                 strides.push(alignment);
             } else {
-                return Err(would_be_refused(format_args!(
+                return Err(Error::refused(format_args!(
                     "the stride of axis {axis} must be a multiple of {alignment} bytes in [0, 2^40), got {stride}"
                 )));
             }
@@ -230,9 +226,9 @@ impl Geometry {
         let (bytes, span) = (elements as usize * self.data_type.size(), 16 << options.swizzle as usize);
         match (options.interleave, options.swizzle) {
             (Interleave::Bytes32, swizzle) if swizzle != Swizzle::Bytes32 => {
-                Err(would_be_refused("an interleave of 32 bytes needs a swizzle of 32 bytes"))
+                Err(Error::refused("an interleave of 32 bytes needs a swizzle of 32 bytes"))
             }
-            (Interleave::None, swizzle) if swizzle != Swizzle::None && bytes > span => Err(would_be_refused(
+            (Interleave::None, swizzle) if swizzle != Swizzle::None && bytes > span => Err(Error::refused(
                 format_args!("the box's last axis has {bytes} bytes, more than the swizzle's {span}"),
             )),
             _ => Ok(()),
@@ -243,7 +239,7 @@ impl Geometry {
         let lower = per_axis("pixel_box_lower_corner", lower, axes, -most - 1, most)?;
         let upper = per_axis("pixel_box_upper_corner", upper, axes, -most - 1, most)?;
         if (0..axes).any(|axis| self.extents[axis + 1] as i64 + i64::from(upper[axis] - lower[axis]) < 1) {
-            return Err(would_be_refused("the corners leave no pixel between them"));
+            return Err(Error::refused("the corners leave no pixel between them"));
         }
         Ok([lower, upper])
     }
@@ -297,7 +293,7 @@ impl TensorMap {
                 let bytes = tile[0] as usize * geometry.data_type.size();
                 if is_plain && !bytes.is_multiple_of(16) {
                     let problem = format!("the box's last axis must be a multiple of 16 bytes, got {bytes}");
-                    return Err(would_be_refused(problem));
+                    return Err(Error::refused(problem));
                 }
                 // SAFETY: each array has the length that the rank asks for.
                 encode(device, [0; 16], |map| unsafe {

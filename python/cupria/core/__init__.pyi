@@ -19,7 +19,7 @@ from typing_extensions import CapsuleType, Never, Self, disjoint_base
 
 from cupria.bindings import driver, nvrtc
 from cupria.core._attributes import DeviceProperties, KernelAttributes
-from cupria.core._descriptors import TensorMapDescriptor, TensorMapDescriptorOptions
+from cupria.core._descriptors import GraphicsResource, TensorMapDescriptor, TensorMapDescriptorOptions
 from cupria.core._ipc import IPCBufferDescriptor, IPCEventDescriptor
 from cupria.core._linker import Linker, LinkerOptions
 from cupria.core._managed import Host, ManagedBuffer
@@ -31,7 +31,6 @@ from cupria.core._pools import (
     PinnedMemoryResource,
     PinnedMemoryResourceOptions,
 )
-from cupria.core.graph import GraphBuilder
 from cupria.core._program import Program, ProgramOptions
 from cupria.core._records import (
     ComputeCapability,
@@ -40,6 +39,17 @@ from cupria.core._records import (
     ParamInfo,
 )
 from cupria.core._virtual import VirtualMemoryBuffer, VirtualMemoryResource, VirtualMemoryResourceOptions
+from cupria.core.graph import GraphBuilder
+from cupria.core.texture import (
+    MipmappedArray,
+    MipmappedArrayOptions,
+    OpaqueArray,
+    OpaqueArrayOptions,
+    ResourceDescriptor,
+    SurfaceObject,
+    TextureObject,
+    TextureObjectOptions,
+)
 from cupria.core.utils import ProgramCacheResource
 from cupria.core.utils._batch import CopyOptions
 
@@ -56,11 +66,11 @@ __all__ = [
     "DeviceMemoryResourceOptions",
     "Event",
     "EventOptions",
+    "GraphMemoryResource",
+    "GraphicsResource",
     "Host",
     "JitKernel",
     "Kernel",
-    "GraphMemoryResource",
-    "pack_host_copy_args",
     "LaunchConfig",
     "LegacyManagedMemoryResource",
     "LegacyPinnedMemoryResource",
@@ -86,6 +96,7 @@ __all__ = [
     "host_launch",
     "jit",
     "launch",
+    "pack_host_copy_args",
 ]
 __version__: str
 
@@ -136,6 +147,12 @@ class Device:
         self, obj: _HasStream | None = None, options: StreamOptions | dict[str, Any] | None = None
     ) -> Stream: ...
     def create_event(self, options: EventOptions | dict[str, Any] | None = None) -> Event: ...
+    def create_opaque_array(self, options: OpaqueArrayOptions | dict[str, Any]) -> OpaqueArray: ...
+    def create_mipmapped_array(self, options: MipmappedArrayOptions | dict[str, Any]) -> MipmappedArray: ...
+    def create_texture_object(
+        self, *, resource: ResourceDescriptor, options: TextureObjectOptions | dict[str, Any] | None = None
+    ) -> TextureObject: ...
+    def create_surface_object(self, *, resource: ResourceDescriptor) -> SurfaceObject: ...
     def allocate(self, size: SupportsIndex, *, stream: _HasStream) -> Buffer: ...
     def sync(self) -> None: ...
     def __enter__(self) -> Self: ...

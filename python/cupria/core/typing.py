@@ -1,18 +1,23 @@
 """The enums and type aliases of `cupria.core`. A member's string serves wherever the member does."""
 
 from enum import Enum
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 from cupria.bindings import driver
 
 __all__ = [
+    "AddressModeType",
+    "ArrayFormatType",
     "CompilerBackendType",
+    "DevicePointerType",
+    "FilterModeType",
     "GraphConditionalType",
     "GraphMemoryType",
-    "DevicePointerType",
+    "IsStreamType",
     "ManagedMemoryLocationType",
     "ObjectCodeFormatType",
     "PCHStatusType",
+    "ReadModeType",
     "SourceCodeType",
     "VirtualMemoryAccessType",
     "VirtualMemoryAllocationType",
@@ -127,3 +132,46 @@ class GraphMemoryType(_StrEnum):
     DEVICE = "device"
     HOST = "host"
     MANAGED = "managed"
+
+
+class ArrayFormatType(_StrEnum):
+    """The type of one channel of a texture."""
+
+    UINT8 = "uint8"
+    UINT16 = "uint16"
+    UINT32 = "uint32"
+    INT8 = "int8"
+    INT16 = "int16"
+    INT32 = "int32"
+    FLOAT16 = "float16"
+    FLOAT32 = "float32"
+
+
+class AddressModeType(_StrEnum):
+    """What a coordinate outside a texture reads."""
+
+    WRAP = "wrap"
+    CLAMP = "clamp"
+    MIRROR = "mirror"
+    BORDER = "border"
+
+
+class FilterModeType(_StrEnum):
+    """Whether a texture gives the nearest element or a blend."""
+
+    POINT = "point"
+    LINEAR = "linear"
+
+
+class ReadModeType(_StrEnum):
+    """Whether a texture gives its integers as they are, or as floats of at most 1."""
+
+    ELEMENT_TYPE = "element_type"
+    NORMALIZED_FLOAT = "normalized_float"
+
+
+class IsStreamType(Protocol):
+    """Any library's stream."""
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        """The protocol's version, which is 0, and the stream's handle."""

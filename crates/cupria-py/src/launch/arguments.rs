@@ -20,6 +20,7 @@ use crate::host_view::HostView;
 use crate::interpreter::{Held, without_gil};
 use crate::memory::{Buffer, Parts};
 use crate::tensor_map::TensorMapDescriptor;
+use crate::texture::{SurfaceObject, TextureObject};
 use crate::view::StridedMemoryView;
 
 /// What must stay alive while a launch's arguments are gathered and until it is enqueued.
@@ -228,6 +229,16 @@ impl<'a, 'py> Gatherer<'a, 'py> {
         }
         if let Ok(condition) = argument.cast::<crate::graph::GraphCondition>() {
             return Ok(Read::Value(Value::Address(condition.get().0.raw())));
+        }
+        if let Ok(texture) = argument.cast_exact::<TextureObject>() {
+            let texture = texture.get().inner.open(py, "TextureObject")?;
+            self.trackers.extend_from_slice(texture.trackers());
+            return Ok(Read::Value(Value::Address(texture.raw())));
+        }
+        if let Ok(surface) = argument.cast_exact::<SurfaceObject>() {
+            let surface = surface.get().inner.open(py, "SurfaceObject")?;
+            self.trackers.extend_from_slice(surface.trackers());
+            return Ok(Read::Value(Value::Address(surface.raw())));
         }
         let has_dlpack = argument.hasattr(intern!(py, "__dlpack__"))?;
         // Arrays on a device offer the buffer protocol too, and refuse it when asked.

@@ -24,13 +24,17 @@ impl<T: Copy + PartialEq> Choices<T> {
 
     /// The meaning of the field at `index`.
     pub fn read(&self, options: &Options<'_>, index: usize) -> PyResult<T> {
-        let value = options.get(index)?;
+        self.meaning(options.name(index)?.to_str()?, &options.get(index)?)
+    }
+
+    /// The meaning of `value`, which was given for `field`.
+    pub fn meaning(&self, field: &str, value: &Bound<'_, PyAny>) -> PyResult<T> {
         let text = value.cast::<PyString>().ok().and_then(|text| text.to_str().ok());
         if let Some(&(_, meaning)) = self.meanings.iter().find(|(known, _)| Some(*known) == text) {
             return Ok(meaning);
         }
         let valid: Vec<_> = self.meanings.iter().map(|(known, _)| format!("'{known}'")).collect();
-        let (field, value, valid) = (options.name(index)?, value.repr()?, valid.join(", "));
+        let (value, valid) = (value.repr()?, valid.join(", "));
         Err(PyValueError::new_err(format!("invalid {field}: {value}; it takes {valid}")))
     }
 

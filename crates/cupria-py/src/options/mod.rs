@@ -30,6 +30,7 @@ pub enum Initial {
     True,
     False,
     Int(i64),
+    Float(f64),
     Str(&'static str),
     Required,
 }
@@ -41,6 +42,7 @@ impl Initial {
             Self::True => PyBool::new(py, true).to_owned().into_any(),
             Self::False => PyBool::new(py, false).to_owned().into_any(),
             Self::Int(value) => pyo3::types::PyInt::new(py, value).into_any(),
+            Self::Float(value) => pyo3::types::PyFloat::new(py, value).into_any(),
             Self::Str(value) => PyString::new(py, value).into_any(),
             Self::Required => return None,
         };

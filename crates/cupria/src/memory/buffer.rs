@@ -308,7 +308,7 @@ impl Buffer {
         self.allocation.uses.snapshot().outlast(owner);
     }
 
-    pub(super) fn free_stream(&self) -> Option<Stream> {
+    pub(crate) fn free_stream(&self) -> Option<Stream> {
         self.allocation.uses.snapshot().free_on
     }
 

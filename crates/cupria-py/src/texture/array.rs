@@ -1,0 +1,162 @@
+//! `OpaqueArray` and `MipmappedArray`.
+
+use cupria::texture::{self, ArrayOptions};
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+use super::closable_methods;
+use super::options::{ARRAY_OPTIONS, FORMAT, MIPMAP_OPTIONS, count, read_array, read_mipmap};
+use crate::cell::Closable;
+use crate::device::Device;
+use crate::error::detached;
+use crate::interpreter::Held;
+use crate::memory::Buffer;
+use crate::stream;
+
+/// Memory with no address, laid out for textures and surfaces. Get one from `Device.create_opaque_array`.
+#[pyclass(frozen, weakref, module = "cupria.core.texture")]
+pub struct OpaqueArray {
+    /// With what ends an OpenGL mapping, if the array is of one.
+    inner: Closable<(texture::OpaqueArray, Option<Held>)>,
+    raw: u64,
+    device: cupria::Device,
+    options: ArrayOptions,
+}
+
+/// Arrays that halve from one level to the next. Get one from `Device.create_mipmapped_array`.
+#[pyclass(frozen, weakref, module = "cupria.core.texture")]
+pub struct MipmappedArray {
+    inner: Closable<texture::MipmappedArray>,
+    raw: u64,
+    device: cupria::Device,
+    options: ArrayOptions,
+    levels: u32,
+}
+
+impl OpaqueArray {
+    pub fn create(device: &Device, options: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let read = read_array(&ARRAY_OPTIONS.coerce(options)?)?;
+        Ok(Self::wrap(device.in_context(options.py(), |context| context.create_array(read))?, None))
+    }
+
+    pub(super) fn wrap(array: texture::OpaqueArray, lease: Option<Held>) -> Self {
+        let (raw, device, options) = (array.raw().0 as u64, array.context().device(), array.options());
+        Self { inner: Closable::new((array, lease)), raw, device, options }
+    }
+
+    pub(super) fn shared(&self, py: Python<'_>) -> PyResult<texture::OpaqueArray> {
+        Ok(self.inner.open(py, "OpaqueArray")?.0.clone())
+    }
+
+    fn copy(&self, other: &Bound<'_, PyAny>, stream: &Bound<'_, PyAny>, is_inward: bool) -> PyResult<()> {
+        let py = other.py();
+        let (array, stream) = (&self.inner.open(py, "OpaqueArray")?.0, &*stream::accept(stream)?);
+        if let Ok(buffer) = other.cast::<Buffer>() {
+            let buffer = &buffer.get().open(py)?.buffer;
+            return detached(py, || {
+                if is_inward { array.copy_from(buffer, stream) } else { array.copy_to(buffer, stream) }
+            });
+        }
+        let held = Held::new(other);
+        crate::view::with_array(other, stream, |view| {
+            if is_inward { array.copy_from_view(view, stream) } else { array.copy_to_view(view, stream) }?;
+            if !stream.is_capturing()? {
+                return stream.sync();
+            }
+            stream.keep_alive(Box::new(held));
+            Ok(())
+        })
+    }
+}
+
+impl MipmappedArray {
+    pub fn create(device: &Device, options: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let (py, (options, levels)) = (options.py(), read_mipmap(&MIPMAP_OPTIONS.coerce(options)?)?);
+        let array = device.in_context(py, |context| context.create_mipmapped_array(options, levels))?;
+        let (raw, device) = (array.raw().0 as u64, array.context().device());
+        Ok(Self { inner: Closable::new(array), raw, device, options, levels })
+    }
+
+    pub(super) fn shared(&self, py: Python<'_>) -> PyResult<texture::MipmappedArray> {
+        Ok(self.inner.open(py, "MipmappedArray")?.clone())
+    }
+}
+
+macro_rules! array_methods {
+    ($class:ident from $source:literal { $($methods:tt)* }) => {
+        closable_methods!($class from $source {
+            /// The width, and then the height and the depth if there are any.
+            #[getter]
+            fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+                PyTuple::new(py, self.options.shape())
+            }
+
+            /// The type of each channel.
+            #[getter]
+            fn format<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+                FORMAT.member(py, self.options.texel().format())
+            }
+
+            /// The channels of an element.
+            #[getter]
+            fn num_channels(&self) -> u32 {
+                self.options.texel().channels()
+            }
+
+            /// Whether surfaces may use it.
+            #[getter]
+            fn is_surface_load_store(&self) -> bool {
+                self.options.allows_surfaces()
+            }
+
+            fn __repr__(&self, py: Python<'_>) -> PyResult<String> {
+                let (shape, format, channels) = (self.shape(py)?, self.format(py)?.getattr("name")?, self.num_channels());
+                Ok(format!("{}(shape={shape}, format={format}, num_channels={channels})", stringify!($class)))
+            }
+
+            $($methods)*
+        });
+    };
+}
+
+array_methods!(OpaqueArray from "Device.create_opaque_array" {
+    /// The bytes of an element.
+    #[getter]
+    fn element_bytes(&self) -> usize {
+        self.options.texel().size()
+    }
+
+    /// The bytes of all elements, packed.
+    #[getter]
+    fn size_bytes(&self) -> usize {
+        self.options.size()
+    }
+
+    /// Enqueues the filling of the array from the first `size_bytes` of `src`. Unless that is a `Buffer`,
+    /// the copy has finished when this returns.
+    #[pyo3(signature = (src, *, stream))]
+    fn copy_from(&self, src: &Bound<'_, PyAny>, stream: &Bound<'_, PyAny>) -> PyResult<()> {
+        self.copy(src, stream, true)
+    }
+
+    /// Enqueues a copy of the array to the start of `dst`, and returns that. Unless it is a `Buffer`, the
+    /// copy has finished when this returns.
+    #[pyo3(signature = (dst, *, stream))]
+    fn copy_to<'py>(&self, dst: Bound<'py, PyAny>, stream: &Bound<'_, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        self.copy(&dst, stream, false).map(|()| dst)
+    }
+});
+
+array_methods!(MipmappedArray from "Device.create_mipmapped_array" {
+    /// The number of levels.
+    #[getter]
+    fn num_levels(&self) -> u32 {
+        self.levels
+    }
+
+    /// One level, which keeps the whole mipmap alive.
+    fn get_level(&self, py: Python<'_>, level: i128) -> PyResult<OpaqueArray> {
+        let (array, level) = (self.shared(py)?, count("level", level, 0)?);
+        Ok(OpaqueArray::wrap(detached(py, || array.level(level))?, None))
+    }
+});

@@ -1,0 +1,232 @@
+//! Memory in the layout that the texture units like.
+
+use std::ffi::c_void;
+
+use bytemuck::Pod;
+use cupria_sys::driver::{self, CUDA_MEMCPY3D, CUarray, CUmemorytype, CUmipmappedArray};
+
+use super::{ArrayOptions, Owned};
+use crate::error::fetch;
+use crate::{Buffer, Context, Error, Result, Stream, StridedView};
+
+/// An array with no address: kernels reach it through textures and surfaces, and the host through copies.
+/// Clones share it, and it is destroyed once the last is gone and its uses have finished.
+#[derive(Clone, Debug)]
+pub struct OpaqueArray {
+    pub(super) raw: CUarray,
+    pub(super) options: ArrayOptions,
+    pub(super) context: Context,
+    pub(super) tracker: Buffer,
+}
+
+/// Arrays that halve in size from one level to the next. Clones and levels share it.
+#[derive(Clone, Debug)]
+pub struct MipmappedArray {
+    raw: CUmipmappedArray,
+    options: ArrayOptions,
+    levels: u32,
+    context: Context,
+    pub(super) tracker: Buffer,
+}
+
+impl Context {
+    /// Allocates an array, whose contents are unspecified.
+    pub fn create_array(&self, options: ArrayOptions) -> Result<OpaqueArray> {
+        options.check_limits(self.device(), false)?;
+        // SAFETY: the description outlives the call, and the two functions are a pair.
+        let owned = unsafe {
+            let create = |raw| driver::cuArray3DCreate(raw, &options.raw());
+            Owned::create(self, "an array", create, driver::cuArrayDestroy)
+        }?;
+        Ok(OpaqueArray {
+            raw: owned.raw,
+            options,
+            context: self.clone(),
+            tracker: Buffer::tracking(Box::new(owned)),
+        })
+    }
+
+    /// Allocates a mipmap whose level 0 is as `options` say.
+    pub fn create_mipmapped_array(&self, options: ArrayOptions, levels: u32) -> Result<MipmappedArray> {
+        let (shape, most) = (options.shape(), options.most_levels());
+        if !(1..=most).contains(&levels) {
+            return Err(Error::refused(format_args!(
+                "the shape {shape:?} has 1 to {most} levels, not {levels}"
+            )));
+        }
+        options.check_limits(self.device(), true)?;
+        // SAFETY: as above.
+        let owned = unsafe {
+            let create = |raw| driver::cuMipmappedArrayCreate(raw, &options.raw(), levels);
+            Owned::create(self, "a mipmapped array", create, driver::cuMipmappedArrayDestroy)
+        }?;
+        let (raw, context) = (owned.raw, self.clone());
+        Ok(MipmappedArray { raw, options, levels, context, tracker: Buffer::tracking(Box::new(owned)) })
+    }
+}
+
+/// The other end of a copy.
+#[derive(Clone, Copy)]
+struct Linear {
+    address: u64,
+    size: usize,
+    is_pageable: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Direction {
+    In,
+    Out,
+}
+
+impl OpaqueArray {
+    /// The driver's handle.
+    pub fn raw(&self) -> CUarray {
+        self.raw
+    }
+
+    /// The shape and the elements.
+    pub fn options(&self) -> ArrayOptions {
+        self.options
+    }
+
+    /// The context that it belongs to.
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
+    /// # Safety
+    /// The linear memory must stay valid until the stream has done the copy.
+    unsafe fn copy(&self, direction: Direction, linear: Linear, stream: &Stream) -> Result<()> {
+        let (needed, Linear { address, size, is_pageable }) = (self.options.size(), linear);
+        if size < needed {
+            return Err(Error::invalid(format!(
+                "the buffer has {size} bytes, which is smaller than the array's {needed}"
+            )));
+        }
+        let shape = self.options.raw();
+        let (row, height) = (shape.Width * self.options.texel().size(), shape.Height.max(1));
+        let mut copy = CUDA_MEMCPY3D {
+            WidthInBytes: row,
+            Height: height,
+            Depth: shape.Depth.max(1),
+            ..Default::default()
+        };
+        let (kind, host, device) = match is_pageable {
+            true => (CUmemorytype::CU_MEMORYTYPE_HOST, address as *mut c_void, 0),
+            false => (CUmemorytype::CU_MEMORYTYPE_UNIFIED, std::ptr::null_mut(), address),
+        };
+        if direction == Direction::In {
+            (copy.srcMemoryType, copy.srcHost, copy.srcDevice) = (kind, host, device);
+            (copy.srcPitch, copy.srcHeight) = (row, height);
+            (copy.dstMemoryType, copy.dstArray) = (CUmemorytype::CU_MEMORYTYPE_ARRAY, self.raw);
+        } else {
+            (copy.dstMemoryType, copy.dstHost, copy.dstDevice) = (kind, host, device);
+            (copy.dstPitch, copy.dstHeight) = (row, height);
+            (copy.srcMemoryType, copy.srcArray) = (CUmemorytype::CU_MEMORYTYPE_ARRAY, self.raw);
+        }
+        // SAFETY: the linear memory is large enough, and the array will outlast the use.
+        stream.within(|raw| Ok(unsafe { driver::cuMemcpy3DAsync(&copy, raw) }?))?;
+        self.tracker.record_use(stream)
+    }
+
+    fn copy_buffer(&self, direction: Direction, buffer: &Buffer, stream: &Stream) -> Result<()> {
+        let linear = Linear { address: buffer.address(), size: buffer.size(), is_pageable: false };
+        // SAFETY: the buffer's free will wait for the stream.
+        unsafe { self.copy(direction, linear, stream) }?;
+        buffer.record_use(stream)
+    }
+
+    fn copy_view(&self, direction: Direction, view: &StridedView, stream: &Stream) -> Result<()> {
+        let layout = view.layout();
+        if !layout.is_row_major() {
+            return Err(Error::invalid(
+                "an array is only copied to or from memory that is contiguous in row-major order",
+            ));
+        }
+        if direction == Direction::Out && view.is_read_only() {
+            return Err(Error::invalid("the destination is read-only"));
+        }
+        let (size, is_pageable) =
+            (layout.volume() * layout.item_size(), !view.device().is_device_accessible());
+        // SAFETY: a view's memory stays valid for the work that is recorded on it.
+        unsafe { self.copy(direction, Linear { address: view.address(), size, is_pageable }, stream) }?;
+        view.record_use(stream)
+    }
+
+    fn copy_host(&self, direction: Direction, address: u64, size: usize, stream: &Stream) -> Result<()> {
+        if stream.is_capturing()? {
+            return Err(Error::state(
+                "a copy that the host waits for cannot be captured; use a pinned buffer",
+            ));
+        }
+        // SAFETY: the memory is borrowed until the wait is over, which happens even after a failure.
+        let enqueued = unsafe { self.copy(direction, Linear { address, size, is_pageable: true }, stream) };
+        enqueued.and(stream.sync())
+    }
+
+    /// Enqueues the filling of the whole array from the start of `source`.
+    pub fn copy_from(&self, source: &Buffer, stream: &Stream) -> Result<()> {
+        self.copy_buffer(Direction::In, source, stream)
+    }
+
+    /// Enqueues a copy of the whole array to the start of `destination`.
+    pub fn copy_to(&self, destination: &Buffer, stream: &Stream) -> Result<()> {
+        self.copy_buffer(Direction::Out, destination, stream)
+    }
+
+    /// Like [`copy_from`](Self::copy_from), for the bytes of a row-major view.
+    pub fn copy_from_view(&self, source: &StridedView, stream: &Stream) -> Result<()> {
+        self.copy_view(Direction::In, source, stream)
+    }
+
+    /// Like [`copy_to`](Self::copy_to), for the bytes of a row-major view.
+    pub fn copy_to_view(&self, destination: &StridedView, stream: &Stream) -> Result<()> {
+        self.copy_view(Direction::Out, destination, stream)
+    }
+
+    /// Fills the array from the host, and waits for that.
+    pub fn copy_from_host<T: Pod>(&self, source: &[T], stream: &Stream) -> Result<()> {
+        self.copy_host(Direction::In, source.as_ptr() as u64, size_of_val(source), stream)
+    }
+
+    /// Copies the array to the host, and waits for that.
+    pub fn copy_to_host<T: Pod>(&self, destination: &mut [T], stream: &Stream) -> Result<()> {
+        let size = size_of_val(destination);
+        self.copy_host(Direction::Out, destination.as_mut_ptr() as u64, size, stream)
+    }
+}
+
+impl MipmappedArray {
+    /// The driver's handle.
+    pub fn raw(&self) -> CUmipmappedArray {
+        self.raw
+    }
+
+    /// The shape of level 0, and the elements.
+    pub fn options(&self) -> ArrayOptions {
+        self.options
+    }
+
+    /// The number of levels.
+    pub fn levels(&self) -> u32 {
+        self.levels
+    }
+
+    /// The context that it belongs to.
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
+    /// One level, which keeps the whole mipmap alive.
+    pub fn level(&self, level: u32) -> Result<OpaqueArray> {
+        if level >= self.levels {
+            return Err(Error::invalid(format!("level ({level}) must be < num_levels ({})", self.levels)));
+        }
+        let _scope = self.context.enter()?;
+        // SAFETY: the mipmap is alive, and owns the result.
+        let raw = fetch(|raw| unsafe { driver::cuMipmappedArrayGetLevel(raw, self.raw, level) })?;
+        let (context, tracker) = (self.context.clone(), self.tracker.clone());
+        Ok(OpaqueArray { raw, options: self.options.of_level(level), context, tracker })
+    }
+}

@@ -1,0 +1,242 @@
+//! OpenGL's buffers and images, lent to CUDA.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use cupria_sys::driver::{self, CUgraphicsResource, CUresult};
+
+use super::{ArrayOptions, OpaqueArray, Owned};
+use crate::error::fetch;
+use crate::lifetime::{self, lock};
+use crate::{Buffer, Context, Error, MemoryResource, Placement, Result, Stream};
+
+/// What CUDA will do with an OpenGL object. With none of these, it reads and writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum GraphicsUse {
+    /// It only reads.
+    ReadOnly = 1,
+    /// It overwrites all, so the former contents need not be kept.
+    WriteDiscard = 2,
+    /// It makes surfaces of an image.
+    Surfaces = 4,
+    /// It gathers from textures of an image.
+    TextureGather = 8,
+}
+
+/// `GL_TEXTURE_2D`, `_RECTANGLE`, `_CUBE_MAP`, `_3D`, `_2D_ARRAY`, and `GL_RENDERBUFFER`.
+const IMAGE_TARGETS: [u32; 6] = [0x0DE1, 0x84F5, 0x8513, 0x806F, 0x8C1A, 0x8D41];
+
+struct Registration {
+    handle: Owned<CUgraphicsResource>,
+    is_image: bool,
+    is_mapped: AtomicBool,
+}
+
+/// An OpenGL buffer or image that is registered with CUDA. Clones and mappings share the registration.
+///
+/// Make it, map it and drop it on a thread where its OpenGL context is current.
+#[derive(Clone)]
+pub struct GraphicsResource(Arc<Registration>);
+
+/// A resource while it is CUDA's. OpenGL has it back once this, and all that was made of it, is dropped,
+/// and then comes after the work that used it.
+#[derive(Clone)]
+pub struct GraphicsMapping {
+    loan: Arc<Loan>,
+    /// Empty for an image. Its free ends the loan.
+    memory: Buffer,
+}
+
+struct Loan {
+    registration: Mutex<Option<Arc<Registration>>>,
+    stream: Stream,
+    placement: Placement,
+}
+
+impl Registration {
+    fn unmap(&self, stream: &Stream) -> Result<()> {
+        let mut raw = self.handle.raw;
+        // SAFETY: the resource is registered.
+        let outcome =
+            stream.within(|stream| Ok(unsafe { driver::cuGraphicsUnmapResources(1, &mut raw, stream) }?));
+        self.is_mapped.store(false, Ordering::Release);
+        outcome
+    }
+}
+
+impl Loan {
+    fn take(&self) -> Option<Arc<Registration>> {
+        lock(&self.registration).take()
+    }
+}
+
+/// Only a mapping that failed half-way gets here unreturned.
+impl Drop for Loan {
+    fn drop(&mut self) {
+        if let Some(registration) = self.take() {
+            let stream = self.stream.clone();
+            lifetime::release("an OpenGL mapping", move || registration.unmap(&stream));
+        }
+    }
+}
+
+// SAFETY: it allocates nothing.
+unsafe impl MemoryResource for Loan {
+    fn allocate(&self, _size: usize, _stream: Option<&Stream>) -> Result<u64> {
+        Err(Error::state("memory cannot be allocated from an OpenGL mapping"))
+    }
+
+    unsafe fn deallocate(&self, _address: u64, _size: usize, stream: Option<&Stream>) -> Result<()> {
+        self.take().map_or(Ok(()), |registration| registration.unmap(stream.unwrap_or(&self.stream)))
+    }
+
+    fn placement(&self) -> Result<Placement> {
+        Ok(self.placement)
+    }
+}
+
+/// The driver would refuse, and ruin the capture.
+fn check_not_capturing(stream: &Stream) -> Result<()> {
+    if !stream.is_capturing()? {
+        return Ok(());
+    }
+    let problem = "an OpenGL resource cannot be mapped or unmapped on a stream that is capturing";
+    Err(Error::driver(CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, problem))
+}
+
+impl GraphicsResource {
+    fn register(context: &Context, name: u32, target: Option<u32>, uses: &[GraphicsUse]) -> Result<Self> {
+        if uses.contains(&GraphicsUse::ReadOnly) && uses.contains(&GraphicsUse::WriteDiscard) {
+            return Err(Error::refused("a resource cannot be both read-only and overwritten"));
+        }
+        if let Some(target) = target.filter(|target| !IMAGE_TARGETS.contains(target)) {
+            return Err(Error::refused(format_args!(
+                "{target:#x} is not an OpenGL target that CUDA can share"
+            )));
+        }
+        let flags = uses.iter().fold(0, |flags, &flag| flags | flag as u32);
+        // SAFETY: the driver checks OpenGL's names, and the functions are a pair.
+        let handle = unsafe {
+            let create = |raw| match target {
+                Some(target) => driver::cuGraphicsGLRegisterImage(raw, name, target, flags),
+                None => driver::cuGraphicsGLRegisterBuffer(raw, name, flags),
+            };
+            let what = "the registration of an object of the thread's current OpenGL context";
+            Owned::create(context, what, create, driver::cuGraphicsUnregisterResource)
+        }?;
+        Ok(Self(Arc::new(Registration { handle, is_image: target.is_some(), is_mapped: false.into() })))
+    }
+
+    /// Registers a buffer object of the current OpenGL context.
+    pub fn from_gl_buffer(context: &Context, buffer: u32, uses: &[GraphicsUse]) -> Result<Self> {
+        Self::register(context, buffer, None, uses)
+    }
+
+    /// Registers a texture or a renderbuffer of the current OpenGL context. `target` is such as `GL_TEXTURE_2D`.
+    pub fn from_gl_image(context: &Context, image: u32, target: u32, uses: &[GraphicsUse]) -> Result<Self> {
+        Self::register(context, image, Some(target), uses)
+    }
+
+    /// The driver's handle.
+    pub fn raw(&self) -> CUgraphicsResource {
+        self.0.handle.raw
+    }
+
+    /// Whether a mapping lasts.
+    pub fn is_mapped(&self) -> bool {
+        self.0.is_mapped.load(Ordering::Acquire)
+    }
+
+    /// Takes the resource from OpenGL. Later work on `stream` comes after OpenGL's.
+    pub fn map(&self, stream: &Stream) -> Result<GraphicsMapping> {
+        let (stream, context) = (stream.bind()?.into_owned(), &self.0.handle.context);
+        if stream.device()? != context.device() {
+            return Err(Error::invalid(
+                "the stream is not of the device that the resource was registered on",
+            ));
+        }
+        check_not_capturing(&stream)?;
+        lifetime::run_deferred();
+        if self.0.is_mapped.swap(true, Ordering::AcqRel) {
+            return Err(Error::state("the GraphicsResource is already mapped"));
+        }
+        let mut raw = self.raw();
+        stream
+            // SAFETY: the resource is registered.
+            .within(|stream| Ok(unsafe { driver::cuGraphicsMapResources(1, &mut raw, stream) }?))
+            .inspect_err(|_| self.0.is_mapped.store(false, Ordering::Release))?;
+        let placement = Placement::Device(context.device());
+        let loan = Arc::new(Loan { registration: Mutex::new(Some(self.0.clone())), stream, placement });
+        let (mut address, mut size) = (0, 0);
+        if !self.0.is_image {
+            let _scope = context.enter()?;
+            // SAFETY: the resource is mapped, and both are valid places.
+            unsafe { driver::cuGraphicsResourceGetMappedPointer(&mut address, &mut size, raw) }?;
+        }
+        // SAFETY: the range is valid until the loan ends, which is its free.
+        let memory = unsafe { Buffer::adopt(address, size, loan.clone(), Some(&loan.stream)) }?;
+        Ok(GraphicsMapping { loan, memory })
+    }
+}
+
+impl GraphicsMapping {
+    fn registration(&self) -> Result<Arc<Registration>> {
+        lock(&self.loan.registration)
+            .clone()
+            .ok_or_else(|| Error::state("the GraphicsResource is not mapped"))
+    }
+
+    /// The bytes of a buffer object.
+    pub fn buffer(&self) -> Result<Buffer> {
+        if self.registration()?.is_image {
+            let problem = "an image has no address; map it as an array";
+            return Err(Error::driver(CUresult::CUDA_ERROR_NOT_MAPPED_AS_POINTER, problem));
+        }
+        Ok(self.memory.clone())
+    }
+
+    /// One level of an image, in one layer or cube face.
+    pub fn array(&self, level: u32, layer: u32) -> Result<OpaqueArray> {
+        let registration = self.registration()?;
+        if !registration.is_image {
+            let problem = "a buffer object is no array; map it as a buffer";
+            return Err(Error::driver(CUresult::CUDA_ERROR_NOT_MAPPED_AS_ARRAY, problem));
+        }
+        let Owned { raw: resource, context, .. } = &registration.handle;
+        let _scope = context.enter()?;
+        // SAFETY: the resource is mapped, and the driver checks the indices.
+        let raw = fetch(|raw| unsafe {
+            driver::cuGraphicsSubResourceGetMappedArray(raw, *resource, layer, level)
+        })?;
+        // SAFETY: the array is valid while the resource is mapped.
+        let options =
+            ArrayOptions::from_raw(&fetch(|shape| unsafe { driver::cuArray3DGetDescriptor(shape, raw) })?)?;
+        Ok(OpaqueArray { raw, options, context: context.clone(), tracker: self.memory.clone() })
+    }
+
+    /// Gives the resource back to OpenGL now, on `stream` or else on the memory's own, after the work on all
+    /// streams that used it. Doing so again does nothing.
+    ///
+    /// # Safety
+    /// Nothing made of this mapping may be used for more work.
+    pub unsafe fn end(&self, stream: Option<&Stream>) -> Result<()> {
+        if self.registration().is_err() {
+            return Ok(());
+        }
+        let own = self.memory.free_stream();
+        let stream = stream.or(own.as_ref()).unwrap_or(&self.loan.stream);
+        check_not_capturing(stream)?;
+        self.memory.hand_over_to(stream)?;
+        self.loan.take().map_or(Ok(()), |registration| registration.unmap(stream))
+    }
+
+    /// Like [`end`](Self::end), for a destructor: a failure is a warning.
+    ///
+    /// # Safety
+    /// As for `end`.
+    pub unsafe fn end_or_warn(self) {
+        // SAFETY: the caller vouches for that.
+        lifetime::release("an OpenGL mapping", move || unsafe { self.end(None) });
+    }
+}
