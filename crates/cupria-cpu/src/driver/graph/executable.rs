@@ -72,6 +72,10 @@ impl Executable {
 
     /// On failure, says why, with the node at fault or 0.
     pub fn update(&self, graph: usize) -> Result<(), (Update, usize)> {
+        let size = lock(&self.plan).order.len();
+        if definitions().graph(graph).is_ok_and(|graph| graph.nodes.len() != size) {
+            return Err((Update::CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED, 0));
+        }
         let new = Plan::new(&definitions(), graph);
         let mut new = new.map_err(|Refusal(_, node, _)| (Update::CU_GRAPH_EXEC_UPDATE_ERROR, node))?;
         let mut plan = lock(&self.plan);
