@@ -109,7 +109,7 @@ def test_bad_input_changes_nothing(device, stream):
         (lambda: first.memcpy(buffer, buffer[4:], 5), ValueError, "past the end"),
         (lambda: first.switch(other.create_condition(), -1), ValueError, "-1"),
         (lambda: first.allocate(4, memory_type="x"), ValueError, "memory_type"),
-        (lambda: executable.update(other), CUDAError, "topology"),
+        (lambda: executable.update(digits(out, 3)[0]), CUDAError, "topology"),
     ]:
         with pytest.raises(error, match=text):
             work()

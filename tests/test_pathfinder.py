@@ -231,6 +231,7 @@ def test_a_damaged_library_is_not_reported_as_missing(tree):
 
 
 def test_headers_in_each_place_win_over_those_after_it(tree):
+    tree.skip_if_system_has("nvrtc")
     tree.file("toolkit/bin/nvcc")
     for place, found_via in [
         ("toolkit/include", "system-ctk-root"),

@@ -131,6 +131,9 @@ def test_the_whole_catalog_agrees_on_a_made_up_installation(tree, place, age):
         "CUDNN_PATH": "own-root",
     }
     found = survey(in_venv(tree, **{name: str(tree.root / root) for name, root in roots.items()}))
+    if place in ("cuda-path", "own-root"):
+        # The system's own libraries come before these two, so the two agree but find fewer here.
+        tree.skip_if_system_has("nvrtc")
     hits = [key for key, result in found.items() if place in str(result)]
     assert len(hits) >= (3 if place == "own-root" else 47 + len(HEADERS) + 20)
 

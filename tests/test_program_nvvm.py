@@ -176,6 +176,8 @@ def test_flags_and_refusals_are_upstreams(upstream, target):
     for case in cases:
         try:
             theirs = upstream.ProgramOptions(**{"arch": "sm_80", **case}).as_bytes("nvvm", target)
+        except RuntimeError as error:
+            assert "requires NVRTC >=" in str(error)
         except upstream.CUDAError:
             with pytest.raises(CUDAError, match=f"not supported by NVVM backend: {next(iter(case))}$"):
                 options(**case).as_bytes("nvvm", target)

@@ -80,7 +80,7 @@ def parameters(function):
     return [(each.name, each.kind) for each in found if each.name not in ("self", "cls")]
 
 
-@pytest.mark.parametrize("name", cupria.core.__all__)
+@pytest.mark.parametrize("name", [name for name in cupria.core.__all__ if hasattr(upstream, name)])
 def test_same_parameters(name):
     ours, theirs = getattr(cupria.core, name), getattr(upstream, name)
     members = [member for member in dir(ours) if member[0] != "_"] if inspect.isclass(ours) else []

@@ -5,7 +5,9 @@ use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
 use crate::cell::{Closable, Open};
-use crate::error::{OrRaise, no_constructor};
+use crate::error::{OrRaise, detached, no_constructor};
+use crate::resources::DeviceResources;
+use crate::stream::{self, Stream};
 
 /// An address space on a device. Get one from a Device, a Stream or an Event.
 #[pyclass(frozen, weakref, subclass, module = "cupria.core")]
@@ -63,6 +65,25 @@ impl Context {
         }
         self.context.close(py);
         Ok(())
+    }
+
+    /// Whether the context was made from a share of its device.
+    #[getter]
+    fn is_green(&self, py: Python<'_>) -> bool {
+        self.context.try_open(py).is_some_and(|context| context.raw_green().is_some())
+    }
+
+    /// The resources that the context's work runs on.
+    #[getter]
+    fn resources(&self, py: Python<'_>) -> PyResult<DeviceResources> {
+        Ok(DeviceResources(self.open(py)?.resources()))
+    }
+
+    /// Creates a stream in this context.
+    #[pyo3(signature = (options=None))]
+    fn create_stream(&self, py: Python<'_>, options: Option<&Bound<'_, PyAny>>) -> PyResult<Stream> {
+        let (context, options) = (&*self.open(py)?, stream::read_options(options)?);
+        detached(py, || context.create_stream(options)).map(Stream::from)
     }
 
     fn __eq__(&self, other: &Self) -> bool {

@@ -54,8 +54,12 @@ pub fn export(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
         wrap_pyfunction!(launch::jit, py)?.into_any(),
         wrap_pyfunction!(launch::host_launch, py)?.into_any(),
     ];
-    let classes =
-        classes.into_iter().chain(error::classes(py)?).chain(memory::pool::classes(py)?).map(Bound::into_any);
+    let classes = classes
+        .into_iter()
+        .chain(error::classes(py)?)
+        .chain(crate::resources::classes(py)?)
+        .chain(memory::pool::classes(py)?)
+        .map(Bound::into_any);
     crate::publish(namespace, classes.chain(functions))?;
     for (name, stream) in
         ["LEGACY_DEFAULT_STREAM", "PER_THREAD_DEFAULT_STREAM"].into_iter().zip(stream::default_streams(py)?)

@@ -17,6 +17,7 @@ use crate::core_module::record_class;
 use crate::error::{OrRaise, detached, expected};
 use crate::event::{self, Event};
 use crate::memory::MemoryResource;
+use crate::resources::{DeviceResources, read_context_options};
 use crate::stream::{self, Stream};
 use crate::texture::{MipmappedArray, OpaqueArray, SurfaceObject, TextureObject};
 use crate::vectorcall::{Call, FastConstructor, Given, Parameters, fast_methods, present, required};
@@ -339,6 +340,19 @@ impl Device {
     /// A builder that will capture a new stream.
     fn create_graph_builder(this: &Bound<'_, Self>) -> PyResult<crate::graph::GraphBuilder> {
         crate::graph::builder_for(Bound::new(this.py(), Self::create_stream(this, [None, None])?)?)
+    }
+
+    /// All of the device's multiprocessors and work queues.
+    #[getter]
+    fn resources(&self) -> DeviceResources {
+        DeviceResources(self.device.resources())
+    }
+
+    /// Creates a green context, whose work runs on the resources in `options`. It is not made current.
+    #[pyo3(signature = (options=None))]
+    fn create_context(&self, py: Python<'_>, options: Option<&Bound<'_, PyAny>>) -> PyResult<Context> {
+        let resources = read_context_options(options)?;
+        detached(py, || self.device.create_green_context(&resources)).map(Context::from)
     }
 
     fn __int__(&self) -> usize {

@@ -3,6 +3,7 @@
 mod attributes;
 mod awaiting;
 mod cell;
+mod checkpoint;
 mod code;
 mod context;
 mod core_module;
@@ -23,6 +24,7 @@ mod pathfinder;
 mod profiling;
 mod program;
 mod program_cache;
+mod resources;
 mod stream;
 mod tensor_map;
 mod testing;
@@ -47,6 +49,7 @@ fn export(module: &str, namespace: &Bound<'_, PyDict>) -> PyResult<()> {
         "cupria.core._layout" => publish(namespace, [namespace.py().get_type::<view::Layout>().into_any()]),
         "cupria.core.utils._program_cache" => program_cache::export(namespace),
         "cupria.core.graph" => graph::export(namespace),
+        "cupria.core.checkpoint" => checkpoint::export(namespace),
         "cupria.testing" => testing::export(namespace),
         "cupria.pathfinder" => pathfinder::export(namespace),
         _ if module.starts_with("cupria.bindings.") => cupria_py_bindings::export(module, namespace),

@@ -264,6 +264,13 @@ impl Stream {
         self.open(py).map(|_| (0, self.address))
     }
 
+    /// The resources that the stream's work runs on.
+    #[getter]
+    fn resources(&self, py: Python<'_>) -> PyResult<crate::resources::DeviceResources> {
+        let stream = &*self.open(py)?;
+        Ok(crate::resources::DeviceResources(detached(py, || stream.context())?.resources()))
+    }
+
     /// A builder that will capture this stream.
     fn create_graph_builder(this: Bound<'_, Self>) -> PyResult<crate::graph::GraphBuilder> {
         crate::graph::builder_for(this)

@@ -2,12 +2,12 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, Weak};
 
 use cupria_sys::driver::{self, CUcontext, CUresult, CUstreamCaptureMode};
 
 use crate::error::fetch;
-use crate::{Device, Error, Result, Stream, lifetime};
+use crate::{Device, Error, Resource, Result, Stream, lifetime};
 
 /// An address space on a device, with the streams, events and code that live in it.
 ///
@@ -23,17 +23,62 @@ struct ContextState {
 
 enum Origin {
     Primary,
+    /// A share of the primary context, which is never released.
+    Green(driver::CUgreenCtx),
     /// Another library created it, and keeps it alive.
     Borrowed,
 }
 
 impl Drop for ContextState {
     fn drop(&mut self) {
-        if let Origin::Primary = self.origin {
-            let device = self.device.raw();
+        let (raw, device) = (self.raw, self.device.raw());
+        match self.origin {
             // SAFETY: balances the retain that made this state.
-            lifetime::release("a context", move || Ok(unsafe { driver::cuDevicePrimaryCtxRelease(device) }?));
+            Origin::Primary => lifetime::release("a context", move || {
+                Ok(unsafe { driver::cuDevicePrimaryCtxRelease(device) }?)
+            }),
+            Origin::Green(green) => lifetime::release("a green context", move || {
+                let left = if current_raw() == Ok(raw) { Context::clear_current() } else { Ok(()) };
+                // SAFETY: this is the last reference, and each stream and event had one.
+                unsafe { driver::cuGreenCtxDestroy(green) }?;
+                left
+            }),
+            Origin::Borrowed => {}
         }
+    }
+}
+
+/// So that a green context that is met as the current one is held, not borrowed.
+static GREEN: Mutex<Vec<(CUcontext, Weak<ContextState>)>> = Mutex::new(Vec::new());
+
+impl Device {
+    /// A context whose work runs on the given share of the device. Needs CUDA 12.4.
+    pub fn create_green_context(self, resources: &[Resource]) -> Result<Context> {
+        if resources.is_empty() {
+            return Err(Error::invalid("a green context needs at least one resource"));
+        }
+        let mut raw: Vec<_> =
+            resources.iter().map(|resource| resource.raw_on(self)).collect::<Result<_>>()?;
+        self.primary_context()?;
+        let flags = driver::CUgreenCtxCreate_flags::CU_GREEN_CTX_DEFAULT_STREAM.0;
+        // SAFETY: the array has that length, and `fetch` passes valid pointers.
+        let green = unsafe {
+            let description = fetch(|description| {
+                driver::cuDevResourceGenerateDesc(description, raw.as_mut_ptr(), raw.len() as u32)
+            })?;
+            fetch(|green| driver::cuGreenCtxCreate(green, description, self.raw(), flags))?
+        };
+        let mut state = ContextState {
+            raw: CUcontext(std::ptr::dangling_mut()),
+            device: self,
+            origin: Origin::Green(green),
+        };
+        // SAFETY: the green context is alive, and `fetch` passes a valid pointer.
+        state.raw = fetch(|raw| unsafe { driver::cuCtxFromGreenCtx(raw, green) })?;
+        let (context, mut known) = (Arc::new(state), lifetime::lock(&GREEN));
+        known.retain(|(_, context)| context.strong_count() > 0);
+        known.push((context.raw, Arc::downgrade(&context)));
+        Ok(Context(context))
     }
 }
 
@@ -81,6 +126,13 @@ impl Context {
         if let Some(primary) = retained.find(|primary| primary.raw() == raw) {
             return Ok(primary.clone());
         }
+        if let Some(green) = lifetime::lock(&GREEN)
+            .iter()
+            .filter(|(known, _)| *known == raw)
+            .find_map(|(_, green)| green.upgrade())
+        {
+            return Ok(Self(green));
+        }
         let device = {
             let _scope = Scope::enter(raw)?;
             Device::current_or_first()?
@@ -98,6 +150,11 @@ impl Context {
     #[inline]
     pub fn raw(&self) -> CUcontext {
         self.0.raw
+    }
+
+    /// The driver's handle, if this is a green context of this crate's.
+    pub fn raw_green(&self) -> Option<driver::CUgreenCtx> {
+        if let Origin::Green(green) = self.0.origin { Some(green) } else { None }
     }
 
     /// The device that the context is on.

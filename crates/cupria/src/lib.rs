@@ -35,6 +35,7 @@
 //!   them [waits](Stream::wait) for the other.
 
 mod backend;
+pub mod checkpoint;
 mod code;
 pub mod compile;
 mod completion;
@@ -65,7 +66,10 @@ pub use self::code::{
 };
 pub use self::completion::Completion;
 pub use self::context::{Context, Scope};
-pub use self::device::{ComputeCapability, Device, Properties, Property, driver_version};
+pub use self::device::{
+    ComputeCapability, Device, Group, Multiprocessors, Properties, Property, Resource, Resources, WorkQueues,
+    driver_version,
+};
 pub use self::error::{Error, ErrorKind, Result};
 pub use self::event::{Event, EventDescriptor, EventOptions};
 pub use self::launch::{

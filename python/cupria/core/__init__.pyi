@@ -38,6 +38,14 @@ from cupria.core._records import (
     MaxPotentialBlockSizeOccupancyResult,
     ParamInfo,
 )
+from cupria.core._resources import (
+    ContextOptions,
+    DeviceResources,
+    SMResource,
+    SMResourceOptions,
+    WorkqueueResource,
+    WorkqueueResourceOptions,
+)
 from cupria.core._virtual import VirtualMemoryBuffer, VirtualMemoryResource, VirtualMemoryResourceOptions
 from cupria.core.graph import GraphBuilder
 from cupria.core.texture import (
@@ -61,9 +69,11 @@ __all__ = [
     "CUDAOutOfMemoryError",
     "CUDAWarning",
     "Context",
+    "ContextOptions",
     "Device",
     "DeviceMemoryResource",
     "DeviceMemoryResourceOptions",
+    "DeviceResources",
     "Event",
     "EventOptions",
     "GraphMemoryResource",
@@ -86,6 +96,8 @@ __all__ = [
     "PinnedMemoryResourceOptions",
     "Program",
     "ProgramOptions",
+    "SMResource",
+    "SMResourceOptions",
     "Stream",
     "StreamOptions",
     "TensorMapDescriptor",
@@ -93,6 +105,8 @@ __all__ = [
     "VirtualMemoryBuffer",
     "VirtualMemoryResource",
     "VirtualMemoryResourceOptions",
+    "WorkqueueResource",
+    "WorkqueueResourceOptions",
     "host_launch",
     "jit",
     "launch",
@@ -158,6 +172,9 @@ class Device:
     def __enter__(self) -> Self: ...
     def __exit__(self, *_exception: object) -> None: ...
     def create_graph_builder(self) -> GraphBuilder: ...
+    @property
+    def resources(self) -> DeviceResources: ...
+    def create_context(self, options: ContextOptions | dict[str, Any] | None = None) -> Context: ...
     def __int__(self) -> int: ...
     def __eq__(self, other: object, /) -> bool: ...
     def __hash__(self) -> int: ...
@@ -167,6 +184,11 @@ class Context:
     def __new__(cls, *args: Never, **kwargs: Never) -> Self: ...
     @property
     def handle(self) -> driver.CUcontext | None: ...
+    @property
+    def resources(self) -> DeviceResources: ...
+    @property
+    def is_green(self) -> bool: ...
+    def create_stream(self, options: StreamOptions | dict[str, Any] | None = None) -> Stream: ...
     @property
     def device_id(self) -> int: ...
     @property
@@ -205,6 +227,8 @@ class Stream:
         self, event: Event | None = None, options: EventOptions | dict[str, Any] | None = None
     ) -> Event: ...
     def create_graph_builder(self) -> GraphBuilder: ...
+    @property
+    def resources(self) -> DeviceResources: ...
     def wait(self, event_or_stream: Event | _HasStream) -> None: ...
     def __cuda_stream__(self) -> tuple[int, int]: ...
     def __eq__(self, other: object, /) -> bool: ...

@@ -1,15 +1,18 @@
 """The enums and type aliases of `cupria.core`. A member's string serves wherever the member does."""
 
+from collections.abc import Sequence
 from enum import Enum
-from typing import Protocol, TypeAlias
+from typing import Literal, Protocol, TypeAlias
 
 from cupria.bindings import driver
+from cupria.core import SMResource, WorkqueueResource
 
 __all__ = [
     "AddressModeType",
     "ArrayFormatType",
     "CompilerBackendType",
     "DevicePointerType",
+    "DeviceResourcesType",
     "FilterModeType",
     "GraphConditionalType",
     "GraphMemoryType",
@@ -17,6 +20,7 @@ __all__ = [
     "ManagedMemoryLocationType",
     "ObjectCodeFormatType",
     "PCHStatusType",
+    "ProcessStateType",
     "ReadModeType",
     "SourceCodeType",
     "VirtualMemoryAccessType",
@@ -24,6 +28,7 @@ __all__ = [
     "VirtualMemoryGranularityType",
     "VirtualMemoryHandleType",
     "VirtualMemoryLocationType",
+    "WorkqueueSharingScopeType",
 ]
 
 DevicePointerType: TypeAlias = driver.CUdeviceptr | int | None
@@ -175,3 +180,14 @@ class IsStreamType(Protocol):
 
     def __cuda_stream__(self) -> tuple[int, int]:
         """The protocol's version, which is 0, and the stream's handle."""
+
+
+class WorkqueueSharingScopeType(_StrEnum):
+    """With whom a green context shares its work queues."""
+
+    DEVICE_CTX = "device_ctx"
+    GREEN_CTX_BALANCED = "green_ctx_balanced"
+
+
+DeviceResourcesType = Sequence[SMResource | WorkqueueResource]
+ProcessStateType = Literal["running", "locked", "checkpointed", "failed"]

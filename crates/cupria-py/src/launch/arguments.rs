@@ -35,6 +35,8 @@ pub struct Gatherer<'a, 'py> {
     /// but the call refers to it, as with `x * 2`.
     arrays: SmallVec<[(&'a Bound<'py, PyAny>, bool); 16]>,
     producer: CurrentStream,
+    /// Whether any argument was more than a number or a Buffer.
+    pub has_objects: bool,
 }
 
 /// Names the kernel and the position in an error that came from reading an argument.
@@ -87,6 +89,7 @@ impl<'a, 'py> Gatherer<'a, 'py> {
             trackers: Vec::new(),
             arrays: SmallVec::new(),
             producer: CurrentStream::default(),
+            has_objects: false,
         }
     }
 
@@ -135,6 +138,7 @@ impl<'a, 'py> Gatherer<'a, 'py> {
 
     #[inline(never)]
     fn push(&mut self, packer: &mut Packer<'_>, argument: &'a Bound<'py, PyAny>) -> PyResult<()> {
+        self.has_objects = true;
         if argument.is_none() {
             return packer.push(Value::Address(0)).or_raise();
         }

@@ -80,7 +80,9 @@ pub fn with_kernel_call<T: Send>(
     gatherer.push_all(py, &mut packer, arguments.as_slice())?;
     gatherer.finish(py, false)?;
     // A struct may hold a pointer into memory that it owns.
-    stand_in.keep_in_graph(0, || Box::new(crate::interpreter::Held::new(arguments)));
+    if gatherer.has_objects {
+        stand_in.keep_in_graph(0, || Box::new(crate::interpreter::Held::new(arguments)));
+    }
     detached(py, || take(cupria::graph::KernelCall::from_packed(&stand_in, config, &mut packer)?))
 }
 

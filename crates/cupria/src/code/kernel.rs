@@ -102,6 +102,15 @@ impl Kernel {
         }
     }
 
+    /// The same, if that is the first context that it was used in: the commonest case, and free of driver calls.
+    pub(crate) fn known_function(&self, context_id: u64) -> Option<&Function> {
+        self.0
+            .functions
+            .get()
+            .map(|function| &**function)
+            .filter(|function| function.context_id == context_id)
+    }
+
     #[cold]
     fn add_function(&self, link: &OnceLock<Box<Function>>, context_id: u64) -> Result<()> {
         // SAFETY: `self` keeps the library loaded, and `fetch` passes a valid pointer.

@@ -1,6 +1,7 @@
 //! Devices, and what the driver says of them.
 
 mod properties;
+mod resources;
 
 use std::ffi::{CStr, c_char};
 use std::fmt;
@@ -12,6 +13,7 @@ use cupria_sys::driver::{self, CUdevice, CUdevice_attribute, CUresult, CUuuid};
 
 pub(crate) use self::properties::named_attributes;
 pub use self::properties::{Properties, Property};
+pub use self::resources::{Group, Multiprocessors, Resource, Resources, WorkQueues};
 use crate::error::fetch;
 use crate::{Context, Error, Result};
 

@@ -10,7 +10,7 @@ use std::sync::{Arc, MutexGuard};
 use cupria_sys::driver::{self, CUgraph, CUgraphDebugDot_flags, CUgraphNode};
 
 use super::family::{Entry, Family, Kept, State, next_serial};
-use super::{Action, Condition, Node};
+use super::{Action, Condition, KernelCall, Node};
 use crate::error::fetch;
 use crate::lifetime::{self, lock};
 use crate::{Context, Error, Result};
@@ -146,8 +146,7 @@ impl GraphDefinition {
         match &mut prepared.action {
             Action::Allocate(allocation) => allocation.address = address,
             // SAFETY: nothing else knows of the node yet.
-            Action::Kernel(call) => call
-                .set_attributes(raw, None)
+            Action::Kernel(call) => KernelCall::set_attributes(raw, call.config(), true)
                 .inspect_err(|_| _ = unsafe { driver::cuGraphDestroyNode(raw) })?,
             _ => {}
         }

@@ -1,6 +1,7 @@
 //! A graph that is ready to run.
 
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use cupria_sys::driver::{
@@ -36,7 +37,7 @@ pub struct Graph(Arc<GraphState>);
 struct GraphState {
     raw: CUgraphExec,
     source_family: u64,
-    /// Also the lock that the driver leaves to its callers.
+    is_busy: AtomicBool,
     holdings: Arc<Mutex<Holdings>>,
     /// Has no bytes, and owns `holdings`: each launch is a use of it, so they outlast the launches.
     launches: Buffer,
@@ -48,6 +49,27 @@ impl Drop for GraphState {
         let raw = self.raw;
         // SAFETY: this is the last reference, and the driver lets a running launch finish.
         lifetime::release("an executable graph", move || Ok(unsafe { driver::cuGraphExecDestroy(raw) }?));
+    }
+}
+
+/// The lock that the driver leaves to its callers. A mutex's release is an atomic exchange, which straight
+/// after a launch must wait for the driver's writes; this one's is a plain store.
+struct Turn<'a>(&'a AtomicBool);
+
+impl GraphState {
+    #[inline(always)]
+    fn turn(&self) -> Turn<'_> {
+        while self.is_busy.swap(true, Ordering::Acquire) {
+            std::thread::sleep(std::time::Duration::from_micros(1));
+        }
+        Turn(&self.is_busy)
+    }
+}
+
+impl Drop for Turn<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.store(false, Ordering::Release);
     }
 }
 
@@ -102,6 +124,7 @@ impl GraphDefinition {
         let graph = Graph(Arc::new(GraphState {
             raw,
             source_family: self.family.id,
+            is_busy: AtomicBool::new(false),
             holdings,
             launches,
             _context: context,
@@ -127,26 +150,26 @@ impl Graph {
     /// # Safety
     /// Each kernel must be as [`Stream::launch`] asks. The borrows that built the graph have ended, so no
     /// Rust reference to memory that it uses may be in use until this launch has finished.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub unsafe fn launch(&self, stream: &Stream) -> Result<()> {
         let stream = &*stream.bind()?;
-        {
-            let _turn = lock(&self.0.holdings);
-            // SAFETY: both handles are alive; the caller vouches for the work.
-            stream.call(|raw| Ok(unsafe { driver::cuGraphLaunch(self.raw(), raw) }?))?;
-        }
-        stream.debug_launch(None)?;
-        if stream.is_unowned() {
+        // It lasts until the launch is noted, or an update could release what the launch still uses.
+        let turn = self.0.turn();
+        // SAFETY: both handles are alive; the caller vouches for the work.
+        stream.call(|raw| Ok(unsafe { driver::cuGraphLaunch(self.raw(), raw) }?))?;
+        match stream.is_unowned() {
             // A buffer would leave this to the caller, who cannot know all that a graph holds.
-            return self.0.launches.record_use_by_event(stream);
-        }
-        self.0.launches.record_use(stream)
+            true => self.0.launches.record_use_by_event(stream),
+            false => self.0.launches.record_use(stream),
+        }?;
+        drop(turn);
+        stream.debug_launch(None)
     }
 
     /// Does on `stream` the set-up that the first launch would do.
     pub fn upload(&self, stream: &Stream) -> Result<()> {
-        let _turn = lock(&self.0.holdings);
+        let _turn = self.0.turn();
         // SAFETY: both handles are alive.
         stream.call(|raw| Ok(unsafe { driver::cuGraphUpload(self.raw(), raw) }?))
     }
@@ -157,6 +180,7 @@ impl Graph {
         let former = {
             let state = source.lock()?;
             check_finished(&state)?;
+            let _turn = self.0.turn();
             let (mut holdings, mut report) = (lock(&self.0.holdings), CUgraphExecUpdateResultInfo::default());
             // SAFETY: both graphs are alive and locked, and the pointer is valid.
             unsafe { driver::cuGraphExecUpdate(self.raw(), source.raw, &mut report) }.map_err(|error| {
@@ -181,7 +205,7 @@ impl Graph {
             let explanation = "the node belongs to another graph than the one that was instantiated";
             return Err(Error::driver(CUresult::CUDA_ERROR_INVALID_VALUE, explanation));
         }
-        let _state = node.lock()?;
+        let (_state, _turn) = (node.lock()?, self.0.turn());
         call(&mut lock(&self.0.holdings))
     }
 

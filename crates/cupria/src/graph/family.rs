@@ -3,7 +3,6 @@
 //! The driver does not lock a graph, and recycles the handles of destroyed nodes. So one lock covers a whole
 //! family, and each handle is known by a serial number too.
 
-use std::collections::HashMap;
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
@@ -11,6 +10,8 @@ use std::sync::{Arc, Mutex};
 use cupria_sys::driver::{
     self, CUgraph, CUgraphNode, CUgraphNodeType, CUuserObject, CUuserObject_flags, CUuserObjectRetain_flags,
 };
+
+use rustc_hash::FxHashMap;
 
 use super::Action;
 use crate::error::fetch;
@@ -31,7 +32,7 @@ pub(super) enum Kept {
 }
 
 /// By the serial number of the node or the capture.
-pub(super) type Holdings = HashMap<u64, Arc<Kept>>;
+pub(super) type Holdings = FxHashMap<u64, Arc<Kept>>;
 
 pub(super) struct Entry {
     pub(super) serial: u64,
@@ -51,18 +52,23 @@ pub(super) struct State {
     /// Not during a capture, when the graph is the stream's, nor after one that failed.
     pub(super) owns_root: bool,
     /// The serial number of each live graph.
-    pub(super) graphs: HashMap<CUgraph, u64>,
-    pub(super) nodes: HashMap<CUgraphNode, Entry>,
+    pub(super) graphs: FxHashMap<CUgraph, u64>,
+    pub(super) nodes: FxHashMap<CUgraphNode, Entry>,
     pub(super) holdings: Holdings,
     /// The streams that are capturing a conditional's body.
     pub(super) open_bodies: Vec<Stream>,
     /// Once others may clone the graph, the driver must know what it holds: an object for each holding.
-    user_objects: Option<HashMap<u64, CUuserObject>>,
+    user_objects: Option<FxHashMap<u64, CUuserObject>>,
 }
 
 impl Family {
     pub(super) fn new(root: CUgraph, owns_root: bool) -> Arc<Self> {
-        let state = State { root, owns_root, graphs: [(root, next_serial())].into(), ..State::default() };
+        let state = State {
+            root,
+            owns_root,
+            graphs: [(root, next_serial())].into_iter().collect(),
+            ..State::default()
+        };
         Arc::new(Self { id: next_serial(), state: Mutex::new(state) })
     }
 }

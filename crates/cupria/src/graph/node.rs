@@ -10,7 +10,7 @@ use cupria_sys::driver::{self, CUgraphEdgeData, CUgraphNode, CUgraphNodeType};
 
 use super::definition::{Prepared, list};
 use super::family::{Entry, Kept, State};
-use super::{Action, GraphDefinition};
+use super::{Action, GraphDefinition, KernelCall};
 use crate::error::fetch;
 use crate::{Error, Result, lifetime};
 
@@ -121,14 +121,18 @@ impl Node {
         let former = if let Action::Kernel(_) = action { self.kernel_config().ok() } else { None };
         let (prepared, mut released) = (Prepared::new(action)?, Vec::new());
         let mut state = self.lock()?;
+        // The driver checks the new grid against the node's cluster, so that goes first.
+        let set_former = |is_wanted| {
+            former.map_or(Ok(()), |former| KernelCall::set_attributes(self.raw, former, is_wanted))
+        };
         // SAFETY: the node is alive, and the parameters are of its type.
-        prepared
-            .action
-            .with_raw(|parameters| Ok(unsafe { driver::cuGraphNodeSetParams(self.raw, parameters) }?))?;
-        let outcome = if let Action::Kernel(call) = &prepared.action {
-            call.set_attributes(self.raw, former)
-        } else {
-            Ok(())
+        let set = |parameters: &mut _| Ok(unsafe { driver::cuGraphNodeSetParams(self.raw, parameters) }?);
+        set_former(false)
+            .and_then(|()| prepared.action.with_raw(set))
+            .inspect_err(|_| _ = set_former(true))?;
+        let outcome = match &prepared.action {
+            Action::Kernel(call) => KernelCall::set_attributes(self.raw, call.config(), true),
+            _ => Ok(()),
         };
         let (kept, _clone) = prepared.into_kept();
         released.extend(state.hold(self.serial, Some(kept)));

@@ -4,11 +4,10 @@ use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 
-use cupria_sys::driver::{
-    self, CUDA_KERNEL_NODE_PARAMS_v3, CUfunction, CUgraphNode, CUlaunchAttributeID, CUlaunchAttributeValue,
-};
+use cupria_sys::driver::{self, CUDA_KERNEL_NODE_PARAMS_v3, CUfunction, CUgraphNode, CUlaunchAttributeValue};
 
 use super::config::MAX_ATTRIBUTES;
+use super::packer::Flat;
 use super::{Arguments, LaunchConfig, Packer, diagnose};
 use crate::stream::Keeper;
 use crate::{Context, Error, ForeignArray, Kernel, Result, Stream};
@@ -20,9 +19,7 @@ pub struct KernelCall {
     config: LaunchConfig,
     context: Context,
     function: CUfunction,
-    /// The arguments' values, and where each starts.
-    values: Vec<u64>,
-    starts: Vec<usize>,
+    arguments: Flat,
     host_arrays: Vec<ForeignArray>,
     _kept: Option<Arc<Keeper>>,
 }
@@ -41,22 +38,23 @@ impl KernelCall {
     pub fn from_packed(stand_in: &Stream, config: LaunchConfig, packer: &mut Packer<'_>) -> Result<Self> {
         packer.check_complete()?;
         packer.reach_arrays(stand_in)?;
-        let (values, starts) = packer.flatten();
         let host_arrays = packer.host_arrays.clone();
-        Ok(Self { host_arrays, ..Self::assemble(packer.kernel(), stand_in, values, starts)? })
+        Ok(Self { host_arrays, ..Self::assemble(packer.kernel(), stand_in, packer.flatten())? })
             .and_then(|call| call.with_config(config))
     }
 
-    fn assemble(kernel: &Kernel, stand_in: &Stream, values: Vec<u64>, starts: Vec<usize>) -> Result<Self> {
+    fn assemble(kernel: &Kernel, stand_in: &Stream, arguments: Flat) -> Result<Self> {
         let home = stand_in.home()?;
-        let _scope = home.context.enter()?;
+        let function = match kernel.known_function(home.context_id) {
+            Some(function) => function,
+            None => home.context.enter().and_then(|_scope| kernel.function(home.context_id))?,
+        };
         Ok(Self {
             kernel: kernel.clone(),
             config: LaunchConfig::new(1, 1),
             context: home.context.clone(),
-            function: kernel.function(home.context_id)?.raw,
-            values,
-            starts,
+            function: function.raw,
+            arguments,
             host_arrays: Vec::new(),
             _kept: stand_in.stand_in_keeper().cloned(),
         })
@@ -82,8 +80,7 @@ impl KernelCall {
                 std::slice::from_raw_parts(pointers.add(index).read().cast(), parameter.size)
             });
         }
-        let (values, starts) = packer.flatten();
-        Ok(Self { config, ..Self::assemble(kernel, &Stream::for_node()?, values, starts)? })
+        Ok(Self { config, ..Self::assemble(kernel, &Stream::for_node()?, packer.flatten())? })
     }
 
     /// The same call with another configuration.
@@ -124,11 +121,7 @@ impl KernelCall {
         &self,
         give: impl FnOnce(CUDA_KERNEL_NODE_PARAMS_v3) -> Result<T>,
     ) -> Result<T> {
-        let mut pointers: smallvec::SmallVec<[_; 16]> = self
-            .starts
-            .iter()
-            .map(|&start| self.values[start..].as_ptr().cast_mut().cast::<c_void>())
-            .collect();
+        let mut pointers = self.arguments.pointers();
         let (grid, block) = (self.config.blocks()?.0, self.config.block.0);
         let _scope = self.context.enter()?;
         if !self.host_arrays.is_empty() {
@@ -158,22 +151,17 @@ impl KernelCall {
         LaunchConfig { grid: 1.into(), block: 1.into(), shared_memory: 0, ..config }
     }
 
-    /// Gives a node that part of the configuration, in place of what it had of `former`.
-    pub(crate) fn set_attributes(&self, node: CUgraphNode, former: Option<LaunchConfig>) -> Result<()> {
+    /// Gives a node that part of `config`, or takes it away again.
+    pub(crate) fn set_attributes(node: CUgraphNode, config: LaunchConfig, is_wanted: bool) -> Result<()> {
         let mut attributes = [const { MaybeUninit::uninit() }; MAX_ATTRIBUTES];
-        for (config, is_wanted) in
-            former.map(|former| (former, false)).into_iter().chain([(self.config, true)])
-        {
-            let count = config.as_raw(Default::default(), &mut attributes)?.numAttrs;
-            for attribute in &attributes[..count as usize] {
-                // SAFETY: `as_raw` wrote that many.
-                let attribute = unsafe { attribute.assume_init_ref() };
-                let id: CUlaunchAttributeID = attribute.id;
+        let count = config.as_raw(Default::default(), &mut attributes)?.numAttrs;
+        attributes[..count as usize].iter().try_for_each(|attribute| {
+            // SAFETY: `as_raw` wrote that many. Callers hold the node, and the value is of the attribute's type.
+            unsafe {
+                let attribute = attribute.assume_init_ref();
                 let value = if is_wanted { attribute.value } else { CUlaunchAttributeValue::default() };
-                // SAFETY: callers hold the node, and the value is of that attribute's type.
-                unsafe { driver::cuGraphKernelNodeSetAttribute(node, id, &value) }?;
+                Ok(driver::cuGraphKernelNodeSetAttribute(node, attribute.id, &value)?)
             }
-        }
-        Ok(())
+        })
     }
 }

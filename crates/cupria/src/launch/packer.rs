@@ -26,6 +26,24 @@ pub struct Packer<'k> {
     pub(super) host_arrays: Vec<ForeignArray>,
 }
 
+/// A packer's arguments, in a form that is small enough to keep.
+#[derive(Clone)]
+pub(super) struct Flat {
+    /// A word for each argument, and then the larger values.
+    values: SmallVec<[u64; 6]>,
+    count: usize,
+    large_arguments: Vec<(usize, usize)>,
+}
+
+impl Flat {
+    pub(super) fn pointers(&self) -> SmallVec<[*mut c_void; 16]> {
+        let pointer = |start: usize| self.values[start..].as_ptr().cast_mut().cast();
+        let mut pointers: SmallVec<_> = (0..self.count).map(pointer).collect();
+        self.large_arguments.iter().for_each(|&(index, start)| pointers[index] = pointer(self.count + start));
+        pointers
+    }
+}
+
 impl<'k> Packer<'k> {
     /// Starts with no arguments. Ordinary launches fit in the packer itself, and allocate nothing.
     #[inline(always)]
@@ -227,17 +245,15 @@ impl<'k> Packer<'k> {
         )
     }
 
-    /// The values one after another, and where each starts.
-    pub(super) fn flatten(&self) -> (Vec<u64>, Vec<usize>) {
+    pub(super) fn flatten(&self) -> Flat {
         let count = self.words.len();
         // SAFETY: there is a pointer to each word.
-        let mut values: Vec<_> = self.words.with_pointers(|words| {
+        let read = |words: &mut [MaybeUninit<*const u64>]| {
             words[..count].iter().map(|word| unsafe { *word.assume_init() }).collect()
-        });
-        let mut starts: Vec<_> = (0..count).collect();
-        values.extend(&self.large_values);
-        self.large_arguments.iter().for_each(|&(index, start)| starts[index] = count + start);
-        (values, starts)
+        };
+        let mut values: SmallVec<_> = self.words.with_pointers(read);
+        values.extend_from_slice(&self.large_values);
+        Flat { values, count, large_arguments: self.large_arguments.to_vec() }
     }
 
     #[inline(always)]

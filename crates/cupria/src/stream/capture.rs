@@ -1,10 +1,11 @@
 //! How a graph learns what its work uses: whatever would wait for a stream goes to the graph instead.
 
-use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use cupria_sys::driver::{self, CU_STREAM_LEGACY, CUstreamCaptureStatus};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::{Home, Origin, Stream};
 use crate::lifetime::{self, lock};
@@ -16,7 +17,7 @@ static CAPTURES: Mutex<Vec<(u64, Arc<Keeper>)>> = Mutex::new(Vec::new());
 
 /// What some of a graph's work uses. A key other than 0 is kept once.
 #[derive(Default)]
-pub(crate) struct Keeper(Mutex<(HashMap<usize, usize>, Vec<Owner>)>);
+pub(crate) struct Keeper(Mutex<(FxHashMap<usize, usize>, SmallVec<[Owner; 4]>)>);
 
 impl Keeper {
     pub(crate) fn find<T: Clone + 'static>(&self, key: usize) -> Option<T> {
@@ -52,7 +53,11 @@ impl Stream {
     /// Stands in for a stream of the current context while the arguments of a graph's node are gathered:
     /// what is said to be used on it is kept by [the node](crate::graph::KernelCall::from_packed).
     pub fn for_node() -> Result<Self> {
-        let home = Home::new(Context::current_or_first()?)?;
+        // A bound default stream knows its context already, which spares most of the driver's calls.
+        let home = match Self::default_stream().bind() {
+            Ok(bound) => bound.home()?.clone(),
+            Err(_) => Home::new(Context::current_or_first()?)?,
+        };
         Ok(Self::assemble(CU_STREAM_LEGACY, Origin::StandIn(Listener::new(None)), home.into()))
     }
 

@@ -79,6 +79,7 @@ enum Origin {
 }
 
 /// The context that a stream belongs to.
+#[derive(Clone)]
 pub(crate) struct Home {
     pub(crate) context: Context,
     pub(crate) context_id: u64,

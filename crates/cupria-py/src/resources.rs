@@ -1,0 +1,256 @@
+//! Shares of a device, and the options that make a green context of them.
+
+use std::num::NonZeroU32;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use cupria::{Group, Resource};
+use cupria_sys::driver::CUdevWorkqueueConfigScope;
+use pyo3::exceptions::{PyRuntimeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PySequence, PyType};
+
+use crate::device::Device;
+use crate::error::{detached, expected, no_constructor};
+use crate::options::{Field, Initial, Options, OptionsClass};
+
+const COUNTS: &str = "int | Sequence[int] | None";
+
+static SM_OPTIONS: OptionsClass = OptionsClass::new(
+    "cupria.core",
+    "SMResourceOptions",
+    "The groups of a split: the multiprocessors in each, how many must and how many should be able to run one \
+     cluster, and whether others may make up the count. Each field is one value for all groups, or a value for each.",
+    &[
+        Field::new("count", COUNTS, Initial::None),
+        Field::new("coscheduled_sm_count", COUNTS, Initial::None),
+        Field::new("preferred_coscheduled_sm_count", COUNTS, Initial::None),
+        Field::new("backfill", "bool | Sequence[bool]", Initial::False),
+    ],
+);
+
+static WORKQUEUE_OPTIONS: OptionsClass = OptionsClass::new(
+    "cupria.core",
+    "WorkqueueResourceOptions",
+    "With whom a context shares its work queues, and how many of its streams are expected to have work at once.",
+    &[Field::new("sharing_scope", "WorkqueueSharingScopeType | str | None", Initial::None), Field::new("concurrency_limit", "int | None", Initial::None)],
+)
+.post_init(|options| read_queue_settings(options).map(drop));
+
+static CONTEXT_OPTIONS: OptionsClass = OptionsClass::new(
+    "cupria.core",
+    "ContextOptions",
+    "The resources of a green context.",
+    &[Field::new("resources", "DeviceResourcesType", Initial::Required)],
+);
+
+pub fn classes(py: Python<'_>) -> PyResult<[Bound<'_, PyType>; 6]> {
+    Ok([
+        CONTEXT_OPTIONS.type_object(py)?,
+        py.get_type::<DeviceResources>(),
+        py.get_type::<SMResource>(),
+        SM_OPTIONS.type_object(py)?,
+        py.get_type::<WorkqueueResource>(),
+        WORKQUEUE_OPTIONS.type_object(py)?,
+    ])
+}
+
+/// The resources in a `ContextOptions`.
+pub fn read_context_options(options: Option<&Bound<'_, PyAny>>) -> PyResult<Vec<Resource>> {
+    let options =
+        options.ok_or_else(|| PyValueError::new_err("options with device resources must be given"))?;
+    let read = |item: Bound<'_, PyAny>| match (item.cast::<SMResource>(), item.cast::<WorkqueueResource>()) {
+        (Ok(share), _) => share.get().usable().map(|&share| Resource::Multiprocessors(share)),
+        (_, Ok(queues)) => Ok(Resource::WorkQueues(*queues.get().lock())),
+        _ => Err(expected("an SMResource or a WorkqueueResource", &item)),
+    };
+    CONTEXT_OPTIONS.coerce(options)?.get(0)?.try_iter()?.map(|item| read(item?)).collect()
+}
+
+/// The resources of a whole device, or those that a context or a stream runs on.
+#[pyclass(frozen, weakref, module = "cupria.core")]
+pub struct DeviceResources(pub cupria::Resources);
+
+#[pymethods]
+impl DeviceResources {
+    #[new]
+    fn new() -> PyResult<Self> {
+        no_constructor("DeviceResources", "Device.resources")
+    }
+
+    /// The multiprocessors.
+    #[getter]
+    fn sm(&self, py: Python<'_>) -> PyResult<SMResource> {
+        Ok(SMResource { share: detached(py, || self.0.multiprocessors())?, is_dry_run: false })
+    }
+
+    /// The work queues. Needs CUDA 13.1.
+    #[getter]
+    fn workqueue(&self, py: Python<'_>) -> PyResult<WorkqueueResource> {
+        Ok(WorkqueueResource(Mutex::new(detached(py, || self.0.work_queues())?)))
+    }
+}
+
+/// Some of a device's multiprocessors.
+#[pyclass(frozen, weakref, module = "cupria.core")]
+pub struct SMResource {
+    share: cupria::Multiprocessors,
+    is_dry_run: bool,
+}
+
+impl SMResource {
+    fn usable(&self) -> PyResult<&cupria::Multiprocessors> {
+        let refuse = || PyRuntimeError::new_err("an SMResource from a dry run cannot be used");
+        (!self.is_dry_run).then_some(&self.share).ok_or_else(refuse)
+    }
+}
+
+fn read_groups(options: &Options<'_>) -> PyResult<Vec<Group>> {
+    let count = options.get(0)?;
+    let groups = if count.cast::<PySequence>().is_ok() { count.len()? } else { 1 };
+    let number = |value: Bound<'_, PyAny>| {
+        let number = value.extract::<Option<i64>>()?.unwrap_or(0);
+        u32::try_from(number).map_err(|_| {
+            PyValueError::new_err(format!("a count of multiprocessors must be non-negative, got {number}"))
+        })
+    };
+    let column = |index| {
+        let value = options.get(index)?;
+        match value.cast::<PySequence>().ok().map(|values| values.len()).transpose()? {
+            Some(length) if length != groups => Err(PyValueError::new_err(format!(
+                "a sequence of length {length} does not match count's {groups}"
+            ))),
+            Some(_) => value.try_iter()?.map(|value| number(value?)).collect(),
+            None => Ok(vec![number(value)?; groups]),
+        }
+    };
+    let [count, coscheduled, preferred, backfill]: [Vec<u32>; 4] =
+        [column(0)?, column(1)?, column(2)?, column(3)?];
+    Ok((0..groups)
+        .map(|at| Group {
+            count: count[at],
+            coscheduled: coscheduled[at],
+            preferred_coscheduled: preferred[at],
+            backfill: backfill[at] != 0,
+        })
+        .collect())
+}
+
+#[pymethods]
+impl SMResource {
+    #[new]
+    fn new() -> PyResult<Self> {
+        no_constructor("SMResource", "Device.resources.sm")
+    }
+
+    /// The address of the driver's CUdevResource.
+    #[getter]
+    fn handle(&self) -> usize {
+        std::ptr::from_ref(self.share.raw()) as usize
+    }
+
+    /// How many multiprocessors.
+    #[getter]
+    fn sm_count(&self) -> u32 {
+        self.share.description().smCount
+    }
+
+    /// The fewest that a group of a split can have.
+    #[getter]
+    fn min_partition_size(&self) -> u32 {
+        self.share.description().minSmPartitionSize
+    }
+
+    /// How many are sure to be able to run one cluster together.
+    #[getter]
+    fn coscheduled_alignment(&self) -> u32 {
+        self.share.description().smCoscheduledAlignment
+    }
+
+    /// The driver's flags.
+    #[getter]
+    fn flags(&self) -> u32 {
+        self.share.description().flags
+    }
+
+    /// Returns disjoint groups, and what is left. Those of a `dry_run` only show their sizes.
+    #[pyo3(signature = (options, *, dry_run=false))]
+    fn split(&self, options: &Bound<'_, PyAny>, dry_run: bool) -> PyResult<(Vec<Self>, Self)> {
+        let (share, groups) = (self.usable()?, read_groups(&SM_OPTIONS.coerce(options)?)?);
+        let (parts, rest) = detached(options.py(), || share.split(&groups))?;
+        let wrap = |share| Self { share, is_dry_run: dry_run };
+        Ok((parts.into_iter().map(wrap).collect(), wrap(rest)))
+    }
+}
+
+/// How a context's streams share a device's work queues.
+#[pyclass(frozen, weakref, module = "cupria.core")]
+pub struct WorkqueueResource(Mutex<cupria::WorkQueues>);
+
+impl WorkqueueResource {
+    fn lock(&self) -> MutexGuard<'_, cupria::WorkQueues> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Whether the scope is balanced, and the limit.
+fn read_queue_settings(options: &Options<'_>) -> PyResult<(Option<bool>, Option<NonZeroU32>)> {
+    let is_balanced = options.extract::<Option<String>>(0)?.map(|scope| match &*scope {
+        "device_ctx" => Ok(false),
+        "green_ctx_balanced" => Ok(true),
+        _ => Err(PyValueError::new_err(format!(
+            "sharing_scope must be 'device_ctx' or 'green_ctx_balanced', got {scope:?}"
+        ))),
+    });
+    let limit = options.extract::<Option<i64>>(1)?.map(|limit| {
+        u32::try_from(limit)
+            .ok()
+            .and_then(NonZeroU32::new)
+            .ok_or_else(|| PyValueError::new_err(format!("concurrency_limit must be >= 1, got {limit}")))
+    });
+    Ok((is_balanced.transpose()?, limit.transpose()?))
+}
+
+#[pymethods]
+impl WorkqueueResource {
+    #[new]
+    fn new() -> PyResult<Self> {
+        no_constructor("WorkqueueResource", "Device.resources.workqueue")
+    }
+
+    /// The address of the driver's CUdevResource.
+    #[getter]
+    fn handle(&self) -> usize {
+        std::ptr::from_ref(self.lock().raw()) as usize
+    }
+
+    /// "device_ctx", or "green_ctx_balanced" for queues that other such contexts keep off.
+    #[getter]
+    fn sharing_scope<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let is_balanced = self.lock().description().sharingScope
+            == CUdevWorkqueueConfigScope::CU_WORKQUEUE_SCOPE_GREEN_CTX_BALANCED;
+        let name = if is_balanced { "green_ctx_balanced" } else { "device_ctx" };
+        py.import("cupria.core.typing")?.call_method1("WorkqueueSharingScopeType", (name,))
+    }
+
+    /// How many streams are expected to have work at once.
+    #[getter]
+    fn concurrency_limit(&self) -> u32 {
+        self.lock().description().wqConcurrencyLimit
+    }
+
+    /// The device that the queues are on.
+    #[getter]
+    fn device<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let device = self.lock().device();
+        Device::wrap(py, device)
+    }
+
+    /// Changes the settings that `options` has, for contexts that are made from this object later.
+    fn configure(&self, options: &Bound<'_, PyAny>) -> PyResult<()> {
+        let (is_balanced, limit) = read_queue_settings(&WORKQUEUE_OPTIONS.coerce(options)?)?;
+        let mut queues = self.lock();
+        is_balanced.into_iter().for_each(|is_balanced| queues.set_balanced(is_balanced));
+        limit.into_iter().for_each(|limit| queues.set_concurrency_limit(limit));
+        Ok(())
+    }
+}
