@@ -1,7 +1,6 @@
 """Tensor maps: their checks on any device, and their loads on a GPU."""
 
 import dataclasses
-import gc
 import weakref
 
 import numpy as np
@@ -120,7 +119,6 @@ def test_a_map_keeps_its_tensor_until_its_launch_is_over(hopper, stream):
     with held_back(stream):
         launch(stream, ONE, loader, descriptor, out, 0, 0)
         del tensor, descriptor
-        gc.collect()
         assert alive() is not None
     stream.sync()
     assert alive() is None
