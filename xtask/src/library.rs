@@ -27,7 +27,7 @@ pub struct Library {
     pub python_drops_prefix: Option<&'static str>,
 }
 
-pub const LIBRARIES: &[Library] = &[DRIVER, NVRTC, NVJITLINK, NVVM];
+pub const LIBRARIES: &[Library] = &[DRIVER, NVRTC, NVJITLINK, NVVM, NVML];
 
 const DRIVER: Library = Library {
     name: "driver",
@@ -130,6 +130,28 @@ const NVVM: Library = Library {
     ],
     python_drops_prefix: Some("nvvm"),
 };
+
+pub const NVML: Library = Library {
+    name: "nvml",
+    headers: &["nvml.h"],
+    status: "nvmlReturn_t",
+    has_version_typedefs: false,
+    versions: &[],
+    usages: &[],
+    python_drops_prefix: Some("nvml"),
+};
+
+/// A `#define` that contains one of these is left out: it is text, a type, a range of bits, or the version
+/// of a struct, which `cupria_sys::nvml::struct_version` computes.
+pub const SKIPPED_MACROS: &[&str] = &[
+    "NVML_STRUCT_VERSION",
+    "NVML_API_VERSION_STR",
+    "NVML_DEVICE_PCI_BUS_ID_FMT",
+    "NVML_DEVICE_PCI_BUS_ID_LEGACY_FMT",
+    "VIRTUALIZATION_CAP_MIGRATION ",
+    "nvmlBlacklistDeviceInfo_t",
+    "nvmlEccBitType_t",
+];
 
 /// Stand-ins for headers that CUDA's include but its runtime wheel lacks, with only the names that CUDA uses.
 pub const STAND_IN_HEADERS: &[(&str, &str)] = &[

@@ -43,6 +43,7 @@ macro_rules! tables {
         lists_handles: $lists_handles:literal,
         handles { $($handle:ident: $storage:ident,)* }
         enums { $($enum:ident $(as $short:ident without $prefix:ident)?,)* }
+        spelled_enums { $($spelled:ident { $($member:ident = $number:literal,)* },)* }
         constants { $($constant:ident = $value:expr,)* }
     })*) => {
         use $crate::tables::{Enum, Handle, Module, Storage};
@@ -67,7 +68,7 @@ macro_rules! tables {
             name: tables!(@name $module),
             handles: if $lists_handles { &[$(HandleKind::$handle,)*] } else { &[] },
             enums: {
-                static ENUMS: [Enum; [$(stringify!($enum)),*].len()] = [$(Enum {
+                static ENUMS: [Enum; [$(stringify!($enum),)* $(stringify!($spelled),)*].len()] = [$(Enum {
                     c_name: stringify!($enum),
                     name: [$(stringify!($short),)? stringify!($enum)][0],
                     prefix: stringify!($($prefix)?),
@@ -75,6 +76,12 @@ macro_rules! tables {
                         let members = cupria_sys::$module::$enum::MEMBERS.iter();
                         members.map(|(name, member)| (*name, i64::from(member.0))).collect()
                     },
+                    class: pyo3::sync::PyOnceLock::new(),
+                },)* $(Enum {
+                    c_name: concat!(stringify!($module), stringify!($spelled)),
+                    name: stringify!($spelled),
+                    prefix: "",
+                    members: || [$((stringify!($member), $number),)*].to_vec(),
                     class: pyo3::sync::PyOnceLock::new(),
                 },)*];
                 &ENUMS

@@ -252,6 +252,11 @@ impl Device {
         self.device.uuid().or_raise()
     }
 
+    /// The same GPU as NVML sees it.
+    fn to_system_device<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        crate::system::answer(py, || cupria::system::Device::of(self.device))
+    }
+
     /// The product name.
     #[getter]
     fn name(&self) -> PyResult<&'static str> {

@@ -68,6 +68,7 @@ pub fn raise(error: cupria::Error) -> PyErr {
         }
         ErrorKind::Linker(status) => with_status(py, "nvJitLink", status.0, &message),
         ErrorKind::Nvvm(status) => with_status(py, "nvvm", status.0, &message),
+        ErrorKind::Nvml(status) => with_status(py, "Nvml", status.0, &message),
         ErrorKind::MissingLibrary => Ok(DynamicLibNotFoundError::new_err(message)),
         ErrorKind::Unsupported => Ok(PyNotImplementedError::new_err(message)),
         ErrorKind::InvalidValue => Ok(PyValueError::new_err(message)),

@@ -26,6 +26,7 @@ mod program;
 mod program_cache;
 mod resources;
 mod stream;
+mod system;
 mod tensor_map;
 mod testing;
 mod texture;
@@ -50,6 +51,7 @@ fn export(module: &str, namespace: &Bound<'_, PyDict>) -> PyResult<()> {
         "cupria.core.utils._program_cache" => program_cache::export(namespace),
         "cupria.core.graph" => graph::export(namespace),
         "cupria.core.checkpoint" => checkpoint::export(namespace),
+        "cupria.core.system" => system::export(namespace),
         "cupria.testing" => testing::export(namespace),
         "cupria.pathfinder" => pathfinder::export(namespace),
         _ if module.starts_with("cupria.bindings.") => cupria_py_bindings::export(module, namespace),

@@ -5,6 +5,7 @@ use std::fmt;
 
 use cupria_sys::driver::{self, CUresult};
 use cupria_sys::nvjitlink::{self, nvJitLinkResult};
+use cupria_sys::nvml::{self, nvmlReturn_t};
 use cupria_sys::nvrtc::{self, nvrtcResult};
 use cupria_sys::nvvm::{self, nvvmResult};
 
@@ -23,6 +24,8 @@ pub enum ErrorKind {
     Linker(nvJitLinkResult),
     /// NVVM refused a program or a call.
     Nvvm(nvvmResult),
+    /// NVML refused a call, or would have.
+    Nvml(nvmlReturn_t),
     /// The driver or another of NVIDIA's libraries could not be loaded.
     MissingLibrary,
     /// The installed driver or library is too old for the request.
@@ -167,6 +170,18 @@ impl From<nvvm::Error> for Error {
     #[cold]
     fn from(error: nvvm::Error) -> Self {
         Self::of_library(error, ErrorKind::Nvvm)
+    }
+}
+
+impl From<nvml::Error> for Error {
+    #[cold]
+    fn from(error: nvml::Error) -> Self {
+        if error.kind() == nvml::ErrorKind::MissingFunction {
+            let status = nvmlReturn_t::NVML_ERROR_FUNCTION_NOT_FOUND;
+            let message = format!("{status:?} from {}, which needs a newer driver", error.function());
+            return Self::new(ErrorKind::Nvml(status), message);
+        }
+        Self::of_library(error, ErrorKind::Nvml)
     }
 }
 

@@ -51,6 +51,7 @@ mod memory;
 pub mod nvtx;
 mod platform;
 mod stream;
+pub mod system;
 mod tensor_map;
 pub mod texture;
 mod timing;

@@ -1,10 +1,10 @@
 """What the exceptions of the libraries that raise them share."""
 
-import sys
+import importlib
 
 
-def initialise(error: Exception, module: str, status: int, details: str) -> None:
-    names = {member.value: member.name for member in sys.modules[module].Result}
+def initialise(error: Exception, module: str, status: int, details: str, statuses: str = "Result") -> None:
+    names = {member.value: member.name for member in getattr(importlib.import_module(module), statuses)}
     error.args = (f"{names.get(status, 'UNKNOWN')} ({int(status)}) {details}".rstrip(),)
     vars(error)["status"] = status
 

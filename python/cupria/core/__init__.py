@@ -7,7 +7,7 @@ _native.export(__name__, globals())
 
 def __getattr__(name: str) -> object:
     # Programs for cuda-python reach these without importing them.
-    if name in ("checkpoint", "graph", "texture", "typing", "utils"):
+    if name in ("checkpoint", "graph", "system", "texture", "typing", "utils"):
         return __import__(f"{__name__}.{name}", fromlist=["__name__"])
     if name == "HOST_COPY_FN":
         import ctypes

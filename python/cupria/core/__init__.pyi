@@ -48,6 +48,7 @@ from cupria.core._resources import (
 )
 from cupria.core._virtual import VirtualMemoryBuffer, VirtualMemoryResource, VirtualMemoryResourceOptions
 from cupria.core.graph import GraphBuilder
+from cupria.core.system import Device as _SystemDevice
 from cupria.core.texture import (
     MipmappedArray,
     MipmappedArrayOptions,
@@ -142,6 +143,7 @@ class Device:
     def pci_bus_id(self) -> str: ...
     @property
     def uuid(self) -> str: ...
+    def to_system_device(self) -> _SystemDevice: ...
     @property
     def name(self) -> str: ...
     @property

@@ -7,7 +7,7 @@ use std::{env, fs};
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
-use crate::library::{Library, STAND_IN_HEADERS};
+use crate::library::{Library, SKIPPED_MACROS, STAND_IN_HEADERS};
 
 pub struct Compiler {
     include: PathBuf,
@@ -34,7 +34,7 @@ impl Compiler {
             // A line marker reads `# 12 "path" flags`; flag 3 marks a system header.
             if let Some((head, flags)) = line.strip_prefix("# ").and_then(|marker| marker.rsplit_once('"')) {
                 keeping = !head.ends_with('>') && !flags.contains('3');
-            } else if keeping {
+            } else if keeping && !SKIPPED_MACROS.iter().any(|skipped| line.contains(skipped)) {
                 kept.extend([line, "\n"]);
             }
         }

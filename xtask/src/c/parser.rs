@@ -306,13 +306,11 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    /// Takes in a macro: a constant if its name is in capitals, else perhaps a function's name.
+    /// Takes in a macro: another name of a function, or a constant.
     fn definition(&mut self, name: &str, body: &[&'a str], macros: &[Macro<'a>]) -> Result<()> {
-        if name.starts_with(char::is_lowercase) {
-            let prototypes = &self.declarations.prototypes;
-            let target =
-                body.iter().find(|token| prototypes.iter().any(|prototype| prototype.name == **token));
-            let target = target.context("it names no function")?;
+        let prototypes = &self.declarations.prototypes;
+        let is_function = |token: &&&str| prototypes.iter().any(|prototype| prototype.name == **token);
+        if let Some(target) = body.iter().find(is_function) {
             self.declarations.redirects.push((name.into(), (*target).into()));
         } else if !self.declarations.api.constants.iter().any(|constant| constant.name == name) {
             (self.tokens, self.position, self.last_cast) = (expand(body, macros), 0, None);

@@ -1,8 +1,8 @@
 //! Writes the tables of cupria-py-bindings, and the stubs of the modules that they fill.
 
-use super::{File, NOTICE};
+use super::{File, NOTICE, nvml};
 use crate::api::{Api, Enum, Scalar, Type};
-use crate::library::Library;
+use crate::library::{Library, NVML};
 
 pub fn files(apis: &[(&Library, Api)]) -> Vec<File> {
     let modules: Vec<_> = apis.iter().map(|(library, api)| Module::new(library, api)).collect();
@@ -25,6 +25,8 @@ struct Module<'a> {
     handles: Vec<(&'a str, &'static str)>,
     /// An alias of an enum is a class of its own, as upstream has it.
     enums: Vec<(&'a str, &'a Enum)>,
+    /// Enums whose Python names follow no single rule, under those names.
+    spelled_enums: Vec<Enum>,
 }
 
 impl<'a> Module<'a> {
@@ -43,7 +45,18 @@ impl<'a> Module<'a> {
                 _ => {}
             }
         }
-        Self { name: library.name, dropped_prefix: library.python_drops_prefix, api, handles, enums }
+        let mut spelled_enums = Vec::new();
+        if library.name == NVML.name {
+            (handles, enums, spelled_enums) = (Vec::new(), Vec::new(), nvml::enums(api));
+        }
+        Self {
+            name: library.name,
+            dropped_prefix: library.python_drops_prefix,
+            api,
+            handles,
+            enums,
+            spelled_enums,
+        }
     }
 
     /// An enum's name in Python, and what its members' names lose there.
@@ -66,19 +79,27 @@ impl<'a> Module<'a> {
             (_, "") => (*name).to_owned(),
             (short, prefix) => format!("{name} as {short} without {prefix}"),
         });
-        let constants = self.api.constants.iter().map(|item| format!("{} = {}", item.name, item.value));
+        let spelled_enums = self.spelled_enums.iter().map(|Enum { name, members }| {
+            let rows = members.iter().map(|(member, value)| format!("                {member} = {value},\n"));
+            format!("{name} {{\n{}            }}", rows.collect::<String>())
+        });
+        let constants = self.api.constants.iter().filter(|_| self.dropped_prefix.is_none());
+        let constants = constants.map(|item| format!("{} = {}", item.name, item.value));
         format!(
-            "    {} {{\n        lists_handles: {},\n{}{}{}    }}\n",
+            "    {} {{\n        lists_handles: {},\n{}{}{}{}    }}\n",
             self.name,
             self.dropped_prefix.is_none(),
             section("handles", handles.collect()),
             section("enums", enums.collect()),
+            section("spelled_enums", spelled_enums.collect()),
             section("constants", constants.collect())
         )
     }
 
     fn stub(&self) -> File {
-        let enums: Vec<_> = self.enums.iter().map(|(name, item)| (self.spelling(name, item), item)).collect();
+        let enums = self.enums.iter().map(|(name, item)| (self.spelling(name, item), *item));
+        let spelled_enums = self.spelled_enums.iter().map(|item| ((item.name.as_str(), ""), item));
+        let enums: Vec<_> = enums.chain(spelled_enums).collect();
         let enum_names = enums.iter().map(|((name, _), _)| *name);
         let all = |names: &mut dyn Iterator<Item = &str>| {
             format!(
@@ -87,10 +108,14 @@ impl<'a> Module<'a> {
             )
         };
         let mut text = format!("# {NOTICE}\n");
-        if let Some(prefix) = self.dropped_prefix {
+        if self.name == NVML.name {
+            text += "# ruff: noqa: F403\n\nfrom enum import IntEnum\n\nfrom cupria.bindings._nvml_errors import *\n";
+        } else if let Some(prefix) = self.dropped_prefix {
             let error = format!("{prefix}Error");
-            text += "# ruff: noqa: RUF022\n\nfrom enum import IntEnum\n";
-            text += &all(&mut enum_names.chain([error.as_str()]));
+            text += "\nfrom enum import IntEnum\n";
+            let mut names: Vec<_> = enum_names.chain([error.as_str()]).collect();
+            names.sort_unstable();
+            text += &all(&mut names.into_iter());
             text += &format!("class {error}(Exception):{STUB_ERROR_BODY}");
         } else {
             let constants = self.api.constants.iter().map(|constant| constant.name.as_str());
