@@ -54,6 +54,11 @@ fn build(py: Python<'_>, module: &Module, table: &Enum) -> PyResult<EnumClass> {
     // Upstream's members show their names when printed, on every Python.
     class.setattr("__str__", class.getattr("__repr__")?)?;
     class.setattr("__format__", py.get_type::<PyInt>().getattr("__format__")?)?;
+    // Upstream's classes have these as plain properties, which `enum` hides from the class.
+    for (public, stored) in [("name", "_name_"), ("value", "_value_")] {
+        let getter = py.import("operator")?.call_method1("attrgetter", (stored,))?;
+        class.setattr(public, py.import("builtins")?.call_method1("property", (getter,))?)?;
+    }
 
     let members = members.into_iter().map(|(name, value)| Ok((value, class.get_item(name)?.unbind())));
     Ok(EnumClass { members: members.collect::<PyResult<_>>()?, class: class.unbind() })

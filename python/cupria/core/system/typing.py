@@ -44,6 +44,15 @@ class DeviceArch(IntEnum):
     RUBIN = int(_nvml.DeviceArch.RUBIN)
     UNKNOWN = int(_nvml.DeviceArch.UNKNOWN)
 
+    # Plain properties, as in the enums of `cupria.bindings`.
+    @property
+    def name(self) -> str:
+        return self._name_
+
+    @property
+    def value(self) -> int:
+        return int(self)
+
 
 class AddressingMode(_StrEnum):
     """How a device reaches the memory of `malloc`."""
