@@ -33,8 +33,8 @@ impl Drop for ContextState {
     fn drop(&mut self) {
         let (raw, device) = (self.raw, self.device.raw());
         match self.origin {
-            // SAFETY: balances the retain that made this state.
             Origin::Primary => lifetime::release("a context", move || {
+                // SAFETY: balances the retain that made this state.
                 Ok(unsafe { driver::cuDevicePrimaryCtxRelease(device) }?)
             }),
             Origin::Green(green) => lifetime::release("a green context", move || {

@@ -186,8 +186,8 @@ impl GraphBuilder {
         match &self.graph {
             Some(graph) => {
                 let mut state = graph.lock()?;
-                // SAFETY: the stream and the graph are alive, and there are no dependencies.
                 self.stream.within(|raw| {
+                    // SAFETY: the stream and the graph are alive, and there are no dependencies.
                     Ok(unsafe {
                         driver::cuStreamBeginCaptureToGraph(raw, graph.raw, ptr::null(), ptr::null(), 0, mode)
                     }?)
@@ -264,8 +264,8 @@ impl GraphBuilder {
         let (graph, capture) = self.capture()?;
         let node = graph.add_after(action, |_| Ok(capture.ends))?;
         let replace = driver::CUstreamUpdateCaptureDependencies_flags::CU_STREAM_SET_CAPTURE_DEPENDENCIES.0;
-        // SAFETY: the stream and the node are alive, and the array has one element.
         self.stream.call(|raw| {
+            // SAFETY: the stream and the node are alive, and the array has one element.
             Ok(unsafe {
                 driver::cuStreamUpdateCaptureDependencies(raw, &mut node.raw(), ptr::null(), 1, replace)
             }?)

@@ -1,5 +1,6 @@
 //! A graph as a description, which can be edited.
 
+use std::collections::hash_map;
 use std::ffi::CString;
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -145,9 +146,12 @@ impl GraphDefinition {
         })?;
         match &mut prepared.action {
             Action::Allocate(allocation) => allocation.address = address,
-            // SAFETY: nothing else knows of the node yet.
-            Action::Kernel(call) => KernelCall::set_attributes(raw, call.config(), true)
-                .inspect_err(|_| _ = unsafe { driver::cuGraphDestroyNode(raw) })?,
+            Action::Kernel(call) => {
+                KernelCall::set_attributes(raw, call.config(), true).inspect_err(|_| {
+                    // SAFETY: nothing else knows of the node yet.
+                    let _ = unsafe { driver::cuGraphDestroyNode(raw) };
+                })?
+            }
             _ => {}
         }
         let entry =
@@ -170,14 +174,15 @@ impl GraphDefinition {
 
     /// The node with this handle, which is known from now on.
     pub(super) fn node(&self, state: &mut State, raw: CUgraphNode) -> Result<Node> {
-        if !state.nodes.contains_key(&raw) {
-            // SAFETY: the driver has just listed the node, and `fetch` passes a valid pointer.
-            let node_type = fetch(|kind| unsafe { driver::cuGraphNodeGetType(raw, kind) })?;
-            state
-                .nodes
-                .insert(raw, Entry { serial: next_serial(), graph: self.raw, node_type, bodies: Vec::new() });
-        }
-        Ok(Node::new(self, raw, &state.nodes[&raw]))
+        let entry = match state.nodes.entry(raw) {
+            hash_map::Entry::Occupied(known) => known.into_mut(),
+            hash_map::Entry::Vacant(new) => {
+                // SAFETY: the driver has just listed the node, and `fetch` passes a valid pointer.
+                let node_type = fetch(|kind| unsafe { driver::cuGraphNodeGetType(raw, kind) })?;
+                new.insert(Entry { serial: next_serial(), graph: self.raw, node_type, bodies: Vec::new() })
+            }
+        };
+        Ok(Node::new(self, raw, entry))
     }
 
     /// Every node.

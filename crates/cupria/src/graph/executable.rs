@@ -221,8 +221,8 @@ impl Graph {
         }
         let mut prepared = Some(Prepared::new(action)?);
         let replaced = self.with_node(node, |holdings| {
-            // SAFETY: the graph and the node are alive and locked, and the parameters are of the node's type.
             let set = |parameters: &mut _| {
+                // SAFETY: the graph and the node are alive and locked, and the parameters are of the node's type.
                 Ok(unsafe { driver::cuGraphExecNodeSetParams(self.raw(), node.raw(), parameters) }?)
             };
             prepared.as_ref().map(|prepared| prepared.action.with_raw(set)).transpose()?;
@@ -237,16 +237,16 @@ impl Graph {
 
     /// Whether a kernel, fill or copy node runs.
     pub fn is_enabled(&self, node: &Node) -> Result<bool> {
-        // SAFETY: the graph and the node are alive and locked, and `fetch` passes a valid pointer.
         self.with_node(node, |_| {
+            // SAFETY: the graph and the node are alive and locked, and `fetch` passes a valid pointer.
             Ok(fetch(|flag| unsafe { driver::cuGraphNodeGetEnabled(self.raw(), node.raw(), flag) })? != 0)
         })
     }
 
     /// Makes later launches run, or skip, a kernel, fill or copy node.
     pub fn set_enabled(&self, node: &Node, is_enabled: bool) -> Result<()> {
-        // SAFETY: the graph and the node are alive and locked.
         self.with_node(node, |_| {
+            // SAFETY: the graph and the node are alive and locked.
             Ok(unsafe { driver::cuGraphNodeSetEnabled(self.raw(), node.raw(), is_enabled.into()) }?)
         })
     }

@@ -67,8 +67,8 @@ impl GraphMemory {
     /// The bytes that all of the device's graphs use or have reserved, or the peak of either.
     pub fn attribute(self, attribute: PoolAttribute) -> Result<u64> {
         let (attribute, _scope) = (raw(attribute)?, self.0.primary_context()?.enter()?);
-        // SAFETY: each attribute is a 64-bit integer.
         outside_capture(|| {
+            // SAFETY: each attribute is a 64-bit integer.
             fetch(|value: *mut u64| unsafe {
                 driver::cuDeviceGetGraphMemAttribute(self.0.raw(), attribute, value.cast())
             })
@@ -78,8 +78,8 @@ impl GraphMemory {
     /// Starts a peak anew.
     pub fn reset(self, peak: PoolAttribute) -> Result<()> {
         let (attribute, mut zero, _scope) = (raw(peak)?, 0u64, self.0.primary_context()?.enter()?);
-        // SAFETY: each attribute is a 64-bit integer.
         outside_capture(|| {
+            // SAFETY: each attribute is a 64-bit integer.
             Ok(unsafe {
                 driver::cuDeviceSetGraphMemAttribute(self.0.raw(), attribute, (&raw mut zero).cast())
             }?)

@@ -203,10 +203,10 @@ impl Node {
             let (from, to) = if side == Side::Before { (others, &own[..]) } else { (&own[..], others) };
             let call =
                 if is_adding { driver::cuGraphAddDependencies } else { driver::cuGraphRemoveDependencies };
-            // SAFETY: the graph and the nodes are alive, and the arrays have that length.
             if own.is_empty() {
                 Ok(())
             } else {
+                // SAFETY: the graph and the nodes are alive, and the arrays have that length.
                 unsafe { call(self.graph.raw, from.as_ptr(), to.as_ptr(), data, own.len()) }
             }
         };

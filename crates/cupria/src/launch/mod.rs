@@ -85,11 +85,10 @@ impl Stream {
             unsafe { crate::backend::lend_to_next_launch(&packer.host_arrays) };
         }
         // SAFETY: each pointer leads to a value of its parameter's size; the caller vouches for the rest.
-        packer
-            .with_pointers(|pointers| unsafe {
-                driver::cuLaunchKernelEx(&raw, function.raw, pointers, std::ptr::null_mut())
-            })
-            .map_err(|error| diagnose::explain(error.into(), stream, kernel, config))?;
+        let launched = packer.with_pointers(|pointers| unsafe {
+            driver::cuLaunchKernelEx(&raw, function.raw, pointers, std::ptr::null_mut())
+        });
+        launched.map_err(|error| diagnose::explain(error.into(), stream, kernel, config))?;
         stream.keep_in_graph(function.raw.0.addr(), || Box::new(kernel.clone()));
         stream.debug_launch(Some(kernel))
     }

@@ -247,8 +247,8 @@ impl<'k> Packer<'k> {
 
     pub(super) fn flatten(&self) -> Flat {
         let count = self.words.len();
-        // SAFETY: there is a pointer to each word.
         let read = |words: &mut [MaybeUninit<*const u64>]| {
+            // SAFETY: there is a pointer to each word.
             words[..count].iter().map(|word| unsafe { *word.assume_init() }).collect()
         };
         let mut values: SmallVec<_> = self.words.with_pointers(read);

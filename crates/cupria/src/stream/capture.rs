@@ -17,7 +17,10 @@ static CAPTURES: Mutex<Vec<(u64, Arc<Keeper>)>> = Mutex::new(Vec::new());
 
 /// What some of a graph's work uses. A key other than 0 is kept once.
 #[derive(Default)]
-pub(crate) struct Keeper(Mutex<(FxHashMap<usize, usize>, SmallVec<[Owner; 4]>)>);
+pub(crate) struct Keeper(Mutex<(Places, SmallVec<[Owner; 4]>)>);
+
+/// The index of the owner that has each key.
+type Places = FxHashMap<usize, usize>;
 
 impl Keeper {
     pub(crate) fn find<T: Clone + 'static>(&self, key: usize) -> Option<T> {
