@@ -1,7 +1,7 @@
 //! The GPUs of this machine as NVML sees them: identity, clocks, memory, cooling, links, processes and events.
 //!
 //! Nothing here needs a CUDA context, and `CUDA_VISIBLE_DEVICES` hides no device. A query that a device does
-//! not support fails with [`ErrorKind::Nvml`](crate::ErrorKind::Nvml).
+//! not support fails with [`ErrorKind::Nvml`].
 //!
 //! ```
 //! for device in cupria::system::Device::all()? {
