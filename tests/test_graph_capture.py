@@ -1,12 +1,13 @@
 """Graphs that are captured from a stream."""
 
+import ctypes
 import gc
 import weakref
 
 import numpy as np
 import pytest
 from graph_support import cell, k, run
-from support import ONE, held_back, output_of, read
+from support import ONE, compiled, held_back, output_of, read
 
 from cupria.core import (
     CUDAError,
@@ -17,7 +18,7 @@ from cupria.core import (
     host_launch,
     launch,
 )
-from cupria.core.graph import GraphBuilder, IfNode, KernelNode, MemcpyNode, MemsetNode
+from cupria.core.graph import GraphBuilder, GraphDefinition, IfNode, KernelNode, MemcpyNode, MemsetNode
 
 
 def test_captured_work_runs_at_each_launch_and_not_before(device, stream):
@@ -243,3 +244,80 @@ def test_captured_tensors_are_kept(device, stream):
         launch(builder, ONE, k("move"), out, torch.full([1], 8, dtype=torch.int32, device="cuda"))
     torch.zeros(1, dtype=torch.int32, device="cuda").cpu()
     assert run(builder.complete(), stream, out) == 8
+
+
+def memory_that_outlives_its_graph(device, stream):
+    with stream.create_graph_builder() as builder:
+        memory = GraphMemoryResource(device).allocate(4, stream=builder)
+        memory.fill(np.int32(7).tobytes(), stream=builder)
+    builder.complete().launch(stream)
+    stream.sync()
+    return memory
+
+
+@pytest.mark.parametrize("is_same_stream", [False, True])
+def test_freeing_graph_memory_leaves_another_capture_alone(device, stream, is_same_stream):
+    memory, out = memory_that_outlives_its_graph(device, stream), cell()
+    with (stream if is_same_stream else device).create_graph_builder() as builder:
+        launch(builder, ONE, k("count"), out)
+        del memory
+    assert (len(builder.graph_definition.nodes()), run(builder.complete(), stream, out)) == (1, 1)
+
+
+def test_a_capture_keeps_the_memory_of_a_finished_graph(device, stream):
+    memory, out = memory_that_outlives_its_graph(device, stream), cell()
+    with device.create_graph_builder() as builder:
+        launch(builder, ONE, k("move"), out, memory)
+    del memory
+    assert run(builder.complete(), stream, out) == 7
+
+
+def test_graph_memory_is_closed_while_a_branch_that_uses_it_is_open(device, stream):
+    out = cell()
+    with device.create_graph_builder() as builder:
+        memory = GraphMemoryResource(device).allocate(4, stream=builder)
+        memory.fill(np.int32(7).tobytes(), stream=builder)
+        with builder.if_then(builder.create_condition(1)) as branch:
+            launch(branch, ONE, k("move"), out, memory)
+            memory.close()
+    graph = builder.complete()
+    assert [run(graph, stream, out), run(graph, stream, out)] == [7, 7]
+
+
+def test_a_capture_keeps_a_struct_that_owns_memory(device):
+    class Holder(ctypes.Structure):
+        _fields_ = (("pointer", ctypes.c_void_p),)
+
+    kernel = compiled('struct H { int* p; }; extern "C" __global__ void f(H h) { *h.p = 1; }').get_kernel("f")
+    array = cell()
+    holder, watch = Holder(array.ctypes.data), weakref.ref(array)
+    holder.array = array
+    with device.create_graph_builder() as builder:
+        launch(builder, ONE, kernel, holder)
+    del array, holder
+    gc.collect()
+    assert watch() is not None
+
+
+def test_an_open_branch_is_given_no_dead_handle(device):
+    builder = device.create_graph_builder().begin_building()
+    branch = builder.if_then(builder.create_condition(1))
+    body = branch.graph_definition
+    launch(branch.begin_building(), ONE, k("count"), cell())
+    with pytest.raises(RuntimeError, match="while a branch is being captured"):
+        next(iter(body.nodes())).destroy()
+    fork = builder.split(2)[1]
+    launch(fork, ONE, k("count"), cell())
+    with pytest.raises(CUDAError, match="UNJOINED"):
+        builder.end_building()
+    with pytest.raises(RuntimeError, match="its capture has ended"):
+        branch.callback(print)
+
+
+def test_embedding_a_graph_in_itself_over_and_over_keeps_its_arguments(device, stream):
+    out, child, parent = cell(), GraphDefinition(), GraphDefinition()
+    child.launch(ONE, k("count"), out)
+    node = parent.embed(child)
+    for _ in range(20_000):
+        node.update(GraphDefinition().embed(node.child_graph).child_graph)
+    assert run(parent.instantiate(), stream, out) == 1

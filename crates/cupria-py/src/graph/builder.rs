@@ -12,7 +12,7 @@ use super::actions::{self, Any};
 use super::definition::{GraphCondition, GraphDefinition, switch_of};
 use super::executable::Graph;
 use super::options;
-use crate::error::{detached, no_constructor};
+use crate::error::{OrRaise, detached, no_constructor};
 use crate::interpreter::without_gil;
 use crate::stream::Stream;
 
@@ -63,10 +63,10 @@ impl GraphBuilder {
         let mut slot = self.slot();
         let mut builder = match std::mem::replace(&mut *slot, Slot::InUse) {
             Slot::Open(builder) => builder,
-            Slot::InUse => return Err(cupria::Error::state("the GraphBuilder is in use by another call")),
+            Slot::InUse => return Err(in_use()),
             Slot::Closed => {
                 *slot = Slot::Closed;
-                return Err(cupria::Error::state("GraphBuilder has been closed"));
+                return Err(closed());
             }
         };
         drop(slot);
@@ -76,6 +76,16 @@ impl GraphBuilder {
             *slot = Slot::Open(builder);
         }
         outcome
+    }
+
+    /// Unlike `with`, lets other threads ask at the same time.
+    fn ask<T>(&self, question: impl FnOnce(&core::GraphBuilder) -> cupria::Result<T>) -> PyResult<T> {
+        let answer = match &*self.slot() {
+            Slot::Open(builder) => question(builder),
+            Slot::InUse => Err(in_use()),
+            Slot::Closed => Err(closed()),
+        };
+        answer.or_raise()
     }
 
     fn call<T: Send>(
@@ -90,8 +100,8 @@ impl GraphBuilder {
         self.call(py, |builder| builder.add(action).map(drop))
     }
 
-    pub fn definition(&self, py: Python<'_>) -> PyResult<core::GraphDefinition> {
-        self.call(py, |builder| builder.definition())
+    pub fn definition(&self) -> PyResult<core::GraphDefinition> {
+        self.ask(core::GraphBuilder::definition)
     }
 
     /// The stream that takes the builder's work.
@@ -118,6 +128,14 @@ impl GraphBuilder {
         let (py, condition) = (condition.py(), &condition.get().0);
         PyTuple::new(py, Self::wrap_all(py, self.call(py, |builder| builder.branch(condition, branching))?)?)
     }
+}
+
+fn in_use() -> cupria::Error {
+    cupria::Error::state("the GraphBuilder is in use by another call")
+}
+
+fn closed() -> cupria::Error {
+    cupria::Error::state("GraphBuilder has been closed")
 }
 
 #[pymethods]
@@ -154,7 +172,7 @@ impl GraphBuilder {
     /// The captured graph, once the capture has ended. A branch's can also be filled in by hand.
     #[getter]
     fn graph_definition<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, GraphDefinition>> {
-        GraphDefinition::wrap(py, self.definition(py)?)
+        GraphDefinition::wrap(py, self.definition()?)
     }
 
     /// Starts the capture. `mode` says which threads are forbidden the calls that could not be replayed:
@@ -176,8 +194,8 @@ impl GraphBuilder {
 
     /// Whether the capture has begun, and has not been ended.
     #[getter]
-    fn is_building(&self, py: Python<'_>) -> PyResult<bool> {
-        self.call(py, |builder| Ok(builder.is_building()))
+    fn is_building(&self) -> PyResult<bool> {
+        self.ask(|builder| Ok(builder.is_building()))
     }
 
     /// Ends the capture. If it was invalidated, as by a sync, this raises, and there is no graph.
@@ -188,13 +206,13 @@ impl GraphBuilder {
     /// Makes a Graph, which can be launched.
     #[pyo3(signature = (options=None))]
     fn complete(&self, py: Python<'_>, options: Option<Any<'_, '_>>) -> PyResult<Graph> {
-        options::instantiate(py, &self.definition(py)?, options)
+        options::instantiate(py, &self.definition()?, options)
     }
 
     /// Writes the graph in Graphviz's DOT language.
     #[pyo3(signature = (path, options=None))]
     fn debug_dot_print(&self, py: Python<'_>, path: PathBuf, options: Option<Any<'_, '_>>) -> PyResult<()> {
-        options::write_dot(py, &self.definition(py)?, path, options)
+        options::write_dot(py, &self.definition()?, path, options)
     }
 
     /// This builder and `count - 1` others, whose work follows its work so far. Join them before the end.
@@ -263,10 +281,10 @@ impl GraphBuilder {
 
     /// Adds a clone of the graph that `child` has finished building.
     fn embed(&self, py: Python<'_>, child: &Self) -> PyResult<()> {
-        if child.is_building(py)? {
+        if child.is_building()? {
             return Err(PyValueError::new_err("Child graph has not finished building"));
         }
-        self.add(py, Action::Child(child.definition(py)?))
+        self.add(py, Action::Child(child.definition()?))
     }
 
     /// Adds a function for the host, of any kind that `host_launch` takes.
@@ -276,7 +294,7 @@ impl GraphBuilder {
     }
 
     fn __enter__(this: Bound<'_, Self>) -> PyResult<Bound<'_, Self>> {
-        if this.get().is_building(this.py())? { Ok(this) } else { Self::begin_building(this, None) }
+        if this.get().is_building()? { Ok(this) } else { Self::begin_building(this, None) }
     }
 
     #[pyo3(signature = (exc_type, *_details))]

@@ -16,7 +16,10 @@ pub use self::host::{HostFunction, host_launch};
 pub use self::host_copy::{_host_copy_address, pack_host_copy_args};
 pub use self::jit_kernel::{JitKernel, jit};
 use crate::error::{OrRaise, detached, expected};
+use crate::host_view::HostView;
+use crate::interpreter::Held;
 use crate::kernel::Kernel;
+use crate::memory::Buffer;
 use crate::stream;
 use crate::vectorcall::{self, Call, Parameters};
 
@@ -50,7 +53,21 @@ fn launch_on<'py>(
     }
     // SAFETY: what a kernel does is its author's concern, and the array protocols promise live streams.
     detached(py, || unsafe { stream.launch_packed(config, &mut packer) })?;
+    if gatherer.has_objects && cupria::Stream::any_may_be_in_graph() {
+        give_objects_to_graph(stream, arguments);
+    }
     gatherer.finish(py, packer.has_host_arrays())
+}
+
+/// A struct may hold a pointer into memory that it owns.
+#[inline(never)]
+fn give_objects_to_graph(stream: &cupria::Stream, arguments: &[Bound<'_, PyAny>]) {
+    for object in arguments
+        .iter()
+        .filter(|argument| HostView::is_offered_by(argument) && !argument.is_instance_of::<Buffer>())
+    {
+        stream.keep_in_graph(object.as_ptr().addr(), || Box::new(Held::new(object)));
+    }
 }
 
 #[inline(always)]
@@ -81,7 +98,7 @@ pub fn with_kernel_call<T: Send>(
     gatherer.finish(py, false)?;
     // A struct may hold a pointer into memory that it owns.
     if gatherer.has_objects {
-        stand_in.keep_in_graph(0, || Box::new(crate::interpreter::Held::new(arguments)));
+        stand_in.keep_in_graph(0, || Box::new(Held::new(arguments)));
     }
     detached(py, || take(cupria::graph::KernelCall::from_packed(&stand_in, config, &mut packer)?))
 }

@@ -96,14 +96,14 @@ fn finish(stream: &Stream, graph: &GraphDefinition, role: Role) -> Result<()> {
             return graph.check(&state);
         };
         ended_early.push(state.open_bodies.remove(index));
-    } else if Capture::is_broken(stream) {
+    } else if Capture::is_broken(stream) || !state.unjoined_forks.is_empty() {
         // Their graphs are about to go with this one.
         ended_early = std::mem::take(&mut state.open_bodies);
         if !(ended_early.iter().fold(was_whole, |is_whole, body| end_capture(body).is_ok() && is_whole)) {
             // Ending would destroy a branch twice. The stream is left capturing, and is never destroyed.
             std::mem::forget(stream.clone());
             state.graphs.clear();
-            return Err(branch_failed());
+            return Err(branch_failed().explained("the stream is left capturing, and cannot be used again"));
         }
     }
     let outcome = end_capture(stream).and(if was_whole { Ok(()) } else { Err(branch_failed()) });
@@ -290,7 +290,9 @@ impl GraphBuilder {
         let here = self.stream.record_new(EventOptions::default())?;
         let fork = |_| {
             let fork = self.relative(Role::Fork, Phase::Building(None), graph.clone())?;
-            fork.stream.wait_event(&here).map(|()| fork)
+            fork.stream.wait_event(&here)?;
+            lock(&graph.family.state).unjoined_forks.push(fork.stream.identity());
+            Ok(fork)
         };
         (0..count).map(fork).collect()
     }
@@ -300,7 +302,9 @@ impl GraphBuilder {
         if fork.role != Role::Fork || self.capture()?.0 != fork.capture()?.0 {
             return Err(Error::invalid("only a builder that was split from the same capture can be joined"));
         }
-        self.stream.wait_event(&fork.stream.record_new(EventOptions::default())?)
+        self.stream.wait_event(&fork.stream.record_new(EventOptions::default())?)?;
+        lock(&self.building()?.family.state).unjoined_forks.retain(|&known| known != fork.stream.identity());
+        Ok(())
     }
 }
 

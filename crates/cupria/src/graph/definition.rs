@@ -246,7 +246,7 @@ impl Prepared {
         })?;
         Ok(Self {
             action: Action::Child(GraphDefinition::root(clone, true)),
-            embedded: Some(Kept::Child(state.holdings.clone())),
+            embedded: Some(state.kept_by_clone()),
         })
     }
 

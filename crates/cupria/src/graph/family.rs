@@ -27,8 +27,17 @@ pub(super) fn next_serial() -> u64 {
 pub(super) enum Kept {
     Action(Action),
     Capture(Arc<Keeper>),
-    /// All that an embedded graph kept when it was cloned.
-    Child(Holdings),
+    /// All that an embedded graph kept when it was cloned, none of it a `Child`.
+    Child(Vec<Arc<Kept>>),
+}
+
+impl Kept {
+    fn leaves(self: &Arc<Self>) -> &[Arc<Self>] {
+        match &**self {
+            Self::Child(leaves) => leaves,
+            _ => std::slice::from_ref(self),
+        }
+    }
 }
 
 /// By the serial number of the node or the capture.
@@ -57,6 +66,8 @@ pub(super) struct State {
     pub(super) holdings: Holdings,
     /// The streams that are capturing a conditional's body.
     pub(super) open_bodies: Vec<Stream>,
+    /// Identities of the streams that would make the end of the capture fail.
+    pub(super) unjoined_forks: Vec<usize>,
     /// Once others may clone the graph, the driver must know what it holds: an object for each holding.
     user_objects: Option<FxHashMap<u64, CUuserObject>>,
 }
@@ -156,16 +167,14 @@ impl State {
 
     /// The first answer of `ask` about anything that the family keeps.
     pub(super) fn search<T>(&self, ask: impl Fn(&Kept) -> Option<T>) -> Option<T> {
-        let mut pending = vec![&self.holdings];
-        while let Some(holdings) = pending.pop() {
-            for kept in holdings.values() {
-                match (ask(kept), &**kept) {
-                    (Some(answer), _) => return Some(answer),
-                    (None, Kept::Child(inner)) => pending.push(inner),
-                    _ => {}
-                }
-            }
-        }
-        None
+        self.holdings.values().flat_map(Kept::leaves).find_map(|kept| ask(kept))
+    }
+
+    /// What a clone must keep. It is flat and has no repeats, so that embedding over and over does not grow it.
+    pub(super) fn kept_by_clone(&self) -> Kept {
+        let mut leaves: Vec<_> = self.holdings.values().flat_map(Kept::leaves).cloned().collect();
+        leaves.sort_unstable_by_key(Arc::as_ptr);
+        leaves.dedup_by_key(|kept| Arc::as_ptr(kept));
+        Kept::Child(leaves)
     }
 }

@@ -89,9 +89,8 @@ impl Node {
     pub fn destroy(&self) -> Result<()> {
         let mut released = Vec::new();
         let Ok(mut state) = self.lock() else { return Ok(()) };
-        if !state.open_bodies.is_empty() && self.node_type == CUgraphNodeType::CU_GRAPH_NODE_TYPE_CONDITIONAL
-        {
-            return Err(Error::state("a conditional cannot be destroyed while a branch is being captured"));
+        if !state.open_bodies.is_empty() {
+            return Err(Error::state("a node cannot be destroyed while a branch is being captured"));
         }
         // SAFETY: the node is alive, and is forgotten below.
         unsafe { driver::cuGraphDestroyNode(self.raw) }?;

@@ -11,6 +11,7 @@ use super::pool::Import;
 use super::uses::{Uses, Work};
 use super::{MemoryPool, MemoryResource, Placement};
 use crate::lifetime::{self, Attempt};
+use crate::stream::Keeper;
 use crate::{Error, Owner, Result, Stream};
 
 /// A range of bytes on a device or the host. Clones share it, and the last one frees it.
@@ -46,10 +47,22 @@ enum Source {
     Resource(Arc<dyn MemoryResource>),
     /// From this pool, and fit to be one of its stream's spares.
     Reusable(Arc<dyn MemoryResource>, CUmemoryPool),
+    /// A graph's own memory, and the capture that allocated it.
+    Graph(Arc<dyn MemoryResource>, u64),
     /// No bytes were asked of the resource, so none go back to it.
     Empty(Arc<dyn MemoryResource>),
     Imported(Box<Import>),
     Foreign(Option<Owner>),
+}
+
+impl Source {
+    #[inline]
+    fn of(resource: Arc<dyn MemoryResource>, stream: Option<&Stream>) -> Self {
+        if !resource.is_part_of_graph() {
+            return Self::Resource(resource);
+        }
+        Self::Graph(resource, stream.and_then(Stream::capture_id).unwrap_or(u64::MAX))
+    }
 }
 
 impl Drop for Allocation {
@@ -68,6 +81,9 @@ impl Drop for Allocation {
             Source::Resource(resource) | Source::Reusable(resource, _) => {
                 lifetime::release_when_possible("a buffer", move || free(&*resource, address, size, &work));
             }
+            Source::Graph(resource, capture) => lifetime::release_when_possible("a buffer", move || {
+                free_in_graph(&*resource, address, size, &work, capture)
+            }),
             Source::Imported(import) => work.outlast(import),
             Source::Foreign(Some(owner)) if work.has_any() => work.outlast(owner),
             Source::Foreign(_) | Source::Empty(_) => {}
@@ -75,15 +91,27 @@ impl Drop for Allocation {
     }
 }
 
+fn free_in_graph(
+    resource: &dyn MemoryResource,
+    address: u64,
+    size: usize,
+    work: &Work,
+    capture: u64,
+) -> Result<Attempt> {
+    let ordered = match work.free_on.as_ref().filter(|home| home.capture_id() == Some(capture)) {
+        Some(home) => work.join_captured(home, capture),
+        // The free would join another capture, or break it by waiting for the device.
+        None if Stream::any_may_be_in_graph() || work.is_capturing() == Ok(true) => {
+            return Ok(Attempt::Retry);
+        }
+        None => Ok(()),
+    };
+    // SAFETY: the last reference to the allocation is gone; the resource waits for uses outside a capture.
+    unsafe { resource.deallocate(address, size, work.free_on.as_ref()) }.and(ordered).map(|()| Attempt::Done)
+}
+
 #[inline]
 fn free(resource: &dyn MemoryResource, address: u64, size: usize, work: &Work) -> Result<Attempt> {
-    if resource.is_part_of_graph() {
-        let ordered = work.join_captured();
-        // SAFETY: the last reference to the allocation is gone; the resource waits for uses outside a capture.
-        return unsafe { resource.deallocate(address, size, work.free_on.as_ref()) }
-            .and(ordered)
-            .map(|()| Attempt::Done);
-    }
     // A failure before the free is reported after it, so that nothing leaks.
     let mut earlier = match work.is_capturing() {
         Ok(true) => return Ok(Attempt::Retry),
@@ -173,7 +201,7 @@ impl Buffer {
         };
         let source = match reusable_in {
             Some(pool) => Source::Reusable(resource, pool),
-            None => Source::Resource(resource),
+            None => Source::of(resource, stream.as_deref()),
         };
         let buffer = Self::assemble(address, size, source, stream.as_deref().cloned());
         if let (Some(_), Some(stream)) = (spare, &stream) {
@@ -193,7 +221,7 @@ impl Buffer {
         stream: Option<&Stream>,
     ) -> Result<Self> {
         let stream = stream.map(Stream::bind).transpose()?.map(|stream| stream.into_owned());
-        Ok(Self::assemble(address, size, Source::Resource(resource), stream))
+        Ok(Self::assemble(address, size, Source::of(resource, stream.as_ref()), stream))
     }
 
     /// Wraps memory that something else frees. An `owner` is kept until the buffer's uses have finished.
@@ -254,9 +282,10 @@ impl Buffer {
     /// The resource that the memory came from, if any.
     pub fn resource(&self) -> Option<&Arc<dyn MemoryResource>> {
         match &self.allocation.source {
-            Source::Resource(resource) | Source::Reusable(resource, _) | Source::Empty(resource) => {
-                Some(resource)
-            }
+            Source::Resource(resource)
+            | Source::Reusable(resource, _)
+            | Source::Graph(resource, _)
+            | Source::Empty(resource) => Some(resource),
             Source::Imported(import) => Some(&import.resource),
             Source::Foreign(_) => None,
         }
@@ -286,10 +315,10 @@ impl Buffer {
         if self.allocation.uses.knows(stream) { Ok(()) } else { self.allocation.uses.note(stream) }
     }
 
-    /// A graph cannot keep the memory that it frees itself.
+    /// A graph cannot keep the memory that it frees itself, but keeps that of a finished graph.
     #[inline(never)]
     fn goes_to_graph(&self, stream: &Stream) -> bool {
-        if self.resource().is_some_and(|resource| resource.is_part_of_graph())
+        if matches!(self.allocation.source, Source::Graph(_, capture) if Keeper::of_capture(capture).is_some())
             && stream.stand_in_keeper().is_none()
         {
             return false;

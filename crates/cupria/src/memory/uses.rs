@@ -60,12 +60,9 @@ impl Work {
         self.events.iter().try_for_each(|event| consumer.wait_event(event))
     }
 
-    /// Within a capture, orders the stream of the free after the others.
-    pub(super) fn join_captured(&self) -> Result<()> {
-        let Some(home) = self.free_on.as_ref().filter(|home| home.is_capturing() == Ok(true)) else {
-            return Ok(());
-        };
-        let mut others = self.others.iter().filter(|other| other.is_capturing() == Ok(true));
+    /// Orders `home` after the other streams in its capture. A conditional's node already orders its branches.
+    pub(super) fn join_captured(&self, home: &Stream, capture: u64) -> Result<()> {
+        let mut others = self.others.iter().filter(|other| other.capture_id() == Some(capture));
         others.try_for_each(|other| home.wait_event(&other.record_new(EventOptions::default())?))
     }
 

@@ -23,6 +23,11 @@ pub(crate) struct Keeper(Mutex<(Places, SmallVec<[Owner; 4]>)>);
 type Places = FxHashMap<usize, usize>;
 
 impl Keeper {
+    /// The keeper of one of this crate's captures, while that is open.
+    pub(crate) fn of_capture(id: u64) -> Option<Arc<Self>> {
+        lock(&CAPTURES).iter().find(|&&(known, _)| known == id).map(|(_, keeper)| keeper.clone())
+    }
+
     pub(crate) fn find<T: Clone + 'static>(&self, key: usize) -> Option<T> {
         let (places, owners) = &*lock(&self.0);
         owners.get(*places.get(&key)?)?.downcast_ref().cloned()
@@ -108,13 +113,17 @@ impl Stream {
         true
     }
 
-    fn capture_keeper(&self) -> Option<Arc<Keeper>> {
+    /// The number of the capture that the stream is in, unless that is broken.
+    pub(crate) fn capture_id(&self) -> Option<u64> {
         let (mut status, mut id) = (CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE, 0);
         // SAFETY: `self` keeps the stream alive, and both pointers are valid.
         let ask =
             || self.call(|raw| Ok(unsafe { driver::cuStreamGetCaptureInfo_v1(raw, &mut status, &mut id) }?));
         lifetime::blocking(ask)?.ok()?;
-        let is_active = status == CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE;
-        lock(&CAPTURES).iter().find(|&&(known, _)| is_active && known == id).map(|(_, keeper)| keeper.clone())
+        (status == CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE).then_some(id)
+    }
+
+    fn capture_keeper(&self) -> Option<Arc<Keeper>> {
+        Keeper::of_capture(self.capture_id()?)
     }
 }
