@@ -86,7 +86,7 @@ def test_same_parameters(name):
     members = [member for member in dir(ours) if member[0] != "_"] if inspect.isclass(ours) else []
     for mine, reference in [
         (ours, theirs),
-        *((getattr(ours, each, None), getattr(theirs, each, None)) for each in members),
+        *((getattr(ours, each), getattr(theirs, each, None)) for each in members),
     ]:
         if inspect.isroutine(mine) and (expected := parameters(reference)):
             assert parameters(mine) == expected, mine

@@ -53,7 +53,7 @@ pub(super) fn furnish(py: Python<'_>, class: &'static OptionsClass, built: &Buil
     add_method(type_object, wrap_pyfunction!(__delattr__, py)?)
 }
 
-/// A field of an option class. Read on the class, it gives the default.
+/// A field of an option class. Read on the class, it gives the default, or itself if it has none.
 #[pyclass(frozen, module = "cupria._native")]
 struct FieldAccess {
     class: &'static OptionsClass,
@@ -63,18 +63,17 @@ struct FieldAccess {
 #[pymethods]
 impl FieldAccess {
     fn __get__<'py>(
-        &self,
+        this: &Bound<'py, Self>,
         object: &Bound<'py, PyAny>,
         _owner: &Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let py = object.py();
-        let field = &self.class.fields[self.index];
+        let (py, &Self { class, index }) = (object.py(), this.get());
+        let field = &class.fields[index];
         if object.is_none() {
-            let default = field.initial.to_python(py).map(|default| default.into_bound(py));
-            return default
-                .ok_or_else(|| PyAttributeError::new_err(format!("{} has no default", field.name)));
+            let default = field.initial.to_python(py);
+            return Ok(default.map_or_else(|| this.clone().into_any(), |default| default.into_bound(py)));
         }
-        let value = self.class.cast(object)?.stored(self.index)?;
+        let value = class.cast(object)?.stored(index)?;
         match field.fallback {
             Some(fallback) if value.is_none() => fallback(py),
             _ => Ok(value),
