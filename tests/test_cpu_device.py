@@ -214,9 +214,9 @@ def test_a_running_kernel_sees_a_free():
         while not flags[0]:
             pass
         buffer.close()
-        home.sync()
-        flags[1] = 1
         try:
+            home.sync()  # The fault may be known by now.
+            flags[1] = 1
             other.sync()
         except CUDAError as error:
             print("freed allocation" in str(error))
