@@ -57,7 +57,7 @@ test-rust: .venv/installed
 
 typecheck: debug
 	$(python) -m mypy python/cupria
-	$(python) -m mypy.stubtest cupria --concise --allowlist tests/stubtest-allowlist.txt
+	$(python) -m mypy.stubtest cupria --concise --allowlist tests/project/stubtest-allowlist.txt
 
 test-python: debug
 	$(python) -m pytest
@@ -65,15 +65,15 @@ test-python: debug
 test-cu12: debug .venv-cu12/installed
 	VIRTUAL_ENV="$$VIRTUAL_ENV-cu12" cargo test --locked $(rust_crates) --test compile --test runtime
 	VIRTUAL_ENV="$$VIRTUAL_ENV-cu12" cargo test --locked $(rust_crates) --lib runtime::resolver
-	VIRTUAL_ENV="$$VIRTUAL_ENV-cu12" PYTHONPATH=python .venv-cu12/bin/python -m pytest tests/test_link*.py tests/test_program*.py
+	VIRTUAL_ENV="$$VIRTUAL_ENV-cu12" PYTHONPATH=python .venv-cu12/bin/python -m pytest tests/core/compile/test_link*.py tests/core/compile/test_program*.py
 	VIRTUAL_ENV="$$VIRTUAL_ENV-cu12" PYTHONPATH=python .venv-cu12/bin/python -m pytest tests/agreement -k test_kernel
 
 test-packages: .venv/installed
-	$(python) tests/packaging/check.py wheel cargo-project
+	$(python) tests/project/packaging/check.py wheel cargo-project
 
 # The slower checks of the packages, which `test` leaves out.
 test-release: .venv/installed
-	$(python) tests/packaging/check.py sdist git crates
+	$(python) tests/project/packaging/check.py sdist git crates
 
 # Needs Rust's standard library for each target.
 check-platforms: .venv/installed

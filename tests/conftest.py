@@ -3,9 +3,14 @@ import importlib.util
 import os
 
 import pytest
-from support import UNDER_SANITIZER
+from helpers.opengl import gl  # noqa: F401
+from helpers.paths import TESTS
+from helpers.support import UNDER_SANITIZER
 
 from cupria import testing
+
+# Child processes import the helpers too.
+os.environ["PYTHONPATH"] = os.pathsep.join([str(TESTS), *filter(None, [os.environ.get("PYTHONPATH")])])
 
 # Settled once, or each child process would announce its own choice on stderr.
 # The sanitizer gives no report on a process that does not start the driver soon.
@@ -14,7 +19,7 @@ if os.environ.get("CUPRIA_DEVICE") == "auto" or UNDER_SANITIZER:
 
 
 # These compare with upstream throughout, which has no build for Python 3.10.
-COMPARISONS = ["test_bindings_handles.py", "test_bindings_modules.py", "test_bindings_upstream.py"]
+COMPARISONS = [f"bindings/test_bindings_{name}.py" for name in ("handles", "modules", "upstream")]
 collect_ignore = [] if importlib.util.find_spec("cuda") else COMPARISONS
 
 

@@ -5,7 +5,7 @@
 set -eu
 cd "$(dirname "$0")/.."
 export CUPRIA_DEVICE=gpu CUPRIA_REUSE_BUFFERS=0
-[ $# -gt 0 ] || set -- tests/test_*.py tests/agreement/test_*.py
+[ $# -gt 0 ] || set -- $(find tests -name 'test_*.py' | sort)
 printf '%s\n' "$@" | xargs -P "${JOBS:-8}" -I FILE sh -c '
     log=$(compute-sanitizer --target-processes application-only --report-api-errors no --error-exitcode 9 \
         "${PYTHON:-python3}" -m pytest -q --tb=line -p no:cacheprovider "$1" 2>&1) && status=0 || status=$?

@@ -1,4 +1,4 @@
-//! The binary that `cargo install` builds. `tests/test_command.py` covers the commands in depth.
+//! The binary that `cargo install` builds. `tests/project/test_command.py` covers the commands in depth.
 
 #![expect(clippy::unwrap_used, reason = "a test's helpers may panic")]
 

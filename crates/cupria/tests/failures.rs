@@ -1,4 +1,4 @@
-//! Fails each driver call in turn, as `tests/failure_sweep.py` does, for what the CPU device lacks: OpenGL,
+//! Fails each driver call in turn, as `failure_sweep.py` does, for what the CPU device lacks: OpenGL,
 //! checkpoints and tensor maps. Stand-ins supply those calls, and keep count.
 
 #![cfg(feature = "cpu")]

@@ -1,0 +1,1 @@
+"""What more than one test file needs, and the programs that tests run in child processes."""

@@ -1,0 +1,196 @@
+"""What the manual's blocks of Python take for granted.
+
+Each function runs before the blocks that `PRELUDES` gives it, in an empty working directory. It returns
+more names for the block, and may check the outcome through one called `check`.
+"""
+
+import queue
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from cupria import core
+from cupria.core import utils
+from helpers.paths import DATA
+from helpers.support import ONE, kernel, read
+
+FILL = """template <class T> __global__ void fill(T *x, T value, int n) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) x[i] = value;
+}"""
+N = 8
+
+
+def common(device, stream):
+    public = {name: getattr(module, name) for module in (core, utils) for name in module.__all__}
+    return public | {"np": np, "device": device, "stream": stream, "config": ONE, "n": N}
+
+
+def taking(parameters, body=""):
+    return kernel(f'extern "C" __global__ void k({parameters}) {{ {body} }}')
+
+
+def floats(stream, value=1, count=N):
+    buffer = stream.device.allocate(4 * count, stream=stream)
+    buffer.fill(np.float32(value), stream=stream)
+    stream.sync()
+    return buffer
+
+
+def holds(buffer, stream, expected):
+    def check(_):
+        assert read(buffer, stream, np.float32) == expected
+
+    return check
+
+
+def scaling(stream):
+    scale = taking("float by, float *x, int n", "for (int i = 0; i < n; i++) x[i] *= by;")
+    x = floats(stream)
+    return {"kernel": scale, "scale": scale, "x": x, "data": x, "check": holds(x, stream, [2] * N)}
+
+
+def scaling_ten_times(stream):
+    names = scaling(stream)
+    return names | {"check": holds(names["x"], stream, [1024] * N)}
+
+
+def pytest_example(stream):
+    names = scaling(stream)
+    return names | {"check": lambda block: (block["test_scale"](stream), names["check"](block))}
+
+
+def captured(stream):
+    y = floats(stream, 0)
+    return scaling(stream) | {"y": y, "check": holds(y, stream, [2] * N)}
+
+
+def node_by_node(stream):
+    x, y = floats(stream), floats(stream, 0)
+
+    def check(block):
+        block["graph"].launch(stream)
+        assert read(y, stream, np.float32) == [3] + [1] * (N - 1)
+
+    return {"kernel": taking("float *x", "*x = 3;"), "x": x, "y": y, "check": check}
+
+
+def saxpy(stream):
+    add = taking("float a, float *x, float *y, int n", "int i = threadIdx.x; if (i < n) y[i] += a * x[i];")
+    y = floats(stream)
+    return {"kernel": add, "blocks": 1, "x": floats(stream), "y": y, "check": holds(y, stream, [3] * N)}
+
+
+def variables(stream):
+    def check(block):
+        assert block["hits"].tolist() == [7]
+
+    return {
+        "source": "namespace ns { __constant__ float table[4]; } __device__ int hits = 7;",
+        "check": check,
+    }
+
+
+def one_launch(stream):
+    data = floats(stream, count=1)
+    return {"kernel": taking("float *x", "*x = 3;"), "data": data, "check": holds(data, stream, [3])}
+
+
+def a_graph(stream):
+    names = one_launch(stream)
+    with stream.device.create_graph_builder() as builder:
+        core.launch(builder, ONE, names["kernel"], names["data"])
+    return names | {"graph": builder.complete()}
+
+
+def a_program(stream):
+    return {"program": core.Program(FILL, "c++")}
+
+
+def a_source_file(stream):
+    import torch
+
+    Path("kernels.cu").write_text(FILL)
+    buffer = floats(stream)
+    return {
+        "tensor": torch.zeros(N, device="cuda"),
+        "buffer": buffer,
+        "check": holds(buffer, stream, [1.5] * N),
+    }
+
+
+def a_matrix(stream):
+    import torch
+
+    def check(block):
+        assert block["tensor"].tolist() == [[1] * 4] * 2
+
+    names = {"torch": torch, "tensor": torch.ones(2, 4, device="cuda"), "rows": 2, "columns": 4}
+    return names | {"kernel": taking("float *, int, int"), "buffer": floats(stream), "check": check}
+
+
+def nvvm_ir(stream):
+    ir = (DATA / "store.ll").read_text()
+    return {"ir": ir, "helpers": ir.split("define")[0] + "!nvvmir.version = !{!0}\n!0 = !{i32 2, i32 0}\n"}
+
+
+def a_queue(stream):
+    return {"queue": queue.Queue()}
+
+
+def a_descriptor(stream):
+    exported = core.VirtualMemoryResource(stream.device).allocate(100)
+    return {"exported": exported, "descriptor": exported.ipc_descriptor}
+
+
+def an_image(stream):
+    out = floats(stream, count=1)
+    sample = taking("cudaTextureObject_t texture, float *out", "*out = tex2D<float>(texture, 1.5f, 1.5f);")
+    names = {"width": 8, "height": 4, "image": np.full((4, 8), 5, np.float32)}
+    return names | {"kernel": sample, "out": out, "check": holds(out, stream, [5])}
+
+
+def tiles(stream):
+    if stream.device.compute_capability < (9, 0):
+        pytest.skip("needs compute capability 9.0")
+    matrix = utils.StridedMemoryView.from_buffer(floats(stream, count=128 * 128), (128, 128), dtype="float32")
+    source = """struct alignas(64) Map { char bytes[128]; };
+        extern "C" __global__ void k(const __grid_constant__ Map map, float *out) { *out = 3; }"""
+    out = floats(stream, count=1)
+    return {"matrix": matrix, "kernel": kernel(source), "out": out, "check": holds(out, stream, [3])}
+
+
+def a_vertex_buffer(stream, gl):
+    from ctypes import byref, c_ssize_t, c_uint
+
+    from helpers.opengl import GL_ARRAY_BUFFER, GL_DYNAMIC_DRAW
+
+    vbo = c_uint()
+    gl("glGenBuffers", 1, byref(vbo))
+    gl("glBindBuffer", GL_ARRAY_BUFFER, vbo)
+    gl("glBufferData", GL_ARRAY_BUFFER, c_ssize_t(4), None, GL_DYNAMIC_DRAW)
+    return {"vbo": vbo.value, "kernel": taking("float *x", "*x = 3;"), "draw": lambda: gl("glFinish")}
+
+
+# By a piece of text in the block.
+PRELUDES = {
+    "def test_scale(": pytest_example,
+    "y.copy_from(x, stream=builder)": captured,
+    "GraphDefinition()": node_by_node,
+    "PreparedLaunch(": scaling_ten_times,
+    "grid=blocks": saxpy,
+    "get_variable(": variables,
+    "await stream": one_launch,
+    "nvtx_range(": one_launch,
+    "time_it(": a_graph,
+    "cache=FileStreamProgramCache()": a_program,
+    'jit("kernels.cu"': a_source_file,
+    "tensor[:, 0]": a_matrix,
+    'Program(ir, "nvvm"': nvvm_ir,
+    "queue.put(": a_queue,
+    "Buffer.from_ipc_descriptor(": a_descriptor,
+    "create_texture_object(": an_image,
+    "as_tensor_map(": tiles,
+    "from_gl_buffer(": a_vertex_buffer,
+}

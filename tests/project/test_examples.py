@@ -1,0 +1,68 @@
+"""Runs the Python examples, each of which checks its own result. `cargo test` runs those in Rust."""
+
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from helpers.paths import ROOT
+from helpers.support import output_of, run_command
+
+EXAMPLES = ROOT / "examples"
+# test_cpu_device.py runs overrun, and test_array_libraries.py tensors.
+TESTED_APART = {"for_cuda_python", "monitor", "mpi_exchange", "overrun", "shared_buffer", "tensors"}
+
+
+@pytest.fixture
+def run(device, tmp_path):
+    def run(name, **variables):
+        return run_command(
+            [sys.executable, EXAMPLES / f"{name}.py"], CUPRIA_CACHE_DIR=str(tmp_path), **variables
+        )
+
+    return run
+
+
+def assert_ends_well(result):
+    assert (result.returncode, result.stderr) == (0, "")
+    assert result.stdout
+
+
+@pytest.mark.parametrize("name", sorted({path.stem for path in EXAMPLES.glob("*.py")} - TESTED_APART))
+def test_an_example(run, name):
+    assert_ends_well(run(name, CUPRIA_CPU_CHECK="race"))
+
+
+def test_the_index_lists_every_example():
+    files = [*EXAMPLES.glob("*.py"), *ROOT.glob("crates/cupria/examples/*.rs")]
+    listed = re.findall(r"(?m)^\| \[(.*?)\]", (EXAMPLES / "README.md").read_text("utf-8"))
+    assert sorted(listed) == sorted(path.name for path in files)
+
+
+def test_a_program_for_cuda_python(device):
+    script = "import runpy, sys, cupria.drop_in; cupria.drop_in.enable(); runpy.run_path(sys.argv[1])"
+    assert output_of(script, EXAMPLES / "for_cuda_python.py") == f"the powers of 3 are right on {device.name}"
+
+
+@pytest.mark.gpu
+def test_monitoring(run):
+    assert_ends_well(run("monitor"))
+
+
+def test_a_buffer_shared_between_processes(device):
+    result = run_command([sys.executable, EXAMPLES / "shared_buffer.py"])
+    assert (result.stdout, result.stderr) == ("both processes worked on the buffer, in order\n", "")
+
+
+def test_buffers_exchanged_between_mpi_ranks(device):
+    pytest.importorskip("mpi4py")
+    launcher = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
+    if not launcher:
+        pytest.skip("needs an MPI launcher")
+    # Open MPI asks for these in a container.
+    allowances = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+    result = run_command([launcher, "-n", "2", sys.executable, EXAMPLES / "mpi_exchange.py"], **allowances)
+    assert result.returncode == 0, result.stderr
+    assert "rank 0 has rank 1's buffer" in result.stdout
+    assert "rank 1 has rank 0's buffer" in result.stdout
