@@ -1,13 +1,17 @@
 import contextlib
 import importlib.util
 import os
+import sys
 
 import pytest
 from helpers.opengl import gl  # noqa: F401
 from helpers.paths import TESTS
-from helpers.support import UNDER_SANITIZER
+from helpers.support import UNDER_SANITIZER, run_command
 
 from cupria import testing
+
+# Blocks and events are reused by default on a GPU, so the tests see that on the CPU device too.
+os.environ.setdefault("CUPRIA_REUSE_BUFFERS", "1")
 
 # Child processes import the helpers too.
 os.environ["PYTHONPATH"] = os.pathsep.join([str(TESTS), *filter(None, [os.environ.get("PYTHONPATH")])])
@@ -21,6 +25,34 @@ if os.environ.get("CUPRIA_DEVICE") == "auto" or UNDER_SANITIZER:
 # These compare with upstream throughout, which has no build for Python 3.10.
 COMPARISONS = [f"bindings/test_bindings_{name}.py" for name in ("handles", "modules", "upstream")]
 collect_ignore = [] if importlib.util.find_spec("cuda") else COMPARISONS
+
+
+def pytest_addoption(parser):
+    effect = "stop if this module is missing, where its tests would otherwise skip"
+    parser.addoption("--require", action="append", default=[], metavar="MODULE", help=effect)
+
+
+def pytest_sessionstart(session):
+    for name in session.config.getoption("require"):
+        try:
+            importlib.import_module(name)
+        except ImportError as error:
+            raise pytest.UsageError(f"--require={name}: {error}") from error
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "no_reuse: the test needs the CPU device's default, to free at once")
+
+
+def pytest_pyfunc_call(pyfuncitem):
+    """A process settles once whether it reuses, so a `no_reuse` test gets a process of its own."""
+    if not pyfuncitem.get_closest_marker("no_reuse") or os.environ["CUPRIA_REUSE_BUFFERS"] != "1":
+        return None
+    test = pyfuncitem.config.rootpath / pyfuncitem.nodeid
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", test]
+    result = run_command(command, CUPRIA_REUSE_BUFFERS="")
+    assert result.returncode == 0 and "1 passed" in result.stdout, result.stdout + result.stderr
+    return True
 
 
 @pytest.fixture

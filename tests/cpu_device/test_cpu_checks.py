@@ -106,6 +106,7 @@ def test_other_memory_is_checked_to_the_byte(stream, before, declaration, shared
         assert word in fault(ILLEGAL, stream, source, *places, out, config=config)
 
 
+@pytest.mark.no_reuse
 def test_a_use_after_free_is_found_even_when_more_has_been_allocated(device, stream):
     buffer = device.allocate(256, stream=stream)
     address = buffer.handle

@@ -67,6 +67,7 @@ def test_a_failure_in_lazy_set_up_can_be_retried(device):
     assert run_script(script).stdout == "4 1\n"
 
 
+@pytest.mark.no_reuse
 def test_each_handle_lives_exactly_as_long_as_something_needs_it(device):
     def extra():
         return {kind: count - before[kind] for kind, count in handles().items() if count != before[kind]}
@@ -100,6 +101,7 @@ def test_closed_objects_and_bad_arguments_make_no_driver_call(device, stream):
 
 
 @pytest.mark.parametrize(("call", "name"), [("2", "cuStreamIsCapturing"), ("4", "cuEventCreate")])
+@pytest.mark.no_reuse
 def test_the_wait_for_a_use_that_cannot_be_noted_runs_no_destructor(call, name):
     script = """
         import sys, time
@@ -127,6 +129,7 @@ def test_the_wait_for_a_use_that_cannot_be_noted_runs_no_destructor(call, name):
     assert run_script(script, call).stdout.split() == ["launched", name]
 
 
+@pytest.mark.no_reuse
 def test_a_failed_release_warns_unless_the_driver_has_shut_down(stream):
     first, second = stream.record(), stream.record()
     with warnings.catch_warnings(record=True) as caught:
