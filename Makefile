@@ -1,13 +1,16 @@
-# Needs Rust, Python 3.10+ and a C compiler. All else is installed in .venv and .venv-cu12.
+# Needs Rust, Python 3.10+ and a C compiler. All else is installed in the .venv* folders.
 # Targets and prerequisites are relative paths, so the checkout's own path may hold spaces.
 
 PYTHON ?= python3
 
 .PHONY: demo test bench lint typecheck check-generated test-rust test-python test-cu12 format debug release
-.PHONY: test-packages test-release check-platforms dist
+.PHONY: quick test-interop test-oldest-torch test-packages test-release check-platforms dist
 .NOTPARALLEL:
 
 python := .venv/bin/python
+pytest := -m pytest --numprocesses auto
+# Python in another environment, with the extension that `debug` built.
+python_in = VIRTUAL_ENV="$$PWD/$(1)" PYTHONPATH="$$PWD/python" $(1)/bin/python
 # These two link only inside Python, so pytest covers them.
 rust_crates := --workspace --exclude cupria-py --exclude cupria-py-bindings
 
@@ -26,7 +29,12 @@ export CUPRIA_DEVICE ?= auto
 demo: release
 	$(python) examples/saxpy.py
 
-test: lint check-generated test-rust typecheck test-python test-cu12 test-packages
+test: lint check-generated test-rust typecheck test-python test-cu12 test-interop test-oldest-torch test-packages
+
+# For the edit loop. It leaves out the sweeps that fail each driver call in turn.
+quick: debug
+	$(python) -m ruff check
+	$(python) $(pytest) --quiet -rfE --failed-first --exitfirst -k "not test_a_failure_at_any_call"
 
 bench: release
 	$(python) benches/calls.py
@@ -60,13 +68,31 @@ typecheck: debug
 	$(python) -m mypy.stubtest cupria --concise --allowlist tests/project/stubtest-allowlist.txt
 
 test-python: debug
-	$(python) -m pytest
+	$(python) $(pytest)
 
 test-cu12: debug .venv-cu12/installed
 	VIRTUAL_ENV="$$VIRTUAL_ENV-cu12" cargo test --locked $(rust_crates) --test compile --test runtime
 	VIRTUAL_ENV="$$VIRTUAL_ENV-cu12" cargo test --locked $(rust_crates) --lib runtime::resolver
-	VIRTUAL_ENV="$$VIRTUAL_ENV-cu12" PYTHONPATH=python .venv-cu12/bin/python -m pytest tests/core/compile/test_link*.py tests/core/compile/test_program*.py
-	VIRTUAL_ENV="$$VIRTUAL_ENV-cu12" PYTHONPATH=python .venv-cu12/bin/python -m pytest tests/agreement -k test_kernel
+	$(call python_in,.venv-cu12) $(pytest) tests/core/compile/test_link*.py tests/core/compile/test_program*.py
+	$(call python_in,.venv-cu12) $(pytest) tests/agreement -k test_kernel
+
+# $(call test_beside,ENVIRONMENT,FIRST,LAST,OPTIONS) runs tests/interop in an environment whose libraries
+# have wheels for Python 3.FIRST to 3.LAST with the GIL. Importing them takes longer than the tests do, so
+# one process runs them all.
+define test_beside
+@if $(python) -c 'import sys; sys.exit(not ($(2) <= sys.version_info.minor <= $(3)) or "t" in sys.abiflags)'; then \
+	$(MAKE) --no-print-directory $(1)/installed PYTHON=$(python) && \
+	CUPRIA_DEVICE=cpu PYTHONDONTWRITEBYTECODE= $(call python_in,$(1)) -m pytest tests/interop $(4); \
+else \
+	echo "SKIPPED $@: its pinned libraries need Python 3.$(2) to 3.$(3), with the GIL"; \
+fi
+endef
+
+test-interop: debug
+	$(call test_beside,.venv-interop,11,15,--require=torch --require=jax --require=triton)
+
+test-oldest-torch: debug
+	$(call test_beside,.venv-oldest-torch,10,13,--require=torch --require=triton)
 
 test-packages: .venv/installed
 	$(python) tests/project/packaging/check.py wheel cargo-project
@@ -106,11 +132,14 @@ release: .venv/installed
 	touch $@
 
 .venv/installed: requirements/dev.txt
-.venv-cu12/installed: requirements/cu12.txt requirements/dev.txt
-.venv/installed: requirements := requirements/dev.txt
-.venv-cu12/installed: requirements := requirements/cu12.txt
-.venv/installed .venv-cu12/installed:
+.venv-cu12/installed: requirements/cu12.txt
+.venv-interop/installed: requirements/interop.txt
+.venv-oldest-torch/installed: requirements/oldest-torch.txt
+# The tests import a small part of these, and Python compiles that part at first use.
+.venv-interop/installed .venv-oldest-torch/installed: pip_options := --no-compile
+.venv/installed .venv-cu12/installed .venv-interop/installed .venv-oldest-torch/installed: requirements/common.txt
 	@$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info >= (3, 10) else "Python 3.10+ is needed: set PYTHON")'
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --requirement $(requirements)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check $(pip_options) \
+		$(addprefix --requirement ,$^)
 	touch $@

@@ -16,7 +16,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[3]
 TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
-PINS = ROOT / "requirements" / "dev.txt"
+PINS = [f"--constraint={ROOT / 'requirements' / name}" for name in ("common.txt", "dev.txt")]
 # Settings of the checkout's own environment, which a user would not have.
 CHECKOUT_SETTINGS = ("CUPRIA_", "PYO3_", "PYTHONPATH", "VIRTUAL_ENV", "CONDA_PREFIX", "GIT_")
 
@@ -69,7 +69,7 @@ def install(url, home, **settings):
     """The `bin` folder of a new environment that has cupria from this URL."""
     run(sys.executable, "-m", "venv", "env", cwd=home)
     pip = (home / "env/bin/python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check")
-    wanted = ("--constraint", PINS, f"cupria[cu13] @ {url}", "numpy")
+    wanted = (*PINS, f"cupria[cu13] @ {url}", "numpy")
     run(*pip, *wanted, cwd=home, MATURIN_PEP517_ARGS="--profile dev", **settings)
     return home / "env/bin"
 
