@@ -27,7 +27,7 @@ jobs:
         run: |
           source .venv/bin/activate
           python -m pip install dist/*.whl
-          python -m pytest
+          python -m pytest --numprocesses auto
       - uses: actions/upload-artifact@v4
         with:
           name: wheel-${{ matrix.python }}
