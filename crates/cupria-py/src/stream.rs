@@ -14,6 +14,7 @@ use crate::context::Context;
 use crate::device::Device;
 use crate::error::{detached, expected, no_constructor, type_name};
 use crate::event::{self, Event};
+use crate::foreign::streams::{is_pytorch_stream, pytorch_handle};
 use crate::interpreter::Held;
 use crate::options::{Field, Initial, OptionsClass};
 use crate::vectorcall::{Given, Nothing, fast_methods, present};
@@ -83,7 +84,7 @@ impl Deref for Accepted<'_> {
     }
 }
 
-/// A `Stream`, or any object with `__cuda_stream__`.
+/// A `Stream`, one of PyTorch's, or any object with `__cuda_stream__`.
 #[inline(always)]
 pub fn accept<'a>(object: &'a Bound<'_, PyAny>) -> PyResult<Accepted<'a>> {
     match object.cast::<Stream>() {
@@ -110,9 +111,10 @@ fn not_a_stream(object: &Bound<'_, PyAny>) -> PyErr {
     expected("a Stream or an object with __cuda_stream__", object)
 }
 
-fn from_protocol(object: &Bound<'_, PyAny>) -> PyResult<Option<cupria::Stream>> {
+/// The handle of another library's stream. `None` for an object that is no stream.
+pub fn foreign_handle(object: &Bound<'_, PyAny>) -> PyResult<Option<usize>> {
     let Some(protocol) = object.getattr_opt(intern!(object.py(), "__cuda_stream__"))? else {
-        return Ok(None);
+        return is_pytorch_stream(object).then(|| pytorch_handle(object)).transpose();
     };
     // The protocol's first draft made it a property.
     let answer = if protocol.is_callable() { protocol.call0()? } else { protocol };
@@ -120,6 +122,11 @@ fn from_protocol(object: &Bound<'_, PyAny>) -> PyResult<Option<cupria::Stream>> 
         let problem = format!("{}.__cuda_stream__ must give (0, handle), not {answer}", type_name(object));
         return Err(PyRuntimeError::new_err(problem));
     };
+    Ok(Some(address))
+}
+
+fn from_protocol(object: &Bound<'_, PyAny>) -> PyResult<Option<cupria::Stream>> {
+    let Some(address) = foreign_handle(object)? else { return Ok(None) };
     // SAFETY: the protocol promises a stream that lives as long as the object.
     Ok(Some(unsafe { cupria::Stream::from_raw(CUstream(address as _), Some(Box::new(Held::new(object)))) }))
 }

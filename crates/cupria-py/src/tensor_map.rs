@@ -121,7 +121,7 @@ impl TensorMapDescriptor {
         shape: &TensorBox,
         options: &TensorMapOptions,
     ) -> PyResult<Self> {
-        let held = StridedMemoryView::held(view);
+        let held = StridedMemoryView::held(view)?;
         let map = detached(view.py(), || TensorMap::new(&held, shape, options))?;
         let kind = match shape {
             TensorBox::Tiled(tile) => format!("tiled, box={}", PyTuple::new(view.py(), tile)?),
@@ -225,7 +225,7 @@ impl TensorMapDescriptor {
                 .call_method1("from_any_interface", (tensor,))?
                 .cast_into()?,
         };
-        let (held, former) = (StridedMemoryView::held(&view), self.described.get(py));
+        let (held, former) = (StridedMemoryView::held(&view)?, self.described.get(py));
         let map = detached(py, || former.map.moved_to(&held))?;
         drop(self.described.replace(py, Arc::new(Described { map, view: Held::new(&view) })));
         Ok(())

@@ -16,26 +16,6 @@ use super::refusal;
 use crate::error::{OrRaise, type_name};
 use crate::interpreter::{attach, keeping_exception};
 
-/// One library's current stream on one device, which the arrays of a launch usually share.
-#[derive(Default)]
-pub struct CurrentStream(Option<(usize, usize, CUstream)>);
-
-impl CurrentStream {
-    /// `library` is any address that stands for the library that `ask` asks.
-    #[inline(always)]
-    pub fn get(
-        &mut self,
-        library: usize,
-        device: usize,
-        ask: impl FnOnce() -> PyResult<CUstream>,
-    ) -> PyResult<CUstream> {
-        match self.0 {
-            Some((asked, on, stream)) if (asked, on) == (library, device) => Ok(stream),
-            _ => Ok(self.0.insert((library, device, ask()?)).2),
-        }
-    }
-}
-
 impl ExchangeApi {
     pub fn of(class: &Bound<'_, PyType>) -> Option<&'static Self> {
         let capsule = class.getattr_opt(intern!(class.py(), "__dlpack_c_exchange_api__")).ok()??;
@@ -46,32 +26,22 @@ impl ExchangeApi {
         table.filter(|table| table.current_stream.is_some())
     }
 
-    /// The stream on which the library is now working, if the memory is a device's.
-    #[inline(always)]
-    pub fn stream_on(
-        &self,
-        py: Python<'_>,
-        device: DeviceId,
-        known: &mut CurrentStream,
-    ) -> PyResult<Option<CUstream>> {
-        let (Some(ordinal), Some(current_stream)) = (device.ordinal(), self.current_stream) else {
-            return Ok(None);
-        };
+    /// The stream on which the library is now working.
+    #[inline]
+    pub fn stream_on(&self, py: Python<'_>, device: DeviceId) -> PyResult<CUstream> {
         let mut stream = std::ptr::null_mut();
         // SAFETY: the thread is attached, and `stream` is a valid place for the result.
-        let ask = || match unsafe { current_stream(device.kind, device.index, &mut stream) } {
-            0 => Ok(CUstream(stream)),
+        match self.current_stream.map(|ask| unsafe { ask(device.kind, device.index, &mut stream) }) {
+            Some(0) => Ok(CUstream(stream)),
             _ => Err(PyErr::fetch(py)),
-        };
-        known.get(std::ptr::from_ref(self).addr(), ordinal, ask).map(Some)
+        }
     }
 
-    /// Shows `read` a tensor that is valid until Python runs again. `None` for an array that only `__dlpack__`
-    /// describes fully.
+    /// Shows `read` a tensor that is valid until Python runs again. `None` if the library lends none.
     ///
     /// # Safety
     /// `object` must be of the class that this table came from.
-    #[inline(always)]
+    #[inline]
     pub unsafe fn borrow<T>(
         &self,
         object: &Bound<'_, PyAny>,
@@ -80,45 +50,12 @@ impl ExchangeApi {
         let Some(borrow_tensor) = self.borrow_tensor else { return Ok(None) };
         let mut tensor = MaybeUninit::uninit();
         // SAFETY: the caller vouches for the class, and a call that returns 0 has filled its result.
-        let tensor = unsafe {
+        unsafe {
             if borrow_tensor(object.as_ptr(), tensor.as_mut_ptr()) != 0 {
                 return Err(PyErr::fetch(object.py()));
             }
-            tensor.assume_init_ref()
-        };
-        let outcome = read(tensor)?;
-        // PyTorch conjugates lazily, and only its `__dlpack__` refuses a tensor that awaits that.
-        let is_conjugated = || object.call_method0("is_conj")?.is_truthy();
-        Ok((!tensor.data_type.is_complex() || !is_conjugated().unwrap_or(false)).then_some(outcome))
-    }
-
-    /// The array as a kernel's argument.
-    ///
-    /// # Safety
-    /// As for [`borrow`](Self::borrow).
-    #[inline]
-    pub unsafe fn read(
-        &self,
-        object: &Bound<'_, PyAny>,
-        producer: &mut CurrentStream,
-    ) -> PyResult<Option<ForeignArray>> {
-        // SAFETY: the caller vouches for the class, and the library for its tensor.
-        unsafe { self.borrow(object, |tensor| self.argument(object.py(), tensor, producer)) }
-    }
-
-    /// # Safety
-    /// The tensor's shape and strides must be valid.
-    #[inline(always)]
-    pub unsafe fn argument(
-        &self,
-        py: Python<'_>,
-        tensor: &Tensor,
-        producer: &mut CurrentStream,
-    ) -> PyResult<ForeignArray> {
-        // SAFETY: the caller vouches for it.
-        let mut array = unsafe { tensor.to_foreign_array() }.or_raise()?;
-        array.producer = self.stream_on(py, tensor.device, producer)?;
-        Ok(array)
+            read(tensor.assume_init_ref()).map(Some)
+        }
     }
 
     /// The array as a view that keeps its memory alive.

@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 
 pub use self::abi::{ExchangeApi, NO_STREAM, SetError};
 pub use self::export::{Request, device_of, export};
-pub use self::import::{CurrentStream, adopt, from_capsule, request, take};
+pub use self::import::{adopt, from_capsule, request, take};
 
 /// The protocol's error for an array that cannot be exchanged.
 #[cold]

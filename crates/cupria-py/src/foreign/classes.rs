@@ -8,8 +8,9 @@ use pyo3::prelude::*;
 use pyo3::types::PyType;
 
 use super::cupy::CuPy;
-use super::numpy;
 use super::scalars::Scalar;
+use super::torch::PyTorch;
+use super::{Library, numpy};
 use crate::dlpack::ExchangeApi;
 use crate::host_view::HostView;
 use crate::view::StridedMemoryView;
@@ -18,10 +19,7 @@ use crate::view::StridedMemoryView;
 pub enum Shortcut {
     /// A NumPy scalar of this size, which lies right after the object's header.
     Inline(Scalar, usize),
-    Exchange(&'static ExchangeApi),
-    /// A tensor's memory lives as long as the tensor, and is never read-only, so a view may merely borrow it.
-    PyTorch(&'static ExchangeApi),
-    CuPy(&'static CuPy),
+    Library(&'static Library),
     NumPy,
     View,
 }
@@ -77,14 +75,15 @@ fn learn(object: &Bound<'_, PyAny>) -> Option<Shortcut> {
             (is_inline && !matches!(scalar, Scalar::Opaque))
                 .then(|| Shortcut::Inline(scalar, view.item_size()))?
         }
-        b"ndarray" if object.get_type().module().is_ok_and(|module| module == "cupy") => {
-            Shortcut::CuPy(CuPy::of(object)?)
-        }
         _ if object.is_instance_of::<StridedMemoryView>() => return Some(Shortcut::View),
         _ if numpy::derives_from(object, c"torch._C.TensorBase") => {
-            Shortcut::PyTorch(ExchangeApi::of(&object.get_type())?)
+            // SAFETY: the object is a tensor.
+            Shortcut::Library(unsafe { PyTorch::library(object) }?)
         }
-        _ => Shortcut::Exchange(ExchangeApi::of(&object.get_type())?),
+        _ if numpy::derives_from(object, c"cupy._core.core._ndarray_base") => {
+            Shortcut::Library(CuPy::library(object)?)
+        }
+        _ => Shortcut::Library(Library::of_exchange_api(ExchangeApi::of(&object.get_type())?)),
     };
     // Once the table is full, further classes are worked out anew each time.
     let _ =

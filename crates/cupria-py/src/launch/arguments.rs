@@ -13,12 +13,12 @@ use pyo3::{PyTypeInfo, ffi, intern};
 use smallvec::SmallVec;
 
 use crate::cell::Open;
-use crate::dlpack::{self, CurrentStream};
+use crate::dlpack;
 use crate::error::{OrRaise, raise, type_name};
 use crate::foreign::classes::{self, Shortcut};
 use crate::foreign::interface::Interface;
 use crate::foreign::scalars::{self, Scalar, small_int};
-use crate::foreign::{numpy, torch};
+use crate::foreign::{CurrentStream, numpy};
 use crate::host_view::HostView;
 use crate::interpreter::{Held, without_gil};
 use crate::memory::{Buffer, Parts};
@@ -149,16 +149,8 @@ impl<'a, 'py> Gatherer<'a, 'py> {
             return packer.push(Value::Integer(flag.is_true().into(), 1)).or_raise();
         }
         let array = match classes::shortcut(argument) {
-            // SAFETY: the table is that of the argument's class.
-            Some(Shortcut::Exchange(table)) => unsafe { table.read(argument, &mut self.producer) },
-            // SAFETY: as above.
-            Some(Shortcut::PyTorch(table)) => unsafe {
-                match torch::describe(argument, table) {
-                    Some(tensor) => table.argument(argument.py(), &tensor, &mut self.producer).map(Some),
-                    None => table.read(argument, &mut self.producer),
-                }
-            },
-            Some(Shortcut::CuPy(reader)) => reader.read(argument, &mut self.producer),
+            // SAFETY: the library is that of the argument's class.
+            Some(Shortcut::Library(library)) => unsafe { library.read(argument, &mut self.producer) },
             Some(Shortcut::View) => return self.push_view(packer, argument),
             Some(Shortcut::Inline(..) | Shortcut::NumPy) | None => Ok(None),
         };

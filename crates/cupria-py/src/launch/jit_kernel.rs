@@ -11,8 +11,8 @@ use pyo3::types::{PyBool, PyString, PyTuple};
 use super::LaunchConfig;
 use super::arguments::Gatherer;
 use crate::code::ObjectCode;
-use crate::dlpack::CurrentStream;
 use crate::error::{OrRaise, detached, expected};
+use crate::foreign::CurrentStream;
 use crate::foreign::classes::{self, Shortcut};
 use crate::kernel::Kernel;
 use crate::{program, program_cache, stream};
@@ -79,11 +79,10 @@ pub fn jit(
 fn stream_of_arrays(arguments: &[Bound<'_, PyAny>]) -> PyResult<cupria::Stream> {
     for argument in arguments {
         let array = match classes::shortcut(argument) {
-            // SAFETY: the table is that of the argument's class.
-            Some(Shortcut::Exchange(table) | Shortcut::PyTorch(table)) => unsafe {
-                table.read(argument, &mut CurrentStream::default())
+            // SAFETY: the library is that of the argument's class.
+            Some(Shortcut::Library(library)) => unsafe {
+                library.read(argument, &mut CurrentStream::default())
             },
-            Some(Shortcut::CuPy(reader)) => reader.read(argument, &mut CurrentStream::default()),
             _ => continue,
         };
         // SAFETY: the array protocols promise live streams.

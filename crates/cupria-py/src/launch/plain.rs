@@ -10,10 +10,9 @@ use pyo3::types::{PyFloat, PyInt, PyType};
 
 use super::LaunchConfig;
 use crate::cell::Open;
-use crate::dlpack::CurrentStream;
+use crate::foreign::CurrentStream;
 use crate::foreign::classes::{self, INLINE_OFFSET, Shortcut};
 use crate::foreign::scalars::{Scalar, small_int};
-use crate::foreign::torch;
 use crate::interpreter::without_gil;
 use crate::kernel::Kernel;
 use crate::memory::{Buffer, Parts};
@@ -173,11 +172,10 @@ fn push_foreign(
             // SAFETY: the shortcut is that of the argument's class.
             return launch.push(unsafe { classes::inline_value(argument, scalar, size) });
         }
-        Shortcut::PyTorch(table) => {
-            // SAFETY: the table is that of the argument's class.
-            unsafe { table.argument(argument.py(), &torch::describe(argument, table)?, producer) }.ok()?
+        Shortcut::Library(library) if library.is_stream_ordered() => {
+            // SAFETY: the library is that of the argument's class.
+            unsafe { library.read(argument, producer) }.ok()??
         }
-        Shortcut::CuPy(reader) => reader.read(argument, producer).ok()??,
         _ => return None,
     };
     launch.push(Value::Address(launch.address_of(&array)?))

@@ -1,6 +1,6 @@
 //! Makes views of other libraries' arrays, by the quickest way that each offers.
 
-use cupria::dlpack::DeviceId;
+use cupria::dlpack::{DeviceId, Tensor};
 use cupria::{DataType, Device, Placement, StridedLayout, StridedView};
 use cupria_sys::driver::CUstream;
 use pyo3::exceptions::{PyAttributeError, PyBufferError, PyException};
@@ -10,11 +10,12 @@ use pyo3::types::{PyMemoryView, PyTuple};
 
 use super::dtype::Element;
 use super::{Producer, StridedMemoryView, device_id, in_place};
-use crate::dlpack::{self, ExchangeApi, refusal};
+use crate::dlpack::{self, refusal};
 use crate::error::{OrRaise, detached, type_name};
 use crate::foreign::classes::{self, Shortcut};
 use crate::foreign::interface::Interface;
-use crate::foreign::{numpy, torch};
+use crate::foreign::torch::PyTorch;
+use crate::foreign::{Library, numpy};
 use crate::host_view::HostView;
 use crate::interpreter::{Held, announcing};
 use crate::memory::Buffer;
@@ -36,16 +37,12 @@ fn lacks(object: &Bound<'_, PyAny>, attribute: &str) -> PyErr {
 }
 
 /// # Safety
-/// `table` must be that of the tensor's class, and whoever keeps `view` must keep the tensor.
+/// As for [`Tensor::borrow`].
 #[inline(never)]
-unsafe fn read_unusual_tensor(
-    tensor: &Bound<'_, PyAny>,
-    table: &ExchangeApi,
-    view: &mut StridedView,
-) -> PyResult<bool> {
-    // SAFETY: the caller vouches for both.
-    let read = unsafe { table.borrow(tensor, |tensor| tensor.borrow(0).map_err(refusal)) }?;
-    Ok(read.map(|read| *view = read).is_some())
+unsafe fn fill_in_general(view: &mut StridedView, tensor: &Tensor) -> PyResult<()> {
+    // SAFETY: the caller vouches for it.
+    *view = unsafe { tensor.borrow(0) }.map_err(refusal)?;
+    Ok(())
 }
 
 impl StridedMemoryView {
@@ -74,27 +71,11 @@ impl StridedMemoryView {
                     })
                 },
             ),
-            (Some(&Shortcut::PyTorch(table)), Protocol::DLPack | Protocol::CudaInterface | Protocol::Any) => {
-                in_place::build(
-                    object,
-                    #[inline(always)]
-                    |made| {
-                        // SAFETY: the table is that of the object's class, and the view holds the tensor. Not
-                        // replacing its storage meanwhile, as `resize_` does, is the program's job.
-                        let is_read = unsafe {
-                            torch::describe(object, table).is_some_and(
-                                #[inline(always)]
-                                |tensor| made.view.try_fill(&tensor, false, false),
-                            ) || read_unusual_tensor(object, table, &mut made.view)?
-                        };
-                        made.device_id = device_id(made.view.device());
-                        if let Some(consumer) = consumer.filter(|_| is_read) {
-                            made.producer = Producer::Exchange(table);
-                            made.hand_over(py, consumer)?;
-                        }
-                        Ok(is_read)
-                    },
-                )
+            (Some(&Shortcut::Library(library @ Library::PyTorch(torch))), _)
+                if protocol != Protocol::HostInterface =>
+            {
+                // SAFETY: the class is PyTorch's.
+                unsafe { Self::of_tensor(object, library, torch, consumer) }
             }
             _ => Ok(None),
         };
@@ -102,6 +83,38 @@ impl StridedMemoryView {
             return Ok(view);
         }
         announcing(py, || Self::of_unknown(object, protocol, consumer))
+    }
+
+    /// # Safety
+    /// The object must be a tensor.
+    #[inline(always)]
+    unsafe fn of_tensor<'py>(
+        object: &Bound<'py, PyAny>,
+        library: &'static Library,
+        torch: &'static PyTorch,
+        consumer: Option<CUstream>,
+    ) -> PyResult<Option<Bound<'py, Self>>> {
+        in_place::build(
+            object,
+            #[inline(always)]
+            |made| {
+                // SAFETY: the caller vouches for the tensor. The view holds it, and checks at each use that it
+                // still has this storage.
+                unsafe {
+                    let (tensor, storage) = torch.describe(object)?;
+                    if !made.view.try_fill(&tensor, false, false) {
+                        fill_in_general(&mut made.view, &tensor)?;
+                    }
+                    made.storage = (storage != 0).then_some((torch, storage));
+                }
+                made.device_id = device_id(made.view.device());
+                if let Some(consumer) = consumer {
+                    made.producer = Producer::Library(library);
+                    made.order(object.py(), consumer)?;
+                }
+                Ok(true)
+            },
+        )
     }
 
     #[inline(never)]
@@ -115,6 +128,19 @@ impl StridedMemoryView {
         if !was_known && classes::known(object).is_some() {
             return Self::of(object, protocol, consumer);
         }
+        if let Some(Shortcut::Library(library @ Library::PyTorch(torch))) = shortcut
+            && protocol != Protocol::HostInterface
+            // SAFETY: the class is PyTorch's.
+            && let Some(view) = unsafe { Self::of_tensor(object, library, torch, consumer) }?
+        {
+            return Ok(view);
+        }
+        let cupy = match shortcut {
+            Some(Shortcut::Library(library @ Library::CuPy(_))) => Some(library),
+            _ => None,
+        };
+        // CuPy can be asked for its stream, so its capsule need not order anything.
+        let ordered_by_capsule = consumer.filter(|_| cupy.is_none());
         let array = match shortcut {
             // SAFETY: the class is NumPy's.
             Some(Shortcut::NumPy) => Some(unsafe { numpy::Array::of_known_class(object) }),
@@ -129,9 +155,10 @@ impl StridedMemoryView {
             (None, Protocol::HostInterface) => {
                 Self::of_host_interface(object)?.ok_or_else(|| lacks(object, "__array_interface__"))?
             }
-            (None, Protocol::DLPack) => Self::of_dlpack(object, shortcut, consumer)?,
-            (None, Protocol::Any) => Self::of_any(object, shortcut, consumer)?,
+            (None, Protocol::DLPack) => Self::of_dlpack(object, shortcut, ordered_by_capsule)?,
+            (None, Protocol::Any) => Self::of_any(object, shortcut, ordered_by_capsule)?,
         };
+        view.producer = cupy.map_or(view.producer, Producer::Library);
         match (consumer, view.producer) {
             (None, _) => view.producer = Producer::Settled,
             (Some(_), Producer::Capsule) => {}
@@ -150,7 +177,7 @@ impl StridedMemoryView {
             Self::of_cuda_interface(object)?
                 .map_or_else(|| Self::of_host_interface(object), |view| Ok(Some(view)))
         };
-        let has_exchange_api = matches!(shortcut, Some(Shortcut::Exchange(_)));
+        let has_exchange_api = matches!(shortcut, Some(Shortcut::Library(Library::Exchange(_))));
         if !has_exchange_api && !object.hasattr(intern!(py, "__dlpack__"))? {
             return of_interface()?.ok_or_else(|| {
                 PyBufferError::new_err(format!(
@@ -160,8 +187,8 @@ impl StridedMemoryView {
             });
         }
         Self::of_dlpack(object, shortcut, consumer).or_else(|error| {
-            // Only a type that needs a dtype to say it is a reason to go on. Other refusals, as of a tensor
-            // that awaits conjugation, guard against a wrong number.
+            // Only a type that needs a dtype to say it is a reason to go on. Other refusals may
+            // guard against a wrong number.
             let fallback = error.is_instance_of::<PyException>(py).then(|| of_interface().ok().flatten());
             fallback.flatten().filter(|view| view.dtype.is_some()).ok_or(error)
         })
@@ -185,11 +212,11 @@ impl StridedMemoryView {
                 Some(DataType::I8),
             );
         }
-        if let Some(Shortcut::Exchange(table)) = shortcut
+        if let Some(Shortcut::Library(library @ Library::Exchange(table))) = shortcut
             // SAFETY: the table is that of the object's class.
             && let Some(view) = unsafe { table.own(object) }?
         {
-            return Ok(Self { producer: Producer::Exchange(table), ..Self::assemble(view, object) });
+            return Ok(Self { producer: Producer::Library(library), ..Self::assemble(view, object) });
         }
         let view = dlpack::take(&dlpack::request(object, consumer)?)?;
         let producer = if view.device().has_streams() { Producer::Capsule } else { Producer::Settled };

@@ -50,7 +50,7 @@ impl StridedMemoryView {
         blocking: Option<bool>,
     ) -> PyResult<()> {
         let py = source.py();
-        let (from, to) = (Self::held(source), Self::held(destination));
+        let (from, to) = (Self::held(source)?, Self::held(destination)?);
         let (source, destination) = (source.get(), destination.get());
         to.check_copy_from(&from).or_raise()?;
         if let (None, Some(from), Some(to)) = (to.data_type(), &source.dtype, &destination.dtype)
@@ -62,8 +62,8 @@ impl StridedMemoryView {
             Some(stream) => cupria::Stream::clone(&*stream::accept(stream)?),
             None => detached(py, || to.default_copy_stream(&from))?,
         };
-        source.hand_over(py, stream.raw())?;
-        destination.hand_over(py, stream.raw())?;
+        source.order(py, stream.raw())?;
+        destination.order(py, stream.raw())?;
         let is_blocking = blocking.unwrap_or(!(from.device().has_streams() && to.device().has_streams()));
         detached(py, || {
             to.copy_from(&from, &stream).and_then(|()| if is_blocking { stream.sync() } else { Ok(()) })

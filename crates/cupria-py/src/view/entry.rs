@@ -26,8 +26,8 @@ pub fn consumer(stream_ptr: Option<&Bound<'_, PyAny>>) -> PyResult<Option<CUstre
 
 #[inline(never)]
 fn other_handle(object: &Bound<'_, PyAny>) -> PyResult<i64> {
-    if object.hasattr("__cuda_stream__")? {
-        Ok(stream::accept(object)?.raw().0.addr() as i64)
+    if let Some(handle) = stream::foreign_handle(object)? {
+        Ok(handle as i64)
     } else if object.hasattr("__index__")? {
         object.extract()
     } else {

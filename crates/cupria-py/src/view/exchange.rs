@@ -93,7 +93,7 @@ unsafe extern "C" fn export(object: *mut ffi::PyObject, out: *mut *mut Versioned
     // SAFETY: the protocol promises a live object and a valid place.
     unsafe {
         answer(out, |py| {
-            StridedMemoryView::held(&ready(py, object)?).to_dlpack().map(release).map_err(refusal)
+            StridedMemoryView::held(&ready(py, object)?)?.to_dlpack().map(release).map_err(refusal)
         })
     }
 }

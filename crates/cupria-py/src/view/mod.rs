@@ -24,6 +24,7 @@ pub use self::layout::Layout;
 use self::ordering::Producer;
 use crate::dlpack;
 use crate::error::{OrRaise, type_name};
+use crate::foreign::torch::PyTorch;
 use crate::interpreter::Held;
 use crate::memory::Buffer;
 use crate::tensor_map::TensorMapDescriptor;
@@ -38,6 +39,8 @@ pub struct StridedMemoryView {
     exporter: Py<PyAny>,
     dtype: Option<Py<PyAny>>,
     producer: Producer,
+    /// For a view of a tensor's elements: the address that its storage had. PyTorch may replace that.
+    storage: Option<(&'static PyTorch, u64)>,
     device_id: i32,
 }
 
@@ -69,6 +72,7 @@ impl StridedMemoryView {
             exporter: exporter.clone().unbind(),
             dtype: None,
             producer: Producer::Settled,
+            storage: None,
             device_id,
         }
     }
@@ -79,10 +83,23 @@ impl StridedMemoryView {
         Self { view, exporter: self.exporter.clone_ref(py), dtype, ..*self }
     }
 
+    /// Refuses a view of memory that its tensor no longer has. Every use of a view must ask.
+    #[inline(always)]
+    pub fn check_memory(&self, py: Python<'_>) -> PyResult<()> {
+        let Some((torch, start)) = self.storage else { return Ok(()) };
+        let mut exporter = self.exporter.bind(py);
+        while let Ok(parent) = exporter.cast::<Self>() {
+            exporter = parent.get().exporter.bind(py);
+        }
+        // SAFETY: only a view of a tensor has a storage, and the views that are made of that one.
+        unsafe { torch.check_storage(exporter, start, self.view.span().end) }
+    }
+
     /// The core's view, in a form that can outlive this object.
-    pub fn held(this: &Bound<'_, Self>) -> StridedView {
+    pub fn held(this: &Bound<'_, Self>) -> PyResult<StridedView> {
+        this.get().check_memory(this.py())?;
         let view = this.get().view.clone();
-        if view.buffer().is_some() { view } else { view.with_owner(Box::new(Held::new(this))) }
+        Ok(if view.buffer().is_some() { view } else { view.with_owner(Box::new(Held::new(this))) })
     }
 
     pub fn buffer(&self) -> Option<&cupria::Buffer> {
@@ -243,8 +260,8 @@ impl StridedMemoryView {
             return Err(PyBufferError::new_err("a view is only exported where it is, without a copy"));
         }
         let request = dlpack::Request::new(stream, max_version)?;
-        let capsule = request.capsule(this.py(), &Self::held(this))?;
-        request.consumer.map_or(Ok(()), |consumer| this.get().hand_over(this.py(), consumer))?;
+        let capsule = request.capsule(this.py(), &Self::held(this)?)?;
+        request.consumer.map_or(Ok(()), |consumer| this.get().order(this.py(), consumer))?;
         Ok(capsule)
     }
 

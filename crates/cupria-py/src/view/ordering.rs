@@ -6,16 +6,17 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 
 use super::StridedMemoryView;
-use crate::dlpack::{self, CurrentStream, ExchangeApi};
+use crate::dlpack;
 use crate::error::detached;
 use crate::foreign::interface::Interface;
+use crate::foreign::{CurrentStream, Library};
 
 /// How to ask the exporter, at each use of the view, which stream may still be writing it.
 #[derive(Clone, Copy)]
 pub enum Producer {
     /// There is none, or the user has taken the ordering over.
     Settled,
-    Exchange(&'static ExchangeApi),
+    Library(&'static Library),
     Interface,
     /// Only `__dlpack__` knows, and it does the ordering itself.
     Capsule,
@@ -33,7 +34,12 @@ impl StridedMemoryView {
     ) -> PyResult<Option<CUstream>> {
         match self.producer {
             Producer::Settled => Ok(None),
-            Producer::Exchange(table) => table.stream_on(py, self.view.device(), known),
+            Producer::Library(library) => {
+                // CuPy orders its work on managed memory by streams too.
+                let ordinal =
+                    usize::try_from(self.device_id).ok().filter(|_| self.view.device().has_streams());
+                ordinal.map(|ordinal| known.of(py, library, ordinal)).transpose()
+            }
             _ => self.ask_exporter(self.exporter.bind(py), consumer, known),
         }
     }
@@ -67,6 +73,13 @@ impl StridedMemoryView {
     /// Orders later work on `consumer`, a stream that the user vouches for, after the work on the array.
     #[inline(always)]
     pub(super) fn hand_over(&self, py: Python<'_>, consumer: CUstream) -> PyResult<()> {
+        self.check_memory(py)?;
+        self.order(py, consumer)
+    }
+
+    /// The same for a view that has just been made or checked.
+    #[inline(always)]
+    pub(super) fn order(&self, py: Python<'_>, consumer: CUstream) -> PyResult<()> {
         let producer = self.producer_stream(py, consumer, &mut CurrentStream::default())?;
         if !self.view.needs_handing_over(producer, consumer) {
             return Ok(());
@@ -87,6 +100,7 @@ impl StridedMemoryView {
         {
             return Err(PyTypeError::new_err("this view is of no use to a kernel: it is big-endian"));
         }
+        self.check_memory(py)?;
         Ok(self.view.to_foreign_array(self.producer_stream(py, stream, known)?))
     }
 }

@@ -1,0 +1,51 @@
+//! Other libraries' stream objects.
+
+use cupria_sys::driver::{CU_STREAM_LEGACY, CUstream};
+use pyo3::intern;
+use pyo3::prelude::*;
+
+use super::numpy::derives_from;
+
+/// Whether the object is a `torch.cuda.Stream`. Before PyTorch 2.10, those have no `__cuda_stream__`.
+pub fn is_pytorch_stream(object: &Bound<'_, PyAny>) -> bool {
+    derives_from(object, c"torch._C._CudaStreamBase")
+}
+
+pub fn pytorch_handle(stream: &Bound<'_, PyAny>) -> PyResult<usize> {
+    stream.getattr(intern!(stream.py(), "cuda_stream"))?.extract()
+}
+
+/// A library's current stream on a device, and its handle. `None` if the library does not own that stream.
+type Owned<'py> = PyResult<Option<(Bound<'py, PyAny>, usize)>>;
+
+fn of_pytorch<'py>(cuda: &Bound<'py, PyAny>, ordinal: usize) -> Owned<'py> {
+    if !cuda.call_method0("is_initialized")?.is_truthy()? {
+        return Ok(None);
+    }
+    let stream = cuda.call_method1("current_stream", (ordinal,))?;
+    let handle = pytorch_handle(&stream)?;
+    // The object is always a plain `Stream`, but PyTorch numbers an external stream by its handle.
+    let is_external = handle != 0 && stream.getattr("stream_id")?.eq(handle)?;
+    Ok((!is_external).then_some((stream, handle)))
+}
+
+fn of_cupy<'py>(cuda: &Bound<'py, PyAny>, ordinal: usize) -> Owned<'py> {
+    let stream = cuda.call_method1("get_current_stream", (ordinal,))?;
+    let handle = stream.getattr("ptr")?.extract()?;
+    // An `ExternalStream` is no `Stream`. What `Stream.from_external` wraps can be closed while it is held.
+    let is_own = stream.is_instance(&cuda.getattr("Stream")?)? && !stream.hasattr("_foreign_stream_ref")?;
+    Ok(is_own.then_some((stream, handle)))
+}
+
+/// The object that keeps `raw` alive, if that is the current stream of PyTorch or CuPy on the device, and the
+/// library's own. It imports neither library, and makes no context.
+#[allow(dead_code, reason = "DLPack exports do not ask yet")]
+pub fn owner_of_stream<'py>(py: Python<'py>, raw: CUstream, ordinal: usize) -> Option<Bound<'py, PyAny>> {
+    let canonical = |handle: usize| if handle == 0 { CU_STREAM_LEGACY.0.addr() } else { handle };
+    let modules = py.import(intern!(py, "sys")).ok()?.getattr(intern!(py, "modules")).ok()?;
+    let ask = |module: &str, current: fn(&Bound<'py, PyAny>, usize) -> Owned<'py>| {
+        let (stream, handle) = current(&modules.get_item(module).ok()?, ordinal).ok()??;
+        (canonical(handle) == canonical(raw.0.addr())).then_some(stream)
+    };
+    ask("torch.cuda", of_pytorch).or_else(|| ask("cupy.cuda", of_cupy))
+}
