@@ -32,7 +32,7 @@ pub use instruction::*;
 pub use limits::*;
 pub use linker::link;
 pub use module::*;
-pub use outline::{JOINED_MARK, read_definitions, split_modules};
+pub use outline::{JOINED_MARK, read_definitions, read_variables, split_modules};
 pub use parser::parse;
 pub use signature::{Param, ParamKind, Signature, read_signatures};
 

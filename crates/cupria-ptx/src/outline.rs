@@ -1,4 +1,4 @@
-//! What linking needs to know of PTX text, read without decoding it.
+//! What linking and loading need to know of PTX text, read without decoding it.
 
 use crate::Error;
 use crate::lexer::{Lexer, Token};
@@ -44,6 +44,34 @@ pub fn read_definitions(ptx: &str) -> Result<Vec<&str>, Error> {
     }
 }
 
+/// The variables in global and constant memory that `ptx` declares, inside functions too.
+///
+/// # Errors
+///
+/// If a comment or string is left open.
+pub fn read_variables(ptx: &str) -> Result<Vec<&str>, Error> {
+    let mut lexer = Lexer::new(ptx);
+    let (mut names, mut depth, mut is_declaring) = (Vec::new(), 0_usize, false);
+    // Where the last name ends, with the modifiers that are joined to it, as in `ld.global`.
+    let mut end_of_name = std::ptr::null();
+    loop {
+        match lexer.next()? {
+            // A parameter may name the space that it points to.
+            Token::Punct(b'(') => depth += 1,
+            Token::Punct(b')') => depth = depth.saturating_sub(1),
+            Token::Dotted(word) if word.as_ptr() == end_of_name => {
+                end_of_name = word.as_bytes().as_ptr_range().end
+            }
+            Token::Dotted(".global" | ".const" | ".tex") if depth == 0 => is_declaring = true,
+            Token::Name(name) if depth == 0 && is_declaring => names.push(name),
+            Token::Name(name) => end_of_name = name.as_bytes().as_ptr_range().end,
+            Token::Punct(b';') => is_declaring = false,
+            Token::End => return Ok(names),
+            _ => {}
+        }
+    }
+}
+
 /// Reads what follows `.visible`. A function with no body gives `None`.
 fn read_visible<'a>(lexer: &mut Lexer<'a>) -> Result<Option<&'a str>, Error> {
     let is_function = matches!(lexer.peek()?, Token::Dotted(".entry" | ".func"));
@@ -74,6 +102,13 @@ mod tests {
             .visible .global .attribute(.managed) .align 4 .u32 table[2] = {1, 2};
             .visible .entry kernel() .maxntid 32, 1, 1 .pragma \"nounroll\"; { ret; }";
         assert_eq!(read_definitions(ptx).unwrap(), ["defined", "table", "kernel"]);
+    }
+
+    #[test]
+    fn variables_are_listed_wherever_they_are_declared() {
+        let ptx = ".global .attribute(.managed) .u32 a, b; .const.align 4 .b8 c[2] = {1, 2}; .shared .u32 no;
+            .entry k(.param .u64 .ptr .global p) { .global .u32 d; ld.volatile.global.u32 %r1, [p]; ret; }";
+        assert_eq!(read_variables(ptx).unwrap(), ["a", "b", "c", "d"]);
     }
 
     #[test]

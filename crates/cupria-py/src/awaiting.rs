@@ -12,7 +12,8 @@ use crate::error::raise;
 use crate::interpreter::{Held, attach, without_gil};
 
 struct Task {
-    completion: Mutex<Completion>,
+    /// `None` once the future is done or cancelled. Until then its waker holds this task.
+    completion: Mutex<Option<Completion>>,
     /// The asyncio future that the caller awaits.
     future: Held,
 }
@@ -23,7 +24,9 @@ impl Task {
         let (future, waker) = (self.future.bind(py), Waker::from(self.clone()));
         let progress = without_gil(py, || {
             let mut completion = crate::lock(&self.completion);
-            Pin::new(&mut *completion).poll(&mut Context::from_waker(&waker))
+            completion.as_mut().map_or(Poll::Pending, |completion| {
+                Pin::new(completion).poll(&mut Context::from_waker(&waker))
+            })
         });
         match progress {
             Poll::Pending => Ok(()),
@@ -51,8 +54,6 @@ impl Wake for Task {
         };
         // A loop that is closed refuses, and then nobody is waiting.
         attach(|py| drop(schedule(py)));
-        // This is the driver's thread, and the future may hold the last reference to anything.
-        cupria::drop_later(self);
     }
 }
 
@@ -62,7 +63,14 @@ pub fn iterator<'py>(
     work: impl IntoFuture<IntoFuture = Completion> + Send,
 ) -> PyResult<Bound<'py, PyAny>> {
     let future = py.import("asyncio")?.call_method0("get_running_loop")?.call_method0("create_future")?;
-    let completion = Mutex::new(without_gil(py, || work.into_future()));
-    Arc::new(Task { completion, future: Held::new(&future) }).advance(py)?;
+    let completion = Mutex::new(Some(without_gil(py, || work.into_future())));
+    let task = Arc::new(Task { completion, future: Held::new(&future) });
+    task.advance(py)?;
+    // A cancelled wait is no longer polled.
+    let task = Arc::downgrade(&task);
+    let stop = PyCFunction::new_closure(py, None, None, move |_, _| {
+        drop(task.upgrade().map(|task| crate::lock(&task.completion).take()));
+    })?;
+    future.call_method1("add_done_callback", (stop,))?;
     future.call_method0("__await__")
 }

@@ -68,7 +68,8 @@ impl Kernel {
         KernelOccupancy(self.0.clone())
     }
 
-    /// The driver's CUkernel. Once it is asked for, cupria never unloads the kernel's code.
+    /// The driver's CUkernel. Once it is asked for, cupria never unloads the kernel's code, and nor may you:
+    /// a later load of the same code may take it over.
     #[getter]
     fn handle<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         self.0.leave_loaded();

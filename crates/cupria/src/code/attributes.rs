@@ -56,6 +56,7 @@ impl KernelAttributes {
 
     /// Sets one of the [`WRITABLE`](Self::WRITABLE) attributes, for later launches in every context of the device.
     pub fn set(&self, attribute: CUfunction_attribute, value: i32) -> Result<()> {
+        self.kernel.keep_private();
         if attribute != DYNAMIC_SHARED {
             return self.write(attribute, value);
         }

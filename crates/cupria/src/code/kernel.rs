@@ -84,9 +84,15 @@ impl Kernel {
         self.0.raw
     }
 
-    /// Gives up unloading the kernel's code, as [`ObjectCode::leave_loaded`] does.
+    /// Gives up unloading the kernel's code, for a handle that goes to code which may outlive this object. That
+    /// must not unload it: once all its users here are gone, a later load of the same code may take it over.
     pub fn leave_loaded(&self) {
         self.0.library.iter().for_each(|library| library.leave_loaded());
+    }
+
+    /// For a change to the kernel that a later load of the same code must not see.
+    pub(super) fn keep_private(&self) {
+        self.0.library.iter().for_each(|library| library.keep_private());
     }
 
     /// The name that the kernel was asked for by.

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use cupria_sys::driver::{self, CUjit_option, CUlibrary, CUresult};
 
 use super::image;
+use super::left_loaded::Key;
 use crate::error::fetch;
 use crate::{Error, Result, lifetime};
 
@@ -20,7 +21,7 @@ struct JitLog {
 }
 
 /// A [`JitLog`] that the driver may write to at any time.
-struct SharedLog(*mut JitLog);
+pub(super) struct SharedLog(*mut JitLog);
 
 // SAFETY: after set-up, only the driver writes the log, and `text` only copies bytes out of it.
 unsafe impl Send for SharedLog {}
@@ -65,12 +66,26 @@ pub(super) struct Library {
     raw: CUlibrary,
     log: Option<SharedLog>,
     is_left_loaded: AtomicBool,
+    /// `None` for code that no later load could take over.
+    key: Option<Key>,
+    /// Whether a client may unload it, or a kernel's attribute has been set. No later load takes it over then.
+    is_private: AtomicBool,
+    /// Whether it was left loaded before, so that earlier clients may still hold its kernels.
+    is_taken_over: bool,
 }
 
 impl Library {
-    pub(super) fn load(code: &[u8]) -> Result<Self> {
+    pub(super) fn load(code: &[u8], may_take_over: bool) -> Result<Self> {
         image::check(code).map_err(|problem| Error::driver(CUresult::CUDA_ERROR_INVALID_IMAGE, problem))?;
         crate::device::initialise()?;
+        let key = if may_take_over { Key::of(code) } else { None };
+        let assemble = |raw, log, is_taken_over: bool| {
+            let (is_left_loaded, is_private) = (is_taken_over.into(), false.into());
+            Self { raw, log: Some(log), is_left_loaded, key, is_private, is_taken_over }
+        };
+        if let Some((raw, log)) = key.and_then(Key::take) {
+            return Ok(assemble(raw, log, true));
+        }
         // The driver takes no length: it reads whatever is not a binary as text, up to a NUL.
         let terminated = [code, &[0]].concat();
         let log = SharedLog::new();
@@ -81,11 +96,7 @@ impl Library {
             let image = terminated.as_ptr().cast::<c_void>();
             driver::cuLibraryLoadData(raw, image, options.cast(), values.cast(), 2, no_options, no_values, 0)
         });
-        Ok(Self {
-            raw: raw.map_err(|error| log.explain(error))?,
-            log: Some(log),
-            is_left_loaded: false.into(),
-        })
+        Ok(assemble(raw.map_err(|error| log.explain(error))?, log, false))
     }
 
     pub(super) fn raw(&self) -> CUlibrary {
@@ -94,6 +105,14 @@ impl Library {
 
     pub(super) fn leave_loaded(&self) {
         self.is_left_loaded.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn keep_private(&self) {
+        self.is_private.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn is_taken_over(&self) -> bool {
+        self.is_taken_over
     }
 
     /// Adds what is known of the cause to an error from a call that may have compiled the library.
@@ -109,7 +128,10 @@ impl Drop for Library {
     fn drop(&mut self) {
         let (raw, log) = (self.raw, self.log.take());
         if *self.is_left_loaded.get_mut() {
-            return std::mem::forget(log);
+            return match (self.key, log) {
+                (Some(key), Some(log)) if !*self.is_private.get_mut() => key.offer(raw, log),
+                (_, log) => std::mem::forget(log),
+            };
         }
         lifetime::release("object code", move || {
             let _kept_until_unloaded = &log;

@@ -5,6 +5,7 @@ mod compact;
 mod companion;
 pub(crate) mod image;
 mod kernel;
+mod left_loaded;
 mod library;
 mod listing;
 mod object;

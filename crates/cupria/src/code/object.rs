@@ -81,6 +81,8 @@ struct ObjectState {
     parts: ObjectCodeBuilder,
     signatures: OnceLock<BTreeMap<String, Vec<Param>>>,
     library: OnceLock<Arc<Library>>,
+    /// What a client gets in place of a library that was taken over, since it may unload what it gets.
+    client_copy: OnceLock<Library>,
     kernels: Mutex<HashMap<String, Kernel>>,
 }
 
@@ -113,8 +115,8 @@ impl ObjectCodeBuilder {
 
     /// Finishes the object code.
     pub fn build(self) -> ObjectCode {
-        let (signatures, library, kernels) = Default::default();
-        ObjectCode(Arc::new(ObjectState { parts: self, signatures, library, kernels }))
+        let (signatures, library, client_copy, kernels) = Default::default();
+        ObjectCode(Arc::new(ObjectState { parts: self, signatures, library, client_copy, kernels }))
     }
 }
 
@@ -164,8 +166,12 @@ impl ObjectCode {
     }
 
     pub(super) fn library(&self) -> Result<&Arc<Library>> {
+        self.loaded(true)
+    }
+
+    fn loaded(&self, may_take_over: bool) -> Result<&Arc<Library>> {
         cached(&self.0.library, || match self.kind() {
-            CodeKind::Cubin | CodeKind::Ptx | CodeKind::Fatbin => self.load().map(Arc::new),
+            CodeKind::Cubin | CodeKind::Ptx | CodeKind::Fatbin => self.load(may_take_over).map(Arc::new),
             kind => Err(Error::state(format!("{kind} code must be linked before it can be loaded"))),
         })
     }
@@ -182,8 +188,8 @@ impl ObjectCode {
     }
 
     /// A driver that cannot run the machine code, as the CPU device never can, is offered its PTX.
-    fn load(&self) -> Result<Library> {
-        Library::load(self.image()?).or_else(|error| match error.status() {
+    fn load(&self, may_take_over: bool) -> Result<Library> {
+        Library::load(self.image()?, may_take_over).or_else(|error| match error.status() {
             Some(CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU) => {
                 let Some(ptx) = self.source_ptx()? else { return Err(error) };
                 let ptx = companion::runnable(&ptx);
@@ -191,31 +197,42 @@ impl ObjectCode {
                 if !crate::backend::expects_cpu() && cupria_ptx::split_modules(ptx).len() > 1 {
                     return Err(error);
                 }
-                Library::load(ptx.as_bytes())
+                Library::load(ptx.as_bytes(), may_take_over)
             }
             _ => Err(error),
         })
     }
 
+    /// The library whose handle is given out.
+    fn shown(&self) -> Result<&Library> {
+        self.0.client_copy.get().map_or_else(|| Ok(&**self.library()?), Ok)
+    }
+
     /// The driver's handle. Asking for it loads the code.
     pub fn raw(&self) -> Result<CUlibrary> {
-        Ok(self.library()?.raw())
+        Ok(self.shown()?.raw())
     }
 
     /// Loads the code, and gives up unloading it: for a handle that goes to code which may outlive this
-    /// object, or unload it itself.
+    /// object, or unload it itself. Call this before [`raw`](Self::raw), whose answer it may change.
     pub fn leave_loaded(&self) -> Result<()> {
-        self.library().map(|library| library.leave_loaded())
+        let mut library = &**self.loaded(false)?;
+        if library.is_taken_over() {
+            library = cached(&self.0.client_copy, || self.load(false))?;
+        }
+        library.leave_loaded();
+        library.keep_private();
+        Ok(())
     }
 
     /// The driver's handle, if the code is loaded.
     pub fn raw_if_loaded(&self) -> Option<CUlibrary> {
-        self.0.library.get().map(|library| library.raw())
+        self.0.library.get().and_then(|_| self.raw().ok())
     }
 
     /// The code as a module of the current context, for driver calls that take no library.
     pub fn raw_module(&self) -> Result<CUmodule> {
-        let library = self.library()?;
+        let library = self.shown()?;
         Context::require_current()?;
         // SAFETY: `self` keeps the library alive, and `fetch` passes a valid pointer.
         fetch(|module| unsafe { driver::cuLibraryGetModule(module, library.raw()) })

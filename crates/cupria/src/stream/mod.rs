@@ -355,6 +355,7 @@ impl Stream {
     /// Sets `event` to the stream's present end.
     #[inline(always)]
     pub fn record(&self, event: &Event) -> Result<()> {
+        crate::completion::before_record(event)?;
         // SAFETY: both handles are alive.
         self.call(|raw| Ok(unsafe { driver::cuEventRecord(event.raw(), raw) }?))
     }

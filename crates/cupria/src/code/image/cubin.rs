@@ -185,7 +185,23 @@ pub(super) fn definitions(cubin: &[u8]) -> Option<Vec<String>> {
     if is_for_host(cubin) { None } else { symbol_names(cubin, is_strong).ok() }
 }
 
-fn symbol_names(cubin: &[u8], is_wanted: fn(&Sym64<LE>) -> bool) -> Result<Vec<String>, String> {
+/// The names of the variables that outlast a launch, and of texture and surface references.
+pub(crate) fn variables(cubin: &[u8]) -> Option<Vec<String>> {
+    let (header, sections) = parse(cubin).ok()?;
+    let names = section_names(header, &sections, cubin);
+    let lasts_one_launch = |index: u16| {
+        let section = sections.iter().nth(index.into());
+        let name = section.and_then(|section| names.get(section.sh_name(LE) as usize..)).unwrap_or_default();
+        name.starts_with(b".nv.shared") || name.starts_with(b".nv.constant0")
+    };
+    let is_variable = |symbol: &Sym64<LE>| match symbol.st_type() {
+        elf::STT_OBJECT => !symbol.is_undefined(LE) && !lasts_one_launch(symbol.st_shndx(LE)),
+        kind => kind > elf::STT_FILE,
+    };
+    symbol_names(cubin, is_variable).ok()
+}
+
+fn symbol_names(cubin: &[u8], is_wanted: impl Fn(&Sym64<LE>) -> bool) -> Result<Vec<String>, String> {
     let symbols = parse(cubin).and_then(|(_, sections)| sections.symbols(LE, cubin, elf::SHT_SYMTAB));
     let symbols = symbols.map_err(|error| error.to_string())?;
     let mut allowance = Allowance::for_names(cubin);

@@ -1,6 +1,6 @@
 //! Damaged cubins, fatbins and archives, given to all that reads them.
 
-use super::{architecture, check, check_for_link, definitions, embedded_ptx, param_layouts};
+use super::{architecture, check, check_for_link, definitions, embedded_ptx, param_layouts, variables};
 use crate::code::Companion;
 use crate::{CodeKind, ObjectCode, fuzz};
 
@@ -13,6 +13,7 @@ const ZSTD: &[u8] = include_bytes!("../../../tests/data/fuzz/zstd.fatbin");
 fn inspect(bytes: &[u8]) -> bool {
     let code = ObjectCode::builder(CodeKind::Cubin, bytes.to_vec()).build();
     let _ = (architecture(bytes), param_layouts(bytes, "scale"), code.list_kernels(), Companion::of(&code));
+    let _ = variables(bytes);
     check(bytes).is_ok()
         & check_for_link(CodeKind::Cubin, bytes).is_ok()
         & definitions(bytes).iter().any(|name| name == "scale")

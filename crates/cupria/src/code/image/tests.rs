@@ -5,11 +5,11 @@ use std::sync::LazyLock;
 use std::{mem, ptr};
 
 use cupria_ptx::ParamKind::{Bytes, Float, Integer, Pointer};
-use cupria_ptx::read_signatures;
+use cupria_ptx::{read_signatures, read_variables};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use super::{check, embedded_ptx, fatbin, param_layouts};
+use super::{check, embedded_ptx, fatbin, param_layouts, variables};
 
 const SOURCE: &CStr = cr#"
 struct Mixed { char c; double d; int i[3]; };
@@ -120,6 +120,17 @@ fn ptx_tells_floats_from_integers_and_records() {
         assert_eq!(params("none"), [], "{options}");
         assert_eq!(params("scalars"), [&integers[..], &[(Float, 4), (Float, 8), (pointer, 8)]].concat());
         assert_eq!(params("records"), [&[(Integer, 1)], &records[..]].concat(), "{options}");
+    }
+}
+
+#[test]
+fn a_cubin_and_its_ptx_agree_on_the_variables() {
+    for Build { options, ptx, cubin } in &*BUILDS {
+        let (mut in_cubin, mut in_ptx) = (variables(cubin).unwrap(), read_variables(ptx).unwrap());
+        in_cubin.sort_unstable();
+        in_ptx.sort_unstable();
+        assert_eq!(in_ptx, ["$str", "table"], "{options}");
+        assert_eq!(in_cubin, in_ptx, "{options}");
     }
 }
 

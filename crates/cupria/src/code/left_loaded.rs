@@ -1,0 +1,49 @@
+//! Libraries that stay loaded because a kernel's handle was read. A later load of the same bytes takes one
+//! over, so that a loop which loads code and reads a handle does not fill the device.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
+use cupria_sys::driver::{self, CUlibrary};
+use sha2::{Digest, Sha256};
+
+use super::library::SharedLog;
+use super::{CodeKind, image};
+use crate::lifetime::lock;
+
+/// Stands for code that has no variables, so that a used library of it is as good as a new one.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Key([u8; 32]);
+
+static UNUSED: Mutex<BTreeMap<Key, Vec<(CUlibrary, SharedLog)>>> = Mutex::new(BTreeMap::new());
+
+/// The compiler's string literals, function names for `assert` and mathematical tables, which never change.
+const CONSTANT_PREFIXES: [&str; 3] = ["$str", "__unnamed_", "__cudart_"];
+
+impl Key {
+    /// `None` for code that has variables, or may have: a fatbin's entries are usually compressed.
+    pub(super) fn of(code: &[u8]) -> Option<Self> {
+        let is_constant = |name: &str| CONSTANT_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
+        let has_no_state = match CodeKind::of(code)? {
+            CodeKind::Cubin => image::variables(code)?.iter().all(|name| is_constant(name)),
+            CodeKind::Ptx => {
+                let text = String::from_utf8_lossy(crate::text::up_to_nul(code));
+                cupria_ptx::read_variables(&text).ok()?.into_iter().all(is_constant)
+            }
+            _ => false,
+        };
+        has_no_state.then(|| Self(Sha256::digest(code).into()))
+    }
+
+    /// Keeps a library that nothing in this crate uses any more.
+    pub(super) fn offer(self, raw: CUlibrary, log: SharedLog) {
+        // Another thread may have held the lock at the fork.
+        if !driver::forked() {
+            lock(&UNUSED).entry(self).or_default().push((raw, log));
+        }
+    }
+
+    pub(super) fn take(self) -> Option<(CUlibrary, SharedLog)> {
+        if driver::forked() { None } else { lock(&UNUSED).get_mut(&self)?.pop() }
+    }
+}
