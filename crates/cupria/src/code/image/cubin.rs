@@ -195,7 +195,10 @@ pub(crate) fn variables(cubin: &[u8]) -> Option<Vec<String>> {
         name.starts_with(b".nv.shared") || name.starts_with(b".nv.constant0")
     };
     let is_variable = |symbol: &Sym64<LE>| match symbol.st_type() {
-        elf::STT_OBJECT => !symbol.is_undefined(LE) && !lasts_one_launch(symbol.st_shndx(LE)),
+        // Relocatable code has a type of its own for objects.
+        elf::STT_OBJECT | elf::STT_LOPROC => {
+            !symbol.is_undefined(LE) && !lasts_one_launch(symbol.st_shndx(LE))
+        }
         kind => kind > elf::STT_FILE,
     };
     symbol_names(cubin, is_variable).ok()
