@@ -13,10 +13,10 @@ use cupria_sys::driver::CUmemAccess_flags;
 use super::allocation::{Allocation, Kind};
 use super::budget::Charge;
 use super::call::{Result, ensure, fail};
-use super::context::Context;
+use super::context::{Context, Stream};
 use super::kernel_call::Conditions;
 use super::location::Rights;
-use super::pool::{Loan, Pool};
+use super::pool::Pool;
 use super::queue::Point;
 use super::shared_pool::Block;
 use super::system::{self, GRANULE};
@@ -159,14 +159,20 @@ pub fn insert(allocation: Allocation) {
     lock(&SPACE).live.insert(allocation.region.start, Arc::new(allocation));
 }
 
-/// Notes that an allocation will be freed at `point`. As on a GPU, later allocations can count on its bytes.
-pub fn expect_free(start: u64, point: Point) {
-    if let Some(allocation) = lock(&SPACE).live.get(&start)
-        && allocation.freed_at.set(point).is_ok()
-    {
-        let (charge, loan) = &mut *lock(&allocation.accounts);
-        *charge = None;
-        loan.iter_mut().for_each(Loan::expect_free);
+/// Frees an allocation at its turn in a stream. As on a GPU, later allocations can count on its bytes at once.
+pub fn free_in_order(allocation: &Allocation, stream: &Stream) -> Result {
+    // Taken first, since the free may run before this returns.
+    let (start, accounts) = (allocation.region.start, std::mem::take(&mut *lock(&allocation.accounts)));
+    match stream.mark(None, move || free(start)) {
+        Ok(point) => {
+            let _ = allocation.freed_at.set(point);
+            accounts.1.into_iter().for_each(|loan| loan.end_with(stream.note_free()));
+            Ok(())
+        }
+        Err(failure) => {
+            *lock(&allocation.accounts) = accounts;
+            Err(failure)
+        }
     }
 }
 

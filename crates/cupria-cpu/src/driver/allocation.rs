@@ -60,7 +60,7 @@ pub struct Allocation {
     pub context: (u64, usize),
     /// Set once a free has been enqueued.
     pub freed_at: OnceLock<Point>,
-    /// What it counts against: the device until a free has been enqueued, and its pool until that has run.
+    /// What it counts against: the device and its pool, until a free has been enqueued.
     pub accounts: Mutex<(Option<Charge>, Option<Loan>)>,
     pub advice: Mutex<AdviceMap>,
     /// The flags that pinned memory was asked for with.

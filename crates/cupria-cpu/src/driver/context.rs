@@ -2,18 +2,20 @@
 
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, Weak};
 
 use cupria_sys::driver::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUgreenCtx, CUstream};
 
 use super::call::{Failure, Result, ensure, fail};
 use super::event::Event;
+use super::frees::{self, Free, Frees};
 use super::graph::capture;
 use super::handles::{self, Handle, Object};
 use super::preferences::{ContextPreferences, StreamPreferences};
 use super::queue::{Point, Queue, Work};
+use super::settings::MAX_DEVICES;
 use super::share::Share;
-use super::{address_space, lock, pool};
+use super::{address_space, lock};
 use crate::interpreter::Heap;
 
 pub struct Context {
@@ -32,6 +34,8 @@ pub struct Context {
     /// The other streams' queues, and whether each is blocking. Work is submitted under this lock, so that
     /// the legacy stream and the blocking ones agree on what came first.
     queues: Mutex<Vec<(Weak<Queue>, bool)>>,
+    /// Those of all its streams, even destroyed ones.
+    frees: Mutex<Frees>,
     fault: Mutex<Option<Failure>>,
     /// Stops the kernels that were launched since it was put here.
     stop: Mutex<Arc<AtomicBool>>,
@@ -53,7 +57,11 @@ thread_local! {
     static PER_THREAD: RefCell<Vec<(u64, Arc<Queue>)>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Frees memory once all work that might use it has finished.
+/// The handle of each device's primary context, which outlasts a reset.
+pub static PRIMARY_HANDLES: LazyLock<[usize; MAX_DEVICES]> =
+    LazyLock::new(|| std::array::from_fn(|_| handles::fresh()));
+
+/// Frees memory or code once all work that might use it has finished.
 pub fn after_all_work(free: impl FnOnce() -> Result) -> Result {
     let wait = || handles::all::<Context>().iter().try_for_each(|context| context.wait_until_idle());
     // An interruption stops the kernels, so a second wait is short and nothing need leak.
@@ -71,11 +79,26 @@ pub fn current_handle() -> usize {
 impl Context {
     fn new(handle: usize, share: Share, flags: u32, green: Option<Green>) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-        let (peers, heap, gate, queues, fault, stop) = Default::default();
+        let (peers, heap, gate, queues, frees, fault, stop) = Default::default();
         let legacy = green.as_ref().map_or_else(Arc::default, |green| green.primary.new_queue(false));
         let preferences = Mutex::new(ContextPreferences::new(flags));
         let (id, device) = (NEXT_ID.fetch_add(1, Ordering::Relaxed), share.device);
-        Self { handle, id, device, share, green, peers, heap, preferences, gate, legacy, queues, fault, stop }
+        Self {
+            handle,
+            id,
+            device,
+            share,
+            green,
+            peers,
+            heap,
+            preferences,
+            gate,
+            legacy,
+            queues,
+            frees,
+            fault,
+            stop,
+        }
     }
 
     pub fn create(handle: usize, device: usize, flags: u32) {
@@ -113,7 +136,7 @@ impl Context {
     }
 
     pub fn destroy(&self) -> Result {
-        self.wait_until_idle()?;
+        self.wait_and_see_frees()?;
         capture::abandon(|stream| stream.context.primary_or_self().id == self.id);
         handles::remove_family::<Self>(self.handle as Handle)?;
         address_space::free_all_of(self.id);
@@ -127,8 +150,13 @@ impl Context {
             (0, current) => handles::get(current as Handle).map_err(|_| {
                 fail!(CUDA_ERROR_CONTEXT_IS_DESTROYED, "the current context has been destroyed")
             }),
-            _ => handles::get(handle)
-                .map_err(|failure| fail!(CUDA_ERROR_INVALID_CONTEXT, "{}", failure.detail)),
+            (given, _) => handles::get(handle).map_err(|failure| match PRIMARY_HANDLES.contains(&given) {
+                true => fail!(
+                    CUDA_ERROR_CONTEXT_IS_DESTROYED,
+                    "the primary context has not been retained since it was destroyed"
+                ),
+                false => fail!(CUDA_ERROR_INVALID_CONTEXT, "{}", failure.detail),
+            }),
         }
     }
 
@@ -186,10 +214,17 @@ impl Context {
         self.ends().iter().try_for_each(Point::wait)
     }
 
+    fn wait_and_see_frees(&self) -> Result {
+        let own = lock(&self.frees).clone();
+        let ends = self.ends();
+        ends.iter().try_for_each(Point::wait)?;
+        frees::note_sync(ends.iter().map(Point::frees).chain([&own]));
+        Ok(())
+    }
+
     pub fn sync(&self) -> Result {
         capture::refuse_context_sync(self)?;
-        self.wait_until_idle()?;
-        pool::note_sync();
+        self.wait_and_see_frees()?;
         self.check()
     }
 
@@ -342,9 +377,19 @@ impl Stream {
     pub fn sync(&self) -> Result {
         capture::refuse(self, "a sync of a stream")?;
         capture::refuse_unless_relaxed("a sync of a stream")?;
-        self.ends().iter().try_for_each(Point::wait)?;
-        pool::note_sync();
+        let ends = self.ends();
+        ends.iter().try_for_each(Point::wait)?;
+        frees::note_sync(ends.iter().map(Point::frees));
         self.context.check()
+    }
+
+    /// Counts a pool's free that has just been enqueued here.
+    pub fn note_free(&self) -> Free {
+        let free = self.queue.note_free();
+        for context in [&*self.context, self.context.primary_or_self()] {
+            lock(&context.frees).add(&free);
+        }
+        free
     }
 
     /// Enqueues work that happens even after a fault.

@@ -13,7 +13,7 @@ use super::handles::Object;
 use super::queue::{self, Point, Queue};
 use super::shared_event::{SharedEvent, SharedRecord};
 use super::ticket::Ticket;
-use super::{lock, pool};
+use super::{frees, lock};
 
 pub struct Event {
     pub context: Arc<Context>,
@@ -125,7 +125,7 @@ impl Event {
         let (point, record) = self.latest();
         point.iter().try_for_each(Point::wait)?;
         record.iter().try_for_each(|record| record.wait(queue::check_interrupt))?;
-        pool::note_sync();
+        frees::note_sync(point.iter().map(Point::frees));
         self.context.check()
     }
 

@@ -17,7 +17,7 @@ use super::attributes::{BLOCK_LIMITS, GRID_LIMITS, SHARED_PER_BLOCK};
 use super::call::{self, Failure, Result, ensure, fail};
 use super::context::Context;
 use super::handles::{self, Key};
-use super::module::Function;
+use super::module::{Function, Module};
 use super::settings::{self, Settings};
 use crate::interpreter::{self, Fault, FaultKind, KernelInfo, Launch};
 use crate::memory::Region;
@@ -253,6 +253,17 @@ impl KernelCall {
 
     pub fn check(&self) -> Result {
         check(&self.fixed.function, &self.shape, self.fixed.runs_in.share.multiprocessors)
+    }
+
+    /// A graph does not keep its kernels' code, and a GPU crashes or runs whatever took that code's place.
+    pub fn check_is_loaded(&self) -> Result {
+        ensure!(
+            handles::get::<Module>(self.fixed.function.module_handle as _).is_ok(),
+            CUDA_ERROR_INVALID_HANDLE,
+            "the graph has kernel `{}`, whose code has been unloaded",
+            self.name()
+        );
+        Ok(())
     }
 
     pub fn context(&self) -> &Context {

@@ -10,6 +10,7 @@ mod budget;
 mod call;
 mod context;
 mod event;
+mod frees;
 mod graph;
 mod handles;
 mod host_call;

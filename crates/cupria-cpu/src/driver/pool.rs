@@ -1,7 +1,7 @@
 //! Memory pools. They keep accounts and access rights, but never reuse memory, so that a use after a
 //! free is caught.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use cupria_sys::driver::{
@@ -10,6 +10,7 @@ use cupria_sys::driver::{
 };
 
 use super::call::{Result, ensure, fail};
+use super::frees::{self, Free};
 use super::handles::Object;
 use super::location::{Location, Rights};
 use super::shared_pool::PoolFile;
@@ -18,13 +19,6 @@ use super::{lock, settings};
 
 /// A GPU's pools grow and shrink by this much.
 pub const CHUNK: u64 = 32 << 20;
-
-static SYNCS: AtomicU64 = AtomicU64::new(0);
-
-/// Notes a wait for a stream, an event or a context, at which pools shrink to their release thresholds.
-pub fn note_sync() {
-    SYNCS.fetch_add(1, Ordering::Relaxed);
-}
 
 /// What a pool holds. There is a default and a current pool for each value.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -93,8 +87,8 @@ impl Gauge {
 #[derive(Default)]
 struct State {
     used: Gauge,
-    /// Bytes whose frees are enqueued and have not run, which a trim cannot release.
-    leaving: u64,
+    /// For each stream, the latest free that no sync has seen, and the bytes that a trim cannot release until then.
+    unseen: BTreeMap<usize, (Free, u64)>,
     reserved: Gauge,
     release_threshold: u64,
     /// The three reuse policies, in the order of their attributes.
@@ -103,34 +97,25 @@ struct State {
     rights: Rights,
 }
 
-impl State {
-    fn trim(&mut self, keep: u64) {
-        let needed = (self.used.current + self.leaving).max(keep).min(self.reserved.current);
-        self.reserved.set(needed.next_multiple_of(CHUNK));
-    }
-}
-
 /// Bytes that count as a pool's until this is dropped.
 pub struct Loan {
     pool: Arc<Pool>,
     size: u64,
-    is_leaving: bool,
 }
 
 impl Loan {
-    /// Notes that the free has been enqueued. Call it once.
-    pub fn expect_free(&mut self) {
+    /// Ends the loan with a free that takes its turn in a stream.
+    pub fn end_with(self, free: Free) {
         let mut state = self.pool.state();
-        state.used.current -= self.size;
-        state.leaving += self.size;
-        self.is_leaving = true;
+        let (latest, bytes) = state.unseen.entry(free.stream()).or_insert_with(|| (free.clone(), 0));
+        latest.keep_later(&free);
+        *bytes = bytes.saturating_add(self.size);
     }
 }
 
 impl Drop for Loan {
     fn drop(&mut self) {
-        let state = &mut *self.pool.state();
-        *if self.is_leaving { &mut state.leaving } else { &mut state.used.current } -= self.size;
+        self.pool.state().used.current -= self.size;
     }
 }
 
@@ -169,12 +154,22 @@ impl Pool {
 
     /// Syncs take effect here, so that they need not visit every pool.
     fn state(&self) -> MutexGuard<'_, State> {
-        let (mut state, syncs) = (lock(&self.state), SYNCS.load(Ordering::Relaxed));
+        let (mut state, syncs) = (lock(&self.state), frees::sync_count());
         if std::mem::replace(&mut state.syncs_seen, syncs) != syncs {
+            state.unseen.retain(|_, (free, _)| !free.is_seen());
             let keep = state.release_threshold;
-            state.trim(keep);
+            self.shrink(&mut state, keep);
         }
         state
+    }
+
+    /// As on a GPU, a pool that can be shared gives nothing back.
+    fn shrink(&self, state: &mut State, keep: u64) {
+        if self.file.is_none() {
+            let unseen = state.unseen.values().fold(0, |sum: u64, (_, bytes)| sum.saturating_add(*bytes));
+            let needed = state.used.current.saturating_add(unseen).max(keep).min(state.reserved.current);
+            state.reserved.set(needed.next_multiple_of(CHUNK));
+        }
     }
 
     pub fn lend(self: &Arc<Self>, size: u64) -> Result<Loan> {
@@ -188,12 +183,23 @@ impl Pool {
         let reserved = state.reserved.current.max(used.next_multiple_of(CHUNK));
         state.used.set(used);
         state.reserved.set(reserved);
-        Ok(Loan { pool: self.clone(), size, is_leaving: false })
+        Ok(Loan { pool: self.clone(), size })
+    }
+
+    /// NVIDIA's documentation allows this, but the driver of CUDA 13.0 can crash in a later sync.
+    pub fn check_can_be_destroyed(&self) -> Result {
+        ensure!(
+            self.state().unseen.values().all(|(free, _)| free.is_seen()),
+            CUDA_ERROR_ILLEGAL_STATE,
+            "the pool has frees that no sync has seen, and destroying it now can crash a GPU's driver; \
+             sync the stream of each free first"
+        );
+        Ok(())
     }
 
     pub fn trim(&self, keep: u64) -> Result {
         self.check_is_own()?;
-        self.state().trim(keep);
+        self.shrink(&mut self.state(), keep);
         Ok(())
     }
 

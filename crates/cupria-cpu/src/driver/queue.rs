@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::call::{Result, fail};
 use super::context::Context;
+use super::frees::{Free, Frees, Tally};
 use super::preferences::StreamPreferences;
 use super::{handles, lock};
 
@@ -22,6 +23,7 @@ pub struct Queue {
     /// These two are its stream's, and are here because all handles of a default stream share only the queue.
     pub id: OnceLock<u64>,
     pub preferences: Mutex<StreamPreferences>,
+    tally: Arc<Tally>,
     state: Mutex<State>,
     has_work: Condvar,
     has_advanced: Condvar,
@@ -33,11 +35,13 @@ struct State {
     submitted: u64,
     finished: u64,
     has_thread: bool,
+    /// Those that the next work here follows.
+    frees: Frees,
 }
 
 /// A place in a queue, which is reached once all work before it has finished.
 #[derive(Clone)]
-pub struct Point(Arc<Queue>, u64);
+pub struct Point(Arc<Queue>, u64, Frees);
 
 static INTERRUPT_CHECK: OnceLock<fn() -> bool> = OnceLock::new();
 
@@ -61,21 +65,35 @@ pub fn check_interrupt() -> Result {
 
 impl Queue {
     pub fn end(self: &Arc<Self>) -> Point {
-        Point(self.clone(), lock(&self.state).submitted)
+        self.end_of(&lock(&self.state))
+    }
+
+    fn end_of(self: &Arc<Self>, state: &State) -> Point {
+        Point(self.clone(), state.submitted, state.frees.clone())
+    }
+
+    /// Counts a pool's free that has just been submitted.
+    pub fn note_free(&self) -> Free {
+        let (mut state, free) = (lock(&self.state), Free::next(&self.tally));
+        state.frees.add(&free);
+        free
     }
 
     pub fn wait_for_room(self: &Arc<Self>) -> Result {
-        Point(self.clone(), self.end().1.saturating_sub(MAX_BACKLOG)).wait()
+        Point(self.clone(), self.end().1.saturating_sub(MAX_BACKLOG), Frees::default()).wait()
     }
 
     /// Appends `work`, which also waits for the points `after`. Work that `is_instant` runs right here if
     /// nothing is in its way, so that an event recorded on an idle stream is done at once.
     pub fn submit(self: &Arc<Self>, mut after: Vec<Point>, is_instant: bool, work: Work) -> Result<Point> {
+        let mut followed = Frees::default();
+        after.iter().for_each(|point| followed.merge(point.frees()));
         after.retain(|point| !point.is_reached());
         let mut state = lock(&self.state);
+        state.frees.merge(&followed);
         if is_instant && after.is_empty() && state.finished == state.submitted {
             work();
-            return Ok(Point(self.clone(), state.submitted));
+            return Ok(self.end_of(&state));
         }
         if !state.has_thread {
             let queue = self.clone();
@@ -89,7 +107,7 @@ impl Queue {
         state.waiting.push_back((after, work));
         state.submitted += 1;
         self.has_work.notify_one();
-        Ok(Point(self.clone(), state.submitted))
+        Ok(self.end_of(&state))
     }
 
     fn serve(&self) {
@@ -113,6 +131,11 @@ impl Queue {
 }
 
 impl Point {
+    /// Those that a sync with this point sees.
+    pub fn frees(&self) -> &Frees {
+        &self.2
+    }
+
     pub fn is_reached(&self) -> bool {
         lock(&self.0.state).finished >= self.1
     }

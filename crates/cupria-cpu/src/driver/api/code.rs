@@ -9,8 +9,9 @@ use cupria_sys::driver::{
 };
 
 use crate::driver::call::{In, Out, Result, ensure, entry_points};
-use crate::driver::context::Context;
-use crate::driver::handles::{self, Handle};
+use crate::driver::context::{self, Context};
+use crate::driver::graph::capture;
+use crate::driver::handles::{self, Handle, Object};
 use crate::driver::image;
 use crate::driver::location::ordinal;
 use crate::driver::module::{Function, Kernel, Library, Module};
@@ -25,6 +26,13 @@ fn load_module(load: impl FnOnce() -> Result<Program>) -> Result<CUmodule> {
     let context = Context::usable()?;
     let parent = context.primary_or_self().handle;
     Ok(CUmodule(handles::insert(Arc::new(Module::new(Library::new(load()?), context)?), parent)))
+}
+
+/// As on a GPU, this first waits for all work, whatever code that runs.
+fn unload<T: Object>(handle: Handle) -> Result {
+    handles::get::<T>(handle)?;
+    capture::refuse_unless_relaxed("unloading code")?;
+    context::after_all_work(|| handles::remove_family::<T>(handle).map(drop))
 }
 
 /// Writes the handles of the library's first `room` kernels.
@@ -102,7 +110,7 @@ entry_points! {
     }
 
     Undo fn cuLibraryUnload(library: CUlibrary) {
-        handles::remove_family::<Library>(library.0).map(drop)
+        unload::<Library>(library.0)
     }
 
     Work fn cuLibraryGetKernel(kernel: Out<CUkernel>, library: CUlibrary, name: In<c_char>) {
@@ -191,7 +199,7 @@ entry_points! {
     }
 
     Undo fn cuModuleUnload(module: CUmodule) {
-        handles::remove_family::<Module>(module.0).map(drop)
+        unload::<Module>(module.0)
     }
 
     Work fn cuModuleGetFunction(function: Out<CUfunction>, module: CUmodule, name: In<c_char>) {

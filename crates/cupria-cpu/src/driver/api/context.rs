@@ -7,39 +7,35 @@ use cupria_sys::driver::{CUcontext, CUctxCreateParams, CUdevice, CUevent};
 
 use crate::driver::attributes::GREATEST_PRIORITY;
 use crate::driver::call::{Out, Result, ensure, entry_points, fail};
-use crate::driver::context::{Context, STACK, current_handle};
+use crate::driver::context::{Context, PRIMARY_HANDLES, STACK, current_handle};
 use crate::driver::handles::{self, Handle};
 use crate::driver::location::ordinal;
 use crate::driver::lock;
 use crate::driver::preferences::context_flags;
 use crate::driver::settings::MAX_DEVICES;
 
-/// Each device's primary context: its handle, which survives a reset, and how often it is retained.
-static PRIMARIES: Mutex<[(usize, u64); MAX_DEVICES]> = Mutex::new([(0, 0); MAX_DEVICES]);
+/// How often each device's primary context is retained, which a reset does not change.
+static RETAINED: Mutex<[u64; MAX_DEVICES]> = Mutex::new([0; MAX_DEVICES]);
 /// The flags that each device's primary context starts with.
 static PRIMARY_FLAGS: Mutex<[u32; MAX_DEVICES]> = Mutex::new([0; MAX_DEVICES]);
 
 fn active_primary(device: CUdevice) -> Result<Option<Arc<Context>>> {
-    let (handle, _) = lock(&PRIMARIES)[ordinal(device)?];
-    Ok(handles::get(handle as Handle).ok())
+    Ok(handles::get(PRIMARY_HANDLES[ordinal(device)?] as Handle).ok())
 }
 
 pub fn retain_primary(device: CUdevice) -> Result<Arc<Context>> {
     let device = ordinal(device)?;
-    let (handle, retained) = &mut lock(&PRIMARIES)[device];
-    if *handle == 0 {
-        *handle = handles::fresh();
-    }
-    if handles::get::<Context>(*handle as Handle).is_err() {
-        Context::create(*handle, device, lock(&PRIMARY_FLAGS)[device]);
+    let (handle, retained) = (PRIMARY_HANDLES[device], &mut lock(&RETAINED)[device]);
+    if handles::get::<Context>(handle as Handle).is_err() {
+        Context::create(handle, device, lock(&PRIMARY_FLAGS)[device]);
     }
     *retained += 1;
-    handles::get(*handle as Handle)
+    handles::get(handle as Handle)
 }
 
 pub fn release_primary(device: CUdevice) -> Result {
     let left = {
-        let (_, retained) = &mut lock(&PRIMARIES)[ordinal(device)?];
+        let retained = &mut lock(&RETAINED)[ordinal(device)?];
         ensure!(*retained > 0, CUDA_ERROR_INVALID_CONTEXT, "the primary context is not retained");
         *retained -= 1;
         *retained
@@ -51,6 +47,14 @@ fn change_stack<T>(change: impl FnOnce(&mut Vec<usize>) -> T) -> Result<T> {
     STACK
         .try_with(|stack| change(&mut stack.borrow_mut()))
         .map_err(|_| fail!(CUDA_ERROR_DEINITIALIZED, "the thread is ending"))
+}
+
+/// A primary context can be made current after a reset, though nothing works in it until it is retained.
+fn check_can_be_current(context: CUcontext) -> Result<usize> {
+    if !PRIMARY_HANDLES.contains(&context.0.addr()) {
+        Context::find(context.0)?;
+    }
+    Ok(context.0.addr())
 }
 
 fn create(device: CUdevice, flags: u32) -> Result<CUcontext> {
@@ -115,7 +119,7 @@ entry_points! {
     }
 
     Undo fn cuCtxDestroy(context: CUcontext) {
-        let is_primary = lock(&PRIMARIES).iter().any(|&(handle, _)| handle == context.0.addr());
+        let is_primary = PRIMARY_HANDLES.contains(&context.0.addr());
         ensure!(!is_primary && !context.is_null(), CUDA_ERROR_INVALID_CONTEXT, "only a created context can be destroyed");
         let found = Context::find(context.0)?;
         ensure!(found.green_handle().is_null(), CUDA_ERROR_INVALID_CONTEXT, "a green context needs cuGreenCtxDestroy");
@@ -125,7 +129,7 @@ entry_points! {
 
     Work fn cuCtxPushCurrent(context: CUcontext) {
         ensure!(!context.is_null(), CUDA_ERROR_INVALID_CONTEXT, "the context is null");
-        let handle = Context::find(context.0)?.handle;
+        let handle = check_can_be_current(context)?;
         change_stack(|stack| stack.push(handle))
     }
 
@@ -136,7 +140,7 @@ entry_points! {
     }
 
     Work fn cuCtxSetCurrent(context: CUcontext) {
-        let handle = (!context.is_null()).then(|| Context::find(context.0)).transpose()?.map(|context| context.handle);
+        let handle = (!context.is_null()).then(|| check_can_be_current(context)).transpose()?;
         change_stack(|stack| {
             stack.pop();
             stack.extend(handle);

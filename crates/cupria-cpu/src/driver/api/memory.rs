@@ -19,17 +19,18 @@ fn allocate(size: usize, kind: Kind) -> Result<u64> {
     address_space::allocate(size, kind, &*Context::usable()?)
 }
 
-/// As on a GPU, such a free first waits for all work that might use the memory.
+/// As on a GPU, such a free first waits for all work that might use the memory, unless that is a pool's.
 fn free(address: u64, is_right_kind: fn(&Kind) -> bool) -> Result {
     if address == 0 {
         return Ok(());
     }
     capture::refuse_unless_relaxed("a free outside a stream")?;
-    address_space::find_to_free(address, is_right_kind)?;
-    context::after_all_work(|| {
+    let is_pooled = address_space::find_to_free(address, is_right_kind)?.kind.pool().is_some();
+    let free = || {
         address_space::free(address);
         Ok(())
-    })
+    };
+    if is_pooled { free() } else { context::after_all_work(free) }
 }
 
 entry_points! {

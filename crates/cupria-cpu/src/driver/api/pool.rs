@@ -112,9 +112,8 @@ fn free(address: u64, stream: &Stream) -> Result {
         block.release()?;
         return stream.mark(None, move || block.set_present(false)).map(drop);
     }
-    address_space::find_to_free(address, |kind| matches!(kind, Kind::Pooled(..) | Kind::Device))?;
-    address_space::expect_free(address, stream.mark(None, move || address_space::free(address))?);
-    Ok(())
+    let found = address_space::find_to_free(address, |kind| matches!(kind, Kind::Pooled(..) | Kind::Device))?;
+    address_space::free_in_order(&found, stream)
 }
 
 entry_points! {
@@ -150,8 +149,10 @@ entry_points! {
     }
 
     Undo fn cuMemPoolDestroy(pool: CUmemoryPool) {
-        let key = Key::Pool(handles::get::<Pool>(pool.0)?.properties);
+        let found = handles::get::<Pool>(pool.0)?;
+        let key = Key::Pool(found.properties);
         ensure!(handles::find_member(0, key) != Some(pool.0), CUDA_ERROR_INVALID_VALUE, "a default pool cannot be destroyed");
+        found.check_can_be_destroyed()?;
         handles::remove::<Pool>(pool.0).map(drop)
     }
 

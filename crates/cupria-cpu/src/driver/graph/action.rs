@@ -5,6 +5,7 @@ use std::sync::Arc;
 use cupria_sys::driver::{CUgraphConditionalNodeType, CUgraphNodeType as Type};
 
 use super::memory::Block;
+use crate::driver::call::Result;
 use crate::driver::event::Event;
 use crate::driver::host_call::HostCall;
 use crate::driver::kernel_call::KernelCall;
@@ -50,6 +51,10 @@ impl Action {
             Self::Conditional { bodies, .. } => bodies,
             _ => &[],
         }
+    }
+
+    pub fn check_code_is_loaded(&self) -> Result {
+        if let Self::Kernel(call) = self { call.check_is_loaded() } else { Ok(()) }
     }
 
     pub fn is_about_memory(&self) -> bool {

@@ -173,6 +173,10 @@ impl Executable {
     pub fn launch(&self, stream: &Stream) -> Result {
         let (mut latest, mut flat) = (lock(&self.latest), Vec::new());
         let plan = lock(&self.plan).clone();
+        plan.steps
+            .iter()
+            .filter(|step| step.is_enabled)
+            .try_for_each(|step| step.action.check_code_is_loaded())?;
         plan.flatten(&plan.order, &mut flat);
         stream.mark(latest.clone(), || {})?;
         self.account(&flat.iter().map(|&index| &plan.steps[index].action).collect::<Vec<_>>())?;

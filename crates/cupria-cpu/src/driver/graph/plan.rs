@@ -108,6 +108,9 @@ impl Plan {
                 );
                 return Err(Refusal(Outcome::CUDA_GRAPH_INSTANTIATE_ERROR, handle, failure));
             }
+            node.action
+                .check_code_is_loaded()
+                .map_err(|failure| Refusal(Outcome::CUDA_GRAPH_INSTANTIATE_ERROR, handle, failure))?;
             let before = node.before.iter().map(|from| places[from]).collect();
             self.steps.push(Step {
                 node: handle,
