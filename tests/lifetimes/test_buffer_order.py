@@ -1,0 +1,233 @@
+"""A buffer's uses come after its allocation and before its free, on whichever library's stream they are."""
+
+import weakref
+
+import numpy as np
+import pytest
+from helpers.ordering import (
+    ARRIVALS,
+    busy,
+    by_defined_graph,
+    by_jit,
+    by_launch,
+    by_prepared_launch,
+    filled,
+    overwrite_freed_blocks,
+    raised_afterwards,
+    value_of,
+)
+from helpers.support import ONE, STORE, kernel, output_of, pinned
+
+from cupria import testing
+from cupria.core import Buffer, MemoryResource, launch
+from cupria.core.utils import StridedMemoryView
+
+EXPORTED_AS = {
+    "itself": lambda buffer: buffer,
+    "a slice": lambda buffer: buffer[:4],
+    "a view": lambda buffer: StridedMemoryView.from_buffer(buffer, (1,), dtype="int32"),
+}
+
+
+@pytest.mark.parametrize("exported_as", EXPORTED_AS.values(), ids=EXPORTED_AS)
+@pytest.mark.parametrize("consumer", ["default stream", "side stream", "destroyed stream"])
+def test_an_exported_buffer_is_freed_after_the_consumers_work(device, stream, library, consumer, exported_as):
+    if consumer == "default stream":
+        library.current = library.default_stream
+    theirs, buffer = library.current, filled(7, stream)
+    with busy(theirs):
+        taken = library.from_dlpack(exported_as(buffer))
+        seen = library.clone(taken)
+        if consumer == "destroyed stream":
+            library.destroy_stream(theirs)
+        del buffer, taken
+        overwrite_freed_blocks(stream)
+    device.sync()
+    assert seen.read() == 7
+
+
+def test_an_exported_buffer_is_freed_after_each_of_its_consumers(device, stream, library, third_library):
+    buffer = filled(7, stream)
+    with busy(library.current):
+        seen = [each.clone(each.from_dlpack(buffer)) for each in (library, third_library)]
+        buffer.close()
+        overwrite_freed_blocks(stream)
+    assert [each.read() for each in seen] == [7, 7]
+
+
+def test_the_owner_of_an_exported_buffer_outlives_the_consumers_work(device, library):
+    owner = library.array(7)
+    buffer, alive = Buffer.from_handle(owner.address, 4, owner=owner), weakref.ref(owner)
+    with busy(library.current):
+        seen = library.clone(library.from_dlpack(buffer))
+        del owner, buffer
+        assert alive() is not None
+    device.sync()
+    assert (alive(), seen.read()) == (None, 7)
+
+
+@pytest.mark.cpu_device
+@pytest.mark.filterwarnings("error")
+def test_exported_buffers_do_not_pile_up(device, stream, library):
+    device.sync()
+    before, refused = testing.live_handles()["allocations"], testing.refused_release_count()
+    for value in range(200):
+        with library.on(library.new_stream()) as theirs:
+            taken = library.from_dlpack(filled(value, stream))
+            assert taken.read() == value
+        library.destroy_stream(theirs)
+        del taken
+        # 64 may wait, and the stream has spare blocks.
+        assert testing.live_handles()["allocations"] - before <= 64 + 16 + 1
+    device.sync()
+    assert (testing.live_handles()["allocations"], testing.refused_release_count()) == (before, refused)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("arrive", ARRIVALS.values(), ids=ARRIVALS)
+@pytest.mark.parametrize("prepare", [by_launch, by_jit, by_prepared_launch])
+@pytest.mark.parametrize("is_destroyed", [False, True], ids=["kept", "destroyed"])
+def test_a_free_follows_a_use_on_another_librarys_stream(
+    device, stream, library, arrive, prepare, is_destroyed
+):
+    out, source, theirs = filled(0, stream), filled(7, stream), library.current
+    stream.sync()
+    with busy(theirs):
+        prepare(arrive(device, theirs), out, source)()
+        if is_destroyed:
+            library.destroy_stream(theirs)
+        del source
+        overwrite_freed_blocks(stream)
+    device.sync()
+    assert value_of(out, stream) == 7
+
+
+FIRST_USES = {
+    "fill": lambda new, other, stream: new.fill(0xFF, stream=stream),
+    "slice": lambda new, other, stream: new[:4].fill(0xFF, stream=stream),
+    "copy": lambda new, other, stream: new.copy_from(other, stream=stream),
+    "launch": lambda new, other, stream: by_launch(stream, new, other)(),
+    "prepared launch": lambda new, other, stream: by_prepared_launch(stream, new, other)(),
+    "graph": lambda new, other, stream: by_defined_graph(stream, new, other)(),
+}
+
+
+@pytest.mark.usefixtures("library")
+@pytest.mark.parametrize("use", FIRST_USES.values(), ids=FIRST_USES)
+def test_a_first_use_on_another_stream_waits_for_the_allocation(device, stream, use):
+    second, out, old, other = device.create_stream(), filled(0, stream), filled(7, stream), filled(-1, stream)
+    stream.sync()
+    with busy(stream):
+        out.copy_from(old, stream=stream)
+        del old
+        new = device.allocate(4, stream=stream)
+        use(new, other, second)
+    assert (value_of(out, stream), value_of(new, second)) == (7, -1)
+
+
+SPIN = """extern "C" __global__ void k(volatile int *flag, volatile int *give_up) {
+    while (!*flag && !*give_up) __nanosleep(1000);
+}"""
+ORDERINGS = {
+    "a sync of the stream": lambda first, second: first.sync(),
+    "a sync of the device": lambda first, second: first.device.sync(),
+    "a sync of an event": lambda first, second: first.record().sync(),
+    "a wait for the stream": lambda first, second: second.wait(first),
+    "a wait for an event": lambda first, second: second.wait(first.record()),
+}
+
+
+@pytest.mark.parametrize("order", ORDERINGS.values(), ids=ORDERINGS)
+def test_a_first_use_that_is_already_ordered_waits_for_nothing_more(device, stream, order):
+    second, raised = device.create_stream(), pinned(1, np.int32)
+    launch(stream, ONE, kernel(STORE), raised, 1)
+    launch(stream, ONE, kernel(SPIN), raised, raised)
+    stream.sync()
+    flag = filled(0, stream)
+    order(stream, second)
+    with raised_afterwards() as give_up:
+        launch(stream, ONE, kernel(SPIN), flag, give_up)
+        launch(second, ONE, kernel(STORE), flag, 7)
+        assert value_of(flag, stream) == 7
+
+
+@pytest.mark.cpu_device
+def test_only_the_first_use_on_a_stream_waits(device, stream):
+    second, buffer = device.create_stream(), device.allocate(4, stream=stream)
+    buffer.fill(1, stream=second)
+    with busy(stream):
+        buffer.fill(np.int32(7), stream=second)
+        assert value_of(buffer, second) == 7
+
+
+@pytest.mark.cpu_device
+@pytest.mark.parametrize("copied_on", ["home", "None", "Device(0).default_stream"])
+def test_a_copy_between_two_devices_waits_for_its_source(copied_on):
+    script = f"""
+        from helpers.ordering import busy, filled, value_of
+        from cupria.core import Device
+        from cupria.core.utils import StridedMemoryView
+        Device(0).set_current()
+        home, away = Device(0).create_stream(), Device(1).create_stream()
+        out, source = filled(0, home), filled(0, away, Device(1))
+        home.sync(), away.sync()
+        with busy(away):
+            source.fill(1, stream=away)
+            views = [StridedMemoryView.from_buffer(each, (4,), dtype="uint8") for each in (out, source)]
+            views[0].copy_from(views[1], {copied_on}, blocking=False)
+        Device(0).sync()
+        print(hex(value_of(out, home)))
+    """
+    assert output_of(script, CUPRIA_CPU_DEVICES="2") == "0x1010101"
+
+
+class Pageable(MemoryResource):
+    is_device_accessible, is_host_accessible, device_id = False, True, -1
+
+    def __init__(self):
+        self.arrays = {}
+
+    def allocate(self, size, *, stream):
+        array = np.zeros(size, np.uint8)
+        self.arrays[array.ctypes.data] = array
+        return Buffer.from_handle(array.ctypes.data, size, mr=self, stream=stream)
+
+    def deallocate(self, ptr, size, *, stream):
+        del self.arrays[ptr]
+
+
+# Were it let through, the fault would end a GPU's context.
+@pytest.mark.cpu_device
+@pytest.mark.parametrize("prepare", [by_launch, by_jit, by_prepared_launch, by_defined_graph])
+@pytest.mark.parametrize("is_sliced", [False, True], ids=["whole", "sliced"])
+def test_a_buffer_that_no_device_can_reach_is_refused(stream, prepare, is_sliced):
+    out, source = filled(7, stream), Pageable().allocate(8, stream=stream)
+    with pytest.raises(ValueError, match="argument 2 of kernel k"):
+        prepare(stream, out, source[4:] if is_sliced else source)()
+    assert value_of(out, stream) == 7
+
+
+@pytest.mark.cpu_device
+def test_a_buffer_of_another_device_is_refused_unless_its_pool_gives_access():
+    script = """
+        import pytest
+        from helpers.ordering import by_launch, filled, value_of
+        from cupria.core import Device, DeviceMemoryResource
+        home, away = Device(0).create_stream(), Device(1).create_stream()
+        pool = DeviceMemoryResource(1, {"max_size": 1 << 25})
+        out, source = filled(0, home), filled(7, away, pool)
+        away.sync()
+
+        def check_is_refused(buffer):
+            with pytest.raises(ValueError, match="argument 2 of kernel k"):
+                by_launch(home, out, buffer)()
+
+        check_is_refused(source)
+        check_is_refused(filled(7, away, Device(1)))
+        pool.peer_accessible_by.add(0)
+        by_launch(home, out, source)()
+        print(value_of(out, home))
+        pool.peer_accessible_by.discard(0)
+        check_is_refused(source)
+    """
+    assert output_of(script, CUPRIA_CPU_DEVICES="2") == "7"

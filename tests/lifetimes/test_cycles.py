@@ -1,0 +1,131 @@
+"""An object that owns what refers back to it is collected once its work has run, and not before."""
+
+import gc
+import weakref
+
+import pytest
+from helpers.ordering import COPY, busy, filled, value_of
+from helpers.support import ONE, kernel
+
+from cupria.core import Buffer, PreparedLaunch, launch
+from cupria.core.graph import GraphDefinition
+from cupria.core.utils import StridedMemoryView
+
+pytestmark = pytest.mark.usefixtures("library")
+
+
+class Model:
+    """Owns a 7, which `run` copies to `out`. It is an array of that 7, too."""
+
+    def __init__(self, stream, out):
+        self.stream, self.out, self.weights = stream, out, filled(7, stream)
+        described = {"shape": (1,), "typestr": "<i4", "data": (self.weights.handle, False), "version": 3}
+        self.__cuda_array_interface__ = described | {"stream": int(stream.handle)}
+
+    def report(self):
+        assert self.weights.size == 4
+
+    def borrowed(self):
+        return Buffer.from_handle(self.weights.handle, 4, owner=self)
+
+    def capture(self, source, callback=None):
+        with self.stream.device.create_graph_builder() as builder:
+            launch(builder, ONE, kernel(COPY), self.out, source)
+            if callback:
+                builder.callback(callback)
+        self.graph = builder.complete()
+        self.run = lambda: self.graph.launch(self.stream)
+        return builder
+
+    def define(self, source, callback=None):
+        definition = GraphDefinition()
+        node = definition.launch(ONE, kernel(COPY), self.out, source)
+        if callback:
+            node.callback(callback)
+        self.graph = definition.instantiate()
+        self.run = lambda: self.graph.launch(self.stream)
+        return definition, node
+
+    def prepare(self, source):
+        self.run = PreparedLaunch(self.stream, ONE, kernel(COPY), self.out, source).launch
+
+    def keep(self, *sources):
+        self.run = lambda: launch(self.stream, ONE, kernel(COPY), self.out, sources[-1])
+
+
+def view_of(buffer):
+    return StridedMemoryView.from_buffer(buffer, (1,), dtype="int32")
+
+
+def keep_all_of(model, whole):
+    model.keep(whole, whole[:4], view_of(whole), view_of(whole[:4]))
+
+
+GRAPH_CYCLES = {
+    "a captured callback": lambda model: model.capture(model.weights, model.report),
+    "a captured array": lambda model: model.capture(model),
+    "a captured buffer's owner": lambda model: model.capture(model.borrowed()),
+    "a node's callback": lambda model: model.define(model.weights, model.report),
+    "a node's array": lambda model: model.define(model),
+    "a node's buffer's owner": lambda model: model.define(model.borrowed()),
+}
+CYCLES = GRAPH_CYCLES | {
+    f"{name}, and what built the graph": lambda model, tie=tie: setattr(model, "built_by", tie(model))
+    for name, tie in GRAPH_CYCLES.items()
+}
+CYCLES |= {
+    "a prepared launch's array": lambda model: model.prepare(model),
+    "a prepared launch's buffer's owner": lambda model: model.prepare(model.borrowed()),
+    "a buffer's owner": lambda model: model.keep(model.borrowed()),
+    "a slice's owner": lambda model: model.keep(model.borrowed()[:4]),
+    "a viewed buffer's owner": lambda model: model.keep(view_of(model.borrowed())),
+    "the owner of a buffer, a slice and two views": lambda model: keep_all_of(model, model.borrowed()),
+}
+
+
+@pytest.mark.parametrize("tie", CYCLES.values(), ids=CYCLES)
+def test_a_cycle_that_did_no_work_is_collected(stream, tie):
+    tie(model := Model(stream, filled(0, stream)))
+    alive = weakref.ref(model)
+    stream.sync()
+    del model
+    gc.collect()
+    assert alive() is None
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("tie", CYCLES.values(), ids=CYCLES)
+def test_a_cycle_is_collected_once_its_work_has_run_and_not_before(stream, tie):
+    out = filled(0, stream)
+    tie(model := Model(stream, out))
+    alive = weakref.ref(model)
+    with busy(stream):
+        model.run()
+        del model
+        gc.collect()
+        assert alive() is not None
+    stream.sync()
+    gc.collect()
+    assert (alive(), value_of(out, stream)) == (None, 7)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("holds", ["nothing", "a buffer", "an event", "a prepared launch"])
+def test_a_cycle_through_a_streams_owner_is_collected(device, stream, library, holds):
+    class Wrapper:
+        def __cuda_stream__(self):
+            return library.current.__cuda_stream__()
+
+    out, owner = library.array(0), Wrapper()
+    owner.stream = device.create_stream(owner)
+    source = filled(7, owner.stream)
+    prepared = PreparedLaunch(owner.stream, ONE, kernel(COPY), out, source)
+    prepared.launch()
+    owner.held = {"a buffer": source, "an event": owner.stream.record(), "a prepared launch": prepared}.get(
+        holds
+    )
+    alive = weakref.ref(owner)
+    del owner, source, prepared
+    device.sync()
+    gc.collect()
+    assert (alive(), out.read()) == (None, 7)
