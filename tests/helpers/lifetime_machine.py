@@ -77,7 +77,7 @@ class Machine:
 
     def run(self, count):
         self.device.set_current()
-        steps = [getattr(Machine, name) for name in dir(Machine) if name.startswith("step_")]
+        steps = [getattr(type(self), name) for name in dir(self) if name.startswith("step_")]
         for _ in range(count):
             self.random.choice(steps)(self)
         for entry in list(self.objects["buffer"]):
