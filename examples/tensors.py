@@ -19,13 +19,12 @@ def main() -> None:
     n = 1 << 20
     config = LaunchConfig(grid=n // 256, block=256)
 
-    # The launch comes after the work that each library has queued to fill its arrays.
+    # Each launch is ordered with its library's stream in both directions, so no sync is needed.
     x, y = torch.arange(n, dtype=torch.float32, device="cuda"), torch.ones(n, device="cuda")
     launch(stream, config, code.get_kernel("saxpy<float>"), 2, x, y, n)
     u, v = cupy.arange(n, dtype=cupy.float64), cupy.ones(n)
     launch(stream, config, code.get_kernel("saxpy<double>"), 2, u, v, n)
 
-    stream.sync()
     assert torch.equal(y, 2 * x + 1)
     assert cupy.array_equal(v, 2 * u + 1)
     print("saxpy is right on PyTorch tensors and on CuPy arrays")

@@ -1,5 +1,6 @@
 """Fixtures and markers for tests that run on a GPU or, with CUPRIA_DEVICE=cpu, without one."""
 
+import contextlib
 import os
 from collections.abc import Generator, Iterator
 
@@ -67,6 +68,9 @@ def device() -> Iterator[Device]:
     yield device
     if backend == "cpu":
         testing.fail_call(0)
+        # Carries out postponed releases, which would otherwise make some later test wait for the device.
+        with contextlib.suppress(CUDAError, RuntimeError):
+            device.sync()
         testing.clear_fault()
     else:
         device.sync()

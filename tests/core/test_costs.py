@@ -8,35 +8,36 @@ import pytest
 from helpers.stand_in_support import build
 from helpers.support import output_of
 
+# A call on a stream first asks whether the device has been reset, and work asks whether it is being captured.
 # A new object takes one allocation from Python, and one for what it holds.
 CALLS_AND_ALLOCATIONS = {
     "Device()": (1, 0),
     "Device(0)": (0, 0),
     "device.compute_capability": (0, 0),
-    "device.set_current()": (1, 0),
-    "device.create_stream().close()": (5, 2),
+    "device.set_current()": (2, 0),
+    "device.create_stream().close()": (6, 2),
     "device.create_event().close()": (1, 2),
-    "stream.record(event)": (1, 0),
-    "stream.record()": (2, 2),
-    "stream.sync()": (1, 0),
+    "stream.record(event)": (3, 0),
+    "stream.record()": (4, 2),
+    "stream.sync()": (2, 0),
     "LaunchConfig(grid=4, block=256)": (0, 1),
-    "launch(stream, config, kernel, x, 1)": (1, 0),
-    "launch(other, config, kernel, x, 1)": (1, 0),
-    "launch(device.default_stream, config, kernel, x, 1)": (3, 0),
-    "prepared.launch()": (1, 0),
-    "graph.launch(stream)": (1, 0),
-    "device.allocate(1024, stream=stream).close()": (1, 2),
-    "device.allocate(4 << 20, stream=stream).close()": (8, 2),
-    "pool.allocate(1024, stream=stream).close()": (1, 2),
-    "pool.allocate(4 << 20, stream=stream).close()": (8, 2),
-    "y.copy_from(x, stream=stream)": (2, 0),
+    "launch(stream, config, kernel, x, 1)": (3, 0),
+    "launch(other, config, kernel, x, 1)": (3, 0),
+    "launch(device.default_stream, config, kernel, x, 1)": (4, 0),
+    "prepared.launch()": (3, 0),
+    "graph.launch(stream)": (3, 0),
+    "device.allocate(1024, stream=stream).close()": (2, 2),
+    "device.allocate(4 << 20, stream=stream).close()": (12, 2),
+    "pool.allocate(1024, stream=stream).close()": (2, 2),
+    "pool.allocate(4 << 20, stream=stream).close()": (12, 2),
+    "y.copy_from(x, stream=stream)": (4, 0),
     "code.get_kernel('k')": (0, 0),
     "driver.cuCtxGetDevice()": (1, 0),
     "driver.cuEventRecord(raw_event, raw_stream)": (1, 0),
 }
 
 SCRIPT = """
-    import ctypes, json, sys
+    import ctypes, json, statistics, sys
     from cupria import testing
     from cupria.bindings import driver
     from cupria.core import *
@@ -56,11 +57,12 @@ SCRIPT = """
 
     def count(statement):
         run = eval(f"lambda: {statement}")
-        for _ in range(5):
+        counts = []
+        for _ in range(9):
             before = total()
             run()
-            after = total()
-        return after - before
+            counts.append(total() - before)
+        return statistics.median_low(counts)
 
     print(json.dumps({statement: count(statement) - count("None") for statement in sys.argv[2:]}))
 """

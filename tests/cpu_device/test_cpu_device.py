@@ -99,7 +99,7 @@ def test_two_devices():
             launch(near, ONE, kernel, array, 1)
         except ValueError as error:
             print("is on device 1" in str(error))
-        launch(near, ONE, kernel, there, 1)
+        launch(near, ONE, kernel, there.handle, 1)
         try:
             near.sync()
         except CUDAError as error:

@@ -76,10 +76,20 @@ def node_by_node(stream):
     return {"kernel": taking("float *x", "*x = 3;"), "x": x, "y": y, "check": check}
 
 
+def saxpy_kernel():
+    return taking("float a, float *x, float *y, int n", "int i = threadIdx.x; if (i < n) y[i] += a * x[i];")
+
+
 def saxpy(stream):
-    add = taking("float a, float *x, float *y, int n", "int i = threadIdx.x; if (i < n) y[i] += a * x[i];")
-    y = floats(stream)
-    return {"kernel": add, "blocks": 1, "x": floats(stream), "y": y, "check": holds(y, stream, [3] * N)}
+    x, y = floats(stream), floats(stream)
+    return {"kernel": saxpy_kernel(), "blocks": 1, "x": x, "y": y, "check": holds(y, stream, [3] * N)}
+
+
+def saxpy_on_tensors():
+    def check(block):
+        assert block["y"].tolist() == [6] * N
+
+    return {"kernel": saxpy_kernel(), "config": core.LaunchConfig(grid=1, block=N), "check": check}
 
 
 def variables(stream):
@@ -180,6 +190,7 @@ PRELUDES = {
     "GraphDefinition()": node_by_node,
     "PreparedLaunch(": scaling_ten_times,
     "grid=blocks": saxpy,
+    "launch(side, ": saxpy_on_tensors,
     "get_variable(": variables,
     "await stream": one_launch,
     "nvtx_range(": one_launch,

@@ -70,8 +70,8 @@ def delay(stream):
     launch(stream, ONE, kernel(SLOW))
 
 
-def filled(value, stream, resource=None):
-    buffer = (resource or Device(0)).allocate(4, stream=stream)
+def filled(value, stream, resource=None, size=4):
+    buffer = (resource or Device(0)).allocate(size, stream=stream)
     buffer[:4].fill(np.int32(value), stream=stream)
     return buffer
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from helpers.support import kernel, read
+from helpers.ordering import busy
+from helpers.support import kernel, pinned, read
 
 from cupria.core import LaunchConfig, launch
 from cupria.core.utils import StridedMemoryView as View
@@ -126,3 +127,25 @@ def test_a_view_has_the_tensors_layout(torch, dtype):
         view = View.from_dlpack(tensor)
         assert (view.ptr, view.shape, view.dtype) == (tensor.data_ptr(), tensor.shape, dtype)
         assert (view.strides or (), view.device_id) == (tensor.stride(), -1)
+
+
+@pytest.mark.parametrize("wrap", [lambda array, _: array, View.from_any_interface], ids=["array", "view"])
+@pytest.mark.parametrize("change", ["data", "set_", "delete", "donate"])
+def test_queued_work_keeps_the_memory_that_an_array_gives_up(stream, wrap, change):
+    out, copy = pinned(4, np.float32), kernel(COPY)
+    if change in ("data", "set_"):
+        torch = pytest.importorskip("torch", reason="needs PyTorch")
+        make = lambda value: torch.full((256,), value)  # noqa: E731
+        give_up = torch.Tensor.set_ if change == "set_" else lambda x: setattr(x, "data", torch.zeros(4))
+    else:
+        jax = pytest.importorskip("jax", reason="needs JAX")
+        make = lambda value: jax.numpy.full(256, value, "float32").block_until_ready()  # noqa: E731
+        step = jax.jit(lambda x: x + 100, donate_argnums=0)
+        give_up = (lambda x: x.delete()) if change == "delete" else lambda x: step(x).block_until_ready()
+    array = make(3.0)
+    with busy(stream):
+        launch(stream, FOUR, copy, wrap(array, stream), out)
+        give_up(array)
+        others = [make(9.0) for _ in range(50)]
+    stream.sync()
+    assert (out.tolist(), float(others[0][0])) == ([3] * 4, 9)

@@ -71,14 +71,20 @@ def test_the_owner_of_an_exported_buffer_outlives_the_consumers_work(device, lib
 def test_exported_buffers_do_not_pile_up(device, stream, library):
     device.sync()
     before, refused = testing.live_handles()["allocations"], testing.refused_release_count()
-    for value in range(200):
+
+    def large(value):
+        buffer = device.allocate(32 << 20, stream=stream)
+        buffer[:4].fill(value.to_bytes(4, "little"), stream=stream)
+        return buffer
+
+    for value in range(30):
         with library.on(library.new_stream()) as theirs:
-            taken = library.from_dlpack(filled(value, stream))
+            taken = library.from_dlpack(large(value))
             assert taken.read() == value
         library.destroy_stream(theirs)
         del taken
-        # 64 may wait, and the stream has spare blocks.
-        assert testing.live_handles()["allocations"] - before <= 64 + 16 + 1
+        # 256 MiB may wait, and the one that passes that bound.
+        assert testing.live_handles()["allocations"] - before <= 8 + 1
     device.sync()
     assert (testing.live_handles()["allocations"], testing.refused_release_count()) == (before, refused)
 
@@ -122,6 +128,18 @@ def test_a_first_use_on_another_stream_waits_for_the_allocation(device, stream, 
         del old
         new = device.allocate(4, stream=stream)
         use(new, other, second)
+    assert (value_of(out, stream), value_of(new, second)) == (7, -1)
+
+
+def test_a_first_use_waits_for_the_allocation_while_its_stream_is_capturing(device, stream):
+    second, out, old = device.create_stream(), filled(0, stream), filled(7, stream)
+    stream.sync()
+    with busy(stream):
+        out.copy_from(old, stream=stream)
+        del old
+        new = device.allocate(4, stream=stream)
+        with stream.create_graph_builder():
+            new.fill(np.int32(-1), stream=second)
     assert (value_of(out, stream), value_of(new, second)) == (7, -1)
 
 

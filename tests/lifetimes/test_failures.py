@@ -83,6 +83,8 @@ def test_each_handle_lives_exactly_as_long_as_something_needs_it(device):
     del capsule
     assert extra() == {"events": 1, "libraries": 1}
     del event, kernel
+    assert extra() == {"libraries": 1}
+    device.sync()
     assert extra() == {}
 
 
@@ -100,29 +102,29 @@ def test_closed_objects_and_bad_arguments_make_no_driver_call(device, stream):
     assert testing.call_count() == start
 
 
-@pytest.mark.parametrize(("call", "name"), [("2", "cuStreamIsCapturing"), ("4", "cuEventCreate")])
+@pytest.mark.parametrize(("call", "name"), [("7", "cuEventCreate"), ("9", "cuEventRecord")])
 @pytest.mark.no_reuse
 def test_the_wait_for_a_use_that_cannot_be_noted_runs_no_destructor(call, name):
     script = """
         import sys, time
         from cupria import testing
+        from cupria.bindings import driver
         from cupria.core import *
         from cupria.core.graph import GraphDefinition
         device, definition = Device(), GraphDefinition()
         device.set_current()
         definition.callback(lambda: None)
-        graph, theirs = definition.instantiate(), device.create_stream()
-        foreign = device.create_stream(type("Foreign", (), {"__cuda_stream__": theirs.__cuda_stream__})())
+        graph, theirs = definition.instantiate(), Stream.from_handle(int(driver.cuStreamCreate(1)[1]))
         class Job:
             def __call__(self):
                 time.sleep(0.05)
             def __del__(self):
                 graph.launch(theirs)
                 print("launched")
-        graph.launch(foreign)
+        graph.launch(theirs)
         host_launch(theirs, Job())
         testing.fail_call(int(sys.argv[1]))
-        graph.launch(foreign)
+        graph.launch(theirs)
         theirs.sync()
         print(testing.failed_call())
     """
@@ -134,9 +136,10 @@ def test_a_failed_release_warns_unless_the_driver_has_shut_down(stream):
     first, second = stream.record(), stream.record()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        testing.fail_call(1, driver.CUresult.CUDA_ERROR_DEINITIALIZED)
+        # The first call of a release asks whether the device has been reset.
+        testing.fail_call(2, driver.CUresult.CUDA_ERROR_DEINITIALIZED)
         first.close()
-        testing.fail_call(1)
+        testing.fail_call(2)
         second.close()
     assert [(each.category, str(each.message)[:46]) for each in caught] == [
         (CUDAWarning, "could not release an event: CUDA_ERROR_UNKNOWN")

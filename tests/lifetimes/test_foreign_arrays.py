@@ -20,7 +20,7 @@ from helpers.ordering import (
     value_of,
 )
 from helpers.second_library import CopyingArray, DefaultStreamArray, DLPackArray, InterfaceArray
-from helpers.support import ONE, in_thread, kernel
+from helpers.support import ONE, in_thread, kernel, pinned
 
 from cupria.bindings import driver as cu
 from cupria.core import launch
@@ -115,7 +115,7 @@ NOTICES = {
     "a sync of the stream": lambda device, stream, out: stream.sync(),
     "a sync of the device": lambda device, stream, out: device.sync(),
     "an allocation": lambda device, stream, out: device.allocate(4, stream=stream),
-    "a launch": lambda device, stream, out: by_launch(stream, out, out)(),
+    "a launch that holds another": lambda device, stream, out: by_launch(stream, pinned(1, "i4"), out)(),
 }
 
 
@@ -133,6 +133,17 @@ def test_an_array_is_held_until_a_later_call_finds_its_work_done(device, stream,
     notice(device, stream, out)
     assert alive() is None
     assert value_of(out, stream) == 7
+
+
+def test_a_stream_for_each_job_leaves_no_arrays_behind(library):
+    held = weakref.WeakSet()
+    for value in range(60):
+        with library.on(library.new_stream()) as theirs:
+            held.add(source := library.array(value))
+            out = library.array(-1)
+            launch(theirs, ONE, kernel(COPY), out, source)
+            assert out.read() == value
+    assert len(held) < 20
 
 
 class LargeArray:
@@ -163,8 +174,9 @@ def test_past_512_mib_of_held_arrays_a_launch_waits_for_the_oldest(own, stream, 
 
 
 @pytest.mark.cpu_device
-def test_an_array_counts_once_however_many_launches_hold_it(own, stream):
-    out, array = filled(0, stream), LargeArray(own, 300, 7)
+@pytest.mark.parametrize("mebibytes", [300, 520])
+def test_an_array_counts_once_however_many_launches_hold_it(own, stream, mebibytes):
+    out, array = filled(0, stream), LargeArray(own, mebibytes, 7)
     with busy(stream):
         for _ in range(20):
             launch(stream, ONE, kernel(COPY), out, array)

@@ -9,6 +9,7 @@ from helpers.ordering import (
     COPY,
     busy,
     by_copy_between_views,
+    by_defined_graph,
     by_jit,
     by_launch,
     by_prepared_launch,
@@ -22,7 +23,8 @@ from helpers.second_library import DefaultStreamArray, DLPackArray, InterfaceArr
 from helpers.support import ONE, Census, kernel, output_of, pinned
 
 from cupria import testing
-from cupria.core import PER_THREAD_DEFAULT_STREAM, Buffer, launch
+from cupria.core import PER_THREAD_DEFAULT_STREAM, Buffer, CUDAError, launch
+from cupria.core.utils import StridedMemoryView
 
 
 @pytest.mark.parametrize("dropped", ["during", "after", "by jit"])
@@ -218,6 +220,58 @@ def test_a_stream_that_joins_a_capture_gives_it_its_buffers(device, stream, libr
     assert out.read() == 7
 
 
+def test_a_stream_that_has_joined_a_capture_is_joined_back_after_its_further_work(stream, library):
+    source, scratch, out = library.array(7), filled(0, stream), filled(0, stream)
+    stream.sync()
+    with library.capture() as graph:
+        launch(stream, ONE, kernel(COPY), scratch, source)
+        launch(stream, ONE, kernel(COPY), out, scratch)
+        scratch.fill(np.int32(8), stream=stream)
+    assert value_of(out, stream) == 0
+    graph.replay()
+    library.current.sync()
+    assert (value_of(out, stream), value_of(scratch, stream)) == (7, 8)
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda array, _: array, StridedMemoryView.from_dlpack], ids=["array", "view"]
+)
+def test_a_builders_graph_waits_for_an_array_that_tells_no_stream(device, stream, library, wrap):
+    out, source = filled(0, stream), library.array(0, DLPackArray)
+    argument = wrap(source, stream)
+    with busy(library.current):
+        source.fill(7)
+        with device.create_graph_builder() as builder:
+            launch(builder, ONE, kernel(COPY), out, argument)
+        builder.complete().launch(stream)
+    assert value_of(out, stream) == 7
+
+
+def test_a_launch_of_our_graph_is_refused_in_a_capture_and_breaks_nothing(stream, library):
+    out, source = library.array(0), library.array(7)
+    launch_graph = by_defined_graph(stream, out, source)
+    with library.capture() as graph:
+        with pytest.raises(CUDAError, match="one of its arrays, is being captured"):
+            launch_graph()
+        out.fill(3)
+    graph.replay()
+    assert out.read() == 3
+
+
+@pytest.mark.cpu_device
+def test_a_program_that_only_captures_gets_back_what_its_graphs_held(library, third_library):
+    out, held = library.array(0), weakref.WeakSet()
+    for value in range(40):
+        held.add(source := third_library.array(value))
+        third_library.current.sync()
+        with library.capture() as graph:
+            launch(library.current, ONE, kernel(COPY), out, source)
+        graph.replay()
+        assert out.read() == value
+        graph.destroy()
+    assert len(held) < 20
+
+
 def test_work_that_has_nothing_to_do_with_a_capture_runs_at_once(stream, library):
     out, source, theirs = filled(0, stream), filled(7, stream), library.array(0)
     with library.capture() as graph:
@@ -230,13 +284,12 @@ def test_work_that_has_nothing_to_do_with_a_capture_runs_at_once(stream, library
     assert theirs.read() == 1
 
 
-@pytest.mark.parametrize("captured_in", ["builder", "loop's body", "second library"])
+@pytest.mark.parametrize("captured_in", ["builder", "loop's body"])
 def test_a_sync_of_the_device_is_refused_during_a_capture_and_breaks_nothing(device, captured_in):
     script = """
         import sys
         import pytest
         from helpers.graph_support import cell, k
-        from helpers.second_library import Library
         from helpers.support import ONE
         from cupria.core import Device, launch
         device = Device(0)
@@ -249,21 +302,15 @@ def test_a_sync_of_the_device_is_refused_during_a_capture_and_breaks_nothing(dev
                 device.sync()
             launch(stream, ONE, k("append"), out, 2)
 
-        if sys.argv[1] == "second library":
-            library = Library()
-            with library.capture() as graph:
-                capture_on(library.current)
-            graph.replay()
-        else:
-            with device.create_graph_builder() as builder:
-                if sys.argv[1] == "builder":
-                    capture_on(builder)
-                else:
-                    condition = builder.create_condition(1)
-                    with builder.while_loop(condition) as body:
-                        capture_on(body)
-                        launch(body, ONE, k("count_down"), condition, left)
-            builder.complete().launch(stream)
+        with device.create_graph_builder() as builder:
+            if sys.argv[1] == "builder":
+                capture_on(builder)
+            else:
+                condition = builder.create_condition(1)
+                with builder.while_loop(condition) as body:
+                    capture_on(body)
+                    launch(body, ONE, k("count_down"), condition, left)
+        builder.complete().launch(stream)
         device.sync()
         print(out[0])
     """

@@ -257,14 +257,11 @@ def test_blocking_calls_release_the_gil(device, stream):
     assert len(calls) == 20
 
 
-def test_a_free_with_no_pool_waits_for_the_stream_but_lets_other_threads_run(stream):
-    gate, cycle = threading.Event(), [LegacyPinnedMemoryResource().allocate(64, stream=stream)]
-    cycle.append(cycle)
-    gc.collect()
+def test_closing_a_buffer_with_no_pool_waits_for_the_stream_but_lets_other_threads_run(stream):
+    gate, buffer = threading.Event(), LegacyPinnedMemoryResource().allocate(64, stream=stream)
     host_launch(stream, lambda: gate.wait(20))
     threading.Timer(0.1, gate.set).start()
-    del cycle
-    gc.collect()
+    buffer.close()
     assert gate.is_set()
 
 

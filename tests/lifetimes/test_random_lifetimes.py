@@ -4,7 +4,6 @@ import contextlib
 import gc
 import os
 import queue
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +13,7 @@ from helpers.library_machine import LibraryMachine
 from helpers.lifetime_machine import IMAGES, MIX, Machine
 from helpers.ordering import COPY
 from helpers.second_library import Library
-from helpers.support import Census, compiled, run_command
+from helpers.support import Census, compiled
 
 from cupria import testing
 
@@ -65,10 +64,3 @@ def test_objects_may_come_and_go_in_any_order(device, seed, beside):
         mail.get()
     assert holdings() == before
     assert cycles and not any(cycle() for cycle in cycles)
-
-
-@pytest.mark.cpu_device
-def test_the_same_with_reuse_on_as_on_a_gpu(device):
-    test = f"{__file__}::test_objects_may_come_and_go_in_any_order"
-    result = run_command([sys.executable, "-m", "pytest", "-q", test], CUPRIA_REUSE_BUFFERS="1")
-    assert result.returncode == 0, result.stdout

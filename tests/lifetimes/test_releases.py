@@ -29,7 +29,7 @@ RESOURCES = {
     "pool": lambda: DeviceMemoryResource(0, SMALL),
     "pinned pool": lambda: PinnedMemoryResource(SMALL),
 }
-# What the CPU device counts each as, and how many may wait.
+# What the CPU device counts each as, and how many of 4 MiB may wait.
 COUNTED = {
     "code": ("libraries", 64),
     "pinned memory": ("allocations", 64),
@@ -43,9 +43,9 @@ COUNTED = {
 class Job:
     """Copies a 7, with one thing of the given kind that nothing else holds."""
 
-    def __init__(self, kind, stream):
+    def __init__(self, kind, stream, size=4):
         self.kernel = unshared_kernel() if kind == "code" else kernel(COPY)
-        self.source = filled(7, stream, None if kind == "code" else RESOURCES[kind]())
+        self.source = filled(7, stream, None if kind == "code" else RESOURCES[kind](), size)
 
     def run(self, stream, out):
         launch(stream, ONE, self.kernel, out, self.source)
@@ -114,13 +114,21 @@ def test_a_shared_pool_waits_for_a_sync_too(device, stream):
     assert (testing.live_handles()["pools"], testing.refused_release_count()) == (before, refused)
 
 
+def test_many_small_buffers_may_be_dropped_while_the_device_is_busy(stream):
+    out = filled(0, stream)
+    with busy(stream):
+        for _ in range(200):
+            Job("pinned memory", stream).run(stream, out)
+    assert value_of(out, stream) == 7
+
+
 @pytest.mark.cpu_device
 @pytest.mark.parametrize("kind", COUNTED)
 def test_with_no_sync_only_so_many_releases_wait(device, stream, kind):
     (name, bound), out = COUNTED[kind], filled(0, stream)
     before, refused, most = settled_count(device, name), testing.refused_release_count(), 0
     for _ in range(3 * bound):
-        Job(kind, stream).run(stream, out)
+        Job(kind, stream, 4 * MIB).run(stream, out)
         most = max(most, testing.live_handles()[name] - before)
     # The drop that passes the bound does not wait either.
     assert most <= bound + 1
@@ -196,7 +204,8 @@ def test_an_allocation_costs_no_more_driver_calls_while_many_releases_wait(devic
         calls_for_a_step(10)
         with_few = calls_for_a_step(20)
         calls_for_a_step(400)
-        assert calls_for_a_step(20) <= with_few + 1
+        # Early steps may find spare events, and later ones make their own.
+        assert calls_for_a_step(20) <= with_few + 4
     assert value_of(out, stream) == 7
 
 

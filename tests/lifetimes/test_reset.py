@@ -86,6 +86,7 @@ def test_old_objects_say_that_the_device_was_reset(after_a_reset):
             "out.copy_from(Old.pinned, stream=stream)",
             "by_launch(stream, out, Old.buffer)()",
             "by_launch(stream, out, Old.pinned)()",
+            "Old.pinned.__dlpack__()",
             "Old.prepared.launch()",
             "Old.graph.launch(stream)",
         ):
@@ -108,3 +109,21 @@ def test_old_objects_are_dropped_in_silence_and_leave_nothing(after_a_reset):
         print(testing.refused_release_count(), [left[name] for name in ("allocations", "pools", "mappings")])
     """
     assert after_a_reset(script) == "0 [0, 0, 0]"
+
+
+def test_a_buffer_outlives_the_reset_of_another_device_that_used_it():
+    script = """
+        from helpers.driver_calls import ok
+        from helpers.ordering import filled, value_of
+        from cupria.bindings import driver as cu
+        from cupria.core import Device
+        Device(0).set_current()
+        home, away = Device(0).create_stream(), Device(1).create_stream()
+        buffer = filled(7, home)
+        filled(0, away, Device(1)).copy_from(buffer, stream=away)
+        away.sync()
+        ok(cu.cuDevicePrimaryCtxReset(1))
+        buffer.__dlpack__(stream=1)
+        print(value_of(buffer, home))
+    """
+    assert output_of(script, CUPRIA_CPU_DEVICES="2") == "7"

@@ -32,4 +32,4 @@ pub use handle::{handle, handle_value};
 pub use module::export;
 pub use tables::answer_as_cuda;
 pub use to_c::small_int;
-pub use vectorcall::{Call, enter, enter_raw, without_gil};
+pub use vectorcall::{Call, enter, without_gil};

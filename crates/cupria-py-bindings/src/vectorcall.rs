@@ -42,30 +42,6 @@ pub unsafe fn enter(
     keyword_names: *mut ffi::PyObject,
     body: impl for<'a, 'py> FnOnce(Call<'a, 'py>) -> PyResult<Bound<'py, PyAny>>,
 ) -> *mut ffi::PyObject {
-    // Only a pointer leaves the closure: copying a whole `PyResult` out of it stalls the processor.
-    // SAFETY: the caller vouches for these.
-    unsafe {
-        enter_raw(
-            arguments,
-            positional,
-            keyword_names,
-            #[inline(always)]
-            |call| into_raw(call.py, body(call)),
-        )
-    }
-}
-
-/// Like [`enter`], for a `body` that returns a new reference, or null with the exception set.
-///
-/// # Safety
-/// As for [`enter`].
-#[inline(always)]
-pub unsafe fn enter_raw(
-    arguments: *const *mut ffi::PyObject,
-    positional: usize,
-    keyword_names: *mut ffi::PyObject,
-    body: impl for<'a, 'py> FnOnce(Call<'a, 'py>) -> *mut ffi::PyObject,
-) -> *mut ffi::PyObject {
     let names;
     // SAFETY: the caller vouches for these. Keyword names are a tuple, and their values follow the
     // positional ones. `Bound` is a transparent wrapper of an object pointer.
@@ -80,9 +56,10 @@ pub unsafe fn enter_raw(
         let (positional, keyword_values) = all.split_at(positional);
         (py, Call { py, positional, keyword_values, keyword_names })
     };
+    // Only a pointer leaves the closure: copying a whole `PyResult` out of it stalls the processor.
     let outcome = catch_unwind(AssertUnwindSafe(
         #[inline(always)]
-        || body(call),
+        || into_raw(py, body(call)),
     ));
     outcome.unwrap_or_else(|_| fail(py, PySystemError::new_err("cupria panicked; please report this")))
 }

@@ -59,7 +59,7 @@ impl<'py> HostView<'py> {
     /// The elements as plain bytes of their size.
     ///
     /// # Safety
-    /// The result must not outlive this view.
+    /// The result must not be used once the object may have moved or freed its memory.
     pub unsafe fn strided(&self) -> PyResult<StridedView> {
         // Between colons are the names of fields.
         if self.format().split(|&byte| byte == b':').step_by(2).any(|codes| codes.contains(&b'O')) {
@@ -80,7 +80,7 @@ impl<'py> HostView<'py> {
             }
             _ => StridedLayout::row_major(&[self.0.len as i64], 1),
         };
-        // SAFETY: the caller keeps this view, and so the memory.
+        // SAFETY: the caller keeps the memory.
         let view =
             unsafe { StridedView::from_raw(self.address() as u64, layout.or_raise()?, None, DeviceId::HOST) };
         Ok(view.or_raise()?.read_only_if(self.is_read_only()))

@@ -1,7 +1,8 @@
 //! Reaching Python from the core's destructors and the driver's threads, up to the interpreter's end.
 
-use std::any::Any;
 use std::cell::Cell;
+use std::ptr::NonNull;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
@@ -108,8 +109,22 @@ pub fn keeping_exception<T>(py: Python<'_>, work: impl FnOnce() -> T) -> T {
 /// A Python object that the core holds. Any thread may drop it; after the interpreter's end it leaks.
 pub struct Held(Option<Py<PyAny>>);
 
+static HELD_COUNT: AtomicUsize = AtomicUsize::new(0);
+
 impl Held {
+    /// For an interpreter that is ending, and frees nothing more.
+    fn nothing() -> Self {
+        HELD_COUNT.fetch_add(1, Ordering::Relaxed);
+        Self(None)
+    }
+
+    pub fn is_any_alive() -> bool {
+        HELD_COUNT.load(Ordering::Relaxed) > 0
+    }
+
     pub fn new(object: &Bound<'_, PyAny>) -> Self {
+        crate::cycles::watch(object.py());
+        HELD_COUNT.fetch_add(1, Ordering::Relaxed);
         Self(Some(object.clone().unbind()))
     }
 
@@ -117,18 +132,38 @@ impl Held {
         self.0.as_ref().map_or_else(|| py.None(), |object| object.clone_ref(py)).into_bound(py)
     }
 
-    /// Shows the garbage collector an owner that only the object being traversed keeps alive.
-    pub fn visit(
-        owner: Option<&(dyn Any + Send + Sync)>,
-        visit: &PyVisit<'_>,
-    ) -> Result<(), PyTraverseError> {
-        owner.and_then(|owner| owner.downcast_ref()).map_or(Ok(()), |Self(object)| visit.call(object))
+    pub fn visit(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.0)
     }
 }
 
 impl Drop for Held {
     fn drop(&mut self) {
+        HELD_COUNT.fetch_sub(1, Ordering::Relaxed);
         attach(|_| drop(self.0.take()));
         std::mem::forget(self.0.take());
+    }
+}
+
+/// A call's argument as the core borrows it, which takes a reference only if it has to keep the object.
+#[repr(transparent)]
+pub struct Lent(NonNull<ffi::PyObject>);
+
+// SAFETY: the object is only reached with the thread attached.
+unsafe impl Sync for Lent {}
+
+impl Lent {
+    #[inline(always)]
+    pub fn of<'a>(object: &'a Bound<'_, PyAny>) -> &'a Self {
+        // SAFETY: a `Bound` is a transparent wrapper of the same pointer.
+        unsafe { &*std::ptr::from_ref(object).cast() }
+    }
+}
+
+impl cupria::Borrowed for Lent {
+    fn to_owner(&self) -> cupria::SharedOwner {
+        // SAFETY: `self` is borrowed from a reference to the object.
+        let hold = |py: Python<'_>| Held::new(&*unsafe { pyo3::Borrowed::from_ptr(py, self.0.as_ptr()) });
+        Arc::new(attach(hold).unwrap_or_else(Held::nothing))
     }
 }

@@ -8,6 +8,7 @@ mod code;
 mod command;
 mod context;
 mod core_module;
+mod cycles;
 mod device;
 mod dlpack;
 mod error;

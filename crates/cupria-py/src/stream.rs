@@ -11,10 +11,11 @@ use pyo3::{PyTraverseError, PyVisit, intern};
 
 use crate::cell::{Closable, Open};
 use crate::context::Context;
+use crate::cycles::{Core, Wrapper};
 use crate::device::Device;
-use crate::error::{detached, expected, no_constructor, type_name};
+use crate::error::{OrRaise, detached, expected, no_constructor, type_name};
 use crate::event::{self, Event};
-use crate::foreign::streams::{is_pytorch_stream, pytorch_handle};
+use crate::foreign::streams::{is_pytorch_stream, pytorch_device, pytorch_handle};
 use crate::interpreter::Held;
 use crate::options::{Field, Initial, OptionsClass};
 use crate::vectorcall::{Given, Nothing, fast_methods, present};
@@ -127,8 +128,19 @@ pub fn foreign_handle(object: &Bound<'_, PyAny>) -> PyResult<Option<usize>> {
 
 fn from_protocol(object: &Bound<'_, PyAny>) -> PyResult<Option<cupria::Stream>> {
     let Some(address) = foreign_handle(object)? else { return Ok(None) };
+    let raw = CUstream(address as _);
     // SAFETY: the protocol promises a stream that lives as long as the object.
-    Ok(Some(unsafe { cupria::Stream::from_raw(CUstream(address as _), Some(Box::new(Held::new(object)))) }))
+    let wrap = |owner| unsafe { cupria::Stream::from_raw(raw, owner) };
+    let stream = wrap(None);
+    if !stream.is_default() {
+        return Ok(Some(wrap(Some(Box::new(Held::new(object))))));
+    }
+    // The runtime API makes a context current when it needs one, so its libraries' threads may have none.
+    let device = match is_pytorch_stream(object) {
+        true => cupria::Device::new(pytorch_device(object)?),
+        false => cupria::Device::current_or_first(),
+    };
+    device.and_then(|device| stream.bind_to(device)).map(Some).or_raise()
 }
 
 impl Stream {
@@ -154,6 +166,12 @@ impl Stream {
 
     fn address_if_open(&self) -> usize {
         if self.is_closed() { 0 } else { self.address }
+    }
+}
+
+impl Wrapper for Stream {
+    fn with_core(&self, py: Python<'_>, look: &mut dyn FnMut(&dyn Core)) {
+        self.try_open(py).iter().for_each(|stream| look(&**stream));
     }
 }
 
@@ -206,7 +224,7 @@ impl Stream {
         no_constructor("Stream", "Device.create_stream or Stream.from_handle")
     }
 
-    /// Wraps another library's stream by its handle. The caller keeps that stream alive.
+    /// Wraps another library's stream by its handle. That stream must be alive whenever it is given work.
     #[staticmethod]
     fn from_handle(handle: &Bound<'_, PyAny>) -> PyResult<Self> {
         let raw = CUstream(crate::memory::address_of(handle)? as _);
@@ -302,8 +320,7 @@ impl Stream {
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
-        let owner = self.stream.traversed(&visit).and_then(cupria::Stream::unshared_owner);
-        Held::visit(owner, &visit)
+        self.report(&visit)
     }
 
     fn __clear__(&self, py: Python<'_>) {

@@ -115,13 +115,23 @@ pub struct TensorMapDescriptor {
     summary: String,
 }
 
+/// A stream-ordered library's array is not held by the map's launches, which are ordered with its stream.
+fn held_by_map(view: &Bound<'_, StridedMemoryView>) -> PyResult<cupria::StridedView> {
+    let held = StridedMemoryView::held(view)?;
+    Ok(match view.get().library_stream(view.py())? {
+        // SAFETY: the library is asked for its stream again at each launch.
+        Some(producer) => unsafe { held.with_producer(producer) },
+        None => held,
+    })
+}
+
 impl TensorMapDescriptor {
     fn of(
         view: &Bound<'_, StridedMemoryView>,
         shape: &TensorBox,
         options: &TensorMapOptions,
     ) -> PyResult<Self> {
-        let held = StridedMemoryView::held(view)?;
+        let held = held_by_map(view)?;
         let map = detached(view.py(), || TensorMap::new(&held, shape, options))?;
         let kind = match shape {
             TensorBox::Tiled(tile) => format!("tiled, box={}", PyTuple::new(view.py(), tile)?),
@@ -225,7 +235,7 @@ impl TensorMapDescriptor {
                 .call_method1("from_any_interface", (tensor,))?
                 .cast_into()?,
         };
-        let (held, former) = (StridedMemoryView::held(&view)?, self.described.get(py));
+        let (held, former) = (held_by_map(&view)?, self.described.get(py));
         let map = detached(py, || former.map.moved_to(&held))?;
         drop(self.described.replace(py, Arc::new(Described { map, view: Held::new(&view) })));
         Ok(())

@@ -1,7 +1,7 @@
 //! Entry points that take Python's argument array as it is. PyO3's own build a tuple for `*args` or
 //! a constructor and compare keywords as text, which costs as much as all else that the hottest calls do.
 
-pub use cupria_py_bindings::{Call, enter, enter_raw};
+pub use cupria_py_bindings::{Call, enter};
 use pyo3::exceptions::PyTypeError;
 use pyo3::ffi;
 use pyo3::prelude::*;

@@ -141,7 +141,7 @@ macro_rules! c_functions {
             /// # Safety
             ///
             /// The arguments must meet the C function's requirements.
-            #[inline]
+            #[inline(always)]
             pub unsafe fn $name($($parameter: $type),*)
                 -> Result<c_functions!(@first_type $($result,)? ()), $crate::Error<$status>>
             {

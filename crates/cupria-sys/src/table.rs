@@ -142,7 +142,7 @@ impl<S: Status, F: Copy> Entry<S, F> {
     }
 
     /// The function's address, looked up on first use. This also tells whether the library has it.
-    #[inline]
+    #[inline(always)]
     pub fn get(self) -> Result<F, Error<S>> {
         let address = match S::slots()[usize::from(self.index)].address() {
             Some(address) => address,

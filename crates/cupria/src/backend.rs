@@ -129,7 +129,7 @@ mod cpu {
     use super::{CStr, ForeignArray, NonNull, Resolver, c_void};
 
     pub(super) fn resolve(name: &CStr, version: i32) -> Result<Option<NonNull<c_void>>, String> {
-        cupria_cpu::set_interrupt_check(crate::lifetime::is_interrupted);
+        cupria_cpu::set_interrupt_check(crate::hooks::is_interrupted);
         cupria_cpu::CpuDriver.resolve(name, version)
     }
 

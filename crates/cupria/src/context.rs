@@ -2,13 +2,14 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
 use cupria_sys::driver::{self, CUcontext, CUresult, CUstreamCaptureMode};
 
 use crate::error::fetch;
-use crate::event::SpareEvents;
-use crate::{Device, Error, Resource, Result, Stream, lifetime};
+use crate::track::{Capture, Spares};
+use crate::{Device, Error, Resource, Result, track};
 
 /// An address space on a device, with the streams, events and code that live in it.
 ///
@@ -20,12 +21,14 @@ struct ContextState {
     raw: CUcontext,
     device: Device,
     origin: Origin,
+    /// When the latest sync began, by the tracker's clock.
+    synced_at: AtomicU64,
 }
 
 enum Origin {
-    Primary(SpareEvents),
+    Primary(Spares),
     /// A share of the primary context, which is never released.
-    Green(driver::CUgreenCtx),
+    Green(driver::CUgreenCtx, Epoch),
     /// Another library created it, and keeps it alive.
     Borrowed,
 }
@@ -34,11 +37,11 @@ impl Drop for ContextState {
     fn drop(&mut self) {
         let (raw, device) = (self.raw, self.device.raw());
         match self.origin {
-            Origin::Primary(_) => lifetime::release("a context", move || {
+            Origin::Primary(_) => track::release("a context", move || {
                 // SAFETY: balances the retain that made this state.
                 Ok(unsafe { driver::cuDevicePrimaryCtxRelease(device) }?)
             }),
-            Origin::Green(green) => lifetime::release("a green context", move || {
+            Origin::Green(green, epoch) => epoch.release("a green context", move || {
                 let left = if current_raw() == Ok(raw) { Context::clear_current() } else { Ok(()) };
                 // SAFETY: this is the last reference, and each stream and event had one.
                 outside_capture(|| Ok(unsafe { driver::cuGreenCtxDestroy(green) }?))?;
@@ -60,7 +63,7 @@ impl Device {
         }
         let mut raw: Vec<_> =
             resources.iter().map(|resource| resource.raw_on(self)).collect::<Result<_>>()?;
-        self.primary_context()?;
+        let epoch = self.primary_context()?.epoch()?;
         let flags = driver::CUgreenCtxCreate_flags::CU_GREEN_CTX_DEFAULT_STREAM.0;
         // SAFETY: the array has that length, and `fetch` passes valid pointers.
         let green = unsafe {
@@ -72,11 +75,12 @@ impl Device {
         let mut state = ContextState {
             raw: CUcontext(std::ptr::dangling_mut()),
             device: self,
-            origin: Origin::Green(green),
+            origin: Origin::Green(green, epoch),
+            synced_at: 0.into(),
         };
         // SAFETY: the green context is alive, and `fetch` passes a valid pointer.
         state.raw = fetch(|raw| unsafe { driver::cuCtxFromGreenCtx(raw, green) })?;
-        let (context, mut known) = (Arc::new(state), lifetime::lock(&GREEN));
+        let (context, mut known) = (Arc::new(state), track::lock(&GREEN));
         known.retain(|(_, context)| context.strong_count() > 0);
         known.push((context.raw, Arc::downgrade(&context)));
         Ok(Context(context))
@@ -90,10 +94,14 @@ fn current_raw() -> Result<CUcontext> {
 }
 
 impl Context {
+    fn assemble(raw: CUcontext, device: Device, origin: Origin) -> Self {
+        Self(Arc::new(ContextState { raw, device, origin, synced_at: 0.into() }))
+    }
+
     pub(crate) fn retain_primary(device: Device) -> Result<Self> {
         // SAFETY: `fetch` passes a valid pointer.
         let raw = fetch(|raw| unsafe { driver::cuDevicePrimaryCtxRetain(raw, device.raw()) })?;
-        Ok(Self(Arc::new(ContextState { raw, device, origin: Origin::Primary(SpareEvents::default()) })))
+        Ok(Self::assemble(raw, device, Origin::Primary(Spares::default())))
     }
 
     /// This thread's current context, whoever made it current.
@@ -127,7 +135,7 @@ impl Context {
         if let Some(primary) = retained.find(|primary| primary.raw() == raw) {
             return Ok(primary.clone());
         }
-        if let Some(green) = lifetime::lock(&GREEN)
+        if let Some(green) = track::lock(&GREEN)
             .iter()
             .filter(|(known, _)| *known == raw)
             .find_map(|(_, green)| green.upgrade())
@@ -144,7 +152,7 @@ impl Context {
         if is_active != 0 && device.primary_context()?.raw() == raw {
             return device.primary_context().cloned();
         }
-        Ok(Self(Arc::new(ContextState { raw, device, origin: Origin::Borrowed })))
+        Ok(Self::assemble(raw, device, Origin::Borrowed))
     }
 
     /// The driver's handle.
@@ -155,13 +163,26 @@ impl Context {
 
     /// The driver's handle, if this is a green context of this crate's.
     pub fn raw_green(&self) -> Option<driver::CUgreenCtx> {
-        if let Origin::Green(green) = self.0.origin { Some(green) } else { None }
+        if let Origin::Green(green, _) = self.0.origin { Some(green) } else { None }
     }
 
     /// Only a primary context has any, since it is never destroyed.
     #[inline]
-    pub(crate) fn spare_events(&self) -> Option<&SpareEvents> {
+    pub(crate) fn spares(&self) -> Option<&Spares> {
         if let Origin::Primary(spares) = &self.0.origin { Some(spares) } else { None }
+    }
+
+    pub(crate) fn is_primary(&self) -> bool {
+        self.spares().is_some()
+    }
+
+    pub(crate) fn is_same_object(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Whether a sync of this context waits for the work in `other`.
+    pub(crate) fn covers(&self, other: &Self) -> bool {
+        self == other || (self.is_primary() && other.raw_green().is_some() && self.device() == other.device())
     }
 
     /// The device that the context is on.
@@ -178,6 +199,7 @@ impl Context {
     /// Makes this the calling thread's current context, in place of any other.
     #[inline]
     pub fn set_current(&self) -> Result<()> {
+        self.epoch()?;
         // SAFETY: `self` keeps the context alive.
         Ok(unsafe { driver::cuCtxSetCurrent(self.raw()) }?)
     }
@@ -192,6 +214,13 @@ impl Context {
     /// Makes this context current until the returned scope is dropped.
     #[inline(always)]
     pub fn enter(&self) -> Result<Scope<'_>> {
+        self.epoch()?;
+        self.enter_unchecked()
+    }
+
+    /// For a caller that has just checked the context's [`Epoch`].
+    #[inline(always)]
+    pub(crate) fn enter_unchecked(&self) -> Result<Scope<'_>> {
         Scope::enter(self.raw())
     }
 
@@ -224,7 +253,7 @@ impl Context {
                     | CUresult::CUDA_ERROR_CONTEXT_IS_DESTROYED
             )
         );
-        match may_be_the_cause.then(|| self.enter()) {
+        match may_be_the_cause.then(|| self.enter_unchecked()) {
             Some(Ok(scope)) if scope.pushed => Ok(enqueue()?),
             _ => Err(refusal.into()),
         }
@@ -233,29 +262,122 @@ impl Context {
     /// Releases something inside this context. If that cannot be entered it still tries, rather than leak.
     #[inline(always)]
     pub(crate) fn releasing(&self, release: impl FnOnce() -> Result<()>) -> Result<()> {
-        let scope = self.enter();
+        let scope = self.enter_unchecked();
         release().and(scope.map(drop))
     }
 
-    /// Waits for all work in this context.
+    /// Waits for all work in this context, and then releases what waited for the device to be idle.
     pub fn sync(&self) -> Result<()> {
-        let returned = Stream::return_all_spares();
+        // What this lets go of may enqueue frees, which the wait should cover.
+        track::run_deferred();
+        let returned = track::return_all_spares(None);
         self.wait_until_idle()?;
-        lifetime::run_deferred();
-        returned
+        track::run_deferred();
+        track::release_idle();
+        returned.map(drop)
     }
 
     pub(crate) fn wait_until_idle(&self) -> Result<()> {
         let _scope = self.enter()?;
+        Capture::check_none_open_in(self)?;
+        let time = track::tick();
         // SAFETY: takes no arguments.
-        Ok(unsafe { driver::cuCtxSynchronize() }?)
+        unsafe { driver::cuCtxSynchronize() }?;
+        self.0.synced_at.fetch_max(time, Ordering::SeqCst);
+        Ok(())
+    }
+
+    /// All work that was enqueued up to this time has finished.
+    #[inline(always)]
+    pub(crate) fn synced_at(&self) -> u64 {
+        let primary = self.raw_green().and_then(|_| self.device().primary_context_if_created());
+        let time = |context: &Self| context.0.synced_at.load(Ordering::SeqCst);
+        time(self).max(primary.map_or(0, time))
     }
 
     /// A number that no other context of this process has had. Handles are reused, and a primary
     /// context keeps its handle across a reset, so caches use this.
     pub(crate) fn unique_id(&self) -> Result<u64> {
-        // SAFETY: `self` keeps the context alive, and `fetch` passes a valid pointer.
-        fetch(|id| unsafe { driver::cuCtxGetId(self.raw(), id) })
+        match self.epoch()? {
+            epoch if self.is_primary() => Ok(epoch.id),
+            _ => id_of(self.raw()),
+        }
+    }
+
+    /// The epoch of what is made in this context now. A primary context is started anew after a reset.
+    #[inline(always)]
+    pub(crate) fn epoch(&self) -> Result<Epoch> {
+        match self.0.origin {
+            Origin::Primary(_) => {
+                let id = id_of(self.raw()).or_else(|error| self.restart(error))?;
+                Ok(Epoch { primary: self.raw(), id })
+            }
+            Origin::Green(_, epoch) => epoch.check("the green context").map(|()| epoch),
+            Origin::Borrowed => Ok(Epoch::NONE),
+        }
+    }
+
+    /// The epoch of a primary context, if that takes no call that may wait.
+    #[inline(always)]
+    pub(crate) fn epoch_if_running(&self) -> Option<Epoch> {
+        Some(Epoch { primary: self.raw(), id: id_of(self.raw()).ok()? })
+    }
+
+    #[cold]
+    fn restart(&self, error: Error) -> Result<u64> {
+        if error.status() != Some(CUresult::CUDA_ERROR_CONTEXT_IS_DESTROYED) {
+            return Err(error);
+        }
+        // SAFETY: `fetch` passes a valid pointer.
+        fetch(|raw| unsafe { driver::cuDevicePrimaryCtxRetain(raw, self.device().raw()) })?;
+        id_of(self.raw())
+    }
+}
+
+#[inline(always)]
+fn id_of(context: CUcontext) -> Result<u64> {
+    // SAFETY: callers hold the context, and `fetch` passes a valid pointer.
+    fetch(|id| unsafe { driver::cuCtxGetId(context, id) })
+}
+
+/// The time between two resets of a device. Any library can reset it, which destroys what was made in its
+/// primary context and leaves those handles dangling.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Epoch {
+    primary: CUcontext,
+    pub(crate) id: u64,
+}
+
+impl Epoch {
+    /// That of what no reset destroys.
+    pub(crate) const NONE: Self = Self { primary: CUcontext(std::ptr::null_mut()), id: 0 };
+
+    #[inline(always)]
+    pub(crate) fn has_ended(self) -> bool {
+        let mut id = self.id;
+        // SAFETY: a primary context's handle stays valid, and `id` is a valid place.
+        let asked = (!self.primary.is_null()).then(|| unsafe { driver::cuCtxGetId(self.primary, &mut id) });
+        match asked {
+            Some(Err(error)) => error.status() == Some(CUresult::CUDA_ERROR_CONTEXT_IS_DESTROYED),
+            _ => id != self.id,
+        }
+    }
+
+    /// Refuses the use of `what`, which was made in this epoch, after its end.
+    #[inline(always)]
+    pub(crate) fn check(self, what: &str) -> Result<()> {
+        #[cold]
+        fn refusal(what: &str) -> Error {
+            let problem = format_args!("{what} was made before the device was reset; make a new one");
+            Error::driver(CUresult::CUDA_ERROR_CONTEXT_IS_DESTROYED, problem)
+        }
+        if self.has_ended() { Err(refusal(what)) } else { Ok(()) }
+    }
+
+    /// [Releases](track::release) a handle, unless a reset has.
+    #[inline]
+    pub(crate) fn release(self, what: &'static str, destroy: impl FnOnce() -> Result<()> + Send + 'static) {
+        track::release(what, move || if self.has_ended() { Ok(()) } else { destroy() });
     }
 }
 
@@ -281,7 +403,7 @@ impl Scope<'_> {
     fn leave() {
         // SAFETY: `fetch` passes a valid pointer.
         if let Err(error) = fetch(|popped| unsafe { driver::cuCtxPopCurrent(popped) }) {
-            lifetime::warn(&format!("could not restore the caller's context: {error}"));
+            crate::warn(&format!("could not restore the caller's context: {error}"));
         }
     }
 }

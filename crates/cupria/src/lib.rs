@@ -30,9 +30,10 @@
 //! - **There is no current context to manage.** Each stream, event and buffer knows its own, enters it when
 //!   the driver needs that, and restores the caller's. All of them are `Send` and `Sync`.
 //! - **Drop anything at any time.** Each handle keeps alive what it needs, and a free waits for the
-//!   buffer's uses on other streams, at no cost to a launch. A failure in a `Drop` goes to [`Hooks::warn`].
+//!   buffer's uses on other streams, at no cost to a launch. A `Drop` never waits for the device, and a failure
+//!   in one goes to [`Hooks::warn`].
 //! - **Streams are not ordered behind your back.** Work on two streams runs in any order until one of
-//!   them [waits](Stream::wait) for the other.
+//!   them [waits](Stream::wait) for the other. Only a buffer's allocation and its free are ordered for you.
 
 mod backend;
 pub mod checkpoint;
@@ -47,8 +48,8 @@ mod event;
 #[cfg(test)]
 mod fuzz;
 pub mod graph;
+mod hooks;
 mod launch;
-mod lifetime;
 mod memory;
 pub mod nvtx;
 #[cfg_attr(unix, path = "platform/linux.rs")]
@@ -60,6 +61,7 @@ mod tensor_map;
 mod text;
 pub mod texture;
 mod timing;
+mod track;
 
 #[cfg(feature = "cpu")]
 pub use cupria_cpu::testing;
@@ -78,11 +80,11 @@ pub use self::device::{
 };
 pub use self::error::{Error, ErrorKind, Result};
 pub use self::event::{Event, EventDescriptor, EventOptions};
+pub use self::hooks::{Hooks, set_hooks, warn};
 pub use self::launch::{
     Argument, Arguments, BlockSuggestion, ByValue, ClusterPolicy, Dim3, LaunchConfig, Occupancy, Packer,
-    PlainBlock, PlainLaunch, PreparedLaunch, SharedMemoryNeed, Value,
+    PreparedLaunch, SharedMemoryNeed, Value,
 };
-pub use self::lifetime::{Hooks, Owner, as_host_function, drop_later, run_deferred, set_hooks, warn};
 pub use self::memory::*;
 #[doc(hidden)]
 pub use self::platform::fd;
@@ -91,6 +93,10 @@ pub use self::tensor_map::{
     Interleave, L2Promotion, Swizzle, TensorBox, TensorMap, TensorMapOptions, TensorMapType,
 };
 pub use self::timing::Timing;
+pub use self::track::{
+    ArrayLibrary, AskArray, Borrowed, Owner, Producer, SharedOwner, Submission, Trace, Tracer,
+    as_host_function, drop_later, run_deferred,
+};
 
 /// What an ordinary program needs.
 pub mod prelude {

@@ -14,8 +14,6 @@ use std::ptr::{self, null_mut};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use crate::lifetime;
-
 /// How many functions each of NVTX's modules has, by the module's number. Tools fill in all of them.
 const MODULE_SIZES: [u32; 7] = [0, 16, 9, 15, 7, 16, 7];
 const CORE_MODULE: usize = 1;
@@ -111,7 +109,7 @@ fn find_tool() -> &'static Option<Tool> {
             |error| format!("could not use {}, which NVTX_INJECTION64_PATH names: {error}", path.display());
         inject(&path).map_err(|error| failure = Some(describe(error))).ok()?
     });
-    failure.iter().for_each(|failure| lifetime::warn(failure));
+    failure.iter().for_each(|failure| crate::warn(failure));
     tool
 }
 

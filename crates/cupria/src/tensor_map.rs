@@ -8,7 +8,10 @@ use cupria_sys::driver::{
     CUtensorMapInterleave, CUtensorMapL2promotion, CUtensorMapSwizzle,
 };
 
-use crate::{Argument, Buffer, DataType, Device, Error, Result, Stream, StridedView, Value};
+use crate::track::Operands;
+use crate::{
+    Argument, DataType, Device, Error, ForeignArray, Packer, Result, Stream, StridedView, Submission, Value,
+};
 
 macro_rules! numbered {
     ($($(#[$doc:meta])* $name:ident { $($(#[$attribute:meta])* $variant:ident,)* })*) => {$(
@@ -132,7 +135,8 @@ pub struct TensorMap {
     alignment: u64,
     /// The bytes from the first element to the end of the last.
     reach: u64,
-    memory: Buffer,
+    memory: Operands,
+    array: ForeignArray,
 }
 
 fn within(name: &str, value: i64, low: i64, high: i64) -> Result<i32> {
@@ -151,7 +155,7 @@ fn per_axis(name: &str, values: &[i64], count: usize, low: i64, high: i64) -> Re
 }
 
 /// Checks where a view starts, and gives what keeps it alive.
-fn hold(view: &StridedView, alignment: u64) -> Result<Buffer> {
+fn hold(view: &StridedView, alignment: u64) -> Result<Operands> {
     if !view.device().is_device_accessible() {
         return Err(Error::invalid("the tensor must be device-accessible, but is in ordinary host memory"));
     }
@@ -161,7 +165,8 @@ fn hold(view: &StridedView, alignment: u64) -> Result<Buffer> {
             "the address must be {alignment}-byte aligned, got {address:#x}"
         )));
     }
-    Ok(view.buffer().cloned().unwrap_or_else(|| Buffer::tracking(Box::new(view.clone()))))
+    let mut submission = Submission::new(Stream::default_stream());
+    submission.add(view).map(|()| submission.to_operands())
 }
 
 /// A view in the driver's terms, with the fastest axis first.
@@ -331,7 +336,14 @@ impl TensorMap {
                 })
             }
         }?;
-        Ok(Self { words, device, alignment, reach: view.span().end - view.address(), memory })
+        Ok(Self {
+            words,
+            device,
+            alignment,
+            reach: view.span().end - view.address(),
+            memory,
+            array: view.to_foreign_array(None),
+        })
     }
 
     /// Describes `view` in tiles of this shape, with the default options.
@@ -356,7 +368,7 @@ impl TensorMap {
         let words = encode(self.device, self.words, |map| unsafe {
             driver::cuTensorMapReplaceAddress(map, view.address() as *mut c_void)
         })?;
-        Ok(Self { words, memory, ..*self })
+        Ok(Self { words, memory, array: view.to_foreign_array(None), ..*self })
     }
 
     /// The device that the map is for.
@@ -368,11 +380,6 @@ impl TensorMap {
     pub fn as_bytes(&self) -> &[u8] {
         bytemuck::bytes_of(&self.words)
     }
-
-    /// What a launch records its use on.
-    pub fn tracker(&self) -> &Buffer {
-        &self.memory
-    }
 }
 
 impl Argument for TensorMap {
@@ -380,8 +387,14 @@ impl Argument for TensorMap {
         Value::Bytes(self.as_bytes())
     }
 
-    fn launched_on(&self, stream: &Stream) -> Result<()> {
-        self.memory.record_use(stream)
+    fn add_uses<'a>(&'a self, submission: &mut Submission<'a>) -> Result<()> {
+        submission.add_operands(&self.memory)
+    }
+
+    fn pack<'a>(&'a self, packer: &mut Packer<'a>) -> Result<()> {
+        packer.push(self.value())?;
+        packer.check_described(self.array);
+        self.add_uses(packer.submission())
     }
 }
 

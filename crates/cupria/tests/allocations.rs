@@ -91,10 +91,11 @@ fn only_a_new_object_allocates_and_once() -> cupria::Result<()> {
     assert_eq!(allocations(|| unsafe { graph.launch(&stream) }), 0);
     assert_eq!(allocations(|| stream.copy(&x, &mut y)), 0);
     assert_eq!(allocations(|| stream.record(&event)), 0);
-    assert_eq!(allocations(|| stream.wait(&other)), 0);
+    assert_eq!(allocations(|| stream.wait_event(&event)), 0);
     assert_eq!(allocations(|| stream.sync()), 0);
     assert_eq!(allocations(|| device.create_event(plain)), 1);
     assert_eq!(allocations(|| stream.record_new(plain)), 1);
+    assert_eq!(allocations(|| stream.wait(&other)), 1, "it records a new event");
     assert_eq!(allocations(|| stream.alloc::<f32>(256)), 1);
     Ok(())
 }

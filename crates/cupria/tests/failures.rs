@@ -15,7 +15,9 @@ use cupria::sys::driver::{self, CUarray, CUdevice, CUdevice_attribute, CUresult}
 use cupria::texture::{
     ArrayFormat, ArrayOptions, GraphicsResource, GraphicsUse, OpaqueArray, Texel, TextureOptions,
 };
-use cupria::{Argument, Buffer, DataType, Device, Result, Stream, StridedView, TensorBox, TensorMap};
+use cupria::{Buffer, DataType, Device, Result, Stream, StridedView, TensorBox, TensorMap};
+
+mod common;
 
 const SUCCESS: CUresult = CUresult::CUDA_SUCCESS;
 const GL_TEXTURE_2D: u32 = 0x0DE1;
@@ -138,7 +140,7 @@ fn opengl_image(stream: &Stream, other: &Stream) -> Result<()> {
     let mapping = GraphicsResource::from_gl_image(&context, 1, GL_TEXTURE_2D, &[])?.map(stream)?;
     let array = mapping.array(0, 0)?;
     array.copy_from_host(&[7u32], other)?;
-    context.create_texture(array.into(), &TextureOptions::default())?.launched_on(other)?;
+    common::use_on(&context.create_texture(array.into(), &TextureOptions::default())?, other)?;
     other.sync()?;
     unsafe { mapping.end_or_warn() };
     Ok(())
@@ -156,7 +158,7 @@ fn tensor_maps(stream: &Stream, other: &Stream) -> Result<()> {
         TensorBox::Im2col { lower_corner: vec![0], upper_corner: vec![0], channels: 4, pixels: 4 },
         TensorBox::Im2colWide { lower_corner: 0, upper_corner: 0, channels: 4, pixels: None },
     ] {
-        TensorMap::new(&tensor()?, &shape, &options)?.moved_to(&tensor()?)?.launched_on(other)?;
+        common::use_on(&TensorMap::new(&tensor()?, &shape, &options)?.moved_to(&tensor()?)?, other)?;
     }
     Ok(())
 }

@@ -1,6 +1,5 @@
 //! Managed memory and batches, on a device.
 
-#[allow(dead_code, reason = "shared with other tests")]
 mod common;
 
 use std::sync::Arc;

@@ -1,6 +1,5 @@
 //! Typed buffers, on a device.
 
-#[allow(dead_code, reason = "shared with other tests")]
 mod common;
 
 use cupria::prelude::*;

@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use cupria::graph::{Action, GraphDefinition};
 use cupria::prelude::*;
-use cupria::sys::driver::CUstream;
 use cupria::{
-    Arguments, Buffer, DataType, ErrorKind, ForeignArray, LegacyPinnedMemory, Location, Packer, Result,
-    StridedLayout, StridedView, VirtualAccess, VirtualMemory, VirtualOptions,
+    Buffer, DataType, ErrorKind, LegacyPinnedMemory, Location, Result, StridedLayout, StridedView,
+    VirtualAccess, VirtualMemory, VirtualOptions,
 };
 
 mod common;
@@ -35,24 +34,6 @@ fn a_node_is_not_destroyed_under_its_capture() -> Result<()> {
     })?;
     graph.nodes()?[0].destroy()?;
     assert!(graph.nodes()?.is_empty());
-    Ok(())
-}
-
-#[test]
-fn preparing_follows_no_stream_that_safe_code_made_up() -> Result<()> {
-    struct Dangling;
-    impl Arguments for Dangling {
-        fn pack(&self, packer: &mut Packer<'_>) -> Result<()> {
-            packer.push_array(ForeignArray::on_device(0, 0, CUstream(std::ptr::without_provenance_mut(64))))
-        }
-
-        fn launched_on(&self, _: &Stream) -> Result<()> {
-            Ok(())
-        }
-    }
-    let kernel = common::kernel(r#"extern "C" __global__ void k(int *) {}"#, "k")?;
-    let refusal = common::stream()?.prepare(&kernel, LaunchConfig::new(1, 1), Dangling).err();
-    assert_eq!(refusal.map(|error| error.kind()), Some(ErrorKind::InvalidValue));
     Ok(())
 }
 

@@ -11,7 +11,9 @@ use std::sync::{Once, mpsc};
 use cupria::sys::Resolver;
 use cupria::sys::driver::{self, CUresult};
 use cupria::texture::{ArrayFormat, ArrayOptions, GraphicsResource, Texel, TextureOptions};
-use cupria::{Argument, Context, Device, Stream};
+use cupria::{Context, Device, Stream};
+
+mod common;
 
 thread_local!(static CALLS: RefCell<Vec<&'static str>> = const { RefCell::new(Vec::new()) });
 
@@ -61,12 +63,14 @@ fn a_texture_holds_its_memory_and_a_mapping_its_registration() {
     let texture = context.create_texture(level.into(), &sampling).unwrap();
     let (open, gate) = mpsc::channel::<()>();
     stream.launch_host(move || _ = gate.recv()).unwrap();
-    texture.launched_on(&stream).unwrap();
+    common::use_on(&texture, &stream).unwrap();
     drop(texture);
     let live = || ["textures", "mipmapped_arrays"].map(|kind| cupria_cpu::testing::live_handles()[kind]);
     assert_eq!(live(), [1, 1]);
     drop(open);
     stream.sync().unwrap();
+    assert_eq!(live(), [0, 1]);
+    context.sync().unwrap();
     assert_eq!(live(), [0, 0]);
 
     let resource = GraphicsResource::from_gl_buffer(context, 1, &[]).unwrap();

@@ -1,6 +1,5 @@
 //! Strided views, and their way through DLPack.
 
-#[allow(dead_code, reason = "shared with other tests")]
 mod common;
 
 use std::sync::Arc;

@@ -1,6 +1,5 @@
 //! Virtual memory, on a device.
 
-#[allow(dead_code, reason = "shared with other tests")]
 mod common;
 
 use std::sync::Arc;
@@ -40,7 +39,7 @@ fn a_mapping_holds_its_allocation_and_range() -> Result<()> {
 }
 
 #[test]
-fn unmapping_waits_for_uses_on_any_stream() -> Result<()> {
+fn closing_waits_for_uses_on_any_stream() -> Result<()> {
     static HAS_RUN: AtomicBool = AtomicBool::new(false);
     let (stream, buffer) = (common::stream()?, memory()?.allocate_buffer(1, None)?);
     stream.launch_host(|| {
@@ -48,7 +47,7 @@ fn unmapping_waits_for_uses_on_any_stream() -> Result<()> {
         HAS_RUN.store(true, Ordering::SeqCst);
     })?;
     buffer.fill(FillValue::U8(1), &stream)?;
-    drop(buffer);
+    buffer.close();
     assert!(HAS_RUN.load(Ordering::SeqCst));
     stream.sync()
 }

@@ -93,7 +93,8 @@ def test_a_driver_that_wants_the_context_current_is_asked_again(stream, store_se
     call, out = store_seven
 
     def refused_once():
-        testing.fail_call(1, driver.CUresult.CUDA_ERROR_INVALID_CONTEXT)
+        # The launch follows the questions about a reset and a capture.
+        testing.fail_call(3, driver.CUresult.CUDA_ERROR_INVALID_CONTEXT)
         call()
         return int(driver.cuCtxGetCurrent()[1])
 

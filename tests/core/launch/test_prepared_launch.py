@@ -94,6 +94,7 @@ def test_a_reused_event_is_like_a_new_one(device):
     assert output_of(script, CUPRIA_REUSE_BUFFERS="1") == "True True True False"
 
 
+@pytest.mark.cpu_device
 def test_spare_events_end_with_their_context(device):
     script = """
         from cupria.bindings import driver

@@ -193,7 +193,7 @@ def test_a_pool_is_destroyed_after_a_sync_has_seen_its_frees(reuse):
         from cupria import testing
         from cupria.core import *
         stream, gate = Device().create_stream(), threading.Event()
-        for count in 40, 1:
+        for count in 32, 1:
             gate.clear()
             host_launch(stream, lambda: gate.wait(20))
             for _ in range(count):
@@ -210,7 +210,6 @@ def test_a_pool_is_destroyed_after_a_sync_has_seen_its_frees(reuse):
 
 def test_peer_access_is_cleared_before_a_pool_is_destroyed():
     script = f"""
-        from cupria import testing
         from cupria.core import *
         kernel = Program({STORE!r}, "c++").compile("cubin").get_kernel("k")
         home, away = Device(0).create_stream(), Device(1).create_stream()
@@ -223,9 +222,8 @@ def test_peer_access_is_cleared_before_a_pool_is_destroyed():
                 launch(away, LaunchConfig(grid=1, block=1), kernel, buffer, 7)
                 away.sync()
                 return "stored"
-            except CUDAError:
-                testing.clear_fault()
-                return "fault"
+            except ValueError:
+                return "refused"
 
         print(store())
         pool.peer_accessible_by |= {{1, Device(2)}}
@@ -238,7 +236,7 @@ def test_peer_access_is_cleared_before_a_pool_is_destroyed():
         print(len(DeviceMemoryResource(0, {SMALL}).peer_accessible_by))
     """
     lines = output_of(script, CUPRIA_DEVICE="cpu", CUPRIA_CPU_DEVICES="4").splitlines()
-    assert lines == ["fault", "[1, 2] stored", "[2, 3] fault", "True", "0"]
+    assert lines == ["refused", "[1, 2] stored", "[2, 3] refused", "True", "0"]
 
 
 def test_a_full_pool_is_told_from_a_full_device(device, stream):
@@ -342,8 +340,8 @@ def test_a_stream_reuses_small_blocks_and_returns_them_before_anything_could_tel
         def held():
             return testing.live_handles()["allocations"]
 
-        assert calls(1024) > 1 and calls(1024) == 1
-        assert min(calls(1025), calls(1024, other), calls(2 << 20), calls(2 << 20)) > 1
+        assert calls(1024) > 2 and calls(1024) == 2
+        assert min(calls(1025), calls(1024, other), calls(2 << 20), calls(2 << 20)) > 2
         for observe in [stream.sync, device.sync, pool.trim, lambda: pool.attributes.used_mem_current]:
             device.sync()
             calls(8)
@@ -368,7 +366,7 @@ def test_a_stream_reuses_small_blocks_and_returns_them_before_anything_could_tel
         stream.sync()
         buffer.fill(0, stream=device.create_stream())
         buffer.close()
-        assert calls(64) > 1
+        assert calls(64) > 2
         pool.close()
         device.sync()
         print(held(), testing.live_handles()["pools"])

@@ -165,8 +165,12 @@ def test_peers_get_the_access_that_was_asked_for():
                 except CUDAError:
                     print("fault")
                     testing.clear_fault()
+                except ValueError:
+                    print("refused")
     """
-    assert run_script(script, CUPRIA_CPU_DEVICES="2").stdout.split() == ["ok"] * 3 + ["fault"] * 3
+    assert (
+        run_script(script, CUPRIA_CPU_DEVICES="2").stdout.split() == ["ok"] * 3 + ["fault"] + ["refused"] * 2
+    )
 
 
 def test_a_mapping_holds_its_allocation_and_range(device, stream):
@@ -195,6 +199,7 @@ def test_unmapping_waits_for_the_work_on_a_buffer(device, stream, is_named):
 
 
 @pytest.mark.cpu_device
+@pytest.mark.no_reuse
 def test_a_failure_at_any_call_leaks_nothing(device, stream):
     def job():
         small = resource.allocate(1, stream=stream)
@@ -204,17 +209,21 @@ def test_a_failure_at_any_call_leaks_nothing(device, stream):
     resource = VirtualMemoryResource(device)
     job()
     gc.collect()
+    device.sync()
     before, start, outcomes = testing.live_handles(), testing.call_count(), set()
     job()
+    device.sync()
     for n in range(1, testing.call_count() - start + 5):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", CUDAWarning)
             testing.fail_call(n)
             try:
                 outcomes.add(job())
+                device.sync()
             except CUDAError:
                 outcomes.add("error")
             testing.fail_call(0)
+            device.sync()
         assert testing.live_handles() == before, f"call {n}"
     assert outcomes == {2 * UNIT, "error"}
 

@@ -227,8 +227,14 @@ def test_a_device_array_is_told_the_stream(given, passed):
     producer = abi.Producer(device_type=2, device_id=3, flags=1)
     view = View.from_dlpack(producer, given)
     assert (view.device_id, view.is_device_accessible, view.readonly) == (3, True, True)
-    view.__dlpack__(stream=8192)
-    assert producer.streams == ([-1] if given == -1 else [passed, 8192])
+    assert producer.streams == [passed]
+
+
+@pytest.mark.parametrize("given", [None, -1])
+def test_an_export_of_a_view_tells_the_array_the_consumers_stream(stream, given):
+    producer = abi.Producer(device_type=2, device_id=0)
+    View.from_dlpack(producer, given).__dlpack__(stream=int(stream.handle))
+    assert producer.streams == ([-1] if given == -1 else [1, int(stream.handle)])
 
 
 def test_a_producer_may_insist_on_ordering():

@@ -11,6 +11,8 @@ use super::abi::{UNVERSIONED, VERSIONED};
 use super::import::unclaimed;
 use super::refusal;
 use crate::error::{OrRaise, detached};
+use crate::foreign::owner_of_stream;
+use crate::interpreter::Held;
 
 pub fn device_of(placement: Placement) -> (i32, i32) {
     let DeviceId { kind, index } = placement.into();
@@ -62,6 +64,23 @@ impl Request {
     }
 }
 
+/// The view to export to a consumer that works on this stream.
+pub fn used_on(py: Python<'_>, view: &StridedView, consumer: CUstream) -> PyResult<StridedView> {
+    if !view.device().has_streams() {
+        return Ok(view.clone());
+    }
+    // SAFETY: the protocol promises a stream that is alive during the call. Without an owner it is not used later.
+    let wrap = |owner| unsafe { cupria::Stream::from_raw(consumer, owner) };
+    let device =
+        || view.device().ordinal().or_else(|| Some(cupria::Device::current_or_first().ok()?.ordinal()));
+    let owner = (!wrap(None).is_default())
+        .then(device)
+        .flatten()
+        .and_then(|device| owner_of_stream(py, consumer, device));
+    let consumer = wrap(owner.map(|owner| Box::new(Held::new(&owner)) as _));
+    detached(py, || view.used_on(&consumer))
+}
+
 /// A buffer as a vector of int8.
 pub fn export<'py>(
     py: Python<'py>,
@@ -75,9 +94,11 @@ pub fn export<'py>(
     // SAFETY: the placement is the buffer's.
     let view = unsafe { StridedView::from_buffer_in(placement, buffer.clone(), layout, Some(DataType::I8)) }
         .or_raise()?;
-    if let Some(consumer) = request.consumer.filter(|&consumer| view.needs_handing_over(None, consumer)) {
-        // SAFETY: the protocol promises a live stream.
-        detached(py, || unsafe { view.hand_over(None, consumer) })?;
-    }
+    let Some(consumer) = request.consumer.filter(|_| view.device().has_streams()) else {
+        return request.capsule(py, &view);
+    };
+    // SAFETY: the protocol promises a stream that is alive during the call, and there is no producer.
+    detached(py, || unsafe { view.hand_over(None, &cupria::Stream::from_raw(consumer, None)) })?;
+    let view = used_on(py, &view, consumer)?;
     request.capsule(py, &view)
 }

@@ -4,8 +4,8 @@ use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
 use cupria::dlpack::{DeviceId, ManagedTensor, READ_ONLY, RawTensor, Tensor, VERSION};
-use cupria::{ForeignArray, StridedView};
-use cupria_sys::driver::CUstream;
+use cupria::{ForeignArray, Producer, SharedOwner, StridedView};
+use cupria_sys::driver::{CU_STREAM_LEGACY, CUstream};
 use pyo3::exceptions::{PyBufferError, PyException, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyCapsule, PyType};
@@ -13,7 +13,8 @@ use pyo3::{ffi, intern};
 
 use super::abi::{ExchangeApi, NO_STREAM, UNVERSIONED, VERSIONED};
 use super::refusal;
-use crate::error::{OrRaise, type_name};
+use crate::error::{OrRaise, detached, type_name};
+use crate::foreign::interface::ask_array;
 use crate::interpreter::{attach, keeping_exception};
 
 impl ExchangeApi {
@@ -159,16 +160,42 @@ pub fn request<'py>(object: &Bound<'py, PyAny>, consumer: Option<CUstream>) -> P
     }
 }
 
+/// Calls `__dlpack__` for work on `stream`. Returns the capsule and, for a default stream, that of the array's
+/// device, which is the one that the library has ordered.
+pub fn request_for<'py>(
+    object: &Bound<'py, PyAny>,
+    stream: &cupria::Stream,
+) -> PyResult<(Bound<'py, PyAny>, Option<Producer>)> {
+    // A capture cannot wait for work outside it.
+    let is_capturing = !stream.is_default() && detached(object.py(), || stream.is_capturing())?;
+    let capsule = request(object, (!is_capturing).then_some(stream.raw()))?;
+    // SAFETY: the capsule keeps its tensor valid.
+    let (tensor, _) = unsafe { contents(&capsule)?.read() }.or_raise()?;
+    let producer = match tensor.device.ordinal() {
+        device @ Some(_) if is_capturing => Some(
+            Producer::new(CU_STREAM_LEGACY, device).asking(tensor.data.addr() as u64, order_legacy_stream),
+        ),
+        device @ Some(_) if stream.is_default() => Some(Producer::new(stream.raw(), device)),
+        _ => None,
+    };
+    Ok((capsule, producer))
+}
+
+/// Has the library do, for a launch of the graph, the ordering that the capture could not take.
+fn order_legacy_stream(array: &SharedOwner) -> cupria::Result<Option<CUstream>> {
+    ask_array(array, |array| request(array, Some(CU_STREAM_LEGACY)).map(|_| Some(CU_STREAM_LEGACY)))
+}
+
 /// An array as a kernel's argument, which is valid for as long as the returned capsule lives.
 pub fn from_capsule<'py>(
     object: &Bound<'py, PyAny>,
-    consumer: CUstream,
+    stream: &cupria::Stream,
 ) -> PyResult<(ForeignArray, Bound<'py, PyAny>)> {
-    let capsule = request(object, Some(consumer))?;
+    let (capsule, producer) = request_for(object, stream)?;
     // SAFETY: the capsule keeps its tensor valid.
     let (tensor, flags) = unsafe { contents(&capsule)?.read() }.or_raise()?;
     // SAFETY: as above.
     let mut array = unsafe { tensor.to_foreign_array() }.or_raise()?;
-    array.is_read_only = flags & READ_ONLY != 0;
+    (array.is_read_only, array.producer) = (flags & READ_ONLY != 0, producer);
     Ok((array, capsule))
 }

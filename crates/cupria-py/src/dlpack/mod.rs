@@ -8,8 +8,8 @@ use pyo3::exceptions::{PyBufferError, PyValueError};
 use pyo3::prelude::*;
 
 pub use self::abi::{ExchangeApi, NO_STREAM, SetError};
-pub use self::export::{Request, device_of, export};
-pub use self::import::{adopt, from_capsule, request, take};
+pub use self::export::{Request, device_of, export, used_on};
+pub use self::import::{adopt, from_capsule, request, request_for, take};
 
 /// The protocol's error for an array that cannot be exchanged.
 #[cold]

@@ -21,6 +21,7 @@ pub enum Shortcut {
     Inline(Scalar, usize),
     Library(&'static Library),
     NumPy,
+    None,
     View,
 }
 
@@ -66,7 +67,8 @@ fn c_name<'a>(object: &'a Bound<'_, PyAny>) -> &'a [u8] {
 #[inline(never)]
 fn learn(object: &Bound<'_, PyAny>) -> Option<Shortcut> {
     let shortcut = match c_name(object) {
-        b"int" => return None,
+        b"int" | b"bool" => return None,
+        _ if object.is_none() => Shortcut::None,
         b"numpy.ndarray" => numpy::Array::of(object).map(|_| Shortcut::NumPy)?,
         name if name.starts_with(b"numpy.") => {
             let view = HostView::of(object).ok()?;

@@ -77,7 +77,7 @@ impl CuPy {
         self.is_contiguous.read(array)?.is_truthy().ok().filter(|&is| is)?;
         let memory = self.data.read(array)?;
         let (address, device) = (self.address.read(&memory)?, self.device.read(&memory)?);
-        Some(ForeignArray::on_device(address.extract().ok()?, device.extract().ok()?, CUstream::default()))
+        Some(ForeignArray::on_device(address.extract().ok()?, device.extract().ok()?))
     }
 
     #[inline]

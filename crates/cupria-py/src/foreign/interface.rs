@@ -1,13 +1,15 @@
 //! Arrays that describe themselves through `__cuda_array_interface__` or `__array_interface__`.
 
-use cupria::{ForeignArray, StridedLayout};
-use cupria_sys::driver::CUstream;
+use cupria::{ForeignArray, Producer, SharedOwner, StridedLayout};
+use cupria_sys::driver::{CU_STREAM_LEGACY, CUstream};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 
 use crate::error::OrRaise;
+use crate::interpreter::{Held, attach};
+use crate::view::StridedMemoryView;
 
 /// An object's `__cuda_array_interface__`, or its `__array_interface__`, which has the same keys.
 pub struct Interface<'py>(Bound<'py, PyDict>);
@@ -19,6 +21,30 @@ pub struct TypeString {
     pub kind: u8,
     /// `None` for Python objects, and for text that names no type.
     pub size: Option<usize>,
+}
+
+/// Puts a question about its stream to an array that repeated work holds, or to the one behind a view.
+pub fn ask_array(
+    array: &SharedOwner,
+    question: impl FnOnce(&Bound<'_, PyAny>) -> PyResult<Option<CUstream>>,
+) -> cupria::Result<Option<CUstream>> {
+    let ask = |py: Python<'_>| {
+        let Some(array) = array.downcast_ref().map(|array: &Held| array.bind(py)) else {
+            return Ok(None);
+        };
+        question(array.cast::<StridedMemoryView>().map_or(&array, |view| view.get().first_exporter(py)))
+    };
+    attach(|py| {
+        ask(py).map_err(|error| cupria::Error::state(format!("an array did not name its stream: {error}")))
+    })
+    .unwrap_or(Ok(None))
+}
+
+/// An array may name its library's current stream, which changes, and may then be destroyed.
+fn ask_for_stream(array: &SharedOwner) -> cupria::Result<Option<CUstream>> {
+    ask_array(array, |array| {
+        Interface::of(array)?.map(|interface| Ok(interface.stream()?.unwrap_or(CU_STREAM_LEGACY))).transpose()
+    })
 }
 
 impl<'py> Interface<'py> {
@@ -80,9 +106,17 @@ impl<'py> Interface<'py> {
         .or_raise()
     }
 
-    /// The stream that may still be writing the array.
-    pub fn stream(&self) -> PyResult<Option<CUstream>> {
+    fn stream(&self) -> PyResult<Option<CUstream>> {
         self.optional("stream")?.map(|stream| Ok(CUstream(stream.extract::<usize>()? as _))).transpose()
+    }
+
+    /// The array's stream. Numba gives none for the legacy default stream, and older versions of the interface
+    /// have no way to name one.
+    pub fn producer(&self, device: Option<usize>) -> PyResult<Producer> {
+        Ok(match self.stream()? {
+            Some(stream) => Producer::new(stream, device).asking(self.data()?.0, ask_for_stream),
+            None => Producer::new(CU_STREAM_LEGACY, device),
+        })
     }
 
     /// The array as a kernel's argument.
@@ -97,7 +131,7 @@ impl<'py> Interface<'py> {
         let (shape, strides) = self.axes()?;
         let mut array =
             ForeignArray::strided(self.data()?.0, item_size, &shape, strides.as_deref(), 1).or_raise()?;
-        array.producer = self.stream()?;
+        array.producer = Some(self.producer(None)?);
         Ok(array)
     }
 }

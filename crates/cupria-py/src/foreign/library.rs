@@ -2,15 +2,17 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use cupria::ForeignArray;
 use cupria::dlpack::{DeviceId, Tensor};
+use cupria::{ForeignArray, Producer};
 use cupria_sys::driver::CUstream;
+use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
 use super::cupy::CuPy;
 use super::torch::PyTorch;
 use crate::dlpack::ExchangeApi;
 use crate::error::OrRaise;
+use crate::interpreter::attach;
 
 /// There is one for each library, so its address identifies the library.
 pub enum Library {
@@ -27,11 +29,33 @@ pub struct CurrentStream(Option<(&'static Library, usize, CUstream)>);
 
 impl CurrentStream {
     #[inline(always)]
-    pub fn of(&mut self, py: Python<'_>, library: &'static Library, ordinal: usize) -> PyResult<CUstream> {
-        match self.0 {
-            Some((asked, on, stream)) if std::ptr::eq(asked, library) && on == ordinal => Ok(stream),
-            _ => Ok(self.0.insert((library, ordinal, library.current_stream(py, ordinal)?)).2),
+    pub fn of(&mut self, py: Python<'_>, library: &'static Library, ordinal: usize) -> PyResult<Producer> {
+        let stream = match self.0 {
+            Some((asked, on, stream)) if std::ptr::eq(asked, library) && on == ordinal => stream,
+            _ => self.0.insert((library, ordinal, library.current_stream(py, ordinal)?)).2,
+        };
+        Ok(Producer::of_library(library, stream, ordinal))
+    }
+}
+
+// SAFETY: each library keeps its current stream alive, and PyTorch's and CuPy's allocators are stream-ordered.
+unsafe impl cupria::ArrayLibrary for Library {
+    fn current_stream(&self, device: usize) -> cupria::Result<CUstream> {
+        let ask = |py: Python<'_>| self.current_stream(py, device).map_err(|error| error.to_string());
+        // PyTorch answers without the GIL.
+        if let Self::PyTorch(torch) = self
+            && let Some(stream) = torch.current_stream(device)
+        {
+            return Ok(stream);
         }
+        attach(ask)
+            .unwrap_or_else(|| Err("the interpreter is ending".to_owned()))
+            .map_err(cupria::Error::state)
+    }
+
+    #[inline(always)]
+    fn is_stream_ordered(&self) -> bool {
+        matches!(self, Self::PyTorch(_) | Self::CuPy(_))
     }
 }
 
@@ -53,17 +77,13 @@ impl Library {
         })
     }
 
-    /// Whether the library reuses freed device memory only for later work on the same stream.
-    #[inline(always)]
-    pub fn is_stream_ordered(&self) -> bool {
-        matches!(self, Self::PyTorch(_) | Self::CuPy(_))
-    }
-
     /// The stream on which the library puts this thread's work for a device.
     #[inline]
     pub fn current_stream(&self, py: Python<'_>, ordinal: usize) -> PyResult<CUstream> {
         match self {
-            Self::PyTorch(torch) => torch.current_stream(ordinal),
+            Self::PyTorch(torch) => torch.current_stream(ordinal).ok_or_else(|| {
+                PyRuntimeError::new_err(format!("PyTorch has no current stream on device {ordinal}"))
+            }),
             Self::CuPy(cupy) => cupy.current_stream(py, ordinal),
             Self::Exchange(table) => table.stream_on(py, on_device(ordinal as i32)),
         }

@@ -10,5 +10,4 @@ pub mod streams;
 pub mod torch;
 
 pub use self::library::{CurrentStream, Library};
-#[expect(unused_imports, reason = "DLPack exports do not ask yet")]
 pub use self::streams::owner_of_stream;

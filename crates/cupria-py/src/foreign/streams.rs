@@ -4,6 +4,8 @@ use cupria_sys::driver::{CU_STREAM_LEGACY, CUstream};
 use pyo3::intern;
 use pyo3::prelude::*;
 
+use super::Library;
+use super::classes::{self, Shortcut};
 use super::numpy::derives_from;
 
 /// Whether the object is a `torch.cuda.Stream`. Before PyTorch 2.10, those have no `__cuda_stream__`.
@@ -13,6 +15,21 @@ pub fn is_pytorch_stream(object: &Bound<'_, PyAny>) -> bool {
 
 pub fn pytorch_handle(stream: &Bound<'_, PyAny>) -> PyResult<usize> {
     stream.getattr(intern!(stream.py(), "cuda_stream"))?.extract()
+}
+
+/// The ordinal of the device that a stream of PyTorch's is on. Its default streams all have one handle.
+pub fn pytorch_device(stream: &Bound<'_, PyAny>) -> PyResult<usize> {
+    stream.getattr(intern!(stream.py(), "device_index"))?.extract()
+}
+
+/// PyTorch, if the program has used it on a device.
+pub fn running_pytorch(py: Python<'_>) -> Option<&'static Library> {
+    let torch = py.import("sys").ok()?.getattr("modules").ok()?.get_item("torch").ok()?;
+    torch.getattr("cuda").ok()?.call_method0("is_initialized").ok()?.is_truthy().ok().filter(|&is| is)?;
+    match classes::shortcut(&torch.call_method0("Tensor").ok()?)? {
+        Shortcut::Library(library) => Some(library),
+        _ => None,
+    }
 }
 
 /// A library's current stream on a device, and its handle. `None` if the library does not own that stream.
@@ -39,7 +56,6 @@ fn of_cupy<'py>(cuda: &Bound<'py, PyAny>, ordinal: usize) -> Owned<'py> {
 
 /// The object that keeps `raw` alive, if that is the current stream of PyTorch or CuPy on the device, and the
 /// library's own. It imports neither library, and makes no context.
-#[allow(dead_code, reason = "DLPack exports do not ask yet")]
 pub fn owner_of_stream<'py>(py: Python<'py>, raw: CUstream, ordinal: usize) -> Option<Bound<'py, PyAny>> {
     let canonical = |handle: usize| if handle == 0 { CU_STREAM_LEGACY.0.addr() } else { handle };
     let modules = py.import(intern!(py, "sys")).ok()?.getattr(intern!(py, "modules")).ok()?;

@@ -13,6 +13,7 @@ use super::definition::{GraphCondition, GraphDefinition};
 use super::executable::Graph;
 use super::options;
 use super::place::switch_of;
+use crate::cycles::{Core, Wrapper};
 use crate::error::{OrRaise, detached, no_constructor};
 use crate::interpreter::without_gil;
 use crate::stream::Stream;
@@ -143,6 +144,14 @@ impl GraphBuilder {
     }
 }
 
+impl Wrapper for GraphBuilder {
+    fn with_core(&self, _py: Python<'_>, look: &mut dyn FnMut(&dyn Core)) {
+        if let Ok(Slot::Open(builder)) = self.builder.try_lock().as_deref() {
+            builder.graph().into_iter().for_each(|graph| look(graph));
+        }
+    }
+}
+
 fn in_use() -> cupria::Error {
     cupria::Error::state("the GraphBuilder is in use by another call")
 }
@@ -156,6 +165,11 @@ impl GraphBuilder {
     #[new]
     fn new() -> PyResult<Self> {
         no_constructor("GraphBuilder", "Device.create_graph_builder or Stream.create_graph_builder")
+    }
+
+    fn __traverse__(&self, visit: pyo3::PyVisit<'_>) -> Result<(), pyo3::PyTraverseError> {
+        visit.call(&self.stream)?;
+        self.report(&visit)
     }
 
     /// Ends an open capture, and drops the graph.

@@ -11,6 +11,7 @@ use super::actions::{self, Any};
 use super::definition::GraphDefinition;
 use super::node::GraphNode;
 use crate::cell::Closable;
+use crate::cycles::{Core, Wrapper};
 use crate::error::{detached, expected, no_constructor};
 use crate::event::Event;
 use crate::vectorcall::{Given, Nothing, fast_methods, required};
@@ -23,6 +24,12 @@ pub struct Graph(Closable<core::Graph>);
 impl From<core::Graph> for Graph {
     fn from(graph: core::Graph) -> Self {
         Self(Closable::new(graph))
+    }
+}
+
+impl Wrapper for Graph {
+    fn with_core(&self, py: Python<'_>, look: &mut dyn FnMut(&dyn Core)) {
+        self.0.try_open(py).iter().for_each(|graph| look(&**graph));
     }
 }
 
@@ -55,6 +62,10 @@ impl Graph {
     #[new]
     fn new() -> PyResult<Self> {
         no_constructor("Graph", "GraphBuilder.complete or GraphDefinition.instantiate")
+    }
+
+    fn __traverse__(&self, visit: pyo3::PyVisit<'_>) -> Result<(), pyo3::PyTraverseError> {
+        self.report(&visit)
     }
 
     /// Drops this object's reference to the graph.
@@ -137,6 +148,12 @@ pub struct ExecutableGraphNode {
     node: core::Node,
 }
 
+impl Wrapper for ExecutableGraphNode {
+    fn with_core(&self, _py: Python<'_>, look: &mut dyn FnMut(&dyn Core)) {
+        look(&self.node);
+    }
+}
+
 impl ExecutableGraphNode {
     fn set(&self, py: Python<'_>, action: Action) -> PyResult<()> {
         self.graph.get().call(py, |graph| graph.set_action(&self.node, action))
@@ -152,6 +169,11 @@ impl ExecutableGraphNode {
     #[new]
     fn new() -> PyResult<Self> {
         no_constructor("ExecutableGraphNode", "graph[node]")
+    }
+
+    fn __traverse__(&self, visit: pyo3::PyVisit<'_>) -> Result<(), pyo3::PyTraverseError> {
+        visit.call(&self.graph)?;
+        self.report(&visit)
     }
 
     fn __repr__(this: &Bound<'_, Self>) -> PyResult<String> {

@@ -15,7 +15,10 @@ use pyo3::types::{PyDict, PyType};
 
 pub use self::builder::GraphBuilder;
 pub use self::definition::GraphCondition;
+pub use self::executable::{ExecutableGraphNode, Graph};
 pub use self::memory::{GraphMemoryResource, GraphMemoryResourceAttributes};
+pub use self::node::GraphNode;
+pub use self::place::Place;
 
 pub fn export(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
     place::Place::add_launch(namespace.py())?;

@@ -8,6 +8,7 @@ use super::actions::Any;
 use super::definition::GraphDefinition;
 use super::node_kinds;
 use super::place::{Place, Position};
+use crate::cycles::{Core, Wrapper};
 use crate::error::{detached, expected, no_constructor};
 use crate::interpreter::without_gil;
 
@@ -20,6 +21,12 @@ pub fn nodes_of(nodes: Any<'_, '_>) -> PyResult<Vec<core::Node>> {
         Ok(node.cast::<GraphNode>().map_err(|_| expected("a GraphNode", &node))?.get().0.clone())
     };
     nodes.try_iter()?.map(|node| read(node?)).collect()
+}
+
+impl Wrapper for GraphNode {
+    fn with_core(&self, _py: Python<'_>, look: &mut dyn FnMut(&dyn Core)) {
+        look(&self.0);
+    }
 }
 
 impl GraphNode {
@@ -47,6 +54,10 @@ impl GraphNode {
 
 #[pymethods]
 impl GraphNode {
+    fn __traverse__(&self, visit: pyo3::PyVisit<'_>) -> Result<(), pyo3::PyTraverseError> {
+        self.report(&visit)
+    }
+
     #[new]
     fn new() -> PyResult<PyClassInitializer<Self>> {
         no_constructor("GraphNode", "the methods of a GraphDefinition")

@@ -11,6 +11,7 @@ use super::actions::{self, Any};
 use super::definition::{GraphCondition, GraphDefinition};
 use super::node::nodes_of;
 use super::node_kinds;
+use crate::cycles::{Core, Wrapper};
 use crate::device::Device;
 use crate::error::detached;
 use crate::event::Event;
@@ -87,6 +88,12 @@ impl Place {
     }
 }
 
+impl Wrapper for Place {
+    fn with_core(&self, _py: Python<'_>, look: &mut dyn FnMut(&dyn Core)) {
+        look(self.graph());
+    }
+}
+
 pub fn switch_of(count: i64) -> PyResult<Branching> {
     count
         .try_into()
@@ -96,6 +103,10 @@ pub fn switch_of(count: i64) -> PyResult<Branching> {
 
 #[pymethods]
 impl Place {
+    fn __traverse__(&self, visit: pyo3::PyVisit<'_>) -> Result<(), pyo3::PyTraverseError> {
+        self.report(&visit)
+    }
+
     /// Adds an empty node that also waits for `nodes`.
     #[pyo3(signature = (*nodes))]
     fn join<'py>(&self, nodes: &Bound<'py, PyTuple>) -> Added<'py> {

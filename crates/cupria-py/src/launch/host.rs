@@ -78,6 +78,10 @@ impl HostFunction {
         Ok(Self { function: Held::new(function), code: code.map(|code| (code, argument)), _user_data: copy })
     }
 
+    pub fn held(&self) -> &Held {
+        &self.function
+    }
+
     pub fn callable<'py>(&self, py: Python<'py>) -> Option<Bound<'py, PyAny>> {
         self.code.is_none().then(|| self.function.bind(py))
     }

@@ -8,13 +8,13 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyString, PyTuple};
 
-use super::LaunchConfig;
-use super::arguments::Gatherer;
+use super::{LaunchConfig, launch_on};
 use crate::code::ObjectCode;
 use crate::error::{OrRaise, detached, expected};
 use crate::foreign::CurrentStream;
 use crate::foreign::classes::{self, Shortcut};
 use crate::kernel::Kernel;
+use crate::view::StridedMemoryView;
 use crate::{program, program_cache, stream};
 
 /// A kernel from `jit`. Call it with the kernel's arguments and `elements=`, or else `config=`.
@@ -75,20 +75,34 @@ pub fn jit(
     Ok(JitKernel { object_code: ObjectCode::wrap(py, compiled.code().clone())?.unbind(), compiled })
 }
 
-/// The current stream of the first array whose library has one. That library's later work follows the kernel.
+/// The current stream of the first array whose library has one.
 fn stream_of_arrays(arguments: &[Bound<'_, PyAny>]) -> PyResult<cupria::Stream> {
     for argument in arguments {
-        let array = match classes::shortcut(argument) {
-            // SAFETY: the library is that of the argument's class.
-            Some(Shortcut::Library(library)) => unsafe {
-                library.read(argument, &mut CurrentStream::default())
-            },
-            _ => continue,
+        let producer = match classes::shortcut(argument) {
+            Some(Shortcut::Library(library)) => {
+                // SAFETY: the library is that of the argument's class.
+                match unsafe { library.read(argument, &mut CurrentStream::default()) } {
+                    Ok(Some(array)) => array.producer,
+                    // The launch says what is wrong with it, or is ordered with its stream in any case.
+                    _ => return Ok(cupria::Stream::default_stream().clone()),
+                }
+            }
+            Some(Shortcut::View) => {
+                argument.cast::<StridedMemoryView>()?.get().library_stream(argument.py())?
+            }
+            _ => None,
         };
-        // SAFETY: the array protocols promise live streams.
-        if let Some(stream) = array?.map(|array| unsafe { array.stream() }).transpose().or_raise()?.flatten()
+        if let Some((stream, device)) =
+            producer.and_then(|producer| Some((producer.stream(), producer.device()?)))
         {
-            return Ok(stream);
+            // SAFETY: a library keeps its current stream alive.
+            let stream = unsafe { cupria::Stream::from_raw(stream, None) };
+            return if stream.is_default() {
+                cupria::Device::new(device).and_then(|device| stream.bind_to(device))
+            } else {
+                Ok(stream)
+            }
+            .or_raise();
         }
     }
     Err(PyTypeError::new_err("stream= is needed, since no argument is a PyTorch or CuPy array on a device"))
@@ -117,14 +131,7 @@ impl JitKernel {
             Some(stream) => stream::accept(stream)?,
             None => stream::Accepted::Foreign(stream_of_arrays(arguments)?),
         };
-        let stream = &*stream.bind().or_raise()?;
-        let (mut packer, mut gatherer) =
-            (cupria::Packer::new(self.compiled.kernel()), Gatherer::new(stream).through_tuple());
-        packer.check_count(arguments.len()).or_raise()?;
-        gatherer.push_all(py, &mut packer, arguments)?;
-        // SAFETY: what a kernel does is its author's concern, and the array protocols promise live streams.
-        detached(py, || unsafe { stream.launch_packed(&config, &mut packer) })?;
-        gatherer.finish(py, arguments, packer.has_host_arrays())
+        launch_on(py, &stream, &config, self.compiled.kernel(), arguments)
     }
 
     /// The kernel itself, for `launch` and for its attributes.

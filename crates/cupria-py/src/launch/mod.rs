@@ -1,40 +1,60 @@
 //! `launch`, `host_launch` and `jit`.
 
-mod arguments;
 mod config;
 mod host;
 mod host_copy;
 mod jit_kernel;
-mod plain;
 mod prepared;
+mod setters;
 
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use self::arguments::Gatherer;
 pub use self::config::LaunchConfig;
 pub use self::host::{HostFunction, host_launch};
 pub use self::host_copy::{_host_copy_address, pack_host_copy_args};
 pub use self::jit_kernel::{JitKernel, jit};
 pub use self::prepared::PreparedLaunch;
-use crate::error::{OrRaise, detached, expected, raise};
+use self::setters::{CLASSES, with_packed};
+use crate::error::{OrRaise, detached, expected};
 
 use crate::kernel::Kernel;
 
-use crate::stream;
+use crate::stream::{self, Accepted, Stream};
 use crate::vectorcall::{self, Call, Parameters};
 
-fn launch_any<'py>(call: Call<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
-    static PARAMETERS: Parameters<3> = Parameters::new("launch", ["stream", "config", "kernel"], 3);
+#[inline(always)]
+fn launch<'py>(call: Call<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
     let py = call.py;
+    let (stream, config, kernel, arguments) = match call.positional {
+        [stream, config, kernel, arguments @ ..]
+            if !call.has_keywords()
+                & CLASSES.stream.is_that_of(stream)
+                & CLASSES.config.is_that_of(config)
+                & CLASSES.kernel.is_that_of(kernel) =>
+        {
+            // SAFETY: the classes were just checked.
+            let (stream, config, kernel): (&Bound<'_, Stream>, &Bound<'_, LaunchConfig>, &Bound<'_, Kernel>) =
+                unsafe { (stream.cast_unchecked(), config.cast_unchecked(), kernel.cast_unchecked()) };
+            (Accepted::Ours(stream.get().open(py)?), config.get().read(py), &kernel.get().0, arguments)
+        }
+        _ => read_in_general(&call)?,
+    };
+    launch_on(py, &stream, &config, kernel, arguments)?;
+    Ok(py.None().into_bound(py))
+}
+
+#[inline(never)]
+fn read_in_general<'a, 'py>(
+    call: &Call<'a, 'py>,
+) -> PyResult<(Accepted<'a>, cupria::LaunchConfig, &'a cupria::Kernel, &'a [Bound<'py, PyAny>])> {
+    static PARAMETERS: Parameters<3> = Parameters::new("launch", ["stream", "config", "kernel"], 3);
     let (leading, arguments) = call.positional.split_at(call.positional.len().min(3));
-    let [Some(stream), Some(config), Some(kernel)] = PARAMETERS.bind(&call, leading)? else {
+    let [Some(stream), Some(config), Some(kernel)] = PARAMETERS.bind(call, leading)? else {
         return Err(PARAMETERS.refusal("needs a stream, a config and a kernel"));
     };
-    let stream = stream::accept(stream)?;
-    launch_on(py, &stream, &config_of(config)?, kernel_of(kernel)?, arguments)?;
-    Ok(py.None().into_bound(py))
+    Ok((stream::accept(stream)?, config_of(config)?, kernel_of(kernel)?, arguments))
 }
 
 #[inline(always)]
@@ -45,16 +65,22 @@ fn launch_on<'py>(
     kernel: &cupria::Kernel,
     arguments: &[Bound<'py, PyAny>],
 ) -> PyResult<()> {
-    let stream = &*stream.bind().or_raise()?;
-    let mut packer = cupria::Packer::new(kernel);
-    packer.check_count(arguments.len()).or_raise()?;
-    let mut gatherer = Gatherer::new(stream);
-    if !arguments.is_empty() {
-        gatherer.push_all(py, &mut packer, arguments)?;
-    }
-    // SAFETY: what a kernel does is its author's concern, and the array protocols promise live streams.
-    detached(py, || unsafe { stream.launch_packed(config, &mut packer) })?;
-    gatherer.finish(py, arguments, packer.has_host_arrays())
+    // Another library's stream is looked up without the GIL.
+    let bound = stream.is_default().then(|| stream.bind()).transpose().or_raise()?;
+    with_packed(
+        bound.as_deref().unwrap_or(stream),
+        kernel,
+        arguments,
+        #[inline(always)]
+        |packer| {
+            detached(
+                py,
+                // SAFETY: what a kernel does is its author's concern.
+                #[inline(always)]
+                || unsafe { packer.launch(config) },
+            )
+        },
+    )
 }
 
 #[inline(always)]
@@ -79,12 +105,9 @@ pub fn with_kernel_call<'py, T: Send>(
     arguments: &[Bound<'py, PyAny>],
     take: impl FnOnce(cupria::graph::KernelCall) -> cupria::Result<T> + Send,
 ) -> PyResult<T> {
-    let mut packer = cupria::Packer::new(kernel);
-    let mut gatherer = Gatherer::new(cupria::Stream::default_stream());
-    packer.check_count(arguments.len()).or_raise()?;
-    gatherer.push_all(py, &mut packer, arguments)?;
-    let uses = gatherer.node_uses(arguments);
-    detached(py, || take(cupria::graph::KernelCall::from_packed(config, &mut packer, uses)?))
+    with_packed(cupria::Stream::default_stream(), kernel, arguments, |packer| {
+        detached(py, || take(cupria::graph::KernelCall::from_packed(config, packer)?))
+    })
 }
 
 unsafe extern "C" fn entry(
@@ -94,41 +117,7 @@ unsafe extern "C" fn entry(
     keyword_names: *mut ffi::PyObject,
 ) -> *mut ffi::PyObject {
     // SAFETY: Python calls this as a fastcall.
-    unsafe {
-        if !keyword_names.is_null() {
-            return entry_of_any(arguments, positional, keyword_names);
-        }
-        vectorcall::enter_raw(
-            arguments,
-            positional as usize,
-            std::ptr::null_mut(),
-            #[inline(always)]
-            |call| match plain::launch(call.py, call.positional) {
-                Some(Ok(())) => call.py.None().into_ptr(),
-                Some(Err(error)) => fail(call.py, error),
-                None => entry_of_any(arguments, positional, keyword_names),
-            },
-        )
-    }
-}
-
-#[cold]
-#[inline(never)]
-fn fail(py: Python<'_>, error: cupria::Error) -> *mut ffi::PyObject {
-    raise(error).restore(py);
-    std::ptr::null_mut()
-}
-
-/// # Safety
-/// As for [`vectorcall::enter`].
-#[inline(never)]
-unsafe fn entry_of_any(
-    arguments: *const *mut ffi::PyObject,
-    positional: ffi::Py_ssize_t,
-    keyword_names: *mut ffi::PyObject,
-) -> *mut ffi::PyObject {
-    // SAFETY: the arguments are those of a fastcall.
-    unsafe { vectorcall::enter(arguments, positional as usize, keyword_names, launch_any) }
+    unsafe { vectorcall::enter(arguments, positional as usize, keyword_names, launch) }
 }
 
 /// The function object of `launch`.
@@ -137,7 +126,7 @@ pub fn function(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
         Enqueues a kernel, after checking the arguments against its signature.\n\n\
         Numbers are converted to each parameter's type. Buffers, views and contiguous arrays of any library give\n\
         their address, None a null pointer, and records, ctypes structures and bytes their contents.\0";
-    plain::learn_classes(py);
+    setters::learn_classes(py);
     let definition = vectorcall::definition("launch\0", doc, entry);
 
     // SAFETY: the definition lives for ever, and its flags match its function.

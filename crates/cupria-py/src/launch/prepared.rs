@@ -1,46 +1,57 @@
 //! `PreparedLaunch`.
 
-use cupria::graph::NodeUses;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
+use pyo3::{PyTraverseError, PyVisit};
 
-use super::arguments::Gatherer;
-use super::{config_of, kernel_of};
+use super::{config_of, kernel_of, with_packed};
 use crate::cell::Closable;
-use crate::error::{OrRaise, detached};
+use crate::cycles::{Core, Wrapper};
+use crate::error::detached;
+use crate::foreign::classes::{self, Shortcut};
+use crate::foreign::streams::running_pytorch;
+use crate::foreign::{CurrentStream, Library};
 use crate::stream;
+use crate::tensor_map::TensorMapDescriptor;
 use crate::vectorcall::{Given, Nothing, fast_methods};
+use crate::view::StridedMemoryView;
 
 /// Does all of a `launch` but the enqueueing, for a loop that repeats one.
 ///
-/// It keeps its arguments alive. Their numbers are fixed now, and the stream waits for their arrays' streams only now.
+/// It keeps its arguments alive, and their numbers are fixed now. Each launch is ordered with its arrays' streams.
 #[pyclass(frozen, weakref, module = "cupria.core")]
 pub struct PreparedLaunch(Closable<Prepared>);
 
 struct Prepared {
     launch: cupria::PreparedLaunch<()>,
-    uses: NodeUses,
+    /// Of the arguments whose memory PyTorch may replace.
+    views: Vec<Py<StridedMemoryView>>,
 }
 
-impl Prepared {
-    #[inline(always)]
-    fn launch(&self) -> cupria::Result<()> {
-        // SAFETY: what a kernel does is its author's concern, and the arrays outlast the last launch.
-        unsafe { self.launch.launch() }?;
-        let stream = self.launch.stream();
-        if let Some(owner) = &self.uses.owner {
-            stream.keep_in_graph(std::sync::Arc::as_ptr(owner).addr(), || Box::new(owner.clone()));
-        }
-        self.uses.buffers.iter().try_for_each(|buffer| buffer.record_use(stream))
+impl Wrapper for PreparedLaunch {
+    fn with_core(&self, py: Python<'_>, look: &mut dyn FnMut(&dyn Core)) {
+        self.0.try_open(py).iter().for_each(|prepared| look(&prepared.launch));
     }
 }
 
-impl Drop for Prepared {
-    fn drop(&mut self) {
-        if let Some(owner) = self.uses.owner.take() {
-            self.launch.stream().outlast_work(Box::new(owner));
-        }
-    }
+fn view_to_check(argument: &Bound<'_, PyAny>) -> PyResult<Option<Py<StridedMemoryView>>> {
+    let view = match classes::shortcut(argument) {
+        Some(Shortcut::Library(Library::PyTorch(_))) => StridedMemoryView::for_later_use(argument)?,
+        Some(Shortcut::View) => argument.cast()?.clone(),
+        _ => match argument.cast::<TensorMapDescriptor>() {
+            Ok(map) => map.get().described.get(argument.py()).view.bind(argument.py()).cast_into()?,
+            Err(_) => return Ok(None),
+        },
+    };
+    Ok(view.get().is_of_tensor().then(|| view.unbind()))
+}
+
+/// PyTorch captures on another stream than its current one. A launch that was prepared on that follows it there,
+/// even with no tensor among its arguments, and does not run once outside the graph.
+fn pytorch_captures(py: Python<'_>, stream: &cupria::Stream) -> PyResult<Option<cupria::Producer>> {
+    let Some(pytorch) = running_pytorch(py) else { return Ok(None) };
+    let producer = CurrentStream::default().of(py, pytorch, detached(py, || stream.device())?.ordinal())?;
+    Ok(stream.has_handle(producer.stream()).then(|| producer.only_for_captures()))
 }
 
 fast_methods!(PreparedLaunch {
@@ -52,7 +63,9 @@ impl PreparedLaunch {
     #[inline(always)]
     fn launch(this: &Bound<'_, Self>, []: Given<'_, '_, 0>) -> PyResult<Nothing> {
         let prepared = &*this.get().0.open(this.py(), "PreparedLaunch")?;
-        detached(this.py(), || prepared.launch()).map(|()| None)
+        prepared.views.iter().try_for_each(|view| view.get().check_memory(this.py()))?;
+        // SAFETY: what a kernel does is its author's concern.
+        detached(this.py(), || unsafe { prepared.launch.launch() }).map(|()| None)
     }
 }
 
@@ -68,18 +81,30 @@ impl PreparedLaunch {
     ) -> PyResult<Self> {
         let (py, arguments, config) = (stream.py(), kernel_args.as_slice(), config_of(config)?);
         let stream = stream::accept(stream)?;
-        let stream = &*stream.bind().or_raise()?;
-        let mut packer = cupria::Packer::new(kernel_of(kernel)?);
-        let mut gatherer = Gatherer::new(stream);
-        packer.check_count(arguments.len()).or_raise()?;
-        gatherer.push_all(py, &mut packer, arguments)?;
-        // SAFETY: the array protocols promise live streams.
-        let launch = detached(py, || unsafe { stream.prepare_packed(config, &mut packer) })?;
-        Ok(Self(Closable::new(Prepared { launch, uses: gatherer.node_uses(arguments) })))
+        let stream = &*stream;
+        let stream = &*detached(py, || stream.bind())?;
+        let launch = with_packed(stream, kernel_of(kernel)?, arguments, |packer| {
+            if let Some(producer) = pytorch_captures(py, stream)? {
+                // SAFETY: PyTorch is asked for its stream again at each launch.
+                unsafe { packer.submission().order_with(producer) };
+            }
+            detached(py, || packer.prepare(config))
+        })?;
+        let views = arguments.iter().filter_map(|argument| view_to_check(argument).transpose());
+        Ok(Self(Closable::new(Prepared { launch, views: views.collect::<PyResult<_>>()? })))
     }
 
     /// Lets go of the arguments, once the launches so far have finished.
     fn close(&self, py: Python<'_>) {
         self.0.close(py);
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        self.report(&visit)?;
+        self.0
+            .traversed(&visit)
+            .iter()
+            .flat_map(|prepared| &prepared.views)
+            .try_for_each(|view| visit.call(view))
     }
 }

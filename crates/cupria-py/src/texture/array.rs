@@ -2,7 +2,7 @@
 
 use cupria::texture::{self, ArrayOptions};
 use pyo3::prelude::*;
-use pyo3::types::{PyMemoryView, PyTuple};
+use pyo3::types::PyTuple;
 
 use super::closable_methods;
 use super::options::{ARRAY_OPTIONS, FORMAT, MIPMAP_OPTIONS, count, read_array, read_mipmap};
@@ -57,16 +57,9 @@ impl OpaqueArray {
                 if is_inward { array.copy_from(buffer, stream) } else { array.copy_to(buffer, stream) }
             });
         }
-        // A graph outlasts the call, and a bytearray may be resized unless something goes on viewing it.
-        let viewing = PyMemoryView::from(other).ok();
-        let held = (Held::new(other), viewing.map(|viewing| Held::new(&viewing)));
         crate::view::with_array(other, stream, |view| {
             if is_inward { array.copy_from_view(view, stream) } else { array.copy_to_view(view, stream) }?;
-            if !stream.is_capturing()? {
-                return stream.sync();
-            }
-            stream.keep_alive(Box::new(held));
-            Ok(())
+            if stream.is_capturing()? { Ok(()) } else { stream.sync() }
         })
     }
 }

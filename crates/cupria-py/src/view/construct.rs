@@ -28,6 +28,15 @@ pub enum Protocol {
     Any,
 }
 
+/// When a view is ordered with its array's stream.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Ordering {
+    Never,
+    AtEachUse,
+    /// And this stream waits for that one when the view is made.
+    AlsoNow(CUstream),
+}
+
 fn masked() -> PyErr {
     PyBufferError::new_err("a mask is not supported: a view would ignore it")
 }
@@ -46,12 +55,27 @@ unsafe fn fill_in_general(view: &mut StridedView, tensor: &Tensor) -> PyResult<(
 }
 
 impl StridedMemoryView {
+    /// A view that orders nothing now, but knows how to find the array's stream at each use.
+    pub fn for_later_use<'py>(object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, Self>> {
+        in_place::install(object.py())?;
+        Self::make(object, Protocol::Any, Ordering::AtEachUse)
+    }
+
     /// A view of `object` whose contents are ready for `consumer`, if there is one.
     #[inline(always)]
     pub(super) fn of<'py>(
         object: &Bound<'py, PyAny>,
         protocol: Protocol,
         consumer: Option<CUstream>,
+    ) -> PyResult<Bound<'py, Self>> {
+        Self::make(object, protocol, consumer.map_or(Ordering::Never, Ordering::AlsoNow))
+    }
+
+    #[inline(always)]
+    fn make<'py>(
+        object: &Bound<'py, PyAny>,
+        protocol: Protocol,
+        ordering: Ordering,
     ) -> PyResult<Bound<'py, Self>> {
         let py = object.py();
         let made = match (classes::known(object), protocol) {
@@ -75,14 +99,14 @@ impl StridedMemoryView {
                 if protocol != Protocol::HostInterface =>
             {
                 // SAFETY: the class is PyTorch's.
-                unsafe { Self::of_tensor(object, library, torch, consumer) }
+                unsafe { Self::of_tensor(object, library, torch, ordering) }
             }
             _ => Ok(None),
         };
         if let Some(view) = made? {
             return Ok(view);
         }
-        announcing(py, || Self::of_unknown(object, protocol, consumer))
+        announcing(py, || Self::of_unknown(object, protocol, ordering))
     }
 
     /// # Safety
@@ -92,7 +116,7 @@ impl StridedMemoryView {
         object: &Bound<'py, PyAny>,
         library: &'static Library,
         torch: &'static PyTorch,
-        consumer: Option<CUstream>,
+        ordering: Ordering,
     ) -> PyResult<Option<Bound<'py, Self>>> {
         in_place::build(
             object,
@@ -108,8 +132,10 @@ impl StridedMemoryView {
                     made.storage = (storage != 0).then_some((torch, storage));
                 }
                 made.device_id = device_id(made.view.device());
-                if let Some(consumer) = consumer {
+                if ordering != Ordering::Never {
                     made.producer = Producer::Library(library);
+                }
+                if let Ordering::AlsoNow(consumer) = ordering {
                     made.order(object.py(), consumer)?;
                 }
                 Ok(true)
@@ -121,17 +147,17 @@ impl StridedMemoryView {
     fn of_unknown<'py>(
         object: &Bound<'py, PyAny>,
         protocol: Protocol,
-        consumer: Option<CUstream>,
+        ordering: Ordering,
     ) -> PyResult<Bound<'py, Self>> {
         let was_known = classes::known(object).is_some();
         let shortcut = classes::shortcut(object);
         if !was_known && classes::known(object).is_some() {
-            return Self::of(object, protocol, consumer);
+            return Self::make(object, protocol, ordering);
         }
         if let Some(Shortcut::Library(library @ Library::PyTorch(torch))) = shortcut
             && protocol != Protocol::HostInterface
             // SAFETY: the class is PyTorch's.
-            && let Some(view) = unsafe { Self::of_tensor(object, library, torch, consumer) }?
+            && let Some(view) = unsafe { Self::of_tensor(object, library, torch, ordering) }?
         {
             return Ok(view);
         }
@@ -140,7 +166,10 @@ impl StridedMemoryView {
             _ => None,
         };
         // CuPy can be asked for its stream, so its capsule need not order anything.
-        let ordered_by_capsule = consumer.filter(|_| cupy.is_none());
+        let ordered_by_capsule = match ordering {
+            Ordering::AlsoNow(consumer) if cupy.is_none() => Some(consumer),
+            _ => None,
+        };
         let array = match shortcut {
             // SAFETY: the class is NumPy's.
             Some(Shortcut::NumPy) => Some(unsafe { numpy::Array::of_known_class(object) }),
@@ -159,10 +188,10 @@ impl StridedMemoryView {
             (None, Protocol::Any) => Self::of_any(object, shortcut, ordered_by_capsule)?,
         };
         view.producer = cupy.map_or(view.producer, Producer::Library);
-        match (consumer, view.producer) {
-            (None, _) => view.producer = Producer::Settled,
-            (Some(_), Producer::Capsule) => {}
-            (Some(consumer), _) => view.hand_over(object.py(), consumer)?,
+        match (ordering, view.producer) {
+            (Ordering::Never, _) => view.producer = Producer::Settled,
+            (Ordering::AtEachUse, _) | (_, Producer::Capsule) => {}
+            (Ordering::AlsoNow(consumer), _) => view.hand_over(object.py(), consumer)?,
         }
         Bound::new(object.py(), view)
     }

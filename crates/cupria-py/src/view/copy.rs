@@ -3,16 +3,16 @@
 use cupria::StridedView;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use pyo3::types::PyMemoryView;
 
-use super::construct::Protocol;
-use super::{StridedMemoryView, in_place};
+use super::StridedMemoryView;
 use crate::error::{OrRaise, detached, expected};
 use crate::foreign::numpy;
 use crate::host_view::HostView;
+use crate::interpreter::Held;
 use crate::stream;
 
-/// Runs `work` without the GIL on any array or bytes-like object, whose contents are ready for `stream`.
-/// The view keeps nothing alive.
+/// Runs `work` without the GIL on any array or bytes-like object, as a view for work on `stream`.
 pub fn with_array(
     object: &Bound<'_, PyAny>,
     stream: &cupria::Stream,
@@ -21,12 +21,10 @@ pub fn with_array(
     let py = object.py();
     let has = |protocol| object.hasattr(protocol);
     if has("__array_interface__")? || has("__dlpack__")? || has("__cuda_array_interface__")? {
-        // A copy needs no import of `cupria.core.utils`.
-        in_place::install(py)?;
-        match StridedMemoryView::of(object, Protocol::Any, Some(stream.raw())) {
+        match StridedMemoryView::for_later_use(object) {
             Ok(view) => {
-                let view = &view.get().view;
-                return detached(py, || work(view));
+                let view = StridedMemoryView::for_copy(&view, stream)?;
+                return detached(py, || work(&view));
             }
             // A view's strides count elements, but a copy needs only the bytes.
             Err(_) if numpy::is_plain_data(object)? => {}
@@ -36,9 +34,10 @@ pub fn with_array(
     if !HostView::is_offered_by(object) {
         return Err(expected("a Buffer, an array or a bytes-like object", object));
     }
-    let exported = HostView::of(object)?;
-    // SAFETY: `exported` outlives the call, and `work` keeps the view no longer.
-    let view = unsafe { exported.strided() }?;
+    // A graph outlasts the call, and a bytearray may be resized unless something goes on viewing it.
+    let viewing = PyMemoryView::from(object).map_or_else(|_| object.clone(), Bound::into_any);
+    // SAFETY: the view goes on to hold the object, in a form that keeps its memory in place.
+    let view = unsafe { HostView::of(object)?.strided() }?.with_owner(Box::new(Held::new(&viewing)));
     detached(py, || work(&view))
 }
 
@@ -50,20 +49,18 @@ impl StridedMemoryView {
         blocking: Option<bool>,
     ) -> PyResult<()> {
         let py = source.py();
-        let (from, to) = (Self::held(source)?, Self::held(destination)?);
-        let (source, destination) = (source.get(), destination.get());
-        to.check_copy_from(&from).or_raise()?;
-        if let (None, Some(from), Some(to)) = (to.data_type(), &source.dtype, &destination.dtype)
+        let (from, to) = (&source.get().view, &destination.get().view);
+        to.check_copy_from(from).or_raise()?;
+        if let (None, Some(from), Some(to)) = (to.data_type(), &source.get().dtype, &destination.get().dtype)
             && from.bind(py).ne(to)?
         {
             return Err(PyValueError::new_err(format!("the source holds {from} and the destination {to}")));
         }
         let stream = match stream {
             Some(stream) => cupria::Stream::clone(&*stream::accept(stream)?),
-            None => detached(py, || to.default_copy_stream(&from))?,
+            None => detached(py, || to.default_copy_stream(from))?,
         };
-        source.order(py, stream.raw())?;
-        destination.order(py, stream.raw())?;
+        let (from, to) = (Self::for_copy(source, &stream)?, Self::for_copy(destination, &stream)?);
         let is_blocking = blocking.unwrap_or(!(from.device().has_streams() && to.device().has_streams()));
         detached(py, || {
             to.copy_from(&from, &stream).and_then(|()| if is_blocking { stream.sync() } else { Ok(()) })

@@ -93,7 +93,8 @@ unsafe extern "C" fn export(object: *mut ffi::PyObject, out: *mut *mut Versioned
     // SAFETY: the protocol promises a live object and a valid place.
     unsafe {
         answer(out, |py| {
-            StridedMemoryView::held(&ready(py, object)?)?.to_dlpack().map(release).map_err(refusal)
+            let view = StridedMemoryView::held(&ready(py, object)?)?;
+            dlpack::used_on(py, &view, CU_STREAM_LEGACY)?.to_dlpack().map(release).map_err(refusal)
         })
     }
 }

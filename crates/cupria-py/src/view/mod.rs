@@ -22,6 +22,7 @@ pub use self::dtype::Element;
 use self::entry::Finished;
 pub use self::layout::Layout;
 use self::ordering::Producer;
+use crate::cycles::{Core, Wrapper};
 use crate::dlpack;
 use crate::error::{OrRaise, type_name};
 use crate::foreign::torch::PyTorch;
@@ -87,23 +88,46 @@ impl StridedMemoryView {
     #[inline(always)]
     pub fn check_memory(&self, py: Python<'_>) -> PyResult<()> {
         let Some((torch, start)) = self.storage else { return Ok(()) };
+        // SAFETY: only a view of a tensor has a storage, and the views that are made of that one.
+        unsafe { torch.check_storage(self.first_exporter(py), start, self.view.span().end) }
+    }
+
+    /// The object that the first view in a chain of views was made of.
+    #[inline(always)]
+    pub fn first_exporter<'a, 'py>(&'a self, py: Python<'py>) -> &'a Bound<'py, PyAny> {
         let mut exporter = self.exporter.bind(py);
         while let Ok(parent) = exporter.cast::<Self>() {
             exporter = parent.get().exporter.bind(py);
         }
-        // SAFETY: only a view of a tensor has a storage, and the views that are made of that one.
-        unsafe { torch.check_storage(exporter, start, self.view.span().end) }
+        exporter
+    }
+
+    /// What keeps the memory of a tensor on the host, which no stream-ordered allocator does.
+    pub fn host_storage<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let is_needed = self.is_of_tensor() && !self.view.device().has_streams();
+        is_needed.then(|| crate::foreign::torch::storage_object(self.first_exporter(py))).transpose()
     }
 
     /// The core's view, in a form that can outlive this object.
     pub fn held(this: &Bound<'_, Self>) -> PyResult<StridedView> {
         this.get().check_memory(this.py())?;
-        let view = this.get().view.clone();
-        Ok(if view.buffer().is_some() { view } else { view.with_owner(Box::new(Held::new(this))) })
+        let (view, storage) = (this.get().view.clone(), this.get().host_storage(this.py())?);
+        let owner = || Box::new(Held::new(storage.as_ref().unwrap_or(this)));
+        Ok(if view.buffer().is_some() { view } else { view.with_owner(owner()) })
     }
 
-    pub fn buffer(&self) -> Option<&cupria::Buffer> {
-        self.view.buffer()
+    pub fn is_of_tensor(&self) -> bool {
+        self.storage.is_some()
+    }
+
+    pub fn core(&self) -> &StridedView {
+        &self.view
+    }
+}
+
+impl Wrapper for StridedMemoryView {
+    fn with_core(&self, _py: Python<'_>, look: &mut dyn FnMut(&dyn Core)) {
+        self.view.buffer().into_iter().for_each(|buffer| look(buffer));
     }
 }
 
@@ -260,9 +284,14 @@ impl StridedMemoryView {
             return Err(PyBufferError::new_err("a view is only exported where it is, without a copy"));
         }
         let request = dlpack::Request::new(stream, max_version)?;
-        let capsule = request.capsule(this.py(), &Self::held(this)?)?;
-        request.consumer.map_or(Ok(()), |consumer| this.get().order(this.py(), consumer))?;
-        Ok(capsule)
+        let (py, mut view) = (this.py(), Self::held(this)?);
+        if let Some(consumer) = request.consumer {
+            // A view that DLPack cannot describe is refused before anything is ordered.
+            view.as_tensor().map_err(dlpack::refusal)?;
+            this.get().order(py, consumer)?;
+            view = dlpack::used_on(py, &view, consumer)?;
+        }
+        request.capsule(py, &view)
     }
 
     fn __dlpack_device__(&self) -> (i32, i32) {
@@ -356,6 +385,6 @@ impl StridedMemoryView {
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         visit.call(&self.exporter)?;
         visit.call(&self.dtype)?;
-        Held::visit(self.view.buffer().and_then(cupria::Buffer::unshared_owner), &visit)
+        self.report(&visit)
     }
 }

@@ -1,6 +1,6 @@
-//! Orders each use of a view after the work that its library has enqueued on the array.
+//! Finds, at each use of a view, the stream that its array belongs to.
 
-use cupria::ForeignArray;
+use cupria::{ForeignArray, StridedView};
 use cupria_sys::driver::CUstream;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
@@ -24,50 +24,61 @@ pub enum Producer {
 }
 
 impl StridedMemoryView {
-    /// The stream that `consumer` has yet to wait for.
+    /// The stream that work on `consumer` has yet to be ordered with.
     #[inline(always)]
-    fn producer_stream(
+    fn producer_for(
         &self,
         py: Python<'_>,
-        consumer: CUstream,
+        consumer: &cupria::Stream,
         known: &mut CurrentStream,
-    ) -> PyResult<Option<CUstream>> {
+    ) -> PyResult<Option<cupria::Producer>> {
         match self.producer {
             Producer::Settled => Ok(None),
             Producer::Library(library) => {
-                // CuPy orders its work on managed memory by streams too.
-                let ordinal =
-                    usize::try_from(self.device_id).ok().filter(|_| self.view.device().has_streams());
-                ordinal.map(|ordinal| known.of(py, library, ordinal)).transpose()
+                self.ordinal().map(|ordinal| known.of(py, library, ordinal)).transpose()
             }
             _ => self.ask_exporter(self.exporter.bind(py), consumer, known),
         }
+    }
+
+    /// CuPy orders its work on managed memory by streams too.
+    #[inline(always)]
+    fn ordinal(&self) -> Option<usize> {
+        usize::try_from(self.device_id).ok().filter(|_| self.view.device().has_streams())
+    }
+
+    /// The current stream of the array's library, if that has one.
+    pub fn library_stream(&self, py: Python<'_>) -> PyResult<Option<cupria::Producer>> {
+        let Producer::Library(library) = self.producer else { return Ok(None) };
+        self.ordinal().map(|ordinal| CurrentStream::default().of(py, library, ordinal)).transpose()
     }
 
     #[inline(never)]
     fn ask_exporter(
         &self,
         exporter: &Bound<'_, PyAny>,
-        consumer: CUstream,
+        consumer: &cupria::Stream,
         known: &mut CurrentStream,
-    ) -> PyResult<Option<CUstream>> {
+    ) -> PyResult<Option<cupria::Producer>> {
         if let Producer::Parent = self.producer {
             let (py, mut parent) = (exporter.py(), exporter.cast::<Self>()?.get());
             while let Producer::Parent = parent.producer {
                 parent = parent.exporter.bind(py).cast::<Self>()?.get();
             }
-            return parent.producer_stream(py, consumer, known);
+            return parent.producer_for(py, consumer, known);
         }
         if let Producer::Interface = self.producer {
-            if let Some(interface) = Interface::of(exporter)?.filter(Interface::names_its_stream) {
-                return interface.stream();
-            }
             // The older interface has no stream, but DLPack may know of one.
-            if self.view.data_type().is_none() || !exporter.hasattr("__dlpack__")? {
-                return Ok(None);
+            let may_ask_dlpack = self.view.data_type().is_some() && exporter.hasattr("__dlpack__")?;
+            match Interface::of(exporter)? {
+                Some(interface) if interface.names_its_stream() || !may_ask_dlpack => {
+                    return interface.producer(self.ordinal()).map(Some);
+                }
+                None if !may_ask_dlpack => return Ok(None),
+                _ => {}
             }
         }
-        dlpack::request(exporter, Some(consumer)).map(|_| None)
+        dlpack::request_for(exporter, consumer).map(|(_, producer)| producer)
     }
 
     /// Orders later work on `consumer`, a stream that the user vouches for, after the work on the array.
@@ -80,19 +91,40 @@ impl StridedMemoryView {
     /// The same for a view that has just been made or checked.
     #[inline(always)]
     pub(super) fn order(&self, py: Python<'_>, consumer: CUstream) -> PyResult<()> {
-        let producer = self.producer_stream(py, consumer, &mut CurrentStream::default())?;
-        if !self.view.needs_handing_over(producer, consumer) {
+        // SAFETY: the protocols promise a stream that is alive during the call.
+        let stream = unsafe { cupria::Stream::from_raw(consumer, None) };
+        let producer = self.producer_for(py, &stream, &mut CurrentStream::default())?;
+        if !self.view.needs_handing_over(producer.as_ref(), consumer) {
             return Ok(());
         }
-        // SAFETY: the protocols promise live streams.
-        detached(py, || unsafe { self.view.hand_over(producer, consumer) })
+        // SAFETY: the protocols promise a stream that lives as long as the array.
+        detached(py, || unsafe { self.view.hand_over(producer.as_ref(), &stream) })
+    }
+
+    /// The core's view for work on `stream`, which is then ordered with the array's stream and keeps the array.
+    pub fn for_work(this: &Bound<'_, Self>, stream: &cupria::Stream) -> PyResult<StridedView> {
+        let view = Self::held(this)?;
+        Ok(match this.get().producer_for(this.py(), stream, &mut CurrentStream::default())? {
+            // SAFETY: the protocols promise a stream that lives as long as the array, which the view holds.
+            Some(producer) => unsafe { view.with_producer(producer) },
+            None => view,
+        })
+    }
+
+    /// The same for a copy, which also comes after the work on the streams of a viewed buffer.
+    pub(super) fn for_copy(this: &Bound<'_, Self>, stream: &cupria::Stream) -> PyResult<StridedView> {
+        let view = Self::for_work(this, stream)?;
+        match view.buffer().filter(|_| view.device().has_streams()) {
+            Some(buffer) => detached(this.py(), || buffer.hand_over_to(stream)).map(|()| view.clone()),
+            None => Ok(view),
+        }
     }
 
     /// The view as an argument of a launch on `stream`.
     pub fn argument(
         &self,
         py: Python<'_>,
-        stream: CUstream,
+        stream: &cupria::Stream,
         known: &mut CurrentStream,
     ) -> PyResult<ForeignArray> {
         if let Some(dtype) = &self.dtype
@@ -101,6 +133,6 @@ impl StridedMemoryView {
             return Err(PyTypeError::new_err("this view is of no use to a kernel: it is big-endian"));
         }
         self.check_memory(py)?;
-        Ok(self.view.to_foreign_array(self.producer_stream(py, stream, known)?))
+        Ok(self.view.to_foreign_array(self.producer_for(py, stream, known)?))
     }
 }

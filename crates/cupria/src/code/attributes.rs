@@ -8,7 +8,7 @@ use cupria_sys::driver::{self, CUfunction_attribute};
 use super::Kernel;
 use crate::device::named_attributes;
 use crate::error::fetch;
-use crate::lifetime::lock;
+use crate::track::lock;
 use crate::{Device, Error, ErrorKind, Result};
 
 const DYNAMIC_SHARED: CUfunction_attribute =

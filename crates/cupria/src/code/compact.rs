@@ -40,13 +40,18 @@ impl Place {
 #[derive(Default)]
 #[repr(C)]
 pub(crate) struct CompactSignature {
-    pub(crate) count: u8,
+    count: u8,
     pub(crate) block_size: u16,
     pub(crate) places: [Place; Self::MOST_PARAMETERS],
 }
 
 impl CompactSignature {
-    pub(crate) const MOST_PARAMETERS: usize = 32;
+    const MOST_PARAMETERS: usize = 32;
+
+    #[inline(always)]
+    pub(crate) fn places(&self) -> &[Place] {
+        &self.places[..usize::from(self.count).min(Self::MOST_PARAMETERS)]
+    }
 
     pub(crate) fn of(parameters: &[Parameter]) -> Option<Self> {
         let mut compact = Self { count: parameters.len().try_into().ok()?, ..Self::default() };
@@ -56,5 +61,30 @@ impl CompactSignature {
             may_start = parameter.offset + parameter.size..=parameter.offset + 8;
         }
         Some(Self { block_size: *may_start.start() as u16, ..compact })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ParameterKind::Unknown;
+
+    #[test]
+    fn only_words_with_no_gap_between_them_are_compact() {
+        let size_of = |layouts: &[(usize, usize)]| {
+            let parameters: Vec<_> =
+                layouts.iter().map(|&(offset, size)| Parameter { offset, size, kind: Unknown }).collect();
+            CompactSignature::of(&parameters).map(|compact| compact.block_size)
+        };
+        let words = |count: usize| (0..count).map(|index| (8 * index, 8)).collect::<Vec<_>>();
+        assert_eq!(
+            [size_of(&[]), size_of(&[(0, 1), (8, 8), (16, 2)]), size_of(&words(32))],
+            [Some(0), Some(18), Some(256)]
+        );
+        for layouts in
+            [&[(0, 16)][..], &[(0, 3)], &[(8, 8)], &[(0, 4), (16, 8)], &[(0, 8), (4, 4)], &words(33)]
+        {
+            assert_eq!(size_of(layouts), None, "{layouts:?}");
+        }
     }
 }

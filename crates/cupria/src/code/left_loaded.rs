@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::library::SharedLog;
 use super::{CodeKind, image};
-use crate::lifetime::lock;
+use crate::track::lock;
 
 /// Stands for code that has no variables, so that a used library of it is as good as a new one.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

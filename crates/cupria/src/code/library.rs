@@ -8,7 +8,8 @@ use cupria_sys::driver::{self, CUjit_option, CUlibrary, CUresult};
 use super::image;
 use super::left_loaded::Key;
 use crate::error::fetch;
-use crate::{Error, Result, lifetime};
+use crate::track::{self, Postponed};
+use crate::{Error, Result};
 
 const LOG_SIZE: usize = 8192;
 
@@ -78,6 +79,7 @@ impl Library {
     pub(super) fn load(code: &[u8], may_take_over: bool) -> Result<Self> {
         image::check(code).map_err(|problem| Error::driver(CUresult::CUDA_ERROR_INVALID_IMAGE, problem))?;
         crate::device::initialise()?;
+        track::before_loading();
         let key = if may_take_over { Key::of(code) } else { None };
         let assemble = |raw, log, is_taken_over: bool| {
             let (is_left_loaded, is_private) = (is_taken_over.into(), false.into());
@@ -133,10 +135,12 @@ impl Drop for Library {
                 (_, log) => std::mem::forget(log),
             };
         }
-        lifetime::release("object code", move || {
+        // The driver waits for the whole device, and so for any launch of this code.
+        let unload = Postponed::new("object code", Postponed::CODE_BYTES, move || {
             let _kept_until_unloaded = &log;
             // SAFETY: every kernel holds its library, so none is left.
             crate::context::outside_capture(|| Ok(unsafe { driver::cuLibraryUnload(raw) }?))
         });
+        unload.enqueue();
     }
 }

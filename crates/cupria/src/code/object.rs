@@ -15,7 +15,7 @@ use super::library::Library;
 use super::{Kernel, companion, image, listing, signature};
 use crate::device::cached;
 use crate::error::fetch;
-use crate::lifetime::lock;
+use crate::track::lock;
 use crate::{Context, Error, Result};
 
 /// The format of object code.

@@ -10,7 +10,7 @@ use super::advice;
 use super::debug_source::DebugSource;
 use super::nvrtc::{PchStatus, Unit, nvrtc_version};
 use super::options::{Key, ProgramOptions, c_string, flag};
-use crate::lifetime::lock;
+use crate::track::lock;
 use crate::{CodeKind, Error, ObjectCode, Result};
 
 /// Held by each compile that uses NVRTC's one heap for precompiled headers, since growing that frees it.

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use super::options::Key;
 use super::{DiskCache, Program, ProgramCache, ProgramOptions};
-use crate::lifetime::lock;
+use crate::track::lock;
 use crate::{Backend, CodeKind, Device, Error, Kernel, LaunchConfig, ObjectCode, Result};
 
 /// CUDA C++ that knows which file it is in, so that errors name that file and line.

@@ -12,7 +12,7 @@ use self::waiter::Source;
 pub(crate) use self::waiter::before_record;
 use crate::context::outside_capture;
 use crate::error::fetch;
-use crate::lifetime::{self, lock};
+use crate::track::{self, lock};
 use crate::{Context, Error, Event, EventOptions, Result, Stream};
 
 /// Resolves once some work on the device has finished, or with the fault that ended it. It suits any
@@ -62,7 +62,7 @@ impl Future for Completion {
             progress.outcome.clone()
         };
         let Some(outcome) = outcome else { return Poll::Pending };
-        lifetime::run_deferred();
+        track::run_deferred();
         Poll::Ready(outcome)
     }
 }

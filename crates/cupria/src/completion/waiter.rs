@@ -18,7 +18,7 @@ use cupria_sys::driver;
 
 use super::Progress;
 use crate::context::outside_capture;
-use crate::lifetime::{self, lock};
+use crate::track::lock;
 use crate::{Error, Event, EventOptions, Result, Stream, StreamOptions};
 
 const SHORTEST_PAUSE: Duration = Duration::from_micros(20);
@@ -166,7 +166,7 @@ fn poll_oldest() -> bool {
     let has_ended_any = !wakers.is_empty();
     for waker in wakers.into_iter().flatten() {
         if catch_unwind(AssertUnwindSafe(|| waker.wake())).is_err() {
-            lifetime::warn("a waker panicked");
+            crate::warn("a waker panicked");
         }
     }
     has_ended_any

@@ -1,18 +1,18 @@
 //! Events: points in a stream that the host or another stream can wait for.
 
 mod sharing;
-mod spares;
 
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use cupria_sys::driver::{self, CUevent, CUevent_flags, CUresult};
 
 pub use self::sharing::EventDescriptor;
-pub(crate) use self::spares::SpareEvents;
+use crate::context::Epoch;
 use crate::error::{fetch, is_ready};
-use crate::{Context, Device, Error, Result, lifetime};
+use crate::track::{self, Milestone, lock};
+use crate::{Context, Device, Error, Result};
 
 /// How an event behaves. The default is the cheapest kind: good for ordering, with no timestamp.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -76,8 +76,10 @@ struct EventState {
     context: Context,
     /// Set once the event is exported or imported. The driver exports an event only where it was created.
     descriptor: OnceLock<Box<EventDescriptor>>,
-    /// The number of its context, if it may become a spare.
-    reusable_in: Option<u64>,
+    epoch: Epoch,
+    /// The allocations that its latest record comes after, unless those were known to have run.
+    milestone: Mutex<Option<Milestone>>,
+    has_milestone: AtomicBool,
     /// Whether its handle has been given to anything.
     is_used: AtomicBool,
 }
@@ -86,14 +88,14 @@ impl Drop for EventState {
     #[inline]
     fn drop(&mut self) {
         let raw = self.raw;
-        if let (Some(id), Some(spares)) = (self.reusable_in, self.context.spare_events())
-            && spares.keep(id, raw, *self.is_used.get_mut())
+        if let Some(spares) = self.context.spare_events(self.options)
+            && spares.keep_event(self.epoch.id, raw, *self.is_used.get_mut())
         {
             return;
         }
         // The driver finds an event's context from its handle, and a context takes its events with it.
         // SAFETY: this is the last reference, and the driver lets a pending record finish.
-        lifetime::release("an event", move || Ok(unsafe { driver::cuEventDestroy(raw) }?));
+        self.epoch.release("an event", move || Ok(unsafe { driver::cuEventDestroy(raw) }?));
     }
 }
 
@@ -107,47 +109,49 @@ impl Context {
     /// An event of the default kind, if one can be had with no call that may wait.
     #[inline]
     pub fn try_create_event(&self) -> Option<Event> {
-        self.spare_event(self.id_for_spares(EventOptions::default())?, false)
+        let options = EventOptions::default();
+        self.spare_events(options)?;
+        self.spare_event(options, self.epoch_if_running()?, false)
     }
 
     #[inline]
-    fn id_for_spares(&self, options: EventOptions) -> Option<u64> {
-        let is_wanted = options == EventOptions::default()
-            && self.spare_events().is_some()
-            && crate::stream::is_reuse_known_on();
-        is_wanted.then(|| self.unique_id().ok())?
+    fn spare_events(&self, options: EventOptions) -> Option<&track::Spares> {
+        self.spares().filter(|_| options == EventOptions::default() && track::is_reuse_known_on())
     }
 
     #[inline]
-    fn spare_event(&self, id: u64, may_be_used: bool) -> Option<Event> {
-        let (raw, is_used) = self.spare_events()?.take(id, may_be_used)?;
-        Some(self.wrap_event(raw, EventOptions::default(), Some(id), is_used))
+    fn spare_event(&self, options: EventOptions, epoch: Epoch, may_be_used: bool) -> Option<Event> {
+        let (raw, is_used) = self.spare_events(options)?.take_event(epoch.id, may_be_used)?;
+        Some(self.wrap_event(raw, options, epoch, is_used))
     }
 
     #[inline]
-    fn wrap_event(
-        &self,
-        raw: CUevent,
-        options: EventOptions,
-        reusable_in: Option<u64>,
-        is_used: bool,
-    ) -> Event {
-        let (context, descriptor, is_used) = (self.clone(), OnceLock::new(), is_used.into());
-        Event(Arc::new(EventState { raw, options, context, descriptor, reusable_in, is_used }))
+    fn wrap_event(&self, raw: CUevent, options: EventOptions, epoch: Epoch, is_used: bool) -> Event {
+        let (context, is_used) = (self.clone(), is_used.into());
+        let (descriptor, milestone, has_milestone) = Default::default();
+        Event(Arc::new(EventState {
+            raw,
+            options,
+            context,
+            descriptor,
+            epoch,
+            milestone,
+            has_milestone,
+            is_used,
+        }))
     }
 
     /// One that the caller records at once need not be new.
     #[inline]
     pub(crate) fn event_for(&self, options: EventOptions, is_recorded_next: bool) -> Result<Event> {
-        let flags = options.flags()?;
-        crate::stream::is_reuse_on()?;
-        let id = self.id_for_spares(options);
-        if let Some(spare) = id.and_then(|id| self.spare_event(id, is_recorded_next)) {
+        let (flags, epoch) = (options.flags()?, self.epoch()?);
+        track::is_reuse_on()?;
+        if let Some(spare) = self.spare_event(options, epoch, is_recorded_next) {
             return Ok(spare);
         }
-        let _scope = self.enter()?;
+        let _scope = self.enter_unchecked()?;
         // SAFETY: `fetch` passes a valid pointer.
-        Ok(self.wrap_event(fetch(|raw| unsafe { driver::cuEventCreate(raw, flags) })?, options, id, false))
+        Ok(self.wrap_event(fetch(|raw| unsafe { driver::cuEventCreate(raw, flags) })?, options, epoch, false))
     }
 }
 
@@ -185,19 +189,60 @@ impl Event {
         &self.0.context
     }
 
+    pub(crate) fn is_same_object(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    #[inline(always)]
+    pub(crate) fn epoch(&self) -> Epoch {
+        self.0.epoch
+    }
+
+    #[inline(always)]
+    pub(crate) fn check_not_lost(&self) -> Result<()> {
+        self.0.epoch.check("the event")
+    }
+
+    #[inline(always)]
+    pub(crate) fn milestone(&self) -> Option<Milestone> {
+        self.0.has_milestone.load(Ordering::Relaxed).then(|| lock(&self.0.milestone).clone())?
+    }
+
+    #[inline(always)]
+    pub(crate) fn set_milestone(&self, milestone: Option<Milestone>) {
+        self.0.has_milestone.store(milestone.is_some(), Ordering::Relaxed);
+        if milestone.is_some() {
+            *lock(&self.0.milestone) = milestone;
+        }
+    }
+
     /// Waits for the work before the latest record.
     #[inline]
     pub fn sync(&self) -> Result<()> {
-        // SAFETY: `self` keeps the event alive.
-        unsafe { driver::cuEventSynchronize(self.raw()) }?;
-        lifetime::run_deferred();
+        self.wait()?;
+        track::after_sync();
         Ok(())
+    }
+
+    /// Like [`sync`](Self::sync), but runs no destructor.
+    #[inline]
+    pub(crate) fn wait(&self) -> Result<()> {
+        // SAFETY: `self` keeps the event alive.
+        self.ask(|raw| Ok(unsafe { driver::cuEventSynchronize(raw) }.map(|()| true)?)).map(drop)
     }
 
     /// Whether the work before the latest record has finished. An event never recorded is done.
     pub fn is_done(&self) -> Result<bool> {
         // SAFETY: `self` keeps the event alive.
-        is_ready(unsafe { driver::cuEventQuery(self.raw()) })
+        self.ask(|raw| is_ready(unsafe { driver::cuEventQuery(raw) }))
+    }
+
+    #[inline(always)]
+    fn ask(&self, is_done: impl FnOnce(CUevent) -> Result<bool>) -> Result<bool> {
+        self.check_not_lost()?;
+        let (milestone, is_done) = (self.milestone(), is_done(self.raw())?);
+        milestone.filter(|_| is_done).into_iter().for_each(Milestone::reached);
+        Ok(is_done)
     }
 
     /// Milliseconds on the device from `start` to this event; negative if this one came first.
@@ -208,6 +253,7 @@ impl Event {
         if self.context() != start.context() {
             return Err(Error::state("both events must belong to one context to be subtracted"));
         }
+        self.check_not_lost().and(start.check_not_lost())?;
         // SAFETY: both events are alive, and `fetch` passes a valid pointer.
         fetch(|time| unsafe { driver::cuEventElapsedTime(time, start.raw(), self.raw()) }).map_err(|error| {
             match error.status() {

@@ -10,7 +10,7 @@ use super::{Event, EventOptions, EventState};
 use crate::device::cached;
 use crate::envelope::Envelope;
 use crate::error::fetch;
-use crate::lifetime::lock;
+use crate::track::lock;
 use crate::{Context, Error, Result};
 
 const ENVELOPE: Envelope = Envelope { name: "IPC descriptor of an event", tag: *b"cupE", version: 1 };
@@ -56,7 +56,8 @@ impl Event {
             return Err(Error::state("the event is not IPC-enabled"));
         }
         let describe = || {
-            let _scope = self.context().enter()?;
+            self.check_not_lost()?;
+            let _scope = self.context().enter_unchecked()?;
             // SAFETY: `self` keeps the event alive, and `fetch` passes a valid pointer.
             let raw = fetch(|handle| unsafe { driver::cuIpcGetEventHandle(handle, self.raw()) })?;
             let blocking_sync = self.options().blocking_sync.into();
@@ -81,7 +82,7 @@ impl Context {
             return Ok(Event(own));
         }
         let handle = CUipcEventHandle { reserved: bytemuck::cast(descriptor.0.handle) };
-        let _scope = self.enter()?;
+        let (epoch, _scope) = (self.epoch()?, self.enter_unchecked()?);
         // SAFETY: the handle is as the driver wrote it, and `fetch` passes a valid pointer.
         let raw = fetch(|raw| unsafe { driver::cuIpcOpenEventHandle(raw, handle) }).map_err(|error| {
             error.explained("the event has been closed, or the process that exported it has ended")
@@ -91,8 +92,8 @@ impl Context {
             blocking_sync: descriptor.0.blocking_sync != 0,
             interprocess: true,
         };
-        let descriptor = Box::new(*descriptor).into();
-        let (context, is_used) = (self.clone(), true.into());
-        Ok(Event(Arc::new(EventState { raw, options, context, descriptor, reusable_in: None, is_used })))
+        let event = self.wrap_event(raw, options, epoch, true);
+        event.0.descriptor.get_or_init(|| Box::new(*descriptor));
+        Ok(event)
     }
 }

@@ -12,8 +12,10 @@ use cupria_sys::driver::{
 
 use super::{GraphDefinition, KernelCall};
 use crate::memory::check_apart;
+use crate::track::{Operand, trace_arc};
 use crate::{
-    Argument, Buffer, Context, Device, Error, Event, FillValue, Location, PoolKind, Result, Value, lifetime,
+    Argument, Buffer, Context, Device, Error, Event, FillValue, Location, PoolKind, Result, SharedOwner,
+    Trace, Tracer, Value, track,
 };
 
 /// The work of one node.
@@ -169,9 +171,9 @@ impl Callback {
     unsafe extern "C" fn run(function: *mut c_void) {
         // SAFETY: the caller vouches for it.
         let function = unsafe { &*function.cast::<Box<dyn HostFunction>>() };
-        lifetime::as_host_function(|| {
+        track::as_host_function(|| {
             if catch_unwind(AssertUnwindSafe(|| (**function).run())).is_err() {
-                lifetime::warn("a host function panicked; its graph goes on");
+                crate::warn("a host function panicked; its graph goes on");
             }
         });
     }
@@ -211,7 +213,35 @@ impl Fill {
     }
 }
 
+impl Trace for Action {
+    fn trace(&self, tracer: &mut dyn Tracer) {
+        match self {
+            Self::Kernel(call) => call.operands().iter().for_each(|operand| operand.trace(tracer)),
+            Self::Callback(Callback(function)) => {
+                trace_arc(function, tracer, |_, tracer| tracer.owner(&(function.clone() as SharedOwner)));
+            }
+            _ => self.buffers().for_each(|buffer| buffer.trace(tracer)),
+        }
+    }
+}
+
 impl Action {
+    fn buffers(&self) -> impl Iterator<Item = &Buffer> {
+        let (written, read) = match self {
+            Self::Fill(fill) => (Some(&fill.destination), None),
+            Self::Copy { destination, source, .. } => (Some(destination), Some(source)),
+            _ => (None, None),
+        };
+        written.into_iter().chain(read)
+    }
+
+    pub(super) fn for_each_operand(&self, mut visit: impl FnMut(&Operand)) {
+        match self {
+            Self::Kernel(call) => call.operands().iter().for_each(visit),
+            _ => self.buffers().for_each(|buffer| visit(&Operand::Buffer(buffer.clone()))),
+        }
+    }
+
     pub(super) fn node_type(&self) -> CUgraphNodeType {
         match self {
             Self::Empty => CUgraphNodeType::CU_GRAPH_NODE_TYPE_EMPTY,

@@ -9,8 +9,7 @@ use super::definition::Prepared;
 use super::family::{Kept, next_serial};
 use super::{Action, Branching, Condition, GraphDefinition, Node};
 use crate::error::fetch;
-use crate::lifetime::{self, lock};
-use crate::stream::{Keeper, Listener};
+use crate::track::{self, Capture, OpenCapture, lock};
 use crate::{Error, EventOptions, Result, Stream, StreamOptions};
 
 /// Which threads a capture forbids the calls, such as a sync, that could not be replayed.
@@ -45,14 +44,17 @@ enum Role {
 
 enum Phase {
     Ready,
-    /// With the number of the capture. A fork has no listener of its own.
-    Building(u64, #[allow(dead_code, reason = "it listens for as long as it lives")] Option<Listener>),
+    /// With the number of the capture. A fork has not opened it.
+    Building(
+        u64,
+        #[allow(dead_code, reason = "the capture is open for as long as it lives")] Option<OpenCapture>,
+    ),
     Ended,
     Failed,
 }
 
 #[derive(Default)]
-struct Capture {
+struct CaptureInfo {
     status: CUstreamCaptureStatus,
     id: u64,
     graph: CUgraph,
@@ -60,7 +62,7 @@ struct Capture {
     ends: Vec<CUgraphNode>,
 }
 
-impl Capture {
+impl CaptureInfo {
     fn of(stream: &Stream) -> Result<Self> {
         let (mut capture, mut ends, mut data, mut count) = (Self::default(), ptr::null(), ptr::null(), 0);
         let Self { status, id, graph, .. } = &mut capture;
@@ -98,7 +100,7 @@ fn finish(stream: &Stream, graph: &GraphDefinition, role: Role) -> Result<()> {
             return graph.check(&state);
         };
         ended_early.push(state.open_bodies.remove(index));
-    } else if Capture::is_broken(stream) || !state.unjoined_forks.is_empty() {
+    } else if CaptureInfo::is_broken(stream) || !state.unjoined_forks.is_empty() {
         // Their graphs are about to go with this one.
         ended_early = std::mem::take(&mut state.open_bodies);
         if !(ended_early.iter().fold(was_whole, |is_whole, body| end_capture(body).is_ok() && is_whole)) {
@@ -135,7 +137,7 @@ impl Drop for GraphBuilder {
         {
             let (stream, role) = (self.stream.clone(), self.role);
             // Nobody wants the graph, so why it failed is of no interest.
-            lifetime::release("a capture", move || finish(&stream, &graph, role).or(Ok(())));
+            track::release("a capture", move || finish(&stream, &graph, role).or(Ok(())));
         }
     }
 }
@@ -174,7 +176,7 @@ impl GraphBuilder {
     /// Whether this is a fork or a branch whose capture has ended without it. Its stream would run work at once.
     pub fn is_abandoned(&self) -> bool {
         match (&self.phase, self.role, &self.graph) {
-            (&Phase::Building(capture, _), Role::Fork, _) => Keeper::of_capture(capture).is_none(),
+            (&Phase::Building(capture, _), Role::Fork, _) => !Capture::is_open(capture),
             (Phase::Building(..), Role::Branch, Some(graph)) => {
                 !lock(&graph.family.state).open_bodies.contains(&self.stream)
             }
@@ -195,7 +197,8 @@ impl GraphBuilder {
             CaptureMode::Relaxed => CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED,
         };
         // This also finds out that the driver is too old, before anything changes.
-        Capture::of(&self.stream)?;
+        CaptureInfo::of(&self.stream)?;
+        self.stream.mark_allocations_before_capture()?;
         match &self.graph {
             Some(graph) => {
                 let mut state = graph.lock()?;
@@ -210,17 +213,18 @@ impl GraphBuilder {
             // SAFETY: the stream is alive.
             None => self.stream.within(|raw| Ok(unsafe { driver::cuStreamBeginCapture(raw, mode) }?))?,
         }
-        let capture = Capture::of(&self.stream).inspect_err(|_| match &self.graph {
+        let capture = CaptureInfo::of(&self.stream).inspect_err(|_| match &self.graph {
             Some(graph) => _ = finish(&self.stream, graph, self.role),
             None => _ = end_capture(&self.stream).map(|raw| GraphDefinition::root(raw, true)),
         })?;
         let graph = self.graph.get_or_insert_with(|| GraphDefinition::root(capture.graph, false));
-        let listener = Listener::new(Some((capture.id, &self.stream)));
-        let (kept, mut state) = (Arc::new(Kept::Capture(listener.1.clone())), lock(&graph.family.state));
+        let open = OpenCapture::new(capture.id, &self.stream);
+        let (kept, mut state) = (Arc::new(Kept::Capture(open.0.clone())), lock(&graph.family.state));
+        state.epoch.get_or_insert(self.stream.epoch());
         let held = state.prepare_to_hold().map(|()| state.hold(next_serial(), Some(kept.clone())));
         drop(state);
         held.inspect_err(|_| _ = finish(&self.stream, graph, self.role))?;
-        self.phase = Phase::Building(capture.id, Some(listener));
+        self.phase = Phase::Building(capture.id, Some(open));
         Ok(())
     }
 
@@ -234,7 +238,7 @@ impl GraphBuilder {
         if outcome.is_err() {
             self.graph = None;
         }
-        lifetime::run_deferred();
+        track::run_deferred();
         outcome
     }
 
@@ -260,9 +264,14 @@ impl GraphBuilder {
         }))
     }
 
+    /// The graph in whatever state it is, which is all that the builder holds of what its work uses.
+    pub fn graph(&self) -> Option<&GraphDefinition> {
+        self.graph.as_ref()
+    }
+
     /// The open capture, which must still be of this builder's graph.
-    fn capture(&self) -> Result<(&GraphDefinition, Capture)> {
-        let (graph, capture) = (self.building()?, Capture::of(&self.stream)?);
+    fn capture(&self) -> Result<(&GraphDefinition, CaptureInfo)> {
+        let (graph, capture) = (self.building()?, CaptureInfo::of(&self.stream)?);
         match capture.status {
             CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE if capture.graph == graph.raw => {
                 Ok((graph, capture))
@@ -307,7 +316,6 @@ impl GraphBuilder {
         let fork = |_| {
             let fork = self.relative(Role::Fork, Phase::Building(capture.id, None), graph.clone())?;
             fork.stream.wait_event(&here)?;
-            fork.stream.mark_forked(capture.id);
             lock(&graph.family.state).unjoined_forks.push(fork.stream.identity());
             Ok(fork)
         };

@@ -13,8 +13,8 @@ use cupria_sys::driver::{self, CUgraph, CUgraphDebugDot_flags, CUgraphNode};
 use super::family::{Entry, Family, Kept, State, next_serial};
 use super::{Action, Allocation, Condition, KernelCall, Node};
 use crate::error::fetch;
-use crate::lifetime::{self, lock};
-use crate::{Context, Error, Result};
+use crate::track::{self, lock, trace_arc};
+use crate::{Context, Error, Result, Trace, Tracer};
 
 /// Nodes of work, and the order among them. Clones name the same graph.
 ///
@@ -51,7 +51,7 @@ impl GraphDefinition {
     /// An empty graph.
     pub fn new() -> Result<Self> {
         crate::device::initialise()?;
-        lifetime::run_deferred();
+        track::before_allocating();
         // SAFETY: `fetch` passes a valid pointer.
         Ok(Self::root(fetch(|raw| unsafe { driver::cuGraphCreate(raw, 0) })?, true))
     }
@@ -158,6 +158,7 @@ impl GraphDefinition {
                 prepared = Prepared::new(Action::Allocate(Allocation { address, ..allocation.clone() }))?;
             }
             Action::Kernel(call) => {
+                state.epoch.get_or_insert(call.epoch());
                 KernelCall::set_attributes(raw, call.config(), true).inspect_err(|_| {
                     // SAFETY: nothing else knows of the node yet.
                     let _ = unsafe { driver::cuGraphDestroyNode(raw) };
@@ -283,6 +284,12 @@ impl Prepared {
             Some(kept) => (kept, Some(self.action)),
             None => (self.action, None),
         }
+    }
+}
+
+impl Trace for GraphDefinition {
+    fn trace(&self, tracer: &mut dyn Tracer) {
+        trace_arc(&self.family, tracer, Family::trace);
     }
 }
 

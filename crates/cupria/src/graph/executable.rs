@@ -9,12 +9,15 @@ use cupria_sys::driver::{
     CUgraphInstantiate_flags, CUgraphInstantiateResult,
 };
 
+use rustc_hash::FxHashMap;
+
 use super::definition::Prepared;
-use super::family::{Holdings, State};
+use super::family::{Holdings, State, for_each_operand};
 use super::{Action, GraphDefinition, KernelCall, Node};
+use crate::context::Epoch;
 use crate::error::fetch;
-use crate::lifetime::{self, lock};
-use crate::{Buffer, Context, Error, Result, Stream};
+use crate::track::{self, Operand, Operands, Tracked, lock, trace_arc};
+use crate::{Context, Error, Producer, Result, Stream, Submission, Trace, Tracer};
 
 /// How a graph is made ready to run.
 #[derive(Clone, Debug, Default)]
@@ -39,8 +42,13 @@ struct GraphState {
     source_family: u64,
     is_busy: AtomicBool,
     holdings: Arc<Mutex<Holdings>>,
-    /// Has no bytes, and owns `holdings`: each launch is a use of it, so they outlast the launches.
-    launches: Buffer,
+    /// Owns `holdings` too. Each launch is a use of it, so they outlast the launches.
+    launches: Tracked,
+    /// False once it is known that a launch has nothing to wait for.
+    may_have_dependencies: AtomicBool,
+    /// What of the holdings a launch is ordered with. `None` after a change.
+    dependencies: Mutex<Option<Vec<Operand>>>,
+    epoch: Epoch,
     _context: Context,
 }
 
@@ -48,7 +56,7 @@ impl Drop for GraphState {
     fn drop(&mut self) {
         let raw = self.raw;
         // SAFETY: this is the last reference, and the driver lets a running launch finish.
-        lifetime::release("an executable graph", move || Ok(unsafe { driver::cuGraphExecDestroy(raw) }?));
+        self.epoch.release("an executable graph", move || Ok(unsafe { driver::cuGraphExecDestroy(raw) }?));
     }
 }
 
@@ -64,6 +72,62 @@ impl GraphState {
         }
         Turn(&self.is_busy)
     }
+
+    fn checked_turn(&self) -> Result<Turn<'_>> {
+        self.epoch.check("the graph").map(|()| self.turn())
+    }
+
+    /// The streams of other libraries' arrays and, of each stream, the latest allocation that may not have run.
+    #[inline(never)]
+    fn dependencies(&self) -> Operands {
+        let (holdings, mut dependencies) = (lock(&self.holdings), lock(&self.dependencies));
+        let found = dependencies.get_or_insert_with(|| {
+            let (mut producers, mut latest) = (Vec::<(Producer, Operand)>::new(), FxHashMap::default());
+            for_each_operand(&holdings, |operand| match operand {
+                Operand::Producer(new) | Operand::Array(_, new)
+                    if !producers.iter().any(|(known, _)| known.is_same(new)) =>
+                {
+                    producers.push((
+                        *new,
+                        if new.needs_its_array() { operand.clone() } else { Operand::Producer(*new) },
+                    ));
+                }
+                Operand::Buffer(buffer) => {
+                    if let Some((stream, time)) = buffer.uses().pending_allocation()
+                        && latest.get(&stream.identity()).is_none_or(|&(known, _)| known < time)
+                    {
+                        latest.insert(stream.identity(), (time, operand.clone()));
+                    }
+                }
+                _ => {}
+            });
+            producers
+                .into_iter()
+                .map(|(_, producer)| producer)
+                .chain(latest.into_values().map(|(_, buffer)| buffer))
+                .collect()
+        });
+        found.retain(|operand| !matches!(operand, Operand::Buffer(buffer) if buffer.uses().pending_allocation().is_none()));
+        self.may_have_dependencies.store(!found.is_empty(), Ordering::Relaxed);
+        found.iter().cloned().collect()
+    }
+
+    /// Keeps what an update has replaced until the launches so far have finished.
+    fn retire(&self, replaced: impl Send + Sync + 'static) {
+        let mut dependencies = lock(&self.dependencies);
+        self.may_have_dependencies.store(true, Ordering::Relaxed);
+        let stale = dependencies.take();
+        drop(dependencies);
+        self.launches.uses().snapshot().retire(Arc::new((replaced, stale)));
+    }
+}
+
+/// The driver would refuse too, and invalidate the capture.
+#[cold]
+fn refusal_in_capture() -> Error {
+    let problem =
+        "a graph cannot be launched while its stream, or that of one of its arrays, is being captured";
+    Error::driver(driver::CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, problem)
 }
 
 impl Drop for Turn<'_> {
@@ -75,7 +139,7 @@ impl Drop for Turn<'_> {
 
 fn check_finished(state: &State) -> Result<()> {
     if state.owns_root && state.open_bodies.is_empty() {
-        return Ok(());
+        return state.epoch.map_or(Ok(()), |epoch| epoch.check("the graph"));
     }
     Err(Error::state("the graph has not finished building: a capture of it, or of a branch, is still open"))
 }
@@ -85,7 +149,7 @@ impl GraphDefinition {
     pub fn instantiate(&self, options: &InstantiateOptions) -> Result<Graph> {
         use CUgraphInstantiate_flags as Flag;
         use CUgraphInstantiateResult as Outcome;
-        lifetime::run_deferred();
+        track::before_allocating();
         let flags = [
             (options.auto_free_on_launch, Flag::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH),
             (options.device_launch, Flag::CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH),
@@ -94,6 +158,7 @@ impl GraphDefinition {
         let flags = flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| u64::from(flag.0)).sum();
         let mut parameters = CUDA_GRAPH_INSTANTIATE_PARAMS { flags, ..Default::default() };
         let context = Context::current_or_first()?;
+        let epoch = context.epoch()?;
         let (raw, holdings) = {
             let (state, _scope) = (self.lock()?, context.enter()?);
             check_finished(&state)?;
@@ -119,13 +184,16 @@ impl GraphDefinition {
             _ => error,
         })?;
         let holdings = Arc::new(Mutex::new(holdings));
-        let launches = Buffer::tracking(Box::new(holdings.clone()));
+        let launches = Tracked::new(vec![holdings.clone()], epoch);
         let graph = Graph(Arc::new(GraphState {
             raw,
             source_family: self.family.id,
             is_busy: AtomicBool::new(false),
             holdings,
             launches,
+            may_have_dependencies: AtomicBool::new(true),
+            dependencies: Mutex::default(),
+            epoch,
             _context: context,
         }));
         options.upload_stream.as_ref().map_or(Ok(()), |stream| graph.upload(stream)).map(|()| graph)
@@ -153,22 +221,30 @@ impl Graph {
     #[track_caller]
     pub unsafe fn launch(&self, stream: &Stream) -> Result<()> {
         let stream = &*stream.bind()?;
+        let dependencies = if self.0.may_have_dependencies.load(Ordering::Relaxed) {
+            self.0.dependencies()
+        } else {
+            Operands::new()
+        };
+        let mut submission = Submission::new(stream);
+        submission.add_object(&self.0.launches);
+        submission.add_operands(&dependencies)?;
         // It lasts until the launch is noted, or an update could release what the launch still uses.
         let turn = self.0.turn();
-        // SAFETY: both handles are alive; the caller vouches for the work.
-        stream.call(|raw| Ok(unsafe { driver::cuGraphLaunch(self.raw(), raw) }?))?;
-        match stream.is_unowned() {
-            // A buffer would leave this to the caller, who cannot know all that a graph holds.
-            true => self.0.launches.record_use_by_event(stream),
-            false => self.0.launches.record_use(stream),
-        }?;
+        submission.submit_to(|stream, capture| {
+            if capture.is_some_and(|capture| capture.is_foreign) {
+                return Err(refusal_in_capture());
+            }
+            // SAFETY: both handles are alive; the caller vouches for the work.
+            stream.enqueue(|raw| unsafe { driver::cuGraphLaunch(self.raw(), raw) })
+        })?;
         drop(turn);
         stream.debug_launch(None)
     }
 
     /// Does on `stream` the set-up that the first launch would do.
     pub fn upload(&self, stream: &Stream) -> Result<()> {
-        let _turn = self.0.turn();
+        let _turn = self.0.checked_turn()?;
         // SAFETY: both handles are alive.
         stream.call(|raw| Ok(unsafe { driver::cuGraphUpload(self.raw(), raw) }?))
     }
@@ -179,7 +255,7 @@ impl Graph {
         let former = {
             let state = source.lock()?;
             check_finished(&state)?;
-            let _turn = self.0.turn();
+            let _turn = self.0.checked_turn()?;
             let (mut holdings, mut report) = (lock(&self.0.holdings), CUgraphExecUpdateResultInfo::default());
             // SAFETY: both graphs are alive and locked, and the pointer is valid.
             unsafe { driver::cuGraphExecUpdate(self.raw(), source.raw, &mut report) }.map_err(|error| {
@@ -194,7 +270,7 @@ impl Graph {
             })?;
             std::mem::replace(&mut *holdings, state.holdings.clone())
         };
-        self.0.launches.outlast_uses(Box::new(former));
+        self.0.retire(former);
         Ok(())
     }
 
@@ -204,7 +280,7 @@ impl Graph {
             let explanation = "the node belongs to another graph than the one that was instantiated";
             return Err(Error::refused(explanation));
         }
-        let (_state, _turn) = (node.lock()?, self.0.turn());
+        let (_state, _turn) = (node.lock()?, self.0.checked_turn()?);
         call(&mut lock(&self.0.holdings))
     }
 
@@ -230,7 +306,7 @@ impl Graph {
                 .map(Prepared::into_kept)
                 .map(|(kept, clone)| (holdings.insert(node.serial, kept), clone)))
         })?;
-        self.0.launches.outlast_uses(Box::new(replaced));
+        self.0.retire(replaced);
         Ok(())
     }
 
@@ -248,6 +324,27 @@ impl Graph {
             // SAFETY: the graph and the node are alive and locked.
             Ok(unsafe { driver::cuGraphNodeSetEnabled(self.raw(), node.raw(), is_enabled.into()) }?)
         })
+    }
+}
+
+impl Trace for Graph {
+    fn trace(&self, tracer: &mut dyn Tracer) {
+        trace_arc(&self.0, tracer, |graph, tracer| {
+            let trace_holdings = |tracer: &mut dyn Tracer| {
+                trace_arc(&graph.holdings, tracer, |holdings, tracer| {
+                    holdings
+                        .try_lock()
+                        .iter()
+                        .flat_map(|holdings| holdings.values())
+                        .for_each(|kept| kept.trace(tracer));
+                });
+            };
+            trace_holdings(tracer);
+            graph.launches.trace_with(tracer, |_, tracer| trace_holdings(tracer));
+            if let Ok(dependencies) = graph.dependencies.try_lock() {
+                dependencies.iter().flatten().for_each(|operand| operand.trace(tracer));
+            }
+        });
     }
 }
 

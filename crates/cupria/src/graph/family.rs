@@ -3,20 +3,17 @@
 //! The driver does not lock a graph, and recycles the handles of destroyed nodes. So one lock covers a whole
 //! family, and each handle is known by a serial number too.
 
-use std::ffi::c_void;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use cupria_sys::driver::{
-    self, CUgraph, CUgraphNode, CUgraphNodeType, CUuserObject, CUuserObject_flags, CUuserObjectRetain_flags,
-};
+use cupria_sys::driver::{self, CUgraph, CUgraphNode, CUgraphNodeType, CUuserObject};
 
 use rustc_hash::FxHashMap;
 
 use super::Action;
-use crate::error::fetch;
-use crate::stream::Keeper;
-use crate::{Result, Stream, lifetime};
+use crate::context::Epoch;
+use crate::track::{self, Capture, Operand, trace_arc};
+use crate::{Result, Stream, Trace, Tracer};
 
 pub(super) fn next_serial() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);
@@ -27,7 +24,7 @@ pub(super) fn next_serial() -> u64 {
 #[allow(clippy::large_enum_variant, reason = "most nodes are kernels, and a box would slow adding each")]
 pub(super) enum Kept {
     Action(Action),
-    Capture(Arc<Keeper>),
+    Capture(Arc<Capture>),
     /// All that an embedded graph kept when it was cloned, none of it a `Child`.
     Child(Vec<Arc<Kept>>),
 }
@@ -37,6 +34,26 @@ impl Kept {
         match &**self {
             Self::Child(leaves) => leaves,
             _ => std::slice::from_ref(self),
+        }
+    }
+}
+
+impl Trace for Arc<Kept> {
+    fn trace(&self, tracer: &mut dyn Tracer) {
+        trace_arc(self, tracer, |kept, tracer| match kept {
+            Kept::Action(action) => action.trace(tracer),
+            Kept::Capture(capture) => trace_arc(capture, tracer, Capture::trace),
+            Kept::Child(leaves) => leaves.iter().for_each(|leaf| leaf.trace(tracer)),
+        });
+    }
+}
+
+pub(super) fn for_each_operand(holdings: &Holdings, mut visit: impl FnMut(&Operand)) {
+    for kept in holdings.values().flat_map(Kept::leaves) {
+        match &**kept {
+            Kept::Action(action) => action.for_each_operand(&mut visit),
+            Kept::Capture(capture) => capture.for_each_operand(&mut visit),
+            Kept::Child(_) => {}
         }
     }
 }
@@ -68,6 +85,8 @@ pub(super) struct State {
     pub(super) graphs: FxHashMap<CUgraph, u64>,
     pub(super) nodes: FxHashMap<CUgraphNode, Entry>,
     pub(super) holdings: Holdings,
+    /// That of its first kernel or capture, whose functions a reset destroys.
+    pub(super) epoch: Option<Epoch>,
     /// The streams that are capturing a conditional's body.
     pub(super) open_bodies: Vec<Stream>,
     /// Identities of the streams that would make the end of the capture fail.
@@ -94,35 +113,16 @@ impl Drop for Family {
     fn drop(&mut self) {
         if let Ok(&mut State { root, owns_root: true, .. }) = self.state.get_mut() {
             // SAFETY: this is the last reference, and executable graphs do not depend on their source.
-            lifetime::release("a graph", move || Ok(unsafe { driver::cuGraphDestroy(root) }?));
+            track::release("a graph", move || Ok(unsafe { driver::cuGraphDestroy(root) }?));
         }
     }
 }
 
-/// # Safety
-/// `kept` must come from `Arc::<Slot>::into_raw`.
-unsafe extern "C" fn let_go(kept: *mut c_void) {
-    // This is one of the driver's threads, where CUDA may not be called.
-    // SAFETY: the caller vouches for it.
-    lifetime::drop_later(unsafe { Arc::from_raw(kept.cast::<Slot>()) });
-}
-
-fn attach(root: CUgraph, slot: Arc<Slot>) -> Result<CUuserObject> {
-    let (pointer, flags) = (Arc::into_raw(slot), CUuserObject_flags::CU_USER_OBJECT_NO_DESTRUCTOR_SYNC.0);
-    // SAFETY: the driver calls `let_go` once, and only if the object is created; the graph takes its reference.
-    unsafe {
-        let object = fetch(|object| {
-            driver::cuUserObjectCreate(object, pointer.cast_mut().cast(), Some(let_go), 1, flags)
-        })
-        .inspect_err(|_| drop(Arc::from_raw(pointer)))?;
-        driver::cuGraphRetainUserObject(
-            root,
-            object,
-            1,
-            CUuserObjectRetain_flags::CU_GRAPH_USER_OBJECT_MOVE.0,
-        )
-        .inspect_err(|_| _ = driver::cuUserObjectRelease(object, 1))?;
-        Ok(object)
+impl Trace for Family {
+    fn trace(&self, tracer: &mut dyn Tracer) {
+        if let Ok(state) = self.state.try_lock() {
+            state.holdings.values().for_each(|kept| kept.trace(tracer));
+        }
     }
 }
 
@@ -132,7 +132,7 @@ impl State {
     pub(super) fn prepare_to_hold(&mut self) -> Result<()> {
         if self.user_objects.is_some() && self.vacant.is_none() {
             let slot = Arc::<Slot>::default();
-            self.vacant = Some((attach(self.root, slot.clone())?, slot));
+            self.vacant = Some((Capture::attach(self.root, slot.clone())?, slot));
         }
         Ok(())
     }
@@ -160,9 +160,8 @@ impl State {
 
     pub(super) fn expose(&mut self) -> Result<()> {
         if self.user_objects.is_none() {
-            let attach = |(&serial, kept): (_, &Arc<Kept>)| {
-                Ok((serial, attach(self.root, Arc::new(kept.clone().into()))?))
-            };
+            let attach =
+                |(&serial, kept): (_, &Arc<Kept>)| Ok((serial, Capture::attach(self.root, kept.clone())?));
             self.user_objects = Some(self.holdings.iter().map(attach).collect::<Result<_>>()?);
         }
         Ok(())

@@ -95,7 +95,7 @@ impl Node {
                 Type::CU_GRAPH_NODE_TYPE_KERNEL => {
                     let (raw, config) = self.read_kernel()?;
                     let kernel = state.search(|kept| match kept {
-                        Kept::Capture(keeper) => keeper.find::<Kernel>(raw.func.0.addr()),
+                        Kept::Capture(capture) => capture.kernel(raw.func),
                         Kept::Action(Action::Kernel(call)) if call.function() == raw.func => {
                             Some(call.kernel().clone())
                         }

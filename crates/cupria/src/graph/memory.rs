@@ -4,12 +4,13 @@ use cupria_sys::driver::{self, CUgraphMem_attribute, CUresult};
 
 use crate::context::outside_capture;
 use crate::error::fetch;
+use crate::track::Capture;
 use crate::{Context, Device, Error, MemoryPool, MemoryResource, Placement, PoolAttribute, Result, Stream};
 
 /// Allocates during a capture: each launch of the graph gets the memory anew, at the same address.
 ///
 /// A buffer that is dropped during the capture is freed by the graph. One that outlives it holds what the
-/// latest launch left there, and dropping it frees that, after waiting for the device.
+/// latest launch left there, and once it is dropped, the next device sync frees that.
 #[derive(Clone, Copy, Debug)]
 pub struct GraphMemory(pub Device);
 
@@ -34,7 +35,7 @@ unsafe impl MemoryResource for GraphMemory {
     unsafe fn deallocate(&self, address: u64, _size: usize, stream: Option<&Stream>) -> Result<()> {
         // A failure before the free is reported after it, so that nothing leaks.
         let asked = capturing(stream).map(|stream| stream.is_some());
-        let waited = match asked.clone().unwrap_or_else(|_| Stream::any_may_be_in_graph()) {
+        let waited = match asked.clone().unwrap_or_else(|_| Capture::is_any_open()) {
             true => Ok(()),
             // Which streams have launched the graph is not known here.
             false => self.0.primary_context().and_then(Context::wait_until_idle),

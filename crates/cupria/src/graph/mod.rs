@@ -34,4 +34,4 @@ pub use self::definition::GraphDefinition;
 pub use self::executable::{Graph, InstantiateOptions};
 pub use self::memory::GraphMemory;
 pub use self::node::Node;
-pub use crate::launch::{KernelCall, NodeUses};
+pub use crate::launch::KernelCall;

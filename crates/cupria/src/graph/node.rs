@@ -12,7 +12,7 @@ use super::definition::{Prepared, list};
 use super::family::{Entry, Kept, State};
 use super::{Action, GraphDefinition, KernelCall};
 use crate::error::fetch;
-use crate::{Error, Result, lifetime};
+use crate::{Error, Result, Trace, Tracer, track};
 
 /// One piece of a graph's work. It keeps its graph alive, and clones name the same node.
 #[derive(Clone)]
@@ -42,7 +42,7 @@ impl Node {
     }
 
     pub(super) fn lock(&self) -> Result<MutexGuard<'_, State>> {
-        let state = lifetime::lock(&self.graph.family.state);
+        let state = track::lock(&self.graph.family.state);
         self.check(&state).and(self.graph.check(&state)).map(|()| state)
     }
 
@@ -118,7 +118,7 @@ impl Node {
     pub fn set_action(&self, action: Action) -> Result<()> {
         self.check_same_type(&action)?;
         // What the driver let go of in earlier updates waits for this.
-        lifetime::run_some_deferred();
+        track::before_allocating();
         if matches!(&action, Action::Child(child) if child.family.id == self.graph.family.id) {
             return Err(Error::invalid("the child must be of another hierarchy of graphs"));
         }
@@ -237,6 +237,12 @@ impl Node {
     /// Makes these and no others wait for the node.
     pub fn set_successors(&self, nodes: &[Self]) -> Result<()> {
         self.set_neighbours(Side::After, nodes)
+    }
+}
+
+impl Trace for Node {
+    fn trace(&self, tracer: &mut dyn Tracer) {
+        self.graph.trace(tracer);
     }
 }
 

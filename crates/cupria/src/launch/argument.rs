@@ -3,8 +3,9 @@
 use bytemuck::Pod;
 use half::{bf16, f16};
 
-use super::{Packer, PlainLaunch, Value};
-use crate::{Buffer, DeviceBuffer, DeviceSlice, DeviceSliceMut, PinnedBuffer, Readable, Result, Stream};
+use super::{Packer, Value};
+use crate::memory::HasSpan;
+use crate::{Buffer, DeviceBuffer, DeviceSlice, DeviceSliceMut, PinnedBuffer, Result, Submission};
 
 /// One argument of a launch.
 ///
@@ -14,10 +15,17 @@ pub trait Argument {
     /// What the kernel is given.
     fn value(&self) -> Value<'_>;
 
-    /// Called once the launch is enqueued, so that memory is not freed before it has run.
+    /// Adds what the value refers to, so that it is not freed before the work has run.
     #[inline(always)]
-    fn launched_on(&self, _stream: &Stream) -> Result<()> {
+    fn add_uses<'a>(&'a self, _submission: &mut Submission<'a>) -> Result<()> {
         Ok(())
+    }
+
+    /// Does both for a launch.
+    #[inline(always)]
+    fn pack<'a>(&'a self, packer: &mut Packer<'a>) -> Result<()> {
+        packer.push(self.value())?;
+        self.add_uses(packer.submission())
     }
 }
 
@@ -57,12 +65,18 @@ macro_rules! memory {
         impl<$($generics)*> Argument for $memory {
             #[inline(always)]
             fn value(&self) -> Value<'_> {
-                Value::Address(self.address())
+                Value::Address(self.span().address)
             }
 
             #[inline(always)]
-            fn launched_on(&self, stream: &Stream) -> Result<()> {
-                self.record_use(stream)
+            fn add_uses<'a>(&'a self, submission: &mut Submission<'a>) -> Result<()> {
+                submission.add_buffer(self.span().buffer);
+                Ok(())
+            }
+
+            #[inline(always)]
+            fn pack<'a>(&'a self, packer: &mut Packer<'a>) -> Result<()> {
+                packer.push_buffer(self.span().buffer, self.span().address)
             }
         }
     )*};
@@ -85,8 +99,13 @@ macro_rules! references {
             }
 
             #[inline(always)]
-            fn launched_on(&self, stream: &Stream) -> Result<()> {
-                (**self).launched_on(stream)
+            fn add_uses<'a>(&'a self, submission: &mut Submission<'a>) -> Result<()> {
+                (**self).add_uses(submission)
+            }
+
+            #[inline(always)]
+            fn pack<'a>(&'a self, packer: &mut Packer<'a>) -> Result<()> {
+                (**self).pack(packer)
             }
         }
     )*};
@@ -101,37 +120,29 @@ impl<A: Argument> Argument for Option<A> {
     }
 
     #[inline(always)]
-    fn launched_on(&self, stream: &Stream) -> Result<()> {
-        self.as_ref().map_or(Ok(()), |argument| argument.launched_on(stream))
+    fn add_uses<'a>(&'a self, submission: &mut Submission<'a>) -> Result<()> {
+        self.as_ref().map_or(Ok(()), |argument| argument.add_uses(submission))
+    }
+
+    #[inline(always)]
+    fn pack<'a>(&'a self, packer: &mut Packer<'a>) -> Result<()> {
+        match self {
+            Some(argument) => argument.pack(packer),
+            None => packer.push(self.value()),
+        }
     }
 }
 
 /// All the arguments of a launch: a tuple of up to 24 [`Argument`]s, or a slice of any length.
 pub trait Arguments {
     /// Checks and packs each in turn.
-    fn pack(&self, packer: &mut Packer<'_>) -> Result<()>;
-
-    #[doc(hidden)]
-    fn pack_plain(&self, _launch: &mut PlainLaunch<'_>) -> Option<()> {
-        None
-    }
-
-    /// Calls [`Argument::launched_on`] for each.
-    fn launched_on(&self, stream: &Stream) -> Result<()>;
+    fn pack<'a>(&'a self, packer: &mut Packer<'a>) -> Result<()>;
 }
 
 impl<A: Argument> Arguments for &[A] {
-    fn pack(&self, packer: &mut Packer<'_>) -> Result<()> {
+    fn pack<'a>(&'a self, packer: &mut Packer<'a>) -> Result<()> {
         packer.check_count(self.len())?;
-        self.iter().try_for_each(|argument| packer.push(argument.value()))
-    }
-
-    fn pack_plain(&self, launch: &mut PlainLaunch<'_>) -> Option<()> {
-        self.iter().try_for_each(|argument| launch.push(argument.value()))
-    }
-
-    fn launched_on(&self, stream: &Stream) -> Result<()> {
-        self.iter().try_for_each(|argument| argument.launched_on(stream))
+        self.iter().try_for_each(|argument| argument.pack(packer))
     }
 }
 
@@ -140,24 +151,10 @@ macro_rules! tuples {
         #[allow(non_snake_case, unused_variables, reason = "each element is named after its type, and there may be none")]
         impl<$($name: Argument),*> Arguments for ($($name,)*) {
             #[inline(always)]
-            fn pack(&self, packer: &mut Packer<'_>) -> Result<()> {
+            fn pack<'a>(&'a self, packer: &mut Packer<'a>) -> Result<()> {
                 let ($($name,)*) = self;
                 packer.check_count(<[&str]>::len(&[$(stringify!($name)),*]))?;
-                $(packer.push($name.value())?;)*
-                Ok(())
-            }
-
-            #[inline(always)]
-            fn pack_plain(&self, launch: &mut PlainLaunch<'_>) -> Option<()> {
-                let ($($name,)*) = self;
-                $(launch.push($name.value())?;)*
-                Some(())
-            }
-
-            #[inline(always)]
-            fn launched_on(&self, stream: &Stream) -> Result<()> {
-                let ($($name,)*) = self;
-                $($name.launched_on(stream)?;)*
+                $($name.pack(packer)?;)*
                 Ok(())
             }
         }

@@ -1,74 +1,50 @@
 //! A launch that is checked and packed now, to run in a graph.
 
-use std::any::Any;
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
-use std::sync::Arc;
 
 use cupria_sys::driver::{self, CUDA_KERNEL_NODE_PARAMS_v3, CUfunction, CUgraphNode, CUlaunchAttributeValue};
 
-use smallvec::SmallVec;
-
 use super::config::MAX_ATTRIBUTES;
-use super::packer::Flat;
+use super::packer::Packed;
+use super::submit::make_ready;
 use super::{Arguments, LaunchConfig, Packer, diagnose};
-use crate::{Buffer, Context, Error, ForeignArray, Kernel, Result, Stream};
+use crate::context::Epoch;
+use crate::track::Operand;
+use crate::{Error, Kernel, Result, Stream};
 
 /// A kernel with its configuration and arguments, all of which it keeps alive.
 #[derive(Clone)]
 pub struct KernelCall {
-    kernel: Kernel,
-    config: LaunchConfig,
-    context: Context,
+    packed: Packed,
     function: CUfunction,
-    arguments: Flat,
-    host_arrays: Vec<ForeignArray>,
-    _uses: NodeUses,
-}
-
-/// What the arguments of a graph's node refer to.
-#[derive(Clone, Default)]
-pub struct NodeUses {
-    /// Buffers whose addresses are among the arguments.
-    pub buffers: SmallVec<[Buffer; 2]>,
-    /// Anything else.
-    pub owner: Option<Arc<dyn Any + Send + Sync>>,
+    /// The default stream of the context that it runs in.
+    stream: Stream,
 }
 
 impl KernelCall {
     /// Checks the arguments as [`Stream::launch`] does. The kernel will run in the current context.
     pub fn new(kernel: &Kernel, config: LaunchConfig, arguments: impl Arguments) -> Result<Self> {
-        let ((stand_in, keeper), mut packer) = (Stream::stand_in()?, Packer::new(kernel));
+        let stream = Stream::of_current_or_first_context()?;
+        let mut packer = Packer::new(&stream, kernel);
         arguments.pack(&mut packer)?;
-        arguments.launched_on(&stand_in)?;
-        Self::from_packed(config, &mut packer, NodeUses { owner: Some(keeper), ..NodeUses::default() })
+        Self::assemble(packer.pack(config, &stream, true)?, stream.clone())
     }
 
-    /// Takes the arguments in `packer`, and keeps `uses` for as long as a graph may run them.
-    pub fn from_packed(config: LaunchConfig, packer: &mut Packer<'_>, uses: NodeUses) -> Result<Self> {
-        packer.check_complete()?;
+    /// Takes the arguments in `packer`. The kernel will run in the current context.
+    pub fn from_packed(config: LaunchConfig, packer: &mut Packer<'_>) -> Result<Self> {
         let stream = Stream::of_current_or_first_context()?;
-        packer.reach_arrays(&stream)?;
-        let call = Self::assemble(config, packer, &stream, uses)?;
-        call.check_config().map(|()| call)
+        Self::assemble(packer.pack(config, &stream, true)?, stream)
     }
 
     #[inline(always)]
-    fn assemble(config: LaunchConfig, packer: &Packer<'_>, stream: &Stream, uses: NodeUses) -> Result<Self> {
-        let (kernel, home) = (packer.kernel(), stream.home()?);
-        let function = match kernel.known_function(home.context_id) {
-            Some(function) => function,
-            None => home.context.enter().and_then(|_scope| kernel.function(home.context_id))?,
-        };
-        Ok(Self {
-            kernel: kernel.clone(),
-            config,
-            context: home.context.clone(),
-            function: function.raw,
-            arguments: packer.flatten(),
-            host_arrays: packer.host_arrays.clone(),
-            _uses: uses,
-        })
+    fn assemble(packed: Packed, stream: Stream) -> Result<Self> {
+        if packed.config.programmatic_stream_serialization {
+            return Err(Error::invalid(
+                "programmatic_stream_serialization has a meaning only in a stream or a capture",
+            ));
+        }
+        Ok(Self { function: make_ready(stream.state()?, &packed.kernel, &packed.config)?, packed, stream })
     }
 
     /// The call of a node that was captured or cloned, whose arguments its graph keeps alive.
@@ -82,55 +58,44 @@ impl KernelCall {
     ) -> Result<Self> {
         let parameters =
             kernel.parameters().filter(|parameters| parameters.is_empty() || !pointers.is_null());
-        let mut packer = Packer::new(kernel);
+        let mut packer = Packer::new(Stream::default_stream(), kernel);
         for (index, parameter) in
             parameters.ok_or_else(|| Error::state("the node's arguments cannot be read"))?.iter().enumerate()
         {
             // SAFETY: the caller vouches for the pointers.
-            packer.push_large(unsafe {
+            packer.push_bytes(unsafe {
                 std::slice::from_raw_parts(pointers.add(index).read().cast(), parameter.size)
             });
         }
-        Self::assemble(config, &packer, &Stream::of_current_or_first_context()?, NodeUses::default())
+        Self::from_packed(config, &mut packer)
     }
 
     /// The same call with another configuration.
     pub fn with_config(self, config: LaunchConfig) -> Result<Self> {
-        let call = Self { config, ..self };
-        call.check_config().map(|()| call)
-    }
-
-    fn check_config(&self) -> Result<()> {
-        let config = &self.config;
-        if config.programmatic_stream_serialization {
-            return Err(Error::invalid(
-                "programmatic_stream_serialization has a meaning only in a stream or a capture",
-            ));
-        }
-        let device = self.context.device();
-        if config.priority != 0 {
-            device.check_priority(config.priority)?;
-        }
-        if config.shared_memory != 0 {
-            let _scope = self.context.enter()?;
-            let function = self.kernel.function(self.context.unique_id()?)?;
-            self.kernel.allow_shared_memory(function, device, config.shared_memory)?;
-        }
-        Ok(())
+        self.epoch().check("the kernel's call")?;
+        Self::assemble(Packed { config, ..self.packed }, self.stream)
     }
 
     /// The kernel.
     pub fn kernel(&self) -> &Kernel {
-        &self.kernel
+        &self.packed.kernel
     }
 
     /// The configuration.
     pub fn config(&self) -> LaunchConfig {
-        self.config
+        self.packed.config
     }
 
     pub(crate) fn function(&self) -> CUfunction {
         self.function
+    }
+
+    pub(crate) fn operands(&self) -> &[Operand] {
+        &self.packed.operands
+    }
+
+    pub(crate) fn epoch(&self) -> Epoch {
+        self.stream.epoch()
     }
 
     /// Gives the driver's form to `give`, which passes it to the driver.
@@ -138,15 +103,9 @@ impl KernelCall {
         &self,
         give: impl FnOnce(CUDA_KERNEL_NODE_PARAMS_v3) -> Result<T>,
     ) -> Result<T> {
-        let mut pointers = SmallVec::new();
-        self.arguments.point_at_each(&mut pointers);
-        let (grid, block) = (self.config.blocks()?.0, self.config.block.0);
-        let _scope = self.context.enter()?;
-        if !self.host_arrays.is_empty() {
-            // SAFETY: the graph keeps the arrays.
-            unsafe { crate::backend::lend_to_next_launch(&self.host_arrays) };
-        }
-        give(CUDA_KERNEL_NODE_PARAMS_v3 {
+        let Packed { kernel, config, host_arrays, arguments, .. } = &self.packed;
+        let (grid, block, mut pointers) = (config.blocks()?.0, config.block.0, arguments.pointers(kernel));
+        let parameters = CUDA_KERNEL_NODE_PARAMS_v3 {
             func: self.function,
             gridDimX: grid[0],
             gridDimY: grid[1],
@@ -154,14 +113,19 @@ impl KernelCall {
             blockDimX: block[0],
             blockDimY: block[1],
             blockDimZ: block[2],
-            sharedMemBytes: self.config.shared_memory,
+            sharedMemBytes: config.shared_memory,
             kernelParams: pointers.as_mut_ptr(),
             ..Default::default()
-        })
-        .map_err(|error| match Stream::of_current_or_first_context() {
-            Ok(stream) => diagnose::explain(error, &stream, &self.kernel, &self.config),
-            Err(_) => error,
-        })
+        };
+        self.epoch().check("the kernel's call")?;
+        let given = self.stream.enter(|_| {
+            if !host_arrays.is_empty() {
+                // SAFETY: the graph keeps the operands, which hold the arrays.
+                unsafe { crate::backend::lend_to_next_launch(host_arrays) };
+            }
+            give(parameters)
+        });
+        given.map_err(|error| diagnose::explain(error, &self.stream, kernel, config))
     }
 
     /// What of the configuration is not among a node's parameters.

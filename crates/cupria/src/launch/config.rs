@@ -207,17 +207,8 @@ impl LaunchConfig {
     #[inline(always)]
     pub(super) fn as_raw(&self, stream: CUstream, attributes: &mut Attributes) -> Result<CUlaunchConfig> {
         let count = if self.is_plain() { 0 } else { self.write_attributes(attributes) };
+        let ([x, y, z], [width, height, depth]) = (self.blocks()?.0, self.block.0);
         Ok(CUlaunchConfig {
-            attrs: if count == 0 { std::ptr::null_mut() } else { attributes.as_mut_ptr().cast() },
-            numAttrs: count as u32,
-            ..self.as_raw_without_attributes(self.blocks()?, stream)
-        })
-    }
-
-    #[inline(always)]
-    pub(super) fn as_raw_without_attributes(&self, Dim3(blocks): Dim3, stream: CUstream) -> CUlaunchConfig {
-        let ([x, y, z], [width, height, depth]) = (blocks, self.block.0);
-        CUlaunchConfig {
             gridDimX: x,
             gridDimY: y,
             gridDimZ: z,
@@ -226,9 +217,9 @@ impl LaunchConfig {
             blockDimZ: depth,
             sharedMemBytes: self.shared_memory,
             hStream: stream,
-            attrs: std::ptr::null_mut(),
-            numAttrs: 0,
-        }
+            attrs: if count == 0 { std::ptr::null_mut() } else { attributes.as_mut_ptr().cast() },
+            numAttrs: count as u32,
+        })
     }
 }
 

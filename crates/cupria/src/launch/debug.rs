@@ -5,22 +5,17 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::context::outside_capture;
-use crate::{Kernel, Result, Stream, lifetime};
+use crate::{Kernel, Result, Stream};
 
 /// True until the first launch has read the variable, so that later ones test one flag.
 static MAY_BE_ON: AtomicBool = AtomicBool::new(true);
-
-#[inline(always)]
-pub(super) fn may_be_on() -> bool {
-    MAY_BE_ON.load(Ordering::Relaxed)
-}
 
 impl Stream {
     /// Follows the launch of a kernel or, without one, of a graph.
     #[inline(always)]
     #[track_caller]
     pub(crate) fn debug_launch(&self, kernel: Option<&Kernel>) -> Result<()> {
-        if may_be_on() { wait(self, kernel, Location::caller()) } else { Ok(()) }
+        if MAY_BE_ON.load(Ordering::Relaxed) { wait(self, kernel, Location::caller()) } else { Ok(()) }
     }
 }
 
@@ -35,7 +30,7 @@ fn wait(stream: &Stream, kernel: Option<&Kernel>, caller: &Location<'_>) -> Resu
     let finish = || if stream.is_capturing()? { Ok(()) } else { outside_capture(|| stream.sync()) };
     finish().map_err(|error| {
         let what = kernel.map_or("a graph".to_owned(), |kernel| format!("kernel {}", kernel.name()));
-        let place = lifetime::caller().unwrap_or_else(|| format!("{}:{}", caller.file(), caller.line()));
+        let place = crate::hooks::caller().unwrap_or_else(|| format!("{}:{}", caller.file(), caller.line()));
         error.explained(format_args!("while running {what}, launched at {place}"))
     })
 }

@@ -5,16 +5,16 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use cupria_sys::driver;
 
-use crate::{Error, Result, Stream, lifetime};
+use crate::{Error, Result, Stream, track};
 
 /// # Safety
 /// `function` must come from `Box::<F>::into_raw`, and not be used again.
 unsafe extern "C" fn run_once<F: FnOnce()>(function: *mut c_void) {
     // SAFETY: the caller vouches for it.
     let function = unsafe { Box::from_raw(function.cast::<F>()) };
-    lifetime::as_host_function(|| {
+    track::as_host_function(|| {
         if catch_unwind(AssertUnwindSafe(function)).is_err() {
-            lifetime::warn("a host function panicked; its stream goes on");
+            crate::warn("a host function panicked; its stream goes on");
         }
     });
 }
@@ -31,10 +31,10 @@ impl Stream {
     /// # Ok::<(), cupria::Error>(())
     /// ```
     pub fn launch_host<F: FnOnce() + Send + 'static>(&self, function: F) -> Result<()> {
-        lifetime::run_deferred();
+        track::before_allocating();
         if self.is_capturing()? {
             return Err(Error::state(
-                "a host function runs once, so a stream that is capturing cannot take one; add a callback to its builder",
+                "a host function runs once, so a stream that is capturing cannot take one; in a graph builder, use callback",
             ));
         }
         self.within(|raw| {

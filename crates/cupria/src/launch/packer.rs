@@ -1,128 +1,125 @@
-//! Checks arguments against a kernel's signature, and lays them out for the driver.
+//! Checks arguments against a kernel's signature, and collects what they use.
 
-use std::ffi::c_void;
 use std::fmt;
-use std::mem::MaybeUninit;
 
-use smallvec::SmallVec;
-
+use super::LaunchConfig;
+use super::store::{ON_STACK, Store};
+use super::submit::submit;
 use super::value::{Encoded, Value, describe_parameter};
-use super::words::Words;
+use crate::code::Place;
+use crate::track::{self, Operands};
 use crate::{
-    Error, ErrorKind, ForeignArray, Kernel, Parameter, ParameterKind, Placement, Result, Stream, lifetime,
+    Borrowed, Buffer, Error, ErrorKind, ForeignArray, Kernel, Parameter, ParameterKind, Placement, Result,
+    Stream, Submission,
 };
 
 /// The arguments of one launch, gathered one at a time. [`Stream::launch`] does this for a tuple;
 /// use it directly when the number of arguments is not known at compile time.
-pub struct Packer<'k> {
-    kernel: &'k Kernel,
-    parameters: &'k [Parameter],
-    /// Each argument's value, but for those in `large_values`.
-    words: Words,
-    /// The index of each larger argument, and where its value starts.
-    large_arguments: SmallVec<[(usize, usize); 8]>,
-    large_values: SmallVec<[u64; 64]>,
-    arrays: SmallVec<[(usize, ForeignArray); 16]>,
-    pub(super) host_arrays: Vec<ForeignArray>,
+///
+/// It goes [to its stream](Self::launch), [to a prepared launch](Self::prepare) or
+/// [to a graph's node](crate::graph::KernelCall::from_packed). An ordinary launch allocates nothing.
+pub struct Packer<'a> {
+    kernel: &'a Kernel,
+    /// Empty unless the signature is compact.
+    places: &'a [Place],
+    /// The ordinal of the stream's device, if that is known yet.
+    device: Option<usize>,
+    /// Memory that the device is not known to reach, with the index of its argument.
+    unreached: Vec<(usize, Memory<'a>)>,
+    submission: Submission<'a>,
+    arguments: Store<ON_STACK>,
 }
 
-/// A packer's arguments, in a form that is small enough to keep.
+enum Memory<'a> {
+    Buffer(&'a Buffer),
+    Array(ForeignArray),
+    /// The argument describes the array, and is not its address.
+    Described(ForeignArray),
+}
+
+/// A launch that is checked and packed, with all that it uses.
 #[derive(Clone)]
-pub(super) struct Flat {
-    /// A word for each argument, and then the larger values.
-    values: SmallVec<[u64; 6]>,
-    count: usize,
-    large_arguments: Vec<(usize, usize)>,
+pub(super) struct Packed {
+    pub(super) kernel: Kernel,
+    pub(super) config: LaunchConfig,
+    pub(super) operands: Operands,
+    pub(super) host_arrays: Vec<ForeignArray>,
+    pub(super) arguments: Store<6>,
 }
 
-impl Flat {
-    /// The value of each argument, if each is a word.
-    pub(super) fn as_words(&self) -> Option<&[u64]> {
-        self.large_arguments.is_empty().then_some(&self.values[..self.count])
-    }
-
-    #[inline]
-    pub(super) fn point_at_each(&self, pointers: &mut SmallVec<[*mut c_void; 16]>) {
-        let pointer = |start: usize| self.values[start..].as_ptr().cast_mut().cast();
-        pointers.extend((0..self.count).map(pointer));
-        self.large_arguments.iter().for_each(|&(index, start)| pointers[index] = pointer(self.count + start));
-    }
-}
-
-impl<'k> Packer<'k> {
-    /// Starts with no arguments. Ordinary launches fit in the packer itself, and allocate nothing.
+impl<'a> Packer<'a> {
+    /// Starts with no arguments. For a node of a graph, any stream will do.
     #[inline(always)]
-    pub fn new(kernel: &'k Kernel) -> Self {
+    pub fn new(stream: &'a Stream, kernel: &'a Kernel) -> Self {
+        let signature = kernel.compact_signature();
         Self {
             kernel,
-            parameters: kernel.parameters().unwrap_or_default(),
-            words: Words::new(),
-            large_arguments: SmallVec::new(),
-            large_values: SmallVec::new(),
-            arrays: SmallVec::new(),
-            host_arrays: Vec::new(),
+            places: signature.map_or(&[], |signature| signature.places()),
+            device: stream.known_state().map(|state| state.device),
+            unreached: Vec::new(),
+            submission: Submission::new(stream),
+            arguments: Store::new(signature),
         }
     }
 
-    pub(super) fn kernel(&self) -> &'k Kernel {
-        self.kernel
+    /// What the launch uses, to which more can be added.
+    #[inline(always)]
+    pub fn submission(&mut self) -> &mut Submission<'a> {
+        &mut self.submission
     }
 
     /// Refuses a launch with `count` arguments if the kernel takes another number.
     #[inline(always)]
     pub fn check_count(&self, count: usize) -> Result<()> {
-        match self.kernel.parameters() {
-            Some(parameters) if parameters.len() != count => Err(self.wrong_count(parameters.len(), count)),
-            _ => Ok(()),
-        }
+        if count != 0 && count == self.places.len() { Ok(()) } else { self.check_count_in_full(count) }
     }
 
-    #[cold]
-    fn wrong_count(&self, expected: usize, given: usize) -> Error {
+    #[inline(never)]
+    fn check_count_in_full(&self, given: usize) -> Result<()> {
+        let Some(expected) = self.kernel.parameters().map(<[_]>::len).filter(|&expected| expected != given)
+        else {
+            return Ok(());
+        };
         let (name, plural) = (self.kernel.name(), if expected == 1 { "" } else { "s" });
-        Error::wrong_type(format!("kernel {name} takes {expected} argument{plural}, but got {given}"))
+        Err(Error::wrong_type(format!("kernel {name} takes {expected} argument{plural}, but got {given}")))
     }
 
     /// The parameter that the next argument is for, if it is known.
     #[inline(always)]
-    pub fn next_parameter(&self) -> Option<&'k Parameter> {
-        self.parameters.get(self.words.len())
+    pub fn next_parameter(&self) -> Option<&'a Parameter> {
+        self.kernel.parameters()?.get(self.arguments.len())
     }
 
     /// An error about the next argument, which names the kernel and the position.
     #[cold]
     pub fn refusal(&self, kind: ErrorKind, problem: impl fmt::Display) -> Error {
-        self.refusal_at(self.words.len(), kind, problem)
+        self.refusal_at(self.arguments.len(), kind, problem)
     }
 
     fn refusal_at(&self, index: usize, kind: ErrorKind, problem: impl fmt::Display) -> Error {
         Error::new(kind, format!("argument {} of kernel {}: {problem}", index + 1, self.kernel.name()))
     }
 
-    /// The common case of [`push`](Self::push), small enough to inline many times: a value of at most 8
-    /// bytes that suits its parameter. Otherwise it returns `false`, and changes nothing.
-    #[inline(always)]
-    pub fn try_push(&mut self, value: Value<'_>) -> bool {
-        match self.next_parameter().map(|next| value.encode(next.kind, next.size)) {
-            Some(Ok(Encoded::Word(word))) => self.words.try_push(word),
-            _ => false,
-        }
-    }
-
     /// Converts a value to the type of the next parameter. Where that is unknown, it keeps its own.
     #[inline(always)]
     pub fn push(&mut self, value: Value<'_>) -> Result<()> {
-        if self.try_push(value) { Ok(()) } else { self.push_any(value) }
+        if let Some(&place) = self.places.get(self.arguments.len())
+            && let Some(word) = value.as_it_is(place)
+        {
+            self.arguments.put(place, word);
+            return Ok(());
+        }
+        self.push_converted(value)
     }
 
     #[inline(never)]
-    fn push_any(&mut self, value: Value<'_>) -> Result<()> {
+    fn push_converted(&mut self, value: Value<'_>) -> Result<()> {
         let own = Parameter { offset: 0, size: value.size(), kind: ParameterKind::Unknown };
         let parameter = self.next_parameter().copied().unwrap_or(own);
         match value.encode(parameter.kind, parameter.size) {
-            Ok(Encoded::Word(word)) => self.words.push(word),
-            Ok(Encoded::Wide(wide)) => self.push_large(&wide.to_ne_bytes()),
-            Ok(Encoded::Bytes(bytes)) => self.push_large(bytes),
+            Ok(Encoded::Word(word)) => self.push_bytes(&word.to_ne_bytes()),
+            Ok(Encoded::Wide(wide)) => self.push_bytes(&wide.to_ne_bytes()),
+            Ok(Encoded::Bytes(bytes)) => self.push_bytes(bytes),
             Err(mistake) => return self.push_address_or_refuse(mistake, value, parameter),
         }
         Ok(())
@@ -140,134 +137,121 @@ impl<'k> Packer<'k> {
         if let (Value::Whole(whole), ParameterKind::Bytes, 8) = (value, parameter.kind, parameter.size)
             && let Ok(address) = u64::try_from(whole)
             && (address == 0
-                || lifetime::blocking(|| Placement::of(address))
+                || track::blocking(|| Placement::of(address))
                     .transpose()?
                     .is_some_and(Placement::is_device_accessible))
         {
-            self.words.push(address);
+            self.push_bytes(&address.to_ne_bytes());
             return Ok(());
         }
-        Err(self.mismatch(mistake, value, &parameter))
-    }
-
-    fn mismatch(&self, kind: ErrorKind, value: Value<'_>, parameter: &Parameter) -> Error {
-        let (expected, given) = (describe_parameter(parameter), value.describe());
-        match kind {
-            ErrorKind::OutOfRange => self.refusal(kind, format_args!("{given} does not fit in {expected}")),
-            _ => self.refusal(kind, format_args!("expected {expected}, got {given}")),
-        }
-    }
-
-    pub(super) fn push_large(&mut self, bytes: &[u8]) {
-        let start = self.large_values.len();
-        self.large_values.resize(start + bytes.len().div_ceil(8), 0);
-        bytemuck::cast_slice_mut(&mut self.large_values[start..])[..bytes.len()].copy_from_slice(bytes);
-        self.large_arguments.push((self.words.len(), start));
-        self.words.push(0);
-    }
-
-    /// Passes an array's address. The launch checks that the device can reach it, and comes after the
-    /// work on its producer's stream.
-    #[inline]
-    pub fn push_array(&mut self, array: ForeignArray) -> Result<()> {
-        self.push(Value::Address(array.address))?;
-        self.arrays.push((self.words.len() - 1, array));
-        Ok(())
-    }
-
-    /// Passes a tensor map of `array`, which is checked and waited for as by [`push_array`](Self::push_array).
-    pub fn push_tensor_map(&mut self, map: &crate::TensorMap, array: ForeignArray) -> Result<()> {
-        self.push(Value::Bytes(map.as_bytes()))?;
-        self.arrays.push((self.words.len() - 1, array));
-        Ok(())
-    }
-
-    /// # Safety
-    /// Every producer must be a default stream or a live one.
-    #[inline(always)]
-    pub(super) unsafe fn prepare_arrays(&mut self, stream: &Stream) -> Result<()> {
-        // SAFETY: the caller vouches for the producers.
-        if self.arrays.is_empty() { Ok(()) } else { unsafe { self.reach_and_order_arrays(stream) } }
-    }
-
-    /// # Safety
-    /// As for `prepare_arrays`.
-    #[inline(never)]
-    unsafe fn reach_and_order_arrays(&mut self, stream: &Stream) -> Result<()> {
-        self.reach_arrays(stream)?;
-        let device = stream.device()?;
-        // A graph cannot wait for work outside it.
-        let is_captured = Stream::any_may_be_in_graph() && stream.is_capturing()?;
-        let mut latest = None;
-        for (_, array) in &self.arrays {
-            if latest.replace((array.device, array.producer)) != Some((array.device, array.producer)) {
-                // SAFETY: the caller vouches for the producer.
-                unsafe {
-                    if !is_captured || array.is_being_captured() {
-                        array.precede(stream, device)?;
-                    }
-                }
+        let (expected, given) = (describe_parameter(&parameter), value.describe());
+        Err(match mistake {
+            ErrorKind::OutOfRange => {
+                self.refusal(mistake, format_args!("{given} does not fit in {expected}"))
             }
+            _ => self.refusal(mistake, format_args!("expected {expected}, got {given}")),
+        })
+    }
+
+    pub(super) fn push_bytes(&mut self, bytes: &[u8]) {
+        self.arguments.push(self.kernel, bytes);
+    }
+
+    /// Passes an address within `buffer`. The launch checks that the device can reach it.
+    #[inline(always)]
+    pub(crate) fn push_buffer(&mut self, buffer: &'a Buffer, address: u64) -> Result<()> {
+        self.push(Value::Address(address))?;
+        if !self.device.is_some_and(|device| buffer.is_reached_by(device)) {
+            self.check_later(Memory::Buffer(buffer));
         }
+        self.submission.add_buffer(buffer);
         Ok(())
     }
 
-    /// Replaces each array's address with the one at which the stream's device reaches it.
-    #[inline]
-    pub(super) fn reach_arrays(&mut self, stream: &Stream) -> Result<()> {
-        let device = stream.device()?;
-        self.host_arrays.clear();
-        for &(index, array) in &self.arrays {
-            let address = array.address_on(stream, device).map_err(|error| match error.kind() {
+    /// Passes the address of another library's array. The launch checks that the device can reach it, and
+    /// [uses](Submission::add_array) it.
+    ///
+    /// # Safety
+    /// As for [`Submission::add_array`].
+    #[inline(always)]
+    pub unsafe fn push_array(&mut self, array: &ForeignArray, object: &'a dyn Borrowed) -> Result<()> {
+        self.push(Value::Address(array.address))?;
+        if array.device.is_none() || array.device != self.device {
+            self.check_later(Memory::Array(*array));
+        }
+        // SAFETY: the caller's contract is that of this call.
+        unsafe { self.submission.add_array(array, object) };
+        Ok(())
+    }
+
+    /// Has the launch check that the device can reach an array which the latest argument describes.
+    pub(crate) fn check_described(&mut self, array: ForeignArray) {
+        if array.device.is_none() || array.device != self.device {
+            self.check_later(Memory::Described(array));
+        }
+    }
+
+    #[cold]
+    fn check_later(&mut self, memory: Memory<'a>) {
+        self.unreached.push((self.arguments.len().saturating_sub(1), memory));
+    }
+
+    /// Checks that all is there, and gives each array the address at which the device of `stream` reaches it.
+    /// Returns the arrays in ordinary host memory.
+    #[inline(always)]
+    fn complete(&mut self, stream: &Stream, is_for_node: bool) -> Result<Vec<ForeignArray>> {
+        self.check_count(self.arguments.len())?;
+        if self.unreached.is_empty() { Ok(Vec::new()) } else { self.reach(stream, is_for_node) }
+    }
+
+    #[inline(never)]
+    fn reach(&mut self, stream: &Stream, is_for_node: bool) -> Result<Vec<ForeignArray>> {
+        let (device, mut host_arrays) = (stream.device()?, Vec::new());
+        for &(index, ref memory) in &self.unreached {
+            let locate = |error: Error| match error.kind() {
                 ErrorKind::InvalidValue => self.refusal_at(index, error.kind(), &error),
                 _ => error,
-            })?;
-            match address {
-                Some(address) => self.words.set(index, address),
-                None => self.host_arrays.push(array),
+            };
+            match *memory {
+                Memory::Buffer(buffer) => buffer.check_reach(stream, device, is_for_node).map_err(locate)?,
+                Memory::Described(array) => _ = array.address_on(stream, device).map_err(locate)?,
+                Memory::Array(array) => match array.address_on(stream, device).map_err(locate)? {
+                    Some(address) => self.arguments.replace(self.kernel, index, address),
+                    None => host_arrays.push(array),
+                },
             }
         }
-        Ok(())
+        Ok(host_arrays)
     }
 
-    /// Whether any array names a stream, which nothing here knows to be alive.
-    pub(super) fn has_producers(&self) -> bool {
-        self.arrays.iter().any(|(_, array)| array.producer.is_some())
-    }
-
-    /// Whether the launch was given arrays in ordinary host memory. Nothing but the caller keeps those from
-    /// being freed while it runs.
-    pub fn has_host_arrays(&self) -> bool {
-        !self.host_arrays.is_empty()
-    }
-
-    /// Calls `launch` with the driver's form of the arguments: a pointer to each.
+    /// Enqueues the kernel.
+    ///
+    /// # Safety
+    /// As for [`Stream::launch`].
     #[inline(always)]
-    pub(super) fn with_pointers<T>(&self, launch: impl FnOnce(*mut *mut c_void) -> T) -> T {
-        self.words.with_pointers(
-            #[inline(always)]
-            |pointers| {
-                for &(index, start) in &self.large_arguments {
-                    pointers[index] = MaybeUninit::new(self.large_values[start..].as_ptr());
-                }
-                launch(pointers.as_mut_ptr().cast())
-            },
-        )
+    #[track_caller]
+    pub unsafe fn launch(&mut self, config: &LaunchConfig) -> Result<()> {
+        let host_arrays = self.complete(self.submission.stream(), false)?;
+        // SAFETY: the arguments are complete, each went to the submission, and the caller answers for the kernel.
+        unsafe { submit(&mut self.submission, self.kernel, config, &self.arguments, &host_arrays) }
     }
 
-    pub(super) fn flatten(&self) -> Flat {
-        let count = self.words.len();
-        let read = |words: &mut [MaybeUninit<*const u64>]| {
-            // SAFETY: there is a pointer to each word.
-            words[..count].iter().map(|word| unsafe { *word.assume_init() }).collect()
-        };
-        let mut values: SmallVec<_> = self.words.with_pointers(read);
-        values.extend_from_slice(&self.large_values);
-        Flat { values, count, large_arguments: self.large_arguments.to_vec() }
-    }
-
+    /// Whether a drop would free anything. After an ordinary launch it would not, and a caller that forgets the
+    /// packer then saves calls to code that the driver has left cold.
     #[inline(always)]
-    pub(super) fn check_complete(&self) -> Result<()> {
-        self.check_count(self.words.len())
+    pub fn needs_drop(&self) -> bool {
+        (self.unreached.capacity() != 0) | self.submission.needs_drop() | self.arguments.needs_drop()
+    }
+
+    /// The launch in a form that can be kept, for the device of `stream`.
+    pub(super) fn pack(
+        &mut self,
+        config: LaunchConfig,
+        stream: &Stream,
+        is_for_node: bool,
+    ) -> Result<Packed> {
+        let host_arrays = self.complete(stream, is_for_node)?;
+        let (kernel, operands) = (self.kernel.clone(), self.submission.to_operands());
+        Ok(Packed { kernel, config, operands, host_arrays, arguments: self.arguments.shrunk() })
     }
 }

@@ -1,5 +1,6 @@
 //! The rules by which a value becomes a parameter's bytes.
 
+use crate::code::Place;
 use crate::{ErrorKind, Parameter, ParameterKind};
 
 /// A launch argument, reduced to what the checks need.
@@ -74,6 +75,32 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// The cases of [`encode`](Self::encode) that take next to no code.
+    #[inline(always)]
+    pub(super) fn as_it_is(self, place: Place) -> Option<u64> {
+        let (word, suits) = match self {
+            Self::Address(address) => (address, Place::ADDRESS),
+            Self::Whole(value) | Self::Integer(value, _) => {
+                let fits = |size: u8| (-1 << (8 * size - 1)..1 << (8 * size)).contains(&value);
+                let [byte, short, int, long] = Place::INTEGERS;
+                let suits = match (fits(int), fits(long)) {
+                    (true, _) if matches!(value, 0 | 1) => byte | short | int | long,
+                    (true, _) => int | long,
+                    (false, true) => long,
+                    (false, false) => 0,
+                };
+                (value as u64, suits)
+            }
+            Self::F32(value) => (value.to_bits().into(), Place::F32),
+            Self::Number(value) if place.takes & Place::F32 != 0 && (value as f32).is_finite() => {
+                ((value as f32).to_bits().into(), Place::F32)
+            }
+            Self::Number(value) | Self::F64(value) => (value.to_bits(), Place::F64),
+            Self::Half(..) | Self::Bytes(_) => return None,
+        };
+        (place.takes & suits != 0).then_some(word)
+    }
+
     pub(super) fn describe(self) -> String {
         match self {
             Self::Whole(value) | Self::Integer(value, _) => format!("the integer {value}"),
@@ -126,12 +153,40 @@ mod tests {
     use ParameterKind::{Bytes, Float, Integer, Unknown};
 
     use super::*;
+    use crate::code::CompactSignature;
 
     fn word(value: Value<'_>, kind: ParameterKind, size: usize) -> Result<u64, ErrorKind> {
         match value.encode(kind, size)? {
             Encoded::Word(word) => Ok(word & (u64::MAX >> (64 - 8 * size))),
             other => panic!("{other:?}"),
         }
+    }
+
+    #[test]
+    fn the_shortcut_agrees_with_the_rules() {
+        let edges = [0, 1, 7, 8, 15, 16, 31, 32, 63, 64].map(|bits| 1i128 << bits);
+        let integers = edges.into_iter().flat_map(|edge| [edge - 1, edge, -edge, -edge - 1]);
+        let floats = [0.0, -2.5, 1e-60, 3.4e38, 3.5e38, f64::INFINITY, f64::NAN];
+        let values: Vec<_> = (integers.flat_map(|value| [Value::Whole(value), Value::Integer(value, 4)]))
+            .chain(floats.into_iter().flat_map(|x| [Value::Number(x), Value::F64(x), Value::F32(x as f32)]))
+            .chain([Value::Address(u64::MAX)])
+            .collect();
+        let mut taken = 0;
+        for (kind, size) in [Integer, Float, Bytes, Unknown]
+            .into_iter()
+            .flat_map(|kind| [1, 2, 4, 8].map(|size| (kind, size)))
+        {
+            let place = CompactSignature::of(&[Parameter { offset: 0, size, kind }]).unwrap().places[0];
+            for (value, word) in values.iter().filter_map(|&value| Some((value, value.as_it_is(place)?))) {
+                assert_eq!(
+                    value.encode(kind, size),
+                    Ok(Encoded::Word(word)),
+                    "{value:?} for {kind:?} of {size}"
+                );
+                taken += 1;
+            }
+        }
+        assert!(taken > 200, "{taken}");
     }
 
     #[test]

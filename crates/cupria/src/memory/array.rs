@@ -1,10 +1,10 @@
 //! Other libraries' arrays, as a launch needs to know them.
 
-use cupria_sys::driver::{CUpointer_attribute, CUstream};
+use cupria_sys::driver::CUpointer_attribute;
 
 use super::Placement;
 use super::placement::pointer_attribute;
-use crate::{Device, Error, Result, Stream};
+use crate::{Device, Error, Producer, Result, Stream};
 
 /// An array that another library owns.
 #[derive(Clone, Copy, Debug)]
@@ -18,8 +18,8 @@ pub struct ForeignArray {
     pub bytes_before: usize,
     /// The ordinal of the device that holds it, if the library says so.
     pub device: Option<usize>,
-    /// The stream on which the library may still be writing it.
-    pub producer: Option<CUstream>,
+    /// The stream on which the library works with it.
+    pub producer: Option<Producer>,
     /// Whether it may only be read. The CPU device checks that.
     pub is_read_only: bool,
 }
@@ -38,17 +38,10 @@ impl ForeignArray {
         Self { address, size: Some(size), bytes_before: 0, device: None, producer: None, is_read_only: false }
     }
 
-    /// Describes an array at `address` on a device, which `producer` may still be writing.
+    /// Describes an array at `address` on a device, whose size is not known.
     #[inline]
-    pub fn on_device(address: u64, device: usize, producer: CUstream) -> Self {
-        Self {
-            address,
-            size: (address == 0).then_some(0),
-            bytes_before: 0,
-            device: Some(device),
-            producer: Some(producer),
-            is_read_only: false,
-        }
+    pub fn on_device(address: u64, device: usize) -> Self {
+        Self { size: (address == 0).then_some(0), device: Some(device), ..Self::new(address, 0) }
     }
 
     /// Describes an array by its layout, and refuses one whose elements are not packed in row-major
@@ -81,46 +74,6 @@ impl ForeignArray {
         Ok(Self::new(address, size))
     }
 
-    /// The producer's stream, if the array is on a device and has one. A default stream is that device's.
-    ///
-    /// # Safety
-    /// The producer must be a default stream, or live for as long as the result is in use.
-    pub unsafe fn stream(&self) -> Result<Option<Stream>> {
-        let (Some(producer), Some(ordinal)) = (self.producer, self.device) else { return Ok(None) };
-        let _scope = Device::new(ordinal)?.primary_context()?.enter()?;
-        // SAFETY: the caller vouches for the producer. The owner makes a buffer's free wait for its uses here.
-        Ok(Some(unsafe { Stream::from_raw(producer, Some(Box::new(()))) }.bind()?.into_owned()))
-    }
-
-    /// # Safety
-    /// The producer must be a default stream or a live one.
-    pub(crate) unsafe fn is_being_captured(&self) -> bool {
-        // SAFETY: the caller vouches for the producer.
-        let producer = self.producer.map(|raw| unsafe { Stream::from_raw(raw, None) });
-        producer.is_some_and(|stream| {
-            !stream.has_handle(CUstream::default()) && stream.is_capturing() == Ok(true)
-        })
-    }
-
-    /// Orders later work on `stream`, which is on `device`, after the producer's.
-    ///
-    /// # Safety
-    /// The producer must be a default stream or a live one.
-    #[inline]
-    pub(crate) unsafe fn precede(&self, stream: &Stream, device: Device) -> Result<()> {
-        let Some(producer) = self.producer else { return Ok(()) };
-        match self.device {
-            // A default stream is that of the array's device.
-            Some(ordinal) if ordinal != device.ordinal() => {
-                let _scope = Device::new(ordinal)?.primary_context()?.enter()?;
-                // SAFETY: the caller vouches for the producer.
-                stream.wait(&unsafe { Stream::from_raw(producer, None) })
-            }
-            // SAFETY: as above.
-            _ => unsafe { stream.wait_raw(producer) },
-        }
-    }
-
     /// The address at which kernels on `stream` reach the array, or why they cannot. `None` stands for
     /// ordinary host memory that they reach where it is.
     #[inline]
@@ -128,24 +81,39 @@ impl ForeignArray {
         if self.size == Some(0) || self.device == Some(device.ordinal()) {
             return Ok(Some(self.address));
         }
-        let attribute = CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_POINTER;
-        let mapped = stream.within(|_| pointer_attribute(self.address, attribute))?;
-        if mapped != 0 {
-            return Ok(Some(mapped));
-        }
-        let problem = match Placement::of(self.address)? {
-            Placement::PageableHost
-                if crate::backend::borrows_host_arrays()
-                    || device.properties().pageable_memory_access()? =>
+        match self.mapped_address(stream)? {
+            0 if crate::backend::borrows_host_arrays()
+                && Placement::of(self.address)? == Placement::PageableHost =>
             {
-                return Ok(None);
+                Ok(None)
             }
-            Placement::Device(home) => format!("is on device {}", home.ordinal()),
+            0 => self
+                .why_unmapped(device)?
+                .map_or(Ok(None), |problem| Err(Error::invalid(format!("the array {problem}")))),
+            mapped => Ok(Some(mapped)),
+        }
+    }
+
+    /// Why kernels on `stream` cannot reach the memory, if that is so.
+    pub(super) fn why_unreachable(&self, stream: &Stream, device: Device) -> Result<Option<String>> {
+        if self.mapped_address(stream)? == 0 { self.why_unmapped(device) } else { Ok(None) }
+    }
+
+    fn mapped_address(&self, stream: &Stream) -> Result<u64> {
+        stream.within(|_| {
+            pointer_attribute(self.address, CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_POINTER)
+        })
+    }
+
+    fn why_unmapped(&self, device: Device) -> Result<Option<String>> {
+        let place = match Placement::of(self.address)? {
+            Placement::PageableHost if device.properties().pageable_memory_access()? => return Ok(None),
+            Placement::Device(own) => format!("is on device {}", own.ordinal()),
             _ => "is in ordinary host memory".to_owned(),
         };
-        Err(Error::invalid(format!(
-            "the array {problem}, which device {} cannot reach; copy it to that device or to pinned memory",
-            device.ordinal()
+        let device = device.ordinal();
+        Ok(Some(format!(
+            "{place}, which device {device} cannot reach; copy it to that device or to pinned memory"
         )))
     }
 }

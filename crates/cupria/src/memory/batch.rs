@@ -194,7 +194,7 @@ impl Stream {
             transfers.clone().map(|transfer| transfer.destination.address()).collect();
         let (mut options, mut starts) =
             runs(transfers.clone().map(|transfer| transfer.options), CopyOptions::raw);
-        self.within(|raw| {
+        self.submit_with(transfers.flat_map(|transfer| [transfer.source, transfer.destination]), |raw| {
             let (count, runs) = (sizes.len(), starts.len());
             let (to, from, sizes) = (destinations.as_mut_ptr(), sources.as_mut_ptr(), sizes.as_mut_ptr());
             let (options, starts) = (options.as_mut_ptr(), starts.as_mut_ptr());
@@ -207,8 +207,7 @@ impl Stream {
                     ),
                 }
             }?)
-        })?;
-        self.record_uses(transfers.flat_map(|transfer| [transfer.source, transfer.destination]))
+        })
     }
 
     fn enqueue_singly<'a>(
@@ -221,14 +220,6 @@ impl Stream {
             ));
         }
         transfers.try_for_each(|transfer| transfer.destination.copy_from(transfer.source, self))
-    }
-
-    /// Notes every buffer, even after a failure: the work is enqueued for all of them.
-    pub(super) fn record_uses<'a>(&self, buffers: impl IntoIterator<Item = &'a Buffer>) -> Result<()> {
-        let stream = self.bind()?;
-        let mut outcome = Ok(());
-        buffers.into_iter().for_each(|buffer| outcome = buffer.record_use(&stream).and(outcome.clone()));
-        outcome
     }
 }
 

@@ -1,23 +1,24 @@
 //! Untyped, shared ranges of memory.
 
-use std::any::Any;
 use std::fmt;
 use std::ops::RangeBounds;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
-use cupria_sys::driver::{self, CUmemoryPool};
+use cupria_sys::driver::{self, CUresult};
 
+use super::allocation::{Allocation, Source};
 use super::pool::Import;
-use super::uses::{Uses, Work};
-use super::{MemoryPool, MemoryResource, Placement};
-use crate::lifetime::{self, Attempt};
-use crate::stream::Keeper;
-use crate::{Error, Owner, Result, Stream};
+use super::{ForeignArray, HasSpan, MemoryPool, MemoryResource, Placement, PoolKind};
+use crate::context::Epoch;
+use crate::track::{self, Capture, Uses, trace_arc};
+use crate::{Context, Device, Error, Owner, Result, Stream, Trace, Tracer};
 
 /// A range of bytes on a device or the host. Clones share it, and the last one frees it.
 ///
 /// The free takes its turn on the stream of the allocation, after the work that this crate has enqueued
-/// with the buffer on any other stream, so a buffer may be dropped while kernels still use it.
+/// with the buffer on any other stream, so a buffer may be dropped while kernels still use it. Its first
+/// use on another stream waits for the allocation.
 /// [`DeviceBuffer`](super::DeviceBuffer) adds an element type.
 #[derive(Clone)]
 pub struct Buffer {
@@ -34,100 +35,6 @@ impl WeakBuffer {
     pub(super) fn upgrade(&self) -> Option<Buffer> {
         self.0.upgrade().map(Buffer::all_of)
     }
-}
-
-struct Allocation {
-    address: u64,
-    size: usize,
-    uses: Uses,
-    source: Source,
-}
-
-enum Source {
-    Resource(Arc<dyn MemoryResource>),
-    /// From this pool, and fit to be one of its stream's spares.
-    Reusable(Arc<dyn MemoryResource>, CUmemoryPool),
-    /// A graph's own memory, and the capture that allocated it.
-    Graph(Arc<dyn MemoryResource>, Option<u64>),
-    /// No bytes were asked of the resource, so none go back to it.
-    Empty(Arc<dyn MemoryResource>),
-    Imported(Box<Import>),
-    Foreign(Option<Owner>),
-}
-
-impl Source {
-    #[inline]
-    fn of(resource: Arc<dyn MemoryResource>, stream: Option<&Stream>) -> Self {
-        if !resource.is_part_of_graph() {
-            return Self::Resource(resource);
-        }
-        Self::Graph(resource, stream.and_then(Stream::capture_id))
-    }
-}
-
-impl Drop for Allocation {
-    #[inline]
-    fn drop(&mut self) {
-        let (address, size) = (self.address, self.size);
-        if let Source::Reusable(_, pool) = self.source
-            && let Some(stream) = self.uses.sole_stream()
-            // SAFETY: the last reference to the block is gone, and no other stream has used it.
-            && unsafe { stream.keep_spare(pool, address, size) }
-        {
-            return;
-        }
-        let work = self.uses.take();
-        match std::mem::replace(&mut self.source, Source::Foreign(None)) {
-            Source::Resource(resource) | Source::Reusable(resource, _) => {
-                lifetime::release_when_possible("a buffer", move || free(&*resource, address, size, &work));
-            }
-            Source::Graph(resource, capture) => lifetime::release_when_possible("a buffer", move || {
-                free_in_graph(&*resource, address, size, &work, capture)
-            }),
-            Source::Imported(import) => work.outlast(import),
-            Source::Foreign(Some(owner)) if work.has_any() => work.outlast(owner),
-            Source::Foreign(_) | Source::Empty(_) => {}
-        }
-    }
-}
-
-fn free_in_graph(
-    resource: &dyn MemoryResource,
-    address: u64,
-    size: usize,
-    work: &Work,
-    capture: Option<u64>,
-) -> Result<Attempt> {
-    let in_capture = capture.zip(work.free_on.as_ref()).filter(|(id, home)| home.capture_id() == Some(*id));
-    let (stream, ordered) = match in_capture {
-        Some((id, home)) => {
-            let stream = home.successor_in(id);
-            let ordered = work.join_captured(&stream, id);
-            (Some(stream), ordered)
-        }
-        // The free would join another capture, or break it by waiting for the device.
-        None if Stream::any_may_be_in_graph() || work.is_capturing() == Ok(true) => {
-            return Ok(Attempt::Retry);
-        }
-        None => (work.free_on.clone(), Ok(())),
-    };
-    // SAFETY: the last reference to the allocation is gone; the resource waits for uses outside a capture.
-    unsafe { resource.deallocate(address, size, stream.as_ref()) }.and(ordered).map(|()| Attempt::Done)
-}
-
-#[inline]
-fn free(resource: &dyn MemoryResource, address: u64, size: usize, work: &Work) -> Result<Attempt> {
-    // A failure before the free is reported after it, so that nothing leaks.
-    let mut earlier = match work.is_capturing() {
-        Ok(true) => return Ok(Attempt::Retry),
-        outcome => outcome.map(drop),
-    };
-    // If no event can be had, waiting on the host gives the same order.
-    if work.has_other_uses() && work.free_on.as_ref().is_none_or(|stream| work.precede(stream).is_err()) {
-        earlier = earlier.and(crate::context::outside_capture(|| work.sync()));
-    }
-    // SAFETY: the last reference to the allocation is gone, and its uses come before the free.
-    unsafe { resource.deallocate(address, size, work.free_on.as_ref()) }.and(earlier).map(|()| Attempt::Done)
 }
 
 /// A pattern to repeat through a buffer.
@@ -165,10 +72,55 @@ impl TryFrom<&[u8]> for FillValue {
     }
 }
 
+#[inline(always)]
+fn bit_of(device: usize) -> u64 {
+    1u64.checked_shl(device as u32).unwrap_or(0)
+}
+
+/// If `make` runs out of memory or of address space, tries again after the releases that were waiting.
+#[inline]
+pub(crate) fn with_room<T>(make: impl Fn() -> Result<T>) -> Result<T> {
+    make().or_else(|error| {
+        if error.status() != Some(CUresult::CUDA_ERROR_OUT_OF_MEMORY) {
+            return Err(error);
+        }
+        track::run_deferred();
+        track::release_postponed();
+        track::return_all_spares(None)?;
+        make()
+    })
+}
+
 impl Buffer {
+    /// A buffer whose allocation has just been made on `free_on`, which is bound.
     #[inline]
     fn assemble(address: u64, size: usize, source: Source, free_on: Option<Stream>) -> Self {
-        Self::all_of(Arc::new(Allocation { address, size, uses: Uses::new(free_on), source }))
+        let (mut epoch, mut allocated_at, mut reached_by) = (Epoch::NONE, 0, 0);
+        let state = free_on.as_ref().and_then(Stream::known_state);
+        match (&source, state) {
+            (Source::Resource(resource), _) if !resource.is_stream_ordered() => {
+                let context = || match (resource.placement().ok()?.device(), state) {
+                    (Some(device), _) => device.primary_context().ok().cloned(),
+                    (None, Some(state)) => Some(state.context.clone()),
+                    (None, None) => Context::current_or_first().ok(),
+                };
+                let context = (!resource.survives_reset()).then(context).flatten();
+                epoch = context.and_then(|context| context.epoch().ok()).unwrap_or(Epoch::NONE);
+            }
+            (Source::Resource(resource) | Source::Reusable(resource, _), Some(state)) => {
+                (epoch, allocated_at) = (state.epoch, state.note_allocation());
+                let is_elsewhere =
+                    |kind| matches!(kind, PoolKind::Device(own) if own.ordinal() != state.device);
+                if resource.as_pool().is_some_and(|pool| !is_elsewhere(pool.kind())) {
+                    reached_by = bit_of(state.device);
+                }
+            }
+            (Source::Graph(..), Some(state)) => (epoch, reached_by) = (state.epoch, u64::MAX),
+            (Source::Imported(_), Some(state)) => epoch = state.epoch,
+            _ => {}
+        }
+        let (uses, reached_by) = (Uses::new(free_on, allocated_at), reached_by.into());
+        Self::all_of(Arc::new(Allocation { reached_by, uses, address, size, epoch, source }))
     }
 
     #[inline]
@@ -177,20 +129,21 @@ impl Buffer {
     }
 
     pub(super) fn imported(address: u64, size: usize, import: Import, stream: Stream) -> Self {
-        Self::assemble(address, size, Source::Imported(Box::new(import)), Some(stream))
+        Self::assemble(address, size, Source::Imported(Arc::new(import)), Some(stream))
     }
 
     /// Allocates `size` bytes, whose contents are unspecified. Pools need a stream; other resources
     /// may do without.
     #[inline]
     pub fn allocate(resource: Arc<dyn MemoryResource>, size: usize, stream: Option<&Stream>) -> Result<Self> {
-        lifetime::run_deferred();
+        track::before_allocating();
         let stream = stream.map(Stream::bind).transpose()?;
         if size == 0 {
             return Ok(Self::assemble(0, 0, Source::Empty(resource), None));
         }
         let (mut reusable_in, mut spare) = (None, None);
-        if let (Some(stream), Some(pool)) = (&stream, resource.as_pool())
+        if let (Some(stream), Some(pool)) =
+            (stream.as_deref().and_then(Stream::known_state), resource.as_pool())
             && pool.has_plain_blocks()
             && stream.keeps_spares_of(size)?
         {
@@ -199,7 +152,9 @@ impl Buffer {
         }
         let address = match spare {
             Some(address) => address,
-            None => resource.allocate(size, stream.as_deref()).map_err(|error| match error.status() {
+            None => with_room(|| resource.allocate(size, stream.as_deref())).map_err(|error| match error
+                .status()
+            {
                 Some(_) => error.explained(format_args!("could not allocate {size} bytes")),
                 None => error,
             })?,
@@ -236,12 +191,25 @@ impl Buffer {
     /// reference to it may be in use meanwhile. With a `size` of 0, that holds for whatever a
     /// [view](super::StridedView::from_buffer) of the result reaches.
     pub unsafe fn from_raw(address: u64, size: usize, owner: Option<Owner>) -> Self {
-        Self::assemble(address, size, Source::Foreign(owner), None)
+        Self::assemble(address, size, Source::Foreign(owner.map(Arc::from)), None)
     }
 
-    /// An empty buffer, which keeps `owner` until its recorded uses have finished.
-    pub(crate) fn tracking(owner: Owner) -> Self {
-        Self::assemble(0, 0, Source::Foreign(Some(owner)), None)
+    /// Drops this reference. If it is the last, memory whose free [is not stream-ordered](Self::is_stream_ordered)
+    /// is freed now, which waits for the device, and not at the next device sync.
+    pub fn close(self) {
+        if let Some(mut allocation) = Arc::into_inner(self.allocation) {
+            allocation.free(true);
+        }
+    }
+
+    /// Whether the free, if there is one, takes its turn in a stream.
+    #[inline]
+    pub fn is_stream_ordered(&self) -> bool {
+        match &self.allocation.source {
+            Source::Resource(resource) => resource.is_stream_ordered(),
+            Source::Graph(..) => false,
+            _ => true,
+        }
     }
 
     /// The address of the first byte; 0 for an empty allocation.
@@ -296,59 +264,52 @@ impl Buffer {
         }
     }
 
-    /// The owner given to [`from_raw`](Self::from_raw), if no clone of this buffer shares it. A garbage
-    /// collector needs that to find cycles.
-    pub fn unshared_owner(&self) -> Option<&(dyn Any + Send + Sync)> {
-        match &self.allocation.source {
-            Source::Foreign(owner) if Arc::strong_count(&self.allocation) == 1 => owner.as_deref(),
-            _ => None,
-        }
-    }
-
     /// Where the memory is.
     pub fn placement(&self) -> Result<Placement> {
         self.resource().map_or_else(|| Placement::of(self.address()), |resource| resource.placement())
     }
 
-    /// Says that work just enqueued on `stream` uses the buffer, so that the free waits for it. Only work
-    /// that was given the bare [`address`](Self::address) needs this.
     #[inline(always)]
-    pub fn record_use(&self, stream: &Stream) -> Result<()> {
-        if self.allocation.uses.is_freed_on(stream) & !Stream::any_may_be_in_graph() {
+    pub(crate) fn uses(&self) -> &Uses {
+        &self.allocation.uses
+    }
+
+    pub(crate) fn check_not_reset(&self) -> Result<()> {
+        self.allocation.epoch.check("the buffer")
+    }
+
+    /// Whether it was allocated in the capture `id`, or in another that is still open.
+    pub(crate) fn is_graph_memory_of_open_capture(&self, id: u64) -> bool {
+        matches!(self.allocation.source, Source::Graph(_, Some(own)) if own == id || Capture::is_open(own))
+    }
+
+    /// Whether [`check_reach`](Self::check_reach) has nothing to find.
+    #[inline(always)]
+    pub(crate) fn is_reached_by(&self, device: usize) -> bool {
+        self.allocation.reached_by.load(Ordering::Relaxed) & bit_of(device) != 0
+    }
+
+    /// Refuses memory that a kernel on `stream`, which is on `device`, would fault on.
+    pub(crate) fn check_reach(&self, stream: &Stream, device: Device, is_for_node: bool) -> Result<()> {
+        if self.is_reached_by(device.ordinal()) || self.size == 0 {
             return Ok(());
         }
-        self.record_any_use(stream)
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn record_any_use(&self, stream: &Stream) -> Result<()> {
-        if Stream::any_may_be_in_graph() && self.goes_to_graph(stream) {
+        self.check_not_reset()?;
+        let Some(problem) = ForeignArray::new(self.address, self.size).why_unreachable(stream, device)?
+        else {
+            // A peer's access can be taken away again.
+            if !matches!(Placement::of(self.address)?, Placement::Device(own) if own != device) {
+                self.allocation.reached_by.fetch_or(bit_of(device.ordinal()), Ordering::Relaxed);
+            }
+            return Ok(());
+        };
+        // The driver knows nothing of a graph's allocation until the graph runs.
+        let may_be_a_graphs =
+            self.resource().is_none() && Placement::of(self.address)? == Placement::PageableHost;
+        if may_be_a_graphs && (is_for_node || stream.may_be_captured()?) {
             return Ok(());
         }
-        if self.allocation.uses.knows(stream) { Ok(()) } else { self.allocation.uses.note(stream) }
-    }
-
-    /// A graph cannot keep the memory that it frees itself, but keeps that of a finished graph.
-    #[inline(never)]
-    fn goes_to_graph(&self, stream: &Stream) -> bool {
-        if matches!(self.allocation.source, Source::Graph(_, Some(capture)) if Keeper::of_capture(capture).is_some())
-            && stream.stand_in_keeper().is_none()
-        {
-            return false;
-        }
-        stream.keep_in_graph(Arc::as_ptr(&self.allocation).addr(), || Box::new(self.clone()))
-    }
-
-    /// Like [`record_use`](Self::record_use), even for a stream with no known owner.
-    pub(crate) fn record_use_by_event(&self, stream: &Stream) -> Result<()> {
-        self.allocation.uses.note(stream)
-    }
-
-    /// Drops `owner` once the work that has used the buffer so far has finished.
-    pub(crate) fn outlast_uses(&self, owner: Owner) {
-        lifetime::run_some_deferred();
-        self.allocation.uses.snapshot().outlast(owner);
+        Err(Error::invalid(format!("the buffer {problem}")))
     }
 
     pub(crate) fn free_stream(&self) -> Option<Stream> {
@@ -360,6 +321,12 @@ impl Buffer {
         self.allocation.uses.set_free_stream(stream.bind()?.into_owned())
     }
 
+    /// Has the buffer freed on a new stream, after the work now on that of its free, which may then be destroyed.
+    pub fn leave_free_stream(&self) -> Result<()> {
+        let Some(former) = self.free_stream().filter(|former| !former.is_lost()) else { return Ok(()) };
+        self.set_free_stream(&former.context()?.create_stream(Default::default())?)
+    }
+
     /// Orders later work on `consumer` after the work now on the buffer's streams: the step that hands
     /// a buffer to another library.
     pub fn hand_over_to(&self, consumer: &Stream) -> Result<()> {
@@ -368,7 +335,7 @@ impl Buffer {
         if !consumer.is_capturing()? {
             self.allocation.uses.snapshot().precede(&consumer)?;
         }
-        self.record_use(&consumer)
+        consumer.submit_with([self], |_| Ok(()))
     }
 
     /// Waits on the host for the work now on the buffer's streams.
@@ -396,8 +363,8 @@ impl Buffer {
 /// Bytes within a buffer.
 #[derive(Clone, Copy, Debug)]
 pub struct Span<'a> {
-    pub(super) buffer: &'a Buffer,
-    pub(super) address: u64,
+    pub(crate) buffer: &'a Buffer,
+    pub(crate) address: u64,
     pub(super) size: usize,
 }
 
@@ -428,13 +395,11 @@ impl Span<'_> {
         if self.size == 0 {
             return Ok(());
         }
-        let stream = stream.bind()?;
         // Unlike a launch, this needs the context: with none, the driver does not know virtual memory.
-        stream.within(|raw| {
+        stream.submit_with([source.buffer, self.buffer], |raw| {
             // SAFETY: both ranges lie within live buffers, whose frees will wait for this stream.
             Ok(unsafe { driver::cuMemcpyAsync(self.address, source.address, self.size, raw) }?)
-        })?;
-        source.buffer.record_use(&stream).and(self.buffer.record_use(&stream))
+        })
     }
 
     pub(super) fn fill(self, value: FillValue, stream: &Stream) -> Result<()> {
@@ -451,7 +416,7 @@ impl Span<'_> {
         if size == 0 {
             return Ok(());
         }
-        stream.within(|raw| {
+        stream.submit_with([self.buffer], |raw| {
             // SAFETY: the range lies within a live buffer, whose free will wait for this stream.
             Ok(unsafe {
                 match value {
@@ -460,8 +425,27 @@ impl Span<'_> {
                     FillValue::U32(value) => driver::cuMemsetD32Async(address, value, size / 4, raw),
                 }
             }?)
-        })?;
-        self.buffer.record_use(stream)
+        })
+    }
+}
+
+impl HasSpan<u8> for Buffer {
+    #[inline(always)]
+    fn span(&self) -> Span<'_> {
+        self.whole()
+    }
+}
+
+/// A resource is left out: a collector would empty it before it had freed the buffer.
+impl Trace for Buffer {
+    fn trace(&self, tracer: &mut dyn Tracer) {
+        trace_arc(&self.allocation, tracer, |allocation, tracer| {
+            if let Source::Foreign(Some(owner)) = &allocation.source {
+                allocation.uses.trace(tracer);
+                owner.trace(tracer);
+            }
+            allocation.uses.trace_free_stream(self, tracer);
+        });
     }
 }
 

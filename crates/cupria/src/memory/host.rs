@@ -4,12 +4,12 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use cupria_sys::driver;
+use cupria_sys::driver::{self, CUstream};
 
 use super::buffer::{Span, check_apart, check_same_size};
 use super::typed::{allocate_elements, sealed::HasSpan};
 use super::{Buffer, DeviceBuffer, LegacyPinnedMemory, Readable, Writable};
-use crate::{Error, Result, Stream};
+use crate::{Argument, Error, Result, Stream, Submission};
 
 /// Copies with ordinary slices. They wait for the stream, since the borrow ends when they return;
 /// a [`PinnedBuffer`] and [`Stream::copy`] do not.
@@ -25,7 +25,14 @@ impl Stream {
     pub fn upload_into<T: Pod>(&self, source: &[T], destination: &mut impl Writable<T>) -> Result<()> {
         check_same_size(size_of_val(source), destination.span().size)?;
         // SAFETY: both ranges are borrowed for the call, and have this size.
-        unsafe { self.copy_and_wait(source.as_ptr() as u64, destination.address(), size_of_val(source)) }
+        unsafe {
+            self.copy_and_wait(
+                &[destination.span().buffer],
+                source.as_ptr() as u64,
+                destination.address(),
+                size_of_val(source),
+            )
+        }
     }
 
     /// A new vector that holds a copy of `source`.
@@ -34,7 +41,12 @@ impl Stream {
         elements.try_reserve_exact(source.len()).map_err(|error| Error::state(error.to_string()))?;
         // SAFETY: the vector has room for the source, and any bytes are a valid `Pod`.
         unsafe {
-            self.copy_and_wait(source.address(), elements.as_mut_ptr() as u64, source.span().size)?;
+            self.copy_and_wait(
+                &[source.span().buffer],
+                source.address(),
+                elements.as_mut_ptr() as u64,
+                source.span().size,
+            )?;
             elements.set_len(source.len());
         }
         Ok(elements)
@@ -45,30 +57,49 @@ impl Stream {
         check_same_size(source.span().size, size_of_val(destination))?;
         // SAFETY: both ranges are borrowed for the call, have this size, and any bytes are a valid `Pod`.
         unsafe {
-            self.copy_and_wait(source.address(), destination.as_mut_ptr() as u64, size_of_val(destination))
+            self.copy_and_wait(
+                &[source.span().buffer],
+                source.address(),
+                destination.as_mut_ptr() as u64,
+                size_of_val(destination),
+            )
         }
     }
 
-    pub(super) fn check_can_wait(&self) -> Result<()> {
-        if self.is_capturing()? {
+    /// For work on memory that is borrowed only for the call.
+    pub(crate) fn submit_and_wait(
+        &self,
+        used: &[&dyn Argument],
+        enqueue: impl FnOnce(CUstream) -> Result<()>,
+    ) -> Result<()> {
+        let stream = self.bind()?;
+        let mut submission = Submission::new(&stream);
+        used.iter().try_for_each(|&used| submission.add(used))?;
+        if submission.would_be_captured()? {
             return Err(Error::state(
                 "a graph cannot capture a copy with a borrowed array; use a pinned buffer",
             ));
         }
-        Ok(())
+        // Work that is refused may still be enqueued in part.
+        submission.submit(enqueue).and(stream.sync())
     }
 
     /// # Safety
     /// Both ranges must be valid for the call, and the destination free to be written.
-    pub(super) unsafe fn copy_and_wait(&self, source: u64, destination: u64, size: usize) -> Result<()> {
+    pub(super) unsafe fn copy_and_wait(
+        &self,
+        used: &[&dyn Argument],
+        source: u64,
+        destination: u64,
+        size: usize,
+    ) -> Result<()> {
         if size == 0 {
             return Ok(());
         }
         check_apart(source, destination, size)?;
-        self.check_can_wait()?;
         // SAFETY: the caller vouches for the ranges, and the copy is over before this returns.
-        self.within(|raw| Ok(unsafe { driver::cuMemcpyAsync(destination, source, size, raw) }?))?;
-        self.sync()
+        let copy = |raw| Ok(unsafe { driver::cuMemcpyAsync(destination, source, size, raw) }?);
+        self.submit_and_wait(used, copy)
     }
 }
 
@@ -77,14 +108,14 @@ impl Buffer {
     pub fn copy_from_host(&self, source: &[u8], stream: &Stream) -> Result<()> {
         check_same_size(source.len(), self.size())?;
         // SAFETY: both ranges are borrowed for the call, and have this size.
-        unsafe { stream.copy_and_wait(source.as_ptr() as u64, self.address(), self.size()) }
+        unsafe { stream.copy_and_wait(&[self], source.as_ptr() as u64, self.address(), self.size()) }
     }
 
     /// Copies to `destination`, which must be of the same size, and waits for `stream`.
     pub fn copy_to_host(&self, destination: &mut [u8], stream: &Stream) -> Result<()> {
         check_same_size(self.size(), destination.len())?;
         // SAFETY: both ranges are borrowed for the call, and have this size.
-        unsafe { stream.copy_and_wait(self.address(), destination.as_mut_ptr() as u64, self.size()) }
+        unsafe { stream.copy_and_wait(&[self], self.address(), destination.as_mut_ptr() as u64, self.size()) }
     }
 }
 

@@ -52,6 +52,10 @@ unsafe impl MemoryResource for ManagedMemory {
     fn placement(&self) -> Result<Placement> {
         Ok(Placement::Managed(Some(self.0)))
     }
+
+    fn is_stream_ordered(&self) -> bool {
+        false
+    }
 }
 
 /// A hint about how managed memory will be used. It applies to whole pages, and changes no result.
@@ -234,7 +238,7 @@ impl Buffer {
         if size == 0 {
             return Ok(());
         }
-        stream.within(|raw| {
+        stream.submit_with([self], |raw| {
             // SAFETY: the range is a live buffer's, whose free will wait for this stream.
             Ok(unsafe {
                 match takes_locations() {
@@ -242,8 +246,7 @@ impl Buffer {
                     false => driver::cuMemPrefetchAsync_v1(address, size, to_ordinal(location)?, raw),
                 }
             }?)
-        })?;
-        self.record_use(stream)
+        })
     }
 
     /// Enqueues word that the contents are no longer needed, so that the driver does not move them. They are
@@ -291,7 +294,7 @@ impl Stream {
             return Ok(());
         }
         let (mut addresses, mut sizes) = ranges(buffers.iter().copied());
-        self.within(|raw| {
+        self.submit_with(buffers, |raw| {
             // SAFETY: both arrays have an entry for each live buffer, whose free will wait for this stream.
             Ok(unsafe {
                 driver::cuMemDiscardBatchAsync(
@@ -302,8 +305,7 @@ impl Stream {
                     raw,
                 )
             }?)
-        })?;
-        self.record_uses(buffers)
+        })
     }
 
     /// [`Buffer::discard_prefetch`] for each pair.
@@ -333,14 +335,13 @@ impl Stream {
             true => driver::cuMemDiscardAndPrefetchBatchAsync,
             false => driver::cuMemPrefetchBatchAsync,
         };
-        self.within(|raw| {
+        self.submit_with(buffers, |raw| {
             let (count, runs) = (sizes.len(), starts.len());
             let (addresses, sizes) = (addresses.as_mut_ptr(), sizes.as_mut_ptr());
             // SAFETY: the arrays have those lengths, and name live buffers whose frees will wait for this stream.
             Ok(unsafe {
                 enqueue(addresses, sizes, count, places.as_mut_ptr(), starts.as_mut_ptr(), runs, 0, raw)
             }?)
-        })?;
-        self.record_uses(buffers)
+        })
     }
 }

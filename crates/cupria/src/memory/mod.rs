@@ -1,5 +1,6 @@
 //! Memory: untyped buffers, the resources that they come from, and typed views for Rust programs.
 
+mod allocation;
 mod array;
 mod batch;
 mod buffer;
@@ -11,14 +12,13 @@ mod placement;
 mod pool;
 mod resource;
 mod typed;
-mod uses;
 mod view;
 mod virtual_memory;
 
 pub use self::array::ForeignArray;
 pub use self::batch::{CopyOptions, SourceOrder, Transfer};
-pub(crate) use self::buffer::check_apart;
 pub use self::buffer::{Buffer, FillValue};
+pub(crate) use self::buffer::{check_apart, with_room};
 pub use self::host::PinnedBuffer;
 pub use self::host_copy::HostCopy;
 pub use self::location::Location;
@@ -28,6 +28,7 @@ pub use self::pool::{
     BufferDescriptor, MemoryPool, PoolAttribute, PoolHandle, PoolKind, PoolOptions, PoolUsage,
 };
 pub use self::resource::{LegacyPinnedMemory, MemoryResource, SynchronousDeviceMemory};
+pub(crate) use self::typed::sealed::HasSpan;
 pub use self::typed::{DeviceBuffer, DeviceSlice, DeviceSliceMut, Readable, Writable};
 pub use self::view::{AxisSlice, DataType, StridedLayout, StridedView, dlpack};
 pub use self::virtual_memory::{

@@ -33,10 +33,21 @@ pub unsafe trait MemoryResource: Any + Send + Sync {
     fn is_part_of_graph(&self) -> bool {
         false
     }
+
+    /// Whether `deallocate` returns at once. If it waits for the device instead, a dropped buffer is freed at the
+    /// next device sync, or once too many wait.
+    fn is_stream_ordered(&self) -> bool {
+        true
+    }
+
+    /// Whether memory that is not stream-ordered outlives a reset of the device, and so must still be freed.
+    fn survives_reset(&self) -> bool {
+        false
+    }
 }
 
-/// Page-locked host memory, which copies at the bus's full speed. Allocating and freeing it are slow
-/// and wait for the device, so keep such buffers for long.
+/// Page-locked host memory, which copies at the bus's full speed. Allocating and freeing it are slow,
+/// so keep such buffers for long.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LegacyPinnedMemory;
 
@@ -79,6 +90,10 @@ unsafe impl MemoryResource for LegacyPinnedMemory {
     fn placement(&self) -> Result<Placement> {
         Ok(Placement::PinnedHost)
     }
+
+    fn is_stream_ordered(&self) -> bool {
+        false
+    }
 }
 
 /// Device memory straight from the driver, for devices that have no pools.
@@ -100,5 +115,9 @@ unsafe impl MemoryResource for SynchronousDeviceMemory {
 
     fn placement(&self) -> Result<Placement> {
         Ok(Placement::Device(self.0))
+    }
+
+    fn is_stream_ordered(&self) -> bool {
+        false
     }
 }

@@ -41,12 +41,6 @@ pub trait Readable<T: Pod>: HasSpan<T> {
     fn slice(&self, range: impl RangeBounds<usize>) -> Result<DeviceSlice<'_, T>> {
         Ok(DeviceSlice(narrow::<T>(self.span(), range)?, PhantomData))
     }
-
-    /// See [`Buffer::record_use`].
-    #[inline(always)]
-    fn record_use(&self, stream: &Stream) -> Result<()> {
-        self.span().buffer.record_use(stream)
-    }
 }
 
 /// Elements that the device can write.

@@ -6,7 +6,7 @@ use cupria_sys::nvml::{self, nvmlEventSet_t, nvmlSystemEventSet_t};
 
 use super::Device;
 use super::choices::{EventType, Raw, SystemEventType, members_in};
-use crate::lifetime::release;
+use crate::track::release;
 use crate::{Error, Result};
 
 /// The most system events that one wait returns.

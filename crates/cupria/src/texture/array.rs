@@ -7,7 +7,8 @@ use cupria_sys::driver::{self, CUDA_MEMCPY3D, CUarray, CUmemorytype, CUmipmapped
 
 use super::{ArrayOptions, Owned};
 use crate::error::fetch;
-use crate::{Buffer, Context, Error, Result, Stream, StridedView};
+use crate::track::Operand;
+use crate::{Argument, Buffer, Context, Error, Result, Stream, StridedView, Submission};
 
 /// An array with no address: kernels reach it through textures and surfaces, and the host through copies.
 /// Clones share it, and it is destroyed once the last is gone and its uses have finished.
@@ -16,7 +17,7 @@ pub struct OpaqueArray {
     pub(super) raw: CUarray,
     pub(super) options: ArrayOptions,
     pub(super) context: Context,
-    pub(super) tracker: Buffer,
+    pub(super) memory: Operand,
 }
 
 /// Arrays that halve in size from one level to the next. Clones and levels share it.
@@ -26,7 +27,7 @@ pub struct MipmappedArray {
     options: ArrayOptions,
     levels: u32,
     context: Context,
-    pub(super) tracker: Buffer,
+    pub(super) memory: Operand,
 }
 
 impl Context {
@@ -34,16 +35,12 @@ impl Context {
     pub fn create_array(&self, options: ArrayOptions) -> Result<OpaqueArray> {
         options.check_limits(self.device(), false)?;
         // SAFETY: the description outlives the call, and the two functions are a pair.
-        let owned = unsafe {
+        let mut owned = unsafe {
             let create = |raw| driver::cuArray3DCreate(raw, &options.raw());
             Owned::create(self, "an array", create, driver::cuArrayDestroy)
         }?;
-        Ok(OpaqueArray {
-            raw: owned.raw,
-            options,
-            context: self.clone(),
-            tracker: Buffer::tracking(Box::new(owned)),
-        })
+        owned.bytes = Some(options.size());
+        Ok(OpaqueArray { raw: owned.raw, options, context: self.clone(), memory: owned.into_operand() })
     }
 
     /// Allocates a mipmap whose level 0 is as `options` say.
@@ -56,12 +53,13 @@ impl Context {
         }
         options.check_limits(self.device(), true)?;
         // SAFETY: as above.
-        let owned = unsafe {
+        let mut owned = unsafe {
             let create = |raw| driver::cuMipmappedArrayCreate(raw, &options.raw(), levels);
             Owned::create(self, "a mipmapped array", create, driver::cuMipmappedArrayDestroy)
         }?;
+        owned.bytes = Some(options.size());
         let (raw, context) = (owned.raw, self.clone());
-        Ok(MipmappedArray { raw, options, levels, context, tracker: Buffer::tracking(Box::new(owned)) })
+        Ok(MipmappedArray { raw, options, levels, context, memory: owned.into_operand() })
     }
 }
 
@@ -95,9 +93,14 @@ impl OpaqueArray {
         &self.context
     }
 
-    /// # Safety
-    /// The array and the linear memory must stay valid until the stream has done the copy.
-    unsafe fn enqueue(&self, direction: Direction, linear: Linear, stream: &Stream) -> Result<()> {
+    /// Enqueues a copy with `linear`, which `used` keeps valid. With none, it waits for the copy.
+    fn copy(
+        &self,
+        direction: Direction,
+        linear: Linear,
+        used: Option<&dyn Argument>,
+        stream: &Stream,
+    ) -> Result<()> {
         let (needed, Linear { address, size, is_pageable }) = (self.options.size(), linear);
         if size < needed {
             return Err(Error::invalid(format!(
@@ -125,15 +128,25 @@ impl OpaqueArray {
             (copy.dstPitch, copy.dstHeight) = (row, height);
             (copy.srcMemoryType, copy.srcArray) = (CUmemorytype::CU_MEMORYTYPE_ARRAY, self.raw);
         }
-        // SAFETY: the linear memory is large enough, and the caller vouches for the rest.
-        stream.within(|raw| Ok(unsafe { driver::cuMemcpy3DAsync(&copy, raw) }?))
+        let mut submission = Submission::new(stream);
+        submission.add_operands(std::slice::from_ref(&self.memory))?;
+        match used {
+            Some(used) => submission.add(used)?,
+            None if stream.is_capturing()? => {
+                return Err(Error::state(
+                    "a copy that the host waits for cannot be captured; use a pinned buffer",
+                ));
+            }
+            None => {}
+        }
+        // SAFETY: the linear memory is large enough, and is kept by the submission or borrowed until the sync.
+        let enqueued = submission.submit(|raw| Ok(unsafe { driver::cuMemcpy3DAsync(&copy, raw) }?));
+        if used.is_some() { enqueued } else { enqueued.and(stream.sync()) }
     }
 
     fn copy_buffer(&self, direction: Direction, buffer: &Buffer, stream: &Stream) -> Result<()> {
         let linear = Linear { address: buffer.address(), size: buffer.size(), is_pageable: false };
-        // SAFETY: the releases of both will wait for the stream.
-        unsafe { self.enqueue(direction, linear, stream) }?;
-        buffer.record_use(stream).and(self.tracker.record_use(stream))
+        self.copy(direction, linear, Some(buffer), stream)
     }
 
     fn copy_view(&self, direction: Direction, view: &StridedView, stream: &Stream) -> Result<()> {
@@ -148,21 +161,11 @@ impl OpaqueArray {
         }
         let (size, is_pageable) =
             (layout.volume() * layout.item_size(), !view.device().is_device_accessible());
-        // SAFETY: a view's memory stays valid for the work that is recorded on it.
-        unsafe { self.enqueue(direction, Linear { address: view.address(), size, is_pageable }, stream) }?;
-        view.record_use(stream).and(self.tracker.record_use(stream))
+        self.copy(direction, Linear { address: view.address(), size, is_pageable }, Some(view), stream)
     }
 
     fn copy_host(&self, direction: Direction, address: u64, size: usize, stream: &Stream) -> Result<()> {
-        if stream.is_capturing()? {
-            return Err(Error::state(
-                "a copy that the host waits for cannot be captured; use a pinned buffer",
-            ));
-        }
-        // SAFETY: the memory is borrowed until the wait is over, which happens even after a failure.
-        let enqueued =
-            unsafe { self.enqueue(direction, Linear { address, size, is_pageable: true }, stream) };
-        enqueued.and(self.tracker.record_use(stream)).and(stream.sync())
+        self.copy(direction, Linear { address, size, is_pageable: true }, None, stream)
     }
 
     /// Enqueues the filling of the whole array from the start of `source`.
@@ -226,7 +229,7 @@ impl MipmappedArray {
         let _scope = self.context.enter()?;
         // SAFETY: the mipmap is alive, and owns the result.
         let raw = fetch(|raw| unsafe { driver::cuMipmappedArrayGetLevel(raw, self.raw, level) })?;
-        let (context, tracker) = (self.context.clone(), self.tracker.clone());
-        Ok(OpaqueArray { raw, options: self.options.of_level(level), context, tracker })
+        let (context, memory) = (self.context.clone(), self.memory.clone());
+        Ok(OpaqueArray { raw, options: self.options.of_level(level), context, memory })
     }
 }

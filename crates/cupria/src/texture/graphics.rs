@@ -7,7 +7,7 @@ use cupria_sys::driver::{self, CUgraphicsResource, CUresult};
 
 use super::{ArrayOptions, OpaqueArray, Owned};
 use crate::error::fetch;
-use crate::lifetime::{self, lock};
+use crate::track::{self, lock};
 use crate::{Buffer, Context, Error, MemoryResource, Placement, Result, Stream};
 
 /// What CUDA will do with an OpenGL object. With none of these, it reads and writes.
@@ -78,7 +78,7 @@ impl Drop for Loan {
     fn drop(&mut self) {
         if let Some(registration) = self.take() {
             let stream = self.stream.clone();
-            lifetime::release("an OpenGL mapping", move || registration.unmap(&stream));
+            track::release("an OpenGL mapping", move || registration.unmap(&stream));
         }
     }
 }
@@ -160,7 +160,7 @@ impl GraphicsResource {
             ));
         }
         check_not_capturing(&stream)?;
-        lifetime::run_deferred();
+        track::run_deferred();
         if self.0.is_mapped.swap(true, Ordering::AcqRel) {
             return Err(Error::state("the GraphicsResource is already mapped"));
         }
@@ -215,7 +215,12 @@ impl GraphicsMapping {
         // SAFETY: the array is valid while the resource is mapped.
         let options =
             ArrayOptions::from_raw(&fetch(|shape| unsafe { driver::cuArray3DGetDescriptor(shape, raw) })?)?;
-        Ok(OpaqueArray { raw, options, context: context.clone(), tracker: self.memory.clone() })
+        Ok(OpaqueArray {
+            raw,
+            options,
+            context: context.clone(),
+            memory: track::Operand::Buffer(self.memory.clone()),
+        })
     }
 
     /// Gives the resource back to OpenGL now, on `stream` or else on the memory's own, after the work on all
@@ -240,6 +245,6 @@ impl GraphicsMapping {
     /// As for `end`.
     pub unsafe fn end_or_warn(self) {
         // SAFETY: the caller vouches for that.
-        lifetime::release("an OpenGL mapping", move || unsafe { self.end(None) });
+        track::release("an OpenGL mapping", move || unsafe { self.end(None) });
     }
 }

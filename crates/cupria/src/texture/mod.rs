@@ -27,9 +27,11 @@ pub use self::format::{ArrayFormat, ArrayOptions, Texel};
 pub use self::graphics::{GraphicsMapping, GraphicsResource, GraphicsUse};
 pub use self::object::{AddressMode, FilterMode, ReadMode, Surface, Texture, TextureOptions};
 pub use self::resource::TextureResource;
-use crate::context::outside_capture;
+use crate::context::{Epoch, outside_capture};
 use crate::error::fetch;
-use crate::{Context, Owner, Result, lifetime};
+use crate::memory::with_room;
+use crate::track::{self, Operand, Postponed, Tracked};
+use crate::{Context, Result};
 
 /// A handle, its context, and the memory that it refers to.
 struct Owned<H: Copy + Send + 'static> {
@@ -37,7 +39,10 @@ struct Owned<H: Copy + Send + 'static> {
     what: &'static str,
     destroy: unsafe fn(H) -> Result<(), driver::Error>,
     context: Context,
-    memory: Option<Owner>,
+    epoch: Epoch,
+    memory: Option<Operand>,
+    /// The size of memory that the handle owns, for which the driver waits until the device is idle.
+    bytes: Option<usize>,
 }
 
 impl<H: Copy + Default + Send> Owned<H> {
@@ -46,14 +51,22 @@ impl<H: Copy + Default + Send> Owned<H> {
     unsafe fn create(
         context: &Context,
         what: &'static str,
-        create: impl FnOnce(*mut H) -> Result<(), driver::Error>,
+        create: impl Fn(*mut H) -> Result<(), driver::Error>,
         destroy: unsafe fn(H) -> Result<(), driver::Error>,
     ) -> Result<Self> {
-        lifetime::run_deferred();
-        let _scope = context.enter()?;
-        let raw = outside_capture(|| fetch(create));
+        track::before_allocating();
+        let (epoch, _scope) = (context.epoch()?, context.enter_unchecked()?);
+        let raw = with_room(|| outside_capture(|| fetch(&create)));
         let raw = raw.map_err(|error| error.explained(format_args!("could not create {what}")))?;
-        Ok(Self { raw, what, destroy, context: context.clone(), memory: None })
+        Ok(Self { raw, what, destroy, context: context.clone(), epoch, memory: None, bytes: None })
+    }
+
+    fn into_operand(self) -> Operand
+    where
+        H: Sync,
+    {
+        let epoch = self.epoch;
+        Operand::Object(Tracked::new(vec![std::sync::Arc::new(self)], epoch))
     }
 }
 
@@ -61,10 +74,18 @@ impl<H: Copy + Send + 'static> Drop for Owned<H> {
     fn drop(&mut self) {
         let (raw, destroy, context, memory) =
             (self.raw, self.destroy, self.context.clone(), self.memory.take());
-        lifetime::release(self.what, move || {
+        let epoch = self.epoch;
+        let destroy = move || {
             let _kept = &memory;
+            if epoch.has_ended() {
+                return Ok(());
+            }
             // SAFETY: the handle's last user is gone.
             context.releasing(|| outside_capture(|| Ok(unsafe { destroy(raw) }?)))
-        });
+        };
+        match self.bytes {
+            Some(bytes) => Postponed::new(self.what, bytes, destroy).enqueue(),
+            None => track::release(self.what, destroy),
+        }
     }
 }

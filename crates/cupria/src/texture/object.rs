@@ -4,7 +4,8 @@ use cupria_sys::driver::{self, CUDA_TEXTURE_DESC, CUaddress_mode, CUfilter_mode}
 
 use super::resource::Memory;
 use super::{ArrayFormat, Owned, TextureResource};
-use crate::{Argument, Buffer, Context, Device, Error, Result, Stream, Value};
+use crate::track::Operand;
+use crate::{Argument, Context, Device, Error, Result, Submission, Value};
 
 /// What a coordinate outside the texture reads.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -133,14 +134,15 @@ macro_rules! objects {
         pub struct $name {
             raw: u64,
             device: Device,
-            trackers: [Buffer; 2],
+            /// The handle, and its memory.
+            operands: [Operand; 2],
         }
 
         impl $name {
             fn new(mut owned: Owned<u64>, resource: &TextureResource) -> Self {
-                let (raw, device, memory) = (owned.raw, owned.context.device(), resource.tracker());
-                owned.memory = Some(Box::new(memory.clone()));
-                Self { raw, device, trackers: [Buffer::tracking(Box::new(owned)), memory.clone()] }
+                let (raw, device, memory) = (owned.raw, owned.context.device(), resource.operand());
+                owned.memory = Some(memory.clone());
+                Self { raw, device, operands: [owned.into_operand(), memory] }
             }
 
             /// The driver's handle, for a kernel that wants it in a struct or in memory.
@@ -152,11 +154,6 @@ macro_rules! objects {
             pub fn device(&self) -> Device {
                 self.device
             }
-
-            /// What a launch records its use on: they stand for the handle and for its memory.
-            pub fn trackers(&self) -> &[Buffer] {
-                &self.trackers
-            }
         }
 
         impl Argument for $name {
@@ -164,8 +161,8 @@ macro_rules! objects {
                 Value::Address(self.raw)
             }
 
-            fn launched_on(&self, stream: &Stream) -> Result<()> {
-                self.trackers.iter().try_for_each(|tracker| tracker.record_use(stream))
+            fn add_uses<'a>(&'a self, submission: &mut Submission<'a>) -> Result<()> {
+                submission.add_operands(&self.operands)
             }
         }
     )*};

@@ -5,6 +5,7 @@ use cupria_sys::driver::{
 };
 
 use super::{MipmappedArray, OpaqueArray, Texel};
+use crate::track::Operand;
 use crate::{Buffer, Device, Error, Placement, Result};
 
 /// An array, a mipmap, or a buffer with a type for its elements.
@@ -84,11 +85,11 @@ impl TextureResource {
     }
 
     /// What keeps the memory alive.
-    pub(super) fn tracker(&self) -> &Buffer {
+    pub(super) fn operand(&self) -> Operand {
         match &self.0 {
-            Memory::Array(array) => &array.tracker,
-            Memory::Mipmap(array) => &array.tracker,
-            Memory::Linear(buffer, _) | Memory::Pitched { buffer, .. } => buffer,
+            Memory::Array(array) => array.memory.clone(),
+            Memory::Mipmap(array) => array.memory.clone(),
+            Memory::Linear(buffer, _) | Memory::Pitched { buffer, .. } => Operand::Buffer(buffer.clone()),
         }
     }
 

@@ -7,7 +7,7 @@ use cupria_sys::driver::{
 };
 
 use super::graph::dependencies;
-use crate::driver::call::{Out, ensure, entry_points, fail};
+use crate::driver::call::{Out, Result, ensure, entry_points, fail};
 use crate::driver::context::Stream;
 use crate::driver::graph::capture::{self, Capture, THREAD_MODE};
 
@@ -16,6 +16,30 @@ fn status_of(capture: &Capture) -> Status {
         None => Status::CU_STREAM_CAPTURE_STATUS_ACTIVE,
         Some(_) => Status::CU_STREAM_CAPTURE_STATUS_INVALIDATED,
     }
+}
+
+/// The stream's status. If it is in a capture, `look` is shown that, and the stream's index among its members.
+fn describe(stream: CUstream, look: impl FnOnce(&mut Capture, usize)) -> Result<Status> {
+    let found = capture::inspect(&Stream::find(stream)?, |capture, member| {
+        look(capture, member);
+        status_of(capture)
+    })?;
+    Ok(found.unwrap_or_default())
+}
+
+fn tell(
+    capture: &Capture,
+    member: usize,
+    id: Out<u64>,
+    graph: Out<CUgraph>,
+    nodes: Out<*const CUgraphNode>,
+    count: Out<usize>,
+) {
+    let ends = &capture.members[member].ends;
+    id.set_if_wanted(capture.id);
+    graph.set_if_wanted(CUgraph(capture.graph as _));
+    nodes.set_if_wanted(if ends.is_empty() { null() } else { ends.as_ptr().cast() });
+    count.set_if_wanted(ends.len());
 }
 
 entry_points! {
@@ -45,11 +69,17 @@ entry_points! {
     }
 
     Work fn cuStreamGetCaptureInfo_v1(stream: CUstream, status: Out<Status>, id: Out<u64>) {
-        let found = capture::inspect(&Stream::find(stream)?, |capture, _| {
-            id.set_if_wanted(capture.id);
-            status_of(capture)
-        })?;
-        status.set(found.unwrap_or_default())
+        status.set(describe(stream, |capture, _| id.set_if_wanted(capture.id))?)
+    }
+
+    Work fn cuStreamGetCaptureInfo_v2(
+        stream: CUstream,
+        status: Out<Status>,
+        id: Out<u64>,
+        graph: Out<CUgraph>,
+        nodes: Out<*const CUgraphNode>, count: Out<usize>,
+    ) {
+        status.set(describe(stream, |capture, member| tell(capture, member, id, graph, nodes, count))?)
     }
 
     Work fn cuStreamGetCaptureInfo(
@@ -59,17 +89,12 @@ entry_points! {
         graph: Out<CUgraph>,
         nodes: Out<*const CUgraphNode>, edges: Out<*const CUgraphEdgeData>, count: Out<usize>,
     ) {
-        let found = capture::inspect(&Stream::find(stream)?, |capture, member| {
-            let (found, member) = (status_of(capture), &mut capture.members[member]);
+        status.set(describe(stream, |capture, member| {
+            tell(capture, member, id, graph, nodes, count);
+            let member = &mut capture.members[member];
             member.edges.resize(member.ends.len(), CUgraphEdgeData::default());
-            id.set_if_wanted(capture.id);
-            graph.set_if_wanted(CUgraph(capture.graph as _));
-            nodes.set_if_wanted(if member.ends.is_empty() { null() } else { member.ends.as_ptr().cast() });
             edges.set_if_wanted(if member.ends.is_empty() { null() } else { member.edges.as_ptr() });
-            count.set_if_wanted(member.ends.len());
-            found
-        })?;
-        status.set(found.unwrap_or_default())
+        })?)
     }
 
     Work fn cuStreamUpdateCaptureDependencies(stream: CUstream, nodes: *mut CUgraphNode, edges: *const CUgraphEdgeData, count: usize, flags: u32) {

@@ -11,9 +11,10 @@ use std::sync::OnceLock;
 use cupria::DataType;
 use cupria::dlpack::{DeviceId, Tensor};
 use cupria_sys::driver::CUstream;
-use pyo3::exceptions::{PyBufferError, PyRuntimeError};
+use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
 
+pub use self::unusual::storage_object;
 use super::library::on_device;
 
 /// Takes the address of a C++ tensor and a place for the answer, and returns 0 if it has one. If it has none,
@@ -148,13 +149,10 @@ impl PyTorch {
     }
 
     #[inline(always)]
-    pub(super) fn current_stream(&self, ordinal: usize) -> PyResult<CUstream> {
+    pub(super) fn current_stream(&self, ordinal: usize) -> Option<CUstream> {
         let mut stream = std::ptr::null_mut();
         // SAFETY: `stream` is a valid place for the answer.
-        match self.get_current_stream.map(|get| unsafe { get(ordinal as i32, &mut stream) }) {
-            Some(0) => Ok(CUstream(stream)),
-            _ => Err(PyRuntimeError::new_err(format!("PyTorch has no current stream on device {ordinal}"))),
-        }
+        (unsafe { self.get_current_stream?(ordinal as i32, &mut stream) } == 0).then_some(CUstream(stream))
     }
 }
 

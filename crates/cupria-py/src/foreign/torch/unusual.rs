@@ -62,10 +62,15 @@ fn flaw(tensor: &Bound<'_, PyAny>) -> PyResult<Option<String>> {
     }
 }
 
+/// The object that owns the tensor's memory, and keeps it when the tensor is given other memory.
+pub fn storage_object<'py>(tensor: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    without_overrides(tensor.py(), || tensor.call_method0("untyped_storage"))
+}
+
 /// The addresses of the tensor's storage.
 #[cold]
 pub fn storage(tensor: &Bound<'_, PyAny>) -> PyResult<Range<u64>> {
-    let storage = without_overrides(tensor.py(), || tensor.call_method0("untyped_storage"))?;
+    let storage = storage_object(tensor)?;
     let start: u64 = storage.call_method0("data_ptr")?.extract()?;
     Ok(start..start.saturating_add(storage.call_method0("nbytes")?.extract()?))
 }

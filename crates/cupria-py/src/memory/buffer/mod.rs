@@ -15,6 +15,7 @@ use super::resource::ordinal_or_minus_one;
 use super::virtual_memory::{VirtualMemoryBuffer, import_if_virtual};
 use super::{MemoryResource, address_of};
 use crate::cell::{Closable, Open, cached};
+use crate::cycles::{Core, Wrapper};
 use crate::error::{OrRaise, detached, expected, no_constructor};
 use crate::host_view::HostView;
 use crate::interpreter::Held;
@@ -114,7 +115,8 @@ impl Buffer {
 }
 
 fast_methods!(Buffer {
-    /// Drops this object's reference to the memory, which is freed on `stream` if one is given.
+    /// Drops this object's reference to the memory, which is freed on `stream` if one is given. Memory that
+    /// is not from a pool is freed before this returns, which waits for the device.
     close(stream) "($self, stream=None)";
     /// Enqueues a copy to `dst`, or to a new buffer from the same resource, and returns it. A copy to an
     /// array has finished when this returns.
@@ -130,8 +132,23 @@ impl Buffer {
         if let Some(stream) = present(stream).filter(|_| !this.get().is_closed()) {
             this.get().set_deallocation_stream(stream)?;
         }
-        this.get().parts.close(this.py());
+        this.get().close_now(this.py());
         Ok(None)
+    }
+
+    /// Unlike a drop, this may wait for the device.
+    #[inline(always)]
+    fn close_now(&self, py: Python<'_>) {
+        let waits =
+            self.try_open(py).filter(|open| !open.buffer.is_stream_ordered()).map(|open| open.buffer.clone());
+        self.parts.close(py);
+        waits.into_iter().for_each(cupria::Buffer::close);
+    }
+}
+
+impl Wrapper for Buffer {
+    fn with_core(&self, py: Python<'_>, look: &mut dyn FnMut(&dyn Core)) {
+        self.try_open(py).iter().for_each(|open| look(&open.buffer));
     }
 }
 
@@ -342,7 +359,7 @@ impl Buffer {
 
     #[allow(unused_variables, reason = "the names are part of the signature")]
     fn __exit__(&self, exc_type: &Bound<'_, PyAny>, exc_val: &Bound<'_, PyAny>, exc_tb: &Bound<'_, PyAny>) {
-        self.parts.close(exc_type.py());
+        self.close_now(exc_type.py());
     }
 
     /// `buffer[start:stop]` is a Buffer of those bytes, which keeps the whole allocation alive.
@@ -391,12 +408,10 @@ impl Buffer {
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
-        let Some(Parts { buffer, resource, owner, .. }) = self.parts.traversed(&visit) else { return Ok(()) };
+        self.report(&visit)?;
+        let Some(Parts { resource, owner, .. }) = self.parts.traversed(&visit) else { return Ok(()) };
         visit.call(resource)?;
-        visit.call(owner)?;
-        // The core's own reference to a resource written in Python stays hidden: the collector would
-        // empty that resource before its `deallocate` ran.
-        Held::visit(buffer.unshared_owner(), &visit)
+        visit.call(owner)
     }
 
     fn __clear__(&self, py: Python<'_>) {

@@ -9,8 +9,8 @@ use sha2::{Digest, Sha256};
 
 use super::recipe::Fields;
 use super::scan::{self, Directives, Target};
-use crate::lifetime::lock;
 use crate::platform::{self, FileId, FileStamp};
+use crate::track::lock;
 
 /// The headers that this process has read, so that later keys only check that they are unchanged.
 static KNOWN: Mutex<BTreeMap<FileId, (FileStamp, Arc<Header>)>> = Mutex::new(BTreeMap::new());

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use super::{CacheEntry, ProgramCache, size_limit};
 use crate::Result;
-use crate::lifetime::lock;
+use crate::track::lock;
 
 /// A [`ProgramCache`] in memory, which threads may share.
 #[derive(Debug)]

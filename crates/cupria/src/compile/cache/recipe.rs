@@ -13,7 +13,7 @@ use super::scan::{self, Directives, Target};
 use super::{CacheEntry, ProgramCache};
 use crate::compile::options::Key;
 use crate::compile::{Language, Program, cxx};
-use crate::lifetime::lock;
+use crate::track::lock;
 use crate::{CodeKind, Error, ObjectCode, Result, platform};
 
 /// A digest of fields, each after its length, so that no two lists of them read alike.

@@ -8,7 +8,7 @@ use cupria_sys::driver::{self, CUjit_option, CUjitInputType, CUlinkState};
 use super::{LinkerBackend, inputs, with_log};
 use crate::code::Companion;
 use crate::error::fetch;
-use crate::{Backend, CodeKind, Context, ObjectCode, Result, lifetime};
+use crate::{Backend, CodeKind, Context, ObjectCode, Result, track};
 
 const LOG_SIZE: usize = 1 << 16;
 
@@ -113,7 +113,7 @@ impl DriverLink {
 impl Drop for DriverLink {
     fn drop(&mut self) {
         let (state, context, lent) = (self.state, self.context.clone(), std::mem::take(&mut self.lent));
-        lifetime::release("a linker", move || {
+        track::release("a linker", move || {
             let _kept_until_destroyed = &lent;
             // SAFETY: the state is live, and is not used again.
             context.releasing(|| Ok(unsafe { driver::cuLinkDestroy(state) }?))

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::{mem, process};
 
-use crate::lifetime::lock;
+use crate::track::lock;
 use crate::{Error, Result};
 
 /// Compilers recurse deeply, so this is more than a main thread has by default.

@@ -5,7 +5,7 @@ use cupria_sys::driver::{self, CUmemPool_attribute, CUmemoryPool};
 use super::MemoryPool;
 use crate::context::outside_capture;
 use crate::error::fetch;
-use crate::{Error, Result, Stream};
+use crate::{Error, Result};
 
 /// A setting or a statistic of a pool. Flags are 0 or 1, and the rest count bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,7 +74,7 @@ impl MemoryPool {
         }
         let raw = self.raw()?;
         crate::run_deferred();
-        Stream::return_all_spares()?;
+        crate::track::return_all_spares(None)?;
         outside_capture(|| call(raw))
     }
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, Weak};
 use cupria_sys::driver::CUresult;
 
 use super::{MemoryPool, Origin, PoolAttribute, PoolKind};
-use crate::lifetime::lock;
+use crate::track::lock;
 use crate::{Device, Error, Result};
 
 /// Pools take memory in multiples of this.
@@ -15,31 +15,11 @@ const CHUNK: u64 = 32 << 20;
 
 static POOLS: Mutex<Vec<Weak<MemoryPool>>> = Mutex::new(Vec::new());
 static UNCAPPED_CREATED: AtomicU64 = AtomicU64::new(0);
-static WAITING: AtomicU64 = AtomicU64::new(0);
-
-/// A place among the closed pools that wait for their frees.
-pub(super) struct Waiting(());
-
-impl Waiting {
-    /// Each takes address space, and costs every sync and allocation four driver calls.
-    const MOST: u64 = 32;
-
-    pub(super) fn if_there_is_room() -> Option<Self> {
-        let one_more = |count| (count < Self::MOST).then_some(count + 1);
-        WAITING.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more).ok().map(|_| Self(()))
-    }
-}
-
-impl Drop for Waiting {
-    fn drop(&mut self) {
-        WAITING.fetch_sub(1, Ordering::Relaxed);
-    }
-}
 
 fn waiting_note() -> String {
-    match WAITING.load(Ordering::Relaxed) {
+    match crate::track::waiting_pools() {
         0 => String::new(),
-        count => format!(". {count} closed pool(s) last until the streams of their frees are synced"),
+        count => format!(". {count} closed pool(s) last until a sync has seen their frees"),
     }
 }
 

@@ -14,8 +14,8 @@ use super::{MemoryPool, PoolKind};
 use crate::context::outside_capture;
 use crate::envelope::Envelope;
 use crate::error::fetch;
-use crate::lifetime::{self, lock};
 use crate::memory::buffer::WeakBuffer;
+use crate::track::{self, lock};
 use crate::{Buffer, Context, Device, Error, MemoryResource, Placement, Result, Stream};
 
 const ENVELOPE: Envelope = Envelope { name: "IPC descriptor of a buffer", tag: *b"cupB", version: 1 };
@@ -112,7 +112,7 @@ pub(in crate::memory) struct Import {
 impl Drop for Import {
     fn drop(&mut self) {
         let (pool, token, context) = (self.pool.clone(), self.fields.token, self.context.clone());
-        lifetime::release("an imported buffer", move || {
+        track::release("an imported buffer", move || {
             context.releasing(|| {
                 let mut imported = lock(&pool.sharing()?.traffic.imported);
                 let Entry::Occupied(mut entry) = imported.entry(token) else { return Ok(()) };
@@ -196,7 +196,7 @@ impl MemoryPool {
     }
 
     fn map(self: &Arc<Self>, fields: Fields, stream: Stream) -> Result<Buffer> {
-        lifetime::run_deferred();
+        track::run_deferred();
         let (raw, context) = (self.raw()?, stream.context()?);
         self.admit(context.device())?;
         let _scope = context.enter()?;

@@ -11,7 +11,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock, Weak};
 
 use cupria_sys::driver::{
-    self, CUmemAllocationHandleType, CUmemAllocationType, CUmemPoolProps, CUmemoryPool, CUresult,
+    self, CUmemAllocationHandleType, CUmemAllocationType, CUmemPoolProps, CUmemoryPool,
 };
 
 pub use self::attributes::PoolAttribute;
@@ -20,12 +20,12 @@ pub use self::imports::BufferDescriptor;
 pub(super) use self::imports::Import;
 pub use self::sharing::PoolHandle;
 use self::sharing::Sharing;
-use super::{Buffer, Location, MemoryResource, Placement, SynchronousDeviceMemory};
+use super::{Buffer, Location, MemoryResource, Placement, SynchronousDeviceMemory, with_room};
 use crate::context::outside_capture;
 use crate::device::cached;
 use crate::error::fetch;
-use crate::lifetime::Attempt;
-use crate::{Device, Error, ErrorKind, Result, Stream, lifetime};
+use crate::track::{Postponed, Work};
+use crate::{Device, Error, ErrorKind, Result, Stream, track};
 
 /// What a pool hands out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -144,25 +144,38 @@ enum Origin {
 impl Drop for MemoryPool {
     fn drop(&mut self) {
         let Some(&raw) = self.raw.get().filter(|_| self.origin != Origin::Current) else { return };
-        // NVIDIA does not promise that a shared pool ever gives its memory back.
-        let (kind, may_wait) = (self.kind, self.sharing.get().is_none());
-        lifetime::release("a memory pool's spare blocks", Stream::return_all_spares);
-        let mut place = None;
-        lifetime::release_when_possible("a memory pool", move || {
-            // NVIDIA allows destroying a pool whose frees no sync has seen yet, but the driver of CUDA 13.0 can
-            // then crash in another thread's sync. Asking an event whether they have run does not help.
-            if may_wait && attributes::trim_all(raw).is_ok_and(|left| left > 0) {
-                place = place.take().or_else(census::Waiting::if_there_is_room);
-                if place.is_some() {
-                    return Ok(Attempt::Retry);
-                }
-            }
-            let revoked = access::revoke_peers(kind, raw);
-            // SAFETY: this is the last reference.
-            outside_capture(|| Ok(unsafe { driver::cuMemPoolDestroy(raw) }?)).and(revoked)?;
-            Ok(Attempt::Done)
-        });
+        let (kind, is_imported) = (self.kind, self.is_imported());
+        track::release(WHAT, move || if is_imported { destroy(kind, raw) } else { retire(kind, raw) });
     }
+}
+
+const WHAT: &str = "a memory pool";
+
+/// NVIDIA allows destroying a pool whose frees no sync has seen yet, but the driver of CUDA 13.0 can then crash in
+/// a later sync. Asking an event whether they have run does not help.
+fn retire(kind: PoolKind, raw: CUmemoryPool) -> Result<()> {
+    let returned = track::return_all_spares(Some(raw));
+    if let Ok(Some(capturing)) = returned {
+        Work::on(capturing).release(WHAT, move |_| retire(kind, raw));
+        return Ok(());
+    }
+    // A shared pool may never give its memory back, and then waits for a device sync.
+    let is_drained = move || attributes::trim_all(raw) == Ok(0);
+    if is_drained() {
+        return destroy(kind, raw).and(returned.map(drop));
+    }
+    // Any library's next sync then returns its memory, and only its address space is left waiting.
+    let lowered = outside_capture(|| PoolAttribute::ReleaseThreshold.write(raw, 0));
+    let contexts = Device::all()?.filter_map(Device::primary_context_if_created).cloned().collect();
+    let destroy = Postponed::new(WHAT, Postponed::POOL_BYTES, move || destroy(kind, raw));
+    destroy.after_sync_of(contexts).or_when_drained(is_drained).enqueue();
+    returned.and(lowered)
+}
+
+fn destroy(kind: PoolKind, raw: CUmemoryPool) -> Result<()> {
+    let revoked = access::revoke_peers(kind, raw);
+    // SAFETY: the pool's last reference is gone, and this is called once.
+    outside_capture(|| Ok(unsafe { driver::cuMemPoolDestroy(raw) }?)).and(revoked)
 }
 
 impl MemoryPool {
@@ -194,14 +207,16 @@ impl MemoryPool {
         };
         kind.check_support(true)?;
         // Pools that waited for their frees still take address space.
-        lifetime::run_deferred();
+        track::after_sync();
         let mut properties = CUmemPoolProps { maxSize: max_size, ..kind.properties() };
         if interprocess {
             properties.handleTypes = CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
         }
-        // SAFETY: both pointers are valid.
-        let raw = outside_capture(|| fetch(|raw| unsafe { driver::cuMemPoolCreate(raw, &properties) }))
-            .map_err(|error| census::explain_opening(error, kind, max_size))?;
+        let raw = with_room(|| {
+            // SAFETY: both pointers are valid.
+            outside_capture(|| fetch(|raw| unsafe { driver::cuMemPoolCreate(raw, &properties) }))
+        })
+        .map_err(|error| census::explain_opening(error, kind, max_size))?;
         let pool = Self::assemble(kind, Origin::Created { max_size }, raw.into());
         if interprocess {
             pool.start_sharing()?;
@@ -301,21 +316,13 @@ unsafe impl MemoryResource for MemoryPool {
         if let PoolKind::Pinned(_) = self.kind {
             self.admit(stream.device()?)?;
         }
-        let attempt = || {
-            stream.call(|raw| {
-                outside_capture(|| {
-                    // SAFETY: the pool and the stream are alive, and `fetch` passes a valid pointer.
-                    fetch(|address| unsafe { driver::cuMemAllocFromPoolAsync(address, size, pool, raw) })
-                })
+        let allocated = stream.call(|raw| {
+            outside_capture(|| {
+                // SAFETY: the pool and the stream are alive, and `fetch` passes a valid pointer.
+                fetch(|address| unsafe { driver::cuMemAllocFromPoolAsync(address, size, pool, raw) })
             })
-        };
-        match attempt() {
-            Err(error) if error.status() == Some(CUresult::CUDA_ERROR_OUT_OF_MEMORY) => {
-                Stream::return_all_spares()?;
-                attempt().map_err(|error| self.explain_shortage(error, size))
-            }
-            outcome => outcome,
-        }
+        });
+        allocated.map_err(|error| self.explain_shortage(error, size))
     }
 
     #[inline]

@@ -12,7 +12,7 @@ use super::{MemoryPool, Origin, PoolKind};
 use crate::context::outside_capture;
 use crate::error::fetch;
 use crate::fd::{self, AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use crate::lifetime::lock;
+use crate::track::lock;
 use crate::{Error, Result};
 
 const FILE: CUmemAllocationHandleType = CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;

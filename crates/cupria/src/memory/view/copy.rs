@@ -42,19 +42,16 @@ impl StridedView {
         if size == 0 || self.address == source.address {
             return Ok(());
         }
-        let stream = stream.bind()?;
-        stream.within(|raw| {
+        stream.submit_with([source, self], |raw| {
             // SAFETY: each view is `size` packed bytes, which stay valid until the stream has used them.
             Ok(unsafe { driver::cuMemcpyAsync(self.address, source.address, size, raw) }?)
-        })?;
-        source.record_use(&stream).and(self.record_use(&stream))
+        })
     }
 
     /// The stream for a copy between these views when the caller names none: the legacy default stream of
     /// the device that holds either.
     pub fn default_copy_stream(&self, source: &Self) -> Result<Stream> {
         let device = if self.device.ordinal().is_some() { self } else { source }.home_device()?;
-        let _scope = device.primary_context()?.enter()?;
-        Ok(Stream::legacy_default().bind()?.into_owned())
+        Stream::legacy_default().bind_to(device)
     }
 }

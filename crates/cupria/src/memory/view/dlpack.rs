@@ -323,12 +323,14 @@ impl StridedView {
     }
 
     fn export<M>(&self, wrap: impl FnOnce(Tensor) -> M) -> Result<NonNull<M>> {
+        self.buffer().map_or(Ok(()), crate::Buffer::check_not_reset)?;
         let view = Arc::new(self.clone());
         let managed = wrap(view.as_tensor()?);
         Ok(NonNull::from(Box::leak(Box::new(Exported { managed, view }))).cast())
     }
 
-    /// A tensor for another library, which keeps the memory alive. [`hand_over`](Self::hand_over) orders it.
+    /// A tensor for another library, which keeps the memory alive. [`hand_over`](Self::hand_over) and
+    /// [`used_on`](Self::used_on) order it.
     pub fn to_dlpack(&self) -> Result<ManagedTensor> {
         let raw = self.export(|tensor| Versioned {
             version: VERSION,

@@ -3,6 +3,7 @@
 mod copy;
 mod data_type;
 pub mod dlpack;
+mod export;
 mod layout;
 mod packing;
 mod transform;
@@ -11,14 +12,12 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use cupria_sys::driver::{CU_STREAM_LEGACY, CUstream};
-
 pub use self::data_type::DataType;
 use self::dlpack::DeviceId;
 pub use self::layout::StridedLayout;
 pub use self::transform::AxisSlice;
 use super::{Buffer, ForeignArray, Placement};
-use crate::{Argument, Device, Error, Owner, Result, Stream, Value};
+use crate::{Argument, Device, Error, Owner, Packer, Producer, Result, SharedOwner, Submission, Value};
 
 /// An array's address, layout and element type, and what keeps its memory alive. Clones share the memory.
 ///
@@ -50,7 +49,9 @@ pub struct StridedView {
 enum Keeper {
     Caller,
     Buffer(Buffer),
-    Owner(Arc<Owner>),
+    Owner(SharedOwner),
+    /// Another library's array, and its stream.
+    Array(Arc<(SharedOwner, Producer)>),
 }
 
 #[inline]
@@ -184,9 +185,24 @@ impl StridedView {
     /// Also keeps `owner` alive for as long as the view, its clones and its exports.
     pub fn with_owner(mut self, owner: Owner) -> Self {
         self.keeper = match self.keeper {
-            Keeper::Caller => Keeper::Owner(Arc::new(owner)),
-            former => Keeper::Owner(Arc::new(Box::new((former, owner)))),
+            Keeper::Caller => Keeper::Owner(owner.into()),
+            former => Keeper::Owner(Arc::new((former, owner))),
         };
+        self
+    }
+
+    /// Orders work on the view with `producer`, in both directions. A view of a buffer needs none.
+    ///
+    /// # Safety
+    /// As for [`Submission::order_with`].
+    pub unsafe fn with_producer(mut self, producer: Producer) -> Self {
+        let owner: SharedOwner = match &self.keeper {
+            Keeper::Buffer(_) => return self,
+            Keeper::Caller => Arc::new(()),
+            Keeper::Owner(owner) => owner.clone(),
+            Keeper::Array(array) => array.0.clone(),
+        };
+        self.keeper = Keeper::Array(Arc::new((owner, producer)));
         self
     }
 
@@ -247,7 +263,7 @@ impl StridedView {
     }
 
     /// The view as an argument for [`Packer::push_array`](crate::Packer::push_array), whatever its strides.
-    pub fn to_foreign_array(&self, producer: Option<CUstream>) -> ForeignArray {
+    pub fn to_foreign_array(&self, producer: Option<Producer>) -> ForeignArray {
         let span = self.span();
         ForeignArray {
             address: self.address,
@@ -257,48 +273,6 @@ impl StridedView {
             producer,
             is_read_only: self.is_read_only,
         }
-    }
-
-    /// Keeps the memory alive until the work now on `stream` has finished.
-    pub fn record_use(&self, stream: &Stream) -> Result<()> {
-        match &self.keeper {
-            Keeper::Caller => {}
-            Keeper::Buffer(buffer) => buffer.record_use(stream)?,
-            Keeper::Owner(owner) => stream.keep_alive(Box::new(Arc::clone(owner))),
-        }
-        Ok(())
-    }
-
-    /// Whether [`hand_over`](Self::hand_over) has anything to ask of the driver.
-    #[inline]
-    pub fn needs_handing_over(&self, producer: Option<CUstream>, consumer: CUstream) -> bool {
-        let canonical = |raw: CUstream| if raw.is_null() { CU_STREAM_LEGACY } else { raw };
-        producer.is_some_and(|raw| canonical(raw) != canonical(consumer))
-            || (self.buffer().is_some() && self.device.has_streams())
-    }
-
-    /// Orders later work on `consumer` after the work now on `producer`, and on the streams of the view's
-    /// buffer. A default stream is that of the view's device. The host does not wait.
-    ///
-    /// # Safety
-    /// Each handle must be that of a default stream or a live one.
-    pub unsafe fn hand_over(&self, producer: Option<CUstream>, consumer: CUstream) -> Result<()> {
-        if !self.needs_handing_over(producer, consumer) {
-            return Ok(());
-        }
-        let device = self.home_device()?;
-        let is_current = Device::current()? == Some(device);
-        let _scope = if is_current { None } else { Some(device.primary_context()?.enter()?) };
-        // SAFETY: the caller vouches for both streams.
-        let (producer, consumer) =
-            unsafe { (producer.map(|raw| Stream::from_raw(raw, None)), Stream::from_raw(consumer, None)) };
-        // The legacy stream cannot join a capture, and trying would ruin that.
-        if let Some(producer) = producer
-            && !(consumer.has_handle(CU_STREAM_LEGACY) && producer.is_capturing()?)
-        {
-            consumer.wait(&producer)?;
-        }
-        self.buffer().map_or(Ok(()), |buffer| buffer.hand_over_to(&consumer))
     }
 
     /// The device that holds the memory; for the host's, the current one.
@@ -313,8 +287,23 @@ impl Argument for StridedView {
         Value::Address(self.address)
     }
 
-    fn launched_on(&self, stream: &Stream) -> Result<()> {
-        self.record_use(stream)
+    fn add_uses<'a>(&'a self, submission: &mut Submission<'a>) -> Result<()> {
+        let (owner, producer) = match &self.keeper {
+            Keeper::Caller => return Ok(()),
+            Keeper::Buffer(buffer) => return submission.add(buffer),
+            Keeper::Owner(owner) => (owner, None),
+            Keeper::Array(array) => (&array.0, Some(array.1)),
+        };
+        // SAFETY: the owner keeps the memory, and whoever named the producer keeps that alive.
+        unsafe { submission.add_array(&self.to_foreign_array(producer), owner) };
+        Ok(())
+    }
+
+    fn pack<'a>(&'a self, packer: &mut Packer<'a>) -> Result<()> {
+        match self.buffer() {
+            Some(buffer) => packer.push_buffer(buffer, self.address),
+            None => packer.push(self.value()).and_then(|()| self.add_uses(packer.submission())),
+        }
     }
 }
 

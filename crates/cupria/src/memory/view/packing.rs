@@ -65,11 +65,12 @@ impl Buffer {
         check_same_size(source.packed_size(), self.size())?;
         let Some(mut packed) = source.staging_for(self, VirtualAccess::Read)? else {
             // SAFETY: both are borrowed for the call, and have this size.
-            return unsafe { stream.copy_and_wait(source.address, self.address(), self.size()) };
+            return unsafe {
+                stream.copy_and_wait(&[source, self], source.address, self.address(), self.size())
+            };
         };
         // Earlier work may still be writing the array.
-        stream.check_can_wait()?;
-        stream.sync()?;
+        stream.submit_and_wait(&[source], |_| Ok(()))?;
         let reading = HOST_ACCESS.read().unwrap_or_else(PoisonError::into_inner);
         // SAFETY: each run lies within the view, which the host can read, and no other thread is writing.
         source.for_each_run(&mut packed, |run, part| unsafe { run.copy_to(part.as_mut_ptr(), part.len()) });
@@ -88,9 +89,20 @@ impl Buffer {
         }
         let Some(mut packed) = destination.staging_for(self, VirtualAccess::ReadWrite)? else {
             // SAFETY: both are borrowed for the call, and have this size.
-            return unsafe { stream.copy_and_wait(self.address(), destination.address, self.size()) };
+            return unsafe {
+                stream.copy_and_wait(&[destination, self], self.address(), destination.address, self.size())
+            };
         };
-        self.copy_to_host(&mut packed, stream)?;
+        // Earlier work may still be using the array.
+        // SAFETY: both are borrowed for the call, and have this size.
+        unsafe {
+            stream.copy_and_wait(
+                &[destination, self],
+                self.address(),
+                packed.as_mut_ptr() as u64,
+                self.size(),
+            )
+        }?;
         let _writing = HOST_ACCESS.write().unwrap_or_else(PoisonError::into_inner);
         // SAFETY: each run lies within the view, which the host can write, and no other thread is using.
         destination

@@ -10,7 +10,7 @@ use super::options::raw_grant;
 use super::{HandleType, VirtualAccess, VirtualOptions};
 use crate::context::outside_capture;
 use crate::error::fetch;
-use crate::{Location, Result, lifetime};
+use crate::{Location, Result, track};
 
 pub(super) struct Physical {
     pub(super) raw: CUmemGenericAllocationHandle,
@@ -38,7 +38,7 @@ impl Physical {
 impl Drop for Physical {
     fn drop(&mut self) {
         let raw = self.raw;
-        lifetime::release("a physical allocation", move || {
+        track::release("a physical allocation", move || {
             // SAFETY: this is the last reference to the handle.
             outside_capture(|| Ok(unsafe { driver::cuMemRelease(raw) }?))
         });
@@ -85,7 +85,7 @@ impl Reservation {
 impl Drop for Reservation {
     fn drop(&mut self) {
         let Self { address, size } = *self;
-        lifetime::release("an address range", move || {
+        track::release("an address range", move || {
             // SAFETY: each mapping held the range, so none is left in it.
             outside_capture(|| Ok(unsafe { driver::cuMemAddressFree(address, size) }?))
         });
@@ -127,7 +127,7 @@ impl Drop for Mapping {
     fn drop(&mut self) {
         let (address, size) = (self.address, self.size());
         let kept = (self.chunk.physical.clone(), self.range.clone());
-        lifetime::release("a mapping", move || {
+        track::release("a mapping", move || {
             let _kept = &kept;
             // SAFETY: this is the last reference, so no work uses these addresses.
             outside_capture(|| Ok(unsafe { driver::cuMemUnmap(address, size) }?))

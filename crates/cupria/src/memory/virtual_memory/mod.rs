@@ -8,20 +8,21 @@ use std::any::Any;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use cupria_sys::driver::{self, CU_STREAM_LEGACY, CU_STREAM_PER_THREAD};
+use cupria_sys::driver;
 
 use self::mapping::{Chunk, Mapping, Physical, Reservation};
 pub use self::options::{HandleType, VirtualAccess, VirtualOptions};
 pub use self::sharing::{ChunkHandle, ChunkLayout, VirtualDescriptor};
+use super::with_room;
 use super::{Buffer, MemoryResource, Placement};
 use crate::context::outside_capture;
-use crate::lifetime::{self, lock};
+use crate::track::{self, lock};
 use crate::{Error, Result, Stream};
 
 /// A source of buffers that can grow with no copy, be read-only, and be shared with other processes.
 ///
 /// Sizes are rounded up to the granularity, usually 2 MiB. Unmapping does not take its turn in a stream, so
-/// dropping a buffer waits on the host for the work that uses it.
+/// a dropped buffer is unmapped at the next device sync, and [closing](Buffer::close) one waits for its uses.
 ///
 /// ```
 /// use cupria::{Device, FillValue, VirtualMemory, VirtualOptions};
@@ -98,10 +99,14 @@ unsafe impl MemoryResource for Mapped {
     fn placement(&self) -> Result<Placement> {
         Ok(self.placement)
     }
-}
 
-fn is_default(stream: &Stream) -> bool {
-    stream.has_handle(CU_STREAM_LEGACY) || stream.has_handle(CU_STREAM_PER_THREAD)
+    fn is_stream_ordered(&self) -> bool {
+        false
+    }
+
+    fn survives_reset(&self) -> bool {
+        true
+    }
 }
 
 impl VirtualMemory {
@@ -130,7 +135,7 @@ impl VirtualMemory {
     /// The stream that an unmapping waits for. A default one, or none, stands for the legacy default stream of
     /// the memory's device, whichever context is current; host memory has no such stream.
     fn free_stream(&self, stream: Option<&Stream>) -> Result<Option<Stream>> {
-        match (stream.filter(|stream| !is_default(stream)), self.options.location.device()) {
+        match (stream.filter(|stream| !stream.is_default()), self.options.location.device()) {
             (None, Some(device)) => {
                 let _scope = device.primary_context()?.enter()?;
                 Ok(Some(Stream::legacy_default().bind()?.into_owned()))
@@ -166,9 +171,9 @@ impl VirtualMemory {
     /// Allocates at least `size` bytes, at once, in a buffer that can [grow](Self::grow) and be
     /// [exported](Self::export). Its release waits for `stream`, and for its uses on others.
     pub fn allocate_buffer(&self, size: usize, stream: Option<&Stream>) -> Result<Buffer> {
-        lifetime::run_deferred();
+        track::before_allocating();
         let stream = self.free_stream(stream)?;
-        self.wrap(self.map_new(size)?, None, stream.as_ref())
+        self.wrap(with_room(|| self.map_new(size))?, None, stream.as_ref())
     }
 
     fn own<'a>(&self, buffer: &'a Buffer) -> Result<&'a Mapped> {
@@ -188,7 +193,7 @@ impl VirtualMemory {
     /// Either way it keeps its access: the options apply to the added memory alone.
     pub fn grow(&self, buffer: &Buffer, size: usize) -> Result<Buffer> {
         let (mapped, options) = (self.own(buffer)?, &self.options);
-        lifetime::run_deferred();
+        track::before_allocating();
         let stream = buffer.free_stream();
         if size <= mapped.size() {
             let same_size = (size <= buffer.size()).then_some(buffer.size());
@@ -240,6 +245,14 @@ unsafe impl MemoryResource for VirtualMemory {
 
     fn placement(&self) -> Result<Placement> {
         Ok(placement(&self.options))
+    }
+
+    fn is_stream_ordered(&self) -> bool {
+        false
+    }
+
+    fn survives_reset(&self) -> bool {
+        true
     }
 }
 

@@ -9,7 +9,7 @@ use super::{HandleType, VirtualMemory};
 use crate::context::outside_capture;
 use crate::error::fetch;
 use crate::fd::{self, AsRawFd, OwnedFd};
-use crate::{Buffer, Error, Location, Result, Stream, lifetime};
+use crate::{Buffer, Error, Location, Result, Stream, track};
 
 /// Names one physical allocation to another process.
 #[derive(Debug)]
@@ -149,7 +149,7 @@ impl VirtualMemory {
                 "the descriptor is damaged: its size {size} is no multiple of the granularity, {unit}"
             )));
         }
-        lifetime::run_deferred();
+        track::before_allocating();
         let stream = self.free_stream(stream)?;
         if handles.is_empty() {
             return self.wrap(Vec::new(), None, stream.as_ref());

@@ -1,0 +1,251 @@
+//! Lets Python's collector find cycles that pass through the core.
+//!
+//! Several Python objects may share one of the core's, and the device may be using it, so none of them can simply
+//! report the Python objects behind it. Instead, for the length of each full collection:
+//!
+//! 1. The core's objects are mirrored as Python lists, one for each, with the same references between them.
+//! 2. Each wrapper reports the list of its own object, and each [`Reported`] the reference that the core holds.
+//! 3. An object that is in use, or has a holder that no wrapper leads to, has its list held from outside.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use cupria::{SharedOwner, Trace, Tracer};
+use pyo3::prelude::*;
+use pyo3::pyclass::boolean_struct::True;
+use pyo3::types::{PyCFunction, PyDict, PyList, PyWeakrefReference};
+use pyo3::{PyClass, PyTraverseError, PyVisit};
+
+use crate::graph::{ExecutableGraphNode, Graph, GraphBuilder, GraphNode, Place};
+use crate::interpreter::{Held, is_door_shut, without_gil};
+use crate::launch::{HostFunction, PreparedLaunch};
+use crate::lock;
+use crate::memory::Buffer;
+use crate::stream::Stream;
+use crate::view::StridedMemoryView;
+
+/// One of the core's objects, which can be polled without the GIL through a handle of its own.
+pub trait Core: Trace {
+    fn share(&self) -> Box<dyn Trace + Send>;
+}
+
+impl<T: Trace + Clone + Send + 'static> Core for T {
+    fn share(&self) -> Box<dyn Trace + Send> {
+        Box::new(self.clone())
+    }
+}
+
+/// A class whose objects each hold one of the core's.
+pub trait Wrapper: PyClass<Frozen = True> + Sync {
+    /// Shows `look` the core's object, if there is one at the moment.
+    fn with_core(&self, py: Python<'_>, look: &mut dyn FnMut(&dyn Core));
+
+    /// For `__traverse__`.
+    fn report(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(lock(&MIRROR).wrappers.get(&std::ptr::from_ref(self).addr()))
+    }
+}
+
+/// Calls `look` with the address of the contents of each wrapper among `objects`, and its core.
+fn for_each_core<'py>(
+    objects: &Bound<'py, PyList>,
+    mut look: impl FnMut(&Bound<'py, PyAny>, usize, &dyn Core),
+) {
+    macro_rules! try_each {
+        ($object:ident: $($class:ty),*) => {$(
+            if let Ok(wrapper) = $object.cast::<$class>().map(Bound::get) {
+                wrapper.with_core($object.py(), &mut |core| look(&$object, std::ptr::from_ref(wrapper).addr(), core));
+            }
+        )*};
+    }
+    // Most objects of a heap are of built-in types, which are not heap types as all wrappers' are.
+    // SAFETY: each object keeps its class alive.
+    let may_be_ours = |object: &Bound<'_, PyAny>| unsafe {
+        pyo3::ffi::PyType_HasFeature(object.get_type_ptr(), pyo3::ffi::Py_TPFLAGS_HEAPTYPE) != 0
+    };
+    for object in objects.iter().filter(may_be_ours) {
+        try_each!(object: Buffer, Stream, StridedMemoryView, PreparedLaunch, Graph, GraphBuilder, Place, GraphNode, ExecutableGraphNode);
+    }
+}
+
+#[derive(Default)]
+struct Mirror {
+    /// By the address of the wrapper's contents. Each list holds its wrapper, so that no other gets that address.
+    wrappers: BTreeMap<usize, Py<PyList>>,
+    held_from_outside: Vec<Py<PyAny>>,
+}
+
+static MIRROR: Mutex<Mirror> =
+    Mutex::new(Mirror { wrappers: BTreeMap::new(), held_from_outside: Vec::new() });
+
+fn held_by(owner: &SharedOwner) -> Option<&Held> {
+    let function = || {
+        let function: &dyn std::any::Any = &**owner.downcast_ref::<Box<dyn cupria::graph::HostFunction>>()?;
+        function.downcast_ref().map(HostFunction::held)
+    };
+    owner.downcast_ref().or_else(function)
+}
+
+/// Stands for the reference that the core holds to a Python object.
+#[pyclass(frozen, weakref, module = "cupria._native")]
+struct Reported(SharedOwner);
+
+#[pymethods]
+impl Reported {
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        held_by(&self.0).map_or(Ok(()), |held| held.visit(&visit))
+    }
+}
+
+#[derive(Default)]
+struct Node<'py> {
+    /// `None` if it leads to no Python object.
+    list: Option<Bound<'py, PyList>>,
+    unseen_references: isize,
+    is_in_use: bool,
+}
+
+struct Mirroring<'py> {
+    py: Python<'py>,
+    nodes: HashMap<usize, Node<'py>>,
+    /// The object that is being shown.
+    current: Node<'py>,
+    /// By the owner's address.
+    reported: HashMap<usize, Bound<'py, Reported>>,
+    /// Each with the address of its stream's owner.
+    buffers: Vec<(cupria::Buffer, usize)>,
+    /// Part of a mirror would be wrong.
+    outcome: PyResult<()>,
+}
+
+impl<'py> Mirroring<'py> {
+    fn add(&mut self, object: &Bound<'py, PyAny>) {
+        if let Err(error) = self.current.list.get_or_insert_with(|| PyList::empty(self.py)).append(object) {
+            self.outcome = Err(error);
+        }
+    }
+}
+
+impl Tracer for Mirroring<'_> {
+    fn shared(&mut self, address: usize, references: usize, contents: &mut dyn FnMut(&mut dyn Tracer)) {
+        let mut node = self.nodes.remove(&address).unwrap_or_else(|| {
+            let parent = std::mem::take(&mut self.current);
+            contents(self);
+            Node { unseen_references: references as isize, ..std::mem::replace(&mut self.current, parent) }
+        });
+        node.unseen_references -= 1;
+        node.list.iter().for_each(|list| self.add(list));
+        self.nodes.insert(address, node);
+    }
+
+    fn owner(&mut self, owner: &SharedOwner) {
+        if held_by(owner).is_some() {
+            match Bound::new(self.py, Reported(owner.clone())) {
+                Ok(reported) => {
+                    self.add(&reported);
+                    self.reported.insert(Arc::as_ptr(owner).addr(), reported);
+                }
+                Err(error) => self.outcome = Err(error),
+            }
+        }
+    }
+
+    fn in_use(&mut self) {
+        self.current.is_in_use = true;
+    }
+
+    fn frees_on_stream_of(&mut self, buffer: &cupria::Buffer, owner: &SharedOwner) {
+        self.buffers.push((buffer.clone(), Arc::as_ptr(owner).addr()));
+    }
+
+    fn may_poll(&self) -> bool {
+        false
+    }
+}
+
+/// Has each object forget the work that has finished.
+#[derive(Default)]
+struct Polling(HashSet<usize>);
+
+impl Tracer for Polling {
+    fn shared(&mut self, address: usize, _references: usize, contents: &mut dyn FnMut(&mut dyn Tracer)) {
+        if self.0.insert(address) {
+            contents(self);
+        }
+    }
+
+    fn owner(&mut self, _owner: &SharedOwner) {}
+
+    fn in_use(&mut self) {}
+
+    fn frees_on_stream_of(&mut self, _buffer: &cupria::Buffer, _owner: &SharedOwner) {}
+
+    fn may_poll(&self) -> bool {
+        true
+    }
+}
+
+fn mirror(objects: &Bound<'_, PyList>) -> PyResult<Mirror> {
+    let (py, mut mirror) = (objects.py(), Mirror::default());
+    let (nodes, current, reported, buffers) = Default::default();
+    let mut mirroring = Mirroring { py, nodes, current, reported, buffers, outcome: Ok(()) };
+    for_each_core(objects, |wrapper, address, core| {
+        core.trace(&mut mirroring);
+        if mirroring.current.list.is_some() {
+            mirroring.add(wrapper);
+        }
+        mirror.wrappers.extend(mirroring.current.list.take().map(|list| (address, list.unbind())));
+    });
+    mirroring.outcome?;
+    let hidden = mirroring.nodes.into_values().filter(|node| node.is_in_use || node.unseen_references != 0);
+    mirror.held_from_outside.extend(hidden.filter_map(|node| Some(node.list?.into_any().unbind())));
+    // A finaliser may destroy the stream, but the callbacks of weak references come before any finaliser.
+    for (buffer, owner) in mirroring.buffers {
+        let Some(reported) = mirroring.reported.get(&owner) else { continue };
+        let leave = PyCFunction::new_closure(py, None, None, move |arguments, _| {
+            crate::error::detached(arguments.py(), || buffer.leave_free_stream())
+        })?;
+        mirror.held_from_outside.push(PyWeakrefReference::new_with(reported, leave)?.into_any().unbind());
+    }
+    Ok(mirror)
+}
+
+#[pyfunction]
+fn around_collection(phase: &str, details: &Bound<'_, PyDict>) -> PyResult<()> {
+    let py = details.py();
+    let mut next = Mirror::default();
+    let is_full = || details.get_item("generation")?.map_or(Ok(false), |generation| generation.eq(2));
+    if phase == "start" && Held::is_any_alive() && !is_door_shut() && is_full()? {
+        let objects = py.import("gc")?.call_method0("get_objects")?.cast_into()?;
+        let mut cores = Vec::new();
+        for_each_core(&objects, |_, _, core| cores.push(core.share()));
+        without_gil(py, move || {
+            let mut polling = Polling::default();
+            if !cupria_sys::driver::forked() {
+                cupria::run_deferred();
+                cores.iter().for_each(|core| core.trace(&mut polling));
+            }
+        });
+        // From here to the collection no other thread runs, so no new holder or use goes unseen.
+        next = mirror(&objects)?;
+    }
+    let former = std::mem::replace(&mut *lock(&MIRROR), next);
+    drop(former);
+    Ok(())
+}
+
+/// Takes part in collections from now on. A program that never gives the core a Python object pays nothing.
+#[inline]
+pub fn watch(py: Python<'_>) {
+    static IS_WATCHING: AtomicBool = AtomicBool::new(false);
+    if !IS_WATCHING.load(Ordering::Relaxed) && !IS_WATCHING.swap(true, Ordering::Relaxed) {
+        let register = || {
+            py.import("gc")?
+                .getattr("callbacks")?
+                .call_method1("append", (wrap_pyfunction!(around_collection, py)?,))
+        };
+        // It fails only when the interpreter is ending.
+        crate::interpreter::announcing(py, || crate::interpreter::keeping_exception(py, || drop(register())));
+    }
+}

@@ -1,0 +1,349 @@
+//! From a Python object's class to the way that it becomes a kernel's argument.
+//!
+//! The four commonest classes are compared in the loop itself, because the driver leaves the caches cold. Other
+//! libraries' classes are looked up in [`classes`], and the rest are asked which protocols they have.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicPtr, Ordering};
+
+use cupria::{Argument, ErrorKind, ForeignArray, Packer, ParameterKind, Value};
+use cupria_py_bindings::handle_value;
+use pyo3::exceptions::{PyBufferError, PyException, PyRuntimeError, PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyComplex, PyFloat, PyInt, PyMemoryView, PyType};
+use pyo3::{ffi, intern};
+use smallvec::SmallVec;
+
+use super::LaunchConfig;
+use crate::cell::Open;
+use crate::dlpack;
+use crate::error::{OrRaise, raise, type_name};
+use crate::foreign::classes::{self, INLINE_OFFSET, Shortcut};
+use crate::foreign::interface::Interface;
+use crate::foreign::scalars::{self, Scalar, small_int};
+use crate::foreign::{CurrentStream, Library, numpy, torch};
+use crate::host_view::HostView;
+use crate::interpreter::{Held, Lent};
+use crate::kernel::Kernel;
+use crate::memory::{Buffer, Parts};
+use crate::stream::Stream;
+use crate::tensor_map::TensorMapDescriptor;
+use crate::texture::{SurfaceObject, TextureObject};
+use crate::view::StridedMemoryView;
+
+/// A class that is never released, or null.
+pub struct Class(AtomicPtr<ffi::PyTypeObject>);
+
+impl Class {
+    const fn unknown() -> Self {
+        Self(AtomicPtr::new(std::ptr::null_mut()))
+    }
+
+    fn set(&self, class: Bound<'_, PyType>) {
+        self.0.store(class.into_ptr().cast(), Ordering::Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn is_that_of(&self, object: &Bound<'_, PyAny>) -> bool {
+        object.get_type_ptr() == self.0.load(Ordering::Relaxed)
+    }
+}
+
+/// The classes that a launch compares with, in one line of the cache. PyO3 keeps each on a page of its own.
+#[repr(align(64))]
+pub struct Classes {
+    pub stream: Class,
+    pub config: Class,
+    pub kernel: Class,
+    buffer: Class,
+    int: Class,
+    float: Class,
+    /// Unknown until one has been met.
+    numpy_float32: Class,
+}
+
+pub static CLASSES: Classes = Classes {
+    stream: Class::unknown(),
+    config: Class::unknown(),
+    kernel: Class::unknown(),
+    buffer: Class::unknown(),
+    int: Class::unknown(),
+    float: Class::unknown(),
+    numpy_float32: Class::unknown(),
+};
+
+pub fn learn_classes(py: Python<'_>) {
+    CLASSES.stream.set(py.get_type::<Stream>());
+    CLASSES.config.set(py.get_type::<LaunchConfig>());
+    CLASSES.kernel.set(py.get_type::<Kernel>());
+    CLASSES.buffer.set(py.get_type::<Buffer>());
+    CLASSES.int.set(py.get_type::<PyInt>());
+    CLASSES.float.set(py.get_type::<PyFloat>());
+}
+
+/// Keeps open what a packer borrows from closable objects.
+#[derive(Default)]
+struct Borrows<'a> {
+    buffers: SmallVec<[Open<'a, Parts>; 16]>,
+    others: Vec<Arc<dyn Argument + 'a>>,
+    current_stream: CurrentStream,
+}
+
+/// Packs `arguments`, and gives the packer to `finish`.
+#[inline(always)]
+pub fn with_packed<'py, T>(
+    stream: &cupria::Stream,
+    kernel: &cupria::Kernel,
+    arguments: &[Bound<'py, PyAny>],
+    finish: impl FnOnce(&mut Packer<'_>) -> PyResult<T>,
+) -> PyResult<T> {
+    // The packer borrows from what this keeps open, and is declared later so that it is dropped first.
+    let mut borrows = Borrows::default();
+    let mut packer = Packer::new(stream, kernel);
+    packer.check_count(arguments.len()).or_raise()?;
+    for argument in arguments {
+        let pushed = if CLASSES.buffer.is_that_of(argument)
+            // SAFETY: the class was just checked.
+            && let Some(open) = unsafe { argument.cast_unchecked::<Buffer>() }.get().try_open(argument.py())
+        {
+            borrows.push_buffer(&mut packer, open)
+        } else if CLASSES.int.is_that_of(argument)
+            && let Some(int) = small_int(argument)
+        {
+            packer.push(Value::Whole(int.into()))
+        } else if CLASSES.numpy_float32.is_that_of(argument) {
+            // SAFETY: the class has the shortcut `Inline` for such a value.
+            packer.push(Value::F32(unsafe { argument.as_ptr().byte_add(INLINE_OFFSET).cast::<f32>().read() }))
+        } else if CLASSES.float.is_that_of(argument) {
+            // SAFETY: the class was just checked.
+            packer.push(Value::Number(unsafe { ffi::PyFloat_AS_DOUBLE(argument.as_ptr()) }))
+        } else {
+            borrows.push_by_class(&mut packer, argument)?;
+            continue;
+        };
+        pushed.or_raise()?;
+    }
+    let outcome = finish(&mut packer);
+    if packer.needs_drop() {
+        drop(packer);
+    } else {
+        std::mem::forget(packer);
+    }
+    // The same for these, whose buffers are closed here.
+    if !borrows.buffers.spilled() && borrows.others.capacity() == 0 {
+        while borrows.buffers.pop().is_some() {}
+        std::mem::forget(borrows);
+    }
+    outcome
+}
+
+/// Names the kernel and the position in an error that came from reading an argument.
+#[cold]
+fn located(py: Python<'_>, packer: &Packer<'_>, error: PyErr) -> PyErr {
+    let kind = if error.is_instance_of::<PyTypeError>(py) {
+        ErrorKind::WrongType
+    } else if error.is_instance_of::<PyValueError>(py) || error.is_instance_of::<PyBufferError>(py) {
+        ErrorKind::InvalidValue
+    } else if error.is_instance_of::<PyRuntimeError>(py) {
+        ErrorKind::InvalidState
+    } else {
+        return error;
+    };
+    raise(packer.refusal(kind, error.value(py)))
+}
+
+fn push_int(packer: &mut Packer<'_>, int: &Bound<'_, PyAny>) -> cupria::Result<()> {
+    let is_for_float =
+        packer.next_parameter().is_some_and(|parameter| parameter.kind == ParameterKind::Float);
+    match (int.extract(), int.extract()) {
+        (Ok(wide), _) => packer.push(Value::Whole(wide)),
+        (_, Ok(rounded)) if is_for_float => packer.push(Value::Number(rounded)),
+        _ => Err(packer.refusal(ErrorKind::OutOfRange, "the integer is too large")),
+    }
+}
+
+#[inline(always)]
+fn push_array<'a>(
+    packer: &mut Packer<'a>,
+    array: &ForeignArray,
+    object: &'a Bound<'_, PyAny>,
+) -> cupria::Result<()> {
+    // SAFETY: the array protocols promise memory and a stream that live as long as the object.
+    unsafe { packer.push_array(array, Lent::of(object)) }
+}
+
+/// For an array that may give up its memory, which `owner` keeps.
+fn hold_memory(packer: &mut Packer<'_>, array: &ForeignArray, owner: &Bound<'_, PyAny>) {
+    packer.submission().hold(Arc::new(Held::new(owner)), array.address, array.size.unwrap_or(0));
+}
+
+/// The outer error is one of reading the argument, and the inner one a refusal that names it already.
+type Pushed = PyResult<cupria::Result<()>>;
+
+impl<'a> Borrows<'a> {
+    #[inline(always)]
+    fn push_buffer(&mut self, packer: &mut Packer<'a>, open: Open<'a, Parts>) -> cupria::Result<()> {
+        let buffer = &raw const open.buffer;
+        self.buffers.push(open);
+        // SAFETY: the buffer lies in its Python object, and stays open until `self` is dropped, after the packer.
+        unsafe { &*buffer }.pack(packer)
+    }
+
+    fn push_own(&mut self, packer: &mut Packer<'a>, argument: impl Argument + 'a) -> cupria::Result<()> {
+        let argument = Arc::new(argument);
+        let borrowed = Arc::as_ptr(&argument);
+        self.others.push(argument);
+        // SAFETY: it stays where it is until `self` is dropped, after the packer.
+        unsafe { &*borrowed }.pack(packer)
+    }
+
+    #[inline(never)]
+    fn push_by_class<'py: 'a>(
+        &mut self,
+        packer: &mut Packer<'a>,
+        argument: &'a Bound<'py, PyAny>,
+    ) -> PyResult<()> {
+        let pushed = match classes::shortcut(argument) {
+            Some(Shortcut::Inline(scalar, size)) => {
+                if matches!((scalar, size), (Scalar::Float, 4))
+                    && CLASSES.numpy_float32.0.load(Ordering::Relaxed).is_null()
+                {
+                    CLASSES.numpy_float32.set(argument.get_type());
+                }
+                // SAFETY: the shortcut is that of the argument's class.
+                Ok(packer.push(unsafe { classes::inline_value(argument, scalar, size) }))
+            }
+            Some(Shortcut::Library(library)) => {
+                // SAFETY: the library is that of the argument's class.
+                match unsafe { library.read(argument, &mut self.current_stream) } {
+                    Ok(Some(array)) if array.device.is_none() && matches!(library, Library::PyTorch(_)) => {
+                        torch::storage_object(argument).map(|storage| {
+                            hold_memory(packer, &array, &storage);
+                            push_array(packer, &array, argument)
+                        })
+                    }
+                    Ok(Some(array)) => Ok(push_array(packer, &array, argument)),
+                    Ok(None) => self.push_other(packer, argument),
+                    Err(error) => Err(error),
+                }
+            }
+            Some(Shortcut::None) => Ok(packer.push(Value::Address(0))),
+            Some(Shortcut::View) => self.push_view(packer, argument),
+            Some(Shortcut::NumPy) | None => self.push_other(packer, argument),
+        };
+        pushed.map_err(|error| located(argument.py(), packer, error))?.or_raise()
+    }
+
+    #[inline(never)]
+    fn push_view(&mut self, packer: &mut Packer<'a>, argument: &'a Bound<'_, PyAny>) -> Pushed {
+        let view = argument.cast::<StridedMemoryView>()?.get();
+        let array = view.argument(argument.py(), packer.submission().stream(), &mut self.current_stream)?;
+        if let Some(storage) = view.host_storage(argument.py())? {
+            hold_memory(packer, &array, &storage);
+        }
+        Ok(match view.core().buffer() {
+            Some(_) => view.core().pack(packer),
+            None => push_array(packer, &array, argument),
+        })
+    }
+
+    #[inline(never)]
+    fn push_other<'py: 'a>(&mut self, packer: &mut Packer<'a>, argument: &'a Bound<'py, PyAny>) -> Pushed {
+        let py = argument.py();
+        Ok(if let Ok(flag) = argument.cast_exact::<PyBool>() {
+            packer.push(Value::Integer(flag.is_true().into(), 1))
+        } else if argument.is_instance_of::<PyInt>() {
+            push_int(packer, argument)
+        } else if let Ok(buffer) = argument.cast::<Buffer>() {
+            self.push_buffer(packer, buffer.get().open(py)?)
+        } else if let Some((_, handle)) = handle_value(argument) {
+            packer.push(Value::Address(handle))
+        } else if let Ok(condition) = argument.cast::<crate::graph::GraphCondition>() {
+            packer.push(condition.get().0.value())
+        } else if let Ok(descriptor) = argument.cast_exact::<TensorMapDescriptor>() {
+            let described = descriptor.get().described.get(py);
+            let view = described.view.bind(py).cast_into::<StridedMemoryView>()?;
+            let array = view.get().argument(py, packer.submission().stream(), &mut self.current_stream)?;
+            // SAFETY: the array protocols promise a stream that lives as long as the array, which the map holds.
+            array
+                .producer
+                .into_iter()
+                .for_each(|producer| unsafe { packer.submission().order_with(producer) });
+            self.push_own(packer, described.map.clone())
+        } else if let Ok(texture) = argument.cast_exact::<TextureObject>() {
+            self.push_own(packer, texture.get().inner.open(py, "TextureObject")?.clone())
+        } else if let Ok(surface) = argument.cast_exact::<SurfaceObject>() {
+            self.push_own(packer, surface.get().inner.open(py, "SurfaceObject")?.clone())
+        } else {
+            push_by_protocol(packer, argument)?
+        })
+    }
+}
+
+fn push_by_protocol<'a>(packer: &mut Packer<'a>, argument: &'a Bound<'_, PyAny>) -> Pushed {
+    let py = argument.py();
+    let has_dlpack = argument.hasattr(intern!(py, "__dlpack__"))?;
+    // Arrays on a device offer the buffer protocol too, and refuse it when asked.
+    if HostView::is_offered_by(argument)
+        && let Ok(view) = HostView::of(argument)
+    {
+        return push_host_object(packer, argument, &view, has_dlpack);
+    }
+    if let Ok(float) = argument.cast::<PyFloat>() {
+        return Ok(packer.push(Value::Number(float.value())));
+    }
+    if let Ok(complex) = argument.cast::<PyComplex>() {
+        return Ok(packer.push(Value::Bytes(cupria::bytemuck::bytes_of(&[complex.real(), complex.imag()]))));
+    }
+    match Interface::of(argument) {
+        Ok(Some(interface)) if interface.names_its_stream() || !has_dlpack => {
+            Ok(push_array(packer, &interface.read()?, argument))
+        }
+        Err(error) if !has_dlpack || !error.is_instance_of::<PyException>(py) => Err(error),
+        _ if has_dlpack => {
+            let (array, capsule) = dlpack::from_capsule(argument, packer.submission().stream())?;
+            // DLPack lets the capsule own the memory.
+            hold_memory(packer, &array, &capsule);
+            Ok(push_array(packer, &array, argument))
+        }
+        _ => Err(PyTypeError::new_err(format!(
+            "a kernel cannot take an argument of type {}",
+            type_name(argument)
+        ))),
+    }
+}
+
+fn push_host_object<'a>(
+    packer: &mut Packer<'a>,
+    argument: &'a Bound<'_, PyAny>,
+    view: &HostView<'_>,
+    is_array: bool,
+) -> Pushed {
+    let is_masked = is_array && numpy::is_masked(argument);
+    if let Some(flaw) = scalars::flaw(view.format()).or(is_masked.then_some("a kernel would ignore its mask"))
+    {
+        return Err(PyTypeError::new_err(format!(
+            "this {} is of no use to a kernel: {flaw}",
+            type_name(argument)
+        )));
+    }
+    let bytes = view.bytes()?;
+    let is_one_record = view.format().starts_with(b"T{") && bytes.len() == view.item_size();
+    let wants_struct = packer
+        .next_parameter()
+        .is_some_and(|parameter| parameter.kind == ParameterKind::Bytes || parameter.size != 8);
+    if is_array && !(is_one_record && wants_struct) {
+        let mut array = ForeignArray::new(view.address() as u64, bytes.len());
+        array.is_read_only = view.is_read_only();
+        // JAX deletes and donates an array's memory unless that is exported. NumPy counts references itself.
+        if !matches!(classes::shortcut(argument), Some(Shortcut::NumPy))
+            && let Ok(export) = PyMemoryView::from(argument)
+        {
+            hold_memory(packer, &array, &export);
+        }
+        return Ok(push_array(packer, &array, argument));
+    }
+    packer.submission().add_for_graphs(Lent::of(argument));
+    let scalar = if view.is_scalar() { Scalar::of(view.format(), bytes.len()) } else { Scalar::Opaque };
+    Ok(packer.push(scalar.read(bytes)))
+}

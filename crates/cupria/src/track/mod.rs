@@ -1,0 +1,62 @@
+//! The tracker: nothing is freed, unloaded or read too early, whichever library it belongs to.
+//!
+//! All work goes through a [`Submission`], which follows these steps.
+//!
+//! 1. **Collect** what the work uses, before the driver is called.
+//! 2. **Ask whether the stream is capturing.** If it is not, and everything belongs to this stream, the work is
+//!    enqueued and nothing else happens.
+//! 3. **Order** the stream after the streams of other libraries' arrays ([`foreign`]), and after the allocation of
+//!    each buffer that it has not used before ([`allocation_order`]). A capture waits for nothing outside it.
+//! 4. **Enqueue** the work. If it is captured, its graph has been given the [`Operand`]s first ([`capture`]).
+//! 5. **Note** the stream in the [`Uses`] of each resource, hold other libraries' arrays in the stream's
+//!    [`timeline`], and order those libraries' streams after the work.
+//!
+//! When the last reference to a resource goes, its release takes one of three ways, none of which waits.
+//!
+//! 6. A stream-ordered free follows the noted streams through events, unless the block is kept for [`reuse`].
+//! 7. What the host must let go of, such as an owner, is retired to the timelines of the noted streams.
+//! 8. What the driver would wait for the whole device to release is [`postponed`] until a device sync.
+//!
+//! Each way starts in [`release()`], which knows of forks, exit and host functions. No lock of this module is held
+//! while a destructor runs, and only that of a resource's uses while the driver is called.
+
+mod allocation_order;
+mod capture;
+mod foreign;
+mod operand;
+mod postponed;
+mod release;
+mod reuse;
+mod submission;
+mod timeline;
+mod trace;
+mod uses;
+
+use std::any::Any;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+pub(crate) use self::allocation_order::{AllocationOrder, Milestone, now, tick};
+pub(crate) use self::capture::{Capture, OpenCapture};
+pub use self::foreign::{ArrayLibrary, AskArray, Producer};
+pub(crate) use self::foreign::{find_or_add_stream, find_own_stream, register_stream};
+pub(crate) use self::operand::{Operand, Operands, Tracked};
+pub(crate) use self::postponed::{Postponed, release_idle, release_postponed, waiting_pools};
+pub(crate) use self::release::{after_sync, before_allocating, before_loading, blocking, release};
+pub use self::release::{as_host_function, drop_later, run_deferred};
+pub(crate) use self::reuse::{Spares, is_reuse_known_on, is_reuse_on, return_all_spares};
+pub use self::submission::{Borrowed, Submission};
+pub(crate) use self::timeline::Timeline;
+pub(crate) use self::trace::trace_arc;
+pub use self::trace::{Trace, Tracer};
+pub(crate) use self::uses::{Uses, Work};
+
+/// Keeps a resource that another library made alive, for as long as this crate uses it.
+pub type Owner = Box<dyn Any + Send + Sync>;
+
+/// An [`Owner`] with several holders.
+pub type SharedOwner = Arc<dyn Any + Send + Sync>;
+
+/// Locks data that is valid after every statement, so that poisoning means nothing.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,151 @@
+//! Releases that need the whole device to be idle, or in which the driver waits until it is.
+//!
+//! In a destructor that wait could deadlock with a kernel that waits for the host. So they are carried out at a
+//! device sync, or by the next allocation, load or sync after they have passed a bound.
+
+use std::sync::Mutex;
+
+use cupria_sys::driver;
+
+use super::release::{Task, Waiting, blocking, release};
+use super::{Capture, lock, now};
+use crate::hooks::hooks;
+use crate::{Context, Result};
+
+/// The most bytes that may wait.
+const BOUND: usize = 256 << 20;
+
+struct List {
+    entries: Vec<Postponed>,
+    bytes: usize,
+}
+
+static LIST: Mutex<List> = Mutex::new(List { entries: Vec::new(), bytes: 0 });
+
+pub(crate) struct Postponed {
+    bytes: usize,
+    since: u64,
+    /// Each needs a sync first. With none, the release does its own waiting.
+    contexts: Vec<Context>,
+    /// For a pool: whether syncs of streams have made it safe already.
+    is_drained: Option<Box<dyn Fn() -> bool + Send>>,
+    run: Task,
+}
+
+impl Postponed {
+    /// What memory counts as at least, so that 4,096 releases can wait.
+    const LEAST_BYTES: usize = BOUND / 4096;
+    /// What code counts as, so that 64 modules can wait.
+    pub(crate) const CODE_BYTES: usize = BOUND / 64;
+    /// What a pool counts as, so that 32 can wait.
+    pub(crate) const POOL_BYTES: usize = BOUND / 32;
+
+    pub(crate) fn new(
+        what: &'static str,
+        bytes: usize,
+        destroy: impl FnOnce() -> Result<()> + Send + 'static,
+    ) -> Self {
+        let run = Box::new(move || release(what, destroy));
+        Self {
+            bytes: bytes.clamp(Self::LEAST_BYTES, BOUND + 1),
+            since: now(),
+            contexts: Vec::new(),
+            is_drained: None,
+            run,
+        }
+    }
+
+    pub(crate) fn after_sync_of(self, contexts: Vec<Context>) -> Self {
+        Self { contexts, ..self }
+    }
+
+    pub(crate) fn or_when_drained(self, is_drained: impl Fn() -> bool + Send + 'static) -> Self {
+        Self { is_drained: Some(Box::new(is_drained)), ..self }
+    }
+
+    pub(crate) fn enqueue(self) {
+        if driver::forked() || hooks().is_exiting() {
+            return std::mem::forget(self);
+        }
+        let mut list = lock(&LIST);
+        list.add(self);
+    }
+
+    fn unsynced_contexts(&self) -> impl Iterator<Item = &Context> {
+        self.contexts.iter().filter(|context| context.synced_at() < self.since)
+    }
+
+    fn is_drained(&self) -> bool {
+        self.is_drained.as_ref().is_some_and(|is_drained| is_drained())
+    }
+}
+
+impl List {
+    fn add(&mut self, entry: Postponed) {
+        self.bytes += entry.bytes;
+        Waiting::PastTheBound.set(self.bytes > BOUND);
+        if entry.is_drained.is_some() {
+            Waiting::ForPoolFrees.set(true);
+        }
+        self.entries.push(entry);
+    }
+}
+
+/// Returns whether any was due.
+fn carry_out(is_due: impl Fn(&Postponed) -> bool) -> bool {
+    let entries = {
+        let mut list = lock(&LIST);
+        Waiting::PastTheBound.set(false);
+        Waiting::ForPoolFrees.set(false);
+        list.bytes = 0;
+        std::mem::take(&mut list.entries)
+    };
+    let (due, rest): (Vec<_>, Vec<_>) = entries.into_iter().partition(is_due);
+    rest.into_iter().for_each(|entry| lock(&LIST).add(entry));
+    let is_any = !due.is_empty();
+    due.into_iter().for_each(|entry| (entry.run)());
+    is_any
+}
+
+/// Carries out all that needs no further sync of a context.
+pub(crate) fn release_idle() {
+    // One release may lead to another, as a pool's last buffer does to the pool.
+    blocking(|| while carry_out(|entry| entry.unsynced_contexts().next().is_none() || entry.is_drained()) {});
+}
+
+/// Carries out all, waiting for the devices where that is needed. Returns whether anything waited.
+pub(crate) fn release_postponed() -> bool {
+    let mut contexts = Vec::<Context>::new();
+    let list = lock(&LIST);
+    for context in list.entries.iter().flat_map(Postponed::unsynced_contexts) {
+        if !contexts.iter().any(|listed| listed.is_same_object(context)) {
+            contexts.push(context.clone());
+        }
+    }
+    let is_any = !list.entries.is_empty();
+    drop(list);
+    // A kernel's fault is for the program's own sync to report.
+    contexts.iter().for_each(|context| _ = context.wait_until_idle());
+    release_idle();
+    is_any
+}
+
+pub(super) fn release_drained_pools() {
+    if Waiting::ForPoolFrees.is_any() {
+        carry_out(Postponed::is_drained);
+    }
+}
+
+pub(super) fn keep_within_bound(may_sync_contexts: bool) {
+    if !Waiting::PastTheBound.is_any() || Capture::is_any_open() {
+        return;
+    }
+    release_idle();
+    if may_sync_contexts && Waiting::PastTheBound.is_any() {
+        release_postponed();
+    }
+}
+
+pub(crate) fn waiting_pools() -> usize {
+    lock(&LIST).entries.iter().filter(|entry| entry.is_drained.is_some()).count()
+}

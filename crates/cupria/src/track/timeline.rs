@@ -1,0 +1,159 @@
+//! For each stream, a queue of events and what each lets go of. Only its head is polled.
+
+use std::collections::VecDeque;
+use std::collections::hash_map::Entry as Slot;
+use std::sync::{Arc, Mutex};
+
+use rustc_hash::FxHashMap;
+
+use super::release::{Task, Waiting, blocking};
+use super::{SharedOwner, lock};
+use crate::context::outside_capture;
+use crate::stream::StreamState;
+use crate::{Event, Result, Stream};
+
+/// Past this many bytes of other libraries' arrays, more work on a stream waits for its oldest.
+const MOST_BYTES: usize = 512 << 20;
+
+/// The streams whose timelines are not empty, in the order in which they are polled.
+static LISTED: Mutex<VecDeque<Arc<StreamState>>> = Mutex::new(VecDeque::new());
+
+/// An owner, and the address and the size of the array that it keeps alive, if that is known.
+#[derive(Clone)]
+pub(super) struct Hold {
+    pub(super) owner: SharedOwner,
+    pub(super) range: (u64, usize),
+}
+
+#[derive(Default)]
+pub(crate) struct Timeline(Mutex<Queue>);
+
+#[derive(Default)]
+struct Queue {
+    entries: VecDeque<(Event, Vec<Hold>)>,
+    /// How often each array is held, so that one that every launch uses counts once.
+    ranges: FxHashMap<(u64, usize), usize>,
+    bytes: usize,
+    /// A capturing stream takes no event and no free. Each task has the stream in the form that keeps it alive.
+    after_capture: Vec<(Stream, Task)>,
+    is_listed: bool,
+}
+
+impl Queue {
+    fn push(&mut self, event: Event, holds: Vec<Hold>) {
+        for Hold { range, .. } in &holds {
+            let count = self.ranges.entry(*range).or_default();
+            *count += 1;
+            self.bytes = self.bytes.wrapping_add(if *count == 1 { range.1 } else { 0 });
+        }
+        self.entries.push_back((event, holds));
+    }
+
+    fn pop(&mut self, head: &Event) -> Option<(Event, Vec<Hold>)> {
+        self.entries.front().filter(|(event, _)| event.is_same_object(head))?;
+        let entry = self.entries.pop_front()?;
+        for Hold { range, .. } in &entry.1 {
+            if let Slot::Occupied(mut count) = self.ranges.entry(*range) {
+                *count.get_mut() -= 1;
+                if *count.get() == 0 {
+                    count.remove();
+                    self.bytes = self.bytes.wrapping_sub(range.1);
+                }
+            }
+        }
+        Some(entry)
+    }
+
+    fn head(&self) -> Option<Event> {
+        self.entries.front().map(|(event, _)| event.clone())
+    }
+}
+
+/// If the driver will not say, a wait settles it. A kernel's fault is for the next sync to report.
+pub(super) fn has_passed(event: &Event) -> bool {
+    outside_capture(|| event.is_done().or_else(|_| event.wait().map(|()| true))).unwrap_or(true)
+}
+
+impl StreamState {
+    fn add_to_timeline(self: &Arc<Self>, add: impl FnOnce(&mut Queue)) {
+        let mut queue = lock(&self.timeline.0);
+        add(&mut queue);
+        if !std::mem::replace(&mut queue.is_listed, true) {
+            list(self.clone());
+        }
+    }
+
+    /// Keeps `holds` until `event`, which was recorded on this stream, has passed.
+    pub(super) fn hold_until(self: &Arc<Self>, event: Event, holds: Vec<Hold>) {
+        // Polling as it grows keeps the queue as short as the work in flight. Two more streams take their turn, so
+        // that a program with a stream for each job leaves none behind.
+        blocking(|| {
+            self.poll();
+            (0..2).for_each(|_| poll_next());
+        });
+        self.add_to_timeline(|queue| queue.push(event, holds));
+    }
+
+    pub(super) fn run_after_capture(self: &Arc<Self>, stream: Stream, task: Task) {
+        self.add_to_timeline(|queue| queue.after_capture.push((stream, task)));
+    }
+
+    /// If any of `ranges` would add to the arrays that are held, waits until those are within the bound, or are
+    /// those of one piece of work.
+    pub(super) fn make_room<'a>(&self, ranges: impl Iterator<Item = &'a (u64, usize)> + Clone) -> Result<()> {
+        loop {
+            let queue = lock(&self.timeline.0);
+            let is_full = queue.bytes > MOST_BYTES && queue.entries.len() > 1;
+            let is_new = |range: &(u64, usize)| range.1 != 0 && !queue.ranges.contains_key(range);
+            let oldest = (is_full && ranges.clone().any(is_new)).then(|| queue.head());
+            drop(queue);
+            let Some(oldest) = oldest.flatten() else { return Ok(()) };
+            outside_capture(|| oldest.wait())?;
+            let finished = lock(&self.timeline.0).pop(&oldest);
+            drop(finished);
+        }
+    }
+
+    fn poll(&self) {
+        let queue = || lock(&self.timeline.0);
+        let capturing = queue().after_capture.first().map(|(stream, _)| stream.clone());
+        if capturing.is_some_and(|stream| stream.is_capturing() != Ok(true)) {
+            let tasks = std::mem::take(&mut queue().after_capture);
+            tasks.into_iter().for_each(|(_, task)| task());
+        }
+        loop {
+            let head = queue().head();
+            let Some(head) = head.filter(has_passed) else { return };
+            let finished = queue().pop(&head);
+            drop(finished);
+        }
+    }
+}
+
+fn list(stream: Arc<StreamState>) {
+    let mut listed = lock(&LISTED);
+    listed.push_back(stream);
+    Waiting::InTimeline.set(true);
+}
+
+/// Polls the stream whose turn it is.
+pub(super) fn poll_next() {
+    let next = {
+        let mut listed = lock(&LISTED);
+        let next = listed.pop_front();
+        Waiting::InTimeline.set(!listed.is_empty());
+        next
+    };
+    let Some(stream) = next else { return };
+    stream.poll();
+    let mut queue = lock(&stream.timeline.0);
+    queue.is_listed = !(queue.entries.is_empty() && queue.after_capture.is_empty());
+    if queue.is_listed {
+        list(stream.clone());
+    }
+}
+
+pub(super) fn poll_all() {
+    let count = lock(&LISTED).len();
+    (0..count).for_each(|_| poll_next());
+}

@@ -1,0 +1,296 @@
+//! The record of uses that any resource embeds, so that its release can follow them.
+//!
+//! An event at every use would add a third to the cost of a launch. So a use only notes its stream, which for a
+//! known stream is one comparison, and the events are recorded at the release. Another library may destroy its
+//! stream before then, so a use on one of those does get an event.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use super::timeline::{Hold, has_passed};
+use super::{SharedOwner, lock, release};
+use crate::context::outside_capture;
+use crate::{Event, EventOptions, Result, Stream};
+
+/// A long-lived buffer must not keep every stream that it ever met. From this many on, finished work is
+/// let go whenever the number doubles.
+const PRUNE_AT: usize = 16;
+
+pub(crate) struct Uses {
+    /// Identities of streams that need no noting: the first is the free's, the rest were noted lately.
+    known: [AtomicUsize; 4],
+    work: Mutex<Work>,
+}
+
+/// All these streams are bound, in the sense of [`Stream::bind`].
+#[derive(Clone, Default)]
+pub(crate) struct Work {
+    /// The stream that the resource is freed on. Work there comes after the allocation.
+    pub(crate) free_on: Option<Stream>,
+    /// When it was allocated there, if the allocation is stream-ordered; else 0.
+    allocated_at: u64,
+    others: Vec<Use>,
+}
+
+#[derive(Clone)]
+struct Use {
+    stream: Stream,
+    /// For another library's stream, the end of the latest use and its time.
+    end: Option<(Event, u64)>,
+}
+
+impl Use {
+    fn is_finished(&self) -> bool {
+        let is_idle = || Ok(!self.stream.is_capturing()? && outside_capture(|| self.stream.is_idle())?);
+        match &self.end {
+            Some((event, _)) => outside_capture(|| event.is_done()),
+            None => is_idle(),
+        }
+        .unwrap_or_else(|_| self.stream.is_lost())
+    }
+}
+
+impl Work {
+    /// All that is on `stream`, which is bound.
+    pub(crate) fn on(stream: Stream) -> Self {
+        Self { free_on: Some(stream), ..Self::default() }
+    }
+
+    /// The streams that are certain to exist.
+    fn streams(&self) -> impl Iterator<Item = &Stream> {
+        self.free_on
+            .iter()
+            .chain(self.others.iter().filter(|used| used.end.is_none()).map(|used| &used.stream))
+    }
+
+    fn ends(&self) -> impl Iterator<Item = (&Stream, &Event)> {
+        self.others.iter().filter_map(|used| Some((&used.stream, &used.end.as_ref()?.0)))
+    }
+
+    #[inline]
+    pub(crate) fn has_other_uses(&self) -> bool {
+        !self.others.is_empty()
+    }
+
+    /// Orders later work on `consumer` after all of this that is not being captured.
+    pub(crate) fn precede(&self, consumer: &Stream) -> Result<()> {
+        for stream in self.streams() {
+            if stream.identity() != consumer.identity() && !stream.is_lost() && !stream.is_capturing()? {
+                consumer.wait(stream)?;
+            }
+        }
+        self.ends()
+            .filter(|(stream, _)| !stream.is_lost())
+            .try_for_each(|(_, event)| consumer.wait_event(event))
+    }
+
+    /// Orders `last` after the other streams in its capture. A conditional's node already orders its branches.
+    pub(crate) fn join_captured(&self, last: &Stream, capture: u64) -> Result<()> {
+        let is_in_capture = |&other: &&Stream| other != last && other.capture_id() == Ok(Some(capture));
+        self.streams().filter(is_in_capture).try_for_each(|other| last.wait(other))
+    }
+
+    /// Waits on the host for all of this.
+    pub(crate) fn sync(&self) -> Result<()> {
+        self.streams().filter(|stream| !stream.is_lost()).try_for_each(Stream::wait_until_idle)?;
+        self.ends().filter(|(stream, _)| !stream.is_lost()).try_for_each(|(_, event)| event.wait())
+    }
+
+    /// An event for each stream that has not finished its part. If the driver gives none, this waits.
+    pub(crate) fn pending_events(&self) -> Vec<(Stream, Event)> {
+        let mut pending = Vec::new();
+        for stream in self.streams().filter(|stream| outside_capture(|| stream.is_idle()) != Ok(true)) {
+            match stream.record_new(EventOptions::default()) {
+                Ok(event) => pending.push((stream.without_owner(), event)),
+                // A kernel's fault is for the next sync to report.
+                Err(_) => _ = outside_capture(|| stream.wait_until_idle()),
+            }
+        }
+        let ends = self.ends().filter(|(_, event)| !has_passed(event));
+        pending.extend(ends.map(|(stream, event)| (stream.clone(), event.clone())));
+        pending
+    }
+
+    /// Runs `destroy` as a [release], once none of the streams is capturing: an event recorded there, or a
+    /// free, would become part of the graph.
+    #[inline]
+    pub(crate) fn release(
+        mut self,
+        what: &'static str,
+        destroy: impl FnOnce(Self) -> Result<()> + Send + 'static,
+    ) {
+        release(what, move || {
+            // A failure before the release is reported after it, so that nothing leaks.
+            let mut earlier = Ok(());
+            let capturing = self.streams().find(|stream| {
+                stream.is_capturing().unwrap_or_else(|error| {
+                    earlier = Err(error);
+                    false
+                })
+            });
+            if let Some(stream) = capturing.cloned() {
+                stream
+                    .state()?
+                    .clone()
+                    .run_after_capture(stream, Box::new(move || self.release(what, destroy)));
+                return Ok(());
+            }
+            if (earlier.is_err() || self.ends().next().is_some()) && self.forget_lost_streams()? {
+                earlier = Ok(());
+            }
+            destroy(self).and(earlier)
+        });
+    }
+
+    /// A reset has ended their work. A free goes to the device's new default stream. Returns whether any was lost.
+    #[cold]
+    fn forget_lost_streams(&mut self) -> Result<bool> {
+        let mut is_any = self.others.extract_if(.., |used| used.stream.is_lost()).count() > 0;
+        if let Some(lost) = self.free_on.take_if(|stream| stream.is_lost()) {
+            (self.free_on, is_any) = (Some(Stream::legacy_default().bind_to(lost.device()?)?), true);
+        }
+        Ok(is_any)
+    }
+
+    /// Drops `owner` once all of this has finished, without waiting for it.
+    pub(crate) fn retire(self, owner: SharedOwner) {
+        if self.free_on.is_none() && !self.has_other_uses() {
+            return;
+        }
+        self.release("what finished work has used", move |work| {
+            for (stream, event) in work.pending_events() {
+                stream.state()?.hold_until(event, vec![Hold { owner: owner.clone(), range: (0, 0) }]);
+            }
+            Ok(())
+        });
+    }
+}
+
+impl Uses {
+    #[inline]
+    pub(crate) fn new(free_on: Option<Stream>, allocated_at: u64) -> Self {
+        let identity = free_on.as_ref().map_or(0, Stream::identity);
+        Self {
+            known: [identity, 0, 0, 0].map(AtomicUsize::new),
+            work: Mutex::new(Work { free_on, allocated_at, others: Vec::new() }),
+        }
+    }
+
+    /// The commonest case of [`knows`](Self::knows).
+    #[inline(always)]
+    pub(crate) fn is_freed_on(&self, identity: usize) -> bool {
+        self.known[0].load(Ordering::SeqCst) == identity
+    }
+
+    /// Whether a use on that stream needs no noting. Ask after the work is enqueued, or pruning could miss it.
+    #[inline(always)]
+    pub(super) fn knows(&self, identity: usize) -> bool {
+        self.known.iter().any(|known| known.load(Ordering::SeqCst) == identity)
+    }
+
+    /// The stream and the time of an allocation that is not known to have run.
+    pub(crate) fn pending_allocation(&self) -> Option<(Stream, u64)> {
+        let work = lock(&self.work);
+        let is_pending =
+            |stream: &&Stream| stream.state().is_ok_and(|state| !state.has_allocated(work.allocated_at));
+        Some((work.free_on.as_ref().filter(is_pending)?.clone(), work.allocated_at))
+    }
+
+    pub(super) fn order_after_allocation(&self, stream: &Stream) -> Result<()> {
+        self.pending_allocation().map_or(Ok(()), |(origin, time)| stream.wait_for_allocation(&origin, time))
+    }
+
+    /// Notes a use by work that has just been enqueued on `stream`, and that `end` follows if it is another
+    /// library's.
+    #[inline(never)]
+    pub(super) fn note(&self, stream: &Stream, end: Option<&(Event, u64)>) {
+        let (identity, mut work) = (stream.identity(), lock(&self.work));
+        let (count, mut finished) = (work.others.len(), Vec::new());
+        let position = work.others.iter().position(|used| used.stream.identity() == identity);
+        let mut used = Use { stream: stream.without_owner(), end: end.cloned() };
+        match position.map(|position| &mut work.others[position].end) {
+            // Of two threads' events, the one with the later time follows the work of both.
+            Some(noted) if noted.as_ref().map(|noted| noted.1) < end.map(|end| end.1) => {
+                std::mem::swap(noted, &mut used.end);
+            }
+            Some(_) => {}
+            None => {
+                if count >= PRUNE_AT && count.is_power_of_two() {
+                    finished = self.take_finished(&mut work, 1);
+                }
+                work.others.push(used.clone());
+            }
+        }
+        if end.is_none() {
+            self.known[1 + position.unwrap_or(count) % 3].store(identity, Ordering::SeqCst);
+        }
+        // A release may warn, which must not happen under the lock.
+        drop(work);
+        drop((finished, used));
+    }
+
+    fn take_finished(&self, work: &mut Work, first: usize) -> Vec<Use> {
+        // From here on a use waits for the lock, so each is either seen by a query or noted afresh.
+        self.known[1..].iter().for_each(|known| known.store(0, Ordering::SeqCst));
+        work.others.extract_if(first.., |used| used.is_finished()).collect()
+    }
+
+    /// Forgets the work that has finished.
+    pub(super) fn prune(&self) {
+        let finished = self.take_finished(&mut lock(&self.work), 0);
+        drop(finished);
+    }
+
+    /// Changes the stream of the free, which will still wait for the former one.
+    pub(crate) fn set_free_stream(&self, stream: Stream) -> Result<()> {
+        let Work { free_on: former, .. } = self.snapshot();
+        let former = former.filter(|former| former.identity() != stream.identity() && !former.is_lost());
+        let mut allocated_at = None;
+        if let Some(former) = &former {
+            if self.pending_allocation().is_some() && !stream.is_capturing()? {
+                self.order_after_allocation(&stream)?;
+                allocated_at = Some(stream.state()?.note_allocation());
+            }
+            let has_end = former.state()?.is_foreign() && !former.is_capturing()?;
+            let end = has_end.then(|| former.end_of_work()).transpose()?;
+            let needs_owner = former.state()?.is_foreign() && !has_end;
+            let stream = if needs_owner { former.clone() } else { former.without_owner() };
+            let mut work = lock(&self.work);
+            let repeats: Vec<_> =
+                work.others.extract_if(.., |used| used.stream.identity() == former.identity()).collect();
+            // The first place is spared by pruning, since a launch that found this stream to be the free's may
+            // still be on its way.
+            work.others.insert(0, Use { stream, end });
+            self.known[1..].iter().for_each(|known| known.store(0, Ordering::SeqCst));
+            drop(work);
+            drop(repeats);
+        }
+        let mut work = lock(&self.work);
+        work.allocated_at = allocated_at.unwrap_or(if former.is_some() { 0 } else { work.allocated_at });
+        self.known[0].store(stream.identity(), Ordering::SeqCst);
+        let replaced = work.free_on.replace(stream);
+        drop(work);
+        drop(replaced);
+        Ok(())
+    }
+
+    /// The stream of the free, if no other has a use.
+    #[inline]
+    pub(crate) fn sole_stream(&mut self) -> Option<&Stream> {
+        self.work.get_mut().ok().filter(|work| !work.has_other_uses())?.free_on.as_ref()
+    }
+
+    pub(crate) fn snapshot(&self) -> Work {
+        lock(&self.work).clone()
+    }
+
+    /// Shows `look` the work so far, unless another thread is changing it.
+    pub(super) fn peek<T>(&self, look: impl FnOnce(&Work) -> T) -> Option<T> {
+        self.work.try_lock().ok().map(|work| look(&work))
+    }
+
+    #[inline]
+    pub(crate) fn take(&mut self) -> Work {
+        self.work.get_mut().map(std::mem::take).unwrap_or_default()
+    }
+}
