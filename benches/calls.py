@@ -29,7 +29,8 @@ libraries take turns, and the context is synchronised between bursts, outside th
 come from `timeit`, and all include its loop, which takes {loop:.0f} ns a call. C checks every status, and
 launches a `CUfunction` with `cuLaunchKernel` and a pointer to each argument. Kernels are empty, and take one
 or four of: a NumPy `float32`, two buffers and an integer. Tensors and arrays are launched on their library's
-current stream, unless the row says otherwise; upstream is given their addresses. CuPy allocates from its own
+current stream, unless the row says otherwise, where each contender orders the two streams in both
+directions; upstream is given their addresses. CuPy allocates from its own
 cache, not from the driver; cupria reuses the 1 KiB block, and goes to the driver for each 4 MiB one.
 *Gain* is upstream's overhead over cupria's, each taken to be at least {least} ns."""
 

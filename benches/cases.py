@@ -102,10 +102,13 @@ CALLS = [
     ),
     Call(
         "launch, PyTorch tensors of another stream",
-        "CHECK(cuEventRecord(event, other_stream)); CHECK(cuStreamWaitEvent(stream, event, 0));" + C_LAUNCH_4,
+        "CHECK(cuEventRecord(event, other_stream)); CHECK(cuStreamWaitEvent(stream, event, 0));"
+        f"{C_LAUNCH_4};"
+        "CHECK(cuEventRecord(event, stream)); CHECK(cuStreamWaitEvent(other_stream, event, 0))",
         "launch(stream, config, args4, a, torch_x, torch_y, n)",
         upstream="stream.wait(torch_stream.record(event));"
-        "launch(stream, config, args4, a, torch_x.data_ptr(), torch_y.data_ptr(), n)",
+        "launch(stream, config, args4, a, torch_x.data_ptr(), torch_y.data_ptr(), n);"
+        "torch_stream.wait(stream.record(event))",
     ),
     Call(
         "launch, CuPy arrays",

@@ -191,7 +191,22 @@ def test_a_plain_free_of_a_pools_memory_waits_for_nothing(queue):
         ok(pool.submit(cu.cuMemFree, address).result(20))
 
 
-@pytest.mark.parametrize("make", WAITING_RELEASES)
+def instantiate():
+    graph = ok(cu.cuGraphCreate(0))
+    executable = ok(cu.cuGraphInstantiate(graph, 0))
+    ok(cu.cuGraphDestroy(graph))
+    return executable, lambda: cu.cuGraphExecDestroy(executable)
+
+
+def allocate_in_order():
+    address = ok(cu.cuMemAllocAsync(4, 0))
+    return address, lambda: cu.cuMemFreeAsync(address, 0)
+
+
+RELEASES_THAT_A_CAPTURE_FORBIDS = [*WAITING_RELEASES, instantiate, allocate_in_order]
+
+
+@pytest.mark.parametrize("make", RELEASES_THAT_A_CAPTURE_FORBIDS)
 def test_a_relaxed_thread_may_unload_and_free_during_a_capture(queue, make):
     _, release = make()
     ok(cu.cuStreamBeginCapture(queue, GLOBAL))
@@ -203,7 +218,7 @@ def test_a_relaxed_thread_may_unload_and_free_during_a_capture(queue, make):
 
 
 @pytest.mark.cpu_device
-@pytest.mark.parametrize("make", WAITING_RELEASES)
+@pytest.mark.parametrize("make", RELEASES_THAT_A_CAPTURE_FORBIDS)
 def test_any_other_thread_breaks_the_capture(queue, make):
     _, release = make()
     ok(cu.cuStreamBeginCapture(queue, GLOBAL))

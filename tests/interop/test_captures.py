@@ -12,7 +12,7 @@ pytestmark = [
 ]
 
 PRELUDE = """
-    import contextlib, gc, sys, weakref
+    import gc, sys, weakref
     import pytest, torch
     from helpers.ordering import *
     from helpers.support import ONE, STORE, kernel
@@ -21,11 +21,11 @@ PRELUDE = """
     def tensor(value):
         return torch.full((1,), value, dtype=torch.int32, device="cuda")
 
-    @contextlib.contextmanager
     def captured():
+        # PyTorch cannot destroy the former `graph` during a capture, so this replaces it first.
+        global graph
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            yield graph
+        return torch.cuda.graph(graph)
 
     out, source = tensor(0) + 0, tensor(7)
     device = Device(0)
@@ -47,7 +47,7 @@ def test_pytorchs_graph_keeps_the_code_that_it_captured():
     script = """
         for dropped in "during", "after", "by jit":
             kernels, out = [unshared_kernel()], tensor(0)
-            with captured() as graph:
+            with captured():
                 if dropped == "by jit":
                     jit(COPY, cache=False)(out, source, config=ONE)
                 else:
@@ -77,7 +77,7 @@ def test_pytorchs_graph_keeps_our_buffers_until_it_goes_and_not_its_own_tensors(
         owner, other = Owner(), tensor(0)
         owner.memory, buffer, alive = filled(8, stream), filled(7, stream), weakref.ref(owner)
         stream.sync()
-        with captured() as graph:
+        with captured():
             temporary = out + 0
             by_launch(torch.cuda.current_stream(), temporary, buffer)()
             out.copy_(temporary)
@@ -103,7 +103,7 @@ def test_work_on_tensors_is_captured_whichever_stream_it_was_given():
             for prepare in by_launch, by_jit, by_prepared_launch, by_copy_between_views:
                 given, source, out, seen = map(tensor, (1, 2, 3, 4))
                 copy = prepare(ours, out, source)
-                with captured() as graph:
+                with captured():
                     source.copy_(given)
                     copy()
                     seen.copy_(out)
@@ -127,7 +127,7 @@ def test_pytorchs_graph_takes_and_keeps_another_librarys_array(name):
         library = importlib.import_module(sys.argv[1])
         array = library.full(1, 7, library.int32)
         assert array.tolist() == [7]
-        with captured() as graph:
+        with captured():
             jitted_copy()(out, array, config=ONE)
         del array
         device.sync()
@@ -163,15 +163,29 @@ def test_cupys_graph_takes_and_keeps_a_tensor_a_buffer_and_the_code():
     assert printed_by(script) == ["0 0", "7 8"]
 
 
-def test_a_sync_of_the_device_is_refused_in_pytorchs_capture_and_breaks_nothing():
+def test_our_graphs_can_be_made_and_dropped_during_pytorchs_capture():
     script = """
-        with captured() as graph:
-            jitted_copy()(out, source, config=ONE)
+        from cupria.core.graph import GraphDefinition
+
+        definition = GraphDefinition()
+        definition.empty()
+        ours = definition.instantiate()
+        with captured():
+            ours = definition.instantiate()
+            out += 8
+        graph.replay()
+        print(out.item())
+    """
+    assert printed_by(script) == ["8"]
+
+
+def test_a_sync_of_the_device_in_pytorchs_capture_is_an_error_after_which_work_goes_on():
+    script = """
+        with pytest.raises(Exception, match="captur"), captured():
             with pytest.raises(Exception, match="captur"):
                 device.sync()
-            out += 1
-        graph.replay()
         device.sync()
-        print(out.item())
+        buffer = filled(8, stream)
+        print(value_of(buffer, stream))
     """
     assert printed_by(script) == ["8"]

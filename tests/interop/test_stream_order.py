@@ -163,6 +163,7 @@ def test_a_numba_array_is_ordered_with_the_default_stream(device):
     pytest.importorskip("numba_cuda")
     script = """
         import numpy as np
+        np.row_stack = np.vstack  # numba-cuda imports this name, which NumPy 2.5 lacks.
         from numba import cuda
         from helpers.ordering import by_launch, delay
         from cupria.core import Device

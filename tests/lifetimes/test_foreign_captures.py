@@ -23,7 +23,8 @@ from helpers.second_library import DefaultStreamArray, DLPackArray, InterfaceArr
 from helpers.support import ONE, Census, kernel, output_of, pinned
 
 from cupria import testing
-from cupria.core import PER_THREAD_DEFAULT_STREAM, Buffer, CUDAError, launch
+from cupria.core import PER_THREAD_DEFAULT_STREAM, Buffer, CUDAError, Device, launch
+from cupria.core.graph import GraphDefinition
 from cupria.core.utils import StridedMemoryView
 
 
@@ -334,4 +335,18 @@ def test_a_capture_costs_launches_on_other_streams_no_driver_calls(device, strea
         launch(library.current, ONE, kernel(COPY), theirs, theirs)
         counts.append(calls())
     assert [*counts, calls()] == [counts[0]] * 4
+    assert value_of(out, stream) == 7
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_graph_of_ours_can_be_made_and_dropped_during_the_capture(stream, library):
+    out, source = filled(0, stream), filled(7, stream)
+    definition = GraphDefinition()
+    definition.empty()
+    stream.sync()
+    with library.capture() as graph:
+        definition.instantiate().close()
+        by_launch(library.current, out, source)()
+    graph.replay()
+    Device().sync()
     assert value_of(out, stream) == 7

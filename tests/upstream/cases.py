@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 TABLES = Path(__file__).parent / "calls"
 TOPICS = sorted(path.stem for path in TABLES.glob("*.txt") if path.stem != "common")
-ODD_VALUES = """None True 0 -1 3 2**64 2.0 1.5 np.int64(2) "text" b"text" (1,) [1] object()""".split()
+ODD_VALUES = ["None", "True", "0", "-1", "3", "2**64", "2.0", "1.5", "np.int64(2)"]
+ODD_VALUES += ['"text"', 'b"text"', "(1,)", "[1]", "object()"]
 
 PARAMETER = re.compile(r"<<(\w+)([:=]) (.*?)>>")
 DEFINITION = re.compile(r"(\w+) (::?=) (.*)")

@@ -1,7 +1,7 @@
 //! A graph that is ready to run.
 
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use cupria_sys::driver::{
@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use super::definition::Prepared;
 use super::family::{Holdings, State, for_each_operand};
 use super::{Action, GraphDefinition, KernelCall, Node};
-use crate::context::Epoch;
+use crate::context::{Epoch, outside_capture};
 use crate::error::fetch;
 use crate::track::{self, Operand, Operands, Tracked, lock, trace_arc};
 use crate::{Context, Error, Producer, Result, Stream, Submission, Trace, Tracer};
@@ -37,6 +37,8 @@ pub struct InstantiateOptions {
 #[derive(Clone)]
 pub struct Graph(Arc<GraphState>);
 
+const ANY_STREAM: usize = 1;
+
 struct GraphState {
     raw: CUgraphExec,
     source_family: u64,
@@ -44,8 +46,8 @@ struct GraphState {
     holdings: Arc<Mutex<Holdings>>,
     /// Owns `holdings` too. Each launch is a use of it, so they outlast the launches.
     launches: Tracked,
-    /// False once it is known that a launch has nothing to wait for.
-    may_have_dependencies: AtomicBool,
+    /// The identity of a stream on which a launch has nothing more to wait for, or [`ANY_STREAM`], or 0.
+    ordered_stream: AtomicUsize,
     /// What of the holdings a launch is ordered with. `None` after a change.
     dependencies: Mutex<Option<Vec<Operand>>>,
     epoch: Epoch,
@@ -56,7 +58,8 @@ impl Drop for GraphState {
     fn drop(&mut self) {
         let raw = self.raw;
         // SAFETY: this is the last reference, and the driver lets a running launch finish.
-        self.epoch.release("an executable graph", move || Ok(unsafe { driver::cuGraphExecDestroy(raw) }?));
+        let destroy = move || Ok(unsafe { driver::cuGraphExecDestroy(raw) }?);
+        self.epoch.release("an executable graph", move || outside_capture(destroy));
     }
 }
 
@@ -77,9 +80,17 @@ impl GraphState {
         self.epoch.check("the graph").map(|()| self.turn())
     }
 
-    /// The streams of other libraries' arrays and, of each stream, the latest allocation that may not have run.
+    /// A stream that the launches still know is alive, so no other can have its identity.
+    #[inline(always)]
+    fn is_ordered_on(&self, stream: &Stream) -> bool {
+        let ordered = self.ordered_stream.load(Ordering::Relaxed);
+        ordered == ANY_STREAM || (ordered == stream.identity() && self.launches.uses().knows(ordered))
+    }
+
+    /// What a launch on `stream` must be ordered with: the streams of other libraries' arrays and, of each stream,
+    /// the latest allocation that may not have run.
     #[inline(never)]
-    fn dependencies(&self) -> Operands {
+    fn dependencies(&self, stream: &Stream) -> Operands {
         let (holdings, mut dependencies) = (lock(&self.holdings), lock(&self.dependencies));
         let found = dependencies.get_or_insert_with(|| {
             let (mut producers, mut latest) = (Vec::<(Producer, Operand)>::new(), FxHashMap::default());
@@ -108,14 +119,18 @@ impl GraphState {
                 .collect()
         });
         found.retain(|operand| !matches!(operand, Operand::Buffer(buffer) if buffer.uses().pending_allocation().is_none()));
-        self.may_have_dependencies.store(!found.is_empty(), Ordering::Relaxed);
+        let is_met = |operand: &Operand| matches!(operand, Operand::Buffer(buffer) if buffer.uses().knows(stream.identity()));
+        if found.iter().all(is_met) {
+            let ordered = if found.is_empty() { ANY_STREAM } else { stream.identity() };
+            self.ordered_stream.store(ordered, Ordering::Relaxed);
+        }
         found.iter().cloned().collect()
     }
 
     /// Keeps what an update has replaced until the launches so far have finished.
     fn retire(&self, replaced: impl Send + Sync + 'static) {
         let mut dependencies = lock(&self.dependencies);
-        self.may_have_dependencies.store(true, Ordering::Relaxed);
+        self.ordered_stream.store(0, Ordering::Relaxed);
         let stale = dependencies.take();
         drop(dependencies);
         self.launches.uses().snapshot().retire(Arc::new((replaced, stale)));
@@ -163,10 +178,8 @@ impl GraphDefinition {
             let (state, _scope) = (self.lock()?, context.enter()?);
             check_finished(&state)?;
             // SAFETY: the graph is alive, and both pointers are valid.
-            (
-                fetch(|raw| unsafe { driver::cuGraphInstantiateWithParams(raw, self.raw, &mut parameters) }),
-                state.holdings.clone(),
-            )
+            let make = |raw| unsafe { driver::cuGraphInstantiateWithParams(raw, self.raw, &mut parameters) };
+            (outside_capture(|| fetch(make)), state.holdings.clone())
         };
         let raw = raw.map_err(|error| match parameters.result_out {
             Outcome::CUDA_GRAPH_INSTANTIATE_INVALID_STRUCTURE => {
@@ -191,7 +204,7 @@ impl GraphDefinition {
             is_busy: AtomicBool::new(false),
             holdings,
             launches,
-            may_have_dependencies: AtomicBool::new(true),
+            ordered_stream: AtomicUsize::new(0),
             dependencies: Mutex::default(),
             epoch,
             _context: context,
@@ -221,11 +234,8 @@ impl Graph {
     #[track_caller]
     pub unsafe fn launch(&self, stream: &Stream) -> Result<()> {
         let stream = &*stream.bind()?;
-        let dependencies = if self.0.may_have_dependencies.load(Ordering::Relaxed) {
-            self.0.dependencies()
-        } else {
-            Operands::new()
-        };
+        let dependencies =
+            if self.0.is_ordered_on(stream) { Operands::new() } else { self.0.dependencies(stream) };
         let mut submission = Submission::new(stream);
         submission.add_object(&self.0.launches);
         submission.add_operands(&dependencies)?;

@@ -184,7 +184,7 @@ impl Uses {
 
     /// Whether a use on that stream needs no noting. Ask after the work is enqueued, or pruning could miss it.
     #[inline(always)]
-    pub(super) fn knows(&self, identity: usize) -> bool {
+    pub(crate) fn knows(&self, identity: usize) -> bool {
         self.known.iter().any(|known| known.load(Ordering::SeqCst) == identity)
     }
 

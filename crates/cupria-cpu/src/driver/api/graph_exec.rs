@@ -26,6 +26,7 @@ fn instantiate(
     (raw.result_out, raw.hErrNode_out) =
         (CUgraphInstantiateResult::CUDA_GRAPH_INSTANTIATE_ERROR, CUgraphNode::default());
     let context = Context::usable()?;
+    capture::refuse_unless_relaxed("the instantiation of a graph")?;
     executable.make(|| {
         let made =
             Executable::new(graph.0.addr(), raw.flags).map_err(|Refusal(outcome, node, failure)| {
@@ -59,6 +60,7 @@ entry_points! {
     }
 
     Undo fn cuGraphExecDestroy(executable: CUgraphExec) {
+        capture::refuse_unless_relaxed("the destruction of an executable graph")?;
         find(executable).and_then(|_| handles::remove::<Executable>(executable.0)).map(drop)
     }
 

@@ -101,6 +101,7 @@ fn allocate(size: usize, pool: CUmemoryPool, stream: &Stream) -> Result<u64> {
     if size == 0 || capture::add(stream, node)? {
         return Ok(address);
     }
+    capture::refuse_unless_relaxed("an allocation on a stream that is not capturing")?;
     address_space::allocate(size, Kind::Pooled(pool, None), &stream.context)
 }
 
@@ -108,6 +109,7 @@ fn free(address: u64, stream: &Stream) -> Result {
     if address == 0 || capture::add(stream, || Block::to_free(address).map(Action::Free))? {
         return Ok(());
     }
+    capture::refuse_unless_relaxed("a free on a stream that is not capturing")?;
     if let Some(block) = Block::find(address) {
         block.release()?;
         return stream.mark(None, move || block.set_present(false)).map(drop);

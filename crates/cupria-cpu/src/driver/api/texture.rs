@@ -8,11 +8,13 @@ use cupria_sys::driver::{
 use crate::driver::array::{self, Array, Mipmap};
 use crate::driver::attributes::LINEAR_1D_LIMIT;
 use crate::driver::call::{In, Out, Result, ensure, entry_points, fail};
+use crate::driver::graph::capture;
 use crate::driver::handles::{self, Handle, Object};
 use crate::driver::location::ordinal;
 use crate::driver::texture_object::{SurfaceObject, TextureObject, find};
 
 fn destroy<T: Object>(handle: u64) -> Result {
+    capture::refuse_unless_relaxed("the destruction of a texture or a surface")?;
     find::<T>(handle as Handle)?;
     handles::remove::<T>(handle as Handle).map(drop)
 }
@@ -64,6 +66,7 @@ entry_points! {
         texture: Out<u64>, resource: In<CUDA_RESOURCE_DESC>, description: In<CUDA_TEXTURE_DESC>, view: *const CUDA_RESOURCE_VIEW_DESC,
     ) {
         ensure!(view.is_null(), CUDA_ERROR_NOT_SUPPORTED, "the CPU device has no views of a texture's resource");
+        capture::refuse_unless_relaxed("the creation of a texture")?;
         texture.make(|| Ok(TextureObject::create(*resource.get()?, *description.get()?)? as u64))
     }
 
