@@ -45,7 +45,7 @@ def describe(value):
         return "address" if 2**32 < value < 2**62 and value & (value - 1) else str(value)
     text = re.sub(r"0x[0-9a-f]+", lambda match: "0x0" if match[0] == "0x0" else "0x", repr(value))
     text = re.sub(r"(?<=<Device \d) \(.*?\)>", ">", re.sub(r"\b(cuda|cupria)(\.\w+)*\.(?=\w)", "", text))
-    text = re.sub(r"\b\d{10,}\b", "address", text)
+    text = re.sub(r"(?<=ptr=)\d\d+|\b\d{10,}\b", "address", text)
     return text if name in text or type(value).__module__ == "builtins" else f"{name} {text}"
 
 
@@ -57,8 +57,8 @@ class Runner:
             module = importlib.import_module(f"{package}.{name}")
             self.shared |= {
                 key: item
-                for key, item in vars(module).items()
-                if re.match(r"_?[A-Z]|[a-z]", key) and not inspect.ismodule(item)
+                for key in {*vars(module), *getattr(module, "__all__", ())}
+                if re.match(r"_?[A-Z]|[a-z]", key) and not inspect.ismodule(item := getattr(module, key))
             }
         self.shared["cu"] = importlib.import_module(f"{package}.bindings.driver")
         self.shared["package"] = importlib.import_module(f"{package}.core")

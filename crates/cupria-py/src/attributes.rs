@@ -9,7 +9,7 @@ use pyo3::{IntoPyObjectExt, PyClass};
 
 use crate::cell::cached;
 use crate::device::Device;
-use crate::error::{OrRaise, detached, expected};
+use crate::error::{OrRaise, detached, expected, no_constructor};
 
 type Write<C, A> = fn(&Bound<'_, C>, A, i32) -> PyResult<()>;
 
@@ -86,8 +86,17 @@ impl DeviceProperties {
     }
 }
 
+#[crate::pymethods]
+impl DeviceProperties {
+    #[new]
+    #[pyo3(signature = (*_args, **_kwargs), text_signature = "(*args, **kwargs)")]
+    fn new(_args: &Bound<'_, PyAny>, _kwargs: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
+        no_constructor("DeviceProperties", "Device.properties")
+    }
+}
+
 /// A kernel's needs and limits on the current device or, after `[device]`, on that one. Some can be assigned to.
-#[pyclass(frozen, module = "cupria.core")]
+#[pyclass(frozen, weakref, module = "cupria.core")]
 pub struct KernelAttributes {
     kernel: cupria::Kernel,
     device: Option<cupria::Device>,
@@ -126,9 +135,15 @@ impl KernelAttributes {
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl KernelAttributes {
+    #[new]
+    #[pyo3(signature = (*_args, **_kwargs), text_signature = "(*args, **kwargs)")]
+    fn new(_args: &Bound<'_, PyAny>, _kwargs: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
+        no_constructor("KernelAttributes", "Kernel.attributes")
+    }
+
     fn __getitem__<'py>(&self, device: &Bound<'py, PyAny>) -> PyResult<Bound<'py, Self>> {
-        Self::of(device.py(), &self.kernel, Some(Device::accept(device)?))
+        Self::of(device.py(), &self.kernel, Some(Device::accept("device", device)?))
     }
 }

@@ -8,7 +8,8 @@ use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyMapping, PyString};
 
-use crate::error::{OrRaise, detached, expected};
+use crate::argument;
+use crate::error::{OrRaise, detached};
 
 pub fn export(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
     crate::publish(namespace, [namespace.py().get_type::<Process>().into_any()])
@@ -19,8 +20,10 @@ pub fn export(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
 pub struct Process(cupria::checkpoint::Process);
 
 fn integer(name: &str, value: &Bound<'_, PyAny>) -> PyResult<i64> {
-    let read = value.extract().ok().filter(|_| !value.is_instance_of::<PyBool>());
-    read.ok_or_else(|| expected(&format!("an int as {name}"), value))
+    match value.is_instance_of::<PyBool>() || !value.hasattr("__index__")? {
+        true => Err(argument::wrong(name, "an int", value)),
+        false => argument::read(name, value),
+    }
 }
 
 /// A device's `uuid`, or a CUuuid of the bindings.
@@ -31,10 +34,12 @@ fn uuid(value: &Bound<'_, PyAny>) -> PyResult<Uuid> {
         return Uuid::try_parse(&text.to_cow()?.replace('-', "")).map_err(refuse);
     }
     let bytes = value.getattr("bytes").and_then(|bytes| bytes.extract());
-    bytes.map(Uuid::from_bytes).map_err(|_| expected("a UUID string or a CUuuid", value))
+    bytes
+        .map(Uuid::from_bytes)
+        .map_err(|_| argument::wrong("gpu_mapping", "a UUID string or a CUuuid", value))
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl Process {
     #[new]
     fn new(pid: &Bound<'_, PyAny>) -> PyResult<Self> {
@@ -55,7 +60,12 @@ impl Process {
             CUprocessState::CU_PROCESS_STATE_LOCKED => "locked",
             CUprocessState::CU_PROCESS_STATE_CHECKPOINTED => "checkpointed",
             CUprocessState::CU_PROCESS_STATE_FAILED => "failed",
-            other => return Err(PyRuntimeError::new_err(format!("the process is between steps: {other:?}"))),
+            other => {
+                return Err(PyRuntimeError::new_err(format!(
+                    "the process is between steps, in state {}",
+                    other.0
+                )));
+            }
         })
     }
 

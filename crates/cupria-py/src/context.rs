@@ -6,6 +6,7 @@ use pyo3::prelude::*;
 
 use crate::cell::{Closable, Open};
 use crate::error::{OrRaise, detached, no_constructor};
+use crate::identity::Identities;
 use crate::resources::DeviceResources;
 use crate::stream::{self, Stream};
 
@@ -24,13 +25,31 @@ impl From<cupria::Context> for Context {
     }
 }
 
+/// What a `Device` gives for each context, by its address.
+static CONTEXTS: Identities<usize> = Identities::new();
+
 impl Context {
+    pub fn share(this: &Bound<'_, Self>) -> PyResult<()> {
+        CONTEXTS.set(this.get().address, this)
+    }
+
+    /// The object that was last shared for `context`, unless it is gone or closed.
+    pub fn shared(py: Python<'_>, context: cupria::Context) -> PyResult<Bound<'_, PyAny>> {
+        let is_open =
+            |known: &Bound<'_, PyAny>| known.cast::<Self>().is_ok_and(|known| !known.get().is_closed());
+        if let Some(known) = CONTEXTS.get(py, &context.raw().0.addr()).filter(is_open) {
+            return Ok(known);
+        }
+        let object = Bound::new(py, Self::from(context))?;
+        Self::share(&object).map(|()| object.into_any())
+    }
+
     pub fn open<'a>(&'a self, py: Python<'a>) -> PyResult<Open<'a, cupria::Context>> {
         self.context.open(py, "Context")
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl Context {
     #[new]
     #[pyo3(signature = (*_args, **_kwargs), text_signature = "(*args, **kwargs)")]

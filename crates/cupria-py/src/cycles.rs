@@ -91,7 +91,7 @@ fn held_by(owner: &SharedOwner) -> Option<&Held> {
 #[pyclass(frozen, weakref, module = "cupria._native")]
 struct Reported(SharedOwner);
 
-#[pymethods]
+#[crate::pymethods]
 impl Reported {
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         held_by(&self.0).map_or(Ok(()), |held| held.visit(&visit))
@@ -211,7 +211,7 @@ fn mirror(objects: &Bound<'_, PyList>) -> PyResult<Mirror> {
     Ok(mirror)
 }
 
-#[pyfunction]
+#[crate::pyfunction]
 fn around_collection(phase: &str, details: &Bound<'_, PyDict>) -> PyResult<()> {
     let py = details.py();
     let mut next = Mirror::default();

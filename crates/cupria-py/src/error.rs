@@ -57,7 +57,7 @@ pub fn raise(error: cupria::Error) -> PyErr {
             with_code(out_of_memory_class(py)?, message, "CUresult", status.0)
         }
         ErrorKind::Driver(status @ CUresult::CUDA_ERROR_LAUNCH_TIMEOUT) => {
-            match crate::hooks::exchange_interruption(None) {
+            match crate::interrupt::exchange_interruption(None) {
                 Some(exception) => Ok(PyErr::from_value(exception.bind(py))),
                 None => with_code(&py.get_type::<CUDAError>(), message, "CUresult", status.0),
             }
@@ -99,6 +99,12 @@ pub fn detached<T: Send>(py: Python<'_>, call: impl FnOnce() -> cupria::Result<T
 #[cold]
 pub fn expected(what: &str, found: &Bound<'_, PyAny>) -> PyErr {
     PyTypeError::new_err(format!("expected {what}, got {}", type_name(found)))
+}
+
+/// The driver's error for a bad argument, where cuda-python lets the driver see it.
+#[cold]
+pub fn refused(problem: impl std::fmt::Display) -> PyErr {
+    raise(cupria::Error::driver(CUresult::CUDA_ERROR_INVALID_VALUE, problem))
 }
 
 pub fn type_name(object: &Bound<'_, PyAny>) -> String {

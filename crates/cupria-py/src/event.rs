@@ -3,9 +3,10 @@
 use cupria_py_bindings::{HandleKind, handle};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::PyType;
 
-use crate::cell::{Closable, Open};
+use crate::cell::{Closable, Open, cached};
 use crate::context::Context;
 use crate::device::Device;
 use crate::error::{detached, no_constructor};
@@ -41,13 +42,21 @@ pub fn read_options(options: Option<&Bound<'_, PyAny>>) -> PyResult<cupria::Even
 pub struct Event {
     event: Closable<cupria::Event>,
     address: usize,
-    options: cupria::EventOptions,
+    is_imported: bool,
+    descriptor: PyOnceLock<Py<IPCEventDescriptor>>,
 }
+
+impl crate::argument::Referenced for Event {}
 
 impl From<cupria::Event> for Event {
     #[inline]
     fn from(event: cupria::Event) -> Self {
-        Self { address: event.address(), options: event.options(), event: Closable::new(event) }
+        Self {
+            address: event.address(),
+            is_imported: false,
+            descriptor: PyOnceLock::new(),
+            event: Closable::new(event),
+        }
     }
 }
 
@@ -79,11 +88,11 @@ impl Event {
     #[inline(always)]
     fn sync(this: &Bound<'_, Self>, []: Given<'_, '_, 0>) -> PyResult<Nothing> {
         let event = &*this.get().open(this.py())?;
-        detached(this.py(), || event.sync()).map(|()| None)
+        detached(this.py(), || event.wait_interruptibly().and_then(|()| event.sync())).map(|()| None)
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl Event {
     #[new]
     #[pyo3(signature = (*_args, **_kwargs), text_signature = "(*args, **kwargs)")]
@@ -103,20 +112,20 @@ impl Event {
 
     /// Whether the event keeps a timestamp.
     #[getter]
-    fn is_timing_enabled(&self) -> bool {
-        self.options.timing
+    fn is_timing_enabled(&self, py: Python<'_>) -> PyResult<bool> {
+        Ok(self.open(py)?.options().timing)
     }
 
     /// Whether `sync` sleeps instead of spinning.
     #[getter]
-    fn is_blocking_sync(&self) -> bool {
-        self.options.blocking_sync
+    fn is_blocking_sync(&self, py: Python<'_>) -> PyResult<bool> {
+        Ok(self.open(py)?.options().blocking_sync)
     }
 
     /// Whether other processes may open the event.
     #[getter]
-    fn is_ipc_enabled(&self) -> bool {
-        self.options.interprocess
+    fn is_ipc_enabled(&self, py: Python<'_>) -> PyResult<bool> {
+        Ok(self.open(py)?.options().interprocess)
     }
 
     /// Whether the work before the latest record has finished.
@@ -128,21 +137,26 @@ impl Event {
 
     /// What another process needs to import this IPC-enabled event. Keep the event open while others use it.
     #[getter]
-    fn ipc_descriptor(&self, py: Python<'_>) -> PyResult<IPCEventDescriptor> {
+    fn ipc_descriptor(&self, py: Python<'_>) -> PyResult<&Py<IPCEventDescriptor>> {
         let event = &*self.open(py)?;
-        detached(py, || event.export()).map(Into::into)
+        cached(py, &self.descriptor, || {
+            Py::new(py, IPCEventDescriptor::from(detached(py, || event.export())?))
+        })
     }
 
     /// Opens another process's event, in the current context.
     #[classmethod]
-    fn from_ipc_descriptor(class: &Bound<'_, PyType>, ipc_descriptor: &IPCEventDescriptor) -> PyResult<Self> {
-        let descriptor = ipc_descriptor.read()?;
+    fn from_ipc_descriptor(
+        class: &Bound<'_, PyType>,
+        ipc_descriptor: &Bound<'_, IPCEventDescriptor>,
+    ) -> PyResult<Self> {
+        let descriptor = ipc_descriptor.get().read()?;
         detached(class.py(), || cupria::Context::current_or_first()?.import_event(&descriptor))
-            .map(Self::from)
+            .map(|event| Self { is_imported: true, ..event.into() })
     }
 
-    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyAny>, (IPCEventDescriptor,))> {
-        if !self.options.interprocess {
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyAny>, (&Py<IPCEventDescriptor>,))> {
+        if !self.is_ipc_enabled(py)? {
             return Err(PyTypeError::new_err("cannot pickle an Event that is not IPC-enabled"));
         }
         Ok((py.get_type::<Self>().getattr("from_ipc_descriptor")?, (self.ipc_descriptor(py)?,)))
@@ -154,16 +168,18 @@ impl Event {
         handle(py, HandleKind::CUevent, self.event.try_open(py).map_or(0, |event| event.raw().0 as u64))
     }
 
-    /// The event's device.
+    /// The event's device, or None for one that was imported.
     #[getter]
-    fn device<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        Device::wrap(py, self.open(py)?.context().device())
+    fn device<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let device = self.open(py)?.context().device();
+        (!self.is_imported).then(|| Device::wrap(py, device)).transpose()
     }
 
-    /// The event's context.
+    /// The event's context, or None for one that was imported.
     #[getter]
-    fn context(&self, py: Python<'_>) -> PyResult<Context> {
-        Ok(self.open(py)?.context().clone().into())
+    fn context(&self, py: Python<'_>) -> PyResult<Option<Context>> {
+        let context = self.open(py)?.context().clone();
+        Ok((!self.is_imported).then(|| context.into()))
     }
 
     fn __sub__(&self, py: Python<'_>, other: &Self) -> PyResult<f32> {

@@ -1,34 +1,24 @@
 //! What the core asks of Python: warnings, the GIL, Ctrl-C, and the place of a call.
 
 use std::ffi::{CString, c_int, c_void};
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
 use pyo3::ffi;
 use pyo3::prelude::*;
 
 use crate::error::CUDAWarning;
-use crate::interpreter::{Held, attach, is_attached, is_door_shut, keeping_exception, shut_door};
+use crate::interpreter::{ExitHandler, attach, is_attached, is_door_shut, keeping_exception, while_alive};
+use crate::interrupt::{self, exchange_interruption};
 
 pub fn install(py: Python<'_>) -> PyResult<()> {
     if cupria::set_hooks(&PythonHooks) {
         // Unless PyO3 has once seen the interpreter run, it panics on reading an error in a finaliser at exit.
         Python::initialize();
-        py.import("atexit")?.call_method1("register", (wrap_pyfunction!(shut_door, py)?,))?;
+        py.import("atexit")?.call_method1("register", (ExitHandler::default(),))?;
+        interrupt::learn_main_thread(py)?;
     }
     Ok(())
-}
-
-/// Passes what a signal handler raised during a wait to the call that was waiting. Handlers run on the
-/// main thread alone, so one place is enough.
-pub fn exchange_interruption(exception: Option<Held>) -> Option<Held> {
-    static INTERRUPTION: Mutex<Option<Held>> = Mutex::new(None);
-    std::mem::replace(&mut *INTERRUPTION.lock().ok()?, exception)
-}
-
-/// A call that returns a status, as those of `cupria.bindings` do, leaves the exception to the code after it.
-extern "C" fn raise_unclaimed_interruption(_: *mut c_void) -> c_int {
-    let restore = |exception: Held| attach(|py| PyErr::from_value(exception.bind(py)).restore(py));
-    exchange_interruption(None).and_then(restore).map_or(0, |()| -1)
 }
 
 struct PythonHooks;
@@ -59,15 +49,28 @@ impl cupria::Hooks for PythonHooks {
         cupria_py_bindings::without_gil(unsafe { Python::assume_attached() }, work);
     }
 
-    fn is_interrupted(&self) -> bool {
-        let raised = attach(|py| {
-            keeping_exception(py, || py.check_signals().err().map(|error| Held::new(error.value(py))))
-        });
-        let Some(exception) = raised.flatten() else { return false };
-        drop(exchange_interruption(Some(exception)));
-        // SAFETY: any thread may call this, and the function ignores its argument.
-        unsafe { ffi::Py_AddPendingCall(Some(raise_unclaimed_interruption), std::ptr::null_mut()) };
-        true
+    fn is_interrupted(&self, since: Instant) -> bool {
+        interrupt::is_interrupted(since)
+    }
+
+    #[inline]
+    fn may_be_interrupted(&self) -> bool {
+        interrupt::is_main_thread()
+    }
+
+    /// The main thread does it between two statements, so that it does not wait for the next call of cupria.
+    fn deferred(&self) {
+        static IS_ASKED: AtomicBool = AtomicBool::new(false);
+        extern "C" fn on_main_thread(_: *mut c_void) -> c_int {
+            IS_ASKED.store(false, Ordering::SeqCst);
+            cupria::run_deferred();
+            0
+        }
+        // SAFETY: any thread may call this while the interpreter lives.
+        let ask = || unsafe { ffi::Py_AddPendingCall(Some(on_main_thread), std::ptr::null_mut()) };
+        if !IS_ASKED.swap(true, Ordering::SeqCst) && while_alive(ask) != Some(0) {
+            IS_ASKED.store(false, Ordering::SeqCst);
+        }
     }
 
     fn caller(&self) -> Option<String> {

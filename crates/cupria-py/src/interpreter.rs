@@ -1,6 +1,7 @@
 //! Reaching Python from the core's destructors and the driver's threads, up to the interpreter's end.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -15,7 +16,7 @@ static DOOR_IS_SHUT: AtomicBool = AtomicBool::new(false);
 static VISITORS: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
-    /// The thread that runs the exit handlers may use Python in the rest of them.
+    /// The thread that finalises the interpreter may go on using it.
     static ENDS_THE_INTERPRETER: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -85,14 +86,73 @@ pub fn enter_from_driver(work: &mut dyn FnMut(Python<'_>)) {
     cupria::as_host_function(|| _ = attach(work));
 }
 
-/// Lets running host functions finish, though not for ever: one may be waiting for the main thread.
-#[pyfunction]
-pub fn shut_door(py: Python<'_>) {
+/// Shuts the door after every exit handler has run, which is when `atexit` drops them.
+#[pyclass(frozen, module = "cupria._native")]
+#[derive(Default)]
+pub struct ExitHandler {
+    was_called: AtomicBool,
+}
+
+#[pymethods]
+impl ExitHandler {
+    fn __call__(&self) {
+        self.was_called.store(true, Ordering::Relaxed);
+    }
+}
+
+impl Drop for ExitHandler {
+    fn drop(&mut self) {
+        if *self.was_called.get_mut() {
+            attach(shut_door);
+        }
+    }
+}
+
+/// Lets host functions finish, though not for ever: one may be waiting for the main thread.
+fn shut_door(py: Python<'_>) {
+    let limit = Duration::from_secs(5);
+    let deadline = Instant::now() + limit;
+    if !without_gil(py, || cupria::finish_before_exit(deadline)) {
+        cupria::warn(&format!(
+            "work was still pending {} seconds after the program ended, so its host functions and printf output are lost; sync before the end",
+            limit.as_secs()
+        ));
+    }
     DOOR_IS_SHUT.store(true, Ordering::SeqCst);
     ENDS_THE_INTERPRETER.set(true);
-    let deadline = Instant::now() + Duration::from_secs(5);
+    let deadline = deadline.max(Instant::now() + Duration::from_secs(1));
     while VISITORS.load(Ordering::SeqCst) > 0 && Instant::now() < deadline && !cupria_sys::driver::forked() {
         py.detach(|| std::thread::sleep(Duration::from_millis(1)));
+    }
+}
+
+/// Drops a reference that may start a long chain of owners, without a recursion that could overflow the stack.
+#[inline]
+pub fn release(object: Bound<'_, PyAny>) {
+    #[inline(never)]
+    fn release_last(object: Bound<'_, PyAny>) {
+        const DEEPEST: u32 = 16;
+        thread_local! {
+            static DEPTH: Cell<u32> = const { Cell::new(0) };
+            static WAITING: ManuallyDrop<RefCell<Vec<Py<PyAny>>>> = const { ManuallyDrop::new(RefCell::new(Vec::new())) };
+        }
+        let (py, depth) = (object.py(), DEPTH.get());
+        if depth == DEEPEST {
+            return WAITING.with(|waiting| waiting.borrow_mut().push(object.unbind()));
+        }
+        DEPTH.set(depth + 1);
+        drop(object);
+        while depth == 0
+            && let waiting = WAITING.with(|waiting| waiting.take())
+            && !waiting.is_empty()
+        {
+            waiting.into_iter().for_each(|object| drop(object.into_bound(py)));
+        }
+        DEPTH.set(depth);
+    }
+    // SAFETY: the object is alive.
+    if unsafe { ffi::Py_REFCNT(object.as_ptr()) } == 1 {
+        release_last(object);
     }
 }
 
@@ -140,7 +200,7 @@ impl Held {
 impl Drop for Held {
     fn drop(&mut self) {
         HELD_COUNT.fetch_sub(1, Ordering::Relaxed);
-        attach(|_| drop(self.0.take()));
+        attach(|py| self.0.take().into_iter().for_each(|object| release(object.into_bound(py))));
         std::mem::forget(self.0.take());
     }
 }

@@ -6,10 +6,12 @@ use cupria_sys::driver::CUkernel;
 use pyo3::exceptions::PyNotImplementedError;
 use pyo3::prelude::*;
 
+use crate::argument;
 use crate::attributes::KernelAttributes;
 use crate::code::ObjectCode;
 use crate::core_module::record_class;
-use crate::error::{detached, expected, no_constructor};
+use crate::error::{detached, no_constructor, refused};
+use crate::identity::Identities;
 use crate::launch::LaunchConfig;
 use crate::memory::address_of;
 use crate::stream;
@@ -26,7 +28,7 @@ impl Kernel {
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl Kernel {
     #[new]
     #[pyo3(signature = (*_args, **_kwargs), text_signature = "(*args, **kwargs)")]
@@ -38,15 +40,16 @@ impl Kernel {
     #[staticmethod]
     #[pyo3(signature = (handle, r#mod=None))]
     fn from_handle(handle: &Bound<'_, PyAny>, r#mod: Option<&Bound<'_, ObjectCode>>) -> PyResult<Self> {
-        let (raw, code) = (CUkernel(address_of(handle)? as _), r#mod.map(|code| &code.get().code));
+        let (raw, code) = (CUkernel(address_of("handle", handle)? as _), r#mod.map(|code| &code.get().code));
         // SAFETY: the caller vouches for the handle, as this method's documentation asks.
         detached(handle.py(), || unsafe { cupria::Kernel::from_raw(raw, code) }).map(Self)
     }
 
     /// The kernel's needs and limits.
     #[getter]
-    fn attributes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, KernelAttributes>> {
-        KernelAttributes::of(py, &self.0, None)
+    fn attributes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        static ATTRIBUTES: Identities<usize> = Identities::new();
+        ATTRIBUTES.get_or_make(py, self.__hash__(), || KernelAttributes::of(py, &self.0, None))
     }
 
     /// The number of parameters.
@@ -64,8 +67,9 @@ impl Kernel {
 
     /// How much of the current device a launch would fill.
     #[getter]
-    fn occupancy(&self) -> KernelOccupancy {
-        KernelOccupancy(self.0.clone())
+    fn occupancy<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        static OCCUPANCIES: Identities<usize> = Identities::new();
+        OCCUPANCIES.get_or_make(py, self.__hash__(), || Bound::new(py, KernelOccupancy(self.0.clone())))
     }
 
     /// The driver's CUkernel. Once it is asked for, cupria never unloads the kernel's code, and nor may you:
@@ -90,7 +94,7 @@ impl Kernel {
 }
 
 /// How much of the current device a launch of one kernel would fill.
-#[pyclass(frozen, module = "cupria.core")]
+#[pyclass(frozen, weakref, module = "cupria.core")]
 pub struct KernelOccupancy(cupria::Kernel);
 
 impl KernelOccupancy {
@@ -104,26 +108,43 @@ impl KernelOccupancy {
 }
 
 fn shared_memory_need(need: &Bound<'_, PyAny>) -> PyResult<SharedMemoryNeed> {
-    Ok(match handle_value(need) {
-        Some((HandleKind::CUoccupancyB2DSize, 0)) => SharedMemoryNeed::Fixed(0),
-        // SAFETY: the class stands for a C function of this type.
-        Some((HandleKind::CUoccupancyB2DSize, function)) => SharedMemoryNeed::ByBlockSize(unsafe {
-            std::mem::transmute::<usize, extern "C" fn(i32) -> usize>(function as usize)
-        }),
-        Some(_) => return Err(expected("a size or a CUoccupancyB2DSize", need)),
-        None => SharedMemoryNeed::Fixed(need.extract()?),
-    })
+    const NAME: &str = "dynamic_shared_memory_needed";
+    let function = match handle_value(need) {
+        None => return argument::read(NAME, need).map(SharedMemoryNeed::Fixed),
+        Some((HandleKind::CUoccupancyB2DSize, value)) => {
+            // A handle that was made with `_ptr` keeps its value elsewhere, and here that address is the function.
+            let place: usize = need.call_method0("getPtr")?.extract()?;
+            let size: usize = need.get_type().getattr("__basicsize__")?.extract()?;
+            if place.wrapping_sub(need.as_ptr().addr()) < size { value as usize } else { place }
+        }
+        Some(_) => return Err(argument::wrong(NAME, "a size or a CUoccupancyB2DSize", need)),
+    };
+    // SAFETY: the class stands for a C function of this type, or for none.
+    let function = unsafe { std::mem::transmute::<usize, Option<extern "C" fn(i32) -> usize>>(function) };
+    Ok(function.map_or(SharedMemoryNeed::Fixed(0), SharedMemoryNeed::ByBlockSize))
 }
 
-#[pymethods]
+/// The driver takes these as `int`.
+fn count(name: &str, value: i32) -> PyResult<u32> {
+    value.try_into().map_err(|_| refused(format_args!("{name} must not be negative, got {value}")))
+}
+
+#[crate::pymethods]
 impl KernelOccupancy {
+    #[new]
+    #[pyo3(signature = (*_args, **_kwargs), text_signature = "(*args, **kwargs)")]
+    fn new(_args: &Bound<'_, PyAny>, _kwargs: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
+        no_constructor("KernelOccupancy", "Kernel.occupancy")
+    }
+
     /// How many blocks of this shape one multiprocessor can run at once.
     fn max_active_blocks_per_multiprocessor(
         &self,
         py: Python<'_>,
-        block_size: u32,
+        block_size: i32,
         dynamic_shared_memory_size: u32,
     ) -> PyResult<u32> {
+        let block_size = count("block_size", block_size)?;
         self.ask(py, |occupancy| {
             occupancy.max_active_blocks_per_multiprocessor(block_size, dynamic_shared_memory_size)
         })
@@ -135,8 +156,9 @@ impl KernelOccupancy {
     fn max_potential_block_size<'py>(
         &self,
         dynamic_shared_memory_needed: &Bound<'py, PyAny>,
-        block_size_limit: u32,
+        block_size_limit: i32,
     ) -> PyResult<Bound<'py, PyAny>> {
+        let block_size_limit = count("block_size_limit", block_size_limit)?;
         let (py, need) =
             (dynamic_shared_memory_needed.py(), shared_memory_need(dynamic_shared_memory_needed)?);
         let best = self.ask(py, |occupancy| occupancy.max_potential_block_size(need, block_size_limit))?;
@@ -148,12 +170,14 @@ impl KernelOccupancy {
     fn available_dynamic_shared_memory_per_block(
         &self,
         py: Python<'_>,
-        num_blocks_per_multiprocessor: u32,
-        block_size: u32,
+        num_blocks_per_multiprocessor: i32,
+        block_size: i32,
     ) -> PyResult<usize> {
-        self.ask(py, |occupancy| {
-            occupancy.available_shared_memory_per_block(num_blocks_per_multiprocessor, block_size)
-        })
+        let (blocks, block_size) = (
+            count("num_blocks_per_multiprocessor", num_blocks_per_multiprocessor)?,
+            count("block_size", block_size)?,
+        );
+        self.ask(py, |occupancy| occupancy.available_shared_memory_per_block(blocks, block_size))
     }
 
     /// The largest cluster that a launch of this shape could have.

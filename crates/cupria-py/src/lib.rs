@@ -1,11 +1,13 @@
 //! The extension module of the cupria Python package.
 
+mod argument;
 mod attributes;
 mod awaiting;
 mod cell;
 mod checkpoint;
 mod code;
 mod command;
+mod completion;
 mod context;
 mod core_module;
 mod cycles;
@@ -17,7 +19,9 @@ mod foreign;
 mod graph;
 mod hooks;
 mod host_view;
+mod identity;
 mod interpreter;
+mod interrupt;
 mod kernel;
 mod launch;
 mod linker;
@@ -41,6 +45,7 @@ mod view;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use cupria_py_macros::{pyfunction, pymethods};
 use pyo3::exceptions::PyImportError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyType};
@@ -97,6 +102,9 @@ fn publish<'py>(
     for member in members {
         let name = member.getattr("__name__")?;
         member.setattr("__module__", &module)?;
+        if let Ok(class) = member.cast::<PyType>() {
+            completion::support(class)?;
+        }
         namespace.set_item(&name, member)?;
         names.push(name);
     }

@@ -18,7 +18,7 @@ pub fn members(py: Python<'_>) -> PyResult<[Bound<'_, PyAny>; 3]> {
 /// Times on the device what `function()` gives to `stream`, such as a kernel or a graph.
 ///
 /// It is called `warmup` times unmeasured, and then `repeats` times, each between two events.
-#[pyfunction]
+#[crate::pyfunction]
 #[pyo3(signature = (function, *, stream, warmup=5, repeats=25))]
 fn time_it<'py>(
     function: &Bound<'py, PyAny>,
@@ -49,7 +49,7 @@ fn time_it<'py>(
 }
 
 /// Marks an instant on this thread's timeline in a profiler such as Nsight.
-#[pyfunction]
+#[crate::pyfunction]
 fn nvtx_mark(name: &str) {
     cupria::nvtx::mark(name);
 }
@@ -58,7 +58,7 @@ fn nvtx_mark(name: &str) {
 #[pyclass(frozen, name = "nvtx_range", module = "cupria.core.utils")]
 struct NvtxRange(String);
 
-#[pymethods]
+#[crate::pymethods]
 impl NvtxRange {
     #[new]
     fn new(name: String) -> Self {

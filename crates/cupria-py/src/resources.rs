@@ -4,16 +4,18 @@ use std::num::NonZeroU32;
 use std::sync::Mutex;
 
 use cupria::{Group, Resource};
-use cupria_sys::driver::CUdevWorkqueueConfigScope;
-use pyo3::exceptions::{PyRuntimeError, PyValueError};
+use cupria_sys::driver::{CUdevWorkqueueConfigScope, CUresult};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PySequence, PyType};
 
+use crate::argument;
 use crate::device::Device;
-use crate::error::{detached, expected, no_constructor};
+use crate::error::{detached, no_constructor, raise};
 use crate::lock;
 use crate::options::{Field, Initial, Options, OptionsClass, typing_member};
 
+const DRY_RUN: &str = "an SMResource from a dry run cannot be used";
 const COUNTS: &str = "int | Sequence[int] | None";
 
 static SM_OPTIONS: OptionsClass = OptionsClass::new(
@@ -59,19 +61,26 @@ pub fn classes(py: Python<'_>) -> PyResult<[Bound<'_, PyType>; 6]> {
 pub fn read_context_options(options: Option<&Bound<'_, PyAny>>) -> PyResult<Vec<Resource>> {
     let options =
         options.ok_or_else(|| PyValueError::new_err("options with device resources must be given"))?;
-    let read = |item: Bound<'_, PyAny>| match (item.cast::<SMResource>(), item.cast::<WorkqueueResource>()) {
-        (Ok(share), _) => share.get().usable().map(|&share| Resource::Multiprocessors(share)),
+    let read = |item: &Bound<'_, PyAny>| match (
+        item.cast::<SMResource>().map(Bound::get),
+        item.cast::<WorkqueueResource>(),
+    ) {
+        (Ok(share), _) if share.is_dry_run => Err(PyValueError::new_err(DRY_RUN)),
+        (Ok(share), _) => Ok(Resource::Multiprocessors(share.share)),
         (_, Ok(queues)) => Ok(Resource::WorkQueues(*lock(&queues.get().0))),
-        _ => Err(expected("an SMResource or a WorkqueueResource", &item)),
+        _ => Err(argument::wrong("resources", "an SMResource or a WorkqueueResource", item)),
     };
-    CONTEXT_OPTIONS.coerce(options)?.get("resources")?.try_iter()?.map(|item| read(item?)).collect()
+    let resources = CONTEXT_OPTIONS.coerce(options)?.given("resources")?;
+    let resources =
+        resources.ok_or_else(|| PyValueError::new_err("ContextOptions.resources must be given"))?;
+    argument::items("resources", &resources)?.iter().map(read).collect()
 }
 
 /// The resources of a whole device, or those that a context or a stream runs on.
 #[pyclass(frozen, weakref, module = "cupria.core")]
 pub struct DeviceResources(pub cupria::Resources);
 
-#[pymethods]
+#[crate::pymethods]
 impl DeviceResources {
     #[new]
     fn new() -> PyResult<Self> {
@@ -98,30 +107,28 @@ pub struct SMResource {
     is_dry_run: bool,
 }
 
-impl SMResource {
-    fn usable(&self) -> PyResult<&cupria::Multiprocessors> {
-        let refuse = || PyRuntimeError::new_err("an SMResource from a dry run cannot be used");
-        (!self.is_dry_run).then_some(&self.share).ok_or_else(refuse)
-    }
-}
-
 fn read_groups(options: &Options<'_>) -> PyResult<Vec<Group>> {
-    let count = options.get("count")?;
-    let groups = if count.cast::<PySequence>().is_ok() { count.len()? } else { 1 };
-    let number = |value: Bound<'_, PyAny>| {
-        let number = value.extract::<Option<i64>>()?.unwrap_or(0);
-        u32::try_from(number).map_err(|_| {
-            PyValueError::new_err(format!("a count of multiprocessors must be non-negative, got {number}"))
-        })
-    };
-    let column = |field: &str| {
+    let each = |field: &str| {
         let value = options.get(field)?;
-        match value.cast::<PySequence>().ok().map(|values| values.len()).transpose()? {
-            Some(length) if length != groups => Err(PyValueError::new_err(format!(
-                "a sequence of length {length} does not match count's {groups}"
+        value.cast::<PySequence>().is_ok().then(|| argument::items(field, &value)).transpose()
+    };
+    let groups = each("count")?.map_or(1, |counts| counts.len());
+    let column = |field: &str| {
+        let number = |value: &Bound<'_, PyAny>| {
+            let number = match field {
+                "backfill" => value.is_truthy()?.into(),
+                _ => argument::read::<Option<i64>>(field, value)?.unwrap_or(0),
+            };
+            u32::try_from(number)
+                .map_err(|_| PyValueError::new_err(format!("{field} must be non-negative, got {number}")))
+        };
+        match each(field)? {
+            Some(values) if values.len() != groups => Err(PyValueError::new_err(format!(
+                "{field}: a sequence of length {} does not match count's {groups}",
+                values.len()
             ))),
-            Some(_) => value.try_iter()?.map(|value| number(value?)).collect(),
-            None => Ok(vec![number(value)?; groups]),
+            Some(values) => values.iter().map(number).collect(),
+            None => Ok(vec![number(&options.get(field)?)?; groups]),
         }
     };
     let [count, coscheduled, preferred, backfill]: [Vec<u32>; 4] = [
@@ -140,7 +147,7 @@ fn read_groups(options: &Options<'_>) -> PyResult<Vec<Group>> {
         .collect())
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl SMResource {
     #[new]
     fn new() -> PyResult<Self> {
@@ -180,7 +187,13 @@ impl SMResource {
     /// Returns disjoint groups, and what is left. Those of a `dry_run` only show their sizes.
     #[pyo3(signature = (options, *, dry_run=false))]
     fn split(&self, options: &Bound<'_, PyAny>, dry_run: bool) -> PyResult<(Vec<Self>, Self)> {
-        let (share, groups) = (self.usable()?, read_groups(&SM_OPTIONS.coerce(options)?)?);
+        if self.is_dry_run {
+            return Err(raise(cupria::Error::driver(
+                CUresult::CUDA_ERROR_INVALID_RESOURCE_CONFIGURATION,
+                DRY_RUN,
+            )));
+        }
+        let (share, groups) = (&self.share, read_groups(&SM_OPTIONS.coerce(options)?)?);
         let (parts, rest) = detached(options.py(), || share.split(&groups))?;
         let wrap = |share| Self { share, is_dry_run: dry_run };
         Ok((parts.into_iter().map(wrap).collect(), wrap(rest)))
@@ -193,7 +206,7 @@ pub struct WorkqueueResource(Mutex<cupria::WorkQueues>);
 
 /// Whether the scope is balanced, and the limit.
 fn read_queue_settings(options: &Options<'_>) -> PyResult<(Option<bool>, Option<NonZeroU32>)> {
-    let is_balanced = options.extract::<Option<String>>("sharing_scope")?.map(|scope| match &*scope {
+    let is_balanced = options.given("sharing_scope")?.map(|scope| match scope.extract().unwrap_or("") {
         "device_ctx" => Ok(false),
         "green_ctx_balanced" => Ok(true),
         _ => Err(PyValueError::new_err(format!(
@@ -209,7 +222,7 @@ fn read_queue_settings(options: &Options<'_>) -> PyResult<(Option<bool>, Option<
     Ok((is_balanced.transpose()?, limit.transpose()?))
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl WorkqueueResource {
     #[new]
     fn new() -> PyResult<Self> {

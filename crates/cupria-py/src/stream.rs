@@ -4,16 +4,17 @@ use std::ops::Deref;
 
 use cupria_py_bindings::{HandleKind, handle};
 use cupria_sys::driver::{CU_STREAM_PER_THREAD, CUstream};
-use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
+use pyo3::exceptions::{PyDeprecationWarning, PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::{PyTraverseError, PyVisit, intern};
 
+use crate::argument;
 use crate::cell::{Closable, Open};
 use crate::context::Context;
 use crate::cycles::{Core, Wrapper};
 use crate::device::Device;
-use crate::error::{OrRaise, detached, expected, no_constructor, type_name};
+use crate::error::{OrRaise, detached, no_constructor, type_name};
 use crate::event::{self, Event};
 use crate::foreign::streams::{is_pytorch_stream, pytorch_device, pytorch_handle};
 use crate::interpreter::Held;
@@ -33,11 +34,9 @@ pub fn read_options(options: Option<&Bound<'_, PyAny>>) -> PyResult<cupria::Stre
     let defaults = cupria::StreamOptions::default();
     let Some(options) = options else { return Ok(defaults) };
     let options = STREAM_OPTIONS.coerce(options)?;
-    let priority = options.get(1)?;
-    let priority = priority
-        .extract::<Option<i32>>()
-        .map_err(|_| expected("an int or None as the priority", &priority))?;
-    Ok(defaults.with_nonblocking(options.get(0)?.is_truthy()?).with_priority(priority.unwrap_or(0)))
+    let (nonblocking, priority) = (options.get(0)?, options.extract::<Option<i32>>(1)?);
+    let nonblocking = nonblocking.extract().or_else(|_| options.extract(0).map(|number: i64| number != 0))?;
+    Ok(defaults.with_nonblocking(nonblocking).with_priority(priority.unwrap_or(0)))
 }
 
 /// A queue of work that the device runs in order. Get one from `Device.create_stream`.
@@ -109,7 +108,7 @@ fn not_a_stream(object: &Bound<'_, PyAny>) -> PyErr {
             "stream must not be None; pass device.default_stream for the default stream",
         );
     }
-    expected("a Stream or an object with __cuda_stream__", object)
+    argument::wrong("stream", "a Stream or an object with __cuda_stream__", object)
 }
 
 /// The handle of another library's stream. `None` for an object that is no stream.
@@ -117,13 +116,22 @@ pub fn foreign_handle(object: &Bound<'_, PyAny>) -> PyResult<Option<usize>> {
     let Some(protocol) = object.getattr_opt(intern!(object.py(), "__cuda_stream__"))? else {
         return is_pytorch_stream(object).then(|| pytorch_handle(object)).transpose();
     };
-    // The protocol's first draft made it a property.
-    let answer = if protocol.is_callable() { protocol.call0()? } else { protocol };
-    let Ok([0, address]) = answer.extract::<[usize; 2]>() else {
-        let problem = format!("{}.__cuda_stream__ must give (0, handle), not {answer}", type_name(object));
-        return Err(PyRuntimeError::new_err(problem));
+    let py = object.py();
+    let answer = if protocol.is_callable() {
+        protocol.call0()?
+    } else {
+        let advice = c"__cuda_stream__ as an attribute is deprecated; make it a method";
+        PyErr::warn(py, &py.get_type::<PyDeprecationWarning>(), advice, 1).map(|()| protocol)?
     };
-    Ok(Some(address))
+    match answer.extract::<[Bound<'_, PyAny>; 2]>() {
+        Ok([version, handle]) if version.eq(0)? => {
+            argument::read("the handle from __cuda_stream__", &handle).map(Some)
+        }
+        _ => Err(PyRuntimeError::new_err(format!(
+            "{}.__cuda_stream__ must give (0, handle), not {answer}",
+            type_name(object)
+        ))),
+    }
 }
 
 fn from_protocol(object: &Bound<'_, PyAny>) -> PyResult<Option<cupria::Stream>> {
@@ -196,7 +204,9 @@ impl Stream {
 
     #[inline(always)]
     fn sync(this: &Bound<'_, Self>, []: Given<'_, '_, 0>) -> PyResult<Nothing> {
-        this.get().call(this.py(), cupria::Stream::sync).map(|()| None)
+        this.get()
+            .call(this.py(), |stream| stream.wait_interruptibly().and_then(|()| stream.sync()))
+            .map(|()| None)
     }
 
     #[inline(always)]
@@ -209,14 +219,14 @@ impl Stream {
             let options = event::read_options(present(options))?;
             return Bound::new(py, Event::from(this.call(py, |stream| stream.record_new(options))?));
         };
-        let event = event.cast::<Event>()?;
+        let event = argument::read::<&Bound<'_, Event>>("event", event)?;
         let open = &*event.get().open(py)?;
         this.call(py, |stream| stream.record(open))?;
         Ok(event.clone())
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl Stream {
     #[new]
     #[pyo3(signature = (*_args, **_kwargs), text_signature = "(*args, **kwargs)")]
@@ -227,7 +237,7 @@ impl Stream {
     /// Wraps another library's stream by its handle. That stream must be alive whenever it is given work.
     #[staticmethod]
     fn from_handle(handle: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let raw = CUstream(crate::memory::address_of(handle)? as _);
+        let raw = CUstream(crate::memory::address_of("handle", handle)? as _);
         // SAFETY: the caller vouches for the handle, as this method's documentation asks.
         Ok(unsafe { cupria::Stream::from_raw(raw, None) }.into())
     }
@@ -282,7 +292,7 @@ impl Stream {
         let other =
             &*accept(event_or_stream).map_err(|error| match error.is_instance_of::<PyTypeError>(py) {
                 true => PyValueError::new_err(format!(
-                    "only an event or a stream can be waited for, got {}",
+                    "event_or_stream: only an event or a stream can be waited for, got {}",
                     type_name(event_or_stream)
                 )),
                 false => error,

@@ -7,6 +7,7 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple, PyType};
 
+use crate::argument;
 use crate::cell::Guarded;
 use crate::device::Device;
 use crate::error::{OrRaise, detached, no_constructor, type_name};
@@ -52,8 +53,7 @@ fn meaning<T: Copy>(name: &str, class: &str, value: &Bound<'_, PyAny>, meanings:
 }
 
 fn integers(name: &str, values: &Bound<'_, PyAny>) -> PyResult<Vec<i64>> {
-    let read = || values.try_iter()?.take(64).map(|value| value?.extract()).collect::<PyResult<_>>();
-    read().map_err(|_| PyTypeError::new_err(format!("{name} must be a tuple of ints, got {values:?}")))
+    argument::items(name, values)?.iter().map(|value| argument::read(name, value)).collect()
 }
 
 fn data_type(value: &Bound<'_, PyAny>) -> PyResult<TensorMapType> {
@@ -86,6 +86,11 @@ fn normalise(options: &Options<'_>) -> PyResult<()> {
     options.set("box_dim", PyTuple::new(py, integers("box_dim", &tile)?)?.as_any())?;
     if let Some(steps) = read_options(options)?.element_strides {
         options.set("element_strides", PyTuple::new(py, steps)?.as_any())?;
+    }
+    if let Some(given) = options.given("data_type")?
+        && !given.is_instance(&enum_class(py, "TensorMapDataType")?)?
+    {
+        options.set("data_type", &py.import("numpy")?.call_method1("dtype", (given,))?)?;
     }
     for (field, class) in ENUM_FIELDS {
         if options.get(field)?.is_none() {
@@ -134,16 +139,21 @@ impl TensorMapDescriptor {
         let held = held_by_map(view)?;
         let map = detached(view.py(), || TensorMap::new(&held, shape, options))?;
         let kind = match shape {
-            TensorBox::Tiled(tile) => format!("tiled, box={}", PyTuple::new(view.py(), tile)?),
-            TensorBox::Im2col { .. } => "im2col".to_owned(),
-            _ => "im2col_wide".to_owned(),
+            TensorBox::Tiled(_) => "tiled",
+            TensorBox::Im2col { .. } => "im2col",
+            _ => "im2col_wide",
         };
-        let summary = format!("TensorMapDescriptor({kind}, shape={})", view.getattr("shape")?);
+        let name = |class, value: usize| enum_class(view.py(), class)?.call1((value,))?.getattr("name");
+        let (rank, data_type) =
+            (held.layout().shape().len(), name("TensorMapDataType", map.data_type() as usize)?);
+        let swizzle = name("TensorMapSwizzle", options.swizzle as usize)?;
+        let summary =
+            format!("TensorMapDescriptor({kind}, rank={rank}, dtype={data_type}, swizzle={swizzle})");
         Ok(Self { described: Guarded::new(Arc::new(Described { map, view: Held::new(view) })), summary })
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl TensorMapDescriptor {
     #[new]
     fn new() -> PyResult<Self> {

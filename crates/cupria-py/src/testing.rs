@@ -27,7 +27,7 @@ pub fn export(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
 }
 
 /// "gpu" or "cpu": what runs this process's kernels. This initialises the driver.
-#[pyfunction]
+#[crate::pyfunction]
 fn backend(py: Python<'_>) -> PyResult<&'static str> {
     Ok(if detached(py, cupria::backend)? == Backend::Cpu { "cpu" } else { "gpu" })
 }
@@ -44,7 +44,7 @@ fn require_cpu(py: Python<'_>) -> PyResult<()> {
 }
 
 /// How many driver calls this thread has made.
-#[pyfunction]
+#[crate::pyfunction]
 fn call_count(py: Python<'_>) -> PyResult<u64> {
     require_cpu(py).map(|()| testing::call_count())
 }
@@ -52,33 +52,36 @@ fn call_count(py: Python<'_>) -> PyResult<u64> {
 /// Makes this thread's `n`-th driver call from now fail with `code`, or CUDA_ERROR_UNKNOWN; 0 cancels that.
 ///
 /// A call that releases or restores something still does so.
-#[pyfunction]
+#[crate::pyfunction]
 #[pyo3(signature = (n, code=None))]
-fn fail_call(py: Python<'_>, n: u64, code: Option<std::num::NonZero<u32>>) -> PyResult<()> {
-    let status = code.map_or(CUresult::CUDA_ERROR_UNKNOWN, |code| CUresult(code.get()));
+fn fail_call(py: Python<'_>, n: u64, code: Option<u32>) -> PyResult<()> {
+    if code == Some(0) {
+        return Err(pyo3::exceptions::PyValueError::new_err("code must be that of an error, not 0"));
+    }
+    let status = code.map_or(CUresult::CUDA_ERROR_UNKNOWN, CUresult);
     require_cpu(py).map(|()| testing::fail_call(n, status))
 }
 
 /// The name of the function that this thread's latest `fail_call` made fail, or None until it has.
-#[pyfunction]
+#[crate::pyfunction]
 fn failed_call(py: Python<'_>) -> PyResult<Option<&'static str>> {
     require_cpu(py).map(|()| testing::failed_call())
 }
 
 /// How many times the device has refused to release something, as it does for a double free.
-#[pyfunction]
+#[crate::pyfunction]
 fn refused_release_count(py: Python<'_>) -> PyResult<u64> {
     require_cpu(py).map(|()| testing::refused_release_count())
 }
 
 /// How many of the driver's objects are alive, by kind: streams, allocations, pools and so on.
-#[pyfunction]
+#[crate::pyfunction]
 fn live_handles(py: Python<'_>) -> PyResult<BTreeMap<&'static str, usize>> {
     require_cpu(py).map(|()| testing::live_handles())
 }
 
 /// Stops every kernel, and lets the device work again after a fault.
-#[pyfunction]
+#[crate::pyfunction]
 fn clear_fault(py: Python<'_>) -> PyResult<()> {
     require_cpu(py)?;
     without_gil(py, || {
@@ -89,7 +92,7 @@ fn clear_fault(py: Python<'_>) -> PyResult<()> {
 }
 
 /// How many pools with no `max_size` this process has created, on any device.
-#[pyfunction]
+#[crate::pyfunction]
 fn uncapped_pool_count() -> u64 {
     cupria::MemoryPool::uncapped_count()
 }

@@ -115,8 +115,8 @@ pub(crate) fn expects_cpu() -> bool {
     }
 }
 
-/// Whether a launch can be lent arrays in ordinary host memory.
-pub(crate) fn borrows_host_arrays() -> bool {
+/// Whether the CPU device is in use, whose launches can be lent arrays in ordinary host memory.
+pub(crate) fn is_cpu() -> bool {
     CHOSEN.get() == Some(&Backend::Cpu)
 }
 

@@ -278,6 +278,7 @@ impl Context {
     }
 
     pub(crate) fn wait_until_idle(&self) -> Result<()> {
+        track::check_may_wait()?;
         let _scope = self.enter()?;
         Capture::check_none_open_in(self)?;
         let time = track::tick();

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::sync::OnceLock;
+use std::time::Instant;
 
 /// What a program, or a language runtime that embeds this crate, may change about releases.
 pub trait Hooks: Sync {
@@ -15,11 +16,20 @@ pub trait Hooks: Sync {
         work();
     }
 
-    /// Whether the user has asked to end the calling thread's wait. Only the CPU device asks; it then stops
-    /// all kernels, and the wait fails with `CUDA_ERROR_LAUNCH_TIMEOUT`.
-    fn is_interrupted(&self) -> bool {
+    /// Whether the user has asked to end the calling thread's wait, which began at `since`. The wait then fails
+    /// with `CUDA_ERROR_LAUNCH_TIMEOUT`. The CPU device asks in every wait, and stops all its kernels. On a GPU,
+    /// [`Stream::wait_interruptibly`](crate::Stream::wait_interruptibly) and its siblings ask.
+    fn is_interrupted(&self, _since: Instant) -> bool {
         false
     }
+
+    /// Whether the calling thread's waits for a GPU should poll, so that they can be interrupted.
+    fn may_be_interrupted(&self) -> bool {
+        false
+    }
+
+    /// Tells of a release that waits for [`run_deferred`](crate::run_deferred). It may come from any thread.
+    fn deferred(&self) {}
 
     /// Whether the process is ending, in which case resources are left to the operating system.
     fn is_exiting(&self) -> bool {
@@ -57,6 +67,6 @@ pub(crate) fn caller() -> Option<String> {
 }
 
 #[cfg(feature = "cpu")]
-pub(crate) fn is_interrupted() -> bool {
-    hooks().is_interrupted()
+pub(crate) fn is_interrupted(since: Instant) -> bool {
+    hooks().is_interrupted(since)
 }

@@ -62,6 +62,7 @@ mod text;
 pub mod texture;
 mod timing;
 mod track;
+mod waiting;
 
 #[cfg(feature = "cpu")]
 pub use cupria_cpu::testing;
@@ -97,6 +98,7 @@ pub use self::track::{
     ArrayLibrary, AskArray, Borrowed, Owner, Producer, SharedOwner, Submission, Trace, Tracer,
     as_host_function, drop_later, run_deferred,
 };
+pub use self::waiting::finish_before_exit;
 
 /// What an ordinary program needs.
 pub mod prelude {

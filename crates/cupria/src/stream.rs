@@ -16,7 +16,7 @@ use crate::context::Epoch;
 use crate::device::cached;
 use crate::error::{fetch, is_ready};
 use crate::track::{self, AllocationOrder, Timeline};
-use crate::{Context, Device, Event, EventOptions, Owner, Result, SharedOwner, Trace, Tracer};
+use crate::{Context, Device, Error, Event, EventOptions, Owner, Result, SharedOwner, Trace, Tracer};
 
 /// How a stream is scheduled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,8 +98,7 @@ impl StreamState {
         }
         let make = || {
             // SAFETY: whoever wrapped the handle keeps the stream alive, and so its context.
-            let context =
-                unsafe { Context::from_raw(fetch(|context| driver::cuStreamGetCtx(raw, context))?) }?;
+            let context = unsafe { Context::from_raw(context_of(raw)?) }?;
             Self::new(raw, StreamKind::Foreign, context).map(Arc::new)
         };
         // The driver reuses handles, and refuses to give the id of a stream that is capturing. A second record of
@@ -141,6 +140,11 @@ impl Context {
     /// Creates a stream in this context.
     pub fn create_stream(&self, options: StreamOptions) -> Result<Stream> {
         self.device().check_priority(options.priority)?;
+        if self.raw_green().is_some() && !options.nonblocking {
+            return Err(Error::invalid(
+                "a green context's streams must be non-blocking; leave nonblocking on",
+            ));
+        }
         let mut state = StreamState::new(CUstream::default(), StreamKind::Created, self.clone())?;
         let flags = if options.nonblocking { CUstream_flags::CU_STREAM_NON_BLOCKING.0 } else { 0 };
         let _scope = self.enter_unchecked()?;
@@ -156,6 +160,22 @@ impl Device {
     /// Creates a stream with the default options in the primary context.
     pub fn create_stream(self) -> Result<Stream> {
         self.primary_context()?.create_stream(StreamOptions::default())
+    }
+}
+
+/// # Safety
+/// The stream must be alive.
+unsafe fn context_of(raw: CUstream) -> Result<CUcontext> {
+    // SAFETY: a stream keeps its green context alive, and the places are valid.
+    unsafe {
+        match fetch(|context| driver::cuStreamGetCtx(raw, context)) {
+            // Before CUDA 13, that call refuses a green context's stream.
+            Err(error) if error.status() == Some(CUresult::CUDA_ERROR_NOT_SUPPORTED) => {
+                let green = fetch(|green| driver::cuStreamGetGreenCtx(raw, green))?;
+                fetch(|context| driver::cuCtxFromGreenCtx(context, green))
+            }
+            context => context,
+        }
     }
 }
 
@@ -435,6 +455,7 @@ impl Stream {
     /// Runs no destructor, so the caller may hold a lock.
     #[inline(always)]
     pub(crate) fn wait_until_idle(&self) -> Result<()> {
+        track::check_may_wait()?;
         self.with_default_bound(|stream| {
             let milestone = stream.known_state().and_then(StreamState::milestone);
             // SAFETY: `self` keeps the stream alive.

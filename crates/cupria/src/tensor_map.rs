@@ -10,7 +10,8 @@ use cupria_sys::driver::{
 
 use crate::track::Operands;
 use crate::{
-    Argument, DataType, Device, Error, ForeignArray, Packer, Result, Stream, StridedView, Submission, Value,
+    Argument, DataType, Device, Error, ForeignArray, Packer, Result, Stream, StridedLayout, StridedView,
+    Submission, Value,
 };
 
 macro_rules! numbered {
@@ -114,7 +115,7 @@ pub enum TensorBox {
 pub struct TensorMapOptions {
     /// The step on each axis, from 1 to 8; all 1 by default.
     pub element_strides: Option<Vec<i64>>,
-    /// Another type than the view's, of the same size.
+    /// Another type than the view's: one of the same size or, for a vector of bytes, of any.
     pub data_type: Option<TensorMapType>,
     /// The layout of channels in global memory.
     pub interleave: Interleave,
@@ -132,6 +133,7 @@ pub struct TensorMapOptions {
 pub struct TensorMap {
     words: [u64; 16],
     device: Device,
+    data_type: TensorMapType,
     alignment: u64,
     /// The bytes from the first element to the end of the last.
     reach: u64,
@@ -180,12 +182,17 @@ struct Geometry {
 
 impl Geometry {
     fn of(view: &StridedView, options: &TensorMapOptions, least_rank: usize, alignment: u64) -> Result<Self> {
-        let layout = view.layout();
-        let (rank, size) = (layout.shape().len(), layout.item_size());
+        let rank = view.layout().shape().len();
         within("the tensor's rank", rank as i64, least_rank as i64, 5)?;
         let untyped = || Error::invalid("the tensor has no numeric dtype; give a data_type");
         let data_type =
             options.data_type.map_or_else(|| view.data_type().ok_or_else(untyped)?.try_into(), Ok)?;
+        let mut layout = view.layout().clone();
+        if rank == 1 && layout.item_size() == 1 && layout.is_row_major() {
+            layout =
+                StridedLayout::row_major(&[layout.shape()[0] / data_type.size() as i64], data_type.size())?;
+        }
+        let size = layout.item_size();
         if data_type.size() != size {
             let wanted = data_type.size();
             return Err(Error::invalid(format!(
@@ -339,6 +346,7 @@ impl TensorMap {
         Ok(Self {
             words,
             device,
+            data_type: geometry.data_type,
             alignment,
             reach: view.span().end - view.address(),
             memory,
@@ -374,6 +382,11 @@ impl TensorMap {
     /// The device that the map is for.
     pub fn device(&self) -> Device {
         self.device
+    }
+
+    /// The type that the copy engine takes the elements for.
+    pub fn data_type(&self) -> TensorMapType {
+        self.data_type
     }
 
     /// The `CUtensorMap`, for a kernel that wants it in a struct or in memory.

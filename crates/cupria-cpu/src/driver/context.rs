@@ -281,6 +281,8 @@ impl Context {
 pub struct Stream {
     pub context: Arc<Context>,
     pub is_blocking: bool,
+    /// Whether `cuGreenCtxStreamCreate` made it.
+    pub is_green: bool,
     queue: Arc<Queue>,
 }
 
@@ -291,7 +293,7 @@ impl Object for Stream {
 
 impl Stream {
     pub fn new(context: Arc<Context>, is_blocking: bool) -> Self {
-        Self { queue: context.new_queue(is_blocking), context, is_blocking }
+        Self { queue: context.new_queue(is_blocking), context, is_blocking, is_green: false }
     }
 
     pub fn find(raw: CUstream) -> Result<Self> {
@@ -309,7 +311,7 @@ impl Stream {
         let context = Context::current()?;
         let queue =
             if raw == CU_STREAM_PER_THREAD { context.per_thread_queue() } else { context.legacy.clone() };
-        Ok(Self { context, is_blocking: true, queue })
+        Ok(Self { context, is_blocking: true, is_green: false, queue })
     }
 
     pub fn id(&self) -> u64 {

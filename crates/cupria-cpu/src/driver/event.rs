@@ -124,7 +124,8 @@ impl Event {
         capture::refuse_unless_relaxed("a sync of an event")?;
         let (point, record) = self.latest();
         point.iter().try_for_each(Point::wait)?;
-        record.iter().try_for_each(|record| record.wait(queue::check_interrupt))?;
+        let start = std::time::Instant::now();
+        record.iter().try_for_each(|record| record.wait(|| queue::check_interrupt(start)))?;
         frees::note_sync(point.iter().map(Point::frees));
         self.context.check()
     }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::call::{Result, fail};
 use super::context::Context;
@@ -43,17 +43,17 @@ struct State {
 #[derive(Clone)]
 pub struct Point(Arc<Queue>, u64, Frees);
 
-static INTERRUPT_CHECK: OnceLock<fn() -> bool> = OnceLock::new();
+static INTERRUPT_CHECK: OnceLock<fn(Instant) -> bool> = OnceLock::new();
 
 /// Gives the function that a waiting thread asks, 20 times a second, whether the user has interrupted
-/// it. If so, all kernels are stopped and the wait fails with `CUDA_ERROR_LAUNCH_TIMEOUT`.
-pub fn set_interrupt_check(check: fn() -> bool) {
+/// its wait, which began at the time given. If so, all kernels are stopped and the wait fails with `CUDA_ERROR_LAUNCH_TIMEOUT`.
+pub fn set_interrupt_check(check: fn(Instant) -> bool) {
     let _ = INTERRUPT_CHECK.set(check);
 }
 
 /// Stops all kernels and fails, if the user has interrupted this thread's wait.
-pub fn check_interrupt() -> Result {
-    if INTERRUPT_CHECK.get().is_some_and(|is_interrupted| is_interrupted()) {
+pub fn check_interrupt(since: Instant) -> Result {
+    if INTERRUPT_CHECK.get().is_some_and(|is_interrupted| is_interrupted(since)) {
         handles::all::<Context>().iter().for_each(|context| context.stop_kernels());
         return Err(fail!(
             CUDA_ERROR_LAUNCH_TIMEOUT,
@@ -150,8 +150,9 @@ impl Point {
 
     /// Waits on behalf of the user, who may interrupt that.
     pub fn wait(&self) -> Result {
+        let start = Instant::now();
         while !self.wait_at_most(INTERRUPT_PERIOD) {
-            check_interrupt()?;
+            check_interrupt(start)?;
         }
         Ok(())
     }

@@ -12,11 +12,12 @@ use pyo3::types::{PyString, PyTuple, PyType};
 use pyo3::{PyTraverseError, PyVisit};
 
 use self::per_thread::devices_of_thread;
+use crate::argument;
 use crate::attributes::DeviceProperties;
 use crate::cell::{Guarded, cached};
 use crate::context::Context;
 use crate::core_module::record_class;
-use crate::error::{OrRaise, detached, expected};
+use crate::error::{OrRaise, detached, refused};
 use crate::event::{self, Event};
 use crate::memory::MemoryResource;
 use crate::pickling::{Reduced, check_version, reduced};
@@ -43,13 +44,15 @@ pub struct Device {
     memory_resource: Guarded<Option<Py<MemoryResource>>>,
     properties: PyOnceLock<Py<DeviceProperties>>,
     compute_capability: PyOnceLock<Py<PyAny>>,
+    resources: PyOnceLock<Py<DeviceResources>>,
 }
 
 impl From<cupria::Device> for Device {
     fn from(device: cupria::Device) -> Self {
         let (chosen_context, memory_resource) = Default::default();
-        let (properties, compute_capability) = (PyOnceLock::new(), PyOnceLock::new());
-        Self { device, chosen_context, memory_resource, properties, compute_capability }
+        let (properties, compute_capability, resources) =
+            (PyOnceLock::new(), PyOnceLock::new(), PyOnceLock::new());
+        Self { device, chosen_context, memory_resource, properties, compute_capability, resources }
     }
 }
 
@@ -76,9 +79,9 @@ impl Device {
         devices_of_thread(py)?.get_item(device.ordinal())
     }
 
-    /// The device that a `Device`, an ordinal or `None` names.
+    /// The device that the argument `name` stands for, as a `Device`, an ordinal or `None`.
     #[inline(always)]
-    pub fn accept(device: &Bound<'_, PyAny>) -> PyResult<cupria::Device> {
+    pub fn accept(name: &str, device: &Bound<'_, PyAny>) -> PyResult<cupria::Device> {
         start_driver(device.py())?;
         if device.is_none() {
             return cupria::Device::current_or_first().or_raise();
@@ -88,10 +91,18 @@ impl Device {
         {
             return Ok(device.get().device);
         }
-        let ordinal: i64 =
-            device.extract().map_err(|_| expected("a Device or a device's ordinal", device))?;
-        let negative = |_| PyValueError::new_err(format!("device_id must be >= 0, got {ordinal}"));
+        let ordinal: i64 = argument::read(name, device)?;
+        let negative = |_| PyValueError::new_err(format!("{name} must be >= 0, got {ordinal}"));
         cupria::Device::new(ordinal.try_into().map_err(negative)?).or_raise()
+    }
+
+    /// Like `accept`, where cuda-python leaves it to the driver to refuse a device that is not there.
+    pub fn accept_as_driver(name: &str, device: &Bound<'_, PyAny>) -> PyResult<cupria::Device> {
+        let py = device.py();
+        Self::accept(name, device).map_err(|error| match error.is_instance_of::<PyValueError>(py) {
+            true => refused(format_args!("{name}: {}", error.value(py))),
+            false => error,
+        })
     }
 
     /// Like `accept`, for an argument that may be left out.
@@ -100,7 +111,7 @@ impl Device {
         py: Python<'py>,
         device: Option<&Bound<'py, PyAny>>,
     ) -> PyResult<cupria::Device> {
-        Self::accept(device.unwrap_or(&pyo3::types::PyNone::get(py)))
+        Self::accept("device_id", device.unwrap_or(&pyo3::types::PyNone::get(py)))
     }
 
     /// Runs `work` without the GIL, on the context that this object's streams and events belong to.
@@ -117,14 +128,17 @@ impl Device {
         })
     }
 
-    fn switch_to(py: Python<'_>, context: &cupria::Context) -> PyResult<Option<Context>> {
+    fn switch_to<'py>(object: &Bound<'py, Context>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let py = object.py();
+        let context = &*object.get().open(py)?;
         let previous = detached(py, || exchange_current(context))?;
         Self::wrap(py, context.device())?
             .cast::<Self>()?
             .get()
             .chosen_context
             .replace(py, Some(context.clone()));
-        Ok(previous.map(Context::from))
+        let previous = previous.map(|previous| Context::shared(py, previous)).transpose()?;
+        Context::share(object).map(|()| previous)
     }
 }
 
@@ -142,10 +156,13 @@ fast_methods!(Device {
 
 impl Device {
     #[inline(always)]
-    fn set_current(this: &Bound<'_, Self>, [ctx]: Given<'_, '_, 1>) -> PyResult<Option<Context>> {
+    fn set_current<'py>(
+        this: &Bound<'py, Self>,
+        [ctx]: Given<'_, 'py, 1>,
+    ) -> PyResult<Option<Bound<'py, PyAny>>> {
         let (py, this) = (this.py(), this.get());
         if let Some(ctx) = present(ctx) {
-            return Self::switch_to(py, &*ctx.cast::<Context>()?.get().open(py)?);
+            return Self::switch_to(argument::read("ctx", ctx)?);
         }
         let primary = match this.device.primary_context_if_created() {
             Some(primary) => primary,
@@ -160,7 +177,9 @@ impl Device {
     fn create_stream(this: &Bound<'_, Self>, given: Given<'_, '_, 2>) -> PyResult<Stream> {
         let stream = match given.map(present) {
             [Some(_), Some(_)] => return Err(PyValueError::new_err("obj and options cannot both be given")),
-            [Some(obj), None] => stream::accept(obj)?.clone(),
+            [Some(obj), None] => {
+                stream::accept(obj).map_err(|error| argument::named(obj.py(), "obj", error))?.clone()
+            }
             [None, options] => {
                 let options = stream::read_options(options)?;
                 this.get().in_context(this.py(), |context| context.create_stream(options))?
@@ -188,7 +207,7 @@ impl Device {
         this: &Bound<'py, Self>,
         [size, stream]: Given<'_, 'py, 2>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let (size, stream) = (required(size, "size")?.extract()?, required(stream, "stream")?);
+        let (size, stream) = (argument::read("size", required(size, "size")?)?, required(stream, "stream")?);
         MemoryResource::dispatch_allocate(this.get().memory_resource(this.py())?, size, stream)
     }
 }
@@ -202,7 +221,7 @@ impl FastConstructor for Device {
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl Device {
     #[new]
     #[pyo3(signature = (device_id=None))]
@@ -271,8 +290,8 @@ impl Device {
 
     /// The context that this object creates streams and events in.
     #[getter]
-    fn context(&self, py: Python<'_>) -> PyResult<Context> {
-        self.in_context(py, |context| Ok(context.clone())).map(Context::from)
+    fn context<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        Context::shared(py, self.in_context(py, |context| Ok(context.clone()))?)
     }
 
     /// Where `allocate` gets memory: the device's pool, unless another resource is assigned.
@@ -299,12 +318,12 @@ impl Device {
 
     /// Whether this device can be given access to the memory of `peer`.
     fn can_access_peer(&self, peer: &Bound<'_, PyAny>) -> PyResult<bool> {
-        self.device.can_access_peer(Self::accept(peer)?).or_raise()
+        self.device.can_access_peer(Self::accept("peer", peer)?).or_raise()
     }
 
     /// Waits for all work in the device's context.
     fn sync(&self, py: Python<'_>) -> PyResult<()> {
-        self.in_context(py, cupria::Context::sync)
+        self.in_context(py, |context| context.wait_interruptibly().and_then(|()| context.sync()))
     }
 
     /// Makes the device's context current for a `with` block, after which the one before it is again.
@@ -330,8 +349,8 @@ impl Device {
 
     /// All of the device's multiprocessors and work queues.
     #[getter]
-    fn resources(&self) -> DeviceResources {
-        DeviceResources(self.device.resources())
+    fn resources(&self, py: Python<'_>) -> PyResult<&Py<DeviceResources>> {
+        cached(py, &self.resources, || Py::new(py, DeviceResources(self.device.resources())))
     }
 
     /// Creates a green context, whose work runs on the resources in `options`. It is not made current.

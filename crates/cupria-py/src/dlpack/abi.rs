@@ -21,8 +21,9 @@ pub type SetError = unsafe extern "C" fn(*mut c_void, *const c_char, *const c_ch
 pub struct ExchangeApi {
     pub version: [u32; 2],
     pub previous: usize,
-    pub allocate:
-        Option<unsafe extern "C" fn(*mut Tensor, *mut *mut Versioned, *mut c_void, SetError) -> c_int>,
+    pub allocate: Option<
+        unsafe extern "C" fn(*mut Tensor, *mut *mut Versioned, *mut c_void, Option<SetError>) -> c_int,
+    >,
     pub export: Option<unsafe extern "C" fn(*mut PyObject, *mut *mut Versioned) -> c_int>,
     pub import: Option<unsafe extern "C" fn(*mut Versioned, *mut *mut PyObject) -> c_int>,
     pub borrow_tensor: Option<unsafe extern "C" fn(*mut PyObject, *mut Tensor) -> c_int>,

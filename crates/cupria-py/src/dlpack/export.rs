@@ -26,6 +26,28 @@ unsafe extern "C" fn delete_if_unclaimed(capsule: *mut ffi::PyObject) {
     drop(unsafe { unclaimed(capsule).map(|raw| ManagedTensor::from_raw(raw)) });
 }
 
+/// Refuses an export that would need a copy of the memory, which is on `device`.
+pub fn check_is_in_place(
+    device: (i32, i32),
+    dl_device: Option<&Bound<'_, PyAny>>,
+    copy: Option<bool>,
+) -> PyResult<()> {
+    if copy == Some(true) {
+        return Err(PyBufferError::new_err(
+            "copy=True is not supported: memory is only exported where it is",
+        ));
+    }
+    match dl_device.filter(|wanted| wanted.extract().ok() != Some(device)) {
+        Some(wanted) => Err(PyBufferError::new_err(format!(
+            "dl_device must be None or ({}, {}), got {}: memory is only exported where it is",
+            device.0,
+            device.1,
+            wanted.repr()?
+        ))),
+        None => Ok(()),
+    }
+}
+
 /// What a consumer asks of `__dlpack__`.
 pub struct Request {
     pub consumer: Option<CUstream>,
@@ -33,14 +55,14 @@ pub struct Request {
 }
 
 impl Request {
-    pub fn new(stream: Option<i64>, max_version: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
+    pub fn new(stream: Option<&Bound<'_, PyAny>>, max_version: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
         let read_version = |version: &Bound<'_, PyAny>| {
             let malformed =
                 |_| PyBufferError::new_err(format!("max_version must be a pair of ints, got {version}"));
             version.extract::<(u32, u32)>().map_err(malformed)
         };
         let (major, _) = max_version.map_or(Ok((0, 0)), read_version)?;
-        let consumer = super::consumer(stream)
+        let consumer = super::consumer("stream", stream)
             .map_err(|_| PyBufferError::new_err("stream must be None, -1 or a stream's handle"))?;
         Ok(Self { consumer, is_versioned: major >= VERSION[0] })
     }
@@ -86,10 +108,8 @@ pub fn export<'py>(
     py: Python<'py>,
     buffer: &cupria::Buffer,
     placement: Placement,
-    consumer: Option<i64>,
-    max_version: Option<&Bound<'py, PyAny>>,
+    request: &Request,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let request = Request::new(consumer, max_version)?;
     let layout = StridedLayout::row_major(&[buffer.size() as i64], 1).or_raise()?;
     // SAFETY: the placement is the buffer's.
     let view = unsafe { StridedView::from_buffer_in(placement, buffer.clone(), layout, Some(DataType::I8)) }

@@ -4,12 +4,15 @@ mod abi;
 mod export;
 mod import;
 
+use cupria_sys::driver::CUstream;
 use pyo3::exceptions::{PyBufferError, PyValueError};
 use pyo3::prelude::*;
 
 pub use self::abi::{ExchangeApi, NO_STREAM, SetError};
-pub use self::export::{Request, device_of, export, used_on};
+pub use self::export::{Request, check_is_in_place, device_of, export, used_on};
 pub use self::import::{adopt, from_capsule, request, request_for, take};
+use crate::foreign::scalars::small_int;
+use crate::vectorcall::present;
 
 /// The protocol's error for an array that cannot be exchanged.
 #[cold]
@@ -17,13 +20,22 @@ pub fn refusal(error: cupria::Error) -> PyErr {
     PyBufferError::new_err(error.to_string())
 }
 
-/// A consumer's stream. DLPack numbers the default streams as the driver does, and means the legacy one by
-/// `None`. The result is `None` for a consumer that wants no ordering.
+/// A consumer's stream, as a handle or a stream. DLPack numbers the default streams as the driver does, and means
+/// the legacy one by `None`. The result is `None` for a consumer that wants no ordering.
 #[inline(always)]
-pub fn consumer(stream: Option<i64>) -> PyResult<Option<cupria_sys::driver::CUstream>> {
-    match stream.unwrap_or(1) {
+pub fn consumer(name: &str, stream: Option<&Bound<'_, PyAny>>) -> PyResult<Option<CUstream>> {
+    let read = |stream| small_int(stream).map_or_else(|| other_handle(name, stream), Ok);
+    match present(stream).map_or(Ok(1), read)? {
         NO_STREAM => Ok(None),
-        ..0 => Err(PyValueError::new_err("the stream must be None, -1 or a stream's handle")),
-        handle => Ok(Some(cupria_sys::driver::CUstream(handle as _))),
+        ..0 => Err(PyValueError::new_err(format!("{name} must be None, -1 or a stream's handle"))),
+        handle => Ok(Some(CUstream(handle as _))),
+    }
+}
+
+#[inline(never)]
+fn other_handle(name: &str, object: &Bound<'_, PyAny>) -> PyResult<i64> {
+    match crate::stream::foreign_handle(object)? {
+        Some(handle) => Ok(handle as i64),
+        None => crate::argument::read(name, object),
     }
 }

@@ -7,6 +7,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 
+use crate::argument::{read, wrong};
 use crate::error::OrRaise;
 use crate::interpreter::{Held, attach};
 use crate::view::StridedMemoryView;
@@ -49,7 +50,7 @@ fn ask_for_stream(array: &SharedOwner) -> cupria::Result<Option<CUstream>> {
 
 impl<'py> Interface<'py> {
     fn named(object: &Bound<'py, PyAny>, name: &Bound<'py, PyString>) -> PyResult<Option<Self>> {
-        object.getattr_opt(name)?.map(|interface| Ok(Self(interface.cast_into()?))).transpose()
+        object.getattr_opt(name)?.map(|interface| Ok(Self(read(name.to_str()?, &interface)?))).transpose()
     }
 
     pub fn of(object: &Bound<'py, PyAny>) -> PyResult<Option<Self>> {
@@ -70,12 +71,13 @@ impl<'py> Interface<'py> {
     }
 
     fn required(&self, key: &str) -> PyResult<Bound<'py, PyAny>> {
-        self.optional(key)?
+        self.0
+            .get_item(key)?
             .ok_or_else(|| PyValueError::new_err(format!("its array interface has no {key:?}")))
     }
 
     pub fn type_string(&self) -> PyResult<TypeString> {
-        let text: String = self.required("typestr")?.extract()?;
+        let text: String = read("typestr", &self.required("typestr")?)?;
         let count = text.get(2..).and_then(|rest| rest.split('[').next()?.parse::<usize>().ok());
         let (order, kind, size) = match *text.as_bytes() {
             [order @ (b'<' | b'>' | b'|' | b'='), kind, ..] if kind != b'O' => {
@@ -89,13 +91,14 @@ impl<'py> Interface<'py> {
     /// The address of the first element, and whether the array is read-only.
     pub fn data(&self) -> PyResult<(u64, bool)> {
         let data = self.required("data")?;
-        Ok((data.get_item(0)?.extract::<Option<u64>>()?.unwrap_or(0), data.get_item(1)?.is_truthy()?))
+        let part = |index| data.get_item(index).map_err(|_| wrong("data", "an address and a bool", &data));
+        Ok((read::<Option<u64>>("data", &part(0)?)?.unwrap_or(0), part(1)?.is_truthy()?))
     }
 
     /// The shape, and any strides in bytes.
     fn axes(&self) -> PyResult<(Vec<i64>, Option<Vec<i64>>)> {
-        let strides = self.optional("strides")?.map(|strides| strides.extract()).transpose()?;
-        Ok((self.required("shape")?.extract()?, strides))
+        let strides = self.optional("strides")?.map(|strides| read("strides", &strides)).transpose()?;
+        Ok((read("shape", &self.required("shape")?)?, strides))
     }
 
     pub fn layout(&self, item_size: usize) -> PyResult<StridedLayout> {
@@ -107,7 +110,9 @@ impl<'py> Interface<'py> {
     }
 
     fn stream(&self) -> PyResult<Option<CUstream>> {
-        self.optional("stream")?.map(|stream| Ok(CUstream(stream.extract::<usize>()? as _))).transpose()
+        self.optional("stream")?
+            .map(|stream| Ok(CUstream(read::<usize>("stream", &stream)? as _)))
+            .transpose()
     }
 
     /// The array's stream. Numba gives none for the legacy default stream, and older versions of the interface

@@ -1,10 +1,11 @@
 //! Turns Python's arguments into the work of a node.
 
+use cupria::Placement;
 use cupria::graph::{Action, Callback, Fill};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
-use crate::interpreter::Held;
+use crate::interpreter::{Held, without_gil};
 use crate::launch::HostFunction;
 use crate::memory::{Buffer, address_of, fill_value};
 
@@ -29,7 +30,7 @@ pub fn memory(name: &str, operand: Any<'_, '_>, owner: Option<Any<'_, '_>>) -> P
             None => Box::new(Held::new(owner)),
         })
     };
-    let address = address_of(operand)?;
+    let address = address_of(name, operand)?;
     // SAFETY: the caller vouches for a bare address.
     Ok(unsafe {
         cupria::Buffer::from_raw(
@@ -64,4 +65,32 @@ pub fn fill(
 
 pub fn callback(function: Any<'_, '_>, user_data: Option<Any<'_, '_>>) -> PyResult<Action> {
     Ok(Action::Callback(Callback::new(HostFunction::new(function, user_data)?)))
+}
+
+/// What a node's `repr` shows of its work, after a space.
+pub fn summary(py: Python<'_>, action: &Action) -> PyResult<String> {
+    let side = |buffer: &cupria::Buffer| {
+        let placement = without_gil(py, || Placement::of(buffer.address()));
+        let is_on_host = matches!(placement, Ok(Placement::PinnedHost | Placement::PageableHost));
+        format!("{:#x}({})", buffer.address(), if is_on_host { 'H' } else { 'D' })
+    };
+    Ok(match action {
+        Action::Kernel(call) => format!(" kernel={:p}", call.kernel().raw().0),
+        Action::Fill(fill) => {
+            format!(" dptr={:#x} value={}", fill.destination.address(), fill.value.bits_and_size().0)
+        }
+        Action::Copy { destination, source, size } => {
+            format!(" dst={} src={} size={size}", side(destination), side(source))
+        }
+        Action::Record(event) | Action::Wait(event) => format!(" event={:#x}", event.address()),
+        Action::Callback(callback) => match callback.function().downcast_ref::<HostFunction>() {
+            Some(function) => function.summary(py)?,
+            None => String::new(),
+        },
+        Action::Child(child) => format!(" child={:p}", *child),
+        Action::Allocate(allocation) => format!(" dptr={:#x} size={}", allocation.address, allocation.size),
+        Action::Free(address) => format!(" dptr={address:#x}"),
+        Action::Conditional(condition, _) => format!(" condition={:#x}", condition.raw()),
+        _ => String::new(),
+    })
 }

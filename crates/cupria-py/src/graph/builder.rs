@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard};
 
 use cupria::graph::{self as core, Action, Branching, CaptureMode};
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::exceptions::{PyNotImplementedError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
@@ -12,9 +12,9 @@ use super::actions::{self, Any};
 use super::definition::{GraphCondition, GraphDefinition};
 use super::executable::Graph;
 use super::options;
-use super::place::switch_of;
+use crate::argument::FromArgument;
 use crate::cycles::{Core, Wrapper};
-use crate::error::{OrRaise, detached, no_constructor};
+use crate::error::{OrRaise, detached};
 use crate::interpreter::without_gil;
 use crate::stream::Stream;
 
@@ -104,10 +104,11 @@ impl GraphBuilder {
 
     /// The graph, for a call to which an unfinished builder is a wrong argument.
     pub fn finished_definition(&self, name: &str) -> PyResult<core::GraphDefinition> {
+        let unfinished = || PyValueError::new_err(format!("{name} has not finished building"));
         if self.is_building()? {
-            return Err(PyValueError::new_err(format!("{name} has not finished building")));
+            return Err(unfinished());
         }
-        self.definition()
+        self.definition().map_err(|_| unfinished())
     }
 
     fn definition(&self) -> PyResult<core::GraphDefinition> {
@@ -152,6 +153,21 @@ impl Wrapper for GraphBuilder {
     }
 }
 
+struct Mode(CaptureMode);
+
+impl FromArgument<'_, '_> for Mode {
+    fn convert(mode: &Bound<'_, PyAny>) -> PyResult<Self> {
+        match mode.extract().unwrap_or("") {
+            "global" => Ok(Self(CaptureMode::Global)),
+            "thread_local" => Ok(Self(CaptureMode::ThreadLocal)),
+            "relaxed" => Ok(Self(CaptureMode::Relaxed)),
+            _ => Err(PyValueError::new_err(format!(
+                "Unsupported build mode: {mode}; use 'global', 'thread_local' or 'relaxed'"
+            ))),
+        }
+    }
+}
+
 fn in_use() -> cupria::Error {
     cupria::Error::state("the GraphBuilder is in use by another call")
 }
@@ -160,11 +176,13 @@ fn closed() -> cupria::Error {
     cupria::Error::state("GraphBuilder has been closed")
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl GraphBuilder {
     #[new]
     fn new() -> PyResult<Self> {
-        no_constructor("GraphBuilder", "Device.create_graph_builder or Stream.create_graph_builder")
+        Err(PyNotImplementedError::new_err(
+            "GraphBuilder objects cannot be instantiated directly; use Device.create_graph_builder or Stream.create_graph_builder",
+        ))
     }
 
     fn __traverse__(&self, visit: pyo3::PyVisit<'_>) -> Result<(), pyo3::PyTraverseError> {
@@ -198,25 +216,15 @@ impl GraphBuilder {
 
     /// The captured graph, once the capture has ended. A branch's can also be filled in by hand.
     #[getter]
-    fn graph_definition<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, GraphDefinition>> {
+    fn graph_definition<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         GraphDefinition::wrap(py, self.definition()?)
     }
 
     /// Starts the capture. `mode` says which threads are forbidden the calls that could not be replayed:
     /// "global", "thread_local" or, for none, "relaxed".
-    #[pyo3(signature = (mode="relaxed"))]
-    fn begin_building<'py>(this: Bound<'py, Self>, mode: Option<&str>) -> PyResult<Bound<'py, Self>> {
-        let mode = match mode.unwrap_or("relaxed") {
-            "global" => CaptureMode::Global,
-            "thread_local" => CaptureMode::ThreadLocal,
-            "relaxed" => CaptureMode::Relaxed,
-            other => {
-                return Err(PyValueError::new_err(format!(
-                    "Unsupported build mode: {other}; use 'global', 'thread_local' or 'relaxed'"
-                )));
-            }
-        };
-        this.get().call(this.py(), |builder| builder.begin(mode)).map(|()| this)
+    #[pyo3(signature = (mode=Mode(CaptureMode::Relaxed)), text_signature = "($self, mode='relaxed')")]
+    fn begin_building(this: Bound<'_, Self>, mode: Mode) -> PyResult<Bound<'_, Self>> {
+        this.get().call(this.py(), |builder| builder.begin(mode.0)).map(|()| this)
     }
 
     /// Whether the capture has begun, and has not been ended.
@@ -255,9 +263,9 @@ impl GraphBuilder {
     #[staticmethod]
     #[pyo3(signature = (*graph_builders))]
     fn join<'py>(graph_builders: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, Self>> {
-        let builders: Vec<Bound<'py, Self>> = graph_builders
-            .extract()
-            .map_err(|_| PyTypeError::new_err("All arguments must be GraphBuilder instances"))?;
+        let builders: Vec<Bound<'py, Self>> = graph_builders.extract().map_err(|_| {
+            PyTypeError::new_err("graph_builders: All arguments must be GraphBuilder instances")
+        })?;
         let [first, _, ..] = &builders[..] else {
             return Err(PyValueError::new_err("Must join with at least two graph builders"));
         };
@@ -278,8 +286,12 @@ impl GraphBuilder {
 
     /// A condition for this graph's conditionals. With a `default_value`, each launch starts from that.
     #[pyo3(signature = (default_value=None))]
-    fn create_condition(&self, py: Python<'_>, default_value: Option<u32>) -> PyResult<GraphCondition> {
-        self.call(py, |builder| builder.create_condition(default_value)).map(GraphCondition)
+    fn create_condition<'py>(
+        &self,
+        py: Python<'py>,
+        default_value: Option<u32>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        GraphCondition::wrap(py, self.call(py, |builder| builder.create_condition(default_value))?)
     }
 
     /// Adds a conditional, and returns the builder of what runs if the condition is not 0.
@@ -296,9 +308,9 @@ impl GraphBuilder {
     fn switch<'py>(
         &self,
         condition: &Bound<'py, GraphCondition>,
-        count: i64,
+        count: u32,
     ) -> PyResult<Bound<'py, PyTuple>> {
-        self.branch(condition, switch_of(count)?)
+        self.branch(condition, Branching::Switch(count))
     }
 
     /// Adds a loop, and returns the builder of what runs until the condition is 0.
@@ -307,8 +319,12 @@ impl GraphBuilder {
     }
 
     /// Adds a clone of the graph that `child` has finished building.
-    fn embed(&self, py: Python<'_>, child: &Self) -> PyResult<()> {
-        self.add(py, Action::Child(child.finished_definition("Child graph")?))
+    fn embed(&self, child: &Bound<'_, Self>) -> PyResult<()> {
+        let graph = child.get().finished_definition("Child graph")?;
+        if !self.is_building()? {
+            return Err(PyValueError::new_err("Parent graph is not being built"));
+        }
+        self.add(child.py(), Action::Child(graph))
     }
 
     /// Adds a function for the host, of any kind that `host_launch` takes.
@@ -318,7 +334,11 @@ impl GraphBuilder {
     }
 
     fn __enter__(this: Bound<'_, Self>) -> PyResult<Bound<'_, Self>> {
-        if this.get().is_building()? { Ok(this) } else { Self::begin_building(this, None) }
+        if this.get().is_building()? {
+            Ok(this)
+        } else {
+            Self::begin_building(this, Mode(CaptureMode::Relaxed))
+        }
     }
 
     #[pyo3(signature = (exc_type, *_details))]

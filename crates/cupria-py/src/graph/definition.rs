@@ -13,6 +13,7 @@ use super::node::GraphNode;
 use super::options;
 use super::place::{Added, Place, Position};
 use crate::error::{detached, no_constructor};
+use crate::identity::Identities;
 use crate::interpreter::without_gil;
 
 /// A value that a kernel sets with `cudaGraphSetConditional`. Pass it to one as an argument.
@@ -20,7 +21,15 @@ use crate::interpreter::without_gil;
 #[derive(PartialEq)]
 pub struct GraphCondition(pub core::Condition);
 
-#[pymethods]
+impl GraphCondition {
+    pub fn wrap(py: Python<'_>, condition: core::Condition) -> PyResult<Bound<'_, PyAny>> {
+        static CONDITIONS: Identities<(u64, u64)> = Identities::new();
+        CONDITIONS
+            .get_or_make(py, (condition.graph_id(), condition.raw()), || Bound::new(py, Self(condition)))
+    }
+}
+
+#[crate::pymethods]
 impl GraphCondition {
     #[new]
     fn new() -> PyResult<Self> {
@@ -51,8 +60,9 @@ impl GraphDefinition {
         PyClassInitializer::from(Place(Position::Start(graph))).add_subclass(Self)
     }
 
-    pub fn wrap(py: Python<'_>, graph: core::GraphDefinition) -> PyResult<Bound<'_, Self>> {
-        Bound::new(py, Self::initializer(graph))
+    pub fn wrap(py: Python<'_>, graph: core::GraphDefinition) -> PyResult<Bound<'_, PyAny>> {
+        static GRAPHS: Identities<u64> = Identities::new();
+        GRAPHS.get_or_make(py, graph.serial(), || Bound::new(py, Self::initializer(graph)))
     }
 
     pub fn core<'a>(this: &'a Bound<'_, Self>) -> &'a core::GraphDefinition {
@@ -68,7 +78,7 @@ impl GraphDefinition {
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl GraphDefinition {
     #[new]
     fn new(py: Python<'_>) -> PyResult<PyClassInitializer<Self>> {
@@ -82,8 +92,11 @@ impl GraphDefinition {
 
     /// A condition for this graph's conditional nodes. With a `default_value`, each launch starts from that.
     #[pyo3(signature = (default_value=None))]
-    fn create_condition(this: &Bound<'_, Self>, default_value: Option<u32>) -> PyResult<GraphCondition> {
-        Self::call(this, |graph| graph.create_condition(default_value)).map(GraphCondition)
+    fn create_condition<'py>(
+        this: &Bound<'py, Self>,
+        default_value: Option<u32>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        GraphCondition::wrap(this.py(), Self::call(this, |graph| graph.create_condition(default_value))?)
     }
 
     /// Makes a Graph, which can be launched, and does not follow later edits.
@@ -143,6 +156,9 @@ impl GraphDefinition {
     }
 
     fn __repr__(this: &Bound<'_, Self>) -> String {
-        format!("<GraphDefinition handle={:p}>", *Self::core(this))
+        match Self::is_valid(this) {
+            true => format!("<GraphDefinition handle={:p}>", *Self::core(this)),
+            false => "<GraphDefinition handle=0x0>".to_owned(),
+        }
     }
 }

@@ -10,9 +10,10 @@ use super::GraphBuilder;
 use super::actions::{self, Any};
 use super::definition::GraphDefinition;
 use super::node::GraphNode;
+use crate::argument;
 use crate::cell::Closable;
 use crate::cycles::{Core, Wrapper};
-use crate::error::{detached, expected, no_constructor};
+use crate::error::{detached, no_constructor};
 use crate::event::Event;
 use crate::vectorcall::{Given, Nothing, fast_methods, required};
 use crate::{launch, stream};
@@ -57,7 +58,7 @@ impl Graph {
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl Graph {
     #[new]
     fn new() -> PyResult<Self> {
@@ -98,7 +99,7 @@ impl Graph {
             Err(_) => {
                 let builder = source
                     .cast::<GraphBuilder>()
-                    .map_err(|_| expected("a GraphBuilder or a GraphDefinition", source))?;
+                    .map_err(|_| argument::wrong("source", "a GraphBuilder or a GraphDefinition", source))?;
                 builder.get().finished_definition("Graph")?
             }
         };
@@ -136,7 +137,7 @@ impl Graph {
             Type::CU_GRAPH_NODE_TYPE_EVENT_RECORD => new!(ExecutableEventRecordNode),
             Type::CU_GRAPH_NODE_TYPE_WAIT_EVENT => new!(ExecutableEventWaitNode),
             Type::CU_GRAPH_NODE_TYPE_HOST => new!(ExecutableHostCallbackNode),
-            _ => Err(expected("a node that an executable graph can change", node)),
+            _ => Err(argument::wrong("node", "a node that an executable graph can change", node)),
         }
     }
 }
@@ -164,7 +165,7 @@ impl ExecutableGraphNode {
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl ExecutableGraphNode {
     #[new]
     fn new() -> PyResult<Self> {
@@ -177,7 +178,9 @@ impl ExecutableGraphNode {
     }
 
     fn __repr__(this: &Bound<'_, Self>) -> PyResult<String> {
-        Ok(format!("<{} node={:p}>", this.get_type().name()?, this.get().node.raw().0))
+        let Self { graph, node } = this.get();
+        let graph = graph.get().0.try_open(this.py()).map_or(0, |graph| graph.raw().0.addr());
+        Ok(format!("<{} graph={graph:#x} node={:p}>", this.get_type().name()?, node.raw().0))
     }
 }
 
@@ -185,7 +188,7 @@ impl ExecutableGraphNode {
 #[pyclass(frozen, subclass, extends = ExecutableGraphNode, name = "_Switchable", module = "cupria.core.graph")]
 pub struct Switchable;
 
-#[pymethods]
+#[crate::pymethods]
 impl Switchable {
     /// Whether launches run the node.
     #[getter]
@@ -229,8 +232,13 @@ views! {
     ExecutableHostCallbackNode: ExecutableGraphNode;
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl ExecutableKernelNode {
+    #[new]
+    fn new() -> PyResult<PyClassInitializer<Self>> {
+        no_constructor("ExecutableKernelNode", "graph[node]")
+    }
+
     /// Replaces the kernel, its configuration and its arguments, for later launches.
     #[pyo3(signature = (*, config, kernel, args))]
     fn update(
@@ -246,14 +254,19 @@ impl ExecutableKernelNode {
             launch::config_of(config)?,
             launch::kernel_of(kernel)?,
             this.py(),
-            launch::tuple_of(args)?.as_slice(),
+            &argument::items("args", args)?,
             set,
         )
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl ExecutableMemsetNode {
+    #[new]
+    fn new() -> PyResult<PyClassInitializer<Self>> {
+        no_constructor("ExecutableMemsetNode", "graph[node]")
+    }
+
     /// Replaces the fill, for later launches.
     #[pyo3(signature = (*, dst, value, width, height=1, pitch=0))]
     fn update(
@@ -269,8 +282,13 @@ impl ExecutableMemsetNode {
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl ExecutableMemcpyNode {
+    #[new]
+    fn new() -> PyResult<PyClassInitializer<Self>> {
+        no_constructor("ExecutableMemcpyNode", "graph[node]")
+    }
+
     /// Replaces the copy, for later launches.
     #[pyo3(signature = (*, dst, src, size))]
     fn update(this: &Bound<'_, Self>, dst: Any<'_, '_>, src: Any<'_, '_>, size: usize) -> PyResult<()> {
@@ -279,32 +297,52 @@ impl ExecutableMemcpyNode {
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl ExecutableChildGraphNode {
+    #[new]
+    fn new() -> PyResult<PyClassInitializer<Self>> {
+        no_constructor("ExecutableChildGraphNode", "graph[node]")
+    }
+
     /// Replaces the child's parameters with those of a graph of the same shape, for later launches.
     fn update(this: &Bound<'_, Self>, child: &Bound<'_, GraphDefinition>) -> PyResult<()> {
         this.as_super().get().set(this.py(), Action::Child(GraphDefinition::core(child).clone()))
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl ExecutableEventRecordNode {
+    #[new]
+    fn new() -> PyResult<PyClassInitializer<Self>> {
+        no_constructor("ExecutableEventRecordNode", "graph[node]")
+    }
+
     /// Replaces the event that is recorded, for later launches.
     fn update(this: &Bound<'_, Self>, event: &Event) -> PyResult<()> {
         this.as_super().get().set(this.py(), Action::Record(event.open(this.py())?.clone()))
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl ExecutableEventWaitNode {
+    #[new]
+    fn new() -> PyResult<PyClassInitializer<Self>> {
+        no_constructor("ExecutableEventWaitNode", "graph[node]")
+    }
+
     /// Replaces the event that is waited for, for later launches.
     fn update(this: &Bound<'_, Self>, event: &Event) -> PyResult<()> {
         this.as_super().get().set(this.py(), Action::Wait(event.open(this.py())?.clone()))
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl ExecutableHostCallbackNode {
+    #[new]
+    fn new() -> PyResult<PyClassInitializer<Self>> {
+        no_constructor("ExecutableHostCallbackNode", "graph[node]")
+    }
+
     /// Replaces the function, for later launches.
     #[pyo3(signature = (r#fn, *, user_data=None))]
     fn update(this: &Bound<'_, Self>, r#fn: Any<'_, '_>, user_data: Option<Any<'_, '_>>) -> PyResult<()> {

@@ -4,13 +4,12 @@ use std::sync::Arc;
 
 use cupria::PoolAttribute;
 use cupria::graph::GraphMemory;
-use pyo3::exceptions::PyAttributeError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyDict;
 
 use crate::device::Device;
-use crate::error::detached;
+use crate::error::{detached, no_constructor};
 use crate::memory::MemoryResource;
 
 /// Allocates during a capture: each launch of the graph gets the memory anew. Each device has one.
@@ -19,12 +18,12 @@ use crate::memory::MemoryResource;
 #[pyclass(frozen, extends = MemoryResource, module = "cupria.core")]
 pub struct GraphMemoryResource(GraphMemory);
 
-#[pymethods]
+#[crate::pymethods]
 impl GraphMemoryResource {
     #[new]
     fn new<'py>(device_id: &Bound<'py, PyAny>) -> PyResult<Bound<'py, Self>> {
         static RESOURCES: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
-        let (py, memory) = (device_id.py(), GraphMemory(Device::accept(device_id)?));
+        let (py, memory) = (device_id.py(), GraphMemory(Device::accept("device_id", device_id)?));
         let new =
             PyClassInitializer::from(MemoryResource::over(Arc::new(memory))?).add_subclass(Self(memory));
         let resources = RESOURCES.get_or_init(py, || PyDict::new(py).unbind()).bind(py);
@@ -51,16 +50,20 @@ impl GraphMemoryResource {
 pub struct GraphMemoryResourceAttributes(GraphMemory);
 
 impl GraphMemoryResourceAttributes {
-    fn reset(&self, py: Python<'_>, peak: PoolAttribute, value: i128) -> PyResult<()> {
-        if value != 0 {
-            return Err(PyAttributeError::new_err(format!("a peak may only be set to zero (got {value})")));
-        }
+    fn reset(&self, py: Python<'_>, peak: PoolAttribute, value: &Bound<'_, PyAny>) -> PyResult<()> {
+        crate::memory::pool::check_resets_peak(value)?;
         detached(py, || self.0.reset(peak))
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl GraphMemoryResourceAttributes {
+    #[new]
+    #[pyo3(signature = (*_args, **_kwargs), text_signature = "(*args, **kwargs)")]
+    fn new(_args: &Bound<'_, PyAny>, _kwargs: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
+        no_constructor("GraphMemoryResourceAttributes", "GraphMemoryResource.attributes")
+    }
+
     #[getter]
     fn reserved_mem_current(&self, py: Python<'_>) -> PyResult<u64> {
         detached(py, || self.0.attribute(PoolAttribute::Reserved))
@@ -72,7 +75,7 @@ impl GraphMemoryResourceAttributes {
     }
 
     #[setter]
-    fn set_reserved_mem_high(&self, py: Python<'_>, value: i128) -> PyResult<()> {
+    fn set_reserved_mem_high(&self, py: Python<'_>, value: &Bound<'_, PyAny>) -> PyResult<()> {
         self.reset(py, PoolAttribute::ReservedPeak, value)
     }
 
@@ -87,7 +90,7 @@ impl GraphMemoryResourceAttributes {
     }
 
     #[setter]
-    fn set_used_mem_high(&self, py: Python<'_>, value: i128) -> PyResult<()> {
+    fn set_used_mem_high(&self, py: Python<'_>, value: &Bound<'_, PyAny>) -> PyResult<()> {
         self.reset(py, PoolAttribute::UsedPeak, value)
     }
 

@@ -4,23 +4,26 @@ use cupria::graph::{self as core, Action};
 use cupria_py_bindings::{HandleKind, enum_member, handle};
 use pyo3::prelude::*;
 
-use super::actions::Any;
+use super::actions::{self, Any};
 use super::definition::GraphDefinition;
 use super::node_kinds;
 use super::place::{Place, Position};
+use crate::argument;
 use crate::cycles::{Core, Wrapper};
-use crate::error::{detached, expected, no_constructor};
+use crate::error::{detached, no_constructor};
 use crate::interpreter::without_gil;
 
 /// One piece of a graph's work. A node that is added to it waits for it.
 #[pyclass(frozen, subclass, extends = Place, module = "cupria.core.graph")]
 pub struct GraphNode(pub(super) core::Node);
 
-pub fn nodes_of(nodes: Any<'_, '_>) -> PyResult<Vec<core::Node>> {
-    let read = |node: Bound<'_, PyAny>| {
-        Ok(node.cast::<GraphNode>().map_err(|_| expected("a GraphNode", &node))?.get().0.clone())
-    };
-    nodes.try_iter()?.map(|node| read(node?)).collect()
+/// One node, or any number of them.
+pub fn nodes_of(name: &str, nodes: Any<'_, '_>) -> PyResult<Vec<core::Node>> {
+    let read = |node: Any<'_, '_>| Ok(argument::read::<&Bound<'_, GraphNode>>(name, node)?.get().0.clone());
+    match nodes.try_iter() {
+        Ok(nodes) => nodes.map(|node| read(&node?)).collect(),
+        Err(_) => read(nodes).map(|node| vec![node]),
+    }
 }
 
 impl Wrapper for GraphNode {
@@ -52,7 +55,7 @@ impl GraphNode {
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl GraphNode {
     fn __traverse__(&self, visit: pyo3::PyVisit<'_>) -> Result<(), pyo3::PyTraverseError> {
         self.report(&visit)
@@ -63,10 +66,10 @@ impl GraphNode {
         no_constructor("GraphNode", "the methods of a GraphDefinition")
     }
 
-    /// The driver's CUgraphNodeType.
+    /// The driver's CUgraphNodeType, or None once the node is destroyed.
     #[getter]
-    fn r#type<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        enum_member(py, "CUgraphNodeType", self.0.node_type().0.into())
+    fn r#type<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        self.is_valid(py).then(|| enum_member(py, "CUgraphNodeType", self.0.node_type().0.into())).transpose()
     }
 
     /// The node's number within its graph. Needs CUDA 13.1.
@@ -83,7 +86,7 @@ impl GraphNode {
 
     /// The graph that the node is in.
     #[getter]
-    fn graph<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, GraphDefinition>> {
+    fn graph<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         GraphDefinition::wrap(py, self.0.graph().clone())
     }
 
@@ -112,7 +115,7 @@ impl GraphNode {
 
     #[setter]
     fn set_pred(&self, value: Any<'_, '_>) -> PyResult<()> {
-        let nodes = nodes_of(value)?;
+        let nodes = nodes_of("pred", value)?;
         detached(value.py(), || self.0.set_predecessors(&nodes))
     }
 
@@ -124,7 +127,7 @@ impl GraphNode {
 
     #[setter]
     fn set_succ(&self, value: Any<'_, '_>) -> PyResult<()> {
-        let nodes = nodes_of(value)?;
+        let nodes = nodes_of("succ", value)?;
         detached(value.py(), || self.0.set_successors(&nodes))
     }
 
@@ -143,6 +146,9 @@ impl GraphNode {
     }
 
     fn __repr__(this: &Bound<'_, Self>) -> PyResult<String> {
-        Ok(format!("<{} handle={:p}>", this.get_type().name()?, this.get().0.raw().0))
+        let (py, node) = (this.py(), this.get());
+        let handle = if node.is_valid(py) { node.0.raw().0.addr() } else { 0 };
+        let work = node.action(py).map_or(Ok(String::new()), |action| actions::summary(py, &action))?;
+        Ok(format!("<{} handle={handle:#x}{work}>", this.get_type().name()?))
     }
 }

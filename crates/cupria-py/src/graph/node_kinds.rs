@@ -10,8 +10,10 @@ use pyo3::types::{PyTuple, PyType};
 use super::actions::{self, Any};
 use super::definition::{GraphCondition, GraphDefinition};
 use super::node::GraphNode;
+use crate::argument;
 use crate::error::detached;
 use crate::event::Event;
+use crate::identity::Identities;
 use crate::interpreter::without_gil;
 use crate::kernel::Kernel;
 use crate::launch::{self, HostFunction, LaunchConfig};
@@ -72,19 +74,25 @@ fn conditional(py: Python<'_>, node: &core::Node) -> Option<(core::Condition, Br
     }
 }
 
+static NODES: Identities<u64> = Identities::new();
+
 pub fn wrap(py: Python<'_>, node: core::Node) -> PyResult<Bound<'_, PyAny>> {
+    if let Some(known) = NODES.get(py, &node.serial()) {
+        return Ok(known);
+    }
     let is_conditional = node.node_type() == CUgraphNodeType::CU_GRAPH_NODE_TYPE_CONDITIONAL;
     let branching = is_conditional.then(|| conditional(py, &node)).flatten().map(|(_, branching)| branching);
     wrap_as(py, node, branching)
 }
 
+/// For a node that has no object yet.
 pub fn wrap_as(py: Python<'_>, node: core::Node, branching: Option<Branching>) -> PyResult<Bound<'_, PyAny>> {
     use CUgraphNodeType as Type;
-    let (node_type, base) = (node.node_type(), GraphNode::initializer(node));
+    let (serial, node_type, base) = (node.serial(), node.node_type(), GraphNode::initializer(node));
     macro_rules! new {
         ($($class:ident),*) => { Bound::new(py, base$(.add_subclass($class))*).map(Bound::into_any) };
     }
-    match (node_type, branching) {
+    let object = match (node_type, branching) {
         (Type::CU_GRAPH_NODE_TYPE_KERNEL, _) => new!(KernelNode),
         (Type::CU_GRAPH_NODE_TYPE_EMPTY, _) => new!(EmptyNode),
         (Type::CU_GRAPH_NODE_TYPE_MEM_ALLOC, _) => new!(AllocNode),
@@ -101,7 +109,8 @@ pub fn wrap_as(py: Python<'_>, node: core::Node, branching: Option<Branching>) -
         (_, Some(Branching::Switch(_))) => new!(ConditionalNode, SwitchNode),
         (Type::CU_GRAPH_NODE_TYPE_CONDITIONAL, _) => new!(ConditionalNode),
         _ => new!(),
-    }
+    }?;
+    NODES.set(serial, &object).map(|()| object)
 }
 
 /// The part of a node's action that `$pattern` names. A node's type never changes.
@@ -114,7 +123,7 @@ macro_rules! read {
     };
 }
 
-fn branch<'py>(node: &Bound<'py, GraphNode>, index: usize) -> PyResult<Bound<'py, GraphDefinition>> {
+fn branch<'py>(node: &Bound<'py, GraphNode>, index: usize) -> PyResult<Bound<'py, PyAny>> {
     let (py, node) = (node.py(), &node.get().0);
     let branch = detached(py, || node.branches())?.into_iter().nth(index);
     GraphDefinition::wrap(py, branch.ok_or_else(|| PyRuntimeError::new_err("the node has no such branch"))?)
@@ -131,7 +140,7 @@ impl KernelNode {
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl KernelNode {
     /// Replaces what is given. Another `kernel` needs its `args`.
     #[pyo3(signature = (*, config=None, kernel=None, args=None))]
@@ -155,7 +164,7 @@ impl KernelNode {
             Some(kernel) => launch::kernel_of(kernel)?.clone(),
             None => Self::call(this)?.kernel().clone(),
         };
-        launch::with_kernel_call(config, &kernel, this.py(), launch::tuple_of(args)?.as_slice(), set)
+        launch::with_kernel_call(config, &kernel, this.py(), &argument::items("args", args)?, set)
     }
 
     /// The number of blocks along each axis.
@@ -195,7 +204,7 @@ impl AllocNode {
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl AllocNode {
     /// The memory's address.
     #[getter]
@@ -233,7 +242,7 @@ impl AllocNode {
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl FreeNode {
     /// The address that is freed.
     #[getter]
@@ -248,7 +257,7 @@ impl MemsetNode {
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl MemsetNode {
     /// Replaces what is given.
     #[pyo3(signature = (*, dst=None, value=None, width=None, height=None, pitch=None, dst_owner=None))]
@@ -315,7 +324,7 @@ impl MemcpyNode {
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl MemcpyNode {
     /// Replaces what is given.
     #[pyo3(signature = (*, dst=None, src=None, size=None, dst_owner=None, src_owner=None))]
@@ -355,7 +364,7 @@ impl MemcpyNode {
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl ChildGraphNode {
     /// Replaces the graph with a clone of `child`.
     fn update(this: &Bound<'_, Self>, child: &Bound<'_, GraphDefinition>) -> PyResult<()> {
@@ -364,12 +373,12 @@ impl ChildGraphNode {
 
     /// The clone that the node runs.
     #[getter]
-    fn child_graph<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, GraphDefinition>> {
+    fn child_graph<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
         branch(this.as_super(), 0)
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl EventRecordNode {
     /// Replaces the event.
     fn update(this: &Bound<'_, Self>, event: &Event) -> PyResult<()> {
@@ -383,7 +392,7 @@ impl EventRecordNode {
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl EventWaitNode {
     /// Replaces the event.
     fn update(this: &Bound<'_, Self>, event: &Event) -> PyResult<()> {
@@ -397,7 +406,7 @@ impl EventWaitNode {
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl HostCallbackNode {
     /// Replaces the function.
     #[pyo3(signature = (r#fn, *, user_data=None))]
@@ -412,12 +421,14 @@ impl HostCallbackNode {
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl ConditionalNode {
     /// The condition.
     #[getter]
-    fn condition(this: &Bound<'_, Self>) -> Option<GraphCondition> {
-        conditional(this.py(), &this.as_super().get().0).map(|(condition, _)| GraphCondition(condition))
+    fn condition<'py>(this: &Bound<'py, Self>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        conditional(this.py(), &this.as_super().get().0)
+            .map(|(condition, _)| GraphCondition::wrap(this.py(), condition))
+            .transpose()
     }
 
     /// "if", "while" or "switch".
@@ -441,35 +452,35 @@ impl ConditionalNode {
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl IfNode {
     /// The graph that runs if the condition is not 0.
     #[getter]
-    fn then<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, GraphDefinition>> {
+    fn then<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
         branch(this.as_super().as_super(), 0)
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl IfElseNode {
     /// The graph that runs if the condition is not 0.
     #[getter]
-    fn then<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, GraphDefinition>> {
+    fn then<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
         branch(this.as_super().as_super(), 0)
     }
 
     /// The graph that runs if it is 0.
     #[getter]
-    fn else_<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, GraphDefinition>> {
+    fn else_<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
         branch(this.as_super().as_super(), 1)
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl WhileNode {
     /// The graph that is repeated.
     #[getter]
-    fn body<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, GraphDefinition>> {
+    fn body<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
         branch(this.as_super().as_super(), 0)
     }
 }

@@ -11,6 +11,7 @@ use super::actions::{self, Any};
 use super::definition::{GraphCondition, GraphDefinition};
 use super::node::nodes_of;
 use super::node_kinds;
+use crate::argument;
 use crate::cycles::{Core, Wrapper};
 use crate::device::Device;
 use crate::error::detached;
@@ -94,14 +95,7 @@ impl Wrapper for Place {
     }
 }
 
-pub fn switch_of(count: i64) -> PyResult<Branching> {
-    count
-        .try_into()
-        .map(Branching::Switch)
-        .map_err(|_| PyValueError::new_err(format!("a switch cannot have {count} branches")))
-}
-
-#[pymethods]
+#[crate::pymethods]
 impl Place {
     fn __traverse__(&self, visit: pyo3::PyVisit<'_>) -> Result<(), pyo3::PyTraverseError> {
         self.report(&visit)
@@ -110,39 +104,44 @@ impl Place {
     /// Adds an empty node that also waits for `nodes`.
     #[pyo3(signature = (*nodes))]
     fn join<'py>(&self, nodes: &Bound<'py, PyTuple>) -> Added<'py> {
-        let (py, nodes) = (nodes.py(), nodes_of(nodes)?);
+        let (py, nodes) = (nodes.py(), nodes_of("nodes", nodes)?);
         let after: Vec<_> = self.node().into_iter().chain(&nodes).collect();
         node_kinds::wrap_as(py, detached(py, || self.graph().add(Action::Empty, &after))?, None)
     }
 
     /// Adds an allocation, whose `dptr` later nodes may use.
-    #[pyo3(signature = (size, *, device=None, memory_type="device", peer_access=None))]
+    #[pyo3(signature = (size, *, device=None, memory_type=None, peer_access=None), text_signature = "($self, size, *, device=None, memory_type='device', peer_access=None)")]
     fn allocate<'py>(
         &self,
         py: Python<'py>,
         size: usize,
         device: Option<Any<'_, 'py>>,
-        memory_type: &str,
-        peer_access: Option<Vec<Bound<'py, PyAny>>>,
+        memory_type: Option<Any<'_, 'py>>,
+        peer_access: Option<Any<'_, 'py>>,
     ) -> Added<'py> {
-        let device = Device::accept_optional(py, device)?;
-        let kind = match memory_type {
+        let device = Device::accept_as_driver("device", device.unwrap_or(py.None().bind(py)))?;
+        let kind = match memory_type.map_or("device", |name| name.extract().unwrap_or("")) {
             "device" => PoolKind::Device(device),
             "host" => PoolKind::Pinned(None),
             "managed" => PoolKind::Managed(Some(Location::Device(device))),
             _ => {
                 return Err(PyValueError::new_err(format!(
-                    "memory_type must be 'device', 'host' or 'managed', got {memory_type:?}"
+                    "memory_type must be 'device', 'host' or 'managed', got {}",
+                    memory_type.into_pyobject(py)?.repr()?
                 )));
             }
         };
-        let peers = peer_access.iter().flatten().map(Device::accept).collect::<PyResult<_>>()?;
+        let peers = peer_access
+            .map_or(Ok(Vec::new()), |peers| argument::items("peer_access", peers))?
+            .iter()
+            .map(|peer| Device::accept_as_driver("peer_access", peer))
+            .collect::<PyResult<_>>()?;
         self.add(py, Action::Allocate(Allocation { peers, ..Allocation::new(kind, size) }))
     }
 
     /// Adds the freeing of an allocation node's memory.
     fn deallocate<'py>(&self, dptr: Any<'_, 'py>) -> Added<'py> {
-        self.add(dptr.py(), Action::Free(address_of(dptr)?))
+        self.add(dptr.py(), Action::Free(address_of("dptr", dptr)?))
     }
 
     /// Adds the setting of `height` rows, `pitch` bytes apart, of `width` elements. `value` is a byte, or 1, 2
@@ -215,7 +214,7 @@ impl Place {
     }
 
     /// Adds a node with `count` branches, of which the condition is the index.
-    fn switch<'py>(&self, condition: &Bound<'py, GraphCondition>, count: i64) -> Added<'py> {
-        self.add_conditional(condition, switch_of(count)?)
+    fn switch<'py>(&self, condition: &Bound<'py, GraphCondition>, count: u32) -> Added<'py> {
+        self.add_conditional(condition, Branching::Switch(count))
     }
 }

@@ -6,6 +6,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
 
+use crate::argument;
 use crate::cell::Guarded;
 use crate::error::detached;
 use crate::foreign::scalars::small_int;
@@ -51,9 +52,9 @@ fn refusal(field: &str, wanted: &str, value: Given<'_, '_>) -> PyErr {
 }
 
 #[inline(always)]
-fn count(value: &Bound<'_, PyAny>, least: u32) -> Option<u32> {
+fn extent_of(value: &Bound<'_, PyAny>) -> Option<u32> {
     let number = small_int(value).or_else(|| value.extract().ok())?;
-    u32::try_from(number).ok().filter(|&count| count >= least)
+    u32::try_from(number).ok().filter(|&extent| extent >= 1)
 }
 
 #[inline(always)]
@@ -61,14 +62,14 @@ fn dimensions(field: &str, value: Given<'_, '_>) -> PyResult<Dim3> {
     let from_tuple = |tuple: &Bound<'_, PyTuple>| {
         let mut extents = [1; 3];
         for (axis, extent) in tuple.iter_borrowed().enumerate() {
-            *extents.get_mut(axis)? = count(&extent, 1)?;
+            *extents.get_mut(axis)? = extent_of(&extent)?;
         }
         Some(Dim3(extents))
     };
     let read = |value: &Bound<'_, PyAny>| match (value.cast::<PyTuple>(), value.cast::<PyList>()) {
         (Ok(tuple), _) => from_tuple(tuple),
         (_, Ok(list)) => from_tuple(&list.to_tuple()),
-        _ => count(value, 1).map(Dim3::from),
+        _ => extent_of(value).map(Dim3::from),
     };
     value
         .and_then(read)
@@ -82,7 +83,10 @@ fn cluster(value: Given<'_, '_>) -> PyResult<Option<Dim3>> {
 
 #[inline(always)]
 fn shared_memory(value: Given<'_, '_>) -> PyResult<u32> {
-    let read = |size| count(size, 0).ok_or_else(|| refusal("shmem_size", "an int >= 0 and < 2**32", value));
+    let read = |size| {
+        let size: i64 = argument::read("LaunchConfig.shmem_size", size)?;
+        size.try_into().map_err(|_| refusal("shmem_size", "an int >= 0 and < 2**32", value))
+    };
     present(value).map_or(Ok(0), read)
 }
 
@@ -102,7 +106,7 @@ fn policy(value: Given<'_, '_>) -> PyResult<Option<ClusterPolicy>> {
 #[inline(always)]
 fn priority(value: Given<'_, '_>) -> PyResult<i32> {
     let Some(number) = present(value) else { return Ok(0) };
-    let priority = number.extract().map_err(|_| refusal("priority", "a small int", value))?;
+    let priority = argument::read("LaunchConfig.priority", number)?;
     if priority != 0 {
         detached(number.py(), || cupria::Device::current_or_first()?.check_priority(priority))?;
     }
@@ -125,6 +129,8 @@ fn configure(fields: [Given<'_, '_>; 8]) -> PyResult<cupria::LaunchConfig> {
 fn triple(Dim3([x, y, z]): Dim3) -> (u32, u32, u32) {
     (x, y, z)
 }
+
+impl argument::Referenced for LaunchConfig {}
 
 impl LaunchConfig {
     #[inline(always)]
@@ -154,7 +160,7 @@ impl FastConstructor for LaunchConfig {
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl LaunchConfig {
     #[new]
     #[pyo3(

@@ -1,14 +1,14 @@
 //! `host_launch`.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_void;
 
 use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
-use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyInt;
 
 use super::host_copy;
-use crate::error::{detached, expected};
+use crate::argument::{read, wrong};
+use crate::error::detached;
 use crate::host_view::HostView;
 use crate::interpreter::{self, Held};
 use crate::stream;
@@ -53,19 +53,21 @@ impl HostFunction {
     pub fn new(function: &Bound<'_, PyAny>, user_data: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
         let (code, mut copy, mut size) = (c_function(function)?, Vec::new(), None);
         let argument = match (code, user_data) {
-            (None, _) if !function.is_callable() => return Err(expected("a callable", function)),
+            (None, _) if !function.is_callable() => return Err(wrong("fn", "a callable", function)),
             (None, Some(_)) => {
                 return Err(PyValueError::new_err(
                     "user_data is only supported with ctypes functions; use a closure",
                 ));
             }
             (_, None) => 0,
-            (_, Some(address)) if address.is_instance_of::<PyInt>() => address.extract()?,
+            (_, Some(address)) if address.is_instance_of::<PyInt>() => read("user_data", address)?,
             (_, Some(bytes)) => {
-                let view = HostView::of(bytes)?;
-                let bytes = view.bytes()?;
+                let bytes = match HostView::is_offered_by(bytes) {
+                    true => HostView::of(bytes)?.bytes()?.to_vec(),
+                    false => read("user_data", bytes)?,
+                };
                 copy.resize(size.insert(bytes.len()).div_ceil(16), 0);
-                cupria::bytemuck::cast_slice_mut(&mut copy)[..bytes.len()].copy_from_slice(bytes);
+                cupria::bytemuck::cast_slice_mut(&mut copy)[..bytes.len()].copy_from_slice(&bytes);
                 if bytes.is_empty() { 0 } else { copy.as_mut_ptr() as usize }
             }
         };
@@ -80,6 +82,15 @@ impl HostFunction {
 
     pub fn held(&self) -> &Held {
         &self.function
+    }
+
+    /// For the `repr` of a node.
+    pub fn summary(&self, py: Python<'_>) -> PyResult<String> {
+        let function = self.function.bind(py);
+        Ok(match self.code {
+            Some((code, _)) => format!(" cfunc={:#x}", code as usize),
+            None => format!(" callback={}", function.getattr_opt("__name__")?.unwrap_or(function).str()?),
+        })
     }
 
     pub fn callable<'py>(&self, py: Python<'py>) -> Option<Bound<'py, PyAny>> {
@@ -103,25 +114,11 @@ impl cupria::graph::HostFunction for HostFunction {
     }
 }
 
-/// Hands a spent function to the main thread: what it holds may free GPU memory, which the driver's may not.
-fn retire(function: HostFunction) {
-    extern "C" fn on_main_thread(_: *mut c_void) -> c_int {
-        cupria::run_deferred();
-        0
-    }
-    cupria::drop_later(function);
-    // If Python's short queue is full, one of the calls in it does the work.
-    // SAFETY: any thread may call this while the interpreter lives.
-    interpreter::while_alive(|| unsafe {
-        ffi::Py_AddPendingCall(Some(on_main_thread), std::ptr::null_mut())
-    });
-}
-
 /// Runs `fn` on one of the driver's threads, after the work now on `stream` and before any that follows.
 ///
 /// `fn` takes no arguments, or is a `ctypes.CFUNCTYPE(None, ctypes.c_void_p)` that is passed `user_data`: an
 /// address, or bytes to be copied. It must not call CUDA. What it raises goes to `sys.unraisablehook`.
-#[pyfunction]
+#[crate::pyfunction]
 #[pyo3(signature = (stream, r#fn, *, user_data=None))]
 pub fn host_launch(
     stream: &Bound<'_, PyAny>,
@@ -141,7 +138,8 @@ pub fn host_launch(
     detached(py, || {
         stream.launch_host(move || {
             cupria::graph::HostFunction::run(&function);
-            retire(function);
+            // What it holds may free GPU memory, which the driver's thread must not.
+            cupria::drop_later(function);
         })
     })
 }

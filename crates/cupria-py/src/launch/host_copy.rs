@@ -10,7 +10,7 @@ use crate::host_view::HostView;
 use crate::memory::Buffer;
 
 /// The address of the C function, which Python wraps as a ctypes function on first use.
-#[pyfunction]
+#[crate::pyfunction]
 pub fn _host_copy_address() -> usize {
     HostCopy::run_packed as *const () as usize
 }
@@ -20,7 +20,7 @@ fn address(name: &str, side: &Bound<'_, PyAny>, size: usize) -> PyResult<usize> 
     let (address, room) = if side.is_instance_of::<PyBool>() {
         return Err(refusal());
     } else if side.is_instance_of::<PyInt>() {
-        (side.extract()?, usize::MAX)
+        (crate::argument::read(name, side)?, usize::MAX)
     } else if let Ok(buffer) = side.cast::<Buffer>() {
         let buffer = buffer.get().open(side.py())?.buffer.clone();
         let resource = side.getattr("memory_resource")?;
@@ -46,7 +46,7 @@ fn address(name: &str, side: &Bound<'_, PyAny>, size: usize) -> PyResult<usize> 
 }
 
 /// The `user_data` with which HOST_COPY_FN copies `nbytes` bytes. Keep both sides alive until it has.
-#[pyfunction]
+#[crate::pyfunction]
 pub fn pack_host_copy_args<'py>(
     dst: &Bound<'py, PyAny>,
     src: &Bound<'py, PyAny>,

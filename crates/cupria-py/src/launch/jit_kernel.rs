@@ -51,7 +51,7 @@ fn read_source(source: &Bound<'_, PyAny>) -> PyResult<Jit<'static>> {
 ///
 /// `source` is text, or the path of a file. `name` is the kernel's C++ name, such as "fill<float>", which a
 /// source with one kernel does not need. `cache` is True for the default folder, False, or a cache.
-#[pyfunction]
+#[crate::pyfunction]
 #[pyo3(
     signature = (source, name=None, *, options=None, cache=None),
     text_signature = "(source, name=None, *, options=None, cache=True)"
@@ -108,7 +108,7 @@ fn stream_of_arrays(arguments: &[Bound<'_, PyAny>]) -> PyResult<cupria::Stream> 
     Err(PyTypeError::new_err("stream= is needed, since no argument is a PyTorch or CuPy array on a device"))
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl JitKernel {
     #[pyo3(signature = (*kernel_args, elements=None, config=None, stream=None))]
     fn __call__(

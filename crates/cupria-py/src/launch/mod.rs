@@ -9,7 +9,6 @@ mod setters;
 
 use pyo3::ffi;
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
 
 pub use self::config::LaunchConfig;
 pub use self::host::{HostFunction, host_launch};
@@ -17,7 +16,8 @@ pub use self::host_copy::{_host_copy_address, pack_host_copy_args};
 pub use self::jit_kernel::{JitKernel, jit};
 pub use self::prepared::PreparedLaunch;
 use self::setters::{CLASSES, with_packed};
-use crate::error::{OrRaise, detached, expected};
+use crate::argument;
+use crate::error::{OrRaise, detached};
 
 use crate::kernel::Kernel;
 
@@ -85,16 +85,12 @@ fn launch_on<'py>(
 
 #[inline(always)]
 pub fn config_of(config: &Bound<'_, PyAny>) -> PyResult<cupria::LaunchConfig> {
-    Ok(config.cast::<LaunchConfig>().map_err(|_| expected("a LaunchConfig", config))?.get().read(config.py()))
+    Ok(argument::read::<&LaunchConfig>("config", config)?.read(config.py()))
 }
 
 #[inline(always)]
 pub fn kernel_of<'a>(kernel: &'a Bound<'_, PyAny>) -> PyResult<&'a cupria::Kernel> {
-    Ok(&kernel.cast::<Kernel>().map_err(|_| expected("a Kernel", kernel))?.get().0)
-}
-
-pub fn tuple_of<'py>(arguments: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyTuple>> {
-    Ok(arguments.py().get_type::<PyTuple>().call1((arguments,))?.cast_into()?)
+    Ok(&argument::read::<&Bound<'_, Kernel>>("kernel", kernel)?.get().0)
 }
 
 /// Packs a launch for a graph's node, and gives it to `take`, which runs without the GIL.

@@ -69,7 +69,7 @@ impl PreparedLaunch {
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl PreparedLaunch {
     #[new]
     #[pyo3(signature = (stream, config, kernel, *kernel_args))]

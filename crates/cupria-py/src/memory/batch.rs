@@ -7,6 +7,7 @@ use pyo3::types::{PyDict, PySequence, PyString};
 
 use super::managed::{self, accept_location};
 use super::{Buffer, Parts};
+use crate::argument;
 use crate::cell::Open;
 use crate::error::{detached, expected};
 use crate::options::{Choices, Field, Initial, Options, OptionsClass};
@@ -48,7 +49,7 @@ fn store_members(options: &Options<'_>) -> PyResult<()> {
 
 pub(super) fn read_options(options: &Bound<'_, PyAny>) -> PyResult<CopyOptions> {
     let options = COPY_OPTIONS.coerce(options)?;
-    let hint = |field| options.given(field)?.as_ref().map(accept_location).transpose();
+    let hint = |field| options.given(field)?.map(|hint| accept_location(field, &hint)).transpose();
     // SAFETY: as upstream has it, whoever names another order says that the source is ready.
     let ordered =
         unsafe { CopyOptions::default().with_source_order(SOURCE_ORDER.read(&options, "src_access_order")?) };
@@ -57,14 +58,14 @@ pub(super) fn read_options(options: &Bound<'_, PyAny>) -> PyResult<CopyOptions> 
         .with_overlap(OVERLAP.read(&options, "overlap_mode")?))
 }
 
-fn items<'py>(sequence: &Bound<'py, PyAny>) -> PyResult<Option<Vec<Bound<'py, PyAny>>>> {
+fn items<'py>(name: &str, sequence: &Bound<'py, PyAny>) -> PyResult<Option<Vec<Bound<'py, PyAny>>>> {
     let is_sequence = sequence.cast::<PySequence>().is_ok() && !sequence.is_instance_of::<PyString>();
-    is_sequence.then(|| sequence.try_iter()?.collect()).transpose()
+    is_sequence.then(|| argument::items(name, sequence)).transpose()
 }
 
 pub(super) fn buffers_of<'py>(name: &str, sequence: &Bound<'py, PyAny>) -> PyResult<Vec<Bound<'py, Buffer>>> {
-    let items =
-        items(sequence)?.ok_or_else(|| expected(&format!("a sequence of Buffers for {name}"), sequence))?;
+    let items = items(name, sequence)?
+        .ok_or_else(|| expected(&format!("a sequence of Buffers for {name}"), sequence))?;
     if items.is_empty() {
         return Err(PyValueError::new_err(format!("{name} is an empty sequence")));
     }
@@ -93,7 +94,9 @@ pub(super) fn one_or_each<T: Clone>(
     count: usize,
     read: fn(&Bound<'_, PyAny>) -> PyResult<T>,
 ) -> PyResult<Vec<T>> {
-    let Some(items) = items(argument)? else { return Ok(vec![read(argument)?; count]) };
+    let read =
+        |value: &Bound<'_, PyAny>| read(value).map_err(|error| argument::named(value.py(), name, error));
+    let Some(items) = items(name, argument)? else { return Ok(vec![read(argument)?; count]) };
     check_length(name, items.len(), count)?;
     items.iter().map(read).collect()
 }
@@ -101,7 +104,7 @@ pub(super) fn one_or_each<T: Clone>(
 /// Enqueues a copy from each of `srcs` to its partner in `dsts`, in one driver call and in no order among them.
 ///
 /// `options` is one CopyOptions for all, or a sequence with one for each.
-#[pyfunction]
+#[crate::pyfunction]
 #[pyo3(signature = (stream, srcs, dsts, *, options=None))]
 fn copy_batch(
     stream: &Bound<'_, PyAny>,
@@ -136,7 +139,7 @@ pub fn batch_members(py: Python<'_>) -> PyResult<[Bound<'_, PyAny>; 5]> {
 
 /// Lists the enums in a module, which makes them on first use: that imports `enum`.
 pub fn add_copy_enums(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
-    #[pyfunction]
+    #[crate::pyfunction]
     fn __getattr__<'py>(py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
         if name == SOURCE_ORDER.class || name == OVERLAP.class {
             return py.import(ENUMS)?.getattr(name);

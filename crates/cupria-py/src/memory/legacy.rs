@@ -11,7 +11,7 @@ use crate::device::Device;
 #[pyclass(frozen, subclass, extends = MemoryResource, module = "cupria.core")]
 pub struct LegacyPinnedMemoryResource;
 
-#[pymethods]
+#[crate::pymethods]
 impl LegacyPinnedMemoryResource {
     #[new]
     #[pyo3(signature = (*_args, **_kwargs), text_signature = "()")]
@@ -49,7 +49,7 @@ impl LegacyPinnedMemoryResource {
 #[pyclass(frozen, extends = MemoryResource, module = "cupria.core")]
 pub struct LegacyManagedMemoryResource;
 
-#[pymethods]
+#[crate::pymethods]
 impl LegacyManagedMemoryResource {
     #[new]
     #[pyo3(signature = (device_id=None))]

@@ -10,25 +10,26 @@ mod python_resource;
 mod resource;
 pub mod virtual_memory;
 
+use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::types::PyFloat;
 
 pub use self::batch::{add_copy_enums, batch_members};
 pub use self::buffer::{Buffer, Parts, fill_value};
 pub use self::legacy::{LegacyManagedMemoryResource, LegacyPinnedMemoryResource};
 pub use self::managed::{Host, ManagedBuffer};
 pub use self::resource::MemoryResource;
-use crate::error::expected;
+use crate::argument;
 
-/// An address or a handle: an integer, a handle of the bindings (upstream's too), or `None` for null.
-pub fn address_of(object: &Bound<'_, PyAny>) -> PyResult<u64> {
-    let py = object.py();
-    if object.is_none() {
-        Ok(0)
-    } else if object.hasattr(pyo3::intern!(py, "__index__"))? {
-        object.extract()
-    } else if object.hasattr(pyo3::intern!(py, "getPtr"))? {
-        object.call_method0(pyo3::intern!(py, "__int__"))?.extract()
-    } else {
-        Err(expected("an address or a handle", object))
+/// An address or a handle: a number, or a handle of the bindings (upstream's too).
+pub fn address_of(name: &str, object: &Bound<'_, PyAny>) -> PyResult<u64> {
+    let has = |attribute| object.hasattr(attribute);
+    // An array of one element has `__int__` too, which is not its address.
+    match has(intern!(object.py(), "__index__"))?
+        || has(intern!(object.py(), "getPtr"))?
+        || object.is_instance_of::<PyFloat>()
+    {
+        true => argument::read(name, object),
+        false => Err(argument::wrong(name, "an address or a handle", object)),
     }
 }

@@ -128,7 +128,7 @@ impl MemoryResource {
     /// Where a resource's buffers are, by its own account.
     pub fn placement_of(resource: &Bound<'_, PyAny>) -> PyResult<Placement> {
         let says = |property| resource.getattr(property)?.is_truthy();
-        let device = || Device::accept(&resource.getattr("device_id")?);
+        let device = || Device::accept("device_id", &resource.getattr("device_id")?);
         Ok(match (says("is_device_accessible")?, says("is_host_accessible")?) {
             (true, false) => Placement::Device(device()?),
             (true, true) if says("is_managed")? => Placement::Managed(device().ok()),
@@ -149,7 +149,10 @@ impl MemoryResource {
         this: &Bound<'py, Self>,
         [size, stream]: Given<'_, 'py, 2>,
     ) -> PyResult<Bound<'py, Buffer>> {
-        let (size, stream) = (required(size, "size")?.extract()?, present(Some(required(stream, "stream")?)));
+        let (size, stream) = (
+            crate::argument::read("size", required(size, "size")?)?,
+            present(Some(required(stream, "stream")?)),
+        );
         Self::allocate_built_in(this.clone(), size, stream)
     }
 
@@ -179,7 +182,7 @@ impl MemoryResource {
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl MemoryResource {
     #[new]
     #[pyo3(signature = (*_args, **_kwargs), text_signature = "()")]
@@ -197,7 +200,7 @@ impl MemoryResource {
     ) -> PyResult<()> {
         // Only a pool can be closed, and its allocations outlive it.
         let native = (!this.get().is_closed()).then(|| Self::native(this, "deallocate")).transpose()?;
-        let address = address_of(ptr)?;
+        let address = address_of("ptr", ptr)?;
         let stream = stream.map(stream::accept).transpose()?;
         let stream = stream.as_deref();
         if address == 0 {

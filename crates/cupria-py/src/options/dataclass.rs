@@ -15,7 +15,7 @@ unsafe extern "C" {
     fn PyInstanceMethod_New(function: *mut ffi::PyObject) -> *mut ffi::PyObject;
 }
 
-/// Makes `function` a method of an option class; its first argument is the instance.
+/// Makes `function` a method of a class; its first argument is the instance.
 pub fn add_method(type_object: &Bound<'_, PyType>, function: Bound<'_, PyCFunction>) -> PyResult<()> {
     let py = type_object.py();
     // SAFETY: the function is live, and the result is a new reference or null with an error set.
@@ -66,7 +66,7 @@ fn qualified(annotation: &str) -> String {
 #[pyclass(frozen, module = "cupria._native")]
 struct AnnotationTypes;
 
-#[pymethods]
+#[crate::pymethods]
 impl AnnotationTypes {
     fn __getattr__<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
         // `abc` asks each attribute of a class whether it is abstract.
@@ -84,7 +84,7 @@ struct FieldAccess {
     index: usize,
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl FieldAccess {
     fn __get__<'py>(
         this: &Bound<'py, Self>,
@@ -120,7 +120,7 @@ struct FromTwin {
     name: &'static str,
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl FromTwin {
     fn __get__<'py>(
         &self,
@@ -166,7 +166,7 @@ fn receiver<'py>(this: &Bound<'py, PyAny>) -> PyResult<Options<'py>> {
 }
 
 /// Only subclasses come here: the class itself is built by its `tp_vectorcall`.
-#[pyfunction]
+#[crate::pyfunction]
 #[pyo3(signature = (this, /, *args, **kwargs), text_signature = "(self, /, *args, **kwargs)")]
 fn __init__<'py>(
     this: &Bound<'py, PyAny>,
@@ -183,14 +183,14 @@ fn __init__<'py>(
     this.call_method0("__post_init__").map(drop)
 }
 
-#[pyfunction]
+#[crate::pyfunction]
 #[pyo3(text_signature = "(self, /)")]
 fn __post_init__(this: &Bound<'_, PyAny>) -> PyResult<()> {
     let options = receiver(this)?;
     options.class.post_init.map_or(Ok(()), |hook| hook(&options))
 }
 
-#[pyfunction]
+#[crate::pyfunction]
 #[pyo3(text_signature = "(self, /)")]
 fn __repr__(this: &Bound<'_, PyAny>) -> PyResult<String> {
     let options = receiver(this)?;
@@ -208,7 +208,7 @@ fn __repr__(this: &Bound<'_, PyAny>) -> PyResult<String> {
     Ok(format!("{}({})", this.get_type().qualname()?, shown?.join(", ")))
 }
 
-#[pyfunction]
+#[crate::pyfunction]
 #[pyo3(text_signature = "(self, other, /)")]
 fn __eq__<'py>(this: &Bound<'py, PyAny>, other: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
     let py = this.py();
@@ -225,7 +225,7 @@ fn __eq__<'py>(this: &Bound<'py, PyAny>, other: &Bound<'py, PyAny>) -> PyResult<
     Ok(PyBool::new(py, true).to_owned().into_any())
 }
 
-#[pyfunction]
+#[crate::pyfunction]
 #[pyo3(text_signature = "(self, /)")]
 fn __hash__(this: &Bound<'_, PyAny>) -> PyResult<isize> {
     let values: PyResult<Vec<_>> =
@@ -233,7 +233,7 @@ fn __hash__(this: &Bound<'_, PyAny>) -> PyResult<isize> {
     PyTuple::new(this.py(), values?)?.hash()
 }
 
-#[pyfunction]
+#[crate::pyfunction]
 #[pyo3(signature = (this, /, **changes), text_signature = "(self, /, **changes)")]
 fn __replace__<'py>(
     this: &Bound<'py, PyAny>,
@@ -242,7 +242,7 @@ fn __replace__<'py>(
     this.py().import("dataclasses")?.call_method("replace", (this,), changes)
 }
 
-#[pyfunction]
+#[crate::pyfunction]
 #[pyo3(text_signature = "(self, /)")]
 fn __getstate__<'py>(this: &Bound<'py, PyAny>) -> PyResult<(u32, Bound<'py, PyDict>)> {
     let options = receiver(this)?;
@@ -264,7 +264,7 @@ fn __getstate__<'py>(this: &Bound<'py, PyAny>) -> PyResult<(u32, Bound<'py, PyDi
     Ok((STATE_VERSION, state))
 }
 
-#[pyfunction]
+#[crate::pyfunction]
 #[pyo3(text_signature = "(self, state, /)")]
 fn __setstate__<'py>(this: &Bound<'py, PyAny>, state: (u32, Bound<'py, PyAny>)) -> PyResult<()> {
     let (version, attributes) = state;
@@ -283,7 +283,7 @@ fn check_thawed(this: &Bound<'_, PyAny>, name: &str, action: &str) -> PyResult<(
     Ok(())
 }
 
-#[pyfunction]
+#[crate::pyfunction]
 #[pyo3(text_signature = "(self, name, value, /)")]
 fn __setattr__(
     this: &Bound<'_, PyAny>,
@@ -294,7 +294,7 @@ fn __setattr__(
     instance::set_attribute(this, name, value)
 }
 
-#[pyfunction]
+#[crate::pyfunction]
 #[pyo3(text_signature = "(self, name, /)")]
 fn __delattr__(this: &Bound<'_, PyAny>, name: &Bound<'_, PyString>) -> PyResult<()> {
     check_thawed(this, &name.to_cow()?, "delete")?;

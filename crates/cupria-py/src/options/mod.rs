@@ -12,6 +12,8 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyString, PyType};
 
+use crate::argument::{FromArgument, named};
+
 pub use choices::{Choices, TYPING, typing_member};
 pub use dataclass::add_method;
 
@@ -234,11 +236,10 @@ impl<'py> Options<'py> {
     }
 
     /// The field as a Rust value. An error keeps its class, and names the field.
-    pub fn extract<T: FromPyObjectOwned<'py>>(&self, key: impl Key) -> PyResult<T> {
-        let (py, name) = (self.py(), self.name(key)?);
-        self.get(key)?.extract().map_err(Into::into).map_err(|error: PyErr| {
-            PyErr::from_type(error.get_type(py), format!("{}.{name}: {}", self.class.name, error.value(py)))
-        })
+    pub fn extract<T: for<'a> FromArgument<'a, 'py>>(&self, key: impl Key) -> PyResult<T> {
+        let name = self.name(key)?;
+        T::convert(&self.get(key)?)
+            .map_err(|error| named(self.py(), &format!("{}.{name}", self.class.name), error))
     }
 
     /// Sets a field, even a frozen one: a post-init hook normalises values with it.

@@ -1,6 +1,7 @@
 //! `OpaqueArray` and `MipmappedArray`.
 
 use cupria::texture::{self, ArrayOptions};
+use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
@@ -9,6 +10,7 @@ use super::options::{ARRAY_OPTIONS, FORMAT, MIPMAP_OPTIONS, count, read_array, r
 use crate::cell::Closable;
 use crate::device::Device;
 use crate::error::detached;
+use crate::host_view::HostView;
 use crate::interpreter::Held;
 use crate::memory::Buffer;
 use crate::stream;
@@ -57,7 +59,10 @@ impl OpaqueArray {
                 if is_inward { array.copy_from(buffer, stream) } else { array.copy_to(buffer, stream) }
             });
         }
-        crate::view::with_array(other, stream, |view| {
+        if !is_inward && HostView::of(other).is_ok_and(|view| view.is_read_only()) {
+            return Err(PyBufferError::new_err("dst is read-only"));
+        }
+        crate::view::with_array(if is_inward { "src" } else { "dst" }, other, stream, |view| {
             if is_inward { array.copy_from_view(view, stream) } else { array.copy_to_view(view, stream) }?;
             if stream.is_capturing()? { Ok(()) } else { stream.sync() }
         })
@@ -104,9 +109,11 @@ macro_rules! array_methods {
                 self.options.allows_surfaces()
             }
 
-            fn __repr__(&self, py: Python<'_>) -> PyResult<String> {
-                let (shape, format, channels) = (self.shape(py)?, self.format(py)?.getattr("name")?, self.num_channels());
-                Ok(format!("{}(shape={shape}, format={format}, num_channels={channels})", stringify!($class)))
+            fn __repr__(this: &Bound<'_, Self>) -> PyResult<String> {
+                let (shape, format) = (this.getattr("shape")?, this.getattr("format")?.getattr("name")?);
+                let levels = this.getattr_opt("num_levels")?.map_or(String::new(), |count| format!(", num_levels={count}"));
+                let (class, channels) = (stringify!($class), this.get().num_channels());
+                Ok(format!("{class}(shape={shape}, format={format}, num_channels={channels}{levels})"))
             }
 
             $($methods)*
@@ -143,7 +150,7 @@ array_methods!(OpaqueArray from "Device.create_opaque_array" {
 });
 
 array_methods!(MipmappedArray from "Device.create_mipmapped_array" {
-    /// The number of levels.
+    /// The number of levels that was asked for. None is made past the one that has a single element.
     #[getter]
     fn num_levels(&self) -> u32 {
         self.levels

@@ -41,7 +41,7 @@ fn uses(flags: Option<&Bound<'_, PyAny>>) -> PyResult<Vec<GraphicsUse>> {
     let names: Vec<String> = match flags {
         None => Vec::new(),
         Some(flag) if flag.is_instance_of::<PyString>() => vec![flag.extract()?],
-        Some(flags) => flags.extract()?,
+        Some(flags) => crate::argument::items("flags", flags)?.iter().map(ToString::to_string).collect(),
     };
     let read = |name: &String| match name.as_str() {
         "read_only" => Ok(GraphicsUse::ReadOnly),
@@ -102,7 +102,7 @@ impl GraphicsResource {
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl GraphicsResource {
     #[new]
     fn new() -> PyResult<Self> {

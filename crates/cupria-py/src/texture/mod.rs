@@ -31,7 +31,7 @@ pub fn export(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
 /// The methods of a class whose `inner` is closed, and that has a `raw` handle and a `device`, and then its own.
 macro_rules! closable_methods {
     ($class:ident from $source:literal { $($methods:tt)* }) => {
-        #[pymethods]
+        #[crate::pymethods]
         impl $class {
             #[new]
             #[pyo3(signature = (*args, **kwargs))]

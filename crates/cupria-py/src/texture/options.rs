@@ -1,10 +1,11 @@
 //! The options of arrays, mipmaps and textures.
 
 use cupria::texture::{AddressMode, ArrayFormat, ArrayOptions, FilterMode, ReadMode, Texel, TextureOptions};
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyString, PyTuple};
 
+use crate::argument;
 use crate::error::OrRaise;
 use crate::options::{Choices, Field, Initial, Options, OptionsClass, TYPING};
 
@@ -94,12 +95,12 @@ pub static TEXTURE_OPTIONS: OptionsClass = OptionsClass::new(
     FILTER.normalise(options, "mipmap_filter_mode")
 });
 
-/// A count, with a `ValueError` where Python's own conversion would overflow.
+/// A count, with a `ValueError` for one that is too small.
 pub fn count<T: TryFrom<i128>>(name: &str, value: i128, least: i128) -> PyResult<T> {
     if value < least {
         return Err(PyValueError::new_err(format!("{name} must be >= {least}, got {value}")));
     }
-    value.try_into().map_err(|_| PyValueError::new_err(format!("{name} is too large: {value}")))
+    value.try_into().map_err(|_| PyOverflowError::new_err(format!("{name} is too large: {value}")))
 }
 
 pub fn read_texel(format: &Bound<'_, PyAny>, channels: &Bound<'_, PyAny>) -> PyResult<Texel> {
@@ -107,7 +108,9 @@ pub fn read_texel(format: &Bound<'_, PyAny>, channels: &Bound<'_, PyAny>) -> PyR
     let is_dtype = !format.is_instance_of::<PyString>() && !format.is_none();
     let name = is_dtype.then(numpy_name).and_then(Result::ok).map(Bound::into_any);
     let format = FORMAT.meaning("format", name.as_ref().unwrap_or(format))?;
-    let number = channels.extract().ok().filter(|_| !channels.is_instance_of::<PyBool>());
+    let number = [1, 2, 4]
+        .into_iter()
+        .find(|count| channels.eq(count).unwrap_or(false) && !channels.is_instance_of::<PyBool>());
     let wrong = || PyValueError::new_err(format!("num_channels must be 1, 2, or 4, got {channels:?}"));
     Texel::new(format, number.ok_or_else(wrong)?).or_raise()
 }
@@ -115,8 +118,12 @@ pub fn read_texel(format: &Bound<'_, PyAny>, channels: &Bound<'_, PyAny>) -> PyR
 pub fn read_array(options: &Options<'_>) -> PyResult<ArrayOptions> {
     let (given, texel) =
         (options.get("shape")?, read_texel(&options.get("format")?, &options.get("num_channels")?)?);
-    let wrong = |_| PyTypeError::new_err(format!("shape must be a tuple of ints, got {given:?}"));
-    let extents = given.extract::<Vec<i128>>().map_err(wrong)?.into_iter().enumerate();
+    let extents = argument::items("shape", &given)?
+        .iter()
+        .map(|extent| argument::read("shape", extent))
+        .collect::<PyResult<Vec<_>>>()?
+        .into_iter()
+        .enumerate();
     let shape = extents.map(|(axis, extent)| count(&format!("shape[{axis}]"), extent, 1));
     let layout = ArrayOptions::new(&shape.collect::<PyResult<Vec<_>>>()?, texel).or_raise()?;
     Ok(layout.with_surfaces(options.flag("is_surface_load_store")?))
@@ -142,7 +149,7 @@ fn address_modes(given: &Bound<'_, PyAny>) -> PyResult<[AddressMode; 3]> {
             "address_mode must be an AddressModeType or a tuple of them, got {given:?}"
         ))
     };
-    let modes: Vec<Bound<'_, PyAny>> = given.extract().map_err(wrong)?;
+    let modes: Vec<Bound<'_, PyAny>> = argument::items("address_mode", given).map_err(wrong)?;
     if !(1..=3).contains(&modes.len()) {
         return Err(PyValueError::new_err(format!(
             "address_mode tuple must have 1-3 entries, got {}",
@@ -166,7 +173,11 @@ pub fn read_texture(options: &Options<'_>) -> PyResult<TextureOptions> {
         (FILTER.read(options, "mipmap_filter_mode")?, options.extract("mipmap_level_bias")?);
     (read.min_level, read.max_level) =
         (options.extract("min_mipmap_level_clamp")?, options.extract("max_mipmap_level_clamp")?);
-    if let Some(colour) = options.extract::<Option<Vec<f32>>>("border_color")? {
+    if let Some(colour) = options.given("border_color")? {
+        let colour = argument::items("border_color", &colour)?
+            .iter()
+            .map(|part| argument::read("border_color", part))
+            .collect::<PyResult<Vec<f32>>>()?;
         let wrong = |colour: Vec<_>| {
             PyValueError::new_err(format!("border_color must have 4 elements, got {}", colour.len()))
         };

@@ -56,7 +56,7 @@ impl ResourceDescriptor {
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl ResourceDescriptor {
     #[new]
     fn new() -> PyResult<Self> {
@@ -158,7 +158,18 @@ impl ResourceDescriptor {
     }
 
     fn __repr__(&self, py: Python<'_>) -> PyResult<String> {
-        Ok(format!("ResourceDescriptor(kind='{}', source={})", self.kind(), self.source.bind(py).repr()?))
+        let mut fields = vec![format!("kind='{}'", self.kind())];
+        if let (Some(format), Some(channels)) = (self.format(py)?, self.num_channels()) {
+            fields.push(format!("format={}, num_channels={channels}", format.getattr("name")?));
+        }
+        let sizes = [
+            ("size_bytes", self.size_bytes()),
+            ("width", self.width()),
+            ("height", self.height()),
+            ("pitch_bytes", self.pitch_bytes()),
+        ];
+        fields.extend(sizes.into_iter().filter_map(|(name, size)| Some(format!("{name}={}", size?))));
+        Ok(format!("ResourceDescriptor({})", fields.join(", ")))
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {

@@ -235,11 +235,16 @@ impl StridedMemoryView {
         }
         if let Ok(buffer) = object.cast::<Buffer>() {
             let size = buffer.get().open(object.py())?.buffer.size();
-            return Self::of_buffer(
+            let view = Self::of_buffer(
                 buffer,
                 StridedLayout::row_major(&[size as i64], 1).or_raise()?,
                 Some(DataType::I8),
-            );
+            )?;
+            // DLPack numbers pinned memory as device 0.
+            return Ok(Self {
+                device_id: if view.view.device() == DeviceId::PINNED { 0 } else { view.device_id },
+                ..view
+            });
         }
         if let Some(Shortcut::Library(library @ Library::Exchange(table))) = shortcut
             // SAFETY: the table is that of the object's class.
@@ -258,7 +263,9 @@ impl StridedMemoryView {
         data_type: Option<DataType>,
     ) -> PyResult<Self> {
         let buffer = object.get().open(object.py())?.buffer.clone();
-        let view = detached(object.py(), || StridedView::from_buffer(buffer, layout, data_type))?;
+        let placement = object.get().reachable_placement(object.py())?;
+        // SAFETY: the placement is the buffer's.
+        let view = unsafe { StridedView::from_buffer_in(placement, buffer, layout, data_type) }.or_raise()?;
         let device_id = match view.device() {
             DeviceId::HOST | DeviceId::PINNED => -1,
             DeviceId::MANAGED => object.getattr("device_id")?.extract()?,
@@ -329,7 +336,8 @@ impl StridedMemoryView {
         // The memory is a bytes-like object's, which cannot be resized while a memoryview of it lives.
         let memory = PyMemoryView::from(&data)?.into_any();
         let bytes = HostView::of(&memory)?;
-        let offset: i64 = interface.optional("offset")?.map_or(Ok(0), |offset| offset.extract())?;
+        let offset: i64 =
+            interface.optional("offset")?.map_or(Ok(0), |offset| crate::argument::read("offset", &offset))?;
         let (span, size) = (layout.byte_span(), bytes.bytes()?.len() as i64);
         if !(0..=size).contains(&offset) || span.start < -offset || span.end > size - offset {
             return Err(PyBufferError::new_err(format!(

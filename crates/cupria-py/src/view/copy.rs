@@ -6,19 +6,26 @@ use pyo3::prelude::*;
 use pyo3::types::PyMemoryView;
 
 use super::StridedMemoryView;
-use crate::error::{OrRaise, detached, expected};
+use crate::error::{OrRaise, detached};
 use crate::foreign::numpy;
 use crate::host_view::HostView;
 use crate::interpreter::Held;
 use crate::stream;
 
-/// Runs `work` without the GIL on any array or bytes-like object, as a view for work on `stream`.
+/// Once a blocking copy is enqueued, its wait cannot be given up: the array must outlive it.
+fn wait_before_copy(stream: &cupria::Stream) -> cupria::Result<()> {
+    if stream.is_capturing()? { Ok(()) } else { stream.wait_interruptibly() }
+}
+
+/// Runs `work` without the GIL on any array or bytes-like object, as a view for a blocking copy on `stream`.
 pub fn with_array(
+    name: &str,
     object: &Bound<'_, PyAny>,
     stream: &cupria::Stream,
     work: impl FnOnce(&StridedView) -> cupria::Result<()> + Send,
 ) -> PyResult<()> {
     let py = object.py();
+    let work = |view: &StridedView| wait_before_copy(stream).and_then(|()| work(view));
     let has = |protocol| object.hasattr(protocol);
     if has("__array_interface__")? || has("__dlpack__")? || has("__cuda_array_interface__")? {
         match StridedMemoryView::for_later_use(object) {
@@ -32,7 +39,7 @@ pub fn with_array(
         }
     }
     if !HostView::is_offered_by(object) {
-        return Err(expected("a Buffer, an array or a bytes-like object", object));
+        return Err(crate::argument::wrong(name, "a Buffer, an array or a bytes-like object", object));
     }
     // A graph outlasts the call, and a bytearray may be resized unless something goes on viewing it.
     let viewing = PyMemoryView::from(object).map_or_else(|_| object.clone(), Bound::into_any);
@@ -63,6 +70,9 @@ impl StridedMemoryView {
         let (from, to) = (Self::for_copy(source, &stream)?, Self::for_copy(destination, &stream)?);
         let is_blocking = blocking.unwrap_or(!(from.device().has_streams() && to.device().has_streams()));
         detached(py, || {
+            if is_blocking {
+                wait_before_copy(&stream)?;
+            }
             to.copy_from(&from, &stream).and_then(|()| if is_blocking { stream.sync() } else { Ok(()) })
         })
     }

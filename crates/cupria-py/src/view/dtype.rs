@@ -47,6 +47,10 @@ fn holds_objects(name: impl std::fmt::Display) -> PyErr {
 }
 
 impl<'py> Element<'py> {
+    pub fn from_argument(dtype: &Bound<'py, PyAny>) -> PyResult<Self> {
+        Self::from_numpy(dtype).map_err(|error| crate::argument::named(dtype.py(), "dtype", error))
+    }
+
     /// From anything that `numpy.dtype` accepts.
     pub fn from_numpy(dtype: &Bound<'py, PyAny>) -> PyResult<Self> {
         let dtype = class(dtype.py())?.call1((dtype,))?;
@@ -62,7 +66,10 @@ impl<'py> Element<'py> {
 
     pub fn from_interface(interface: &Interface<'py>, array: &Bound<'py, PyAny>) -> PyResult<Self> {
         let (py, written) = (array.py(), interface.type_string()?);
-        let size = written.size.ok_or_else(|| holds_objects(&written.text))?;
+        let Some(size) = written.size else {
+            class(py)?.call1((&written.text,))?;
+            return Err(holds_objects(&written.text));
+        };
         if let Some(data_type) = DataType::from_kind(written.kind, size).filter(|_| !written.is_big_endian) {
             return Ok(data_type.into());
         }

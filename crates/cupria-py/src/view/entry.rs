@@ -1,6 +1,5 @@
 //! The class methods that make views of arrays, as entry points that take Python's argument array.
 
-use cupria_sys::driver::CUstream;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyType;
@@ -9,31 +8,8 @@ use pyo3::{Borrowed, ffi};
 use super::StridedMemoryView;
 use super::construct::Protocol;
 use crate::cell::cached;
-use crate::foreign::scalars::small_int;
-use crate::vectorcall::{Parameters, definition, enter, present, required};
-use crate::{dlpack, stream};
-
-/// Reads a `stream_ptr`. The result is `None` for -1, which asks for no ordering.
-#[inline(always)]
-pub fn consumer(stream_ptr: Option<&Bound<'_, PyAny>>) -> PyResult<Option<CUstream>> {
-    let Some(stream_ptr) = present(stream_ptr) else { return dlpack::consumer(None) };
-    let exact = small_int(stream_ptr);
-    match exact {
-        Some(_) => dlpack::consumer(exact),
-        None => dlpack::consumer(Some(other_handle(stream_ptr)?)),
-    }
-}
-
-#[inline(never)]
-fn other_handle(object: &Bound<'_, PyAny>) -> PyResult<i64> {
-    if let Some(handle) = stream::foreign_handle(object)? {
-        Ok(handle as i64)
-    } else if object.hasattr("__index__")? {
-        object.extract()
-    } else {
-        Ok(crate::memory::address_of(object)? as i64)
-    }
-}
+use crate::dlpack;
+use crate::vectorcall::{Parameters, definition, enter, required};
 
 macro_rules! constructors {
     ($($(#[doc = $doc:literal])* $name:ident($($parameter:ident),*) $shown:literal => $protocol:ident;)*) => {
@@ -53,7 +29,7 @@ macro_rules! constructors {
                     unsafe {
                         enter(arguments, positional as usize, keyword_names, #[inline(always)] |call| {
                             let given = PARAMETERS.bind(&call, call.positional)?;
-                            let consumer = consumer(given.get(1).copied().flatten())?;
+                            let consumer = dlpack::consumer("stream_ptr", given.get(1).copied().flatten())?;
                             let view = StridedMemoryView::of(required(given[0], "obj")?, Protocol::$protocol, consumer)?;
                             as_instance_of(&Borrowed::from_ptr(call.py, class), view)
                         })

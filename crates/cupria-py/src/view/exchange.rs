@@ -66,8 +66,14 @@ unsafe extern "C" fn allocate(
     prototype: *mut Tensor,
     out: *mut *mut Versioned,
     context: *mut c_void,
-    set_error: SetError,
+    set_error: Option<SetError>,
 ) -> c_int {
+    let Some(set_error) = set_error.filter(|_| !prototype.is_null() && !out.is_null()) else {
+        let problem =
+            "an allocation without a prototype, a place for the result or an error callback is not supported";
+        attach(|py| pyo3::exceptions::PyNotImplementedError::new_err(problem).restore(py));
+        return -1;
+    };
     // SAFETY: the protocol promises a valid prototype and a valid place, and a function that takes two strings.
     unsafe {
         let (axes, &Tensor { data_type, device, .. }) = ((*prototype).axes(), &*prototype);

@@ -72,27 +72,9 @@ pub fn build<'py>(
 unsafe extern "C" fn deallocate(object: *mut ffi::PyObject) {
     // SAFETY: the thread is attached, and the object is a dead view whose fields are still whole.
     unsafe {
-        let exporter = (*object.cast::<Object>()).contents.exporter.bind(Python::assume_attached());
-        if exporter.get_type_ptr() == ffi::Py_TYPE(object) {
-            return release_chain(object, exporter.clone());
-        }
+        let exporter = (*object.cast::<Object>()).contents.exporter.bind(Python::assume_attached()).clone();
         release(object);
-    }
-}
-
-/// Frees a view of a view of a view, and so on, in a loop: recursion could overflow the stack.
-///
-/// # Safety
-/// As for [`release`].
-#[cold]
-unsafe fn release_chain(object: *mut ffi::PyObject, mut parent: Bound<'_, PyAny>) {
-    // SAFETY: the caller vouches for it.
-    unsafe { release(object) };
-    // SAFETY: the parent is alive.
-    while unsafe { ffi::Py_REFCNT(parent.as_ptr()) } == 1
-        && let Ok(view) = parent.cast::<StridedMemoryView>()
-    {
-        parent = view.get().exporter.bind(view.py()).clone();
+        crate::interpreter::release(exporter);
     }
 }
 

@@ -5,7 +5,8 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PySlice, PyTuple, PyType};
 
-use crate::error::{OrRaise, expected};
+use crate::argument::{self, FromArgument};
+use crate::error::{OrRaise, type_name};
 
 /// The shape, strides and itemsize of an array. Strides and offsets count elements unless they say bytes.
 #[pyclass(frozen, eq, name = "_StridedLayout", module = "cupria.core._layout")]
@@ -27,11 +28,24 @@ fn each<'py>(values: &Bound<'py, PyAny>) -> Vec<Bound<'py, PyAny>> {
 }
 
 /// A letter, or the axes from the slowest to the fastest.
-#[derive(FromPyObject)]
 enum Order {
     Letter(String),
     Axes(Vec<i64>),
 }
+
+impl FromArgument<'_, '_> for Order {
+    fn convert(value: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let wrong = |_| {
+            PyValueError::new_err(format!(
+                "expected a letter or a permutation of the axes, got {}",
+                type_name(value)
+            ))
+        };
+        value.extract().map(Self::Letter).or_else(|_| Vec::convert(value).map(Self::Axes)).map_err(wrong)
+    }
+}
+
+impl argument::Referenced for Layout {}
 
 impl Order {
     fn pack(&self, shape: &[i64], item_size: usize) -> PyResult<Layout> {
@@ -48,7 +62,7 @@ impl Order {
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl Layout {
     #[new]
     #[pyo3(signature = (shape, strides, itemsize, divide_strides=false))]
@@ -230,8 +244,8 @@ impl Layout {
 
     /// With an axis of extent 1 at each of these positions of the result.
     fn unsqueezed(&self, axis: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let positions: PyResult<Vec<i64>> = each(axis).iter().map(|axis| axis.extract()).collect();
-        made(self.0.unsqueezed(&positions?))
+        let positions = axis.extract().map(|axis| vec![axis]).or_else(|_| argument::read("axis", axis))?;
+        made(self.0.unsqueezed(&positions))
     }
 
     fn broadcast_to(&self, shape: Vec<i64>) -> PyResult<Self> {
@@ -259,9 +273,8 @@ impl Layout {
                 count: found.slicelength as i64,
                 step: found.step as i64,
             }),
-            Err(_) => {
-                index.extract().map(AxisSlice::Index).map_err(|_| expected("a slice or an integer", &index))
-            }
+            Err(_) if index.hasattr("__index__")? => argument::read("slices", &index).map(AxisSlice::Index),
+            Err(_) => Err(argument::wrong("slices", "a slice or an integer", &index)),
         };
         made(self.0.sliced(&each(slices).into_iter().zip(extents).map(read).collect::<PyResult<Vec<_>>>()?))
     }

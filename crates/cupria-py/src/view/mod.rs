@@ -11,7 +11,7 @@ mod ordering;
 
 use cupria::dlpack::DeviceId;
 use cupria::{StridedLayout, StridedView};
-use pyo3::exceptions::{PyBufferError, PyDeprecationWarning, PyValueError};
+use pyo3::exceptions::{PyDeprecationWarning, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyTuple, PyType};
 use pyo3::{PyTraverseError, PyVisit};
@@ -49,14 +49,20 @@ pub fn members(py: Python<'_>) -> PyResult<[Bound<'_, PyAny>; 2]> {
     let class = py.get_type::<StridedMemoryView>();
     in_place::install(py)?;
     entry::install(&class, class.call_method0("__subclasses__")?.is_truthy()?)?;
-    class.setattr("__dlpack_c_exchange_api__", exchange::capsule(py)?)?;
+    let table = exchange::capsule(py)?;
+    class.setattr("__dlpack_c_exchange_api__", &table)?;
+    // The protocol's earlier name, which some consumers still look for.
+    class.setattr("__c_dlpack_exchange_api__", table)?;
     Ok([class.into_any(), wrap_pyfunction!(args_viewable_as_strided_memory, py)?.into_any()])
 }
 
 /// Decorates a function, whose positional arguments at `arg_indices` then have `view(stream_ptr=None)`.
-#[pyfunction]
+#[crate::pyfunction]
 fn args_viewable_as_strided_memory<'py>(arg_indices: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-    arg_indices.py().import("cupria.core._viewable")?.call_method1("decorator_for", (arg_indices,))
+    arg_indices
+        .py()
+        .import("cupria.core._viewable")?
+        .call_method1("decorator_for", (crate::argument::items("arg_indices", arg_indices)?,))
 }
 
 #[inline(always)]
@@ -141,7 +147,7 @@ fn check_item_size(element: &Element<'_>, item_size: usize) -> PyResult<()> {
     )))
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl StridedMemoryView {
     #[new]
     #[pyo3(signature = (obj=None, stream_ptr=None))]
@@ -159,7 +165,7 @@ impl StridedMemoryView {
         let Some(obj) = obj else {
             return Ok(Self::assemble(StridedView::empty(), py.None().bind(py)));
         };
-        Ok(copy(Self::of(obj, Protocol::Any, entry::consumer(stream_ptr)?)?.get()))
+        Ok(copy(Self::of(obj, Protocol::Any, dlpack::consumer("stream_ptr", stream_ptr)?)?.get()))
     }
 
     /// `__new__` has done the work. This lets a subclass call it.
@@ -188,7 +194,7 @@ impl StridedMemoryView {
         dtype: Option<&Bound<'py, PyAny>>,
         is_readonly: bool,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let element = dtype.map(Element::from_numpy).transpose()?;
+        let element = dtype.map(Element::from_argument).transpose()?;
         let item_size = itemsize.map(layout::item_size).or(element.as_ref().map(|element| element.size));
         let item_size =
             item_size.ok_or_else(|| PyValueError::new_err("either itemsize or dtype must be specified"))?;
@@ -214,7 +220,7 @@ impl StridedMemoryView {
         let (py, old) = (this.py(), this.get());
         let layout = layout.map_or(old.view.layout(), |layout| &layout.get().0).clone();
         let element = match dtype.or(old.dtype.as_ref().map(|dtype| dtype.bind(py))) {
-            Some(dtype) => Element::from_numpy(dtype)?,
+            Some(dtype) => Element::from_argument(dtype)?,
             None => Element { size: layout.item_size(), data_type: old.view.data_type(), dtype: None },
         };
         check_item_size(&element, layout.item_size())?;
@@ -275,14 +281,12 @@ impl StridedMemoryView {
     #[pyo3(signature = (*, stream=None, max_version=None, dl_device=None, copy=None))]
     fn __dlpack__<'py>(
         this: &Bound<'py, Self>,
-        stream: Option<i64>,
+        stream: Option<&Bound<'py, PyAny>>,
         max_version: Option<&Bound<'py, PyAny>>,
-        dl_device: Option<(i32, i32)>,
+        dl_device: Option<&Bound<'py, PyAny>>,
         copy: Option<bool>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        if copy == Some(true) || dl_device.is_some_and(|wanted| wanted != this.get().__dlpack_device__()) {
-            return Err(PyBufferError::new_err("a view is only exported where it is, without a copy"));
-        }
+        dlpack::check_is_in_place(this.get().__dlpack_device__(), dl_device, copy)?;
         let request = dlpack::Request::new(stream, max_version)?;
         let (py, mut view) = (this.py(), Self::held(this)?);
         if let Some(consumer) = request.consumer {

@@ -227,6 +227,7 @@ impl Event {
     /// Like [`sync`](Self::sync), but runs no destructor.
     #[inline]
     pub(crate) fn wait(&self) -> Result<()> {
+        track::check_may_wait()?;
         // SAFETY: `self` keeps the event alive.
         self.ask(|raw| Ok(unsafe { driver::cuEventSynchronize(raw) }.map(|()| true)?)).map(drop)
     }

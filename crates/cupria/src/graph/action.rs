@@ -98,6 +98,11 @@ pub struct Condition {
 }
 
 impl Condition {
+    /// Tells apart the conditions of different graphs, which may have one handle.
+    pub fn graph_id(&self) -> u64 {
+        self.family
+    }
+
     /// The driver's handle.
     pub fn raw(&self) -> u64 {
         self.raw
@@ -154,6 +159,7 @@ pub struct Callback(Arc<Box<dyn HostFunction>>);
 impl Callback {
     /// Wraps a closure, or any other host function.
     pub fn new(function: impl HostFunction) -> Self {
+        crate::waiting::note_work_that_reaches_the_host();
         Self(Arc::new(Box::new(function)))
     }
 
@@ -181,7 +187,7 @@ impl Callback {
 
 fn check_fits(what: &str, size: Option<usize>, buffer: &Buffer) -> Result<()> {
     match size {
-        Some(0) => Err(Error::invalid(format!("a node cannot {what} 0 bytes"))),
+        Some(0) => Err(Error::refused(format!("a node cannot {what} 0 bytes"))),
         Some(size) if size <= buffer.size() => Ok(()),
         _ => Err(Error::invalid(format!(
             "the node would {what} past the end of a buffer of {} bytes",
@@ -327,7 +333,7 @@ impl Action {
             Self::Conditional(condition, branching) => {
                 let (kind, size) = branching.raw();
                 if !(1..=MOST_BRANCHES).contains(&size) {
-                    return Err(Error::invalid(format!(
+                    return Err(Error::refused(format!(
                         "a switch takes 1 to {MOST_BRANCHES} branches, not {size}"
                     )));
                 }

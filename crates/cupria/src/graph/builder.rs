@@ -326,7 +326,8 @@ impl GraphBuilder {
     pub fn join(&self, fork: &Self) -> Result<()> {
         let (graph, capture) = self.capture()?;
         if fork.role != Role::Fork || graph != fork.capture()?.0 {
-            return Err(Error::invalid("only a builder that was split from the same capture can be joined"));
+            let problem = "only a builder that was split from the same capture can be joined";
+            return Err(Error::driver(driver::CUresult::CUDA_ERROR_STREAM_CAPTURE_ISOLATION, problem));
         }
         self.stream.wait_event(&fork.stream.record_new(EventOptions::default())?)?;
         lock(&graph.family.state).unjoined_forks.retain(|&known| known != fork.stream.identity());

@@ -85,6 +85,11 @@ impl GraphDefinition {
         self.check(&state).map(|()| state)
     }
 
+    /// A number that no other graph or node of this process has had. The driver reuses handles.
+    pub fn serial(&self) -> u64 {
+        self.serial
+    }
+
     /// Whether the graph still exists. One inside a node ends with that node.
     pub fn is_valid(&self) -> bool {
         self.lock().is_ok()
@@ -129,7 +134,7 @@ impl GraphDefinition {
     ) -> Result<Node> {
         if matches!(prepared.action(), Action::Conditional(condition, _) if condition.family != self.family.id)
         {
-            return Err(Error::invalid("the condition belongs to another graph"));
+            return Err(Error::refused("the condition belongs to another graph"));
         }
 
         let mut state = self.lock()?;
@@ -183,7 +188,7 @@ impl GraphDefinition {
     /// The handle of a node, which must be a live one of this graph.
     pub(super) fn own(&self, state: &State, node: &Node) -> Result<CUgraphNode> {
         if node.graph() != self {
-            return Err(Error::invalid("the node belongs to another graph"));
+            return Err(Error::refused("the node belongs to another graph"));
         }
         node.check(state).map(|()| node.raw())
     }

@@ -181,20 +181,23 @@ impl GraphDefinition {
             let make = |raw| unsafe { driver::cuGraphInstantiateWithParams(raw, self.raw, &mut parameters) };
             (outside_capture(|| fetch(make)), state.holdings.clone())
         };
-        let raw = raw.map_err(|error| match parameters.result_out {
-            Outcome::CUDA_GRAPH_INSTANTIATE_INVALID_STRUCTURE => {
-                error.explained("the graph's structure is invalid, as with a cycle")
-            }
-            Outcome::CUDA_GRAPH_INSTANTIATE_NODE_OPERATION_NOT_SUPPORTED => {
-                error.explained("a node does what a graph launched from a device cannot")
-            }
-            Outcome::CUDA_GRAPH_INSTANTIATE_MULTIPLE_CTXS_NOT_SUPPORTED => {
-                error.explained("the nodes must all be in one context")
-            }
-            Outcome::CUDA_GRAPH_INSTANTIATE_CONDITIONAL_HANDLE_UNUSED => {
-                error.explained("a condition belongs to no conditional node")
-            }
-            _ => error,
+        let raw = raw.map_err(|error| {
+            let cause = match parameters.result_out {
+                Outcome::CUDA_GRAPH_INSTANTIATE_INVALID_STRUCTURE => {
+                    "its structure is invalid, as with a cycle"
+                }
+                Outcome::CUDA_GRAPH_INSTANTIATE_NODE_OPERATION_NOT_SUPPORTED => {
+                    "a node does what a graph launched from a device cannot"
+                }
+                Outcome::CUDA_GRAPH_INSTANTIATE_MULTIPLE_CTXS_NOT_SUPPORTED => {
+                    "its nodes must all be in one context"
+                }
+                Outcome::CUDA_GRAPH_INSTANTIATE_CONDITIONAL_HANDLE_UNUSED => {
+                    "a condition belongs to no conditional node"
+                }
+                _ => return error,
+            };
+            Error::state(format!("the graph's instantiation failed: {cause} ({error})"))
         })?;
         let holdings = Arc::new(Mutex::new(holdings));
         let launches = Tracked::new(vec![holdings.clone()], epoch);

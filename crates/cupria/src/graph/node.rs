@@ -1,10 +1,10 @@
 //! A node of a graph, and its edges.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::ptr;
-use std::sync::MutexGuard;
+use std::sync::{Arc, MutexGuard};
 
 use cupria_sys::driver::{self, CUgraphEdgeData, CUgraphNode, CUgraphNodeType};
 
@@ -54,6 +54,11 @@ impl Node {
     /// The driver's handle.
     pub fn raw(&self) -> CUgraphNode {
         self.raw
+    }
+
+    /// A number that no other node or graph of this process has had. The driver reuses handles.
+    pub fn serial(&self) -> u64 {
+        self.serial
     }
 
     /// The driver's name for the kind of work.
@@ -150,14 +155,60 @@ impl Node {
     /// The graph inside a child node, or the bodies of a conditional. Those of a conditional that another
     /// library added are not known.
     pub fn branches(&self) -> Result<Vec<GraphDefinition>> {
+        let mut released = Vec::new();
         let mut state = self.lock()?;
         let mut bodies = state.nodes[&self.raw].bodies.clone();
         if self.node_type == CUgraphNodeType::CU_GRAPH_NODE_TYPE_GRAPH && bodies.is_empty() {
             // SAFETY: the node is alive, and `fetch` passes a valid pointer.
             bodies.push(fetch(|graph| unsafe { driver::cuGraphChildGraphNodeGetGraph(self.raw, graph) })?);
             state.nodes.entry(self.raw).and_modify(|entry| entry.bodies.clone_from(&bodies));
+            let child = self.graph.relative(&mut state, bodies[0]);
+            self.pass_callbacks_to(&child, &mut state, &mut released)?;
         }
         Ok(bodies.into_iter().map(|raw| self.graph.relative(&mut state, raw)).collect())
+    }
+
+    /// Has the nodes of the embedded graph hold their own callbacks, so that each goes with its node.
+    fn pass_callbacks_to(
+        &self,
+        child: &GraphDefinition,
+        state: &mut State,
+        released: &mut Vec<Arc<Kept>>,
+    ) -> Result<()> {
+        let Some(Kept::Child(leaves)) = state.holdings.get(&self.serial).map(|kept| &**kept) else {
+            return Ok(());
+        };
+        let (mut callbacks, mut others) = (HashMap::new(), Vec::new());
+        for leaf in leaves {
+            match &**leaf {
+                Kept::Action(Action::Callback(callback)) => {
+                    _ = callbacks.insert(callback.user_data(), leaf.clone())
+                }
+                _ => others.push(leaf.clone()),
+            }
+        }
+        if callbacks.is_empty() {
+            return Ok(());
+        }
+        let all = Arc::new(Kept::Child(callbacks.values().cloned().collect()));
+        // SAFETY: the graph is alive, and `list` passes an array of the length that it gives.
+        for raw in list(|nodes, count| unsafe { driver::cuGraphGetNodes(child.raw, nodes, count) })? {
+            let node = child.node(state, raw)?;
+            let kept = match node.node_type {
+                CUgraphNodeType::CU_GRAPH_NODE_TYPE_GRAPH => Some(&all),
+                // SAFETY: the driver has just listed the node, and `fetch` passes a valid pointer.
+                CUgraphNodeType::CU_GRAPH_NODE_TYPE_HOST => callbacks
+                    .get(&fetch(|host| unsafe { driver::cuGraphHostNodeGetParams(raw, host) })?.userData),
+                _ => None,
+            };
+            if let Some(kept) = kept {
+                state.prepare_to_hold()?;
+                released.extend(state.hold(node.serial, Some(kept.clone())));
+            }
+        }
+        state.prepare_to_hold()?;
+        released.extend(state.hold(self.serial, Some(Arc::new(Kept::Child(others)))));
+        Ok(())
     }
 
     pub(super) fn own_action<'a>(&self, state: &'a State) -> Option<&'a Action> {
@@ -198,7 +249,7 @@ impl Node {
         let mut new: HashSet<_> =
             wanted.iter().map(|node| self.graph.own(&state, node)).collect::<Result<_>>()?;
         if new.contains(&self.raw) {
-            return Err(Error::invalid("a node cannot depend on itself"));
+            return Err(Error::refused("a node cannot depend on itself"));
         }
         let (old, data): (Vec<_>, Vec<_>) =
             self.raw_neighbours(side)?.into_iter().filter(|(raw, _)| !new.remove(raw)).unzip();

@@ -37,6 +37,7 @@ impl Stream {
                 "a host function runs once, so a stream that is capturing cannot take one; in a graph builder, use callback",
             ));
         }
+        crate::waiting::note_work_that_reaches_the_host();
         self.within(|raw| {
             let function = Box::into_raw(Box::new(function));
             // SAFETY: the driver calls `run_once` at most once, and only if this call succeeds.

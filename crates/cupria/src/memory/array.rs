@@ -82,9 +82,7 @@ impl ForeignArray {
             return Ok(Some(self.address));
         }
         match self.mapped_address(stream)? {
-            0 if crate::backend::borrows_host_arrays()
-                && Placement::of(self.address)? == Placement::PageableHost =>
-            {
+            0 if crate::backend::is_cpu() && Placement::of(self.address)? == Placement::PageableHost => {
                 Ok(None)
             }
             0 => self

@@ -100,7 +100,8 @@ fn check_accessor(location: Location) -> Result<Location> {
     }
 }
 
-/// For managed memory. On any other, these fail with [`ErrorKind::InvalidValue`].
+/// For managed memory. On any other, a change fails with [`ErrorKind::InvalidValue`], and a question with the
+/// driver's `CUDA_ERROR_INVALID_VALUE`.
 impl Buffer {
     /// The device that the driver files the memory under, if any. An empty buffer passes.
     fn require_managed(&self, action: impl std::fmt::Display) -> Result<Option<Device>> {
@@ -130,6 +131,14 @@ impl Buffer {
         };
         let _scope = context.enter()?;
         outside_capture(calls)
+    }
+
+    /// Like `on_pages`, with the driver's own status for memory that is not managed.
+    fn read_pages<T: Default>(&self, what: &str, calls: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.on_pages(what, calls).map_err(|error| match error.kind() {
+            ErrorKind::InvalidValue => Error::refused(error),
+            _ => error,
+        })
     }
 
     fn range_attribute(&self, attribute: CUmem_range_attribute, values: &mut [i32]) -> Result<()> {
@@ -184,12 +193,12 @@ impl Buffer {
     /// Whether every page has [`Advice::ReadMostly`].
     pub fn is_read_mostly(&self) -> Result<bool> {
         let attribute = CUmem_range_attribute::CU_MEM_RANGE_ATTRIBUTE_READ_MOSTLY;
-        self.on_pages("read_mostly", || Ok(self.range_value(attribute)? != 0))
+        self.read_pages("read_mostly", || Ok(self.range_value(attribute)? != 0))
     }
 
     /// The preferred location, if all pages have the same one.
     pub fn preferred_location(&self) -> Result<Option<Location>> {
-        self.on_pages("preferred_location", || {
+        self.read_pages("preferred_location", || {
             self.range_location([
                 CUmem_range_attribute::CU_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION,
                 CUmem_range_attribute::CU_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION_TYPE,
@@ -200,7 +209,7 @@ impl Buffer {
 
     /// Where the latest prefetch was to take the pages, if that is one place for all. They may not be there.
     pub fn last_prefetch_location(&self) -> Result<Option<Location>> {
-        self.on_pages("last_prefetch_location", || {
+        self.read_pages("last_prefetch_location", || {
             self.range_location([
                 CUmem_range_attribute::CU_MEM_RANGE_ATTRIBUTE_LAST_PREFETCH_LOCATION,
                 CUmem_range_attribute::CU_MEM_RANGE_ATTRIBUTE_LAST_PREFETCH_LOCATION_TYPE,
@@ -211,7 +220,7 @@ impl Buffer {
 
     /// The locations for which every page has [`Advice::AccessedBy`].
     pub fn accessed_by(&self) -> Result<Vec<Location>> {
-        self.on_pages("accessed_by", || {
+        self.read_pages("accessed_by", || {
             let mut ordinals = vec![NOWHERE; Device::all()?.len() + 1];
             self.range_attribute(CUmem_range_attribute::CU_MEM_RANGE_ATTRIBUTE_ACCESSED_BY, &mut ordinals)?;
             ordinals.into_iter().filter_map(|ordinal| from_ordinal(ordinal).transpose()).collect()

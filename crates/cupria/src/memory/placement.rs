@@ -45,6 +45,15 @@ impl Placement {
         })
     }
 
+    /// The device whose context allocated or registered `address`, which may be host memory.
+    pub fn allocating_device(address: u64) -> Result<Option<Device>> {
+        if Self::of(address)? == Self::PageableHost {
+            return Ok(None);
+        }
+        let ordinal = pointer_attribute(address, CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)?;
+        Ok(Device::new(ordinal as u32 as usize).ok())
+    }
+
     /// The device that the memory belongs to, if any.
     pub fn device(self) -> Option<Device> {
         match self {

@@ -43,14 +43,12 @@ impl Context {
         Ok(OpaqueArray { raw: owned.raw, options, context: self.clone(), memory: owned.into_operand() })
     }
 
-    /// Allocates a mipmap whose level 0 is as `options` say.
+    /// Allocates a mipmap whose level 0 is as `options` say. It has no more `levels` than its shape allows.
     pub fn create_mipmapped_array(&self, options: ArrayOptions, levels: u32) -> Result<MipmappedArray> {
-        let (shape, most) = (options.shape(), options.most_levels());
-        if !(1..=most).contains(&levels) {
-            return Err(Error::refused(format_args!(
-                "the shape {shape:?} has 1 to {most} levels, not {levels}"
-            )));
+        if levels == 0 {
+            return Err(Error::refused("a mipmap needs at least one level"));
         }
+        let levels = levels.min(options.most_levels());
         options.check_limits(self.device(), true)?;
         // SAFETY: as above.
         let mut owned = unsafe {

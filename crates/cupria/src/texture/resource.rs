@@ -1,10 +1,12 @@
 //! The memory that a texture reads.
 
 use cupria_sys::driver::{
-    CUDA_RESOURCE_DESC, CUDA_RESOURCE_DESC_v1_res_linear, CUDA_RESOURCE_DESC_v1_res_pitch2D, CUresourcetype,
+    self, CUDA_RESOURCE_DESC, CUDA_RESOURCE_DESC_v1_res_linear, CUDA_RESOURCE_DESC_v1_res_pitch2D,
+    CUresourcetype,
 };
 
 use super::{MipmappedArray, OpaqueArray, Texel};
+use crate::error::fetch;
 use crate::track::Operand;
 use crate::{Buffer, Device, Error, Placement, Result};
 
@@ -127,11 +129,12 @@ impl TextureResource {
                 raw.res.mipmap.hMipmappedArray = array.raw();
             }
             Memory::Linear(ref buffer, texel) => {
-                check_at_most(
-                    "width",
-                    buffer.size() / texel.size(),
-                    limits.maximum_texture1d_linear_width()?,
-                )?;
+                // The device's attribute of that name is lower than the true limit.
+                // SAFETY: `fetch` passes a valid pointer.
+                let most: usize = fetch(|most| unsafe {
+                    driver::cuDeviceGetTexture1DLinearMaxWidth(most, format, channels, device.raw())
+                })?;
+                check_at_most("width", buffer.size() / texel.size(), most.try_into().unwrap_or(i32::MAX))?;
                 raw.resType = CUresourcetype::CU_RESOURCE_TYPE_LINEAR;
                 raw.res.linear = CUDA_RESOURCE_DESC_v1_res_linear {
                     devPtr: buffer.address(),

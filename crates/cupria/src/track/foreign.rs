@@ -50,6 +50,16 @@ pub(crate) fn find_own_stream(raw: CUstream) -> Option<Arc<StreamState>> {
     find((raw.0.addr(), None))
 }
 
+pub(crate) fn own_streams() -> Vec<Arc<StreamState>> {
+    let registry = lock(&REGISTRY);
+    registry
+        .streams
+        .iter()
+        .filter(|((_, id), _)| id.is_none())
+        .filter_map(|(_, state)| state.upgrade())
+        .collect()
+}
+
 /// The record of the stream with this handle and id, which `make` gives the first time.
 pub(crate) fn find_or_add_stream(
     raw: CUstream,

@@ -38,10 +38,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 pub(crate) use self::allocation_order::{AllocationOrder, Milestone, now, tick};
 pub(crate) use self::capture::{Capture, OpenCapture};
 pub use self::foreign::{ArrayLibrary, AskArray, Producer};
-pub(crate) use self::foreign::{find_or_add_stream, find_own_stream, register_stream};
+pub(crate) use self::foreign::{find_or_add_stream, find_own_stream, own_streams, register_stream};
 pub(crate) use self::operand::{Operand, Operands, Tracked};
 pub(crate) use self::postponed::{Postponed, release_idle, release_postponed, waiting_pools};
-pub(crate) use self::release::{after_sync, before_allocating, before_loading, blocking, release};
+pub(crate) use self::release::{
+    after_sync, before_allocating, before_loading, blocking, check_may_wait, release,
+};
 pub use self::release::{as_host_function, drop_later, run_deferred};
 pub(crate) use self::reuse::{Spares, is_reuse_known_on, is_reuse_on, return_all_spares};
 pub use self::submission::{Borrowed, Submission};

@@ -10,9 +10,9 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use cupria_sys::driver::{self, CUresult};
 
 use super::{lock, postponed, timeline};
-use crate::Result;
 use crate::context::outside_capture;
 use crate::hooks::{hooks, warn};
+use crate::{Error, Result};
 
 pub(super) type Task = Box<dyn FnOnce() + Send>;
 
@@ -53,6 +53,18 @@ pub fn as_host_function(work: impl FnOnce()) {
     IN_HOST_FUNCTION.set(was_in_one);
 }
 
+/// A host function holds up its stream, so the driver would let a sync in one wait for ever.
+#[inline]
+pub(crate) fn check_may_wait() -> Result<()> {
+    match IN_HOST_FUNCTION.get() {
+        true => Err(Error::driver(
+            CUresult::CUDA_ERROR_NOT_PERMITTED,
+            "a host function must not call CUDA, and cannot wait for the device",
+        )),
+        false => Ok(()),
+    }
+}
+
 /// Runs `work` through [`Hooks::blocking`](crate::Hooks::blocking), unless this thread may not call the driver.
 #[inline]
 pub(crate) fn blocking<T>(work: impl FnOnce() -> T) -> Option<T> {
@@ -89,6 +101,8 @@ fn run_later(task: Task) {
     let mut tasks = lock(&FOR_ANOTHER_THREAD);
     tasks.push(task);
     Waiting::ForAnotherThread.set(true);
+    drop(tasks);
+    hooks().deferred();
 }
 
 /// Drops `value` at the next [`run_deferred`]: for what a host function holds and whose destructor

@@ -1,5 +1,6 @@
 """A node's neighbours on one side."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from cupria.core._sets import LiveSet
@@ -14,6 +15,12 @@ class AdjacencySetProxy(LiveSet[GraphNode]):
     def __init__(self, node: GraphNode, side: str) -> None:
         self._node, self._side = node, side
 
+    def __repr__(self) -> str:
+        return f"AdjacencySetProxy {{{', '.join(map(repr, self))}}}"
+
+    def update(self, *others: GraphNode | Iterable[GraphNode]) -> None:
+        super().update(*([other] if isinstance(other, GraphNode) else other for other in others))
+
     def _read(self) -> list[GraphNode]:
         return self._node._adjacent(self._side)
 
@@ -22,5 +29,5 @@ class AdjacencySetProxy(LiveSet[GraphNode]):
 
     def _member(self, value: Any) -> GraphNode:
         if not isinstance(value, GraphNode):
-            raise TypeError(f"expected a GraphNode, got {type(value).__name__}")
+            raise TypeError(f"value: expected a GraphNode, got {type(value).__name__}")
         return value

@@ -159,7 +159,7 @@ entry_points! {
 
     Work fn cuGreenCtxStreamCreate(stream: Out<CUstream>, green: CUgreenCtx, flags: u32, priority: i32) {
         ensure!(flags == NON_BLOCKING, CUDA_ERROR_INVALID_VALUE, "the stream must be non-blocking");
-        stream.make(|| create_stream(find(green)?, flags, priority))
+        stream.make(|| create_stream(find(green)?, flags, priority, true))
     }
 
     Work fn cuStreamGetGreenCtx(stream: CUstream, green: Out<CUgreenCtx>) {

@@ -18,10 +18,11 @@ use crate::driver::host_call::{HostCall, as_host_function};
 
 pub const NON_BLOCKING: u32 = CUstream_flags::CU_STREAM_NON_BLOCKING.0;
 
-pub fn create_stream(context: Arc<Context>, flags: u32, priority: i32) -> Result<CUstream> {
+pub fn create_stream(context: Arc<Context>, flags: u32, priority: i32, is_green: bool) -> Result<CUstream> {
     ensure!(flags & !NON_BLOCKING == 0, CUDA_ERROR_INVALID_VALUE, "{flags:#x} are not a stream's flags");
     context.check()?;
-    let stream = Stream::new(context, flags == 0);
+    let mut stream = Stream::new(context, flags == 0);
+    stream.is_green = is_green;
     stream.preferences().set_priority(priority);
     let parent = stream.context.primary_or_self().handle;
     Ok(CUstream(handles::insert(Arc::new(stream), parent)))
@@ -29,11 +30,11 @@ pub fn create_stream(context: Arc<Context>, flags: u32, priority: i32) -> Result
 
 entry_points! {
     Work fn cuStreamCreate(stream: Out<CUstream>, flags: u32) {
-        stream.make(|| create_stream(Context::current()?, flags, 0))
+        stream.make(|| create_stream(Context::current()?, flags, 0, false))
     }
 
     Work fn cuStreamCreateWithPriority(stream: Out<CUstream>, flags: u32, priority: i32) {
-        stream.make(|| create_stream(Context::current()?, flags, priority))
+        stream.make(|| create_stream(Context::current()?, flags, priority, false))
     }
 
     Undo fn cuStreamDestroy(stream: CUstream) {
@@ -43,7 +44,10 @@ entry_points! {
     }
 
     Work fn cuStreamGetCtx(stream: CUstream, context: Out<CUcontext>) {
-        context.set(CUcontext(Stream::find(stream)?.context.handle as Handle))
+        let stream = Stream::find(stream)?;
+        let is_refused = stream.is_green && crate::driver::settings::get()?.driver_version < 13000;
+        ensure!(!is_refused, CUDA_ERROR_NOT_SUPPORTED, "before CUDA 13, a green context's stream needs cuStreamGetCtx_v2");
+        context.set(CUcontext(stream.context.handle as Handle))
     }
 
     Work fn cuStreamGetFlags(stream: CUstream, flags: Out<u32>) {

@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 use pyo3::types::PySlice;
 
 use super::Buffer;
-use crate::error::{detached, expected};
+use crate::error::detached;
 use crate::interpreter::announcing;
 use crate::memory::MemoryResource;
 use crate::memory::batch::read_options;
@@ -32,7 +32,9 @@ impl Buffer {
         };
         match destination.cast::<Self>() {
             Ok(destination) => Self::copy(this, destination.get(), stream, options),
-            Err(_) => this.copy_with_array(&destination, stream, options, cupria::Buffer::copy_to_view),
+            Err(_) => {
+                this.copy_with_array("dst", &destination, stream, options, cupria::Buffer::copy_to_view)
+            }
         }?;
         Ok(destination)
     }
@@ -45,7 +47,7 @@ impl Buffer {
         let (this, source, stream) = (this.get(), required(src, "src")?, required(stream, "stream")?);
         match source.cast::<Self>() {
             Ok(source) => Self::copy(source.get(), this, stream, options),
-            Err(_) => this.copy_with_array(source, stream, options, cupria::Buffer::copy_from_view),
+            Err(_) => this.copy_with_array("src", source, stream, options, cupria::Buffer::copy_from_view),
         }?;
         Ok(None)
     }
@@ -53,16 +55,19 @@ impl Buffer {
     #[inline(never)]
     fn copy_with_array(
         &self,
+        name: &str,
         array: &Bound<'_, PyAny>,
         stream: &Bound<'_, PyAny>,
         options: Option<&Bound<'_, PyAny>>,
         copy: fn(&cupria::Buffer, &cupria::StridedView, &cupria::Stream) -> cupria::Result<()>,
     ) -> PyResult<()> {
         if present(options).is_some() {
-            return Err(expected("a Buffer, since options were given", array));
+            return Err(crate::argument::wrong(name, "a Buffer, since options were given", array));
         }
         let (buffer, stream) = (&self.open(array.py())?.buffer, &*stream::accept(stream)?);
-        announcing(array.py(), || crate::view::with_array(array, stream, |view| copy(buffer, view, stream)))
+        announcing(array.py(), || {
+            crate::view::with_array(name, array, stream, |view| copy(buffer, view, stream))
+        })
     }
 
     #[inline(always)]

@@ -3,7 +3,7 @@
 mod copy;
 
 use cupria::{FillValue, Placement};
-use pyo3::exceptions::{PyBufferError, PyIndexError, PyOverflowError, PyRuntimeError, PyValueError};
+use pyo3::exceptions::{PyBufferError, PyIndexError, PyOverflowError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyInt, PySlice, PyType};
@@ -11,14 +11,14 @@ use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit};
 
 use super::ipc::{IPCBufferDescriptor, PICKLE_VERSION};
 use super::pool::Pool;
-use super::resource::ordinal_or_minus_one;
 use super::virtual_memory::{VirtualMemoryBuffer, import_if_virtual};
 use super::{MemoryResource, address_of};
+use crate::argument;
 use crate::cell::{Closable, Open, cached};
 use crate::cycles::{Core, Wrapper};
 use crate::error::{OrRaise, detached, expected, no_constructor};
 use crate::host_view::HostView;
-use crate::interpreter::Held;
+use crate::interpreter::{Held, without_gil};
 use crate::pickling::{Reduced, check_version, reduced};
 use crate::vectorcall::{Given, Nothing, fast_methods, present};
 use crate::{dlpack, stream};
@@ -78,23 +78,31 @@ impl Buffer {
     }
 
     /// A property that the resource answers, or else the driver.
-    fn describe<'py, T: IntoPyObject<'py>>(
+    fn describe<'py, T: IntoPyObject<'py> + Send>(
         &self,
         py: Python<'py>,
         property: &str,
-        from_driver: fn(Placement) -> T,
+        from_driver: fn(&cupria::Buffer) -> cupria::Result<T>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        match &self.open(py)?.resource {
-            Some(resource) => resource.bind(py).getattr(property),
-            None => from_driver(self.placement(py)?).into_bound_py_any(py),
+        match &*self.open(py)? {
+            Parts { resource: Some(resource), .. } => resource.bind(py).getattr(property),
+            Parts { buffer, .. } => detached(py, || from_driver(buffer))?.into_bound_py_any(py),
         }
     }
 
-    fn placement(&self, py: Python<'_>) -> PyResult<Placement> {
+    pub fn reachable_placement(&self, py: Python<'_>) -> PyResult<Placement> {
         let Parts { buffer, resource, .. } = &*self.open(py)?;
-        match resource {
-            Some(resource) => MemoryResource::placement_of(resource.bind(py)),
-            None => detached(py, || buffer.placement()),
+        let Some(resource) = resource.as_ref().map(|resource| resource.bind(py)) else {
+            return detached(py, || buffer.placement());
+        };
+        match MemoryResource::placement_of(resource)? {
+            Placement::PageableHost if !resource.getattr("is_host_accessible")?.is_truthy()? => {
+                Err(PyBufferError::new_err(
+                    "the buffer's resource says that neither the host nor a device can use it",
+                ))
+            }
+            Placement::PinnedHost if self.is_managed(py)? => detached(py, || Placement::of(buffer.address())),
+            placement => Ok(placement),
         }
     }
 
@@ -106,7 +114,7 @@ impl Buffer {
         if let Some(buffer) = import_if_virtual(resource, descriptor, stream)? {
             return Ok(buffer);
         }
-        let not_shared = |_| PyRuntimeError::new_err("the memory resource is not IPC-enabled");
+        let not_shared = |_| argument::wrong("mr", "a pool that is IPC-enabled", resource);
         let (py, pool) = (resource.py(), Pool::open(resource.cast().map_err(not_shared)?)?);
         let descriptor = descriptor.get().read()?;
         let buffer = detached(py, || pool.import_buffer(&descriptor, stream))?;
@@ -155,7 +163,10 @@ impl Wrapper for Buffer {
 /// Unlike a list, a buffer refuses bounds past its end: a kernel would not notice that it got less.
 fn byte_range(key: &Bound<'_, PyAny>, size: usize) -> PyResult<std::ops::Range<usize>> {
     let slice = key.cast::<PySlice>().map_err(|_| expected("a slice of bytes, such as buffer[8:16]", key))?;
-    let part = |name| slice.getattr(name)?.extract::<Option<i128>>();
+    let part = |name| {
+        let part = slice.getattr(name)?;
+        part.extract::<Option<i128>>().map_err(|_| argument::wrong(name, "an integer or None", &part))
+    };
     if part("step")?.is_some_and(|step| step != 1) {
         return Err(PyValueError::new_err("a slice of a Buffer cannot have a step"));
     }
@@ -170,14 +181,18 @@ fn byte_range(key: &Bound<'_, PyAny>, size: usize) -> PyResult<std::ops::Range<u
 
 pub fn fill_value(value: &Bound<'_, PyAny>) -> PyResult<FillValue> {
     if value.is_instance_of::<PyInt>() {
-        let too_big =
-            |_| PyOverflowError::new_err(format!("an int to fill with must be in [0, 256), got {value}"));
+        let too_big = |_| {
+            PyOverflowError::new_err(format!("value: an int to fill with must be in [0, 256), got {value}"))
+        };
         return value.extract().map(FillValue::U8).map_err(too_big);
+    }
+    if !HostView::is_offered_by(value) {
+        return Err(argument::wrong("value", "an int or a bytes-like object", value));
     }
     FillValue::try_from(HostView::of(value)?.bytes()?).or_raise()
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl Buffer {
     #[new]
     #[pyo3(signature = (*_args, **_kwargs), text_signature = "(*args, **kwargs)")]
@@ -196,13 +211,12 @@ impl Buffer {
         owner: Option<Bound<'_, PyAny>>,
         stream: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<Self> {
-        let address = address_of(ptr)?;
+        let address = address_of("ptr", ptr)?;
         if address.checked_add(size as u64).is_none_or(|end| i64::try_from(end).is_err()) {
             return Err(PyValueError::new_err(format!(
                 "{size} bytes at {address:#x} are past the end of memory"
             )));
         }
-        let stream = stream.map(stream::accept).transpose()?;
         let buffer = match (&mr, &owner) {
             (Some(_), Some(_)) => return Err(PyValueError::new_err("owner and mr cannot both be given")),
             (None, _) if stream.is_some() => {
@@ -211,6 +225,7 @@ impl Buffer {
             (Some(mr), None) => {
                 let is_on_a_stream =
                     mr.getattr("is_device_accessible").and_then(|is| is.is_truthy()).unwrap_or(true);
+                let stream = stream.map(stream::accept).transpose()?;
                 let stream =
                     is_on_a_stream.then(|| stream.as_deref().unwrap_or(cupria::Stream::default_stream()));
                 let resource = MemoryResource::for_core(mr);
@@ -249,20 +264,18 @@ impl Buffer {
     fn __dlpack__<'py>(
         &self,
         py: Python<'py>,
-        stream: Option<i64>,
+        stream: Option<&Bound<'py, PyAny>>,
         max_version: Option<&Bound<'py, PyAny>>,
-        dl_device: Option<(i32, i32)>,
+        dl_device: Option<&Bound<'py, PyAny>>,
         copy: Option<bool>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let placement = self.placement(py)?;
-        if copy == Some(true) || dl_device.is_some_and(|wanted| wanted != dlpack::device_of(placement)) {
-            return Err(PyBufferError::new_err("a Buffer is only exported where it is, without a copy"));
-        }
-        dlpack::export(py, &self.open(py)?.buffer, placement, stream, max_version)
+        let placement = self.reachable_placement(py)?;
+        dlpack::check_is_in_place(dlpack::device_of(placement), dl_device, copy)?;
+        dlpack::export(py, &self.open(py)?.buffer, placement, &dlpack::Request::new(stream, max_version)?)
     }
 
     fn __dlpack_device__(&self, py: Python<'_>) -> PyResult<(i32, i32)> {
-        self.placement(py).map(dlpack::device_of)
+        self.reachable_placement(py).map(dlpack::device_of)
     }
 
     /// The address of the first byte.
@@ -326,31 +339,35 @@ impl Buffer {
     /// The ordinal of the device that the memory is on, or -1.
     #[getter]
     fn device_id<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        self.describe(py, "device_id", ordinal_or_minus_one)
+        self.describe(py, "device_id", |buffer| {
+            Ok(Placement::allocating_device(buffer.address())?.map_or(-1, |device| device.ordinal() as i64))
+        })
     }
 
     /// Whether kernels can use the memory.
     #[getter]
     fn is_device_accessible<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        self.describe(py, "is_device_accessible", Placement::is_device_accessible)
+        self.describe(py, "is_device_accessible", |buffer| {
+            buffer.placement().map(Placement::is_device_accessible)
+        })
     }
 
     /// Whether host code can use the memory.
     #[getter]
     fn is_host_accessible<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        self.describe(py, "is_host_accessible", Placement::is_host_accessible)
+        self.describe(py, "is_host_accessible", |buffer| {
+            buffer.placement().map(Placement::is_host_accessible)
+        })
     }
 
     /// Whether the driver moves the memory between the host and the devices.
     #[getter]
     fn is_managed(&self, py: Python<'_>) -> PyResult<bool> {
         // A resource written in Python may hand out managed memory without saying so.
-        let address = self.open(py)?.buffer.address();
-        let is_managed = |placement| matches!(placement, Placement::Managed(_));
-        Ok(match self.placement(py)? {
-            Placement::PageableHost => false,
-            placement => is_managed(placement) || is_managed(detached(py, || Placement::of(address))?),
-        })
+        let Parts { buffer, resource, .. } = &*self.open(py)?;
+        let says_so = |resource: &Py<MemoryResource>| resource.bind(py).getattr("is_managed")?.is_truthy();
+        Ok(resource.as_ref().map_or(Ok(false), says_so)?
+            || matches!(without_gil(py, || Placement::of(buffer.address())), Ok(Placement::Managed(_))))
     }
 
     fn __enter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
@@ -358,8 +375,14 @@ impl Buffer {
     }
 
     #[allow(unused_variables, reason = "the names are part of the signature")]
-    fn __exit__(&self, exc_type: &Bound<'_, PyAny>, exc_val: &Bound<'_, PyAny>, exc_tb: &Bound<'_, PyAny>) {
+    fn __exit__(
+        &self,
+        exc_type: &Bound<'_, PyAny>,
+        exc_val: &Bound<'_, PyAny>,
+        exc_tb: &Bound<'_, PyAny>,
+    ) -> bool {
         self.close_now(exc_type.py());
+        false
     }
 
     /// `buffer[start:stop]` is a Buffer of those bytes, which keeps the whole allocation alive.

@@ -33,7 +33,7 @@ impl IPCBufferDescriptor {
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl IPCBufferDescriptor {
     #[new]
     #[pyo3(signature = (*_args, **_kwargs), text_signature = "(*args, **kwargs)")]
@@ -69,7 +69,7 @@ impl IPCEventDescriptor {
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl IPCEventDescriptor {
     #[new]
     #[pyo3(signature = (*_args, **_kwargs), text_signature = "(*args, **kwargs)")]

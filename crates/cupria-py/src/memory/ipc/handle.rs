@@ -8,7 +8,7 @@ use pyo3::types::PyType;
 
 use super::{PICKLE_VERSION, travels_with_files, uuid_to_python};
 use crate::cell::{Closable, Open};
-use crate::error::{OrRaise, expected, no_constructor};
+use crate::error::{OrRaise, no_constructor};
 use crate::pickling::{Reduced, check_version, reduced};
 
 /// A file that stands for memory which another process may map. `multiprocessing` can send it, and `int()`
@@ -31,12 +31,13 @@ impl IPCAllocationHandle {
     }
 
     /// A handle as it is, or a new one with a duplicate of a file descriptor that stays the caller's.
-    pub fn accept<'py>(handle: &Bound<'py, PyAny>) -> PyResult<Bound<'py, Self>> {
+    pub fn accept<'py>(name: &str, handle: &Bound<'py, PyAny>) -> PyResult<Bound<'py, Self>> {
         if let Ok(handle) = handle.cast::<Self>() {
             return Ok(handle.clone());
         }
-        let number: RawFd =
-            handle.extract().map_err(|_| expected("an IPCAllocationHandle or a file descriptor", handle))?;
+        let number: RawFd = handle.extract().map_err(|_| {
+            crate::argument::wrong(name, "an IPCAllocationHandle or a file descriptor", handle)
+        })?;
         Self::adopt(&handle.py().import("os")?.call_method1("dup", (number,))?, None)
     }
 
@@ -55,7 +56,7 @@ impl IPCAllocationHandle {
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl IPCAllocationHandle {
     #[new]
     #[pyo3(signature = (*_args, **_kwargs), text_signature = "(*args, **kwargs)")]

@@ -25,9 +25,13 @@ pub fn uuid_to_python(py: Python<'_>, id: cupria::uuid::Uuid) -> PyResult<Bound<
     py.import("uuid")?.call_method("UUID", (), Some(&[("int", id.as_u128())].into_py_dict(py)?))
 }
 
-pub fn uuid_from_python(id: &Bound<'_, PyAny>) -> PyResult<cupria::uuid::Uuid> {
+/// `E` is the exception for anything else, which to cuda-python is one more identifier that no pool has.
+pub fn uuid_from_python<E: pyo3::PyTypeInfo>(id: &Bound<'_, PyAny>) -> PyResult<cupria::uuid::Uuid> {
     if !id.is_instance(&id.py().import("uuid")?.getattr("UUID")?)? {
-        return Err(crate::error::expected("a uuid.UUID", id));
+        return Err(PyErr::new::<E, _>(format!(
+            "uuid: expected a uuid.UUID, got {}",
+            crate::error::type_name(id)
+        )));
     }
     id.getattr("int")?.extract().map(cupria::uuid::Uuid::from_u128)
 }

@@ -6,9 +6,9 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyDict};
 
+use crate::argument::wrong;
 use crate::cell::cached;
 use crate::device::Device;
-use crate::error::expected;
 use crate::pickling::{Reduced, check_version, reduced};
 
 const PICKLE_VERSION: u32 = 1;
@@ -32,7 +32,7 @@ impl Host {
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl Host {
     #[new]
     #[pyo3(signature = (numa_id=None, *, is_numa_current=false))]
@@ -103,11 +103,11 @@ pub fn numa_node(node: &Bound<'_, PyAny>) -> PyResult<u32> {
 }
 
 /// The location that a `Device` or a `Host` names.
-pub fn accept_location(object: &Bound<'_, PyAny>) -> PyResult<Location> {
+pub fn accept_location(name: &str, object: &Bound<'_, PyAny>) -> PyResult<Location> {
     match object.cast::<Host>() {
         Ok(host) => Ok(host.get().0),
-        Err(_) if object.is_instance_of::<Device>() => Device::accept(object).map(Location::Device),
-        Err(_) => Err(expected("a Device or Host as the location", object)),
+        Err(_) if object.is_instance_of::<Device>() => Device::accept(name, object).map(Location::Device),
+        Err(_) => Err(wrong(name, "a Device or Host as the location", object)),
     }
 }
 

@@ -52,10 +52,10 @@ fn required_location(object: &Bound<'_, PyAny>) -> PyResult<Location> {
     if object.is_none() {
         return Err(PyValueError::new_err("a location is required: a Device or a Host"));
     }
-    accept_location(object)
+    accept_location("location", object)
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl ManagedBuffer {
     #[new]
     #[pyo3(signature = (*args, **_kwargs), text_signature = "(*args, **kwargs)")]
@@ -107,7 +107,12 @@ impl ManagedBuffer {
 
     #[setter]
     fn set_preferred_location(this: &Bound<'_, Self>, value: Option<&Bound<'_, PyAny>>) -> PyResult<()> {
-        Self::advise(this, Advice::PreferredLocation(value.map(accept_location).transpose()?))
+        Self::advise(
+            this,
+            Advice::PreferredLocation(
+                value.map(|value| accept_location("preferred_location", value)).transpose()?,
+            ),
+        )
     }
 
     /// Where the latest prefetch was to take the pages, or None unless that is one place for all.
@@ -125,8 +130,10 @@ impl ManagedBuffer {
 
     #[setter]
     fn set_accessed_by(this: &Bound<'_, Self>, locations: &Bound<'_, PyAny>) -> PyResult<()> {
-        let locations: Vec<_> =
-            locations.try_iter()?.map(|item| accept_location(&item?)).collect::<PyResult<_>>()?;
+        let locations: Vec<_> = crate::argument::items("accessed_by", locations)?
+            .iter()
+            .map(|item| accept_location("accessed_by", item))
+            .collect::<PyResult<_>>()?;
         Self::call(this, |buffer| buffer.set_accessed_by(&locations))
     }
 
@@ -181,7 +188,7 @@ fn move_batch(
 }
 
 /// Enqueues the move of managed buffers to one location, or each to its own.
-#[pyfunction]
+#[crate::pyfunction]
 pub fn prefetch_batch(
     stream: &Bound<'_, PyAny>,
     buffers: &Bound<'_, PyAny>,
@@ -191,7 +198,7 @@ pub fn prefetch_batch(
 }
 
 /// Like `prefetch_batch`, but the contents are discarded instead of copied.
-#[pyfunction]
+#[crate::pyfunction]
 pub fn discard_prefetch_batch(
     stream: &Bound<'_, PyAny>,
     buffers: &Bound<'_, PyAny>,
@@ -201,7 +208,7 @@ pub fn discard_prefetch_batch(
 }
 
 /// Enqueues word that the contents of managed buffers are no longer needed.
-#[pyfunction]
+#[crate::pyfunction]
 pub fn discard_batch(stream: &Bound<'_, PyAny>, buffers: &Bound<'_, PyAny>) -> PyResult<()> {
     let (py, buffers) = (stream.py(), buffers_of("buffers", buffers)?);
     let (opened, stream) = (open_all(&buffers)?, &*stream::accept(stream)?);

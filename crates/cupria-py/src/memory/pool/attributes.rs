@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use cupria::{ErrorKind, MemoryPool, PoolAttribute};
+use cupria::{MemoryPool, PoolAttribute};
 use pyo3::exceptions::PyAttributeError;
 use pyo3::prelude::*;
 
-use crate::error::{detached, raise};
-use crate::interpreter::without_gil;
+use crate::error::{detached, no_constructor};
 
 /// A pool's settings and statistics. Every user of the pool sees a change.
 #[pyclass(frozen, weakref, name = "_MemPoolAttributes", module = "cupria.core")]
@@ -19,17 +18,29 @@ impl PoolAttributes {
     }
 
     fn write(&self, py: Python<'_>, attribute: PoolAttribute, value: u64) -> PyResult<()> {
-        without_gil(py, || self.0.set_attribute(attribute, value)).map_err(|error| match error.kind() {
-            ErrorKind::InvalidValue => PyAttributeError::new_err(error.to_string()),
-            _ => raise(error),
-        })
+        detached(py, || self.0.set_attribute(attribute, value))
+    }
+}
+
+pub fn check_resets_peak(value: &Bound<'_, PyAny>) -> PyResult<()> {
+    match value.eq(0)? {
+        true => Ok(()),
+        false => {
+            Err(PyAttributeError::new_err(format!("a peak may only be set to zero (got {})", value.repr()?)))
+        }
     }
 }
 
 macro_rules! properties {
     ($($(#[$doc:meta])* $name:ident $(, $setter:ident)?: $type:ty = $attribute:ident;)*) => {
-        #[pymethods]
+        #[crate::pymethods]
         impl PoolAttributes {
+            #[new]
+            #[pyo3(signature = (*_args, **_kwargs), text_signature = "(*args, **kwargs)")]
+            fn new(_args: &Bound<'_, PyAny>, _kwargs: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
+                no_constructor("_MemPoolAttributes", "a memory resource's attributes")
+            }
+
             $(
                 $(#[$doc])*
                 #[getter]
@@ -40,7 +51,7 @@ macro_rules! properties {
                 $(
                     #[setter]
                     fn $setter(&self, py: Python<'_>, value: &Bound<'_, PyAny>) -> PyResult<()> {
-                        self.write(py, PoolAttribute::$attribute, <$type>::to_driver(value)?)
+                        self.write(py, PoolAttribute::$attribute, <$type>::to_driver(PoolAttribute::$attribute, stringify!($name), value)?)
                     }
                 )?
             )*
@@ -56,7 +67,7 @@ macro_rules! properties {
 
 trait Value {
     fn from_driver(value: u64) -> Self;
-    fn to_driver(value: &Bound<'_, PyAny>) -> PyResult<u64>;
+    fn to_driver(attribute: PoolAttribute, name: &str, value: &Bound<'_, PyAny>) -> PyResult<u64>;
 }
 
 impl Value for bool {
@@ -64,7 +75,7 @@ impl Value for bool {
         value != 0
     }
 
-    fn to_driver(value: &Bound<'_, PyAny>) -> PyResult<u64> {
+    fn to_driver(_: PoolAttribute, _: &str, value: &Bound<'_, PyAny>) -> PyResult<u64> {
         value.is_truthy().map(u64::from)
     }
 }
@@ -74,8 +85,11 @@ impl Value for u64 {
         value
     }
 
-    fn to_driver(value: &Bound<'_, PyAny>) -> PyResult<u64> {
-        value.extract()
+    fn to_driver(attribute: PoolAttribute, name: &str, value: &Bound<'_, PyAny>) -> PyResult<u64> {
+        match attribute {
+            PoolAttribute::ReleaseThreshold => crate::argument::read(name, value),
+            _ => check_resets_peak(value).map(|()| 0),
+        }
     }
 }
 

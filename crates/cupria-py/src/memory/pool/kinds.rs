@@ -89,7 +89,7 @@ impl DeviceMemoryResource {
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl DeviceMemoryResource {
     #[new]
     #[pyo3(signature = (*_args, **_kwargs))]
@@ -104,7 +104,7 @@ impl DeviceMemoryResource {
         options: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<()> {
         let options = options.map(|options| read_options(&DEVICE_OPTIONS.coerce(options)?)).transpose()?;
-        initialise(this.as_super().as_super(), Device::accept(device_id)?.into(), options)
+        initialise(this.as_super().as_super(), Device::accept("device_id", device_id)?.into(), options)
     }
 
     /// Maps a pool of another process. A file descriptor stays the caller's to close.
@@ -114,7 +114,7 @@ impl DeviceMemoryResource {
         device_id: &Bound<'py, PyAny>,
         alloc_handle: &Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, Pool>> {
-        sharing::import(class, Device::accept(device_id)?.into(), alloc_handle)
+        sharing::import(class, Device::accept("device_id", device_id)?.into(), alloc_handle)
     }
 
     /// The other devices that can use the pool's buffers, as a set that reads and writes the driver's state.
@@ -127,8 +127,10 @@ impl DeviceMemoryResource {
     #[setter]
     fn set_peer_accessible_by(this: &Bound<'_, Self>, devices: &Bound<'_, PyAny>) -> PyResult<()> {
         let pool = Pool::open(this.as_super().as_super())?;
-        let devices: Vec<_> =
-            devices.try_iter()?.map(|device| Device::accept(&device?)).collect::<PyResult<_>>()?;
+        let devices: Vec<_> = crate::argument::items("peer_accessible_by", devices)?
+            .iter()
+            .map(|device| Device::accept("peer_accessible_by", device))
+            .collect::<PyResult<_>>()?;
         detached(this.py(), || pool.set_peers(&devices))
     }
 
@@ -153,7 +155,7 @@ fn at_least_zero<T: TryFrom<i64>>(name: &str, value: i64) -> PyResult<T> {
         .map_err(|_| PyValueError::new_err(format!("{name} must be >= 0 and in range, got {value}")))
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl PinnedMemoryResource {
     #[new]
     #[pyo3(signature = (*_args, **_kwargs))]
@@ -211,7 +213,8 @@ fn read_preference(options: &Options<'_>) -> PyResult<Option<Location>> {
         (None, None) => return Ok(None),
         (None, Some(-1)) | (Some("host"), None) => Location::Host,
         (None | Some("device"), Some(id)) => {
-            cupria::Device::new(at_least_zero("preferred_location", id)?).or_raise()?.into()
+            let ordinal = at_least_zero::<usize>("preferred_location", id)?.into_pyobject(options.py())?;
+            Device::accept_as_driver("preferred_location", &ordinal)?.into()
         }
         (Some("host_numa"), Some(id)) => Location::HostNuma(at_least_zero("preferred_location", id)?),
         (Some("host_numa"), None) => Location::HostNuma(
@@ -231,7 +234,7 @@ fn read_preference(options: &Options<'_>) -> PyResult<Option<Location>> {
     }))
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl ManagedMemoryResource {
     #[new]
     #[pyo3(signature = (*_args, **_kwargs))]

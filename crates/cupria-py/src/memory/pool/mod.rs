@@ -12,7 +12,7 @@ use cupria_py_bindings::{HandleKind, handle};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 
-pub use self::attributes::PoolAttributes;
+pub use self::attributes::{PoolAttributes, check_resets_peak};
 pub use self::kinds::{DeviceMemoryResource, ManagedMemoryResource, PinnedMemoryResource, classes};
 pub use self::sharing::ShareablePool;
 pub use self::usage::pool_usage;
@@ -20,6 +20,7 @@ use super::MemoryResource;
 use super::ipc::{IPCAllocationHandle, travels_with_files, uuid_to_python};
 use crate::cell::Guarded;
 use crate::error::detached;
+use crate::identity::Identities;
 use crate::pickling::Reduced;
 
 /// A pool whose allocations and frees take their turn in a stream.
@@ -60,7 +61,7 @@ impl Pool {
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl Pool {
     /// Drops this object's reference to the pool, which lives on until its buffers are freed.
     fn close(this: &Bound<'_, Self>) {
@@ -84,8 +85,10 @@ impl Pool {
 
     /// The pool's settings and statistics.
     #[getter]
-    fn attributes(this: &Bound<'_, Self>) -> PyResult<PoolAttributes> {
-        Self::open(this).map(PoolAttributes)
+    fn attributes<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        static ATTRIBUTES: Identities<usize> = Identities::new();
+        let (py, pool) = (this.py(), Self::open(this)?);
+        ATTRIBUTES.get_or_make(py, Arc::as_ptr(&pool).addr(), || Bound::new(py, PoolAttributes(pool)))
     }
 
     /// The driver's CUmemoryPool.

@@ -4,16 +4,15 @@ use std::sync::Arc;
 
 use cupria::fd::AsFd;
 use cupria::{MemoryPool, PoolHandle, PoolKind};
-use pyo3::exceptions::PyRuntimeError;
+use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
 use pyo3::types::PyType;
 
 use super::Pool;
 use super::kinds::class_for;
-use crate::cell::cached;
 use crate::device::Device;
 use crate::error::{OrRaise, detached};
+use crate::identity::Identities;
 use crate::memory::ipc::{IPCAllocationHandle, PICKLE_VERSION, uuid_from_python, uuid_to_python};
 use crate::pickling::{Reduced, check_version, reduced};
 
@@ -23,16 +22,14 @@ fn object_for<'py>(
     pool: &Arc<MemoryPool>,
     make: impl FnOnce() -> PyResult<Bound<'py, Pool>>,
 ) -> PyResult<Bound<'py, Pool>> {
-    static OBJECTS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    static OBJECTS: Identities<u128> = Identities::new();
     let Some(key) = pool.id().map(|id| id.as_u128()) else { return make() };
-    let objects =
-        cached(py, &OBJECTS, || Ok(py.import("weakref")?.call_method0("WeakValueDictionary")?.unbind()))?;
-    let known = objects.bind(py).call_method1("get", (key,))?.cast_into::<Pool>().ok();
+    let known = OBJECTS.get(py, &key).and_then(|known| known.cast_into::<Pool>().ok());
     if let Some(known) = known.filter(|known| Pool::open(known).is_ok_and(|own| Arc::ptr_eq(&own, pool))) {
         return Ok(known);
     }
     let object = make()?;
-    objects.bind(py).set_item(key, &object)?;
+    OBJECTS.set(key, &object)?;
     Ok(object)
 }
 
@@ -53,12 +50,12 @@ impl ShareablePool {
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl ShareablePool {
     /// The open pool that was registered with this UUID, or was received from another process.
     #[staticmethod]
     fn from_registry<'py>(uuid: &Bound<'py, PyAny>) -> PyResult<Bound<'py, Pool>> {
-        let pool = MemoryPool::from_registry(uuid_from_python(uuid)?).or_raise()?;
+        let pool = MemoryPool::from_registry(uuid_from_python::<PyRuntimeError>(uuid)?).or_raise()?;
         wrap(&class_for(uuid.py(), pool.kind()), &pool)
     }
 
@@ -68,7 +65,7 @@ impl ShareablePool {
         let own = Pool::open(this.as_super())?;
         // A pool without IPC is refused for that, even when given its own `uuid`, which is None.
         own.handle().or_raise()?;
-        let registered = own.register(uuid_from_python(uuid)?).or_raise()?;
+        let registered = own.register(uuid_from_python::<PyValueError>(uuid)?).or_raise()?;
         if Arc::ptr_eq(&own, &registered) {
             return object_for(this.py(), &own, || Ok(this.as_super().clone()));
         }
@@ -87,7 +84,7 @@ pub fn import<'py>(
     kind: PoolKind,
     handle: &Bound<'py, PyAny>,
 ) -> PyResult<Bound<'py, Pool>> {
-    let (py, handle) = (class.py(), IPCAllocationHandle::accept(handle)?);
+    let (py, handle) = (class.py(), IPCAllocationHandle::accept("alloc_handle", handle)?);
     let file = handle.get().open(py)?;
     let handle = PoolHandle { file: file.as_fd(), id: handle.get().id };
     wrap(class, &detached(py, || MemoryPool::import(kind, handle))?)
@@ -131,7 +128,10 @@ pub fn unpickle<'py>(
     }
     import(
         class,
-        device.map(Device::accept).transpose()?.map_or(PoolKind::Pinned(None), PoolKind::Device),
+        device
+            .map(|device| Device::accept("device", device))
+            .transpose()?
+            .map_or(PoolKind::Pinned(None), PoolKind::Device),
         identity,
     )
 }

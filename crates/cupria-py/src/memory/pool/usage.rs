@@ -8,7 +8,7 @@ use crate::error::detached;
 use crate::memory::resource::ordinal_or_minus_one;
 
 /// What each pool that cupria has in use has reserved, as a list of named tuples, oldest first.
-#[pyfunction]
+#[crate::pyfunction]
 pub fn pool_usage(py: Python<'_>) -> PyResult<Vec<Bound<'_, PyAny>>> {
     let record = record_class(py, "PoolUsage")?;
     let describe = |pool: &MemoryPool| {

@@ -4,10 +4,11 @@ use cupria::fd::AsFd;
 use cupria::{ChunkHandle, ChunkLayout, HandleType, VirtualDescriptor, VirtualOptions};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyBytes, PyTuple, PyType};
+use pyo3::types::{PyBytes, PyTuple, PyType};
 
 use super::PICKLE_VERSION;
 use super::options::HANDLE;
+use crate::argument;
 use crate::error::{OrRaise, expected, no_constructor};
 use crate::host_view::HostView;
 use crate::memory::ipc::{IPCAllocationHandle, IPCBufferDescriptor};
@@ -43,12 +44,15 @@ fn read_layout(
     sizes: &Bound<'_, PyAny>,
     size: Option<&Bound<'_, PyAny>>,
 ) -> PyResult<ChunkLayout> {
-    let count = |size: &Bound<'_, PyAny>| match size.extract() {
-        Ok(count) if !size.is_instance_of::<PyBool>() => Ok(count),
-        _ => Err(PyValueError::new_err(format!("a size must be a count of bytes, got {}", size.repr()?))),
+    let count = |name, size: &Bound<'_, PyAny>| match size.hasattr("__index__")? {
+        true => size
+            .extract()
+            .map_err(|_| PyValueError::new_err(format!("{name}: {size} is not a count of bytes"))),
+        false => Err(argument::wrong(name, "a count of bytes", size)),
     };
-    let sizes = sizes.try_iter()?.map(|size| count(&size?)).collect::<PyResult<_>>()?;
-    ChunkLayout::new(handles, sizes, size.map(count).transpose()?).or_raise()
+    let sizes =
+        argument::items("sizes", sizes)?.iter().map(|size| count("sizes", size)).collect::<PyResult<_>>()?;
+    ChunkLayout::new(handles, sizes, size.map(|size| count("size", size)).transpose()?).or_raise()
 }
 
 pub(super) fn is_virtual(descriptor: &Bound<'_, PyAny>) -> bool {
@@ -97,7 +101,7 @@ pub(super) fn wrap<'py>(
         .into_any())
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl FdDescriptor {
     #[new]
     #[pyo3(signature = (*_args, **_kwargs), text_signature = "(*args, **kwargs)")]
@@ -118,10 +122,10 @@ impl FdDescriptor {
         sizes: &Bound<'_, PyAny>,
         size: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<Bound<'py, Self>> {
-        let fds: Vec<_> = fds.try_iter()?.collect::<PyResult<_>>()?;
+        let fds = argument::items("fds", fds)?;
         let layout = read_layout(fds.len(), sizes, size)?;
         let accept = |fd: &Bound<'_, PyAny>| {
-            let handle = IPCAllocationHandle::accept(fd)?;
+            let handle = IPCAllocationHandle::accept("fds", fd)?;
             handle.get().open(fd.py())?;
             Ok(handle.unbind())
         };
@@ -173,7 +177,7 @@ impl FdDescriptor {
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl FabricDescriptor {
     #[new]
     #[pyo3(signature = (*_args, **_kwargs), text_signature = "(*args, **kwargs)")]
@@ -199,8 +203,9 @@ impl FabricDescriptor {
             bytes.ok_or_else(|| PyValueError::new_err("a fabric handle must be 64 bytes"))
         };
         let handles: Vec<[u8; 64]> =
-            handles.try_iter()?.map(|handle| read(handle?)).collect::<PyResult<_>>()?;
-        let layout = read_layout(handles.len(), sizes, size)?;
+            argument::items("handles", handles)?.into_iter().map(read).collect::<PyResult<_>>()?;
+        let layout = read_layout(handles.len(), sizes, size)
+            .map_err(|error| PyValueError::new_err(error.value(class.py()).to_string()))?;
         Bound::new(class.py(), base(&layout).add_subclass(Self { handles, layout, owner_uuid }))
     }
 

@@ -14,7 +14,7 @@ use pyo3::{PyTraverseError, PyVisit};
 
 pub use self::descriptors::{FabricDescriptor, FdDescriptor};
 pub use self::options::VIRTUAL_OPTIONS;
-use self::options::read_options;
+use self::options::{read_options, read_place};
 use super::{Buffer, MemoryResource};
 use crate::cell::Guarded;
 use crate::device::Device;
@@ -38,7 +38,10 @@ pub struct VirtualMemoryResource {
 /// Options as an instance of their class, which a dict or `None` is turned into.
 fn as_options<'py>(py: Python<'py>, config: Option<&Bound<'py, PyAny>>) -> PyResult<Bound<'py, PyAny>> {
     match config {
-        Some(config) => Ok(VIRTUAL_OPTIONS.coerce(config)?.into_object()),
+        Some(config) => Ok(VIRTUAL_OPTIONS
+            .coerce(config)
+            .map_err(|error| crate::argument::named(py, "config", error))?
+            .into_object()),
         None => VIRTUAL_OPTIONS.type_object(py)?.call0(),
     }
 }
@@ -51,7 +54,7 @@ impl VirtualMemoryResource {
     /// The core's resource with `config`, or else with the present `self.config`, which callers may change.
     fn configured(&self, py: Python<'_>, config: Option<&Bound<'_, PyAny>>) -> PyResult<VirtualMemory> {
         let (memory, device) = self.made()?;
-        let config = config.cloned().map_or_else(|| self.config(py), Ok)?;
+        let config = config.map_or_else(|| self.config(py), |config| as_options(py, Some(config)))?;
         let options = read_options(&VIRTUAL_OPTIONS.coerce(&config)?, *device)?;
         detached(py, || memory.with_options(options))
     }
@@ -79,7 +82,7 @@ pub fn import_if_virtual<'py>(
     VirtualMemoryResource::wrap(resource, detached(py, || memory.import(&descriptor, stream))?).map(Some)
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl VirtualMemoryResource {
     #[new]
     #[pyo3(signature = (*_args, **_kwargs), text_signature = "(device_id, config=None)")]
@@ -93,9 +96,12 @@ impl VirtualMemoryResource {
         device_id: &Bound<'_, PyAny>,
         config: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<()> {
-        let (py, device) = (this.py(), Device::accept(device_id)?);
+        let (py, device) = (this.py(), Device::accept("device_id", device_id)?);
         let config = as_options(py, config)?;
-        let options = read_options(&VIRTUAL_OPTIONS.coerce(&config)?, device)?;
+        // As in cuda-python, a bad option is the error of the call that uses it, and may be corrected before that.
+        let given = VIRTUAL_OPTIONS.coerce(&config)?;
+        let mut options = read_options(&given, device).or_else(|_| read_place(&given, device))?;
+        options.alignment = 0;
         let memory = Arc::new(detached(py, || VirtualMemory::new(options))?);
         this.as_super().get().attach(memory.clone())?;
         drop(this.get().config.replace(py, Some(config.unbind())));
@@ -122,12 +128,12 @@ impl VirtualMemoryResource {
     #[pyo3(signature = (buf, new_size, config=None))]
     fn modify_allocation<'py>(
         this: &Bound<'py, Self>,
-        buf: &Bound<'_, Buffer>,
+        buf: &Bound<'_, VirtualMemoryBuffer>,
         new_size: usize,
         config: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<Bound<'py, Buffer>> {
         let py = this.py();
-        let (buffer, memory) = (&buf.get().open(py)?.buffer, this.get().configured(py, config)?);
+        let (buffer, memory) = (&buf.as_super().get().open(py)?.buffer, this.get().configured(py, config)?);
         Self::wrap(this, detached(py, || memory.grow(buffer, new_size))?)
     }
 
@@ -220,7 +226,7 @@ impl VirtualMemoryBuffer {
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl VirtualMemoryBuffer {
     #[new]
     #[pyo3(signature = (*_args, **_kwargs), text_signature = "(*args, **kwargs)")]

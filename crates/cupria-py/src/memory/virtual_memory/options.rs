@@ -5,6 +5,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
+use crate::argument;
 use crate::device::Device;
 use crate::memory::managed::numa_node;
 use crate::options::{Choices, Field, Initial, Options, OptionsClass, TYPING};
@@ -57,7 +58,7 @@ pub static VIRTUAL_OPTIONS: OptionsClass = OptionsClass::new(
 
 fn peers<'py>(options: &Options<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
     let peers = options.get("peers")?;
-    if peers.is_none() { Ok(Vec::new()) } else { peers.try_iter()?.collect() }
+    if peers.is_none() { Ok(Vec::new()) } else { argument::items("peers", &peers) }
 }
 
 fn normalise(options: &Options<'_>) -> PyResult<()> {
@@ -71,26 +72,34 @@ fn normalise(options: &Options<'_>) -> PyResult<()> {
     options.set("peers", PyTuple::new(options.py(), peers(options)?)?.as_any())
 }
 
-pub fn read_options(options: &Options<'_>, device: cupria::Device) -> PyResult<VirtualOptions> {
-    ALLOCATION.read(options, "allocation_type")?;
+/// The default options for the place that `options` name. An unknown kind of place is for `read_options` to refuse.
+pub fn read_place(options: &Options<'_>, device: cupria::Device) -> PyResult<VirtualOptions> {
     let node = options.get("numa_id")?;
-    let location = match (LOCATION.read(options, "location_type")?, node.is_none()) {
+    Ok(VirtualOptions::new(match (LOCATION.read(options, "location_type").unwrap_or(None), node.is_none()) {
         (Some(Location::HostNuma(_)), true) => {
             return Err(PyValueError::new_err("location_type='host_numa' requires numa_id"));
         }
         (Some(Location::HostNuma(_)), false) => Location::HostNuma(numa_node(&node)?),
         (location, true) => location.unwrap_or(device.into()),
         (_, false) => return Err(PyValueError::new_err("numa_id is only for location_type='host_numa'")),
-    };
+    }))
+}
+
+pub fn read_options(options: &Options<'_>, device: cupria::Device) -> PyResult<VirtualOptions> {
+    ALLOCATION.read(options, "allocation_type")?;
+    LOCATION.read(options, "location_type")?;
     let is_set = |field| options.given(field).map(|value| value.is_some());
     let access = |field| if is_set(field)? { ACCESS.read(options, field) } else { Ok(VirtualAccess::None) };
-    let mut read = VirtualOptions::new(location);
+    let mut read = read_place(options, device)?;
     read.handle_type = is_set("handle_type")?.then(|| HANDLE.read(options, "handle_type")).transpose()?;
     read.minimum_granularity = IS_MINIMUM.read(options, "granularity")?;
     read.gpu_direct_rdma = options.flag("gpu_direct_rdma")?;
-    read.address_hint = crate::memory::address_of(&options.get("addr_hint")?)?;
-    read.alignment = options.get("addr_align")?.extract::<Option<usize>>()?.unwrap_or(0);
-    read.peers = peers(options)?.iter().map(Device::accept).collect::<PyResult<_>>()?;
+    read.address_hint = options.extract::<Option<u64>>("addr_hint")?.unwrap_or(0);
+    read.alignment = options.extract::<Option<usize>>("addr_align")?.unwrap_or(0);
+    read.peers = peers(options)?
+        .iter()
+        .map(|peer| Device::accept_as_driver("peers", peer))
+        .collect::<PyResult<_>>()?;
     (read.own_access, read.peer_access) = (access("self_access")?, access("peer_access")?);
     Ok(read)
 }

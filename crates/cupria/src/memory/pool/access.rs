@@ -90,8 +90,12 @@ impl MemoryPool {
     /// Lets `device` reach a pinned pool. The device that was current when the pool was made can already, and
     /// so can any whose stream has allocated from it.
     pub fn admit(&self, device: Device) -> Result<()> {
+        if matches!(self.kind, PoolKind::Pinned(_)) { self.grant(device) } else { Ok(()) }
+    }
+
+    pub(super) fn grant(&self, device: Device) -> Result<()> {
         let bit = 1u64.unbounded_shl(device.ordinal() as u32);
-        if matches!(self.kind, PoolKind::Pinned(_)) && self.granted.load(Ordering::Acquire) & bit == 0 {
+        if self.granted.load(Ordering::Acquire) & bit == 0 {
             change(self.raw()?, &[device], &[])?;
             self.granted.fetch_or(bit, Ordering::AcqRel);
         }

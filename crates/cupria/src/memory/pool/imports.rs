@@ -218,11 +218,18 @@ impl MemoryPool {
         };
         let import = Import { pool: self.clone(), resource: self.clone(), fields, context: context.clone() };
         let buffer = Buffer::imported(address, fields.allocation_size as usize, import, stream);
-        let found = Placement::of(address)?;
-        if found != self.kind.placement() {
-            return Err(Error::invalid(format!(
-                "the pool was imported as {self:?}, but its memory is {found:?}"
-            )));
+        match (Placement::of(address)?, self.kind.placement()) {
+            (found, named) if found == named => {}
+            // A device can use pinned memory as its own. The host could not use a device's.
+            (Placement::PinnedHost, Placement::Device(device)) => self.grant(device)?,
+            (found, _) => {
+                let place = found
+                    .device()
+                    .map_or("the host".to_owned(), |device| format!("device {}", device.ordinal()));
+                return Err(Error::invalid(format!(
+                    "the pool was imported for another place, but its memory is on {place}"
+                )));
+            }
         }
         Ok(buffer)
     }

@@ -85,7 +85,7 @@ impl VirtualOptions {
     /// Refuses by name what the driver would refuse with a bare status.
     pub(super) fn check(&self) -> Result<()> {
         if self.alignment != 0 && !self.alignment.is_power_of_two() {
-            return Err(Error::invalid(format!("addr_align must be a power of two, got {}", self.alignment)));
+            return Err(Error::refused(format!("addr_align must be a power of two, got {}", self.alignment)));
         }
         let device = match self.location {
             Location::Device(device) => device,
