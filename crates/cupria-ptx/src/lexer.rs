@@ -228,18 +228,14 @@ impl<'a> Lexer<'a> {
         self.token_text()
     }
 
+    /// As in ptxas, a backslash does not keep a quote from ending the string.
     fn finish_quoted(&mut self) -> Result<&'a str, Error> {
-        loop {
-            self.advance_while(|byte| !matches!(byte, b'"' | b'\\' | b'\n'));
-            match self.rest() {
-                [b'"', ..] => {
-                    self.position += 1;
-                    return Ok(self.token_text());
-                }
-                [b'\\', _, ..] => self.position += 2,
-                _ => return Err(self.error("this string is never closed")),
-            }
+        self.advance_while(|byte| !matches!(byte, b'"' | b'\n'));
+        if !self.rest().starts_with(b"\"") {
+            return Err(self.error("this string is never closed"));
         }
+        self.position += 1;
+        Ok(self.token_text())
     }
 }
 
@@ -265,7 +261,7 @@ mod tests {
 
     #[test]
     fn splits_an_instruction_into_tokens() {
-        let mut lexer = Lexer::new("$L: ld.shared::cta.f32 %f1, /* é */ [0xe+1.5e-3] \"a\\\"é\"; // x");
+        let mut lexer = Lexer::new("$L: ld.shared::cta.f32 %f1, /* é */ [0xe+1.5e-3] \"aé\\\"; // x");
         for expected in [
             Name("$L"),
             Punct(b':'),
@@ -279,7 +275,7 @@ mod tests {
             Punct(b'+'),
             Number("1.5e-3"),
             Punct(b']'),
-            Quoted("\"a\\\"é\""),
+            Quoted("\"aé\\\""),
             Punct(b';'),
             End,
             End,

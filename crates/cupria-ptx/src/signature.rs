@@ -17,7 +17,7 @@ pub struct Signature {
 pub struct Param {
     /// As much of its type as PTX tells.
     pub kind: ParamKind,
-    /// Its size in bytes.
+    /// Its size in bytes, which is 0 for a `.texref`, `.surfref` or `.samplerref`.
     pub size: u32,
     /// Its own alignment in bytes, a power of two.
     pub align: u32,
@@ -104,17 +104,21 @@ pub(crate) fn read_params<'a>(lexer: &mut Lexer<'a>) -> Result<Vec<(&'a str, Par
     Ok(params)
 }
 
-/// Reads `.param [.align N] .type [.ptr [.space]] [.align N] name[[N]]`, and places it at or after `start`.
+/// Reads `.param [.align N] .type [.ptr [.space | .texref]] [.align N] name[[N]]`, and places it at or after `start`.
 fn read_param<'a>(lexer: &mut Lexer<'a>, start: u32) -> Result<(&'a str, Param), Error> {
     lexer.expect(Token::Dotted(".param"))?;
     let declared_align = if lexer.eat(Token::Dotted(".align"))? { read_alignment(lexer)? } else { 1 };
     let token = lexer.next()?;
-    let (mut kind, width) =
-        scalar_type(token).ok_or_else(|| lexer.unexpected("a parameter's type", token))?;
+    let (mut kind, width) = if is_opaque_type(token) {
+        (ParamKind::Untyped, 0)
+    } else {
+        scalar_type(token).ok_or_else(|| lexer.unexpected("a parameter's type", token))?
+    };
     let name = loop {
         match lexer.next()? {
             Token::Dotted(".ptr") => kind = ParamKind::Pointer,
             Token::Dotted(".const" | ".global" | ".local" | ".shared") => {}
+            token if is_opaque_type(token) => {}
             // After the type, this describes the memory that is pointed to.
             Token::Dotted(".align") => _ = read_alignment(lexer)?,
             Token::Name(name) => break name,
@@ -140,6 +144,10 @@ pub(crate) fn read_alignment(lexer: &mut Lexer<'_>) -> Result<u32, Error> {
         align if align.is_power_of_two() => Ok(align),
         align => Err(lexer.error(format!("the alignment {align} is not a power of two"))),
     }
+}
+
+fn is_opaque_type(token: Token<'_>) -> bool {
+    matches!(token, Token::Dotted(".texref" | ".surfref" | ".samplerref"))
 }
 
 fn scalar_type(token: Token<'_>) -> Option<(ParamKind, u32)> {

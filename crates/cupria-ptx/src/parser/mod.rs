@@ -237,7 +237,7 @@ fn unquote(quoted: &str) -> String {
             [b'\\', a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', ..] => {
                 ((a - b'0') * 64 + (b - b'0') * 8 + (c - b'0'), 4)
             }
-            [b'\\', byte @ (b'\\' | b'"'), ..] => (byte, 2),
+            [b'\\', b'\\', ..] => (b'\\', 2),
             [byte, ..] => (byte, 1),
             [] => return String::from_utf8_lossy(&bytes).into_owned(),
         };
