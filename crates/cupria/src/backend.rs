@@ -43,15 +43,15 @@ pub(crate) fn require_gpu(features: &str) -> Result<()> {
     ))
 }
 
+/// A child that was forked after the driver had started gets `CUDA_ERROR_NOT_INITIALIZED`, though there is a GPU.
 fn has_gpu() -> bool {
     let Ok(Some(initialise)) = SystemDriver.resolve(c"cuInit", driver::entry::cuInit.function().version)
     else {
         return false;
     };
     // SAFETY: that is the function's type, and 0 is the only valid value of its flags.
-    unsafe {
-        std::mem::transmute::<NonNull<c_void>, driver::pfn::cuInit>(initialise)(0) == CUresult::CUDA_SUCCESS
-    }
+    let status = unsafe { std::mem::transmute::<NonNull<c_void>, driver::pfn::cuInit>(initialise)(0) };
+    matches!(status, CUresult::CUDA_SUCCESS | CUresult::CUDA_ERROR_NOT_INITIALIZED)
 }
 
 fn request() -> String {

@@ -75,6 +75,10 @@ fn devices() -> Result<&'static [DeviceState]> {
         crate::backend::install();
         // SAFETY: 0 is the only valid value of the flags.
         unsafe { driver::cuInit(0) }.map_err(|error| match error.status() {
+            Some(driver::CUresult::CUDA_ERROR_NOT_INITIALIZED) => Error::from(error).explained(
+                "the driver does not work in a process that was made by fork after the driver had started, and \
+                 a compile or another library can start it; make processes with the spawn start method",
+            ),
             Some(_) => {
                 Error::from(error).explained(format_args!("no GPU can be used. {}", crate::backend::CPU_HINT))
             }
