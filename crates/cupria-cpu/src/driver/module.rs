@@ -1,6 +1,6 @@
 //! Loaded code: libraries and their kernels for all contexts, modules and their functions for one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::CString;
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -9,7 +9,7 @@ use cupria_sys::driver::CUfunction_attribute as Attribute;
 use super::address_space;
 use super::allocation::Kind;
 use super::attributes::{self, SHARED_PER_BLOCK, SHARED_PER_BLOCK_OPT_IN, THREADS_PER_BLOCK};
-use super::call::{Result, ensure, fail};
+use super::call::{Failure, Result, ensure, fail};
 use super::context::Context;
 use super::handles::{self, Handle, Key, Object};
 use super::lock;
@@ -18,7 +18,11 @@ use crate::interpreter::{Instance, KernelInfo, Program};
 pub struct Library {
     program: Arc<Program>,
     tunings: Vec<Tuning>,
+    kernel_indices: HashMap<String, usize>,
 }
+
+/// A library with nothing that this device runs. As on a GPU it loads, and then refuses every use.
+pub struct ForeignLibrary(pub Failure);
 
 const DYNAMIC_SHARED: Attribute = Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
 const CLUSTER_EXTENTS: [Attribute; 3] = [
@@ -64,6 +68,11 @@ impl Object for Library {
     const COUNTED_AS: Option<&'static str> = Some("libraries");
 }
 
+impl Object for ForeignLibrary {
+    const NAME: &'static str = Library::NAME;
+    const COUNTED_AS: Option<&'static str> = Library::COUNTED_AS;
+}
+
 impl Object for Kernel {
     const NAME: &'static str = "kernel";
 }
@@ -79,9 +88,17 @@ impl Object for Function {
 
 impl Library {
     pub fn new(program: Program) -> Arc<Self> {
+        let names = program.kernels().iter().map(|kernel| kernel.name.clone());
         Arc::new(Self {
+            kernel_indices: names.zip(0..).collect(),
             tunings: program.kernels().iter().map(|_| Tuning::default()).collect(),
             program: Arc::new(program),
+        })
+    }
+
+    pub fn get(handle: Handle) -> Result<Arc<Self>> {
+        handles::get(handle).map_err(|unknown| {
+            handles::get::<ForeignLibrary>(handle).map_or(unknown, |library| library.0.clone())
         })
     }
 
@@ -94,12 +111,12 @@ impl Library {
     }
 
     fn index_of(&self, name: &str) -> Result<usize> {
-        let index = self.program.kernels().iter().position(|kernel| kernel.name == name);
+        let index = self.kernel_indices.get(name).copied();
         index.ok_or_else(|| fail!(CUDA_ERROR_NOT_FOUND, "named symbol not found"))
     }
 
     pub fn kernel(handle: Handle, name: &str) -> Result<Handle> {
-        let (library, library_handle) = (handles::get::<Self>(handle)?, handle.addr());
+        let (library, library_handle) = (Self::get(handle)?, handle.addr());
         let index = library.index_of(name)?;
         handles::member([library_handle, 0], Key::Kernel(index), || {
             Ok(Kernel { library, library_handle, index })
@@ -108,7 +125,7 @@ impl Library {
 
     /// The library's module in `context`.
     pub fn module(handle: Handle, context: Arc<Context>) -> Result<Handle> {
-        let (library, context) = (handles::get(handle)?, context.home());
+        let (library, context) = (Self::get(handle)?, context.home());
         handles::member([handle.addr(), context.handle], Key::Context(context.id), || {
             Module::new(library, context)
         })

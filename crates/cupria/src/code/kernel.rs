@@ -75,7 +75,7 @@ impl Kernel {
         };
         match code {
             Some(code) => code.describe(raw, &name, &name),
-            None => Ok(Self::assemble(raw, &name, signature::read(raw, &name, None, &[])?, None)),
+            None => Ok(Self::assemble(raw, &name, signature::read(raw, None, || None)?, None)),
         }
     }
 

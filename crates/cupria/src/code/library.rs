@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use cupria_sys::driver::{self, CUjit_option, CUlibrary, CUresult};
 
-use super::image;
 use super::left_loaded::Key;
+use super::{architecture, image};
 use crate::error::fetch;
 use crate::track::{self, Postponed};
 use crate::{Error, Result};
@@ -40,7 +40,16 @@ impl SharedLog {
     }
 
     /// Adds the compiler's own words, or the cure, to a failure to load code.
-    fn explain(&self, error: Error) -> Error {
+    fn explain(&self, error: Error, architectures: &[usize]) -> Error {
+        let may_be_foreign = match error.status() {
+            Some(CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU) => true,
+            Some(CUresult::CUDA_ERROR_INVALID_PTX | CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION) => {
+                !architectures.is_empty() && !crate::backend::expects_cpu()
+            }
+            _ => false,
+        };
+        let mismatch = may_be_foreign.then(|| architecture::mismatch(architectures)).flatten();
+        let error = mismatch.into_iter().fold(error, Error::explained);
         match error.status() {
             Some(CUresult::CUDA_ERROR_INVALID_PTX) => {
                 // SAFETY: the log is allocated, and any bytes are valid.
@@ -73,17 +82,27 @@ pub(super) struct Library {
     is_private: AtomicBool,
     /// Whether it was left loaded before, so that earlier clients may still hold its kernels.
     is_taken_over: bool,
+    /// Those of the machine code, even if its PTX was loaded in its place.
+    architectures: Vec<usize>,
 }
 
 impl Library {
-    pub(super) fn load(code: &[u8], may_take_over: bool) -> Result<Self> {
+    /// Loads `code`, or the PTX that `stand_in` gives for it.
+    pub(super) fn load(
+        code: &[u8],
+        stand_in: impl FnOnce() -> Result<Option<String>>,
+        may_take_over: bool,
+    ) -> Result<Self> {
         image::check(code).map_err(|problem| Error::driver(CUresult::CUDA_ERROR_INVALID_IMAGE, problem))?;
+        let (architectures, stand_in) = (architecture::all_of(code), stand_in()?);
+        let code = stand_in.as_ref().map_or(code, String::as_bytes);
         crate::device::initialise()?;
         track::before_loading();
         let key = if may_take_over { Key::of(code) } else { None };
         let assemble = |raw, log, is_taken_over: bool| {
             let (is_left_loaded, is_private) = (is_taken_over.into(), false.into());
-            Self { raw, log: Some(log), is_left_loaded, key, is_private, is_taken_over }
+            let architectures = architectures.clone();
+            Self { raw, log: Some(log), is_left_loaded, key, is_private, is_taken_over, architectures }
         };
         if let Some((raw, log)) = key.and_then(Key::take) {
             return Ok(assemble(raw, log, true));
@@ -98,7 +117,7 @@ impl Library {
             let image = terminated.as_ptr().cast::<c_void>();
             driver::cuLibraryLoadData(raw, image, options.cast(), values.cast(), 2, no_options, no_values, 0)
         });
-        Ok(assemble(raw.map_err(|error| log.explain(error))?, log, false))
+        Ok(assemble(raw.map_err(|error| log.explain(error, &architectures))?, log, false))
     }
 
     pub(super) fn raw(&self) -> CUlibrary {
@@ -120,7 +139,7 @@ impl Library {
     /// Adds what is known of the cause to an error from a call that may have compiled the library.
     pub(super) fn explain(&self, error: Error) -> Error {
         match &self.log {
-            Some(log) => log.explain(error),
+            Some(log) => log.explain(error, &self.architectures),
             None => error,
         }
     }

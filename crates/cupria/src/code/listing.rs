@@ -1,6 +1,6 @@
 //! Lists the kernels of object code from its bytes alone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use cupria_ptx::{Param, read_signatures};
 use cupria_sys::driver::CUresult;
@@ -40,9 +40,11 @@ impl ObjectCode {
                 )));
             }
         };
+        // Of several names for one symbol, the first is shown.
+        let names: HashMap<_, _> = self.symbols().iter().rev().map(|(name, symbol)| (symbol, name)).collect();
         let describe = |(symbol, parameters): (String, _)| {
-            let mapped = self.symbols().iter().find(|(_, mangled)| *mangled == symbol);
-            KernelSignature { name: mapped.map_or(&symbol, |(name, _)| name).clone(), symbol, parameters }
+            let name = names.get(&symbol).copied().unwrap_or(&symbol).clone();
+            KernelSignature { name, symbol, parameters }
         };
         let mut kernels: Vec<_> = kernels.into_iter().map(describe).collect();
         kernels.sort_by(|a, b| a.name.cmp(&b.name));

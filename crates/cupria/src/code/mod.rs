@@ -1,5 +1,6 @@
 //! Object code and the kernels in it.
 
+pub(crate) mod architecture;
 mod attributes;
 mod compact;
 mod companion;

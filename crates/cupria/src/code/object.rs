@@ -1,7 +1,7 @@
 //! Compiled code, before and after the driver loads it.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::CString;
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -10,9 +10,11 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use cupria_ptx::Param;
 use cupria_sys::driver::{self, CUlibrary, CUmodule, CUresult};
+use xxhash_rust::xxh3::Xxh3Default;
 
+use super::image::Layouts;
 use super::library::Library;
-use super::{Kernel, companion, image, listing, signature};
+use super::{Kernel, architecture, companion, image, listing, signature};
 use crate::device::cached;
 use crate::error::fetch;
 use crate::track::lock;
@@ -80,6 +82,10 @@ pub struct ObjectCode(Arc<ObjectState>);
 struct ObjectState {
     parts: ObjectCodeBuilder,
     signatures: OnceLock<BTreeMap<String, Vec<Param>>>,
+    /// What a cubin says of its kernels' parameters.
+    layouts: OnceLock<BTreeMap<String, Option<Layouts>>>,
+    /// The symbols, by their name expressions.
+    mangled: OnceLock<HashMap<String, String>>,
     library: OnceLock<Arc<Library>>,
     /// What a client gets in place of a library that was taken over, since it may unload what it gets.
     client_copy: OnceLock<Library>,
@@ -115,8 +121,16 @@ impl ObjectCodeBuilder {
 
     /// Finishes the object code.
     pub fn build(self) -> ObjectCode {
-        let (signatures, library, client_copy, kernels) = Default::default();
-        ObjectCode(Arc::new(ObjectState { parts: self, signatures, library, client_copy, kernels }))
+        let (signatures, layouts, mangled, library, client_copy, kernels) = Default::default();
+        ObjectCode(Arc::new(ObjectState {
+            parts: self,
+            signatures,
+            layouts,
+            mangled,
+            library,
+            client_copy,
+            kernels,
+        }))
     }
 }
 
@@ -161,6 +175,23 @@ impl ObjectCode {
         Ok(cached(&self.0.parts.bytes, || std::fs::read(path).map_err(unreadable))?)
     }
 
+    /// A digest of all that the object code was built from, by which a store can notice damage. It covers a file's
+    /// path, and not its contents. It is the same in every release.
+    pub fn checksum(&self) -> u128 {
+        let ObjectCodeBuilder { kind, bytes, path, name, symbols, ptx } = &self.0.parts;
+        let path = path.as_os_str().as_encoded_bytes();
+        let bytes = bytes.get().filter(|_| path.is_empty()).map_or(&[][..], Vec::as_slice);
+        let symbols =
+            BTreeSet::from_iter(symbols).into_iter().flat_map(|(name, symbol)| [name.as_str(), symbol]);
+        let texts = [kind.as_str(), name, ptx.as_deref().unwrap_or_default()].into_iter().chain(symbols);
+        let mut digest = Xxh3Default::new();
+        for part in [bytes, path].into_iter().chain(texts.map(str::as_bytes)) {
+            digest.update(&(part.len() as u64).to_le_bytes());
+            digest.update(part);
+        }
+        digest.digest128()
+    }
+
     pub(crate) fn image(&self) -> Result<&[u8]> {
         self.bytes().map(crate::text::without_mark)
     }
@@ -170,10 +201,17 @@ impl ObjectCode {
     }
 
     fn loaded(&self, may_take_over: bool) -> Result<&Arc<Library>> {
-        cached(&self.0.library, || match self.kind() {
-            CodeKind::Cubin | CodeKind::Ptx | CodeKind::Fatbin => self.load(may_take_over).map(Arc::new),
-            kind => Err(Error::state(format!("{kind} code must be linked before it can be loaded"))),
+        cached(&self.0.library, || {
+            self.check_is_linked(|problem| Error::driver(CUresult::CUDA_ERROR_INVALID_IMAGE, problem))?;
+            self.load(may_take_over).map(Arc::new)
         })
+    }
+
+    pub(super) fn check_is_linked(&self, refusal: fn(String) -> Error) -> Result<()> {
+        match self.kind() {
+            CodeKind::Cubin | CodeKind::Ptx | CodeKind::Fatbin => Ok(()),
+            kind => Err(refusal(format!("{kind} code must be linked before it can be loaded"))),
+        }
     }
 
     /// The PTX that machine code came with, beside it or inside.
@@ -187,20 +225,20 @@ impl ObjectCode {
         Ok(self.companion_ptx().map(Cow::Borrowed).or_else(inside))
     }
 
-    /// A driver that cannot run the machine code, as the CPU device never can, is offered its PTX.
     fn load(&self, may_take_over: bool) -> Result<Library> {
-        Library::load(self.image()?, may_take_over).or_else(|error| match error.status() {
-            Some(CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU) => {
-                let Some(ptx) = self.source_ptx()? else { return Err(error) };
-                let ptx = companion::runnable(&ptx);
-                // Only the CPU device takes the several modules of linked code as one text.
-                if !crate::backend::expects_cpu() && cupria_ptx::split_modules(ptx).len() > 1 {
-                    return Err(error);
-                }
-                Library::load(ptx.as_bytes(), may_take_over)
-            }
-            _ => Err(error),
-        })
+        Library::load(self.image()?, || self.stand_in(), may_take_over)
+    }
+
+    /// The PTX to load in place of machine code that no device runs, as the CPU device never does.
+    fn stand_in(&self) -> Result<Option<String>> {
+        let image = self.image()?;
+        let is_machine_code = matches!(CodeKind::of(image), Some(CodeKind::Cubin | CodeKind::Fatbin));
+        if !(is_machine_code && architecture::needs_ptx(image)?) {
+            return Ok(None);
+        }
+        let ptx = self.source_ptx()?.map(|ptx| companion::runnable(&ptx).to_owned());
+        // Only the CPU device takes the several modules of linked code as one text.
+        Ok(ptx.filter(|ptx| crate::backend::expects_cpu() || cupria_ptx::split_modules(ptx).len() == 1))
     }
 
     /// The library whose handle is given out.
@@ -260,6 +298,7 @@ impl ObjectCode {
         let symbol = self.mangled(name).unwrap_or(name);
         let c_symbol =
             CString::new(symbol).map_err(|_| Error::invalid("a kernel's name cannot hold a NUL"))?;
+        self.check_is_linked(Error::state)?;
         let library = self.library()?;
         // SAFETY: the library is alive, the name is terminated, and `fetch` passes a valid pointer.
         let raw = fetch(|raw| unsafe { driver::cuLibraryGetKernel(raw, library.raw(), c_symbol.as_ptr()) })
@@ -269,13 +308,20 @@ impl ObjectCode {
     }
 
     pub(super) fn mangled(&self, name: &str) -> Option<&str> {
-        self.symbols().iter().find(|(expression, _)| expression == name).map(|(_, mangled)| &**mangled)
+        // Of equal names, the first wins.
+        self.0
+            .mangled
+            .get_or_init(|| self.symbols().iter().rev().cloned().collect())
+            .get(name)
+            .map(String::as_str)
     }
 
     pub(super) fn describe(&self, raw: driver::CUkernel, name: &str, symbol: &str) -> Result<Kernel> {
         let library = self.library()?;
         let declared = self.signatures()?.get(symbol).map(Vec::as_slice);
-        let parameters = signature::read(raw, symbol, declared, self.image()?);
+        let image = self.image()?;
+        let layouts = || self.0.layouts.get_or_init(|| image::kernels(image).unwrap_or_default());
+        let parameters = signature::read(raw, declared, || layouts().get(symbol)?.clone());
         Ok(Kernel::assemble(
             raw,
             name,

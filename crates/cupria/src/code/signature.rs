@@ -3,7 +3,7 @@
 use cupria_ptx::{Param, ParamKind};
 use cupria_sys::driver::{self, CUkernel, CUresult};
 
-use super::image::{self, Layouts};
+use super::image::Layouts;
 use crate::{Context, Error, Result};
 
 /// As much of a parameter's type as compiled code tells.
@@ -73,12 +73,11 @@ fn driver_layouts(kernel: CUkernel, count: Option<usize>) -> Result<Option<Vec<(
 /// Joins what the driver, the PTX and the cubin each say. `None` if none of them says anything.
 pub(super) fn read(
     kernel: CUkernel,
-    name: &str,
     declared: Option<&[Param]>,
-    cubin: &[u8],
+    in_cubin: impl Fn() -> Option<Layouts>,
 ) -> Result<Option<Box<[Parameter]>>> {
     let ask_driver = || driver_layouts(kernel, declared.map(<[Param]>::len));
-    let from_code = || code_layouts(image::param_layouts(cubin, name), declared);
+    let from_code = || code_layouts(in_cubin(), declared);
     // The driver answers only in a context whose device can run the code. Making a context takes
     // device memory, perhaps on a device that the program never uses, so that is the last resort.
     let layouts = match Context::current()?.map(|_| ask_driver()) {
@@ -104,7 +103,11 @@ fn code_layouts(in_cubin: Option<Layouts>, declared: Option<&[Param]>) -> Option
 }
 
 fn with_kinds(layouts: Vec<(usize, usize)>, declared: Option<&[Param]>) -> Vec<Parameter> {
+    let mut end = 0;
     let describe = |(index, (offset, size)): (usize, (usize, usize))| {
+        // A cubin gives a reference to a texture no size, and an offset that means nothing.
+        let offset = if size == 0 { end } else { offset };
+        end = offset + size;
         let param = declared.and_then(|params| params.get(index)).filter(|param| param.size as usize == size);
         Parameter { offset, size, kind: param.map_or(ParameterKind::Unknown, kind_of) }
     };

@@ -29,6 +29,7 @@ impl ObjectCode {
         let symbol = self.mangled(name).or_else(|| self.mangled(&format!("&{name}"))).unwrap_or(name);
         let symbol =
             CString::new(symbol).map_err(|_| Error::invalid("a variable's name cannot hold a NUL"))?;
+        self.check_is_linked(Error::state)?;
         let library = self.library()?;
         let context = match Context::current()? {
             Some(context) if context.device() == device => context,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cupria_sys::driver::{
     CUdevice, CUdeviceptr, CUfunc_cache, CUfunction, CUfunction_attribute, CUfunctionLoadingState,
-    CUjit_option, CUkernel, CUlibrary, CUlibraryOption, CUmodule, CUmoduleLoadingMode,
+    CUjit_option, CUkernel, CUlibrary, CUlibraryOption, CUmodule, CUmoduleLoadingMode, CUresult,
 };
 
 use crate::driver::call::{In, Out, Result, ensure, entry_points};
@@ -14,12 +14,17 @@ use crate::driver::graph::capture;
 use crate::driver::handles::{self, Handle, Object};
 use crate::driver::image;
 use crate::driver::location::ordinal;
-use crate::driver::module::{Function, Kernel, Library, Module};
+use crate::driver::module::{ForeignLibrary, Function, Kernel, Library, Module};
 use crate::driver::preferences::cache_split;
 use crate::interpreter::Program;
 
-fn insert_library(program: Program) -> CUlibrary {
-    CUlibrary(handles::insert(Library::new(program), 0))
+fn insert_library(program: Result<Program>) -> Result<CUlibrary> {
+    Ok(CUlibrary(match program {
+        Err(refusal) if refusal.status == CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU => {
+            handles::insert(Arc::new(ForeignLibrary(refusal)), 0)
+        }
+        program => handles::insert(Library::new(program?), 0),
+    }))
 }
 
 fn load_module(load: impl FnOnce() -> Result<Program>) -> Result<CUmodule> {
@@ -82,7 +87,7 @@ entry_points! {
         _count: u32,
     ) {
         // SAFETY: the caller gives a whole image.
-        library.make(|| unsafe { image::load(image) }.map(insert_library))
+        library.make(|| insert_library(unsafe { image::load(image) }))
     }
 
     Work fn cuLibraryLoadFromFile(
@@ -91,26 +96,29 @@ entry_points! {
         _jit_options: *mut CUjit_option, _jit_values: *mut *mut c_void, _jit_count: u32,
         _options: *mut CUlibraryOption, _values: *mut *mut c_void, _count: u32,
     ) {
-        library.make(|| image::from_bytes(&path.read_file()?).map(insert_library))
+        library.make(|| insert_library(image::from_bytes(&path.read_file()?)))
     }
 
     Work fn cuLibraryGetKernelCount(count: Out<u32>, library: CUlibrary) {
-        count.set(handles::get::<Library>(library.0)?.kernel_names().len() as u32)
+        count.set(Library::get(library.0)?.kernel_names().len() as u32)
     }
 
     Work fn cuLibraryEnumerateKernels(kernels: *mut CUkernel, room: u32, library: CUlibrary) {
         // SAFETY: the caller gives the room.
-        unsafe { enumerate(&*handles::get(library.0)?, kernels.cast(), room, |name| Library::kernel(library.0, name)) }
+        unsafe { enumerate(&*Library::get(library.0)?, kernels.cast(), room, |name| Library::kernel(library.0, name)) }
     }
 
     Work fn cuLibraryGetManaged(address: Out<CUdeviceptr>, size: Out<usize>, library: CUlibrary, name: In<c_char>) {
         let text = name.text()?;
-        ensure!(handles::get::<Library>(library.0)?.has_managed(&text), CUDA_ERROR_NOT_FOUND, "no managed variable is named {text}");
+        ensure!(Library::get(library.0)?.has_managed(&text), CUDA_ERROR_NOT_FOUND, "no managed variable is named {text}");
         variable(Library::module(library.0, Context::usable()?)?, &name, address, size)
     }
 
     Undo fn cuLibraryUnload(library: CUlibrary) {
-        unload::<Library>(library.0)
+        match handles::get::<ForeignLibrary>(library.0) {
+            Ok(_) => unload::<ForeignLibrary>(library.0),
+            Err(_) => unload::<Library>(library.0),
+        }
     }
 
     Work fn cuLibraryGetKernel(kernel: Out<CUkernel>, library: CUlibrary, name: In<c_char>) {

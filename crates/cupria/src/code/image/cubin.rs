@@ -86,11 +86,6 @@ pub(super) fn check(cubin: &[u8]) -> Result<(), String> {
     }
 }
 
-/// What drivers before 12.4 do not report. `None` if this is no cubin, or does not hold the kernel.
-pub(crate) fn param_layouts(cubin: &[u8], kernel: &str) -> Option<Layouts> {
-    read_layouts(sections(cubin, &[&format!("{KERNEL_INFO}{kernel}\0")]).first()?)
-}
-
 /// The symbol of each kernel, and its parameters if the cubin describes them.
 pub(crate) fn kernels(cubin: &[u8]) -> Result<BTreeMap<String, Option<Layouts>>, String> {
     let is_kernel = |symbol: &Sym64<LE>| {
@@ -166,13 +161,13 @@ pub(crate) fn is_whole_program(cubin: &[u8]) -> bool {
         .is_ok_and(|header| header.e_machine(LE) == elf::EM_CUDA && header.e_type(LE) == elf::ET_EXEC)
 }
 
-/// The number after `sm_` of a relocatable cubin, if its ABI is one of those of CUDA 12 and 13.
+/// The number after `sm_` of a cubin, if its ABI is one of those of CUDA 12 and 13.
 pub(crate) fn architecture(cubin: &[u8]) -> Option<usize> {
     let header = Header::parse(cubin).ok()?;
     let [low, second, ..] = header.e_flags(LE).to_le_bytes();
-    match (header.e_machine(LE), header.e_type(LE), header.e_ident.abi_version) {
-        (elf::EM_CUDA, elf::ET_REL, 7) => Some(low.into()),
-        (elf::EM_CUDA, elf::ET_REL, 8) => Some(second.into()),
+    match (header.e_machine(LE), header.e_ident.abi_version) {
+        (elf::EM_CUDA, 7) => Some(low.into()),
+        (elf::EM_CUDA, 8) => Some(second.into()),
         _ => None,
     }
 }

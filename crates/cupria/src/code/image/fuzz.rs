@@ -1,6 +1,6 @@
 //! Damaged cubins, fatbins and archives, given to all that reads them.
 
-use super::{architecture, check, check_for_link, definitions, embedded_ptx, param_layouts, variables};
+use super::{architecture, check, check_for_link, definitions, embedded_ptx, kernels, variables};
 use crate::code::Companion;
 use crate::{CodeKind, ObjectCode, fuzz};
 
@@ -12,7 +12,7 @@ const ZSTD: &[u8] = include_bytes!("../../../tests/data/fuzz/zstd.fatbin");
 
 fn inspect(bytes: &[u8]) -> bool {
     let code = ObjectCode::builder(CodeKind::Cubin, bytes.to_vec()).build();
-    let _ = (architecture(bytes), param_layouts(bytes, "scale"), code.list_kernels(), Companion::of(&code));
+    let _ = (architecture(bytes), kernels(bytes), code.list_kernels(), Companion::of(&code));
     let _ = variables(bytes);
     check(bytes).is_ok()
         & check_for_link(CodeKind::Cubin, bytes).is_ok()
@@ -86,7 +86,7 @@ fn one_long_name_is_not_read_for_each_section_or_symbol() {
     // To measure each section's name would read 500 GB.
     let cubin = with_one_name(8 << 20, 60_000, 1);
     assert_eq!(check_for_link(CodeKind::Cubin, &cubin), Ok(()));
-    assert_eq!((embedded_ptx(&cubin), param_layouts(&cubin, "n")), (None, None));
+    assert_eq!((embedded_ptx(&cubin), kernels(&cubin).unwrap_or_default().len()), (None, 0));
     assert!(fuzz::in_proportion(|| definitions(&with_one_name(1 << 20, 4, 1000))).is_empty());
 }
 

@@ -8,9 +8,7 @@ mod linkable;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use cubin::{
-    Layouts, architecture, embedded_ptx, is_whole_program, kernels, param_layouts, variables,
-};
+pub(crate) use cubin::{Layouts, architecture, embedded_ptx, is_whole_program, kernels, variables};
 pub(crate) use fatbin::plain_entries as fatbin_entries;
 pub(crate) use linkable::{check as check_for_link, definitions};
 

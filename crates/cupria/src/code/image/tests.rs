@@ -9,7 +9,7 @@ use cupria_ptx::{read_signatures, read_variables};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use super::{check, embedded_ptx, fatbin, param_layouts, variables};
+use super::{check, embedded_ptx, fatbin, kernels, variables};
 
 const SOURCE: &CStr = cr#"
 struct Mixed { char c; double d; int i[3]; };
@@ -138,15 +138,15 @@ fn a_cubin_and_its_ptx_agree_on_the_variables() {
 fn a_cubin_and_its_ptx_agree_on_the_layout() {
     for Build { options, ptx, cubin } in &*BUILDS {
         for kernel in read_signatures(ptx).unwrap() {
-            let layouts = param_layouts(cubin, &kernel.name).unwrap();
+            let layouts = kernels(cubin).unwrap()[&kernel.name].clone().unwrap();
             assert_eq!(layouts.len(), kernel.params.len(), "{options} {}", kernel.name);
             for ((offset, size), param) in layouts.into_iter().zip(&kernel.params) {
                 assert_eq!(size, param.size, "{options} {}", kernel.name);
                 assert!(offset == param.offset || kernel.name == "aligned", "{options} {}", kernel.name);
             }
         }
-        assert_eq!(param_layouts(cubin, "missing"), None);
-        assert_eq!(param_layouts(ptx.as_bytes(), "none"), None);
+        assert!(!kernels(cubin).unwrap().contains_key("missing"));
+        assert!(kernels(ptx.as_bytes()).is_err());
     }
 }
 
@@ -206,7 +206,7 @@ proptest! {
             for (at, byte) in &edits {
                 *at.get_mut(after_header) = *byte;
             }
-            let _ = (check(&cubin), param_layouts(&cubin, "scalars"), embedded_ptx(&cubin));
+            let _ = (check(&cubin), kernels(&cubin), embedded_ptx(&cubin));
             prop_assert!(check(&cubin[..cubin.len() - 1]).is_err());
         }
     }
