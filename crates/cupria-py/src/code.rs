@@ -1,13 +1,15 @@
 //! `ObjectCode`.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use cupria::{CodeKind, ObjectCodeBuilder};
 use cupria_py_bindings::{HandleKind, handle};
 use pyo3::IntoPyObjectExt;
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyString, PyTuple, PyType};
+use pyo3::types::{PyBytes, PyDict, PyString, PyTuple, PyType};
 
 use crate::core_module::record_class;
 use crate::device::Device;
@@ -17,7 +19,8 @@ use crate::kernel::Kernel;
 use crate::memory::Buffer;
 use crate::pickling::{Reduced, check_version, reduced};
 
-const PICKLE_VERSION: u32 = 1;
+/// Format 2 is format 1 with a checksum at the end.
+const PICKLE_VERSION: u32 = 2;
 
 type Mapping<'a, 'py> = Option<&'a Bound<'py, PyDict>>;
 
@@ -33,21 +36,39 @@ pub struct ObjectCode {
 }
 
 /// A symbol's name, from `str` or `bytes`.
-fn symbol_text(name: &Bound<'_, PyAny>) -> PyResult<String> {
-    match name.cast::<PyBytes>() {
-        Ok(bytes) => Ok(String::from_utf8(bytes.as_bytes().to_vec())?),
-        Err(_) => name.extract().map_err(|_| expected("a name as str or bytes", name)),
+fn symbol_text(name: &Bound<'_, PyAny>, argument: &str) -> PyResult<String> {
+    match (name.cast::<PyBytes>(), name.cast::<PyString>()) {
+        (Ok(bytes), _) => Ok(String::from_utf8_lossy(bytes.as_bytes()).into()),
+        (_, Ok(text)) => Ok(text.to_cow()?.into()),
+        _ => Err(expected(&format!("str or bytes as {argument}"), name)),
     }
 }
 
 impl ObjectCode {
     /// Wraps what a compiler returned. Its mangled names are bytes, as upstream's are.
     pub fn wrap(py: Python<'_>, code: cupria::ObjectCode) -> PyResult<Bound<'_, PyAny>> {
-        let symbols =
-            code.symbols().iter().map(|(name, mangled)| (name, PyBytes::new(py, mangled.as_bytes())));
-        let symbol_mapping = symbols.into_py_dict(py)?.unbind();
-        Self { code, source: PyOnceLock::new(), symbol_mapping, kernels: PyDict::new(py).unbind() }
-            .into_bound_py_any(py)
+        Self::wrap_with_bytes_keys(py, code, &HashSet::new())
+    }
+
+    /// The same, with these name expressions as bytes too.
+    pub fn wrap_with_bytes_keys<'py>(
+        py: Python<'py>,
+        code: cupria::ObjectCode,
+        names: &HashSet<String>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let mapping = PyDict::new(py);
+        for (name, mangled) in code.symbols() {
+            let key =
+                if names.contains(name) { name.as_bytes().into_py_any(py) } else { name.into_py_any(py) };
+            mapping.set_item(key?, mangled.as_bytes())?;
+        }
+        Self {
+            code,
+            source: PyOnceLock::new(),
+            symbol_mapping: mapping.unbind(),
+            kernels: PyDict::new(py).unbind(),
+        }
+        .into_bound_py_any(py)
     }
 
     fn from_source(
@@ -60,15 +81,19 @@ impl ObjectCode {
         let py = module.py();
         let source = PyOnceLock::new();
         let builder = if HostView::is_offered_by(module) {
+            if module.is_exact_instance_of::<PyBytes>() {
+                let _ = source.set(py, module.clone().unbind());
+            }
             cupria::ObjectCode::builder(kind, HostView::of(module)?.bytes()?.to_vec())
         } else {
-            let path: PathBuf = module.extract().map_err(|_| expected("code as bytes, or a path", module))?;
+            let path: PathBuf =
+                module.extract().map_err(|_| expected("bytes, or a path, as the module", module))?;
             let _ = source.set(py, path.as_os_str().into_py_any(py)?);
             cupria::ObjectCode::file_builder(kind, path)
         };
         let symbol_mapping = symbol_mapping.map_or_else(|| Ok(PyDict::new(py)), PyDictMethods::copy)?;
-        let symbols =
-            symbol_mapping.iter().map(|(name, mangled)| Ok((symbol_text(&name)?, symbol_text(&mangled)?)));
+        let text = |name| symbol_text(&name, "each name in symbol_mapping");
+        let symbols = symbol_mapping.iter().map(|(name, mangled)| Ok((text(name)?, text(mangled)?)));
         let builder = builder.name(name.unwrap_or("")).symbols(symbols.collect::<PyResult<_>>()?);
         let code = ptx.into_iter().fold(builder, ObjectCodeBuilder::ptx).build();
         Ok(Self { code, source, symbol_mapping: symbol_mapping.unbind(), kernels: PyDict::new(py).unbind() })
@@ -136,7 +161,7 @@ impl ObjectCode {
         if is_plain && let Some(kernel) = self.kernels.bind(py).get_item(name)? {
             return Ok(kernel);
         }
-        let text = symbol_text(name)?;
+        let text = symbol_text(name, "the kernel's name")?;
         let kernel = Kernel(detached(py, || self.code.kernel(&text))?).into_bound_py_any(py)?;
         if is_plain {
             self.kernels.bind(py).set_item(name, &kernel)?;
@@ -150,7 +175,7 @@ impl ObjectCode {
     /// code loaded.
     #[pyo3(signature = (name, device=None))]
     fn get_variable(&self, name: &Bound<'_, PyAny>, device: Option<&Bound<'_, PyAny>>) -> PyResult<Buffer> {
-        let (py, name) = (name.py(), symbol_text(name)?);
+        let (py, name) = (name.py(), symbol_text(name, "the variable's name")?);
         let device = Device::accept_optional(py, device)?;
         Ok(Buffer::assemble(detached(py, || self.code.variable(&name, device))?, None, None))
     }
@@ -221,21 +246,27 @@ impl ObjectCode {
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> Reduced<'py> {
         let (kind, ptx) = (self.code_type(), self.code.companion_ptx());
-        let state = (PICKLE_VERSION, kind, self.code(py)?, self.name(), self.symbol_mapping(py)?, ptx);
+        let (mapping, checksum) = (self.symbol_mapping(py)?, self.code.checksum());
+        let state = (PICKLE_VERSION, kind, self.code(py)?, self.name(), mapping, ptx, checksum);
         reduced(py.get_type::<Self>(), state)
     }
 
     #[classmethod]
     #[pyo3(signature = (version, *state))]
-    fn _unpickle(_class: &Bound<'_, PyType>, version: u32, state: &Bound<'_, PyAny>) -> PyResult<Self> {
+    fn _unpickle(_class: &Bound<'_, PyType>, version: u32, state: &Bound<'_, PyTuple>) -> PyResult<Self> {
         check_version("ObjectCode", version, PICKLE_VERSION)?;
-        let (kind, module, name, symbol_mapping, ptx): (
-            String,
-            Bound<'_, PyAny>,
-            String,
-            Bound<'_, PyDict>,
-            _,
-        ) = state.extract()?;
-        Self::from_source(kind.parse().or_raise()?, &module, Some(&name), Some(&symbol_mapping), ptx)
+        let restore = || {
+            let (kind, module, name, mapping, ptx): (String, Bound<'_, PyAny>, String, Bound<'_, PyDict>, _) =
+                state.get_slice(0, 5).extract().ok()?;
+            let made =
+                Self::from_source(kind.parse().ok()?, &module, Some(&name), Some(&mapping), ptx).ok()?;
+            let is_whole = match (version, state.len()) {
+                (1, 5) => true,
+                (2, 6) => state.get_item(5).ok()?.eq(made.code.checksum()).ok()?,
+                _ => false,
+            };
+            is_whole.then_some(made)
+        };
+        restore().ok_or_else(|| PyValueError::new_err("this pickled ObjectCode is damaged"))
     }
 }

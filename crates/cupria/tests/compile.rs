@@ -97,19 +97,13 @@ fn a_byte_order_mark_in_a_header_is_named() {
 
 #[test]
 fn a_nul_is_refused_with_its_position() {
-    assert_mentions(&failure("// one\n// é\0", options(), CodeKind::Ptx), &["NUL", "line 2, column 5"]);
+    assert_mentions(&failure("// one\n// é\0;", options(), CodeKind::Ptx), &["NUL", "line 2, column 5"]);
     assert_mentions(&failure(KERNEL, options().std("c++17\0"), CodeKind::Ptx), &["NUL", "std"]);
 }
 
 #[test]
 fn options_that_cannot_give_the_target_are_named() {
     assert_mentions(&failure(KERNEL, options().arch("compute_80"), CodeKind::Cubin), &["arch", "sm_80"]);
-    for (on, target) in [(true, CodeKind::Cubin), (true, CodeKind::Ptx), (false, CodeKind::LtoIr)] {
-        assert_mentions(
-            &failure(KERNEL, options().link_time_optimization(on), target),
-            &["link_time_optimization"],
-        );
-    }
     assert_mentions(&failure(KERNEL, options(), CodeKind::Fatbin), &["ptx, cubin or ltoir"]);
 }
 

@@ -241,7 +241,7 @@ def test_a_cubin_that_is_not_relocatable_is_not_dropped_in_silence():
 def test_mistakes_are_named(tmp_path):
     with pytest.raises(ValueError, match="At least one"):
         Linker()
-    with pytest.raises(TypeError, match="an ObjectCode, got bytes"):
+    with pytest.raises(TypeError, match="object_codes, got bytes"):
         Linker(b"code")
     for target in "fatbin", "elf":
         with pytest.raises(ValueError, match=f"Unsupported target type {target}"):

@@ -77,12 +77,18 @@ def test_off_is_no_flag_and_a_tuple_is_a_list():
     ]
 
 
-@pytest.mark.filterwarnings("ignore:numba_debug")
-@pytest.mark.parametrize("name", FIELDS)
+@pytest.mark.parametrize("name", ["name", "kernels_used", "variables_used", "ptxas_options"])
 def test_a_wrong_type_names_the_option(name):
     for value in 1.5, [b"x"]:
         with pytest.raises(TypeError, match=name):
             link(*pair(), **{name: value})
+
+
+def test_text_for_a_number_is_read_or_refused():
+    assert LinkerOptions(arch=ARCH, split_compile="2").as_bytes()[1:] == [b"-split-compile=2"]
+    with pytest.raises(ValueError, match=r"split_compile .* not all"):
+        link(*pair(), split_compile="all")
+    refusal(*pair(), match="'many' for option 'maxrregcount'", max_register_count="many")
 
 
 def test_bad_values_are_named():
@@ -90,8 +96,8 @@ def test_bad_values_are_named():
         refusal(*pair(), arch=arch, match="the option arch is .* sm_80")
     refusal(*pair(), arch="sm_99", match="sm_99")
     refusal(*pair(), optimization_level=7, match="-O7")
-    with pytest.raises(ValueError, match="max_register_count must be from 0"):
-        flags(max_register_count=-1)
+    with pytest.raises(ValueError, match="max_register_count is out of range"):
+        flags(max_register_count=2**32)
     with pytest.raises(ValueError, match="kernels_used holds a NUL"):
         flags(kernels_used="a\0b")
     with pytest.raises(ValueError, match="incremental and ptx"):

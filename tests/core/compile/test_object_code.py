@@ -3,7 +3,8 @@ import pickle
 
 import numpy as np
 import pytest
-from helpers.support import ONE, STORE, compiled, kernel, pinned
+from helpers.paths import DATA
+from helpers.support import ONE, STORE, compiled, kernel, pinned, read
 
 from cupria.bindings import driver
 from cupria.core import CUDAError, Kernel, ObjectCode, Program, ProgramOptions, launch
@@ -47,7 +48,89 @@ def test_pickles_of_format_1_open_and_newer_ones_say_why_not():
         {"a": "b"},
     )
     with pytest.raises(ValueError, match="newer cupria"):
-        pickle.loads(stored.replace(b"I1", b"I2"))
+        pickle.loads(stored.replace(b"I1", b"I3"))
+
+
+def test_a_stored_cubin_of_format_1_opens_whole():
+    code = pickle.loads((DATA / "object-code-1.pickle").read_bytes())
+    assert (code.name, code.symbol_mapping) == ("store.cu", {"store<float>": b"_Z5storeIfEvPT_S0_"})
+    assert (DATA / "cache-entry-1").read_bytes().startswith(code.code)
+    assert [each.kind for each in code.list_kernels()[0].parameters] == ["integer", "float"]
+
+
+def test_a_pickle_of_format_2_opens():
+    stored = (
+        b"c__builtin__\ngetattr\n(ccupria.core\nObjectCode\nV_unpickle\ntR"
+        b"(I2\nVptx\nV/some/file.ptx\nVname\n(dVa\nVb\nsNL293336299973924114347459626780627090252L\ntR."
+    )
+    assert pickle.loads(stored).code == "/some/file.ptx"
+
+
+def test_a_pickle_with_a_flipped_bit_is_refused():
+    code = pickle.loads((DATA / "object-code-1.pickle").read_bytes())
+    stored = pickle.dumps(code)
+    parts = [b"cubin", b"\x7fELF", code.code[-64:], b"store.cu", b"store<float>", b".param .f32"]
+    for place in [*map(stored.rindex, parts), stored.rindex(b"_Z5storeIfEvPT_S0_\x94"), len(stored) - 8]:
+        damaged = bytearray(stored)
+        damaged[place] ^= 1
+        with pytest.raises(ValueError, match="damaged"):
+            pickle.loads(damaged)
+
+
+def test_a_pickle_of_a_path_leaves_the_file_alone(tmp_path):
+    path = tmp_path / "k.ptx"
+    path.write_bytes(PTX)
+    code = ObjectCode.from_ptx(path)
+    assert code.list_kernels()
+    stored = pickle.dumps(code)
+    path.unlink()
+    assert pickle.loads(stored).code == str(path)
+
+
+def for_another_architecture(device, **options):
+    arch = "sm_80" if device.compute_capability.major > 8 else "sm_75"
+    if device.compute_capability.major < 8:
+        pytest.skip("needs a device that is newer than the oldest that NVRTC knows")
+    return arch, Program(
+        f"__device__ int seven = 7; {STORE}", "c++", ProgramOptions(arch=arch, **options)
+    ).compile("cubin")
+
+
+def test_a_cubin_for_another_architecture_falls_back_to_its_ptx(device, stream):
+    _, beside = for_another_architecture(device)
+    inside = ObjectCode.from_cubin(for_another_architecture(device, lineinfo=True)[1].code)
+    for code in beside, inside:
+        assert read(code.get_variable("seven"), stream, np.int32) == [7]
+        assert stores(stream, code.get_kernel("k"))
+
+
+def test_with_no_ptx_the_error_names_both_architectures(device, stream):
+    arch, code = for_another_architecture(device)
+    with pytest.raises(CUDAError, match=f"^CUDA_ERROR_NO_BINARY_FOR_GPU.*for {arch},.* is sm_{device.arch}"):
+        stores(stream, ObjectCode.from_cubin(code.code).get_kernel("k"))
+
+
+def test_the_driver_loads_a_foreign_cubin_and_refuses_its_kernels(device, own):
+    image = for_another_architecture(device)[1].code
+    library = own(driver.cuLibraryLoadData(image, [], [], 0, [], [], 0), driver.cuLibraryUnload)
+    assert driver.cuLibraryGetKernel(library, b"k")[0] == driver.CUresult.CUDA_ERROR_NO_BINARY_FOR_GPU
+
+
+@pytest.mark.parametrize("kind", [".texref", ".surfref", ".u64 .ptr .texref", ".u64 .ptr .surfref"])
+def test_ptx_with_an_opaque_parameter_is_listed_as_its_cubin_is(kind):
+    ptx = f""".version 8.0 .target sm_80 .address_size 64
+        .file 1 "C:\\folder\\"
+        .visible .entry k(.param .u32 n, .param {kind} t, .param .f32 x) {{ ret; }}"""
+    cubin = Program(ptx, "ptx", ProgramOptions(arch="sm_80")).compile("cubin")
+    [listed] = ObjectCode.from_ptx(ptx.encode()).list_kernels()
+    assert [listed] == cubin.list_kernels()
+    assert [each.size for each in listed.parameters] == [4, 8 if ".ptr" in kind else 0, 4]
+
+
+def test_launches_of_a_kernel_with_a_texture_parameter_are_checked(stream):
+    ptx = PTX.replace(b"(.param .u64 out,", b"(.param .u64 .ptr .texref t, .param .u64 out,")
+    with pytest.raises(TypeError, match="argument 3"):
+        launch(stream, ONE, ObjectCode.from_ptx(ptx).get_kernel("k"), 0, 0, 1.5)
 
 
 @pytest.mark.parametrize("text", [PTX, PTX + b"\0", b"\xef\xbb\xbf" + PTX.replace(b"\n", b"\r\n")])

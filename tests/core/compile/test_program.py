@@ -94,7 +94,8 @@ def test_logs_get_the_warnings_without_a_nul():
 def test_name_expressions_map_to_symbols():
     templates = program(TEMPLATE)
     assert templates.compile("cubin", ["fill<int>"]).symbol_mapping == {"fill<int>": b"_Z4fillIiEvPT_"}
-    assert templates.compile("cubin", (b"fill<float>",)).symbol_mapping == {"fill<float>": b"_Z4fillIfEvPT_"}
+    assert templates.compile("cubin", "fill<int>").symbol_mapping == {"fill<int>": b"_Z4fillIiEvPT_"}
+    assert templates.compile("cubin", (b"fill<float>",)).symbol_mapping == {b"fill<float>": b"_Z4fillIfEvPT_"}
 
 
 @pytest.mark.parametrize(
@@ -102,13 +103,13 @@ def test_name_expressions_map_to_symbols():
     [
         (lambda: Program(KERNEL.encode(), "c++"), TypeError, "str, not bytes"),
         (lambda: Program(KERNEL, "fortran"), RuntimeError, "code_type='fortran'"),
-        (lambda: program("a\nb\0"), ValueError, "NUL character at line 2, column 2"),
+        (lambda: program("a\nb\0c"), ValueError, "NUL character at line 2, column 2"),
         (lambda: program(extra_sources=[("a", "b")]), ValueError, "extra_sources"),
         (lambda: program().compile("fatbin"), ValueError, "target_type"),
-        (lambda: program().compile("ptx", "twice"), TypeError, "name_expressions"),
+        (lambda: program().compile("ptx", range(2**40)), TypeError, "name_expressions"),
         (lambda: program().compile("ptx", [1]), TypeError, "name_expressions"),
         (lambda: program().compile("ptx", ["a\0"]), ValueError, "NUL"),
-        (lambda: program().compile("ptx", logs=[]), TypeError, "logs"),
+        (lambda: program().compile("ptx", logs="log.txt"), TypeError, "logs"),
         (lambda: program().compile("ptx", cache=3), TypeError, "cache"),
         (lambda: program(arch="compute_80").compile("cubin"), ValueError, "arch"),
         (lambda: program(arch="80").compile("cubin"), NVRTCError, "sm_80, sm_86"),

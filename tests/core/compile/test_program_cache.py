@@ -1,5 +1,6 @@
 """The program caches, and their keys. Only the launches need a device."""
 
+import hashlib
 import io
 import operator
 import os
@@ -14,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from helpers.nvvm_ir import DOUBLE, calling
+from helpers.paths import DATA
 from helpers.support import ONE, output_of, pinned
 
 from cupria.core import CUDAWarning, ObjectCode, Program, ProgramOptions, launch
@@ -110,7 +112,9 @@ def test_a_cache_is_a_mapping_of_bytes(make_cache, tmp_path):
             (lambda: cache.update({"k": ObjectCode.from_ptx(tmp_path / "gone")}), FileNotFoundError),
             (lambda: make_cache(max_size_bytes=0), ValueError),
             (lambda: make_cache(max_size_bytes=-1), ValueError),
-            (lambda: FileStreamProgramCache(tmp_path / "k.ptx"), ValueError),
+            (lambda: FileStreamProgramCache(tmp_path / "k.ptx"), FileExistsError),
+            (lambda: cache[range(2**40)], TypeError),
+            (lambda: cache.update({"k": range(2**40)}), TypeError),
             (ProgramCacheResource, TypeError),
             (lambda: build(NOISY, "folder"), TypeError),
         ]:
@@ -340,7 +344,46 @@ def test_a_full_disk_gives_one_warning_and_keeps_what_was_there(tmp_path):
         print(len(caught), len(cache), cache["old"])
     """
     assert output_of(script, tmp_path, CUDA_CACHE_DISABLE="1") == "1 1 b'kept'"
-    assert not (tmp_path / "cupria-programs.new").exists()
+    assert not list((tmp_path / "cupria-programs.incoming").iterdir())
+
+
+def test_a_suspended_writer_stops_no_other(tmp_path):
+    fcntl = pytest.importorskip("fcntl")
+    cache = FileStreamProgramCache(tmp_path, max_size_bytes=20)
+    cache["first"] = bytes(10)
+    half_written = tmp_path / "cupria-programs.incoming" / "entry"
+    half_written.write_bytes(b"half")
+    with open(tmp_path / "cupria-programs.size") as ledger:
+        fcntl.flock(ledger, fcntl.LOCK_EX)
+        cache.update({"second": bytes(10), "third": bytes(10)})
+    assert [cache.get(key) for key in ("first", "second", "third")] == [None, bytes(10), bytes(10)]
+    assert not half_written.exists()
+
+
+def test_an_entry_of_format_1_is_a_hit_with_its_names_and_signatures(tmp_path):
+    cache, source = FileStreamProgramCache(tmp_path), "#error this must not be compiled"
+    options, names = ProgramOptions(arch="sm_80"), ["store<float>"]
+    key = make_program_cache_key(
+        code=source, code_type="c++", options=options, target_type="cubin", name_expressions=names
+    )
+    entry = tmp_path / "cupria-programs" / hashlib.sha256(key).hexdigest()
+    entry.write_bytes((DATA / "cache-entry-1").read_bytes())
+    entry.chmod(0o600)
+    [kernel] = Program(source, "c++", options).compile("cubin", names, cache=cache).list_kernels()
+    assert (kernel.name, [each.kind for each in kernel.parameters]) == ("store<float>", ["integer", "float"])
+
+
+@pytest.mark.parametrize("code_type", ["c++", "ptx", "nvvm"])
+def test_a_key_runs_no_compiler(code_type):
+    def key(code, **more):
+        options = ProgramOptions(arch="sm_80")
+        return make_program_cache_key(
+            code=code, code_type=code_type, options=options, target_type="cubin", **more
+        )
+
+    assert key("not code") == key("not code") != key("")
+    with pytest.raises(TypeError, match="extra_digest"):
+        key("", extra_digest=range(2**40))
 
 
 def test_an_exception_in_a_users_cache_reaches_the_caller():

@@ -116,7 +116,7 @@ def test_a_cubin_takes_the_assembler_s_options_too():
     assert b".nv_debug_ptx_txt" in cubin.code
     with pytest.raises(CUDAError, match="NVVM backend: lineinfo, max_register_count"):
         assembled.compile("ptx")
-    with pytest.raises(ValueError, match="gives no cubin"):
+    with pytest.raises(nvJitLinkError, match="gives no cubin"):
         program(arch="compute_80").compile("cubin")
     with pytest.raises(nvJitLinkError, match="__nv_sinf"):
         program(calling("__nv_sinf")).compile("cubin")
@@ -186,12 +186,16 @@ def test_code_is_upstreams(upstream):
         (lambda: ptx(STORE.replace("i32 2,", "i32 9,")), nvvmError, "^ERROR_IR_VERSION_MISMATCH"),
         (lambda: ptx(extra_sources=[("again", STORE)]), nvvmError, "multiply defined"),
         (lambda: ptx(arch="sm_81"), nvvmError, "compute_81"),
-        (lambda: ptx(arch="80"), ValueError, "arch is sm_ or compute_"),
-        (lambda: program(""), ValueError, "cannot be empty"),
-        (lambda: program(extra_sources=[("other", b"")]), ValueError, '"other" cannot be empty'),
+        (lambda: ptx(arch="80"), nvvmError, "-arch=80"),
+        (lambda: program(""), nvvmError, "^ERROR_INVALID_INPUT.*cannot be empty"),
+        (
+            lambda: program(extra_sources=[("other", b"")]),
+            ValueError,
+            '"other", whose source cannot be empty',
+        ),
         (lambda: program(extra_sources=("name", STORE)), TypeError, "extra_sources"),
         (lambda: program(3), TypeError, "not int"),
-        (lambda: program(std="c++17", minimal=True), CUDAError, "NVVM backend: std, minimal"),
+        (lambda: ptx(std="c++17", minimal=True), CUDAError, "NVVM backend: std, minimal"),
     ],
 )
 def test_bad_input_names_its_cause(call, error, message):
@@ -200,8 +204,6 @@ def test_bad_input_names_its_cause(call, error, message):
 
 
 def test_what_has_no_effect_warns():
-    with pytest.warns(CUDAWarning, match="link_time_optimization"):
-        ptx(link_time_optimization=True)
     with pytest.warns(CUDAWarning, match="name expressions"):
         program().compile("ptx", ["k"])
 

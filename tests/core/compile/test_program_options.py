@@ -111,9 +111,9 @@ def test_the_forms_of_define_macro(value, definitions):
     assert flags(define_macro=value) == [f"--define-macro={each}".encode() for each in definitions]
 
 
-@pytest.mark.parametrize("name", SAMPLES)
+@pytest.mark.parametrize("name", ["name", "time", "pch_dir", "include_path", "ptxas_options", "diag_error"])
 @pytest.mark.parametrize("value", [1.5, {"a"}, b"a", [None], [[[["a"]]]]], ids=repr)
-def test_a_wrong_type_names_the_option(name, value):
+def test_a_wrong_type_that_the_compiler_would_misread_names_the_option(name, value):
     with pytest.raises(TypeError, match=f"option {name} "):
         flags(**{name: value})
 
@@ -121,23 +121,42 @@ def test_a_wrong_type_names_the_option(name, value):
 @pytest.mark.parametrize(
     ("name", "value", "error"),
     [
-        ("debug", "false", TypeError),
-        ("debug", 2, TypeError),
-        ("arch", 80, TypeError),
-        ("std", ["c++17"], TypeError),
-        ("max_register_count", True, TypeError),
-        ("max_register_count", -1, ValueError),
+        ("std", ["c++17"], NVRTCError),
+        ("max_register_count", True, NVRTCError),
         ("max_register_count", 2**32 + 8, ValueError),
         ("max_register_count", 2**80, ValueError),
-        ("diag_suppress", "177", TypeError),
-        ("define_macro", ("A", 1), TypeError),
+        ("diag_suppress", "all", NVRTCError),
+        ("define_macro", ("A", 1), RuntimeError),
         ("define_macro", [("A=1", "B=2")], ValueError),
         ("include_path", "a\0b", ValueError),
     ],
 )
-def test_no_value_is_coerced(name, value, error):
-    with pytest.raises(error, match=f"option {name} "):
-        Program("", "c++", options(**{name: value}))
+def test_a_wrong_value_names_the_option(name, value, error):
+    with pytest.raises(error, match=f"option {name}\\b"):
+        Program("", "c++", options(**{name: value})).compile("ptx")
+
+
+@pytest.mark.parametrize("name", ["diag_error", "include_path", "define_macro", "extra_sources"])
+@pytest.mark.parametrize("length", [2**40, 2**80])
+def test_a_huge_sequence_is_refused_before_it_is_read(name, length):
+    with pytest.raises(ValueError, match=f"option {name} takes at most"):
+        flags(**{name: range(length)})
+
+
+def test_values_are_taken_as_upstream_takes_them():
+    given = flags(
+        lineinfo="yes", max_register_count="32", include_path=False, diag_warn="177", frandom_seed=7
+    )
+    assert given == [b"--generate-line-info", b"--maxrregcount=32", b"--diag-warn=177", b"--frandom-seed=7"]
+
+
+@pytest.mark.parametrize("target", ["ptx", "cubin", "ltoir"])
+def test_the_target_decides_on_link_time_optimization(target):
+    codes = {
+        Program(MATHS, "c++", options(link_time_optimization=value)).compile(target).code
+        for value in (None, True, False)
+    }
+    assert min(map(len, codes)) > 500
 
 
 def test_numpy_scalars_and_0_or_1_keep_their_meaning():
@@ -153,10 +172,10 @@ def test_an_option_that_nvrtc_cannot_honour_warns():
         Program("", "c++", options(device_code_optimize=False))
 
 
-def test_as_bytes_follows_the_target_and_later_assignments():
+def test_as_bytes_follows_later_assignments():
     changed = options()
     changed.std = "c++20"
-    assert changed.as_bytes("NVRTC", "ltoir") == [b"-arch=sm_80", b"--std=c++20", b"--dlink-time-opt"]
+    assert changed.as_bytes("NVRTC", "ltoir") == [b"-arch=sm_80", b"--std=c++20"]
     assert pickle.loads(pickle.dumps(changed)) == dataclasses.replace(options(), std="c++20")
     with pytest.raises(ValueError, match="backend 'gcc'"):
         changed.as_bytes("gcc")

@@ -83,7 +83,7 @@ def test_the_assembler_s_words_reach_the_logs():
     assert "registers" in logs.getvalue()
 
 
-@pytest.mark.parametrize("name", sorted(set(SAMPLES) - {"extra_sources"}))
+@pytest.mark.parametrize("name", sorted(set(SAMPLES) - {"extra_sources", "numba_debug"}))
 def test_each_option_is_honoured_or_warns(name):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -93,6 +93,18 @@ def test_each_option_is_honoured_or_warns(name):
     else:
         assert [str(each.message) for each in caught] == [f"these options have no effect on PTX: {name}"]
         assert code == cubin()
+
+
+def test_numba_debug_warns_as_upstream_does():
+    with pytest.warns(UserWarning, match="numba_debug is ignored"):
+        program(numba_debug=True)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["time", "split_compile"])
+@pytest.mark.parametrize("value", [True, False])
+def test_a_bool_serves_where_the_linker_takes_one(name, value):
+    assert cubin(**{name: value}).startswith(b"\x7fELF")
 
 
 def test_a_file_for_the_times_warns():
@@ -107,9 +119,9 @@ def test_a_file_for_the_times_warns():
         (lambda: cubin(PTX.replace("st.f32", "oops")), nvJitLinkError, "line 7"),
         (lambda: cubin(PTX.replace("ret", "\0")), ValueError, "NUL character at line 7"),
         (lambda: cubin(b"\xff"), ValueError, "UTF-8"),
-        (lambda: cubin(arch="compute_80"), ValueError, "gives no cubin"),
+        (lambda: cubin(arch="compute_80"), nvJitLinkError, "gives no cubin"),
         (lambda: cubin(extra_sources=[("a", "b")]), ValueError, "extra_sources"),
-        (lambda: program().compile("ptx"), ValueError, "only to cubin"),
+        (lambda: program().compile("ptx"), nvJitLinkError, "only to cubin"),
         (lambda: program().compile("ltoir"), ValueError, "only to cubin"),
     ],
 )

@@ -75,7 +75,7 @@ impl Linker {
     ) -> PyResult<()> {
         let input = |code: Bound<'_, PyAny>| match code.cast::<ObjectCode>() {
             Ok(code) => Ok(code.get().code.clone()),
-            Err(_) => Err(expected("an ObjectCode", &code)),
+            Err(_) => Err(expected("an ObjectCode as each of object_codes", &code)),
         };
         let inputs = object_codes.iter().map(input).collect::<PyResult<Vec<_>>>()?;
         let options = options.map_or_else(|| Ok(LinkerOptions::new()), options::convert)?;
@@ -89,10 +89,10 @@ impl Linker {
     /// Links to "cubin", "ptx" or "ltoir".
     ///
     /// The last two need the option `link_time_optimization`, and "ptx" needs the option `ptx` too.
-    fn link<'py>(&self, py: Python<'py>, target_type: &str) -> PyResult<Bound<'py, PyAny>> {
-        let target: CodeKind = target_type.parse().map_err(|_| {
+    fn link<'py>(&self, py: Python<'py>, target_type: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        let target: CodeKind = target_type.str()?.to_string_lossy().parse().map_err(|_| {
             PyValueError::new_err(format!(
-                "Unsupported target type {target_type}: link to cubin, ptx or ltoir"
+                "Unsupported target type {target_type}: the target_type of a link is cubin, ptx or ltoir"
             ))
         })?;
         let code = detached(py, || match &mut *lock(&self.state) {

@@ -5,9 +5,10 @@ use pyo3::exceptions::{PyDeprecationWarning, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyList, PyType};
 
-use crate::error::{OrRaise, detached};
+use crate::error::detached;
 use crate::options::{Field, Initial, Options, OptionsClass, add_method};
-use crate::program::options::{BOOL, INT, STR, STRS, option_value, optional};
+use crate::program::options::optional;
+use crate::program::values::{BOOL, INT, STR, STRS, set_option};
 
 pub static LINKER_OPTIONS: OptionsClass = OptionsClass::new(
     "cupria.core",
@@ -84,12 +85,10 @@ fn as_bytes<'py>(this: &Bound<'py, PyAny>, backend: &str) -> PyResult<Bound<'py,
 /// Takes a `LinkerOptions`, or a dict of its fields.
 pub fn convert(object: &Bound<'_, PyAny>) -> PyResult<LinkerOptions> {
     let given = LINKER_OPTIONS.coerce(object)?;
-    given.extract::<Option<bool>>(NUMBA_DEBUG)?;
     let mut options = LinkerOptions::new();
     for (index, field) in FIELDS.iter().enumerate() {
-        let value = given.get(index)?;
-        if !value.is_none() && field.name() != NUMBA_DEBUG {
-            options.set(field.name(), option_value(field.name(), &value, 0)?).or_raise()?;
+        if field.name() != NUMBA_DEBUG {
+            set_option(field, &given.get(index)?, |name, value| options.set(name, value))?;
         }
     }
     Ok(options)

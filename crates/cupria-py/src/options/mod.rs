@@ -67,6 +67,10 @@ impl Field {
         self.name
     }
 
+    pub const fn annotation(&self) -> &'static str {
+        self.annotation
+    }
+
     /// Computes the field when Python reads it as `None`, which keeps that cost out of the constructor.
     pub const fn or_else(mut self, fallback: Fallback) -> Self {
         self.fallback = Some(fallback);

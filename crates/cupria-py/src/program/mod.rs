@@ -1,15 +1,16 @@
 //! `Program` and `ProgramOptions`.
 
 pub mod options;
+pub mod values;
 
-use std::borrow::Cow;
+use std::collections::HashSet;
 use std::sync::Mutex;
 
 use cupria::compile::{self, Language, LinkerHandle, PchStatus, ProgramHandle, ProgramOptions};
 use cupria::{CodeKind, Error};
 use cupria_py_bindings::HandleKind;
 use pyo3::IntoPyObjectExt;
-use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
+use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyUserWarning, PyValueError};
 use pyo3::gc::{PyTraverseError, PyVisit};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyString, PyTuple};
@@ -19,7 +20,7 @@ use crate::error::{detached, type_name};
 use crate::host_view::HostView;
 use crate::lock;
 use crate::options::typing_member;
-use crate::program_cache::with_cache;
+use crate::program_cache::{bytes_of, with_cache};
 pub use options::{PROGRAM_OPTIONS, convert as convert_options};
 
 /// Source code with its options, which compiles to an `ObjectCode`.
@@ -95,12 +96,21 @@ impl Program {
     fn __init__(
         &self,
         code: &Bound<'_, PyAny>,
-        code_type: &str,
+        code_type: &Bound<'_, PyAny>,
         options: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<()> {
         let language = language(code_type)?;
         let source = source_bytes(code, language)?;
-        let converted = options.map_or_else(|| Ok(ProgramOptions::new()), options::convert)?;
+        let options = options.map(|options| PROGRAM_OPTIONS.coerce(options)).transpose()?;
+        let converted =
+            options.as_ref().map_or_else(|| Ok(ProgramOptions::new()), options::convert_for_new_program)?;
+        if let Some(options) = &options
+            && language == Language::Ptx
+            && options.flag("numba_debug")?
+        {
+            let message = c"the option numba_debug is ignored for PTX, since no linker takes it";
+            PyErr::warn(code.py(), &code.py().get_type::<PyUserWarning>(), message, 1)?;
+        }
         detached(code.py(), || {
             let program = Some(compile::Program::in_language(language, source, converted)?);
             let _old = std::mem::replace(
@@ -109,8 +119,8 @@ impl Program {
             );
             Ok(())
         })?;
-        let kept = options.filter(|options| !options.is_instance_of::<PyDict>());
-        let _old = std::mem::replace(&mut *lock(&self.options), kept.map(|options| options.clone().unbind()));
+        let kept = options.map(|options| options.into_object().unbind());
+        let _old = std::mem::replace(&mut *lock(&self.options), kept);
         Ok(())
     }
 
@@ -125,14 +135,14 @@ impl Program {
     fn compile<'py>(
         &self,
         py: Python<'py>,
-        target_type: &str,
+        target_type: &Bound<'py, PyAny>,
         name_expressions: Option<&Bound<'py, PyAny>>,
         logs: Option<&Bound<'py, PyAny>>,
         cache: Option<&Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let target = target(target_type)?;
-        let names = name_expressions.map_or(Ok(Vec::new()), expressions)?;
-        let write = logs.map(log_writer).transpose()?;
+        let Expressions { names, given_as_bytes } = Expressions::of(name_expressions)?;
+        let write = logs.map_or(Ok(None), log_writer)?;
         let options = lock(&self.options).as_ref().map(|options| options.bind(py).clone());
         let options = options.as_ref().map(options::convert).transpose()?;
         let mut log = String::new();
@@ -164,7 +174,7 @@ impl Program {
         if let Some(write) = write.filter(|_| !log.is_empty()) {
             write.call1((log,))?;
         }
-        ObjectCode::wrap(py, code)
+        ObjectCode::wrap_with_bytes_keys(py, code, &given_as_bytes)
     }
 
     /// Frees the compiler's state. Object code that was compiled stays valid.
@@ -241,29 +251,32 @@ impl Program {
 )]
 pub fn make_program_cache_key(
     code: &Bound<'_, PyAny>,
-    code_type: &str,
+    code_type: &Bound<'_, PyAny>,
     options: &Bound<'_, PyAny>,
-    target_type: &str,
+    target_type: &Bound<'_, PyAny>,
     name_expressions: Option<&Bound<'_, PyAny>>,
-    extra_digest: Option<Cow<'_, [u8]>>,
+    extra_digest: Option<&Bound<'_, PyAny>>,
 ) -> PyResult<[u8; 32]> {
     let py = code.py();
     let language = language(code_type).map_err(|error| PyValueError::new_err(error.value(py).to_string()))?;
-    let (source, options, target) = (
-        source_bytes(code, language)?,
-        options::convert(options)?,
-        target(&target_type.to_ascii_lowercase())?,
-    );
-    let names = name_expressions.map_or(Ok(Vec::new()), expressions)?;
+    let (source, options) = (source_bytes(code, language)?, options::convert(options)?);
+    let target = target(target_type)?;
+    let names = Expressions::of(name_expressions.filter(|_| language == Language::Cxx))?.names;
+    let extra_digest =
+        extra_digest.map(|digest| bytes_of(digest, "bytes as the extra_digest")).transpose()?;
     detached(py, || {
-        compile::Program::in_language(language, source, options)?
-            .recipe(target, &names)?
-            .key(extra_digest.as_deref())
+        compile::Recipe::new(language, &source, &options, target, &names)?.key(extra_digest.as_deref())
     })
 }
 
-fn language(code_type: &str) -> PyResult<Language> {
-    match code_type.to_ascii_lowercase().as_str() {
+/// A word that is given as a string, or as a member of a string enum. Any other object matches no word.
+fn lower_case(word: &Bound<'_, PyAny>) -> PyResult<String> {
+    let text = word.cast::<PyString>().cloned().or_else(|_| word.repr())?;
+    Ok(text.to_string_lossy().to_ascii_lowercase())
+}
+
+fn language(code_type: &Bound<'_, PyAny>) -> PyResult<Language> {
+    match lower_case(code_type)?.as_str() {
         "c++" => Ok(Language::Cxx),
         "nvvm" => Ok(Language::Nvvm),
         "ptx" => Ok(Language::Ptx),
@@ -285,30 +298,56 @@ fn source_bytes(code: &Bound<'_, PyAny>, language: Language) -> PyResult<Vec<u8>
     Err(PyTypeError::new_err(format!("{rule}, not {}", type_name(code))))
 }
 
-fn target(name: &str) -> PyResult<CodeKind> {
-    match name {
+fn target(target_type: &Bound<'_, PyAny>) -> PyResult<CodeKind> {
+    match lower_case(target_type)?.as_str() {
         "cubin" => Ok(CodeKind::Cubin),
         "ptx" => Ok(CodeKind::Ptx),
         "ltoir" => Ok(CodeKind::LtoIr),
         _ => Err(PyValueError::new_err(format!(
-            "Unsupported target_type=\"{name}\": use \"ptx\", \"cubin\" or \"ltoir\""
+            "Unsupported target_type=\"{target_type}\": use \"ptx\", \"cubin\" or \"ltoir\""
         ))),
     }
 }
 
-fn expressions(names: &Bound<'_, PyAny>) -> PyResult<Vec<String>> {
-    let refusal =
-        || PyTypeError::new_err("name_expressions must be a list of strings, such as [\"fill<float>\"]");
-    if names.is_instance_of::<PyString>() {
-        return Err(refusal());
-    }
-    let convert = |name: Bound<'_, PyAny>| match name.cast::<PyBytes>() {
-        Ok(bytes) => String::from_utf8(bytes.as_bytes().to_vec()).map_err(|_| refusal()),
-        Err(_) => name.extract().map_err(|_| refusal()),
-    };
-    names.try_iter().map_err(|_| refusal())?.map(|name| convert(name?)).collect()
+#[derive(Default)]
+struct Expressions {
+    names: Vec<String>,
+    given_as_bytes: HashSet<String>,
 }
 
-fn log_writer<'py>(logs: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-    logs.getattr_opt("write")?.ok_or_else(|| PyTypeError::new_err("logs must have a write method"))
+impl Expressions {
+    /// From any number of names, or a lone string.
+    fn of(given: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
+        let refusal =
+            || PyTypeError::new_err("name_expressions must be a list of strings, such as [\"fill<float>\"]");
+        let mut all = Self::default();
+        let Some(given) = given.filter(|given| !matches!(given.is_truthy(), Ok(false))) else {
+            return Ok(all);
+        };
+        let names = if given.is_instance_of::<PyString>() {
+            PyTuple::new(given.py(), [given])?.try_iter()
+        } else {
+            given.try_iter()
+        };
+        for name in names.map_err(|_| refusal())? {
+            let name = name?;
+            let text = match name.cast::<PyBytes>() {
+                Ok(bytes) => String::from_utf8(bytes.as_bytes().to_vec()).map_err(|_| refusal())?,
+                Err(_) => name.extract().map_err(|_| refusal())?,
+            };
+            if name.is_instance_of::<PyBytes>() {
+                all.given_as_bytes.insert(text.clone());
+            }
+            all.names.push(text);
+        }
+        Ok(all)
+    }
+}
+
+/// `None` for a value such as `False`, which asks for no log.
+fn log_writer<'py>(logs: &Bound<'py, PyAny>) -> PyResult<Option<Bound<'py, PyAny>>> {
+    match logs.getattr_opt("write")? {
+        None if logs.is_truthy()? => Err(PyTypeError::new_err("logs must have a write method")),
+        write => Ok(write),
+    }
 }

@@ -1,12 +1,13 @@
 //! `ProgramOptions`: its fields, and their conversion to the crate's options.
 
-use cupria::compile::{OptionValue, ProgramOptions};
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use cupria::compile::ProgramOptions;
+use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyByteArray, PyBytes, PyInt, PyList, PySequence, PyString, PyTuple, PyType};
+use pyo3::types::{PyBytes, PyList, PyString, PyType};
 
-use crate::error::{OrRaise, detached};
-use crate::options::{Field, Initial, OptionsClass, add_method};
+use super::values::{BOOL, INT, INTS, MACROS, PATH, PATHS, SOURCES, STR, STRS, set_option};
+use crate::error::detached;
+use crate::options::{Field, Initial, Options, OptionsClass, add_method};
 
 pub static PROGRAM_OPTIONS: OptionsClass = OptionsClass::new(
     "cupria.core",
@@ -15,21 +16,14 @@ pub static PROGRAM_OPTIONS: OptionsClass = OptionsClass::new(
      With no `arch`, the target is the current device's architecture, or else device 0's.",
     FIELDS,
 )
+.post_init(check_extra_sources)
 .extend(add_methods);
-
-pub const BOOL: &str = "bool | None";
-pub const INT: &str = "int | None";
-const INTS: &str = "int | list[int] | None";
-pub const STR: &str = "str | None";
-pub const STRS: &str = "str | list[str] | None";
-const PATH: &str = "str | PathLike | None";
-const PATHS: &str = "str | PathLike | list[str | PathLike] | None";
-const MACROS: &str = "str | tuple[str, str] | list[str | tuple[str, str]] | None";
-const SOURCES: &str = "list[tuple[str, str | bytes | bytearray]] | None";
 
 pub const fn optional(name: &'static str, annotation: &'static str) -> Field {
     Field::new(name, annotation, Initial::None)
 }
+
+const EXTRA_SOURCES: Field = optional("extra_sources", SOURCES);
 
 const FIELDS: &[Field] = &[
     Field::new("name", PATH, Initial::Str(ProgramOptions::DEFAULT_NAME)).or_else(default_name),
@@ -84,7 +78,7 @@ const FIELDS: &[Field] = &[
     optional("pch_verbose", BOOL),
     optional("pch_messages", BOOL),
     optional("instantiate_templates_in_pch", BOOL),
-    optional("extra_sources", SOURCES),
+    EXTRA_SOURCES,
     optional("use_libdevice", BOOL),
     optional("numba_debug", BOOL),
 ];
@@ -98,28 +92,35 @@ fn default_arch(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
     Ok(py.detach(|| ProgramOptions::default_arch().ok()).into_pyobject(py)?)
 }
 
+/// The one field that cuda-python checks when the options are made.
+fn check_extra_sources(options: &Options<'_>) -> PyResult<()> {
+    set_option(&EXTRA_SOURCES, &options.get(EXTRA_SOURCES.name())?, |name, value| {
+        ProgramOptions::new().set(name, value)
+    })
+}
+
 fn add_methods(type_object: &Bound<'_, PyType>) -> PyResult<()> {
     add_method(type_object, wrap_pyfunction!(as_bytes, type_object.py())?)?;
     add_method(type_object, wrap_pyfunction!(__repr__, type_object.py())?)
 }
 
-/// The flags that these options give the compiler `backend`, for code of the kind `target_type`.
+/// The flags that these options give the compiler `backend`. NVVM's depend on `target_type`.
 #[pyfunction]
 #[pyo3(signature = (this, /, backend, target_type = None), text_signature = "(self, backend, target_type=None)")]
 fn as_bytes<'py>(
     this: &Bound<'py, PyAny>,
-    backend: &str,
-    target_type: Option<&str>,
+    backend: &Bound<'py, PyAny>,
+    target_type: Option<&Bound<'py, PyAny>>,
 ) -> PyResult<Bound<'py, PyList>> {
-    let flags_for = match backend.to_ascii_lowercase().as_str() {
-        "nvrtc" => ProgramOptions::nvrtc_flags,
-        "nvvm" => ProgramOptions::nvvm_flags,
-        _ => {
-            return Err(PyValueError::new_err(format!("Unknown backend '{backend}': use 'nvrtc' or 'nvvm'")));
+    let (py, options) = (this.py(), convert(this)?);
+    let flags = match super::lower_case(backend)?.as_str() {
+        "nvrtc" => detached(py, || options.nvrtc_flags(None)),
+        "nvvm" => {
+            let target = target_type.map(super::target).transpose()?;
+            detached(py, || options.nvvm_flags(target))
         }
-    };
-    let (py, options, target) = (this.py(), convert(this)?, target_type.map(super::target).transpose()?);
-    let flags = detached(py, || flags_for(&options, target))?;
+        _ => Err(PyValueError::new_err(format!("Unknown backend '{backend}': use 'nvrtc' or 'nvvm'"))),
+    }?;
     PyList::new(py, flags.iter().map(|flag| PyBytes::new(py, flag.as_bytes())))
 }
 
@@ -132,49 +133,24 @@ fn __repr__(this: &Bound<'_, PyAny>) -> PyResult<String> {
 
 /// Takes a `ProgramOptions`, or a dict of its fields.
 pub fn convert(object: &Bound<'_, PyAny>) -> PyResult<ProgramOptions> {
-    let given = PROGRAM_OPTIONS.coerce(object)?;
-    let mut options = ProgramOptions::new();
-    for (index, field) in FIELDS.iter().enumerate() {
-        let value = given.get(index)?;
-        if !value.is_none() {
-            options.set(field.name(), option_value(field.name(), &value, 0)?).or_raise()?;
-        }
-    }
-    Ok(options)
+    convert_fields(&PROGRAM_OPTIONS.coerce(object)?, true)
 }
 
-/// No option nests deeper than a list of pairs.
-const MAX_DEPTH: usize = 2;
+/// Leaves out macros that are wrong: cuda-python reports those at the compile, which converts again.
+pub fn convert_for_new_program(given: &Options<'_>) -> PyResult<ProgramOptions> {
+    convert_fields(given, false)
+}
 
-pub fn option_value(name: &str, value: &Bound<'_, PyAny>, depth: usize) -> PyResult<OptionValue> {
-    let items =
-        || value.try_iter()?.map(|item| option_value(name, &item?, depth + 1)).collect::<PyResult<_>>();
-    let bytes = value.is_instance_of::<PyBytes>() || value.is_instance_of::<PyByteArray>();
-    if let Ok(text) = value.cast::<PyString>() {
-        // Python spells a file name that is not UTF-8 with lone surrogates.
-        text.to_cow()
-            .map(|text| OptionValue::Text(text.into()))
-            .or_else(|_| value.extract().map(OptionValue::Path))
-    } else if let Ok(on) = value.extract() {
-        Ok(OptionValue::Bool(on))
-    } else if bytes {
-        Ok(OptionValue::Bytes(value.extract()?))
-    } else if value.hasattr("__fspath__")? {
-        Ok(OptionValue::Path(value.extract()?))
-    } else if depth < MAX_DEPTH && value.is_instance_of::<PyTuple>() {
-        items().map(OptionValue::Tuple)
-    } else if depth < MAX_DEPTH && value.cast::<PySequence>().is_ok() {
-        items().map(OptionValue::List)
-    } else {
-        value.extract().map(OptionValue::Integer).or_else(|_| {
-            Err(if value.is_instance_of::<PyInt>() {
-                PyValueError::new_err(format!("the option {name} is out of range"))
-            } else {
-                PyTypeError::new_err(format!(
-                    "the option {name} cannot take this {}",
-                    value.get_type().name()?
-                ))
-            })
-        })
+fn convert_fields(given: &Options<'_>, checks_macros: bool) -> PyResult<ProgramOptions> {
+    let mut options = ProgramOptions::new();
+    for (index, field) in FIELDS.iter().enumerate() {
+        let outcome = set_option(field, &given.get(index)?, |name, value| options.set(name, value));
+        let is_put_off = |error: &PyErr| {
+            !checks_macros
+                && field.annotation() == MACROS
+                && error.is_instance_of::<PyRuntimeError>(given.py())
+        };
+        outcome.or_else(|error| if is_put_off(&error) { Ok(()) } else { Err(error) })?;
     }
+    Ok(options)
 }

@@ -7,15 +7,14 @@ use std::sync::OnceLock;
 
 use cupria::CodeKind;
 use cupria::compile::{CacheEntry, DiskCache, MemoryCache, ProgramCache};
-use pyo3::exceptions::{PyKeyError, PyTypeError, PyValueError};
+use pyo3::exceptions::{PyFileExistsError, PyKeyError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyBytes, PyDict, PyMemoryView, PyString};
+use pyo3::types::{PyByteArray, PyBytes, PyDict, PyMemoryView, PyString};
 
 use crate::cell::cached;
 use crate::code::ObjectCode;
 use crate::error::{OrRaise, detached, expected};
-use crate::host_view::HostView;
 use crate::interpreter::without_gil;
 
 /// What `FileStreamProgramCache` and `InMemoryProgramCache` inherit. They must also be abstract base
@@ -28,10 +27,23 @@ pub fn export(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
     namespace.set_item("_Store", namespace.py().get_type::<Store>())
 }
 
-fn key_bytes<'a>(key: &'a Bound<'_, PyAny>) -> PyResult<std::borrow::Cow<'a, [u8]>> {
+/// The contents of `bytes`, a `bytearray` or a `memoryview`. The error says what was `wanted`.
+pub fn bytes_of(value: &Bound<'_, PyAny>, wanted: &str) -> PyResult<Vec<u8>> {
+    if let Ok(bytes) = value.cast::<PyBytes>() {
+        Ok(bytes.as_bytes().to_vec())
+    } else if let Ok(bytes) = value.cast::<PyByteArray>() {
+        Ok(bytes.to_vec())
+    } else if value.is_instance_of::<PyMemoryView>() {
+        value.call_method0("tobytes")?.extract()
+    } else {
+        Err(expected(wanted, value))
+    }
+}
+
+fn key_bytes(key: &Bound<'_, PyAny>) -> PyResult<Vec<u8>> {
     match key.cast::<PyString>() {
-        Ok(text) => Ok(text.to_str()?.as_bytes().into()),
-        Err(_) => key.extract().map_err(|_| expected("bytes or a str as the cache's key", key)),
+        Ok(text) => Ok(text.to_str()?.into()),
+        Err(_) => bytes_of(key, "bytes or a str as the cache's key"),
     }
 }
 
@@ -44,16 +56,15 @@ fn entry_of(value: &Bound<'_, PyAny>) -> PyResult<CacheEntry> {
         let code = &code.get().code;
         return detached(value.py(), || CacheEntry::of(code));
     }
-    if !HostView::is_offered_by(value) {
-        return Err(expected("bytes or an ObjectCode as the cache's value", value));
-    }
-    Ok(PyMemoryView::from(value)?.call_method0("tobytes")?.extract::<Vec<u8>>()?.into())
+    bytes_of(value, "bytes or an ObjectCode as the cache's value").map(CacheEntry::from)
 }
 
 /// Sizes are often written as floats, such as `1e9`.
 fn size_limit(max_size_bytes: Option<f64>) -> PyResult<Option<u64>> {
     let refuse = |size| PyValueError::new_err(format!("max_size_bytes must be positive or None, got {size}"));
-    max_size_bytes.map(|size| if size >= 1.0 { Ok(size as u64) } else { Err(refuse(size)) }).transpose()
+    max_size_bytes
+        .map(|size| if size > 0.0 { Ok((size as u64).max(1)) } else { Err(refuse(size)) })
+        .transpose()
 }
 
 impl Store {
@@ -88,6 +99,12 @@ impl Store {
         max_size_bytes: Option<f64>,
     ) -> PyResult<()> {
         let max_size = size_limit(max_size_bytes)?;
+        if let Some(file) = path.as_ref().filter(|path| path.is_file()) {
+            return Err(PyFileExistsError::new_err(format!(
+                "the cache's path, {}, is not a folder",
+                file.display()
+            )));
+        }
         self.attach(detached(py, || {
             DiskCache::open(path.map_or_else(DiskCache::default_folder, Ok)?, max_size)
         })?)
@@ -130,18 +147,17 @@ pub fn with_cache<T: Send>(
     kind: CodeKind,
     work: impl FnOnce(&dyn ProgramCache) -> cupria::Result<T> + Send,
 ) -> PyResult<T> {
-    static BUILT_IN: PyOnceLock<[Py<PyAny>; 2]> = PyOnceLock::new();
+    static CLASSES: PyOnceLock<[Py<PyAny>; 3]> = PyOnceLock::new();
     let py = cache.py();
-    if let Ok(store) = cache.cast::<Store>() {
-        let class = |name| py.import("cupria.core.utils._program_cache")?.getattr(name).map(Bound::unbind);
-        let built_in =
-            cached(py, &BUILT_IN, || Ok([class("FileStreamProgramCache")?, class("InMemoryProgramCache")?]))?;
-        if built_in.iter().any(|class| class.is(cache.get_type())) {
-            let cache = store.get().cache()?;
-            return detached(py, || work(cache));
-        }
+    let class = |name| py.import("cupria.core.utils._program_cache")?.getattr(name).map(Bound::unbind);
+    let [base, built_in @ ..] = cached(py, &CLASSES, || {
+        Ok([class("ProgramCacheResource")?, class("FileStreamProgramCache")?, class("InMemoryProgramCache")?])
+    })?;
+    if built_in.iter().any(|class| class.is(cache.get_type())) {
+        let cache = cache.cast::<Store>()?.get().cache()?;
+        return detached(py, || work(cache));
     }
-    if !(cache.hasattr("get")? && cache.hasattr("__setitem__")?) {
+    if !cache.is_instance(base.bind(py))? {
         return Err(expected("a ProgramCacheResource as the cache", cache));
     }
     python::with_cache(cache, kind, work)

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::Read;
 
 use super::nvrtc::{nvrtc_version, supported_architectures};
+use super::options::Key;
 use crate::text::BYTE_ORDER_MARK;
 
 /// The log of a failed compile, with a note where one helps.
@@ -11,6 +12,7 @@ pub(super) fn annotate(log: &str, found_headers: bool) -> String {
     let note = log.lines().find_map(|line| {
         bad_architecture(line)
             .or_else(|| unknown_flag(line))
+            .or_else(|| bad_value(line))
             .or_else(|| marked_header(line))
             .or_else(|| missing_headers(line, found_headers))
     });
@@ -38,6 +40,12 @@ fn unknown_flag(line: &str) -> Option<String> {
     line.strip_prefix("nvrtc: error: unrecognized option")?;
     let (major, minor) = nvrtc_version().ok()?;
     Some(format!("this option needs a newer NVRTC than {major}.{minor}."))
+}
+
+fn bad_value(line: &str) -> Option<String> {
+    let words = line.strip_prefix("nvrtc: error")?.split([' ', '(']);
+    let option = words.filter(|word| word.starts_with("--")).find_map(Key::name_of_flag)?;
+    Some(format!("that flag comes from the option {option}."))
 }
 
 fn marked_header(line: &str) -> Option<String> {

@@ -4,12 +4,13 @@ use std::ffi::{CString, OsStr};
 use std::path::PathBuf;
 use std::sync::{Mutex, OnceLock};
 
-use cupria_sys::nvrtc::nvrtcProgram;
+use cupria_sys::nvrtc::{self, nvrtcProgram};
 
 use super::advice;
 use super::debug_source::DebugSource;
 use super::nvrtc::{PchStatus, Unit, nvrtc_version};
 use super::options::{Key, ProgramOptions, c_string, flag};
+use super::worker::interruptibly_with;
 use crate::track::lock;
 use crate::{CodeKind, Error, ObjectCode, Result};
 
@@ -30,7 +31,36 @@ pub(super) struct Cxx {
 enum History {
     Fresh,
     Compiled,
+    /// With name expressions, or by a compile that was interrupted.
     Named,
+}
+
+/// One compile, with all that it needs on another thread.
+struct Job {
+    flags: Vec<CString>,
+    names: Vec<CString>,
+    involves_pch: bool,
+    /// The source and its name, for a second try with a larger heap, if a precompiled header is to be made.
+    creates_pch: Option<(CString, CString)>,
+}
+
+impl Job {
+    /// NVRTC's own verdict is the inner result.
+    fn run(&self, unit: &mut Unit) -> Result<Result<(), nvrtc::Error>> {
+        let compile = |unit: &mut Unit| {
+            self.names.iter().try_for_each(|name| unit.add_name_expression(name))?;
+            unit.compile(&self.flags)
+        };
+        let _heap = self.involves_pch.then(|| lock(&PCH_HEAP));
+        let outcome = compile(unit);
+        match &self.creates_pch {
+            Some((source, name)) if outcome.is_ok() && unit.grow_pch_heap()? => {
+                *unit = Unit::new(source, name)?;
+                Ok(compile(unit))
+            }
+            _ => Ok(outcome),
+        }
+    }
 }
 
 impl Cxx {
@@ -67,45 +97,29 @@ impl Cxx {
         let names: Vec<_> =
             expressions.iter().map(|name| c_string(name.as_ref().into())).collect::<Result<_>>()?;
         let (flags, found_headers) = flags(options, target)?;
+        let name = c_string(options.program_name().into())?;
 
         self.pch_status = None;
         if self.history == History::Named || (self.history == History::Compiled && !names.is_empty()) {
-            self.renew(options)?;
+            self.unit = Unit::new(&self.source, &name)?;
         }
-        let heap = options.involves_pch().then(|| lock(&PCH_HEAP));
-        self.run(&flags, &names, found_headers, log)?;
-        if options.creates_pch() {
-            if self.unit.grow_pch_heap()? {
-                self.renew(options)?;
-                self.run(&flags, &names, found_headers, log)?;
-            }
-            self.pch_status = Some(self.unit.pch_status());
+        let creates_pch = options.creates_pch().then(|| (self.source.clone(), name));
+        let job = Job { flags, names: names.clone(), involves_pch: options.involves_pch(), creates_pch };
+        let cancel = self.unit.canceller();
+        self.history = History::Named;
+        let outcome =
+            interruptibly_with(&mut self.unit, move |unit| job.run(unit)).inspect_err(|_| cancel())??;
+        if names.is_empty() {
+            self.history = History::Compiled;
         }
-        drop(heap);
-        self.collect(options, target, &names)
-    }
 
-    fn renew(&mut self, options: &ProgramOptions) -> Result<()> {
-        self.unit = Unit::new(&self.source, &c_string(options.program_name().into())?)?;
-        self.history = History::Fresh;
-        Ok(())
-    }
-
-    fn run(
-        &mut self,
-        flags: &[CString],
-        names: &[CString],
-        found_headers: bool,
-        log: &mut String,
-    ) -> Result<()> {
-        self.history = if names.is_empty() { History::Compiled } else { History::Named };
-        let named = names.iter().try_for_each(|name| self.unit.add_name_expression(name));
-        let outcome = named.and_then(|()| self.unit.compile(flags));
         *log = self.unit.log()?;
         if let Some(file) = &self.debug_source {
             *log = file.rename_in(log, ProgramOptions::DEFAULT_NAME);
         }
-        outcome.map_err(|error| Error::compiler(error, advice::annotate(log, found_headers)))
+        outcome.map_err(|error| Error::compiler(error, advice::annotate(log, found_headers)))?;
+        self.pch_status = options.creates_pch().then(|| self.unit.pch_status());
+        self.collect(options, target, &names)
     }
 
     fn collect(

@@ -2,12 +2,13 @@
 
 use std::io::{self, Write};
 
-use tempfile::NamedTempFile;
+use tempfile::TempPath;
 
-/// The file lasts as long as this does.
+/// The file lasts as long as this does in the process that wrote it.
 #[derive(Debug)]
 pub(super) struct DebugSource {
-    _file: NamedTempFile,
+    file: TempPath,
+    process: u32,
     /// As a C string literal spells it.
     path: String,
 }
@@ -18,7 +19,7 @@ impl DebugSource {
         file.write_all(source.as_bytes())?;
         let path =
             file.path().to_string_lossy().replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-        Ok(Self { _file: file, path })
+        Ok(Self { file: file.into_temp_path(), process: std::process::id(), path })
     }
 
     /// Points line numbers at the file. Naming the program after it would move where `#include` looks.
@@ -29,5 +30,11 @@ impl DebugSource {
     /// Puts the program's name back in text that outlives the file: a log, or the PTX kept beside a cubin.
     pub fn rename_in(&self, text: &str, name: &str) -> String {
         text.replace(&self.path, name)
+    }
+}
+
+impl Drop for DebugSource {
+    fn drop(&mut self) {
+        self.file.disable_cleanup(self.process != std::process::id());
     }
 }

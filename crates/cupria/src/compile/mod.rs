@@ -16,6 +16,7 @@ mod options;
 mod output;
 mod program;
 mod ptx;
+mod worker;
 
 pub use cache::{CacheEntry, DEFAULT_CACHE_SIZE, DiskCache, MemoryCache, ProgramCache, Recipe, StoredEntry};
 pub use jit::{Jit, JitKernel};

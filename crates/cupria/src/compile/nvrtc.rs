@@ -1,7 +1,9 @@
 //! A safe owner of NVRTC's program handle.
 
-use std::ffi::{CStr, CString, c_char, c_int};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use cupria_sys::nvrtc::{self as sys, nvrtcProgram, nvrtcResult};
 
@@ -39,8 +41,18 @@ pub(super) fn supported_architectures() -> Status<Vec<c_int>> {
     Ok(numbers)
 }
 
-#[derive(Debug)]
-pub(super) struct Unit(nvrtcProgram);
+/// The default has no program, and NVRTC refuses every call on it.
+#[derive(Debug, Default)]
+pub(super) struct Unit {
+    handle: nvrtcProgram,
+    /// Once set, NVRTC 12.8 and later end the compile at the start of its next phase.
+    is_cancelled: Arc<AtomicBool>,
+}
+
+unsafe extern "C" fn is_cancelled(flag: *mut c_void, _: *mut c_void) -> c_int {
+    // SAFETY: the payload is a unit's flag, which outlives its program.
+    unsafe { &*flag.cast::<AtomicBool>() }.load(Ordering::Relaxed).into()
+}
 
 // SAFETY: a program belongs to no thread, and every call that changes it takes `&mut self`.
 unsafe impl Send for Unit {}
@@ -61,22 +73,32 @@ impl Unit {
                 ptr::null(),
             )?;
         }
-        Ok(Self(handle))
+        let unit = Self { handle, is_cancelled: Arc::default() };
+        let flag = Arc::as_ptr(&unit.is_cancelled).cast_mut().cast();
+        // SAFETY: the handle is live, and the flag outlives it. An older NVRTC lacks the call, and runs to the end.
+        let _ = unsafe { sys::nvrtcSetFlowCallback(handle, Some(is_cancelled), flag) };
+        Ok(unit)
+    }
+
+    /// A function that cancels this unit's compiles for good, from any thread.
+    pub fn canceller(&self) -> impl Fn() + use<> {
+        let flag = self.is_cancelled.clone();
+        move || flag.store(true, Ordering::Relaxed)
     }
 
     pub fn handle(&self) -> nvrtcProgram {
-        self.0
+        self.handle
     }
 
     pub fn add_name_expression(&mut self, expression: &CStr) -> Status {
         // SAFETY: the handle is live, and the string ends in a NUL and is copied.
-        unsafe { sys::nvrtcAddNameExpression(self.0, expression.as_ptr()) }
+        unsafe { sys::nvrtcAddNameExpression(self.handle, expression.as_ptr()) }
     }
 
     pub fn lowered_name(&mut self, expression: &CStr) -> Result<String> {
         let mut name = ptr::null();
         // SAFETY: the handle is live, the string ends in a NUL, and `name` is a live pointer.
-        unsafe { sys::nvrtcGetLoweredName(self.0, expression.as_ptr(), &raw mut name)? };
+        unsafe { sys::nvrtcGetLoweredName(self.handle, expression.as_ptr(), &raw mut name)? };
         if name.is_null() {
             return Err(Error::state(format!("NVRTC gave no symbol for {expression:?}")));
         }
@@ -88,7 +110,7 @@ impl Unit {
         let pointers: Vec<_> = flags.iter().map(|flag| flag.as_ptr()).collect();
         let count = c_int::try_from(pointers.len()).unwrap_or(c_int::MAX);
         // SAFETY: the handle is live, and `pointers` holds `count` strings that end in a NUL.
-        unsafe { sys::nvrtcCompileProgram(self.0, count, pointers.as_ptr()) }
+        unsafe { sys::nvrtcCompileProgram(self.handle, count, pointers.as_ptr()) }
     }
 
     pub fn log(&mut self) -> Result<String> {
@@ -113,7 +135,7 @@ impl Unit {
         fetch: unsafe fn(nvrtcProgram, *mut c_char) -> Status,
     ) -> Result<Vec<u8>> {
         // SAFETY: the handle is live, and callers pass a matching pair.
-        unsafe { super::output::read(self.0, measure, fetch) }
+        unsafe { super::output::read(self.handle, measure, fetch) }
     }
 
     pub fn pch_status(&mut self) -> PchStatus {
@@ -133,7 +155,7 @@ impl Unit {
         let mut size = 0;
         // SAFETY: the handle is live, and `size` is a live integer.
         unsafe {
-            sys::nvrtcGetPCHHeapSizeRequired(self.0, &raw mut size)?;
+            sys::nvrtcGetPCHHeapSizeRequired(self.handle, &raw mut size)?;
             sys::nvrtcSetPCHHeapSize(size)?;
         }
         Ok(true)
@@ -141,14 +163,17 @@ impl Unit {
 
     fn pch_failure(&mut self) -> Option<Option<nvrtcResult>> {
         // SAFETY: the handle is live.
-        unsafe { sys::nvrtcGetPCHCreateStatus(self.0) }.err().map(|error| error.status())
+        unsafe { sys::nvrtcGetPCHCreateStatus(self.handle) }.err().map(|error| error.status())
     }
 }
 
 impl Drop for Unit {
     fn drop(&mut self) {
+        if self.handle.is_null() {
+            return;
+        }
         // SAFETY: the handle is live, and is not used again.
-        if let Err(error) = unsafe { sys::nvrtcDestroyProgram(&raw mut self.0) } {
+        if let Err(error) = unsafe { sys::nvrtcDestroyProgram(&raw mut self.handle) } {
             crate::warn(&format!("could not destroy a program: {error}"));
         }
     }

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use std::ptr;
 use std::sync::OnceLock;
 
-use cupria_sys::nvvm::{self as sys, nvvmProgram};
+use cupria_sys::nvvm::{self as sys, nvvmProgram, nvvmResult};
 
 use super::options::{Key, ProgramOptions, c_string};
+use super::worker::interruptibly_with;
 use super::{Linker, LinkerBackend, ptx};
 use crate::device::cached;
 use crate::text::without_mark;
@@ -15,8 +16,8 @@ use crate::{CodeKind, Error, ErrorKind, ObjectCode, Result};
 
 type Status<T = ()> = std::result::Result<T, sys::Error>;
 
-/// Owns NVVM's program handle.
-#[derive(Debug)]
+/// Owns NVVM's program handle. The default, which an interrupted compile leaves, has none.
+#[derive(Debug, Default)]
 pub(super) struct Nvvm {
     handle: nvvmProgram,
     /// The names and bytes of the modules, which NVVM does not promise to copy.
@@ -30,7 +31,6 @@ unsafe impl Sync for Nvvm {}
 
 impl Nvvm {
     pub fn new(source: &[u8], options: &ProgramOptions) -> Result<Self> {
-        options.check_for_nvvm(CodeKind::Cubin)?;
         let mut handle = nvvmProgram(ptr::null_mut());
         // SAFETY: the pointer is to a live handle.
         unsafe { sys::nvvmCreateProgram(&raw mut handle)? };
@@ -51,20 +51,21 @@ impl Nvvm {
 
     pub fn compile(
         &mut self,
+        source: &[u8],
         options: &ProgramOptions,
         target: CodeKind,
         log: &mut String,
     ) -> Result<ObjectCode> {
         let flags = options.nvvm_flags(Some(target))?;
         let assembler = (target == CodeKind::Cubin).then(|| options.for_assembler()).transpose()?;
-        if options.boolean(Key::link_time_optimization).is_some_and(|on| on != (target == CodeKind::LtoIr)) {
-            crate::warn(&format!(
-                "the option link_time_optimization is ignored: NVVM follows the target, {target}"
-            ));
+        if self.handle.is_null() {
+            *self = Self::new(source, options)?;
         }
         // The compiler takes the IR on trust; the verifier says what is wrong with it.
-        let outcome =
-            self.run(sys::nvvmVerifyProgram, &flags).and_then(|()| self.run(sys::nvvmCompileProgram, &flags));
+        let outcome = interruptibly_with(self, move |program| {
+            program.run(sys::nvvmVerifyProgram, &flags)?;
+            program.run(sys::nvvmCompileProgram, &flags)
+        })?;
         *log = String::from_utf8_lossy(&self.text(sys::nvvmGetProgramLogSize, sys::nvvmGetProgramLog)?)
             .into_owned();
         outcome.map_err(|error| Error::compiler(error, log.clone()))?;
@@ -88,7 +89,8 @@ impl Nvvm {
         module: Vec<u8>,
     ) -> Result<()> {
         if module.is_empty() {
-            return Err(Error::invalid(format!("the source of module {name:?} cannot be empty")));
+            let message = format!("NVVM_ERROR_INVALID_INPUT: the code of module {name:?} cannot be empty");
+            return Err(Error::new(ErrorKind::Nvvm(nvvmResult::NVVM_ERROR_INVALID_INPUT), message));
         }
         // SAFETY: the handle is live, the name ends in a NUL, and both it and the module outlive the handle.
         let outcome = unsafe { add(self.handle, module.as_ptr().cast(), module.len(), name.as_ptr()) };
@@ -123,6 +125,9 @@ type Fetch = unsafe fn(nvvmProgram, *mut c_char) -> Status;
 
 impl Drop for Nvvm {
     fn drop(&mut self) {
+        if self.handle.is_null() {
+            return;
+        }
         // SAFETY: the handle is live, and is not used again.
         if let Err(error) = unsafe { sys::nvvmDestroyProgram(&raw mut self.handle) } {
             crate::warn(&format!("could not destroy a program: {error}"));

@@ -5,12 +5,12 @@ use std::ffi::CString;
 use cupria_sys::nvrtc::nvrtcProgram;
 use cupria_sys::nvvm::nvvmProgram;
 
-use super::LinkerHandle;
 use super::cxx::{self, Cxx};
 use super::nvrtc::{PchStatus, nvrtc_version};
 use super::nvvm::{self, Nvvm};
 use super::options::ProgramOptions;
-use super::ptx::Ptx;
+use super::ptx::{self, Ptx};
+use super::{LinkerBackend, LinkerHandle};
 use crate::text::without_mark;
 use crate::{CodeKind, Error, ObjectCode, Result};
 
@@ -24,6 +24,25 @@ pub enum Language {
     Nvvm,
     /// PTX, which the linker assembles to a cubin.
     Ptx,
+}
+
+impl Language {
+    pub(super) fn flags(self, options: &ProgramOptions, target: CodeKind) -> Result<Vec<CString>> {
+        match self {
+            Self::Cxx => Ok(cxx::flags(options, target)?.0),
+            Self::Nvvm => nvvm::flags(options, target),
+            Self::Ptx => Ptx::flags(options, target),
+        }
+    }
+
+    /// Of the tools that a new program would use.
+    pub(super) fn compiler_version(self, target: CodeKind) -> Result<String> {
+        match self {
+            Self::Cxx => nvrtc_version().map(|(major, minor)| format!("NVRTC {major}.{minor}")),
+            Self::Nvvm => nvvm::version(target),
+            Self::Ptx => ptx::version(LinkerBackend::current()?),
+        }
+    }
 }
 
 /// The handle of a [`Program`] in its compiler.
@@ -67,12 +86,12 @@ enum Compiler {
 }
 
 impl Program {
-    /// Takes C++ source. A leading byte order mark is skipped, and a NUL is an error.
+    /// Takes C++ source. A leading byte order mark is skipped, and a NUL before the end is an error.
     pub fn new(source: &str, options: ProgramOptions) -> Result<Self> {
         Self::in_language(Language::Cxx, source, options)
     }
 
-    /// Takes source in any language. C++ and PTX must be UTF-8. PTX may end in NULs, as compilers leave it.
+    /// Takes source in any language. C++ and PTX must be UTF-8, and may end in NULs.
     ///
     /// ```
     /// use cupria::CodeKind;
@@ -92,10 +111,7 @@ impl Program {
         let compiler = match language {
             Language::Cxx => Compiler::Cxx(Cxx::new(text_without_nul(source)?, &options)?),
             Language::Nvvm => Compiler::Nvvm(Nvvm::new(source, &options)?),
-            Language::Ptx => {
-                let length = source.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
-                Compiler::Ptx(Ptx::new(text_without_nul(&source[..length])?, &options)?)
-            }
+            Language::Ptx => Compiler::Ptx(Ptx::new(text_without_nul(source)?, &options)?),
         };
         Ok(Self { source: source.to_vec(), options, compiler, log: String::new() })
     }
@@ -125,11 +141,11 @@ impl Program {
         if self.language() != Language::Cxx && !expressions.is_empty() {
             crate::warn("name expressions are for C++, and are ignored");
         }
-        let Self { options, compiler, log, .. } = self;
+        let Self { source, options, compiler, log } = self;
         log.clear();
         match compiler {
             Compiler::Cxx(cxx) => cxx.compile(options, target, expressions, log),
-            Compiler::Nvvm(nvvm) => nvvm.compile(options, target, log),
+            Compiler::Nvvm(nvvm) => nvvm.compile(source, options, target, log),
             Compiler::Ptx(ptx) => ptx.compile(options, target, log),
         }
     }
@@ -172,19 +188,14 @@ impl Program {
     ///
     /// The options `name`, `extra_sources` and `use_libdevice` shape the result too, but are not flags.
     pub fn flags(&self, target: CodeKind) -> Result<Vec<CString>> {
-        match &self.compiler {
-            Compiler::Cxx(_) => Ok(cxx::flags(&self.options, target)?.0),
-            Compiler::Nvvm(_) => nvvm::flags(&self.options, target),
-            Compiler::Ptx(_) => Ptx::flags(&self.options, target),
-        }
+        self.language().flags(&self.options, target)
     }
 
     /// The name and version of each tool that a compile to `target` runs, such as `NVRTC 13.0`.
     pub fn compiler_version(&self, target: CodeKind) -> Result<String> {
         match &self.compiler {
-            Compiler::Cxx(_) => nvrtc_version().map(|(major, minor)| format!("NVRTC {major}.{minor}")),
-            Compiler::Nvvm(_) => nvvm::version(target),
             Compiler::Ptx(ptx) => ptx.version(),
+            _ => self.language().compiler_version(target),
         }
     }
 
@@ -198,10 +209,11 @@ impl Program {
     }
 }
 
-/// A compiler would stop reading at a NUL, and compile what came before.
+/// A compiler would stop reading at a NUL, and compile what came before. Only at the end does that lose nothing.
 fn text_without_nul(source: &[u8]) -> Result<&str> {
     let source = str::from_utf8(source)
-        .map_err(|error| Error::invalid(format!("the source is not UTF-8: {error}")))?;
+        .map_err(|error| Error::invalid(format!("the source is not UTF-8: {error}")))?
+        .trim_end_matches('\0');
     let Some((before, _)) = source.split_once('\0') else { return Ok(source) };
     let line = before.matches('\n').count() + 1;
     let column = before.chars().rev().take_while(|&character| character != '\n').count() + 1;

@@ -15,12 +15,12 @@ pub(super) struct Ptx {
 
 impl Ptx {
     pub fn new(source: &str, options: &ProgramOptions) -> Result<Self> {
-        options.check_for_ptx()?;
         let name = options.program_name().to_string_lossy();
         let code = ObjectCode::builder(CodeKind::Ptx, source.into()).name(name).build();
-        let options = options.for_ptx()?;
-        let linker = Linker::new(std::slice::from_ref(&code), options.clone())?;
-        Ok(Self { code, linker, ready_for: Some(options) })
+        let ready_for = options.for_ptx()?;
+        options.warn_of_unused_for_ptx();
+        let linker = Linker::new(std::slice::from_ref(&code), ready_for.clone())?;
+        Ok(Self { code, linker, ready_for: Some(ready_for) })
     }
 
     pub fn handle(&self) -> LinkerHandle {
@@ -34,6 +34,12 @@ impl Ptx {
         log: &mut String,
     ) -> Result<ObjectCode> {
         check_target(target)?;
+        if target == CodeKind::Ptx {
+            return Err(self
+                .linker
+                .backend()
+                .refusal("PTX compiles only to cubin; ObjectCode.from_ptx loads it as it is"));
+        }
         let options = options.for_ptx()?;
         if self.ready_for.take().as_ref() != Some(&options) {
             self.linker =
@@ -52,8 +58,9 @@ impl Ptx {
     }
 }
 
+/// cuda-python leaves it to the linker to refuse the target `ptx`, and makes a cache key for it.
 fn check_target(target: CodeKind) -> Result<()> {
-    if target == CodeKind::Cubin {
+    if matches!(target, CodeKind::Cubin | CodeKind::Ptx) {
         return Ok(());
     }
     Err(Error::invalid(format!("Unsupported target_type=\"{target}\": PTX compiles only to cubin")))

@@ -2,12 +2,15 @@
 //!
 //! Readers take no lock: an entry appears whole, by a rename, and has a checksum in case the machine stopped
 //! before it reached the disk. Writers take turns, through a lock that ends with its process.
+//!
+//! A suspended writer would keep that lock, so one that has waited long replaces the lock's file. The turns only keep
+//! the total size right: two writers at once can exceed the limit by an entry, until the next eviction counts again.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
 use sha2::{Digest, Sha256};
 
@@ -18,8 +21,11 @@ use crate::{Error, Result, platform};
 const ENTRIES: &str = "cupria-programs";
 /// The writers' lock. It holds the entries' total size, or more, so that a write need not list them.
 const LEDGER: &str = "cupria-programs.size";
-/// The entry that is being written. One that a killed writer left is overwritten by the next.
-const INCOMING: &str = "cupria-programs.new";
+/// Holds the entry that is being written. Each writer first removes what a killed or suspended one left.
+const INCOMING: &str = "cupria-programs.incoming";
+
+/// How long a writer waits for its turn before it takes the one ahead to be suspended.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 /// A [`ProgramCache`] on disk. Its files are private to their user, and another user's are never read.
 #[derive(Debug)]
@@ -109,6 +115,9 @@ impl DiskCache {
         let refuse = |problem: &dyn std::fmt::Display| {
             Error::invalid(format!("{folder:?} cannot hold a cache: {problem}"))
         };
+        if folder.as_os_str().as_encoded_bytes().contains(&0) {
+            return Err(refuse(&"its path holds a NUL character"));
+        }
         if folder.exists() && !folder.is_dir() {
             return Err(refuse(&"it is not a folder"));
         }
@@ -140,15 +149,34 @@ impl DiskCache {
         self.entries.join(format!("{high:032x}{low:032x}"))
     }
 
-    fn take_turn(&self) -> io::Result<Turn> {
-        platform::create_private_folder(&self.entries)?;
-        let ledger = platform::private_file().read(true).create(true).open(self.folder.join(LEDGER))?;
-        if !(self.user.trusts(&fs::symlink_metadata(&self.entries)?) && self.user.trusts(&ledger.metadata()?))
-        {
-            return Err(io::Error::new(ErrorKind::PermissionDenied, "other users can write to the cache"));
+    fn check_trust(&self, facts: &fs::Metadata) -> io::Result<()> {
+        if self.user.trusts(facts) {
+            return Ok(());
         }
-        ledger.lock()?;
-        Ok(Turn(ledger))
+        Err(io::Error::new(ErrorKind::PermissionDenied, "other users can write to the cache"))
+    }
+
+    fn take_turn(&self) -> io::Result<Turn> {
+        let (ledger, incoming) = (self.folder.join(LEDGER), self.folder.join(INCOMING));
+        for folder in [&self.entries, &incoming] {
+            platform::create_private_folder(folder)?;
+            self.check_trust(&fs::symlink_metadata(folder)?)?;
+        }
+        let mut since = Instant::now();
+        let turn = loop {
+            let file = platform::private_file().read(true).create(true).open(&ledger)?;
+            self.check_trust(&file.metadata()?)?;
+            match file.try_lock() {
+                Ok(()) => break Turn(file),
+                Err(TryLockError::Error(error)) => return Err(error),
+                Err(TryLockError::WouldBlock) if since.elapsed() < PATIENCE => {
+                    std::thread::sleep(Duration::from_millis(1));
+                }
+                Err(TryLockError::WouldBlock) => since = remove_if_there(&ledger).map(|_| Instant::now())?,
+            }
+        };
+        fs::read_dir(incoming)?.try_for_each(|file| remove_if_there(&file?.path()).map(drop))?;
+        Ok(turn)
     }
 
     /// Removes the entries used longest ago until they take at most `room`, and returns what they take.
@@ -168,9 +196,10 @@ impl DiskCache {
         Ok(size)
     }
 
-    fn write(&self, path: &Path, entry: CacheEntry) -> io::Result<()> {
+    /// `size` is what the `sealed` entry counts for.
+    fn write(&self, path: &Path, sealed: &[u8], size: u64) -> io::Result<()> {
         let mut turn = self.take_turn()?;
-        let Some(room) = self.max_size.checked_sub(entry.size()) else {
+        let Some(room) = self.max_size.checked_sub(size) else {
             return remove_if_there(path).map(drop);
         };
         let others = match turn.size() {
@@ -178,13 +207,12 @@ impl DiskCache {
             _ => remove_if_there(path).and_then(|_| self.evict(room))?,
         };
         // First, so that a writer that is killed leaves the total too high, which the next listing corrects.
-        turn.set_size(others + entry.size())?;
-        let incoming = self.folder.join(INCOMING);
-        remove_if_there(&incoming)?;
-        let mut file = platform::private_file().create_new(true).open(&incoming)?;
+        turn.set_size(others + size)?;
+        let mut file = tempfile::NamedTempFile::new_in(self.folder.join(INCOMING))?;
+        file.as_file_mut().write_all(sealed)?;
         // The file system's own clock is too coarse to tell which of two entries is older.
-        let written = file.write_all(&entry.seal()).and_then(|()| file.set_modified(SystemTime::now()));
-        written.and_then(|()| fs::rename(&incoming, path)).inspect_err(|_| _ = fs::remove_file(&incoming))
+        file.as_file().set_modified(SystemTime::now())?;
+        Ok(file.persist(path).map(drop)?)
     }
 }
 
@@ -201,7 +229,12 @@ impl ProgramCache for DiskCache {
     }
 
     fn insert(&self, key: &[u8], entry: CacheEntry) -> io::Result<()> {
-        self.write(&self.path_of(key), entry)
+        let (path, size, sealed) = (self.path_of(key), entry.size(), entry.seal());
+        self.write(&path, &sealed, size).or_else(|error| match error.kind() {
+            // This writer lost its turn, and the next one removed its file.
+            ErrorKind::NotFound => self.write(&path, &sealed, size),
+            _ => Err(error),
+        })
     }
 
     fn remove(&self, key: &[u8]) -> io::Result<bool> {
@@ -215,7 +248,6 @@ impl ProgramCache for DiskCache {
     fn clear(&self) -> io::Result<()> {
         let mut turn = self.take_turn()?;
         list(&self.entries)?.try_for_each(|file| remove_if_there(&file.path()).map(drop))?;
-        remove_if_there(&self.folder.join(INCOMING))?;
         turn.set_size(0)
     }
 

@@ -12,7 +12,8 @@ use super::headers::Search;
 use super::scan::{self, Directives, Target};
 use super::{CacheEntry, ProgramCache};
 use crate::compile::options::Key;
-use crate::compile::{Language, Program, cxx};
+use crate::compile::{Language, Program, ProgramOptions, cxx};
+use crate::text::without_mark;
 use crate::track::lock;
 use crate::{CodeKind, Error, ObjectCode, Result, platform};
 
@@ -59,7 +60,44 @@ pub struct Recipe {
 impl Program {
     /// What a compile with these arguments depends on. One that writes files has no recipe.
     pub fn recipe<S: AsRef<str>>(&self, target: CodeKind, expressions: &[S]) -> Result<Recipe> {
-        let (options, language, flags) = (self.options(), self.language(), self.flags(target)?);
+        let version = self.compiler_version(target)?;
+        Recipe::with_version(&version, self.language(), self.source(), self.options(), target, expressions)
+    }
+
+    /// Like [`compile_with_names`](Self::compile_with_names), unless `cache` has the result.
+    pub fn compile_cached<S: AsRef<str>>(
+        &mut self,
+        target: CodeKind,
+        expressions: &[S],
+        cache: &dyn ProgramCache,
+    ) -> Result<ObjectCode> {
+        self.recipe(target, expressions)?
+            .get_or_compile(cache, || self.compile_with_names(target, expressions))
+    }
+}
+
+impl Recipe {
+    /// The [recipe](Program::recipe) of a program that has not been made. No compiler sees the source.
+    pub fn new<S: AsRef<str>>(
+        language: Language,
+        source: &[u8],
+        options: &ProgramOptions,
+        target: CodeKind,
+        expressions: &[S],
+    ) -> Result<Self> {
+        let version = language.compiler_version(target)?;
+        Self::with_version(&version, language, without_mark(source), options, target, expressions)
+    }
+
+    fn with_version<S: AsRef<str>>(
+        compiler_version: &str,
+        language: Language,
+        source: &[u8],
+        options: &ProgramOptions,
+        target: CodeKind,
+        expressions: &[S],
+    ) -> Result<Self> {
+        let flags = language.flags(options, target)?;
         let is_cxx = language == Language::Cxx;
         let mut writers = [
             (Key::create_pch, "create_pch"),
@@ -82,10 +120,10 @@ impl Program {
             expressions.iter().filter(|_| is_cxx).map(|name| name.as_ref().to_owned()).collect();
         let mut fields = Fields::default();
         fields
-            .add(self.compiler_version(target)?)
+            .add(compiler_version)
             .add_list(libraries.iter().filter_map(|library| build_of(library)))
             .add(target.as_str())
-            .add(self.source())
+            .add(source)
             .add(options.program_name().as_encoded_bytes())
             .add_list(flags.iter().map(|flag| flag.as_bytes()))
             .add_list(&expressions)
@@ -93,16 +131,13 @@ impl Program {
 
         let mut search = Search::default();
         if is_cxx {
-            search = search_of(
-                self.source(),
-                options.program_name().as_ref(),
-                flags.iter().map(|flag| flag.as_bytes()),
-            )?;
+            search =
+                search_of(source, options.program_name().as_ref(), flags.iter().map(|flag| flag.as_bytes()))?;
         } else if language == Language::Nvvm && options.is_on(Key::use_libdevice) {
             let path = crate::compile::nvvm::libdevice_path()?;
             search.given.includes.push(Target::Quoted(path.into_os_string().into_encoded_bytes()));
         }
-        Ok(Recipe {
+        Ok(Self {
             fields,
             search,
             target,
@@ -112,55 +147,6 @@ impl Program {
         })
     }
 
-    /// Like [`compile_with_names`](Self::compile_with_names), unless `cache` has the result.
-    pub fn compile_cached<S: AsRef<str>>(
-        &mut self,
-        target: CodeKind,
-        expressions: &[S],
-        cache: &dyn ProgramCache,
-    ) -> Result<ObjectCode> {
-        self.recipe(target, expressions)?
-            .get_or_compile(cache, || self.compile_with_names(target, expressions))
-    }
-}
-
-/// Reads where headers come from off the flags, which are what the compiler goes by.
-fn search_of<'a>(source: &[u8], name: &Path, flags: impl Iterator<Item = &'a [u8]>) -> Result<Search> {
-    let home = name.parent().unwrap_or(name).to_owned();
-    let mut search = Search {
-        home,
-        given: Directives::of(source),
-        cuda_folders: cxx::cuda_header_folders()?,
-        ..Search::default()
-    };
-    for flag in flags {
-        // NVRTC drops the blanks at the end of a flag.
-        let mut parts = flag.trim_ascii_end().splitn(2, |&byte| byte == b'=');
-        match (parts.next().unwrap_or_default(), parts.next().unwrap_or_default()) {
-            (b"--include-path", folder) => search.folders.push(platform::path_from_bytes(folder)),
-            (b"--pre-include" | b"--use-pch", file) => {
-                search.given.includes.push(Target::Quoted(file.to_vec()));
-                // It is sought from the working directory too.
-                let from_here = std::path::absolute(platform::path_from_bytes(file));
-                search
-                    .given
-                    .includes
-                    .extend(from_here.map(|path| Target::Quoted(path.into_os_string().into_encoded_bytes())));
-            }
-            (b"--define-macro", definition) => {
-                let definition = definition.trim_ascii_start();
-                let (name, body) = definition
-                    .split_at(definition.iter().take_while(|byte| scan::is_in_identifier(byte)).count());
-                search.given.define(name, body.strip_prefix(b"=").unwrap_or(body));
-            }
-            _ => {}
-        }
-    }
-
-    Ok(search)
-}
-
-impl Recipe {
     /// The key, with the headers as they are now. An `extra` digest stands for whatever else the caller knows
     /// the result to depend on, and is needed with the option `pch`, or if macros compute a header's name.
     pub fn key(&self, extra: Option<&[u8]>) -> Result<[u8; 32]> {
@@ -215,4 +201,40 @@ impl Recipe {
         }
         Ok(code)
     }
+}
+
+/// Reads where headers come from off the flags, which are what the compiler goes by.
+fn search_of<'a>(source: &[u8], name: &Path, flags: impl Iterator<Item = &'a [u8]>) -> Result<Search> {
+    let home = name.parent().unwrap_or(name).to_owned();
+    let mut search = Search {
+        home,
+        given: Directives::of(source),
+        cuda_folders: cxx::cuda_header_folders()?,
+        ..Search::default()
+    };
+    for flag in flags {
+        // NVRTC drops the blanks at the end of a flag.
+        let mut parts = flag.trim_ascii_end().splitn(2, |&byte| byte == b'=');
+        match (parts.next().unwrap_or_default(), parts.next().unwrap_or_default()) {
+            (b"--include-path", folder) => search.folders.push(platform::path_from_bytes(folder)),
+            (b"--pre-include" | b"--use-pch", file) => {
+                search.given.includes.push(Target::Quoted(file.to_vec()));
+                // It is sought from the working directory too.
+                let from_here = std::path::absolute(platform::path_from_bytes(file));
+                search
+                    .given
+                    .includes
+                    .extend(from_here.map(|path| Target::Quoted(path.into_os_string().into_encoded_bytes())));
+            }
+            (b"--define-macro", definition) => {
+                let definition = definition.trim_ascii_start();
+                let (name, body) = definition
+                    .split_at(definition.iter().take_while(|byte| scan::is_in_identifier(byte)).count());
+                search.given.define(name, body.strip_prefix(b"=").unwrap_or(body));
+            }
+            _ => {}
+        }
+    }
+
+    Ok(search)
 }

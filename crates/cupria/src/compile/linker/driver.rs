@@ -32,7 +32,11 @@ pub(super) struct DriverLink {
 
 impl DriverLink {
     /// The inputs must have passed [`inputs::check`].
-    pub fn new(inputs: &[ObjectCode], mut options: Vec<(CUjit_option, usize)>) -> Result<Self> {
+    pub fn new(
+        context: &Context,
+        inputs: &[ObjectCode],
+        mut options: Vec<(CUjit_option, usize)>,
+    ) -> Result<Self> {
         let (mut info_log, mut error_log) = (vec![0u8; LOG_SIZE], vec![0u8; LOG_SIZE]);
         options.extend([
             (CUjit_option::CU_JIT_INFO_LOG_BUFFER, info_log.as_mut_ptr() as usize),
@@ -43,7 +47,6 @@ impl DriverLink {
         let (options, values) = options.into_iter().unzip();
         let mut lent = Lent { options, values, info_log, error_log };
 
-        let context = Context::current_or_first()?;
         let _scope = context.enter()?;
         let (count, options, values) =
             (lent.options.len() as u32, lent.options.as_mut_ptr(), lent.values.as_mut_ptr());

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::CString;
 
 use super::LinkerBackend;
-use crate::code::image;
+use crate::code::{architecture, image};
 use crate::{CodeKind, ObjectCode, Result};
 
 /// The input's name in messages and logs.
@@ -51,11 +51,10 @@ pub(super) fn check(backend: LinkerBackend, inputs: &[ObjectCode]) -> Result<()>
 
 /// Refuses a cubin that no rule of compatibility allows for `target`, since nvJitLink's own refusal has a cost.
 pub(super) fn check_architectures(inputs: &[ObjectCode], target: usize) -> Result<()> {
-    // CUDA 13 renamed sm_101 to sm_110.
-    let renamed = |number| if number == 101 { 110 } else { number };
     for (index, input) in inputs.iter().enumerate() {
-        if let Some(found) = image::architecture(input.image()?)
-            && !(renamed(target) / 10 * 10..=renamed(target)).contains(&renamed(found))
+        let code = input.image()?;
+        if let Some(found) = image::architecture(code).filter(|_| !image::is_whole_program(code))
+            && !architecture::is_compatible(found, target)
         {
             return Err(LinkerBackend::NvJitLink.refusal(format_args!(
                 "{} is a cubin for sm_{found}, and the option arch asks for sm_{target}",

@@ -3,7 +3,6 @@
 mod driver;
 mod inputs;
 mod nvjitlink;
-mod worker;
 
 use cupria_sys::driver::{CUlinkState, CUresult};
 use cupria_sys::nvjitlink::{nvJitLinkHandle, nvJitLinkResult};
@@ -11,8 +10,9 @@ use cupria_sys::nvjitlink::{nvJitLinkHandle, nvJitLinkResult};
 use self::driver::DriverLink;
 use self::nvjitlink::JitLink;
 use super::options::{LinkerKey as Key, LinkerOptions};
+use super::worker::interruptibly;
 use crate::code::Companion;
-use crate::{CodeKind, Error, ErrorKind, ObjectCode, Result};
+use crate::{CodeKind, Context, Error, ErrorKind, ObjectCode, Result};
 
 /// The library that links.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -53,7 +53,7 @@ impl LinkerBackend {
     }
 
     /// The error for input that must not reach this linker.
-    fn refusal(self, problem: impl std::fmt::Display) -> Error {
+    pub(super) fn refusal(self, problem: impl std::fmt::Display) -> Error {
         match self {
             Self::NvJitLink => Error::linker(nvJitLinkResult::NVJITLINK_ERROR_INVALID_INPUT, problem),
             Self::Driver => Error::driver(CUresult::CUDA_ERROR_INVALID_IMAGE, problem),
@@ -120,7 +120,11 @@ impl Linker {
                 inputs::check_architectures(inputs, options.arch_number()?)?;
                 Session::NvJitLink(JitLink::new(inputs, options.nvjitlink_flags()?)?)
             }
-            LinkerBackend::Driver => Session::Driver(DriverLink::new(inputs, options.driver_options()?)?),
+            LinkerBackend::Driver => {
+                let (inputs, options) = (inputs.to_vec(), options.driver_options()?);
+                let context = Context::current_or_first()?;
+                Session::Driver(interruptibly(move || DriverLink::new(&context, &inputs, options))??)
+            }
         };
         Ok(Self { session, inputs: inputs.to_vec(), options })
     }

@@ -4,8 +4,8 @@ use std::ffi::CString;
 
 use cupria_sys::nvjitlink::{self as sys, nvJitLinkHandle, nvJitLinkInputType, nvJitLinkResult};
 
-use super::worker::Worker;
 use super::{inputs, with_log};
+use crate::compile::worker::Worker;
 use crate::{CodeKind, Error, ErrorKind, ObjectCode, Result};
 
 type Status = std::result::Result<(), sys::Error>;
@@ -51,11 +51,20 @@ impl JitLink {
     }
 
     pub fn error_log(&self) -> Result<String> {
-        self.worker.run(|state| state.error_log())
+        self.log(State::error_log)
     }
 
     pub fn info_log(&self) -> Result<String> {
-        self.worker.run(|state| state.info_log())
+        self.log(State::info_log)
+    }
+
+    /// An interrupted link has no log until it is asked for its result again.
+    fn log(&self, read: fn(&State) -> Result<String>) -> Result<String> {
+        if self.worker.was_interrupted() {
+            Ok(String::new())
+        } else {
+            self.worker.run(move |state| read(state))
+        }
     }
 }
 
@@ -68,7 +77,9 @@ impl Drop for JitLink {
             }
             Ok(())
         };
-        if !self.worker.is_inherited()
+        if self.worker.was_interrupted() {
+            self.worker.post(move |state| drop(destroy(state)));
+        } else if !self.worker.is_inherited()
             && let Err(error) = self.worker.run(destroy)
         {
             crate::warn(&format!("could not destroy a linker: {error}"));

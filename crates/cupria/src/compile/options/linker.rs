@@ -113,6 +113,10 @@ impl LinkerOptions {
                     Kind::Switch if !self.is_on(key) => continue,
                     Kind::Switch => c_string(spec.flag.into())?,
                     Kind::Toggle => flag(spec.flag, if self.is_on(key) { "1" } else { "0" }.as_ref())?,
+                    // nvJitLink would read any text as 0.
+                    _ if matches!(key, Key::split_compile | Key::split_compile_extended) => {
+                        flag(spec.flag, spec.count(value)?.to_string().as_ref())?
+                    }
                     _ if key == Key::optimization_level => {
                         c_string(format!("-O{}", argument.display()).into())?
                     }
@@ -167,7 +171,7 @@ impl LinkerOptions {
                 }
             };
             options.push(match self.last(key) {
-                Some(OptionValue::Integer(number)) => (option, *number as usize),
+                Some(value) if spec.kind == Kind::Count => (option, spec.count(value)?),
                 _ => (option, 1),
             });
         }

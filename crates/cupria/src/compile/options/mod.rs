@@ -71,17 +71,20 @@ impl ProgramOptions {
 
     /// The flags for NVRTC, to which a compile adds only the directories of CUDA's headers.
     ///
-    /// With a `target`, options that cannot produce it are an error.
+    /// A `target` decides on link-time optimisation, and an `arch` that cannot produce it is an error.
     pub fn nvrtc_flags(&self, target: Option<CodeKind>) -> Result<Vec<CString>> {
         self.check_for_cxx()?;
-        let implies_lto = target.map_or(Ok(false), |target| self.check_target(target))?;
+        target.into_iter().try_for_each(|target| self.check_target(target))?;
+        // With the flag NVRTC gives only LTO IR, and without it none.
+        let is_lto =
+            target.map_or(self.is_on(Key::link_time_optimization), |target| target == CodeKind::LtoIr);
         let arch = self.arch_or_default()?;
         let mut flags = vec![flag("-arch", arch.as_ref())?];
         for (&key, values) in &self.values {
             let spec = key.spec();
             match spec.kind {
                 _ if spec.flag.is_empty() => {}
-                Kind::Switch if !self.is_on(key) => {}
+                Kind::Switch if !self.is_on(key) || (key == Key::link_time_optimization && !is_lto) => {}
                 Kind::Switch if key == Key::use_bundled_headers => {
                     flags.push(flag(spec.flag, bundled_headers_directory()?.as_ref())?);
                 }
@@ -93,7 +96,7 @@ impl ProgramOptions {
                 }
             }
         }
-        if implies_lto {
+        if is_lto && !self.is_on(Key::link_time_optimization) {
             flags.push(c_string(Key::link_time_optimization.spec().flag.into())?);
         }
         Ok(flags)
@@ -110,25 +113,15 @@ impl ProgramOptions {
         Ok(())
     }
 
-    /// NVRTC answers these mismatches with 0 bytes of code. Returns whether the LTO flag must be added.
-    fn check_target(&self, target: CodeKind) -> Result<bool> {
-        let lto = self.boolean(Key::link_time_optimization);
-        let virtual_arch = self.text(Key::arch).and_then(|arch| arch.strip_prefix("compute_"));
-        let problem = match (target, lto, virtual_arch) {
-            (CodeKind::LtoIr, Some(false), _) => {
-                "link_time_optimization is off, so there is no LTO IR".into()
-            }
-            (CodeKind::LtoIr, ..) => return Ok(lto.is_none()),
-            (CodeKind::Ptx | CodeKind::Cubin, Some(true), _) => {
-                "link_time_optimization gives only LTO IR: compile to ltoir, or leave the option out".into()
-            }
-            (CodeKind::Cubin, _, Some(number)) => {
-                format!("arch=\"compute_{number}\" gives no cubin: use \"sm_{number}\", or compile to ptx")
-            }
-            (CodeKind::Ptx | CodeKind::Cubin, ..) => return Ok(false),
-            _ => return Err(Error::invalid(format!("C++ compiles to ptx, cubin or ltoir, not {target:?}"))),
-        };
-        Err(Error::invalid(format!("the option {problem}")))
+    fn check_target(&self, target: CodeKind) -> Result<()> {
+        match (target, self.text(Key::arch).and_then(|arch| arch.strip_prefix("compute_"))) {
+            // NVRTC would answer with 0 bytes of code.
+            (CodeKind::Cubin, Some(number)) => Err(Error::invalid(format!(
+                "the option arch=\"compute_{number}\" gives no cubin: use \"sm_{number}\", or compile to ptx"
+            ))),
+            (CodeKind::Ptx | CodeKind::Cubin | CodeKind::LtoIr, _) => Ok(()),
+            _ => Err(Error::invalid(format!("C++ compiles to ptx, cubin or ltoir, not {target}"))),
+        }
     }
 
     fn arch_or_default(&self) -> Result<String> {
@@ -148,6 +141,13 @@ impl ProgramOptions {
 
     pub(super) fn involves_pch(&self) -> bool {
         self.creates_pch() || self.is_set(Key::use_pch)
+    }
+}
+
+impl Key {
+    /// The option that NVRTC knows by this flag.
+    pub(super) fn name_of_flag(flag: &str) -> Option<&'static str> {
+        Self::ALL.iter().map(|key| key.spec()).find(|spec| spec.flag == flag).map(|spec| spec.name)
     }
 }
 

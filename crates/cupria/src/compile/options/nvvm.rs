@@ -32,12 +32,10 @@ impl ProgramOptions {
         }
         self.check_for_nvvm(target)?;
         let arch = self.arch_or_default()?;
-        let Some(number) = arch.strip_prefix("sm_").or(arch.strip_prefix("compute_")) else {
-            return Err(Error::invalid(format!(
-                "the option arch is sm_ or compute_ and a number, such as sm_90 or compute_100f, not {arch:?}"
-            )));
+        let arch = match arch.strip_prefix("sm_") {
+            Some(number) => format!("-arch=compute_{number}"),
+            None => format!("-arch={arch}"),
         };
-        let arch = format!("-arch=compute_{number}");
         let chosen =
             FLAGS.into_iter().filter_map(|(key, on, off)| if self.boolean(key)? { Some(on) } else { off });
         let lto = (target == CodeKind::LtoIr).then_some("-gen-lto");
@@ -45,7 +43,7 @@ impl ProgramOptions {
     }
 
     /// On the way to a cubin, the assembler's options are honoured too.
-    pub(in crate::compile) fn check_for_nvvm(&self, target: CodeKind) -> Result<()> {
+    fn check_for_nvvm(&self, target: CodeKind) -> Result<()> {
         let refused = self.in_use_but(|key| {
             OTHERS.contains(&key)
                 || FLAGS.iter().any(|row| row.0 == key)

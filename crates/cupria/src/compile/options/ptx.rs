@@ -1,5 +1,7 @@
 //! What the options of a program mean for PTX, which the linker assembles.
 
+use cupria_sys::nvjitlink::nvJitLinkResult;
+
 use super::{Key, LinkerOptions, OptionValue, ProgramOptions};
 use crate::{Error, Result};
 
@@ -21,15 +23,19 @@ impl ProgramOptions {
     pub(in crate::compile) fn for_assembler(&self) -> Result<LinkerOptions> {
         let arch = self.arch_or_default()?;
         if let Some(number) = arch.strip_prefix("compute_") {
-            return Err(Error::invalid(format!(
-                "the option arch={arch:?} gives no cubin: use \"sm_{number}\""
-            )));
+            return Err(Error::linker(
+                nvJitLinkResult::NVJITLINK_ERROR_INCOMPATIBLE_OPTIONS,
+                format_args!("the option arch={arch:?} gives no cubin: use \"sm_{number}\""),
+            ));
         }
         self.pass_on(&ASSEMBLER, LinkerOptions::new().arch(arch).name(self.program_name().to_string_lossy()))
     }
 
     /// The options for the linker of a program in PTX.
     pub(in crate::compile) fn for_ptx(&self) -> Result<LinkerOptions> {
+        if self.is_set(Key::extra_sources) {
+            return Err(Error::invalid("the option extra_sources is not supported by the PTX backend"));
+        }
         self.pass_on(&ARITHMETIC, self.for_assembler()?.time(self.is_set(Key::time)))
     }
 
@@ -45,18 +51,15 @@ impl ProgramOptions {
     }
 
     /// Options that do nothing only warn, since the same ones often serve for the C++ that the PTX came from.
-    pub(in crate::compile) fn check_for_ptx(&self) -> Result<()> {
-        if self.is_set(Key::extra_sources) {
-            return Err(Error::invalid("the option extra_sources is not supported by the PTX backend"));
-        }
-        let ignored = self
-            .in_use_but(|key| ASSEMBLER.contains(&key) || [Key::name, Key::arch, Key::time].contains(&key));
+    pub(in crate::compile) fn warn_of_unused_for_ptx(&self) {
+        // Python's layer warns of `numba_debug`, in the category that cuda-python does.
+        let others = [Key::name, Key::arch, Key::time, Key::numba_debug];
+        let ignored = self.in_use_but(|key| ASSEMBLER.contains(&key) || others.contains(&key));
         if !ignored.is_empty() {
             crate::warn(&format!("these options have no effect on PTX: {}", ignored.join(", ")));
         }
         if self.is_set(Key::time) && self.text(Key::time) != Some("-") {
             crate::warn("for PTX the option time writes no file, and the linker reports the times itself");
         }
-        Ok(())
     }
 }

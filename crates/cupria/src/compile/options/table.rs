@@ -36,7 +36,7 @@ options! {
     use_fast_math: one Switch = "--use_fast_math";
     /// Vectorises more eagerly.
     extra_device_vectorization: one Switch = "--extra-device-vectorization";
-    /// Produces LTO IR and nothing else. Compiling to LTO IR implies it.
+    /// Prepares for link-time optimisation. A compile goes by its target: LTO IR implies it, and no other has it.
     link_time_optimization: one Switch = "--dlink-time-opt";
     /// Optimises LTO IR before it is linked, too.
     gen_opt_lto: one Switch = "--gen-opt-lto";

@@ -17,6 +17,8 @@ pub enum OptionValue {
     Integer(i64),
     /// Text, which also serves as a path.
     Text(String),
+    /// Text in place of a number, which the compiler is left to accept or refuse.
+    Verbatim(String),
     /// A file or a directory.
     Path(PathBuf),
     /// The contents of a file.
@@ -32,7 +34,7 @@ impl OptionValue {
         match self {
             Self::Bool(_) => "a bool",
             Self::Integer(_) => "an integer",
-            Self::Text(_) => "a string",
+            Self::Text(_) | Self::Verbatim(_) => "a string",
             Self::Path(_) => "a path",
             Self::Bytes(_) => "bytes",
             Self::List(_) => "a list",
@@ -100,20 +102,29 @@ impl Spec {
 
     /// One value as the text that follows its flag.
     pub fn argument(&self, value: &OptionValue) -> Result<OsString> {
-        use OptionValue::{Bool, Bytes, Integer, List, Path, Text, Tuple};
+        use OptionValue::{Bool, Bytes, Integer, List, Path, Text, Tuple, Verbatim};
         let text: OsString = match (self.kind, value) {
             (Kind::Switch | Kind::Toggle, Bool(on)) => on.to_string().into(),
             (Kind::Count, Integer(number)) => match i32::try_from(*number) {
                 Ok(0..) => number.to_string().into(),
                 _ => return Err(self.invalid(&format!("must be from 0 to {}, not {number}", i32::MAX))),
             },
-            (Kind::Text | Kind::Path | Kind::Macro, Text(text)) => text.into(),
+            (Kind::Text | Kind::Path | Kind::Macro, Text(text)) | (Kind::Count, Verbatim(text)) => {
+                text.into()
+            }
             (Kind::Path, Path(path)) => path.into(),
             (Kind::Macro | Kind::Source, List(pair) | Tuple(pair)) => match (self.kind, &pair[..]) {
                 (Kind::Macro, [Text(name), Text(_)]) if name.contains('=') => {
                     return Err(self.invalid(&format!("has a macro whose name holds '=': {name:?}")));
                 }
                 (Kind::Macro, [Text(name), Text(definition)]) => format!("{name}={definition}").into(),
+                (Kind::Source, [Text(name), source])
+                    if [Text(String::new()), Bytes(Vec::new())].contains(source) =>
+                {
+                    return Err(
+                        self.invalid(&format!("has a module, {name:?}, whose source cannot be empty"))
+                    );
+                }
                 (Kind::Source, [Text(name), Text(_) | Bytes(_)]) => name.into(),
                 _ => return Err(self.wrong_type("a sequence of other values")),
             },
@@ -128,6 +139,13 @@ impl Spec {
             );
         }
         Ok(text)
+    }
+
+    /// The value of a count, where no compiler will judge its text.
+    pub fn count(&self, value: &OptionValue) -> Result<usize> {
+        let text = self.argument(value)?;
+        let refusal = || self.invalid(&format!("must be an integer from 0 up, not {}", text.display()));
+        text.to_str().and_then(|text| text.parse().ok()).ok_or_else(refusal)
     }
 
     fn invalid(&self, problem: &str) -> Error {
