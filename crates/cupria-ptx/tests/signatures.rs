@@ -9,7 +9,7 @@ const MODULE: &str = r#"// .entry in_a_comment() { é
 .version 8.0
 .target sm_90
 #line 3 "{"
-.file 1 "C:\\a \"{ .entry in_a_string() é"
+.file 1 "C:\\a { .entry in_a_string() é\"
 .global .b8 table[2] = {123, 125};
 .extern .entry declared(.param .u32 a);
 .func (.param .b32 result) helper(.param .b32 x) { { ret; } }

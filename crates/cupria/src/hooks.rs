@@ -15,8 +15,8 @@ pub trait Hooks: Sync {
         work();
     }
 
-    /// Whether the user has asked to end the calling thread's wait. The compilers ask, and so does the CPU
-    /// device, which then stops all kernels. The wait fails with `CUDA_ERROR_LAUNCH_TIMEOUT`.
+    /// Whether the user has asked to end the calling thread's wait. Only the CPU device asks; it then stops
+    /// all kernels, and the wait fails with `CUDA_ERROR_LAUNCH_TIMEOUT`.
     fn is_interrupted(&self) -> bool {
         false
     }
@@ -56,6 +56,7 @@ pub(crate) fn caller() -> Option<String> {
     hooks().caller()
 }
 
+#[cfg(feature = "cpu")]
 pub(crate) fn is_interrupted() -> bool {
     hooks().is_interrupted()
 }

@@ -75,9 +75,11 @@ impl Unit {
         }
         let unit = Self { handle, is_cancelled: Arc::default() };
         let flag = Arc::as_ptr(&unit.is_cancelled).cast_mut().cast();
-        // SAFETY: the handle is live, and the flag outlives it. An older NVRTC lacks the call, and runs to the end.
-        let _ = unsafe { sys::nvrtcSetFlowCallback(handle, Some(is_cancelled), flag) };
-        Ok(unit)
+        // SAFETY: the handle is live, and the flag outlives it.
+        match unsafe { sys::nvrtcSetFlowCallback(handle, Some(is_cancelled), flag) } {
+            Err(error) if error.kind() != sys::ErrorKind::MissingFunction => Err(error.into()),
+            _ => Ok(unit),
+        }
     }
 
     /// A function that cancels this unit's compiles for good, from any thread.

@@ -13,6 +13,7 @@ use std::{mem, process};
 
 use cupria_sys::driver::CUresult;
 
+use crate::hooks::hooks;
 use crate::track::lock;
 use crate::{Error, Result};
 
@@ -80,7 +81,7 @@ impl Thread {
                 Err(RecvTimeoutError::Disconnected) => {
                     return Err(Error::state("the compiler's thread has died"));
                 }
-                Err(RecvTimeoutError::Timeout) if crate::hooks::is_interrupted() => break,
+                Err(RecvTimeoutError::Timeout) if hooks().is_interrupted() => break,
                 Err(RecvTimeoutError::Timeout) => {}
             }
         }

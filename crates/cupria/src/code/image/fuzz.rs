@@ -86,7 +86,7 @@ fn one_long_name_is_not_read_for_each_section_or_symbol() {
     // To measure each section's name would read 500 GB.
     let cubin = with_one_name(8 << 20, 60_000, 1);
     assert_eq!(check_for_link(CodeKind::Cubin, &cubin), Ok(()));
-    assert_eq!((embedded_ptx(&cubin), kernels(&cubin).unwrap_or_default().len()), (None, 0));
+    assert_eq!((embedded_ptx(&cubin), kernels(&cubin).unwrap().into_values().flatten().next()), (None, None));
     assert!(fuzz::in_proportion(|| definitions(&with_one_name(1 << 20, 4, 1000))).is_empty());
 }
 
