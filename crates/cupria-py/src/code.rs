@@ -100,7 +100,7 @@ impl ObjectCode {
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl ObjectCode {
     #[new]
     #[pyo3(signature = (*_args, **_kwargs), text_signature = "(*args, **kwargs)")]

@@ -3,7 +3,7 @@
 use cupria::{Occupancy, SharedMemoryNeed};
 use cupria_py_bindings::{HandleKind, handle, handle_value};
 use cupria_sys::driver::CUkernel;
-use pyo3::exceptions::PyNotImplementedError;
+use pyo3::exceptions::{PyNotImplementedError, PyUserWarning};
 use pyo3::prelude::*;
 
 use crate::argument;
@@ -40,9 +40,19 @@ impl Kernel {
     #[staticmethod]
     #[pyo3(signature = (handle, r#mod=None))]
     fn from_handle(handle: &Bound<'_, PyAny>, r#mod: Option<&Bound<'_, ObjectCode>>) -> PyResult<Self> {
+        if handle.is_instance_of::<pyo3::types::PyFloat>() {
+ return Err(argument::wrong("handle", "an integer", handle));
+}
         let (raw, code) = (CUkernel(address_of("handle", handle)? as _), r#mod.map(|code| &code.get().code));
         // SAFETY: the caller vouches for the handle, as this method's documentation asks.
-        detached(handle.py(), || unsafe { cupria::Kernel::from_raw(raw, code) }).map(Self)
+        let kernel = detached(handle.py(), || unsafe { cupria::Kernel::from_raw(raw, code) })?;
+        let (py, has_name) = (handle.py(), !kernel.name().starts_with("0x"));
+        let is_foreign = |code: &cupria::ObjectCode| !detached(py, || code.kernel(kernel.name())).is_ok_and(|own| own.raw() == raw);
+        if has_name && code.is_some_and(is_foreign) {
+            let problem = c"the library of the kernel's handle does not match mod, which does not keep it loaded";
+            PyErr::warn(py, &py.get_type::<PyUserWarning>(), problem, 1)?;
+        }
+        Ok(Self(kernel))
     }
 
     /// The kernel's needs and limits.

@@ -14,6 +14,9 @@ class AccessedBySetProxy(LiveSet[Device | Host]):
     def __init__(self, buffer: ManagedBuffer) -> None:
         self._buffer = buffer
 
+    def add(self, value: Device | Host) -> None:
+        self._buffer._add_accessor(value)
+
     def _read(self) -> list[Device | Host]:
         return self._buffer._accessors()
 
@@ -22,5 +25,5 @@ class AccessedBySetProxy(LiveSet[Device | Host]):
 
     def _member(self, value: object) -> Device | Host:
         if not isinstance(value, Device | Host):
-            raise TypeError(f"expected a Device or Host, got {type(value).__name__}")
+            raise TypeError(f"value: expected a Device or Host, got {type(value).__name__}")
         return value

@@ -58,7 +58,7 @@ pub fn handle_object(py: Python<'_>, raw: LinkerHandle) -> PyResult<Bound<'_, Py
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl Linker {
     /// Takes any arguments, so that a subclass may have its own.
     #[new]

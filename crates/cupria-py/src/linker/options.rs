@@ -64,7 +64,7 @@ fn add_methods(type_object: &Bound<'_, PyType>) -> PyResult<()> {
 }
 
 /// The flags that these options give nvJitLink.
-#[pyfunction]
+#[crate::pyfunction]
 #[pyo3(signature = (this, /, backend = "nvjitlink"), text_signature = "(self, backend='nvjitlink')")]
 fn as_bytes<'py>(this: &Bound<'py, PyAny>, backend: &str) -> PyResult<Bound<'py, PyList>> {
     if !backend.eq_ignore_ascii_case("nvjitlink") {

@@ -94,8 +94,6 @@ pub(super) fn one_or_each<T: Clone>(
     count: usize,
     read: fn(&Bound<'_, PyAny>) -> PyResult<T>,
 ) -> PyResult<Vec<T>> {
-    let read =
-        |value: &Bound<'_, PyAny>| read(value).map_err(|error| argument::named(value.py(), name, error));
     let Some(items) = items(name, argument)? else { return Ok(vec![read(argument)?; count]) };
     check_length(name, items.len(), count)?;
     items.iter().map(read).collect()

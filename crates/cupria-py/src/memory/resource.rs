@@ -200,7 +200,7 @@ impl MemoryResource {
     ) -> PyResult<()> {
         // Only a pool can be closed, and its allocations outlive it.
         let native = (!this.get().is_closed()).then(|| Self::native(this, "deallocate")).transpose()?;
-        let address = address_of("ptr", ptr)?;
+        let address = if ptr.is_none() { 0 } else { address_of("ptr", ptr)? };
         let stream = stream.map(stream::accept).transpose()?;
         let stream = stream.as_deref();
         if address == 0 {

@@ -83,7 +83,7 @@ impl Program {
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl Program {
     /// Takes any arguments, so that a subclass may have its own.
     #[new]
@@ -244,7 +244,7 @@ impl Program {
 /// The key under which `Program.compile` caches this compile. It covers the contents of the headers.
 ///
 /// `extra_digest` stands for anything else that the result depends on.
-#[pyfunction]
+#[crate::pyfunction]
 #[pyo3(
     signature = (*, code, code_type, options, target_type, name_expressions = None, extra_digest = None),
     text_signature = "(*, code, code_type, options, target_type, name_expressions=(), extra_digest=None)"

@@ -105,7 +105,7 @@ fn add_methods(type_object: &Bound<'_, PyType>) -> PyResult<()> {
 }
 
 /// The flags that these options give the compiler `backend`. NVVM's depend on `target_type`.
-#[pyfunction]
+#[crate::pyfunction]
 #[pyo3(signature = (this, /, backend, target_type = None), text_signature = "(self, backend, target_type=None)")]
 fn as_bytes<'py>(
     this: &Bound<'py, PyAny>,
@@ -124,7 +124,7 @@ fn as_bytes<'py>(
     PyList::new(py, flags.iter().map(|flag| PyBytes::new(py, flag.as_bytes())))
 }
 
-#[pyfunction]
+#[crate::pyfunction]
 #[pyo3(text_signature = "(self, /)")]
 fn __repr__(this: &Bound<'_, PyAny>) -> PyResult<String> {
     let (name, arch) = (this.getattr("name")?.repr()?, this.getattr("arch")?.repr()?);

@@ -80,7 +80,7 @@ impl Store {
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl Store {
     #[new]
     #[pyo3(signature = (*_args, **_kwargs))]

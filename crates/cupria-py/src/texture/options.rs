@@ -1,7 +1,7 @@
 //! The options of arrays, mipmaps and textures.
 
 use cupria::texture::{AddressMode, ArrayFormat, ArrayOptions, FilterMode, ReadMode, Texel, TextureOptions};
-use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
+use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyString, PyTuple};
 
@@ -95,12 +95,12 @@ pub static TEXTURE_OPTIONS: OptionsClass = OptionsClass::new(
     FILTER.normalise(options, "mipmap_filter_mode")
 });
 
-/// A count, with a `ValueError` for one that is too small.
+/// A count, with a `ValueError` for one that is out of range.
 pub fn count<T: TryFrom<i128>>(name: &str, value: i128, least: i128) -> PyResult<T> {
     if value < least {
         return Err(PyValueError::new_err(format!("{name} must be >= {least}, got {value}")));
     }
-    value.try_into().map_err(|_| PyOverflowError::new_err(format!("{name} is too large: {value}")))
+    value.try_into().map_err(|_| PyValueError::new_err(format!("{name} is too large: {value}")))
 }
 
 pub fn read_texel(format: &Bound<'_, PyAny>, channels: &Bound<'_, PyAny>) -> PyResult<Texel> {

@@ -244,7 +244,10 @@ impl Layout {
 
     /// With an axis of extent 1 at each of these positions of the result.
     fn unsqueezed(&self, axis: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let positions = axis.extract().map(|axis| vec![axis]).or_else(|_| argument::read("axis", axis))?;
+        let positions = match axis.hasattr("__len__")? {
+ true => argument::read("axis", axis)?,
+ false => vec![argument::read("axis", axis)?],
+};
         made(self.0.unsqueezed(&positions))
     }
 

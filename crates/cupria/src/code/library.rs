@@ -98,6 +98,10 @@ impl Library {
         let code = stand_in.as_ref().map_or(code, String::as_bytes);
         crate::device::initialise()?;
         track::before_loading();
+        // A fatbin may be compressed.
+        if memchr::memmem::find(code, b"vprintf").is_some() || FATBIN {
+ crate::waiting::note_work_that_reaches_the_host();
+}
         let key = if may_take_over { Key::of(code) } else { None };
         let assemble = |raw, log, is_taken_over: bool| {
             let (is_left_loaded, is_private) = (is_taken_over.into(), false.into());

@@ -74,14 +74,14 @@ impl Thread {
     fn run<R: Send + 'static>(self: &Arc<Self>, job: impl FnOnce() -> R + Send + 'static) -> Result<R> {
         let is_busy = |thread: &Abandoned| thread.0.unfinished_jobs.load(Ordering::Relaxed) > 0;
         let _ = ABANDONED.try_with(|threads| threads.borrow_mut().retain(is_busy));
-        let answer = self.submit(job)?;
+        let (answer, start) = (self.submit(job)?, std::time::Instant::now());
         loop {
             match answer.recv_timeout(INTERRUPT_PERIOD) {
                 Ok(outcome) => return Ok(outcome),
                 Err(RecvTimeoutError::Disconnected) => {
                     return Err(Error::state("the compiler's thread has died"));
                 }
-                Err(RecvTimeoutError::Timeout) if hooks().is_interrupted() => break,
+                Err(RecvTimeoutError::Timeout) if hooks().is_interrupted(start) => break,
                 Err(RecvTimeoutError::Timeout) => {}
             }
         }

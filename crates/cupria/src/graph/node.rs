@@ -246,6 +246,9 @@ impl Node {
 
     fn set_neighbours(&self, side: Side, wanted: &[Self]) -> Result<()> {
         let state = self.lock()?;
+        if wanted.iter().any(|node| node.graph != self.graph) {
+            return Err(Error::invalid("an edge's nodes must belong to the same graph"));
+        }
         let mut new: HashSet<_> =
             wanted.iter().map(|node| self.graph.own(&state, node)).collect::<Result<_>>()?;
         if new.contains(&self.raw) {

@@ -48,11 +48,11 @@ impl ManagedBuffer {
     }
 }
 
-fn required_location(object: &Bound<'_, PyAny>) -> PyResult<Location> {
+fn required_location(name: &str, object: &Bound<'_, PyAny>) -> PyResult<Location> {
     if object.is_none() {
         return Err(PyValueError::new_err("a location is required: a Device or a Host"));
     }
-    accept_location("location", object)
+    accept_location(name, object)
 }
 
 #[crate::pymethods]
@@ -137,6 +137,10 @@ impl ManagedBuffer {
         Self::call(this, |buffer| buffer.set_accessed_by(&locations))
     }
 
+    fn _add_accessor(this: &Bound<'_, Self>, location: &Bound<'_, PyAny>) -> PyResult<()> {
+        Self::advise(this, Advice::AccessedBy(accept_location("value", location)?))
+    }
+
     fn _accessors<'py>(this: &Bound<'py, Self>) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let locations = Self::call(this, cupria::Buffer::accessed_by)?;
         locations.into_iter().map(|location| wrap_location(this.py(), location)).collect()
@@ -149,7 +153,7 @@ impl ManagedBuffer {
         location: &Bound<'_, PyAny>,
         stream: &Bound<'_, PyAny>,
     ) -> PyResult<()> {
-        let (location, stream) = (required_location(location)?, &*stream::accept(stream)?);
+        let (location, stream) = (required_location("location", location)?, &*stream::accept(stream)?);
         Self::call(this, |buffer| buffer.prefetch(location, stream))
     }
 
@@ -167,7 +171,7 @@ impl ManagedBuffer {
         location: &Bound<'_, PyAny>,
         stream: &Bound<'_, PyAny>,
     ) -> PyResult<()> {
-        let (location, stream) = (required_location(location)?, &*stream::accept(stream)?);
+        let (location, stream) = (required_location("location", location)?, &*stream::accept(stream)?);
         Self::call(this, |buffer| buffer.discard_prefetch(location, stream))
     }
 }
@@ -181,7 +185,7 @@ fn move_batch(
     locations: &Bound<'_, PyAny>,
 ) -> PyResult<()> {
     let (py, buffers) = (stream.py(), buffers_of("buffers", buffers)?);
-    let locations = one_or_each("locations", locations, buffers.len(), required_location)?;
+    let locations = one_or_each("locations", locations, buffers.len(), |location| required_location("locations", location))?;
     let (opened, stream) = (open_all(&buffers)?, &*stream::accept(stream)?);
     let moves: Vec<_> = opened.iter().map(|parts| &parts.buffer).zip(locations).collect();
     detached(py, || enqueue(stream, &moves))
