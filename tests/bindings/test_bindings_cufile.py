@@ -27,6 +27,11 @@ def test_types_are_upstreams():
     check_types(cufile, theirs)
 
 
+def stand_in_with_a_gpu(folder):
+    build("init", folder)
+    return build("cufile", folder)
+
+
 def numbered(names):
     return {name: BIG + number for number, name in enumerate(names.split())}
 
@@ -92,7 +97,7 @@ def every_call(package, stand_in):
 
 
 def test_every_function_is_marshalled_as_upstreams(tmp_path):
-    path = build("cufile", tmp_path)
+    path = stand_in_with_a_gpu(tmp_path)
     ours, upstreams = (run(every_call, package, tmp_path, path) for package in PACKAGES)
     assert ours == upstreams
     functions = set(public(theirs, lambda value: "function" in type(value).__name__))
@@ -110,7 +115,37 @@ def differences(package, stand_in):
 
 
 def test_a_failed_transfer_raises_and_use_count_counts(tmp_path):
-    assert run(differences, "cupria", tmp_path, build("cufile", tmp_path)) == [2, 6, 3, errno.ENOSPC, 5027]
+    assert run(differences, "cupria", tmp_path, stand_in_with_a_gpu(tmp_path)) == [
+        2,
+        6,
+        3,
+        errno.ENOSPC,
+        5027,
+    ]
+
+
+def opening_calls(package, _):
+    module, room = module_of(package), ctypes.c_int64()
+    descriptor = module.Descr()
+    descriptor.type, descriptor.handle.fd = module.FileHandleType.OPAQUE_FD, os.open(__file__, os.O_RDONLY)
+    return [
+        outcome(module.driver_open),
+        outcome(module.handle_register, descriptor),
+        outcome(module.buf_register, 4096, 4096, 0),
+        outcome(module.batch_io_set_up, 1),
+        outcome(module.read_async, 1, 4096, room, room, room, room, 0),
+        outcome(module.read, 1, 4096, 4, 0, 0),
+        outcome(module.write, 1, 4096, 4, 0, 0),
+    ]
+
+
+def test_what_would_open_the_driver_fails_with_no_gpu(tmp_path, monkeypatch):
+    if isinstance(outcome(cufile.get_version), dict):
+        pytest.skip("needs cuFile")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    error = {"error": "cuFileError", "status": cufile.OpError.CUDA_DRIVER_ERROR}
+    no_device, no_bytes = error | {"cuda_error": 100}, error | {"cuda_error": None}
+    assert run(opening_calls, "cupria", tmp_path) == [no_device] * 5 + [no_bytes] * 2
 
 
 def statistics(package, _):
@@ -164,7 +199,7 @@ def test_mistakes_are_named(error, message, mistake):
 
 
 def parameters(package, _=None):
-    """Never opens the driver, which hangs where there is no GPU."""
+    """Never opens the driver, so it needs no GPU."""
     module = module_of(package)
     depth, level = (
         module.SizeTConfigParameter.EXECUTION_MAX_IO_QUEUE_DEPTH,

@@ -15,7 +15,7 @@ import pytest
 from helpers.paths import DATA
 
 FILES = {"cufile": "libcufile.so.0", "cudla": "libcudla.so.1", "nvml": "libnvidia-ml.so.1"}
-FILES |= {"driver": "libcuda.so.1", "counting": "libcuda.so.1"}
+FILES |= {"driver": "libcuda.so.1", "counting": "libcuda.so.1", "init": "libcuda.so.1"}
 
 
 def build(library, folder, *options):
@@ -73,6 +73,8 @@ def outcome(function, *arguments, **keywords):
 class StandIn:
     def __init__(self, path):
         library = ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
+        if os.path.exists(FILES["init"]):
+            self.driver = ctypes.CDLL(os.path.abspath(FILES["init"]))
         self.status = ctypes.c_int64.in_dll(library, "stand_in_status")
         self.words = (ctypes.c_uint64 * 7).in_dll(library, "stand_in_arguments")
 

@@ -60,7 +60,7 @@ impl<S: Status> fmt::Display for Error<S> {
         let Function { name, version, fallback_version, .. } = self.description();
         let table = S::table();
         match self.kind {
-            ErrorKind::Status(status) => write!(formatter, "{status:?} from {name}"),
+            ErrorKind::Status(status) => write!(formatter, "{} from {name}", status.describe()),
             ErrorKind::NoLibrary => formatter.write_str(table.load_failure()),
             ErrorKind::MissingFunction => {
                 let needed = fallback_version.unwrap_or(*version);

@@ -160,7 +160,7 @@ macro_rules! c_functions {
 
 /// The table and the error types of a library that `$resolver` finds, and that nothing replaces.
 macro_rules! c_library {
-    ($title:literal, $status:ident::$success:ident, $resolver:expr) => {
+    ($title:literal, $status:ident::$success:ident, $resolver:expr $(, $describe:ident)?) => {
         #[doc = concat!("A failed call of ", $title, ".")]
         pub type Error = $crate::Error<$status>;
 
@@ -183,6 +183,10 @@ macro_rules! c_library {
             fn slots() -> &'static [$crate::table::Slot] {
                 &SLOTS
             }
+
+            $(fn describe(self) -> String {
+                $describe(self)
+            })?
         }
     };
 }

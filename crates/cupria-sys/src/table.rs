@@ -30,11 +30,16 @@ pub trait Status: Copy + Debug + Eq + Library + 'static {
 }
 
 /// Ties a status type to its table. Other crates cannot name this trait, which seals [`Status`].
-pub trait Library {
+pub trait Library: Debug + Sized {
     fn table() -> &'static Table;
 
     /// Apart from the table, so that an inlined call knows its slot's address.
     fn slots() -> &'static [Slot];
+
+    /// The status in a message. An enum's debug form is its C name.
+    fn describe(self) -> String {
+        format!("{self:?}")
+    }
 
     /// Runs before the address of `function` is first handed out.
     fn on_resolved(_function: &Function) {}

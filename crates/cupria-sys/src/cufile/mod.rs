@@ -4,12 +4,18 @@
 
 #[rustfmt::skip]
 mod generated;
+mod resolver;
 
 pub use generated::*;
 
-use crate::resolver::Catalogued;
+c_library!("cuFile", CUfileError_t::SUCCESS, resolver::CuFile, describe);
 
-c_library!("cuFile", CUfileError_t::SUCCESS, Catalogued("cufile"));
+fn describe(status: CUfileError_t) -> String {
+    match status.err {
+        CUfileOpError::CU_FILE_CUDA_DRIVER_ERROR => format!("{:?} ({:?})", status.err, status.cu_err),
+        other => format!("{other:?}"),
+    }
+}
 
 impl CUfileError_t {
     /// The status of a call that worked.
