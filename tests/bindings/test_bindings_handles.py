@@ -108,9 +108,9 @@ def test_one_class_cannot_be_two_handles():
 @pytest.mark.parametrize(
     ("arguments", "keywords", "error", "message"),
     [
-        ((1.5,), {}, TypeError, "init_value must be an integer, not float"),
-        ((np.float32(2),), {}, TypeError, "init_value must be an integer"),
-        ((0, "x"), {}, TypeError, "_ptr must be an integer, not str"),
+        (("1",), {}, TypeError, "init_value: expected an integer, got str"),
+        ((np.float32("nan"),), {}, ValueError, "init_value: .*NaN"),
+        ((0, "x"), {}, TypeError, "_ptr: expected an integer, got str"),
         ((-1,), {}, OverflowError, "init_value is out of range"),
         ((0, -1), {}, OverflowError, "_ptr is out of range"),
         ((1, 0, 0), {}, TypeError, "at most 2 arguments"),

@@ -113,7 +113,7 @@ def test_assigning_an_array_sets_its_count():
     ("error", "message", "mistake"),
     [
         (OverflowError, "Memory.free", lambda: setattr(nvml.Memory(), "free", -1)),
-        (TypeError, "ProcessInfo.pid", lambda: setattr(nvml.ProcessInfo(), "pid", 1.5)),
+        (OverflowError, "ProcessInfo.pid", lambda: setattr(nvml.ProcessInfo(), "pid", -1.5)),
         (ValueError, "at most 31 fit", lambda: setattr(nvml.PciInfo(), "bus_id", "x" * 32)),
         (ValueError, "expected 16 elements", lambda: setattr(nvml.PlatformInfo_v2(), "ib_guid", b"x")),
         (ValueError, "size", lambda: nvml.ProcessInfo(-1)),

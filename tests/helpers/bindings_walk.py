@@ -111,7 +111,7 @@ def walk(package, library, stand_in=None):
                 seen[name].append(shape(getattr(module, name)(**given)))
             except FunctionNotFoundError:
                 seen[name].append("missing")
-            except (TypeError, ValueError) as error:
+            except (TypeError, ValueError, RuntimeError) as error:
                 seen[name].append(f"{type(error).__name__}: {error}")
         if stand_in and not any(kind in OUTSIDE_WORDS for _, kind, _ in parameters):
             seen[name].append(received(stand_in, parameters))

@@ -70,7 +70,7 @@ const DRIVER: Library = Library {
     ..PLAIN
 };
 
-const NVRTC: Library = Library {
+pub const NVRTC: Library = Library {
     name: "nvrtc",
     headers: &["nvrtc.h"],
     status: "nvrtcResult",
@@ -103,6 +103,9 @@ const NVRTC: Library = Library {
     ],
     ..PLAIN
 };
+
+/// A second Python module over NVRTC's declarations: `_v2.nvrtc`.
+pub const NVRTC_V2: Library = Library { name: "nvrtc_v2", python_drops_prefix: Some("nvrtc"), ..NVRTC };
 
 const NVJITLINK: Library = Library {
     name: "nvjitlink",

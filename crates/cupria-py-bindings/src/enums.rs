@@ -66,7 +66,8 @@ fn build(py: Python<'_>, table: &Enum) -> PyResult<EnumClass> {
     // The masks of NVML's RUSD use all 64 bits.
     let shown = |value: i64| if table.name == "RUSD" { i128::from(value as u64) } else { value.into() };
     let shown = Vec::from_iter(members.iter().map(|&(name, value)| (name, shown(value))));
-    let class = py.import("enum")?.getattr("IntEnum")?.call((table.name, shown), Some(&options))?;
+    let base = py.import("cupria.bindings._extras._enum")?.getattr("CEnum")?;
+    let class = base.call((table.name, shown), Some(&options))?;
     class.setattr("__doc__", format!("The C enum {}.", table.c_name))?;
     // Upstream's members show their names when printed, on every Python.
     class.setattr("__str__", class.getattr("__repr__")?)?;

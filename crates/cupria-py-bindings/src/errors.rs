@@ -6,7 +6,7 @@ use pyo3::call::PyCallArgs;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
-use crate::tables::Module;
+use crate::tables::{Module, module_path};
 
 fn instance<'py>(py: Python<'py>, module: &str, class: &str, arguments: impl PyCallArgs<'py>) -> PyErr {
     py.import(module)
@@ -28,7 +28,12 @@ pub(crate) fn unavailable(py: Python<'_>, (kind, message): Unavailable) -> PyErr
 /// The module's own exception.
 #[cold]
 pub(crate) fn of_status<'py>(py: Python<'py>, module: &Module, arguments: impl PyCallArgs<'py>) -> PyErr {
-    instance(py, &format!("cupria.bindings.{}", module.library), module.error.unwrap_or_default(), arguments)
+    instance(
+        py,
+        &format!("cupria.bindings.{}", module_path(module.library)),
+        module.error.unwrap_or_default(),
+        arguments,
+    )
 }
 
 /// The exception for what a function returned. Where cuFile blames the driver, the upper half is the driver's status.

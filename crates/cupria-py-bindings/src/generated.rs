@@ -3389,4 +3389,24 @@ tables! {
         constants {
         }
     }
+    nvrtc_v2 {
+        status: nvrtcResult,
+        error: Some("NvrtcError"),
+        handles {
+        }
+        shared_handles {
+        }
+        enums {
+            nvrtcResult as Result without NVRTC_,
+        }
+        spelled_enums {
+            InstallHeadersFlag {
+                SKIP_IF_EXISTS = 0,
+                FORCE_OVERWRITE = 1,
+                NO_WAIT = 2,
+            },
+        }
+        constants {
+        }
+    }
 }

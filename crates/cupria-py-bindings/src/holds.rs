@@ -29,7 +29,12 @@ impl Block {
             let count = count as i64;
             return Err(PyValueError::new_err(format!("a length must be 0 to {MOST_ELEMENTS}, not {count}")));
         }
-        let size = (element.size() * count as usize).max(8);
+        Self::unlimited(element, count)
+    }
+
+    /// For a length that the library itself has reported.
+    pub fn unlimited(element: Type, count: u64) -> PyResult<Self> {
+        let size = element.size().saturating_mul(count as usize).max(8);
         let layout = Layout::from_size_align(size, element.alignment().max(8)).ok();
         // SAFETY: the size is not zero.
         let block = layout
@@ -106,10 +111,13 @@ impl Holds {
     }
 
     pub fn block(&mut self, element: Type, count: u64) -> PyResult<*mut u8> {
-        let block = Block::new(element, count)?;
+        Block::new(element, count).map(|block| self.adopt(block))
+    }
+
+    pub fn adopt(&mut self, block: Block) -> *mut u8 {
         let start = block.start();
         self.0.push(Hold::Block(block));
-        Ok(start)
+        start
     }
 
     pub fn object(&mut self, object: &Bound<'_, PyAny>) {

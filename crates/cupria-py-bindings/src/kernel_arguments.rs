@@ -43,7 +43,16 @@ fn ctypes(py: Python<'_>) -> PyResult<&[Py<PyAny>]> {
 /// tuples: the values and their ctypes types.
 #[inline]
 pub(crate) fn pack(object: &Object<'_>, holds: &mut Holds) -> PyResult<u64> {
-    let Some((values, types)) = pair(object)? else { return Ok(to_c::memory(object, holds)?.address()) };
+    let Some((values, types)) = pair(object)? else {
+        // A NumPy array with no dimensions holds the one pointer, though it has `__index__` too.
+        let is_array = to_c::small_int(object).is_none()
+            && !object.is_none()
+            && object.get_type().hasattr(intern!(object.py(), "__len__"))?;
+        return match if is_array { holds.buffer(object)? } else { None } {
+            Some(lent) => Ok(lent.start as u64),
+            None => Ok(to_c::memory(object, holds)?.address()),
+        };
+    };
     let block = holds.block(Type::Scalar(Scalar::U64), 2 * values.len() as u64)?;
     // SAFETY: the block has two words for each value.
     unsafe { fill(values, types, block.cast(), holds) }
@@ -99,7 +108,7 @@ unsafe fn fill(
                 scalar.word_of(value).map(Argument::Word)
             }
             Some(scalar) if value.is_exact_instance_of::<PyInt>() => {
-                number(scalar, value).map(Argument::Word)
+                plain_int(scalar, value).map(Argument::Word)
             }
             _ => other(value, class, scalar, holds),
         };
@@ -126,14 +135,31 @@ enum Argument {
     At(u64),
 }
 
-/// As in `launch`, an n-bit integer takes −2ⁿ⁻¹ to 2ⁿ−1.
+/// Upstream holds an `int` to the range of these types, and leaves the others to ctypes.
+#[inline(always)]
+fn plain_int(scalar: Scalar, value: &Object<'_>) -> PyResult<u64> {
+    match scalar {
+        Scalar::I8 | Scalar::I32 | Scalar::I64 => scalar.word_of(value),
+        Scalar::Address => Scalar::U64.word_of(value),
+        _ => number(scalar, value),
+    }
+}
+
+/// An n-bit integer takes −2ⁿ⁻¹ to 2ⁿ−1. As in ctypes, it takes no float.
 #[inline(always)]
 fn number(scalar: Scalar, value: &Object<'_>) -> PyResult<u64> {
     let unused_bits = 64 - 8 * scalar.size();
     match scalar {
         Scalar::F32 | Scalar::F64 | Scalar::Bool => scalar.word_of(value),
+        _ if !value.is_instance_of::<PyInt>() && is_fractional(value)? => Err(expected("an integer", value)),
         _ => to_c::integer(value, i64::MIN >> unused_bits, u64::MAX >> unused_bits),
     }
+}
+
+#[inline(never)]
+fn is_fractional(value: &Object<'_>) -> PyResult<bool> {
+    let py = value.py();
+    Ok(value.hasattr(intern!(py, "__float__"))? && value.call_method0(intern!(py, "__index__")).is_err())
 }
 
 fn storage_of(value: &Object<'_>) -> PyResult<Option<u64>> {

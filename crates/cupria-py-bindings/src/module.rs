@@ -6,7 +6,8 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::function::{ENTER_PYTHON, EnterPython, Function};
-use crate::tables::Module;
+use crate::generated::MODULES;
+use crate::tables::{Module, module_path};
 use crate::{handle, utils};
 
 /// Makes `namespace` that of the module `name`, such as `cupria.bindings.driver`.
@@ -16,7 +17,7 @@ pub fn export(name: &str, namespace: &Bound<'_, PyDict>, enter_python: EnterPyth
     if library == "utils" {
         return utils::export(namespace);
     }
-    let Some(module) = Module::named(library) else {
+    let Some(module) = MODULES.iter().find(|module| module_path(module.library) == library) else {
         return Err(PyImportError::new_err(format!("cupria has no native module {name:?}")));
     };
     if module.error.is_none() {

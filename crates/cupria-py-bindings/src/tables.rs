@@ -63,7 +63,13 @@ impl Module {
 
 /// What a library's classes and functions give as their `__module__`.
 pub(crate) fn python_name(library: &str) -> String {
-    format!("{}.bindings.{library}", if IS_DROP_IN.load(Ordering::Relaxed) { "cuda" } else { "cupria" })
+    let package = if IS_DROP_IN.load(Ordering::Relaxed) { "cuda" } else { "cupria" };
+    format!("{package}.bindings.{}", module_path(library))
+}
+
+/// Where a module lies within the bindings: `nvrtc_v2` is `_v2.nvrtc`.
+pub(crate) fn module_path(library: &str) -> String {
+    library.strip_suffix("_v2").map_or_else(|| library.into(), |library| format!("_v2.{library}"))
 }
 
 static IS_DROP_IN: AtomicBool = AtomicBool::new(false);
@@ -145,7 +151,7 @@ macro_rules! tables {
                     name: [$(stringify!($short),)? stringify!($enum)][0],
                     prefix: stringify!($($prefix)?),
                     members: || {
-                        let members = cupria_sys::$module::$enum::MEMBERS.iter();
+                        let members = $crate::tables::libraries::$module::$enum::MEMBERS.iter();
                         members.map(|(name, member)| (*name, i64::from(member.0))).collect()
                     },
                     class: pyo3::sync::PyOnceLock::new(),
@@ -167,7 +173,7 @@ macro_rules! tables {
 
 /// `cupria_sys`, with an empty stand-in where it has no cuFile.
 pub(crate) mod libraries {
-    pub use cupria_sys::*;
+    pub use cupria_sys::{nvrtc as nvrtc_v2, *};
 
     #[cfg(not(target_os = "linux"))]
     pub mod cufile {

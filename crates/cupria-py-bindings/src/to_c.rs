@@ -2,15 +2,18 @@
 
 use std::fmt::Display;
 
-use pyo3::exceptions::{PyBufferError, PyOverflowError, PyTypeError, PyValueError};
+use pyo3::exceptions::{
+    PyBufferError, PyIndexError, PyOverflowError, PyRuntimeError, PyTypeError, PyValueError,
+};
 use pyo3::prelude::*;
-use pyo3::types::{PyByteArray, PyBytes, PyInt, PyList, PyString, PyTuple};
+use pyo3::types::{PyByteArray, PyBytes, PyInt, PyString, PyTuple};
 use pyo3::{ffi, intern};
 
 use crate::generated::HandleKind;
 use crate::handle::handle_value;
 use crate::holds::{Holds, Lent};
 use crate::record::Record;
+use crate::sequence;
 use crate::structure::Structure;
 use crate::tables::Storage;
 use crate::types::{Scalar, Type};
@@ -25,7 +28,7 @@ pub(crate) fn expected(what: impl Display, object: &Object<'_>) -> PyErr {
 
 /// Says where a conversion failed, in an error of the same class.
 #[cold]
-pub(crate) fn located(py: Python<'_>, place: impl Display, error: PyErr) -> PyErr {
+pub fn located(py: Python<'_>, place: impl Display, error: PyErr) -> PyErr {
     let message = format!("{place}: {}", error.value(py));
     if error.is_instance_of::<PyTypeError>(py) {
         PyTypeError::new_err(message)
@@ -33,6 +36,10 @@ pub(crate) fn located(py: Python<'_>, place: impl Display, error: PyErr) -> PyEr
         PyOverflowError::new_err(message)
     } else if error.is_instance_of::<PyValueError>(py) || error.is_instance_of::<PyBufferError>(py) {
         PyValueError::new_err(message)
+    } else if error.is_instance_of::<PyIndexError>(py) {
+        PyIndexError::new_err(message)
+    } else if error.get_type(py).is(py.get_type::<PyRuntimeError>()) {
+        PyRuntimeError::new_err(message)
     } else {
         error
     }
@@ -64,21 +71,23 @@ pub fn small_int(object: &Object<'_>) -> Option<i64> {
     (overflow == 0).then_some(value)
 }
 
-/// Accepts `__int__` too, which is all that some libraries' handles offer, but nothing that it would round.
+/// The `int` for any number or handle. A float loses its fraction, as it does upstream.
+pub fn truncated<'py>(object: &Object<'py>) -> PyResult<Object<'py>> {
+    let (py, class) = (object.py(), object.get_type());
+    for method in [intern!(py, "__int__"), intern!(py, "__index__")] {
+        if class.hasattr(method)? {
+            return object.call_method0(method);
+        }
+    }
+    Err(expected("an integer", object))
+}
+
 #[inline(never)]
 fn any_int(object: &Object<'_>) -> PyResult<i128> {
     if let Some((kind, value)) = handle_value(object) {
         return Ok(if kind.storage() == Storage::I32 { (value as i64).into() } else { value.into() });
     }
-    let (py, class) = (object.py(), object.get_type());
-    let int = if class.hasattr(intern!(py, "__index__"))? {
-        object.call_method0(intern!(py, "__index__"))?
-    } else if class.hasattr(intern!(py, "__int__"))? && !class.hasattr(intern!(py, "__float__"))? {
-        object.call_method0(intern!(py, "__int__"))?
-    } else {
-        return Err(expected("an integer", object));
-    };
-    int.extract().map_err(|_| PyOverflowError::new_err("the integer is too large"))
+    truncated(object)?.extract().map_err(|_| PyOverflowError::new_err("the integer is too large"))
 }
 
 #[inline(always)]
@@ -213,18 +222,29 @@ pub(crate) fn memory(object: &Object<'_>, holds: &mut Holds) -> PyResult<Memory>
     }
     // A NumPy integer is a buffer too, and an array has `__index__` too, but only the array has a length.
     // SAFETY: the object is alive.
-    let is_integer = unsafe { ffi::PyIndex_Check(object.as_ptr()) != 0 } && object.len().is_err();
-    if is_integer && any_int(object).is_ok() {
-        return Scalar::U64.word_of(object).map(Memory::Address);
+    let has_index = unsafe { ffi::PyIndex_Check(object.as_ptr()) != 0 };
+    let is_integer = has_index && object.len().is_err() && object.call_method0("__index__").is_ok();
+    if !is_integer && let Some(lent) = holds.buffer(object)? {
+        return Ok(Memory::Lent(lent));
     }
-    match holds.buffer(object)? {
-        Some(lent) => Ok(Memory::Lent(lent)),
-        None if object.is_none() => Ok(Memory::Address(0)),
-        None if object.is_instance_of::<PyInt>() || any_int(object).is_ok() => {
-            Scalar::U64.word_of(object).map(Memory::Address)
-        }
-        None => Err(expected("an address, a buffer or None", object)),
+    if object.is_none() {
+        return Ok(Memory::Address(0));
     }
+    // A tensor of one element has `__int__`, which gives its value and not its address.
+    let is_number = is_integer || !object.get_type().hasattr(intern!(object.py(), "__len__"))?;
+    match is_number && truncated(object).is_ok() {
+        true => Scalar::U64.word_of(object).map(Memory::Address),
+        false => Err(expected("an address, a buffer or None", object)),
+    }
+}
+
+/// Like [`memory`], for a `void *`, where upstream takes an integer that is no address for a wrong type.
+pub(crate) fn void_pointer(object: &Object<'_>, holds: &mut Holds) -> PyResult<Memory> {
+    let py = object.py();
+    memory(object, holds).map_err(|error| match error.is_instance_of::<PyOverflowError>(py) {
+        true => PyTypeError::new_err(error.value(py).to_string()),
+        false => error,
+    })
 }
 
 fn text(object: &Object<'_>, holds: &mut Holds) -> PyResult<u64> {
@@ -246,15 +266,6 @@ fn text(object: &Object<'_>, holds: &mut Holds) -> PyResult<u64> {
     };
     holds.object(object);
     Ok(start as u64)
-}
-
-/// The elements of a list or a tuple, which no other thread can then change.
-pub(crate) fn elements<'py>(object: &Object<'py>) -> Option<Bound<'py, PyTuple>> {
-    object
-        .cast::<PyTuple>()
-        .ok()
-        .cloned()
-        .or_else(|| object.cast::<PyList>().ok().map(PyListMethods::to_tuple))
 }
 
 /// A C array of the elements, or null if there are none.
@@ -289,6 +300,10 @@ impl Type {
     pub fn word_of(self, object: &Object<'_>, holds: &mut Holds) -> PyResult<u64> {
         match self {
             Self::Scalar(scalar) => scalar.word_of(object),
+            // Upstream calls `int()` on an enum's value, so other text is a `ValueError`.
+            Self::Enum(_) if object.is_instance_of::<PyString>() => {
+                self.word_of(&object.py().get_type::<PyInt>().call1((object,))?, holds)
+            }
             Self::Enum(_) => integer(object, i32::MIN.into(), u32::MAX.into()),
             Self::Handle(kind) => handle(kind, object),
             Self::Bytes | Self::Str => text(object, holds),
@@ -347,21 +362,28 @@ unsafe fn stage_array(
     place: *mut u8,
     holds: &mut Holds,
 ) -> PyResult<()> {
-    let wrong_length =
-        |given: usize| Err(PyValueError::new_err(format!("expected {length} elements, got {given}")));
-    if let Some(all) = elements(object) {
-        if all.len() != length {
-            return wrong_length(all.len());
-        }
-        // SAFETY: the caller vouches for the room.
-        return unsafe { store_each(element, &all, place, holds) };
-    }
+    let is_of_bytes = element.size() == 1;
+    let wrong_length = |given: &dyn Display| {
+        let message = format!("expected {length} elements, got {given}");
+        Err(if is_of_bytes { PyValueError::new_err(message) } else { PyIndexError::new_err(message) })
+    };
     let mut view = Holds::default();
-    let lent = if element.size() == 1 { view.buffer(object)? } else { None };
-    let lent = lent.ok_or_else(|| expected(if element.size() == 1 { "bytes" } else { "a list" }, object))?;
+    let lent =
+        if is_of_bytes && sequence::is_c_array(element, object)? { view.buffer(object)? } else { None };
+    let Some(lent) = lent else {
+        let each = object.try_iter().ok().filter(|_| !object.is_instance_of::<PyString>());
+        let each = each.ok_or_else(|| expected(if is_of_bytes { "bytes" } else { "a list" }, object))?;
+        let all = sequence::first(each, length + 1)?;
+        return match all.len() {
+            // SAFETY: the caller vouches for the room.
+            given if given == length => unsafe { store_each(element, &all, place, holds) },
+            given if given < length => wrong_length(&given),
+            _ => wrong_length(&"more"),
+        };
+    };
     // Text may be shorter.
     if lent.size > length || (lent.size < length && !matches!(element, Type::Scalar(Scalar::Char))) {
-        return wrong_length(lent.size);
+        return wrong_length(&lent.size);
     }
     // SAFETY: the buffer is held, and is no longer than the array.
     unsafe { place.copy_from(lent.start, lent.size) };

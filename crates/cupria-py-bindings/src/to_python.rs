@@ -52,7 +52,8 @@ impl Type {
             Self::Scalar(scalar) => scalar.object_of(py, word),
             Self::Handle(kind) => handle(py, kind, word),
             Self::Enum(table) => table.member(py, word as u32),
-            Self::Bytes | Self::Str if word == 0 => Ok(py.None().into_bound(py)),
+            Self::Bytes if word == 0 => Ok(py.None().into_bound(py)),
+            Self::Str if word == 0 => "".into_bound_py_any(py),
             // SAFETY: the caller vouches for the string.
             Self::Bytes => Ok(PyBytes::new(py, unsafe { CStr::from_ptr(word as _) }.to_bytes()).into_any()),
             // SAFETY: as above.

@@ -4,26 +4,39 @@ use std::ffi::CString;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use cupria_sys::{ErrorKind, driver, nvvm};
+use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyRuntimeError, PyUserWarning, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{PyBool, PyBytes, PyDict, PyString};
 
+use crate::holds::MOST_ELEMENTS;
 use crate::tables::{Module, Storage};
-use crate::to_c::{Object, expected};
+use crate::to_c::{Object, expected, located};
 use crate::types::Type;
-use crate::{errors, handle_value};
+use crate::{errors, handle_value, sequence};
+
+fn text<'a>(place: &str, object: &'a Object<'_>) -> PyResult<&'a str> {
+    let text = object.cast::<PyString>().map_err(|_| expected("a str", object));
+    text.and_then(|text| text.to_str()).map_err(|error| located(object.py(), place, error))
+}
 
 /// Whether an environment variable is on. Unset or blank gives `default`; 0, false, no and off are false.
 #[pyfunction]
-#[pyo3(signature = (name, default=false))]
-pub(crate) fn envvar_bool(name: &str, default: bool) -> bool {
+#[pyo3(signature = (name, default=Python::attach(|py| PyBool::new(py, false).to_owned().into_any().unbind())))]
+#[pyo3(text_signature = "(name, default=False)")]
+fn envvar_bool(name: &Object<'_>, default: Py<PyAny>) -> PyResult<Py<PyAny>> {
+    switch(text("envvar_bool(): name", name)?).map_or(Ok(default), |is_on| is_on.into_py_any(name.py()))
+}
+
+/// Whether an environment variable is on, or `None` if it is unset or blank.
+pub(crate) fn switch(name: &str) -> Option<bool> {
     let value = std::env::var_os(name).unwrap_or_default().to_string_lossy().trim().to_lowercase();
     let number = value.trim_start_matches(['+', '-']);
     let digits = ["0x", "0o", "0b"].iter().find_map(|base| number.strip_prefix(base)).unwrap_or(number);
     match value.as_str() {
-        "" => default,
-        "false" | "no" | "off" => false,
-        _ => digits.is_empty() || digits.bytes().any(|digit| digit != b'0'),
+        "" => None,
+        "false" | "no" | "off" => Some(false),
+        _ => Some(digits.split('_').any(|part| part.is_empty() || part.bytes().any(|digit| digit != b'0'))),
     }
 }
 
@@ -31,23 +44,30 @@ pub(crate) fn envvar_bool(name: &str, default: bool) -> bool {
 #[pyfunction]
 fn get_cuda_native_handle(obj: &Object<'_>) -> PyResult<u64> {
     let pointer = handle_value(obj).filter(|(kind, _)| kind.storage() == Storage::Pointer);
-    pointer.map(|(_, address)| address).ok_or_else(|| expected("a handle of the driver or the runtime", obj))
+    let refusal = || expected("a handle of the driver or the runtime", obj);
+    pointer
+        .map(|(_, address)| address)
+        .ok_or_else(|| located(obj.py(), "get_cuda_native_handle(): obj", refusal()))
 }
 
 /// The version in the `.version` directive of PTX, such as "8.8".
 #[pyfunction]
-fn get_ptx_ver(ptx: &str) -> PyResult<&str> {
-    let versions = ptx.split(".version").skip(1).filter(|rest| rest.starts_with(char::is_whitespace));
-    let mut numbers =
-        versions.filter_map(|rest| rest.trim_start().split(|c: char| !c.is_ascii_digit() && c != '.').next());
-    numbers
-        .find(|number| split_version(number).is_some())
-        .ok_or_else(|| PyValueError::new_err("the PTX has no .version directive"))
+fn get_ptx_ver(ptx: &Object<'_>) -> PyResult<String> {
+    fn digits(text: &str) -> Option<(&str, &str)> {
+        let end = text.find(|letter: char| !letter.is_ascii_digit()).unwrap_or(text.len());
+        (end > 0).then(|| text.split_at(end))
+    }
+    let version = |rest: &str| {
+        let (major, rest) = digits(rest.strip_prefix(char::is_whitespace)?.trim_start())?;
+        Some(format!("{major}.{}", digits(rest.strip_prefix('.')?)?.0))
+    };
+    let found = text("get_ptx_ver(): ptx", ptx)?.split(".version").skip(1).find_map(version);
+    found.ok_or_else(|| PyValueError::new_err("the PTX has no .version directive"))
 }
 
 fn split_version(text: &str) -> Option<(usize, usize)> {
     let (major, minor) = text.split_once('.')?;
-    major.parse().ok().zip(minor.parse().ok())
+    major.parse().ok().zip(minor.parse().ok()).filter(|(major, minor)| format!("{major}.{minor}") == text)
 }
 
 /// The CUDA release, times ten, that introduced each version of PTX: by major version from 1, then by minor.
@@ -65,8 +85,8 @@ const PTX_RELEASES: [&[u32]; 9] = [
 
 /// The oldest CUDA that loads a version of PTX, as 1000 * major + 10 * minor.
 #[pyfunction]
-fn get_minimal_required_cuda_ver_from_ptx_ver(ptx_version: &str) -> PyResult<u32> {
-    let release = split_version(ptx_version)
+fn get_minimal_required_cuda_ver_from_ptx_ver(ptx_version: &Object<'_>) -> PyResult<u32> {
+    let release = (ptx_version.extract().ok().and_then(split_version))
         .and_then(|(major, minor)| PTX_RELEASES.get(major.checked_sub(1)?)?.get(minor));
     let release = release.ok_or_else(|| {
         PyValueError::new_err(format!("Unknown or unsupported PTX ISA version: {ptx_version}"))
@@ -76,8 +96,17 @@ fn get_minimal_required_cuda_ver_from_ptx_ver(ptx_version: &str) -> PyResult<u32
 
 /// Whether NVVM is installed and accepts these options.
 #[pyfunction]
-fn check_nvvm_compiler_options(py: Python<'_>, options: Vec<String>) -> PyResult<bool> {
-    let options: Vec<_> = options.into_iter().map(CString::new).collect::<Result<_, _>>()?;
+fn check_nvvm_compiler_options(py: Python<'_>, options: &Object<'_>) -> PyResult<bool> {
+    const PLACE: &str = "check_nvvm_compiler_options(): options";
+    let option = |option: Object<'_>| {
+        let bytes = match option.cast::<PyBytes>() {
+            Ok(bytes) => bytes.as_bytes(),
+            Err(_) => text(PLACE, &option)?.as_bytes(),
+        };
+        CString::new(bytes).map_err(|_| PyValueError::new_err(format!("{PLACE}: an option holds a NUL")))
+    };
+    let options = sequence::of_iterable(options, MOST_ELEMENTS).map_err(|error| located(py, PLACE, error))?;
+    let options: Vec<_> = options.into_iter().map(option).collect::<PyResult<_>>()?;
     let Err(error) = py.detach(|| compile_nothing(&options)) else { return Ok(true) };
     match (error.kind(), Module::named("nvvm")) {
         (ErrorKind::Status(status), Some(module))
@@ -115,7 +144,7 @@ fn compile_nothing(options: &[CString]) -> Result<(), nvvm::Error> {
 fn warn_if_cuda_major_version_mismatch(py: Python<'_>) -> PyResult<()> {
     static IS_CHECKED: AtomicBool = AtomicBool::new(false);
     const SWITCH: &str = "CUDA_PYTHON_DISABLE_MAJOR_VERSION_WARNING";
-    if IS_CHECKED.swap(true, Ordering::Relaxed) || envvar_bool(SWITCH, false) {
+    if IS_CHECKED.swap(true, Ordering::Relaxed) || switch(SWITCH) == Some(true) {
         return Ok(());
     }
     let mut version = 0;
@@ -146,7 +175,9 @@ fn _function_address(py: Python<'_>, library: &str, name: &str) -> PyResult<usiz
 #[pyfunction]
 #[allow(non_snake_case)]
 pub(crate) fn sizeof(objType: &Object<'_>) -> PyResult<usize> {
-    let class = objType.cast().map_err(|_| expected("a class", objType))?;
+    let class = objType
+        .cast()
+        .map_err(|_| located(objType.py(), "sizeof(): objType", expected("a class", objType)))?;
     let ty = crate::handle::kind_of_class(class).map(Type::Handle);
     let ty = ty.or_else(|| crate::struct_class::StructClass::of(class).ok().map(Type::Record));
     ty.map(Type::size).ok_or_else(|| pyo3::exceptions::PyTypeError::new_err(format!("Unknown type: {class}")))

@@ -3,16 +3,17 @@
 use std::cell::Cell;
 
 use cupria_sys::erased::MOST_PARAMETERS;
-use pyo3::exceptions::{PyRuntimeError, PyValueError};
+use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyList};
+use pyo3::types::{PyBytes, PyFloat, PyInt, PyList, PyString};
 
 use super::callback::PythonCallback;
 use super::signature::{Length, Parameter, Role};
 use crate::handle::handle_place;
-use crate::holds::Holds;
+use crate::holds::{Block, Holds};
 use crate::keyed::{self, Family};
 use crate::record::Record;
+use crate::sequence;
 use crate::structure::{Span, Structure};
 use crate::to_c::{self, Memory, Object, expected};
 use crate::to_python::load;
@@ -38,7 +39,10 @@ fn check_length(given: usize, needed: u64) -> PyResult<()> {
     if needed <= given as u64 {
         return Ok(());
     }
-    Err(PyValueError::new_err(format!("the list has {given} elements, but the call needs {}", needed as i64)))
+    Err(PyRuntimeError::new_err(format!(
+        "the list has {given} elements, but the call needs {}",
+        needed as i64
+    )))
 }
 
 impl<'a, 'py> Frame<'a, 'py> {
@@ -113,7 +117,7 @@ impl<'a, 'py> Frame<'a, 'py> {
             Role::Pointee { .. } => self.pointee(target, object)?,
             Role::Memory { is_written, length } => self.memory(object, is_written, length)?,
             Role::List { is_optional: true, .. }
-                if object.is_none() || to_c::elements(object).is_some_and(|all| all.is_empty()) =>
+                if object.is_none() || sequence::of_list(object).is_some_and(|all| all.is_empty()) =>
             {
                 0
             }
@@ -132,10 +136,14 @@ impl<'a, 'py> Frame<'a, 'py> {
             }
             Role::CallbackData => match &self.callback {
                 Some(callback) => callback.data(),
-                None => to_c::memory(object, &mut self.holds)?.address(),
+                None => to_c::void_pointer(object, &mut self.holds)?.address(),
             },
             Role::Out if matches!(target, Type::Record(_)) => self.holds.block(target, 1)? as u64,
             Role::Out | Role::OutBorrowed(_) => self.place_of_value(index),
+            Role::OutText(length @ Length::Query(..)) => {
+                self.values[index].set(self.length(length).unwrap_or(0));
+                self.holds.adopt(Block::unlimited(target, self.values[index].get())?) as u64
+            }
             Role::OutList(length) | Role::OutText(length) => {
                 self.values[index].set(self.length(length).unwrap_or(0));
                 let start = self.holds.block(target, self.values[index].get())?;
@@ -210,7 +218,7 @@ impl<'a, 'py> Frame<'a, 'py> {
     }
 
     fn memory(&mut self, object: &Object<'_>, is_written: bool, length: Option<Length>) -> PyResult<u64> {
-        let memory = to_c::memory(object, &mut self.holds)?;
+        let memory = to_c::void_pointer(object, &mut self.holds)?;
         let Memory::Lent(lent) = memory else { return Ok(memory.address()) };
         length.and_then(|length| self.length(length)).map_or(Ok(()), |needed| lent.check_room(needed))?;
         match (is_written && lent.is_read_only, object.is_exact_instance_of::<PyBytes>()) {
@@ -231,24 +239,27 @@ impl<'a, 'py> Frame<'a, 'py> {
         length: Length,
     ) -> PyResult<u64> {
         let needed = self.length(length).unwrap_or(0);
-        if let Some(elements) = to_c::elements(object) {
-            check_length(elements.len(), needed)?;
-            return Ok(to_c::array(element, &elements, &mut self.holds)? as u64);
-        }
         if let (Type::Record(class), true) = (element, object.is_instance_of::<Structure>()) {
             return Ok(Structure::cast(class, object, needed)?.start() as u64);
+        }
+        if let Some(elements) = sequence::to_convert(element, object)? {
+            check_length(elements.len(), needed)?;
+            return Ok(to_c::array(element, &elements, &mut self.holds)? as u64);
         }
         let is_whole = object.cast::<Record>().ok().map(|record| record.get().owns_storage());
         if let Some(is_whole) =
             is_whole.or_else(|| handle_place(object).map(|_| crate::handle::owns_storage(object)))
         {
             // One that was made with `_ptr` may be the start of an array.
-            if is_whole {
-                check_length(1, needed)?;
+            if is_whole && needed > 1 {
+                return Err(PyTypeError::new_err(format!("expected a list of {needed} elements, got one")));
             }
             return self.pointee(element, object);
         }
-        if object.is_instance_of::<PyBytes>() || object.is_instance_of::<pyo3::types::PyString>() {
+        // No address is a float, a bool or an enum's member.
+        let is_other_number = !object.is_exact_instance_of::<PyInt>()
+            && (object.is_instance_of::<PyInt>() || object.is_instance_of::<PyFloat>());
+        if is_other_number || object.is_instance_of::<PyBytes>() || object.is_instance_of::<PyString>() {
             return Err(expected("a list", object));
         }
         match to_c::memory(object, &mut self.holds).map_err(|_| expected("a list", object))? {
@@ -270,7 +281,7 @@ impl<'a, 'py> Frame<'a, 'py> {
         if count == 0 {
             return Ok(0);
         }
-        let values = to_c::elements(object).ok_or_else(|| expected("a list", object))?;
+        let values = sequence::of_sequence(object)?.ok_or_else(|| expected("a list", object))?;
         check_length(values.len(), count)?;
         let keys: Vec<_> =
             (0..count).map(|position| self.element(keys, position)).collect::<PyResult<_>>()?;
@@ -297,7 +308,9 @@ impl<'a, 'py> Frame<'a, 'py> {
     /// Shows the caller what C changed in the structs of a list.
     pub fn copy_back(&self, index: usize) {
         let (element, start) = (self.parameters[index].ty.target(), self.words[index] as *const u8);
-        let elements = self.given[index].and_then(to_c::elements).filter(|_| !start.is_null());
+        let elements =
+            self.given[index].filter(|given| !start.is_null() && !given.is_instance_of::<Structure>());
+        let elements = elements.and_then(|given| sequence::to_convert(element, given).ok()?);
         for (position, object) in
             elements.iter().flatten().take(self.values[index].get() as usize).enumerate()
         {

@@ -6,6 +6,8 @@ use pyo3::types::{PyBytes, PyString, PyTuple};
 
 use super::frame::Frame;
 use super::signature::{Length, Role};
+use crate::holds::MOST_ELEMENTS;
+use crate::sequence;
 use crate::struct_class::layout::Field;
 use crate::structure::{Span, Structure};
 use crate::to_c::{self, Object, expected, located};
@@ -83,6 +85,7 @@ fn rows(element: Type, object: &Object<'_>) -> PyResult<Span> {
         let all = Structure::cast(class, object, 0)?;
         return all.check_writable().map(|()| all.span().clone());
     }
+    sequence::check_length(object, MOST_ELEMENTS)?;
     let length = object.len().map_err(|_| expected(format_args!("a {} or a list", class.name), object))?;
     let all = Structure::zeroed(class, length as u64)?;
     for (index, row) in object.try_iter()?.take(length).enumerate() {

@@ -14,7 +14,7 @@ use std::ptr::NonNull;
 use std::sync::{LazyLock, OnceLock};
 
 use cupria_sys::erased::MOST_PARAMETERS;
-use pyo3::exceptions::{PySystemError, PyTypeError};
+use pyo3::exceptions::{PySystemError, PyTypeError, PyValueError};
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
@@ -49,7 +49,7 @@ pub(crate) struct Function {
 /// Whether a null stream is the calling thread's own default stream.
 fn is_per_thread() -> bool {
     static IS_CHOSEN: LazyLock<bool> =
-        LazyLock::new(|| crate::utils::envvar_bool("CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM", false));
+        LazyLock::new(|| crate::utils::switch("CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM") == Some(true));
     *IS_CHOSEN
 }
 
@@ -111,7 +111,14 @@ impl Function {
     }
 
     #[cold]
-    fn locate(&self, py: Python<'_>, index: usize, error: PyErr) -> PyErr {
+    fn locate(&self, py: Python<'_>, index: usize, mut error: PyErr) -> PyErr {
+        // Upstream's compilers take what is no buffer for a wrong value.
+        if matches!(self.signature.parameters[index].role, Role::Memory { .. })
+            && ["nvfatbin", "nvjitlink", "nvvm"].contains(&self.module.library)
+            && error.is_instance_of::<PyTypeError>(py)
+        {
+            error = PyValueError::new_err(error.value(py).to_string());
+        }
         located(
             py,
             format_args!("{}(): {}", self.signature.name, self.signature.parameters[index].name),

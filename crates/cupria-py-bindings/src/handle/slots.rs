@@ -13,6 +13,7 @@ use super::HandleObject;
 use super::class::kind_of;
 use crate::generated::HandleKind;
 use crate::tables::Storage;
+use crate::to_c::{located, truncated};
 
 const PARAMETERS: [&str; 2] = ["init_value", "_ptr"];
 
@@ -115,7 +116,8 @@ fn integer(value: &Object<'_>, kind: HandleKind, parameter: &str, storage: Stora
     let int = if value.is_exact_instance_of::<PyInt>() {
         value
     } else {
-        converted = to_int(value, kind, parameter)?;
+        converted = truncated(value)
+            .map_err(|error| located(value.py(), format_args!("{}(): {parameter}", kind.name()), error))?;
         &converted
     };
     let fitted = match storage {
@@ -124,20 +126,6 @@ fn integer(value: &Object<'_>, kind: HandleKind, parameter: &str, storage: Stora
         Storage::I32 => int.extract::<i32>().ok().map(|signed| i64::from(signed) as u64),
     };
     fitted.ok_or_else(|| PyOverflowError::new_err(format!("{}(): {parameter} is out of range", kind.name())))
-}
-
-/// Accepts `__int__` too, which is all that upstream's integer handles offer, but nothing that it would round.
-#[cold]
-fn to_int<'py>(value: &Object<'py>, kind: HandleKind, parameter: &str) -> PyResult<Object<'py>> {
-    let class = value.get_type();
-    if class.hasattr("__index__")? || (class.hasattr("__int__")? && !class.hasattr("__float__")?) {
-        return value.py().get_type::<PyInt>().call1((value,));
-    }
-    Err(PyTypeError::new_err(format!(
-        "{}(): {parameter} must be an integer, not {}",
-        kind.name(),
-        class.name()?
-    )))
 }
 
 pub(super) unsafe extern "C" fn dealloc(object: *mut PyObject) {

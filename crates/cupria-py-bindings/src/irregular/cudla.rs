@@ -11,9 +11,8 @@ use crate::to_c::Object;
 use crate::types::Scalar;
 
 pub(super) fn export(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.setattr("create_device", wrap_pyfunction!(create_device, module)?)?;
-    module.setattr("get_last_error", wrap_pyfunction!(get_last_error, module)?)?;
-    module.setattr("module_get_attributes", wrap_pyfunction!(module_get_attributes, module)?)
+    offer!(module: create_device get_last_error module_get_attributes);
+    Ok(())
 }
 
 /// cudlaCreateDevice. The standalone mode is refused, since the module lacks the functions that it needs.

@@ -14,11 +14,8 @@ use crate::to_c::Object;
 use crate::types::{Scalar, Type};
 
 pub(super) fn export(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    macro_rules! offer {
-        ($($name:ident)*) => { $(module.setattr(stringify!($name), wrap_pyfunction!($name, module)?)?;)* };
-    }
-    offer!(read write readv writev batch_io_get_status get_stats_l1 get_stats_l2 get_stats_l3);
-    offer!(get_parameter_string set_parameter_string get_parameter_posix_pool_slab_array);
+    offer!(module: read write readv writev batch_io_get_status get_stats_l1 get_stats_l2 get_stats_l3);
+    offer!(module: get_parameter_string set_parameter_string get_parameter_posix_pool_slab_array);
     Ok(())
 }
 

@@ -1,10 +1,18 @@
-//! The functions of cuFile and cuDLA that no table describes.
+//! The functions of cuFile, cuDLA and NVRTC that no table describes.
 
 #![cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only cuFile takes memory"))]
+
+/// Adds functions to a module.
+macro_rules! offer {
+    ($module:ident: $($name:ident)*) => {
+        $($module.setattr(stringify!($name), wrap_pyfunction!($name, $module)?)?;)*
+    };
+}
 
 mod cudla;
 #[cfg(target_os = "linux")]
 mod cufile;
+mod nvrtc;
 
 use std::io;
 
@@ -16,7 +24,7 @@ use crate::struct_class::StructClass;
 use crate::structure::Structure;
 use crate::tables::Module;
 use crate::to_c::{self, Memory, Object, located};
-use crate::types::Scalar;
+use crate::types::{Scalar, Type};
 use crate::{errors, without_gil};
 
 /// Adds them to a module that is being imported.
@@ -27,6 +35,7 @@ pub(crate) fn export(py: Python<'_>, module: &Module) -> PyResult<()> {
         "cufile" => cufile::export(&py.import(module.python_name())?),
         #[cfg(not(target_os = "linux"))]
         "cufile" => Err(pyo3::exceptions::PyImportError::new_err("cuFile exists for Linux alone")),
+        nvrtc::LIBRARY => nvrtc::export(&py.import(module.python_name())?),
         _ => Ok(()),
     }
 }
@@ -63,6 +72,10 @@ impl<'py> Caller<'py> {
 
     fn number(&self, parameter: &str, scalar: Scalar, object: &Object<'_>) -> PyResult<u64> {
         scalar.word_of(object).map_err(|error| self.locate(parameter, error))
+    }
+
+    fn text(&mut self, parameter: &str, object: &Object<'_>) -> PyResult<u64> {
+        Type::Bytes.word_of(object, &mut self.holds).map_err(|error| self.locate(parameter, error))
     }
 
     /// An address, or a buffer of at least `size` bytes.

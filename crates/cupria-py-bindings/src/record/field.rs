@@ -1,16 +1,17 @@
 //! Reading and assigning a struct's fields.
 
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyList};
+use pyo3::types::{PyBytes, PyList, PyTuple};
 
 use super::host_side::HostSide;
-use super::{Kept, Record};
+use super::{Kept, Record, loans};
 use crate::holds::{Holds, MOST_ELEMENTS};
-use crate::struct_class::layout::{Field, Meaning};
+use crate::struct_class::layout::{Field, ListKind, Meaning};
 use crate::to_c::{self, Object};
 use crate::to_python::load;
 use crate::types::{Scalar, Type};
-use crate::{handle, kernel_arguments};
+use crate::{handle, kernel_arguments, sequence};
 
 /// Structs and handles are views into `owner`, so that assigning to their fields changes it.
 ///
@@ -22,13 +23,33 @@ unsafe fn view<'py>(ty: Type, place: *mut u8, owner: &Bound<'py, Record>) -> PyR
         match ty {
             Type::Record(class) => Record::view(class, place, owner).map(Bound::into_any),
             Type::Handle(kind) => handle::view(kind, place, owner),
-            Type::Array(&element @ Type::Record(_), length) => {
-                let views = (0..length).map(|index| view(element, place.add(index * element.size()), owner));
-                PyList::new(owner.py(), views.collect::<PyResult<Vec<_>>>()?).map(Bound::into_any)
-            }
+            Type::Array(&element @ Type::Record(_), length) => copies(element, place, length, owner, place),
             _ => ty.copy_of(owner.py(), place),
         }
     }
+}
+
+/// The elements of the field at `place`. As upstream's, they are copies, so editing one changes no struct.
+///
+/// # Safety
+/// `start` must hold that many elements.
+unsafe fn copies<'py>(
+    element: Type,
+    start: *const u8,
+    length: usize,
+    owner: &Bound<'py, Record>,
+    place: *mut u8,
+) -> PyResult<Object<'py>> {
+    // Making the copies can run Python, which could assign another list.
+    let sources = owner.get().kept_for(place as usize);
+    // SAFETY: the caller vouches for the array.
+    let all = unsafe { element.list_of(owner.py(), start, length) }?;
+    for copy in all.try_iter()? {
+        if let Ok(record) = copy?.cast::<Record>() {
+            record.get().inherit(&sources);
+        }
+    }
+    Ok(all)
 }
 
 impl Field {
@@ -44,16 +65,14 @@ impl Field {
                 }
                 (Type::Pointer(&element @ (Type::Record(_) | Type::Handle(_))), Meaning::Counted(count)) => {
                     let start = load(place, 8) as *mut u8;
-                    let length = match record.own_array(place, start) {
-                        Some(length) => length,
-                        None if start.is_null() => 0,
-                        None => self.count(record, count).map_or(1, |(_, count)| count.min(MOST_ELEMENTS)),
-                    };
-                    // Assigning another list must not free what these views show.
-                    let owner = Record::outlasting(owner, place)?;
-                    let views = (0..length as usize)
-                        .map(|index| view(element, start.add(index * element.size()), &owner));
-                    PyList::new(py, views.collect::<PyResult<Vec<_>>>()?).map(Bound::into_any)
+                    let count = self.count(record, count).map_or(1, |(_, count)| count.min(MOST_ELEMENTS));
+                    if start.is_null() && self.list == ListKind::Output {
+                        let nulls = (0..count).map(|_| element.object_of(py, 0));
+                        return PyList::new(py, nulls.collect::<PyResult<Vec<_>>>()?).map(Bound::into_any);
+                    }
+                    let length =
+                        record.own_array(place, start).unwrap_or(if start.is_null() { 0 } else { count });
+                    copies(element, start, length as usize, owner, place)
                 }
                 _ => view(self.ty, place, owner),
             }
@@ -71,13 +90,23 @@ impl Field {
         let (mut holds, mut array, mut host_side) = (Holds::default(), None, None);
         // SAFETY: the field lies within the struct.
         let place = unsafe { record.start().add(self.offset) };
-        let pointer = match (self.ty, self.meaning, to_c::elements(value)) {
+        let elements = match (self.ty, self.meaning) {
+            (Type::Pointer(&element), Meaning::Counted(_)) => sequence::to_convert(element, value)?,
+            _ => None,
+        };
+        let is_made = elements.is_some() || value.is_instance_of::<PyTuple>();
+        let pointer = match (self.ty, self.meaning, elements) {
             (_, Meaning::KernelArguments, _) => Some(kernel_arguments::pack(value, &mut holds)?),
             (Type::Pointer(&element), Meaning::Counted(count), Some(elements)) => {
                 let start = to_c::array(element, &elements, &mut holds)? as u64;
                 let counter = self
                     .count(record, count)
                     .map(|(field, _)| (record.start() as usize + field.offset, field));
+                if let (ListKind::SetsCount, Some((place, field))) = (self.list, counter) {
+                    let length = (elements.len() as u64).to_le_bytes();
+                    // SAFETY: the counter lies within the struct, and is an integer.
+                    unsafe { (place as *mut u8).copy_from(length.as_ptr(), field.ty.size()) };
+                }
                 array =
                     Some(super::OwnArray { field: self.name, start, length: elements.len() as u64, counter });
                 Some(start)
@@ -87,7 +116,7 @@ impl Field {
                 Some(class.cast(value)?.start() as u64)
             }
             (Type::Pointer(Type::Void), ..) => {
-                let memory = to_c::memory(value, &mut holds)?;
+                let memory = to_c::void_pointer(value, &mut holds)?;
                 if let to_c::Memory::Lent(lent) = memory {
                     host_side = HostSide::new(record.class, record.start, self.name, lent);
                 }
@@ -97,6 +126,13 @@ impl Field {
                 holds.object(value);
                 None
             }
+            // Only text may be shorter than its field.
+            (Type::Array(Type::Scalar(Scalar::Char), length), Meaning::Plain, _) => match value.len() {
+                Ok(given) if given != length => {
+                    return Err(PyValueError::new_err(format!("expected {length} elements, got {given}")));
+                }
+                _ => None,
+            },
             _ => None,
         };
         // SAFETY: the place is of the field's type, which is a pointer if there is one.
@@ -107,7 +143,10 @@ impl Field {
             }
         }
         if !holds.is_empty() || matches!(self.ty, Type::Pointer(_)) {
-            record.keep(Kept { place: place as usize, size: self.ty.size(), array, host_side, holds });
+            let (place, size) = (place as usize, self.ty.size());
+            let loan = pointer.filter(|_| is_made && !record.outermost().owns_storage());
+            loan.inspect(|&pointer| loans::note(place, pointer));
+            record.keep(Kept { place, size, array, host_side, loan, holds });
         }
         Ok(())
     }
@@ -118,6 +157,9 @@ impl Field {
             // SAFETY: the field lies within the struct, and is a pointer.
             let start = unsafe { load(place, 8) };
             // In a union, these may be the bytes of another member.
+            if start == 0 && self.list == ListKind::Output {
+                return Ok(format!("{} : []", self.name));
+            }
             if start != 0 && owner.get().own_array(place, start as _).is_none() {
                 return Ok(format!("{} : {start:#x}", self.name));
             }

@@ -2,6 +2,7 @@
 
 mod field;
 mod host_side;
+mod loans;
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -36,6 +37,8 @@ struct Kept {
     size: usize,
     array: Option<OwnArray>,
     host_side: Option<host_side::HostSide>,
+    /// The pointer, if it leads to memory of `holds` from a struct that is another's.
+    loan: Option<u64>,
     holds: Holds,
 }
 
@@ -68,6 +71,17 @@ impl Record {
         })?;
         let storage = (start == 0).then(|| Block::new(Type::Record(class), 1)).transpose()?;
         let start = storage.as_ref().map_or(start as usize, |block| block.start() as usize);
+        // C++ starts each dimension at 1, and upstream shows that for these two.
+        if storage.is_some() && ["dim3", "cudaKernelNodeParams"].contains(&class.name) {
+            for field in &class.layout().fields {
+                let count = match field.ty {
+                    Type::Record(inner) if inner.name == "dim3" => 3,
+                    _ => usize::from(class.name == "dim3"),
+                };
+                // SAFETY: the field lies within the new struct, and is that many 32-bit integers.
+                unsafe { std::slice::from_raw_parts_mut((start + field.offset) as *mut u32, count) }.fill(1);
+            }
+        }
         Ok(Self { class, start, storage, owner: OnceLock::new(), kept: Mutex::default() })
     }
 
@@ -82,6 +96,20 @@ impl Record {
             |field: &Field| ["reserved", "pad", "_"].iter().any(|start| field.name.starts_with(start));
         let shown = this.get().class.layout().fields.iter().filter(|field| !is_filler(field));
         Ok(shown.map(|field| field.describe(this)).collect::<PyResult<Vec<_>>>()?.join("\n"))
+    }
+}
+
+impl Drop for Record {
+    fn drop(&mut self) {
+        if self.owns_storage() {
+            return loans::forget(&self.range());
+        }
+        for kept in self.kept.get_mut().unwrap_or_else(PoisonError::into_inner) {
+            if let Some(pointer) = kept.loan {
+                // SAFETY: whoever passes `_ptr` vouches for the struct for as long as the view lives.
+                unsafe { loans::recall(kept.place, pointer) };
+            }
+        }
     }
 }
 
@@ -118,16 +146,19 @@ impl Record {
         Ok(view)
     }
 
-    /// A view of all of `owner` that also keeps what the pointer at `place` leads to now.
-    fn outlasting<'py>(owner: &Bound<'py, Self>, place: *mut u8) -> PyResult<Bound<'py, Self>> {
-        let Self { class, start, .. } = *owner.get();
-        let kept = Mutex::new(
-            owner.get().kept().iter().filter(|kept| kept.covers(place as usize)).cloned().collect(),
-        );
-        Bound::new(
-            owner.py(),
-            Self { class, start, storage: None, owner: owner.clone().unbind().into(), kept },
-        )
+    /// What was assigned to the field at `place`, or to a struct around it.
+    fn kept_for(&self, place: usize) -> Vec<Arc<Kept>> {
+        self.kept().iter().filter(|kept| kept.covers(place)).cloned().collect()
+    }
+
+    /// Lets a copy of an element of those assignments keep what its pointers lead to.
+    fn inherit(&self, sources: &[Arc<Kept>]) {
+        let mut holds = Holds::default();
+        sources.iter().flat_map(|kept| kept.holds.shares()).for_each(|share| holds.shared(share.clone()));
+        if !holds.is_empty() {
+            let (place, size) = (self.start, self.class.layout().size);
+            self.keep(Kept { place, size, array: None, host_side: None, loan: None, holds });
+        }
     }
 
     fn keep(&self, new: Kept) {
@@ -149,18 +180,14 @@ impl Record {
 
     /// Lets a copy of this struct keep what its pointers lead to now.
     pub fn share_holds(&self, holds: &mut Holds) {
-        let (own, outermost) = (self.range(), self.outermost().range());
-        for record in std::iter::successors(Some(self), |record| record.owner.get().map(Py::get)) {
-            let all = record.kept.lock().unwrap_or_else(PoisonError::into_inner).clone();
-            for kept in all {
-                let is_other_list =
-                    kept.array.is_some() && outermost.contains(&kept.place) && !own.contains(&kept.place);
-                // Keeping these whole would add a link to a chain with each `config.attrs = config.attrs`.
-                if is_other_list || kept.holds.is_all_shared() {
-                    kept.holds.shares().for_each(|share| holds.shared_once(share.clone()));
-                } else {
-                    holds.shared_once(kept);
-                }
+        let (own, all) = (self.range(), self.kept().clone());
+        for kept in all {
+            let is_other_list = kept.array.is_some() && !own.contains(&kept.place);
+            // Keeping these whole would add a link to a chain with each `config.attrs = config.attrs`.
+            if is_other_list || kept.holds.is_all_shared() {
+                kept.holds.shares().for_each(|share| holds.shared_once(share.clone()));
+            } else {
+                holds.shared_once(kept);
             }
         }
     }

@@ -16,6 +16,17 @@ pub(crate) struct Field {
     pub offset: usize,
     pub ty: Type,
     pub meaning: Meaning,
+    pub list: ListKind,
+}
+
+/// How the list of a [`Meaning::Counted`] field behaves.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum ListKind {
+    Plain,
+    /// Assigning it sets the count.
+    SetsCount,
+    /// The library makes it. Until then, each of its handles reads as null.
+    Output,
 }
 
 /// What a field's type does not tell.
@@ -43,11 +54,13 @@ impl Layout {
         for column in columns {
             let words: Vec<_> = column.split(' ').collect();
             let (name, ty) = (*words.first()?, Type::parse(module, words.get(1)?)?);
-            let meaning = match words[2..] {
-                [] => Meaning::Plain,
-                ["text"] => Meaning::Text,
-                ["list", count] => Meaning::Counted(count),
-                ["arguments"] => Meaning::KernelArguments,
+            let (meaning, list) = match words[2..] {
+                [] => (Meaning::Plain, ListKind::Plain),
+                ["text"] => (Meaning::Text, ListKind::Plain),
+                ["list", count] => (Meaning::Counted(count), ListKind::Plain),
+                ["list", count, "sets"] => (Meaning::Counted(count), ListKind::SetsCount),
+                ["list", count, "out"] => (Meaning::Counted(count), ListKind::Output),
+                ["arguments"] => (Meaning::KernelArguments, ListKind::Plain),
                 _ => return None,
             };
             let offset = if is_union { 0 } else { layout.size.next_multiple_of(ty.alignment()) };
@@ -60,7 +73,7 @@ impl Layout {
                         .fields
                         .extend(inner.map(|field| Field { offset: offset + field.offset, ..field.clone() }));
                 }
-                _ => layout.fields.push(Field { name, offset, ty, meaning }),
+                _ => layout.fields.push(Field { name, offset, ty, meaning, list }),
             }
         }
         layout.size = layout.size.next_multiple_of(layout.alignment);

@@ -69,7 +69,8 @@ impl Structure {
     #[classmethod]
     fn from_buffer<'py>(class: &Bound<'py, PyType>, buffer: &Object<'py>) -> PyResult<Object<'py>> {
         let class = StructClass::of(class)?;
-        let (span, size) = (span_of(buffer)?, class.layout().size);
+        let (span, size) = (span_of(buffer), class.layout().size);
+        let span = span.map_err(|error| located(buffer.py(), "from_buffer(): buffer", error))?;
         if span.size != size && !(class.is_array() && span.size.is_multiple_of(size)) {
             let (given, name) = (span.size, class.name);
             return Err(PyValueError::new_err(format!(
@@ -85,7 +86,8 @@ impl Structure {
         if data.is_instance(class)? {
             return Ok(data.clone());
         }
-        Self::of_data(StructClass::of(class)?, data)?.into_python(data.py())
+        let structure = Self::of_data(StructClass::of(class)?, data);
+        structure.map_err(|error| located(data.py(), "from_data(): data", error))?.into_python(data.py())
     }
 }
 
@@ -227,21 +229,27 @@ impl Array {
 
     /// A view of `size` structs at an address, which keeps `owner` alive.
     #[classmethod]
-    #[pyo3(signature = (ptr, size=1, readonly=None, owner=None), text_signature = "($cls, ptr, size=1, readonly=False, owner=None)")]
+    #[pyo3(signature = (ptr, size=None, readonly=None, owner=None), text_signature = "($cls, ptr, size=1, readonly=False, owner=None)")]
     fn from_ptr<'py>(
         class: &Bound<'py, PyType>,
         ptr: &Object<'py>,
-        size: usize,
+        size: Option<&Object<'py>>,
         readonly: Option<&Object<'py>>,
         owner: Option<&Object<'py>>,
     ) -> PyResult<Object<'py>> {
         let is_read_only = readonly.map_or(Ok(false), |flag| flag.is_truthy())?;
+        let size = size.map_or(Ok(1), |size| Scalar::U64.word_of(size));
+        let size = size.map_err(|error| located(ptr.py(), "from_ptr(): size", error))? as usize;
         Structure::at(StructClass::of(class)?, ptr, size, is_read_only, owner)?.into_python(ptr.py())
     }
 
     #[getter]
     fn _data<'py>(this: &Bound<'py, Self>) -> PyResult<Object<'py>> {
         this.as_super().get().recarray(this.py())
+    }
+
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<(Object<'py>, (Object<'py>,))> {
+        Ok((this.get_type().getattr("from_data")?, (Self::_data(this)?,)))
     }
 
     fn __len__(this: &Bound<'_, Self>) -> usize {

@@ -8,6 +8,7 @@ use pyo3::types::{PyBytes, PyFloat, PyInt, PyList, PyString, PyTuple};
 use super::span::Kept;
 use super::{Span, Structure};
 use crate::holds::{Holds, MOST_ELEMENTS};
+use crate::sequence;
 use crate::struct_class::StructClass;
 use crate::struct_class::layout::{Field, Meaning};
 use crate::to_c::{self, Object, expected};
@@ -62,14 +63,13 @@ fn instance_of<'a>(class: &StructClass, object: &'a Object<'_>) -> PyResult<&'a 
 }
 
 /// A C array of what `value` holds, and its length. An array of structs stands for itself.
-fn array_of(element: Type, value: &Object<'_>, holds: &mut Holds) -> PyResult<(*mut u8, usize)> {
+fn array_of(element: Type, value: &Object<'_>, most: u64, holds: &mut Holds) -> PyResult<(*mut u8, usize)> {
     if let (Type::Record(class), true) = (element, value.is_instance_of::<Structure>()) {
         let all = Structure::cast(class, value, 0)?;
         all.span.share_storage(holds);
         return Ok((all.start(), all.length));
     }
-    let each = value.try_iter().map_err(|_| expected("a sequence", value))?.take(MOST_ELEMENTS as usize + 1);
-    let elements = PyTuple::new(value.py(), each.collect::<PyResult<Vec<_>>>()?)?;
+    let elements = sequence::of_iterable(value, most)?;
     let element = if let Type::Pointer(_) = element { Type::Scalar(Scalar::Address) } else { element };
     Ok((to_c::array(element, &elements, holds)?, elements.len()))
 }
@@ -156,7 +156,6 @@ impl Structure {
             (Type::Array(..), None) => self.bytes_of(field).text().into_bound_py_any(py),
             (Type::Record(class), _) => Self::of(class, self.bytes_of(field)).into_python(py),
             (Type::Pointer(_), None) => Scalar::Address.object_of(py, self.word(field)),
-            (Type::Str, _) if self.word(field) == 0 => "".into_bound_py_any(py),
             // SAFETY: whoever set a string's pointer vouches for it.
             (ty, _) => unsafe { ty.object_of(py, self.word(field)) },
         }
@@ -188,7 +187,7 @@ impl Structure {
                 unsafe { fill(place, room, text.as_ptr(), text.len()) };
             }
             (Type::Array(&element, room), _) => {
-                let (start, length) = array_of(element, value, &mut holds)?;
+                let (start, length) = array_of(element, value, room as u64, &mut holds)?;
                 if length > room || (length < room && counter.is_none()) {
                     let most = if counter.is_some() { "at most " } else { "" };
                     return Err(PyValueError::new_err(format!(
@@ -204,10 +203,14 @@ impl Structure {
             (Type::Pointer(&element), Some(counter))
                 if !value.is_instance_of::<PyInt>() && !value.is_none() =>
             {
-                let (start, length) = array_of(element, value, &mut holds)?;
+                let (start, length) = array_of(element, value, MOST_ELEMENTS, &mut holds)?;
                 self.set_word(field, start as u64);
                 self.set_word(counter, length as u64);
                 array = Some((start as u64, length));
+            }
+            // An address is read with its sign.
+            (Type::Pointer(_), _) if value.is_instance_of::<PyInt>() || value.is_instance_of::<PyFloat>() => {
+                self.set_word(field, Scalar::Address.word_of(value)?);
             }
             // SAFETY: the place is of the field's type.
             _ => unsafe { field.ty.store(value, place, &mut holds) }?,
@@ -221,6 +224,8 @@ impl Structure {
     /// Assigns by NumPy's rules.
     pub(super) fn assign(&self, key: &Object<'_>, value: &Object<'_>) -> PyResult<()> {
         let py = key.py();
+        // NumPy would make each element before it compared the shapes.
+        sequence::check_length(value, MOST_ELEMENTS.min((self.length * self.class.layout().size) as u64))?;
         match value.cast::<Self>() {
             Ok(source) if key.is_instance_of::<PyInt>() && source.get().length == 1 => {
                 self.recarray(py)?.set_item(key, source.get().recarray(py)?.get_item(0)?)

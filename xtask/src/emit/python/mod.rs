@@ -15,11 +15,12 @@ use self::declarations::Declarations;
 use self::roles::Roles;
 use super::{File, NOTICE};
 use crate::api::{Api, Enum, Scalar, Type};
-use crate::library::Library;
+use crate::library::{Library, NVRTC, NVRTC_V2};
 
 pub fn files(apis: &[(&Library, Api)]) -> Result<Vec<File>> {
     let (mut files, mut tables) = (Vec::new(), String::new());
-    for (library, api) in apis {
+    let (_, nvrtc) = apis.iter().find(|(library, _)| library.name == NVRTC.name).context("no NVRTC")?;
+    for (library, api) in apis.iter().map(|(library, api)| (*library, api)).chain([(&NVRTC_V2, nvrtc)]) {
         let module = Module::new(library, api, &apis[0].1)?;
         let declarations =
             Declarations::new(&module).with_context(|| format!("in the roles of {}", library.name))?;
@@ -71,6 +72,7 @@ impl<'a> Module<'a> {
             "nvml" => (enums, spelled_enums) = (Vec::new(), nvml::enums(api)),
             "cufile" => (enums, spelled_enums) = (Vec::new(), short_enums::cufile(api)),
             "cudla" => (enums, spelled_enums) = (Vec::new(), short_enums::cudla(api)),
+            "nvrtc_v2" => spelled_enums = vec![short_enums::install_headers_flag(api)],
             _ => {}
         }
         // Of the handles that Python sees as integers, `cupria.core` shows those of its compilers.
@@ -142,6 +144,7 @@ impl<'a> Module<'a> {
         self.dropped_prefix.map(|prefix| match prefix {
             "nvml" => "NvmlError".into(),
             "cudla" => "CudlaError".into(),
+            "nvrtc" => "NvrtcError".into(),
             _ => format!("{prefix}Error"),
         })
     }

@@ -54,6 +54,7 @@ impl Roles {
             "nvjitlink" => include_str!("../../../roles/nvjitlink.txt"),
             "nvml" => include_str!("../../../roles/nvml.txt"),
             "nvrtc" => include_str!("../../../roles/nvrtc.txt"),
+            "nvrtc_v2" => include_str!("../../../roles/nvrtc_v2.txt"),
             "nvvm" => include_str!("../../../roles/nvvm.txt"),
             "runtime" => include_str!("../../../roles/runtime.txt"),
             _ => bail!("{library} has no file of roles"),

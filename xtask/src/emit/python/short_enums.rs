@@ -1,4 +1,4 @@
-//! How Python spells the enums of cuFile and cuDLA.
+//! How Python spells the enums of cuFile, cuDLA and NVRTC.
 
 use super::spelling::snake_case;
 use crate::api::{Api, Enum};
@@ -22,6 +22,14 @@ pub fn cufile(api: &Api) -> Vec<Enum> {
         }
     };
     api.enums.iter().map(spell).collect()
+}
+
+/// C has these as constants.
+pub fn install_headers_flag(api: &Api) -> Enum {
+    let members = api.constants.iter().filter_map(|constant| {
+        Some((constant.name.strip_prefix("NVRTC_INSTALL_HEADERS_")?.into(), constant.value))
+    });
+    Enum { name: "InstallHeadersFlag".into(), members: members.collect() }
 }
 
 /// Members lose the library's prefix, and some have a shorter name or one in capitals too, which comes first.

@@ -212,7 +212,10 @@ None => format!("@disjoint_base\nclass {name}(Handle): ...\n"),
     text += match module.name {
         "cudla" => include_str!("../../../roles/cudla-stubs.txt"),
         "cufile" => include_str!("../../../roles/cufile-stubs.txt"),
+        "nvrtc_v2" => include_str!("../../../roles/nvrtc_v2-stubs.txt"),
         _ => "",
     };
-    File { path: format!("python/cupria/bindings/{}.pyi", module.name), text }
+    let path =
+        module.name.strip_suffix("_v2").map_or_else(|| module.name.into(), |name| format!("_v2/{name}"));
+    File { path: format!("python/cupria/bindings/{path}.pyi"), text }
 }

@@ -1,0 +1,41 @@
+//! Pointers that a view made with `_ptr` has written into another's struct.
+//!
+//! What they lead to is freed with the view, which therefore clears them, unless the struct has gone first.
+
+use std::ops::Range;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// The place of each pointer, and its value.
+static LOANS: Mutex<Vec<(usize, u64)>> = Mutex::new(Vec::new());
+
+fn loans() -> MutexGuard<'static, Vec<(usize, u64)>> {
+    LOANS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub(super) fn note(place: usize, pointer: u64) {
+    let mut loans = loans();
+    loans.retain(|&(known, _)| known != place);
+    loans.push((place, pointer));
+}
+
+/// For a struct that is about to be freed.
+pub(super) fn forget(memory: &Range<usize>) {
+    loans().retain(|(place, _)| !memory.contains(place));
+}
+
+/// Clears the pointer at `place`, if it is still the one that was noted.
+///
+/// # Safety
+/// `place` must be valid, unless it was forgotten.
+pub(super) unsafe fn recall(place: usize, pointer: u64) {
+    let mut loans = loans();
+    let Some(index) = loans.iter().position(|&loan| loan == (place, pointer)) else { return };
+    loans.swap_remove(index);
+    let place = place as *mut u64;
+    // SAFETY: the caller vouches for the place, and the lock keeps its struct from being freed meanwhile.
+    unsafe {
+        if place.read_unaligned() == pointer {
+            place.write_unaligned(0);
+        }
+    }
+}
