@@ -100,6 +100,12 @@ def test_the_loader_is_kept_out_of_the_working_directory(tree, search, entry):
     assert found == [path, "system-search", False]
 
 
+@pytest.mark.parametrize("search", [load, find])
+def test_a_relative_folder_on_the_library_path_is_searched(tree, search):
+    path = tree.library("work/build/lib/libnvrtc.so.13")
+    assert tree.run(search("nvrtc"), LD_LIBRARY_PATH="./build/lib") == [path, "system-search", False]
+
+
 def test_cudss_is_found_under_each_major_and_a_later_one_comes_last(tree):
     with_cublas(tree)
     tree.skip_if_system_has("cudss")
@@ -187,19 +193,26 @@ except pathfinder.{kind.title()}LibNotFoundError as error:
     assert advice in message
 
 
-def test_cuda_path_wins_over_cuda_home_with_a_warning(tmp_path, monkeypatch):
+def test_cuda_path_wins_over_cuda_home_with_one_warning(tmp_path, monkeypatch, request):
+    forget = pathfinder.get_cuda_path_or_home.cache_clear
+    request.addfinalizer(forget)
     (tmp_path / "link").symlink_to(tmp_path)
     for path, home, used in [
         ("", "", None),
         ("", "/b", "/b"),
         (str(tmp_path), f"{tmp_path}/link/", str(tmp_path)),
+        ("/nowhere/../b", "/b", "/nowhere/../b"),
     ]:
+        forget()
         monkeypatch.setenv("CUDA_PATH", path)
         monkeypatch.setenv("CUDA_HOME", home)
         assert pathfinder.get_cuda_path_or_home() == used
     monkeypatch.setenv("CUDA_PATH", "/a")
-    with pytest.warns(UserWarning, match="CUDA_PATH .* and CUDA_HOME .* differ"):
-        assert pathfinder.get_cuda_path_or_home() == "/a"
+    assert pathfinder.get_cuda_path_or_home() == used
+    forget()
+    with pytest.warns(UserWarning, match="CUDA_PATH .* and CUDA_HOME .* differ") as warnings:
+        assert [pathfinder.get_cuda_path_or_home() for _ in range(2)] == ["/a", "/a"]
+    assert [warning.filename for warning in warnings] == [__file__]
 
 
 @pytest.mark.parametrize("preload", [False, True])
@@ -265,8 +278,64 @@ def test_an_unknown_name_suggests_the_right_one():
     with pytest.raises(pathfinder.UnsupportedBinaryError, match='did you mean "nvcc"') as caught:
         pathfinder.find_nvidia_binary_utility("nvcc.exe")
     assert pickle.loads(pickle.dumps(caught.value)).utility == "nvcc.exe"
-    with pytest.raises(TypeError):
-        pathfinder.load_nvidia_dynamic_lib(None)
+
+
+@pytest.mark.parametrize(
+    ("function", "error"),
+    [
+        (pathfinder.load_nvidia_dynamic_lib, pathfinder.DynamicLibUnknownError),
+        (pathfinder.find_nvidia_header_directory, RuntimeError),
+        (pathfinder.locate_static_lib, ValueError),
+        (pathfinder.find_bitcode_lib, ValueError),
+        (pathfinder.find_nvidia_binary_utility, pathfinder.UnsupportedBinaryError),
+    ],
+)
+def test_what_is_no_text_is_an_unknown_name(function, error):
+    for name in (None, b"nvrtc", "\udc80"):
+        with pytest.raises(error, match="unknown"):
+            function(name)
+
+
+def test_a_result_is_remembered_until_cache_clear_and_a_miss_never(tree):
+    tree.skip_if_system_has("nvrtc")
+    library = tree.library("conda/lib/libnvrtc.so.13")
+    later, first = (str(tree.file(f"{place}/bin/nvprune")) for place in ("cuda-path", "other"))
+    code = f"""
+import inspect, os, pickle
+find, load = pathfinder.find_nvidia_binary_utility, pathfinder.load_nvidia_dynamic_lib
+seen = []
+for os.environ["CUDA_PATH"] in {[str(tree.root / place) for place in ("none", "other", "cuda-path")]}:
+    seen.append(find(utility_name="nvprune"))
+seen.append(find.cache_info()._asdict())
+find.cache_clear()
+assert load("nvrtc") is load(libname="nvrtc") and pickle.loads(pickle.dumps(load)) is load
+load.cache_clear()
+show(*seen, find("nvprune"), load("nvrtc").abs_path, load("nvrtc").found_via, str(inspect.signature(load)))
+"""
+    counts = {"hits": 1, "misses": 2, "maxsize": None, "currsize": 1}
+    again = [library, "was-already-loaded-from-elsewhere", "(libname)"]
+    assert tree.run(code) == [None, first, first, counts, later, *again]
+
+
+@pytest.mark.parametrize(("version", "major"), [(12080, 12), (13000, 13)])
+def test_the_driver_chooses_between_the_wheels_of_two_majors(tree, version, major):
+    tree.library("loader/libcuda.so.1", f"int cuDriverGetVersion(int *out) {{ *out = {version}; return 0; }}")
+    files = {}
+    for each, nvrtc, linker in [(12, "cuda_nvrtc", "nvjitlink"), (13, "cu13", "cu13")]:
+        files[each] = [
+            tree.library(f"site-packages/nvidia/{nvrtc}/lib/libnvrtc.so.{each}"),
+            tree.library(f"site-packages/nvidia/{linker}/lib/libnvJitLink.so.{each}"),
+            str(tree.file(f"site-packages/nvidia/{nvrtc}/include/nvrtc.h").parent),
+        ]
+    searches = [load("nvrtc"), find("nvJitLink"), locate("nvrtc")]
+    assert [tree.run(search)[0] for search in searches] == files[major]
+
+
+def test_the_driver_is_left_alone_with_the_wheels_of_one_major(tree):
+    driver = tree.library("loader/libcuda.so.1")
+    tree.library("site-packages/nvidia/cu13/lib/libnvrtc.so.13")
+    code = f"pathfinder.load_nvidia_dynamic_lib('nvrtc'); show({driver!r} in open('/proc/self/maps').read())"
+    assert tree.run(code) == [False]
 
 
 def test_a_result_is_one_shared_dataclass(nvrtc, monkeypatch):
@@ -282,4 +351,4 @@ def test_importing_stays_light():
         "import sys; before = set(sys.modules); import cupria.pathfinder; print(*set(sys.modules) - before)"
     )
     imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert sorted(imported) == ["cupria", "cupria._native", "cupria.pathfinder"]
+    assert sorted(imported) == ["cupria", "cupria._native", "cupria.pathfinder", "cupria.pathfinder._cache"]

@@ -1,13 +1,13 @@
 //! The places where this process may have CUDA installed.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::{PoisonError, RwLock};
 use std::{env, fmt};
 
 use crate::catalog::{Entry, Platform, RUNTIME};
-use crate::platform;
 use crate::versions::{self, join};
+use crate::{libraries, platform};
 
 /// The step of the search that gave a result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -80,7 +80,17 @@ pub fn overridden_cuda_home() -> Option<OsString> {
 
 /// A path made absolute, with its links followed if it exists.
 pub fn resolved(path: &Path) -> PathBuf {
-    platform::resolve(path).or_else(|| std::path::absolute(path).ok()).unwrap_or_else(|| path.to_owned())
+    platform::resolve(path).unwrap_or_else(|| {
+        let mut plain = PathBuf::new();
+        for part in std::path::absolute(path).as_deref().unwrap_or(path).components() {
+            if part == Component::ParentDir {
+                plain.pop();
+            } else {
+                plain.push(part);
+            }
+        }
+        plain
+    })
 }
 
 type Lookup<T> = Box<dyn Fn(&str) -> T>;
@@ -95,6 +105,8 @@ pub(crate) struct Environment {
     /// The folders where the system's loader may find a file whose name starts so, in its order.
     pub(crate) loader_dirs: Lookup<Vec<PathBuf>>,
     pub(crate) nsight_root: Lookup<Option<PathBuf>>,
+    /// The newest major version of CUDA that the driver runs. Asking loads the driver.
+    pub(crate) driver_major: fn() -> Option<u32>,
 }
 
 impl Environment {
@@ -106,6 +118,7 @@ impl Environment {
             variable: Box::new(variable),
             loader_dirs: Box::new(platform::loader_dirs),
             nsight_root: Box::new(platform::nsight_root),
+            driver_major: libraries::driver_major,
         };
         let given = SITE_PACKAGES.read().unwrap_or_else(PoisonError::into_inner).clone();
         environment.site_packages = given.unwrap_or_else(|| {
@@ -122,9 +135,20 @@ impl Environment {
     }
 
     /// The folders of wheels, then those that the wheels of a later CUDA have in their place.
+    ///
+    /// CUDA 13's come last if CUDA 12's are there too, and the driver runs no code of CUDA 13.
     pub(crate) fn wheel_dirs<'a>(&'a self, dirs: &'a [&str]) -> impl Iterator<Item = PathBuf> {
         const NEWEST: &str = "cu13";
-        let known = dirs.iter().flat_map(|dir| self.site_packages.iter().map(|site| join(site, dir)));
+        let in_sites = |dir: &'a str| self.site_packages.iter().map(move |site| join(site, dir));
+        let has_wheel = |is_newest: bool| {
+            let mut alike = dirs.iter().filter(|dir| dir.contains(NEWEST) == is_newest);
+            alike.any(|dir| in_sites(dir).any(|dir| dir.is_dir()))
+        };
+        let mut ordered = dirs.to_vec();
+        if has_wheel(true) && has_wheel(false) && (self.driver_major)().is_some_and(|major| major < 13) {
+            ordered.sort_by_key(|dir| dir.contains(NEWEST));
+        }
+        let known = ordered.into_iter().flat_map(in_sites);
         let later = dirs.iter().filter_map(|dir| dir.split_once(NEWEST)).flat_map(move |(before, after)| {
             self.site_packages.iter().flat_map(move |site| {
                 let parent = join(site, before);

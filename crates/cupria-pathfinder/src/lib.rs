@@ -15,6 +15,7 @@
 //! | a toolkit that the loader or `PATH` leads to, or in its usual folder | `SystemToolkit` | all |
 //!
 //! The driver's libraries must match the kernel module, so only the system's loader is asked for them.
+//! Of the wheels of CUDA 12 and 13, those of 13 come first, unless the driver is too old for them.
 //! A major version that is newer than the catalog is taken when no known one is anywhere.
 //! The working directory is never searched, and a library is never unloaded.
 //!

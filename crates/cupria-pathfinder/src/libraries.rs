@@ -1,6 +1,6 @@
 //! Finding and loading shared libraries.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
 use std::sync::{Mutex, OnceLock, PoisonError};
@@ -70,7 +70,9 @@ pub fn load_library(name: &str) -> Result<&'static LoadedLibrary, Error> {
     load(name, &Environment::current())
 }
 
-/// Finds the file that [`load_library`] would load, or has loaded. It loads nothing.
+/// Finds the file that [`load_library`] would load, or has loaded.
+///
+/// It loads nothing but the driver, and that only to choose between the wheels of CUDA 12 and 13.
 ///
 /// # Errors
 ///
@@ -91,6 +93,20 @@ pub(crate) fn path_if_loaded(name: &str) -> Option<PathBuf> {
         None => already_loaded(LIBRARIES[index].layout(catalog::Platform::CURRENT).names)
             .map(|loaded| loaded.path),
     }
+}
+
+/// The newest major version of CUDA that the installed driver runs. This does not initialise the driver.
+pub(crate) fn driver_major() -> Option<u32> {
+    // Not `load_library`, whose lock the caller may hold.
+    let function = load("cuda", &Environment::current()).ok()?.symbol(c"cuDriverGetVersion")?;
+    let mut version = 0;
+    // SAFETY: this is the signature of the symbol, and the result has a valid place.
+    let status = unsafe {
+        std::mem::transmute::<NonNull<c_void>, unsafe extern "C" fn(*mut c_int) -> c_int>(function)(
+            &mut version,
+        )
+    };
+    (status == 0 && version > 0).then_some(version.unsigned_abs() / 1000)
 }
 
 fn position(name: &str) -> Result<usize, Error> {

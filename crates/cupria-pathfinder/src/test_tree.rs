@@ -48,6 +48,7 @@ impl Tree {
             variable: Box::new(variable),
             loader_dirs: Box::new(move |_| vec![".".into(), loader.clone()]),
             nsight_root: Box::new(move |product| Some(nsight.join(product))),
+            driver_major: || None,
         }
     }
 }

@@ -37,7 +37,9 @@ pub(crate) fn loader_avoids_working_dir() -> bool {
 
 /// Where the loader looks for names that start with `stem`. Its cache comes before its built-in folders.
 pub(crate) fn loader_dirs(stem: &str) -> Vec<PathBuf> {
-    let mut dirs = search_path();
+    // The loader reports an empty entry as `.`. Any other relative one was asked for by name.
+    let named = search_path().into_iter().filter(|dir| dir != Path::new("."));
+    let mut dirs: Vec<_> = named.filter_map(|dir| std::path::absolute(dir).ok()).collect();
     let is_built_in = |dir: &PathBuf| {
         let dir = dir.to_string_lossy();
         ["/lib", "/lib64", "/usr/lib", "/usr/lib64"].contains(&&*dir) || dir.ends_with("-linux-gnu")

@@ -2,16 +2,17 @@
 
 mod errors;
 
+use std::collections::BTreeSet;
 use std::env;
 use std::ffi::{CString, OsString};
 use std::path::PathBuf;
+use std::sync::Mutex;
 
 use cupria_pathfinder::catalog::{self, Entry, Family, Platform};
 use cupria_pathfinder::{Error, FoundVia, Located};
 use pyo3::exceptions::{PyRuntimeError, PyUserWarning};
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
 use pyo3::types::{IntoPyDict, PyDict, PyString, PyTuple};
 
 pub use errors::DynamicLibNotFoundError;
@@ -139,43 +140,58 @@ pub fn share_import_path(py: Python<'_>) -> PyResult<()> {
     Ok(())
 }
 
+/// A name to look up. As upstream has it, what is no `str` is an unknown name like any other.
+struct Name(String);
+
+impl FromPyObject<'_, '_> for Name {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        let text = match object.cast::<PyString>() {
+            Ok(text) => text.to_owned(),
+            Err(_) => object.repr()?,
+        };
+        Ok(Self(text.to_string_lossy().into()))
+    }
+}
+
 /// Loads one of NVIDIA's libraries, such as "nvrtc", after those that it needs, and keeps it loaded.
 ///
 /// A copy that the process already has wins. Then come wheels, conda, the system's loader, CUDA_PATH or
 /// CUDA_HOME, and other installed toolkits. Later calls return the same object.
 #[pyfunction]
-fn load_nvidia_dynamic_lib<'py>(libname: &Bound<'py, PyString>) -> PyResult<Bound<'py, PyAny>> {
-    static RESULTS: Results = Results::new();
-    RESULTS.get_or_find(libname, |py, name| {
-        let library =
-            py.detach(|| cupria_pathfinder::load_library(name)).map_err(errors::of_shared_library)?;
-        let found_via = library.found_via();
-        let handle = library.raw_handle().as_ptr().expose_provenance();
-        let fields =
-            (library.path().as_os_str(), found_via == FoundVia::AlreadyLoaded, handle, found_via.as_str());
-        LOADED_DL.type_object(py)?.call1(fields)
-    })
+fn load_nvidia_dynamic_lib(py: Python<'_>, libname: Name) -> PyResult<Bound<'_, PyAny>> {
+    share_import_path(py)?;
+    let library =
+        py.detach(|| cupria_pathfinder::load_library(&libname.0)).map_err(errors::of_shared_library)?;
+    let handle = library.raw_handle().as_ptr().expose_provenance();
+    // After `cache_clear`, the first step of a new search would find the library in the process.
+    static GIVEN: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
+    let is_new = crate::lock(&GIVEN).insert(handle);
+    let found_via = if is_new { library.found_via() } else { FoundVia::AlreadyLoaded };
+    let fields =
+        (library.path().as_os_str(), found_via == FoundVia::AlreadyLoaded, handle, found_via.as_str());
+    LOADED_DL.type_object(py)?.call1(fields)
 }
 
 /// Finds a set of headers, such as "cudart" or "cccl", and says how. Gives None if it is not installed.
 #[pyfunction]
-fn locate_nvidia_header_directory<'py>(libname: &Bound<'py, PyString>) -> PyResult<Bound<'py, PyAny>> {
-    static RESULTS: Results = Results::new();
-    RESULTS.get_or_find(libname, |py, name| {
-        match py.detach(|| cupria_pathfinder::find_header_directory(name)) {
-            Ok(Some(dir)) => {
-                LOCATED_HEADER_DIR.type_object(py)?.call1((dir.path.as_os_str(), dir.found_via.as_str()))
-            }
-            Ok(None) => Ok(py.None().into_bound(py)),
-            Err(error) => Err(PyRuntimeError::new_err(error.to_string())),
+fn locate_nvidia_header_directory(py: Python<'_>, libname: Name) -> PyResult<Bound<'_, PyAny>> {
+    share_import_path(py)?;
+    match py.detach(|| cupria_pathfinder::find_header_directory(&libname.0)) {
+        Ok(Some(dir)) => {
+            LOCATED_HEADER_DIR.type_object(py)?.call1((dir.path.as_os_str(), dir.found_via.as_str()))
         }
-    })
+        Ok(None) => Ok(py.None().into_bound(py)),
+        Err(error) => Err(PyRuntimeError::new_err(error.to_string())),
+    }
 }
 
 /// The folder of a set of headers, such as "cudart" or "cccl", or None if it is not installed.
 #[pyfunction]
-fn find_nvidia_header_directory<'py>(libname: &Bound<'py, PyString>) -> PyResult<Bound<'py, PyAny>> {
-    let located = locate_nvidia_header_directory(libname)?;
+fn find_nvidia_header_directory<'py>(libname: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    // The module's own function remembers its results.
+    let located = libname.py().import(MODULE)?.call_method1("locate_nvidia_header_directory", (libname,))?;
     if located.is_none() { Ok(located) } else { located.getattr(intern!(libname.py(), "abs_path")) }
 }
 
@@ -214,44 +230,44 @@ fn record<'py>(
 
 /// The file that `load_nvidia_dynamic_lib` would load, or has loaded. It loads nothing.
 #[pyfunction]
-fn find_nvidia_dynamic_lib(py: Python<'_>, libname: &str) -> PyResult<OsString> {
-    Ok(shared_library(py, libname)?.path.into())
+fn find_nvidia_dynamic_lib(py: Python<'_>, libname: Name) -> PyResult<OsString> {
+    Ok(shared_library(py, &libname.0)?.path.into())
 }
 
 /// Finds the file that `load_nvidia_dynamic_lib` would load, or has loaded, and says how. It loads nothing.
 #[pyfunction]
-fn locate_nvidia_dynamic_lib<'py>(py: Python<'py>, libname: &str) -> PyResult<Bound<'py, PyAny>> {
-    record(py, &LOCATED_DYNAMIC_LIB, libname, &shared_library(py, libname)?)
+fn locate_nvidia_dynamic_lib<'py>(py: Python<'py>, libname: Name) -> PyResult<Bound<'py, PyAny>> {
+    record(py, &LOCATED_DYNAMIC_LIB, &libname.0, &shared_library(py, &libname.0)?)
 }
 
 /// The file of a static library, such as "cudadevrt".
 #[pyfunction]
-fn find_static_lib(py: Python<'_>, name: &str) -> PyResult<OsString> {
-    Ok(static_library(py, name)?.path.into())
+fn find_static_lib(py: Python<'_>, name: Name) -> PyResult<OsString> {
+    Ok(static_library(py, &name.0)?.path.into())
 }
 
 /// Finds a static library, such as "cudadevrt", and says how.
 #[pyfunction]
-fn locate_static_lib<'py>(py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
-    record(py, &LOCATED_STATIC_LIB, name, &static_library(py, name)?)
+fn locate_static_lib<'py>(py: Python<'py>, name: Name) -> PyResult<Bound<'py, PyAny>> {
+    record(py, &LOCATED_STATIC_LIB, &name.0, &static_library(py, &name.0)?)
 }
 
 /// The file of a bitcode library, such as "device".
 #[pyfunction]
-fn find_bitcode_lib(py: Python<'_>, name: &str) -> PyResult<OsString> {
-    Ok(bitcode_library(py, name)?.path.into())
+fn find_bitcode_lib(py: Python<'_>, name: Name) -> PyResult<OsString> {
+    Ok(bitcode_library(py, &name.0)?.path.into())
 }
 
 /// Finds a bitcode library, such as "device", and says how.
 #[pyfunction]
-fn locate_bitcode_lib<'py>(py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
-    record(py, &LOCATED_BITCODE_LIB, name, &bitcode_library(py, name)?)
+fn locate_bitcode_lib<'py>(py: Python<'py>, name: Name) -> PyResult<Bound<'py, PyAny>> {
+    record(py, &LOCATED_BITCODE_LIB, &name.0, &bitcode_library(py, &name.0)?)
 }
 
 /// The file of one of NVIDIA's programs, such as "nvdisasm", or None if it is not installed.
 #[pyfunction]
-fn find_nvidia_binary_utility(py: Python<'_>, utility_name: &str) -> PyResult<Option<OsString>> {
-    match search(py, utility_name, cupria_pathfinder::find_program)? {
+fn find_nvidia_binary_utility(py: Python<'_>, utility_name: Name) -> PyResult<Option<OsString>> {
+    match search(py, &utility_name.0, cupria_pathfinder::find_program)? {
         Err(Error::UnknownName { name, .. }) => Err(UnsupportedBinaryError::new_err(name)),
         result => Ok(result.ok().map(|found| found.path.into())),
     }
@@ -267,35 +283,8 @@ fn get_cuda_path_or_home(py: Python<'_>) -> PyResult<Option<OsString>> {
             path.display(),
             home.display()
         );
-        PyErr::warn(py, &py.get_type::<PyUserWarning>(), &CString::new(message)?, 1)?;
+        // The first frame is that of the wrapper which remembers the result.
+        PyErr::warn(py, &py.get_type::<PyUserWarning>(), &CString::new(message)?, 2)?;
     }
     Ok(path)
-}
-
-/// One object for each name that was found, since clients assign to its fields and ask again.
-struct Results(PyOnceLock<Py<PyDict>>);
-
-impl Results {
-    const fn new() -> Self {
-        Self(PyOnceLock::new())
-    }
-
-    fn get_or_find<'py>(
-        &self,
-        name: &Bound<'py, PyString>,
-        find: impl FnOnce(Python<'py>, &str) -> PyResult<Bound<'py, PyAny>>,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        let py = name.py();
-        let results = self.0.get_or_init(py, || PyDict::new(py).unbind()).bind(py);
-        if let Some(result) = results.get_item(name)? {
-            return Ok(result);
-        }
-        share_import_path(py)?;
-        let result = find(py, &name.to_string_lossy())?;
-        if result.is_none() {
-            Ok(result)
-        } else {
-            results.call_method1(intern!(py, "setdefault"), (name, result))
-        }
-    }
 }
