@@ -24,7 +24,8 @@ CALLS = {name: [()] for name in PLAIN.split()} | {
     "get_nvlink": [(0,), (99,), (-1,)],
     "get_version": each(kinds.InforomObject),
     "get_threshold": each(kinds.TemperatureThresholds),
-    "get_thermal_settings": each(kinds.ThermalTarget),
+    # Upstream takes any other target's number for a sensor's index.
+    "get_thermal_settings": [("all",), ("none",)],
     "get_memory_affinity": [(), *each(kinds.AffinityScope)],
     "get_cpu_affinity": [(), *each(kinds.AffinityScope)],
     "get_topology_nearest_gpus": each(kinds.GpuTopologyLevel),

@@ -74,7 +74,7 @@ def test_setters_reach_the_stand_in(stand_in):
         first.clear_field_values([3, (4, 2)])
         with pytest.raises(system.NoPermissionError, match="nvmlDeviceSetPersistenceMode"):
             second.is_persistence_mode_enabled = True
-        with pytest.raises(system.InUseError, match="pending"):
+        with pytest.warns(RuntimeWarning, match="IN_USE.*pending"):
             second.mig.mode = False
         print(log.value.decode())
     """)
@@ -117,6 +117,51 @@ def test_bad_input_is_refused(stand_in):
             with pytest.raises(ValueError, match=message):
                 call()
     """)
+
+
+def test_thermal_settings_are_those_of_the_target(stand_in):
+    source = """
+        for target in ("all", "gpu", "memory", "board"):
+            print(*(each.target.value for each in first.temperature.get_thermal_settings(target)), end=";")
+    """
+    assert stand_in(source) == "gpu memory;gpu;memory;;"
+
+
+def test_odd_arguments_have_upstreams_outcome(stand_in, upstream):
+    stand_in("""
+        from cuda.core import system as theirs
+
+        def outcome(call, module, value):
+            try:
+                return type(call(module, module.Device(index=1), value)).__name__
+            except Exception as error:
+                return type(error).__name__
+
+        for number, call in enumerate([
+            lambda module, gpu, value: module.Device(index=value),
+            lambda module, gpu, value: module.NvlinkInfo(gpu, value),
+            lambda module, gpu, value: module.get_process_name(value),
+            lambda module, gpu, value: module.register_events(value),
+            lambda module, gpu, value: gpu.get_fan(value),
+            lambda module, gpu, value: gpu.get_clock(value),
+            lambda module, gpu, value: gpu.get_clock("sm").get_offsets(value),
+            lambda module, gpu, value: gpu.get_field_values([(1, value)]),
+            lambda module, gpu, value: gpu.mig.get_device_by_index(value),
+        ]):
+            for value in (1, 1.5, -1, 99, 2**40, None, "x", [1, 2], (1, 2, 3)):
+                assert outcome(call, system, value) == outcome(call, theirs, value), (number, value)
+        for call in (first.get_field_values, first.register_events):
+            with pytest.raises(ValueError, match="(field_ids|events): expected at most"):
+                call(range(2**40))
+    """)
+
+
+@pytest.mark.gpu
+def test_the_gpus_own_sensor_has_its_temperature(device):
+    temperature = device.to_system_device().temperature
+    (sensor,) = temperature.get_thermal_settings(system.typing.ThermalTarget.GPU)
+    assert sensor.target == "gpu"
+    assert abs(sensor.current_temp - temperature.get_sensor()) <= 10
 
 
 def test_devices_convert_by_uuid(stand_in):

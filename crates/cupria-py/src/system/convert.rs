@@ -82,6 +82,13 @@ pub fn iterator<T: Answer + Send>(
     Ok(answer(py, query)?.try_iter()?.into_any())
 }
 
+/// An integer argument. A float loses its fraction, as it does upstream.
+pub fn whole<'py, T: for<'a> FromPyObject<'a, 'py, Error = PyErr>>(
+    object: &Bound<'py, PyAny>,
+) -> PyResult<T> {
+    if object.is_none() { object.extract() } else { cupria_py_bindings::truncated(object)?.extract() }
+}
+
 /// An argument that is a member of a string enum, or its string.
 pub struct Named<T>(pub T);
 
@@ -89,6 +96,8 @@ impl<T: Choice> FromPyObject<'_, '_> for Named<T> {
     type Error = PyErr;
 
     fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        // Upstream looks it up in a dict, so a list is a `TypeError`.
+        object.hash().map_err(|_| expected(&format!("a {}", T::NAME), &object))?;
         T::named(object.str()?.to_str()?).map(Self).or_raise()
     }
 }
@@ -98,9 +107,22 @@ pub fn one_or_many<T: Choice>(events: &Bound<'_, PyAny>) -> PyResult<Vec<T>> {
     if events.is_instance_of::<PyString>() {
         return Ok(vec![events.extract::<Named<T>>()?.0]);
     }
-    let members =
-        events.try_iter().map_err(|_| expected(&format!("a {} or a list of them", T::NAME), events))?;
-    members.map(|member| Ok(member?.extract::<Named<T>>()?.0)).collect()
+    let refusal = || expected(&format!("events to be a {} or a list of them", T::NAME), events);
+    events.try_iter().map_err(|_| refusal())?;
+    let member = |member: Bound<'_, PyAny>| {
+        if !member.is_instance_of::<PyString>() && !events.is_instance_of::<PyList>() {
+            return Err(refusal());
+        }
+        Ok(member.extract::<Named<T>>()?.0)
+    };
+    items("events", events)?.into_iter().map(member).collect()
+}
+
+/// The items of an argument, of which there may be far more than NVML has fields or events.
+pub fn items<'py>(parameter: &str, object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyTuple>> {
+    const MOST_ITEMS: u64 = 1 << 20;
+    let (py, all) = (object.py(), cupria_py_bindings::of_iterable(object, MOST_ITEMS));
+    all.map_err(|error| cupria_py_bindings::located(py, parameter, error))
 }
 
 /// A class around a value of `cupria::system`. `fields` and `queries` become properties of the same names.

@@ -1,29 +1,36 @@
 //! `system.Device`.
 
 use cupria::system;
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyOverflowError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyType};
 
-use super::convert::{Named, Object, TYPING, answer, iterator, one_or_many};
+use super::convert::{Named, Object, TYPING, answer, items, iterator, one_or_many, whole};
 use super::parts::{FieldValues, GpuDynamicPstatesInfo};
-use crate::error::detached;
+use crate::error::{detached, expected};
 
-fn text(value: &Bound<'_, PyAny>) -> PyResult<String> {
+fn text(parameter: &str, value: &Bound<'_, PyAny>) -> PyResult<String> {
     match value.cast::<PyBytes>() {
         Ok(bytes) => Ok(String::from_utf8_lossy(bytes.as_bytes()).into_owned()),
-        Err(_) => value.extract(),
+        Err(_) => value.extract().map_err(|_| expected(&format!("{parameter} to be a str or bytes"), value)),
     }
 }
 
 /// Each field with its scope, which is 0 unless given.
 fn fields(ids: &Bound<'_, PyAny>) -> PyResult<Vec<(u32, u32)>> {
-    let with_scope = |id: Bound<'_, PyAny>| match id.extract::<[u32; 2]>() {
-        Ok(pair) => Ok(pair.into()),
-        Err(error) if id.len().is_ok() => Err(error),
-        Err(_) => Ok((id.extract()?, 0)),
+    let with_scope = |(index, id): (usize, Bound<'_, PyAny>)| {
+        let pair = if id.len().is_ok() { id.extract::<[u32; 2]>() } else { id.extract().map(|id| [id, 0]) };
+        pair.map(Into::into).map_err(|error| {
+            let message = format!(
+                "field_ids[{index}] must be a FieldId, or a pair of one and a scope, of 32 bits each"
+            );
+            match error.is_instance_of::<PyOverflowError>(id.py()) {
+                true => PyOverflowError::new_err(message),
+                false => PyValueError::new_err(message),
+            }
+        })
     };
-    ids.try_iter()?.map(|id| with_scope(id?)).collect()
+    items("field_ids", ids)?.into_iter().enumerate().map(with_scope).collect()
 }
 
 class! {
@@ -102,11 +109,11 @@ class! {
         #[pyo3(signature = (*, index = None, uuid = None, pci_bus_id = None))]
         fn new(
             py: Python<'_>,
-            index: Option<u32>,
+            #[pyo3(from_py_with = whole)] index: Option<u32>,
             uuid: Option<&Bound<'_, PyAny>>,
             pci_bus_id: Option<&Bound<'_, PyAny>>,
         ) -> PyResult<Self> {
-            let device = match (index, uuid.map(text).transpose()?, pci_bus_id.map(text).transpose()?) {
+            let device = match (index, uuid.map(|uuid| text("uuid", uuid)).transpose()?, pci_bus_id.map(|id| text("pci_bus_id", id)).transpose()?) {
                 (Some(index), None, None) => detached(py, || system::Device::by_index(index)),
                 (None, Some(uuid), None) => detached(py, || system::Device::by_uuid(&uuid)),
                 (None, None, Some(bus_id)) => detached(py, || system::Device::by_pci_bus_id(&bus_id)),
@@ -137,7 +144,7 @@ class! {
 
         /// The GPUs that are near a CPU.
         #[classmethod]
-        fn get_all_devices_with_cpu_affinity<'py>(class: &Bound<'py, PyType>, cpu_index: u32) -> Object<'py> {
+        fn get_all_devices_with_cpu_affinity<'py>(class: &Bound<'py, PyType>, #[pyo3(from_py_with = whole)] cpu_index: u32) -> Object<'py> {
             iterator(class.py(), || system::Device::all_with_cpu_affinity(cpu_index))
         }
 
@@ -206,7 +213,7 @@ class! {
 
         /// One of the fans.
         #[pyo3(signature = (fan = 0))]
-        fn get_fan<'py>(&self, py: Python<'py>, fan: i64) -> Object<'py> {
+        fn get_fan<'py>(&self, py: Python<'py>, #[pyo3(from_py_with = whole)] fan: i64) -> Object<'py> {
             answer(py, || self.0.fan(fan))
         }
 
@@ -223,7 +230,7 @@ class! {
         }
 
         /// One of the NVLinks.
-        fn get_nvlink<'py>(&self, py: Python<'py>, link: i64) -> Object<'py> {
+        fn get_nvlink<'py>(&self, py: Python<'py>, #[pyo3(from_py_with = whole)] link: i64) -> Object<'py> {
             answer(py, || self.0.nvlink(link))
         }
 

@@ -3,7 +3,7 @@
 use cupria::system;
 use pyo3::prelude::*;
 
-use super::convert::{Answer, Object, answer};
+use super::convert::{Answer, Object, answer, whole};
 use crate::cell::Closable;
 
 class! {
@@ -39,7 +39,7 @@ answers!(|set, py| Ok(Bound::new(py, RegisteredSystemEvents(Closable::new(set)))
 impl DeviceEvents {
     /// The next event. Raises `system.TimeoutError` if none comes in time.
     #[pyo3(signature = (timeout_ms = 0))]
-    fn wait<'py>(&self, py: Python<'py>, timeout_ms: u32) -> Object<'py> {
+    fn wait<'py>(&self, py: Python<'py>, #[pyo3(from_py_with = whole)] timeout_ms: u32) -> Object<'py> {
         let set = system::DeviceEvents::clone(&*self.0.open(py, "DeviceEvents")?);
         answer(py, || set.wait(timeout_ms))
     }
@@ -54,7 +54,12 @@ impl DeviceEvents {
 impl RegisteredSystemEvents {
     /// Up to `buffer_size` events. Raises `system.TimeoutError` if none comes in time.
     #[pyo3(signature = (timeout_ms = 0, buffer_size = 1))]
-    fn wait<'py>(&self, py: Python<'py>, timeout_ms: u32, buffer_size: u32) -> Object<'py> {
+    fn wait<'py>(
+        &self,
+        py: Python<'py>,
+        #[pyo3(from_py_with = whole)] timeout_ms: u32,
+        #[pyo3(from_py_with = whole)] buffer_size: u32,
+    ) -> Object<'py> {
         let set = system::SystemEvents::clone(&*self.0.open(py, "RegisteredSystemEvents")?);
         answer(py, || set.wait(timeout_ms, buffer_size).map(SystemEvents))
     }

@@ -11,7 +11,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple, PyType};
 
 pub use self::convert::answer;
-use self::convert::{Named, Object, one_or_many};
+use self::convert::{Named, Object, one_or_many, whole};
 use self::device::Device;
 use crate::error::detached;
 
@@ -47,7 +47,7 @@ fn get_driver_branch(py: Python<'_>) -> Object<'_> {
 
 /// The name of a process.
 #[pyfunction]
-fn get_process_name(py: Python<'_>, pid: u32) -> Object<'_> {
+fn get_process_name(py: Python<'_>, #[pyo3(from_py_with = whole)] pid: u32) -> Object<'_> {
     answer(py, || system::process_name(pid))
 }
 

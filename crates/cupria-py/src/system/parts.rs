@@ -1,10 +1,13 @@
 //! What a device's properties and methods return.
 
+use std::ffi::CString;
+
 use cupria::system;
 use cupria_py_bindings::enum_member;
+use pyo3::exceptions::PyRuntimeWarning;
 use pyo3::prelude::*;
 
-use super::convert::{Answer, Named, Object, answer, iterator};
+use super::convert::{Answer, Named, Object, answer, iterator, whole};
 use super::device::Device;
 use crate::error::{OrRaise, detached};
 
@@ -35,13 +38,13 @@ class! {
         }
 
         /// The lowest and highest speed in a performance state.
-        fn get_min_max_clock_of_pstate_mhz<'py>(&self, py: Python<'py>, pstate: i64) -> Object<'py> {
-            answer(py, || self.0.min_max_of_pstate_mhz(pstate))
+        fn get_min_max_clock_of_pstate_mhz<'py>(&self, py: Python<'py>, #[pyo3(from_py_with = whole)] pstate: i32) -> Object<'py> {
+            answer(py, || self.0.min_max_of_pstate_mhz(pstate.into()))
         }
 
         /// The offsets in a performance state.
-        fn get_offsets<'py>(&self, py: Python<'py>, pstate: i64) -> Object<'py> {
-            answer(py, || self.0.offsets(pstate))
+        fn get_offsets<'py>(&self, py: Python<'py>, #[pyo3(from_py_with = whole)] pstate: i32) -> Object<'py> {
+            answer(py, || self.0.offsets(pstate.into()))
         }
     }
 }
@@ -66,7 +69,7 @@ class! {
     queries: speed, speed_rpm, target_speed, min_max_speed, control_policy;
     impl {
         #[setter(speed)]
-        fn assign_speed(&self, py: Python<'_>, value: u32) -> PyResult<()> {
+        fn assign_speed(&self, py: Python<'_>, #[pyo3(from_py_with = whole)] value: u32) -> PyResult<()> {
             detached(py, || self.0.set_speed(value))
         }
 
@@ -142,11 +145,12 @@ class! {
         #[setter(mode)]
         fn assign_mode(&self, py: Python<'_>, value: &Bound<'_, PyAny>) -> PyResult<()> {
             let enabled = value.is_truthy()?;
-            detached(py, || self.0.set_mode(enabled))
+            let Err(pending) = detached(py, || self.0.request_mode(enabled))? else { return Ok(()) };
+            PyErr::warn(py, &py.get_type::<PyRuntimeWarning>(), &CString::new(pending.to_string())?, 1)
         }
 
         /// The MIG device in one of the GPU's slots.
-        fn get_device_by_index<'py>(&self, py: Python<'py>, index: u32) -> Object<'py> {
+        fn get_device_by_index<'py>(&self, py: Python<'py>, #[pyo3(from_py_with = whole)] index: u32) -> Object<'py> {
             answer(py, || self.0.device_by_index(index))
         }
 
@@ -168,8 +172,8 @@ class! {
         state;
     impl {
         #[new]
-        fn new(py: Python<'_>, device: &Device, link: i64) -> PyResult<Self> {
-            detached(py, || device.0.nvlink(link)).map(Self)
+        fn new(device: &Device, #[pyo3(from_py_with = whole)] link: i32) -> Self {
+            Self(system::Nvlink::new(device.0, link.cast_unsigned()))
         }
 
         #[classattr]
@@ -237,9 +241,9 @@ class! {
             answer(py, || self.0.threshold(threshold_type.0))
         }
 
-        /// Every sensor, for `ThermalTarget.ALL`. As upstream has it, another target's number is taken as an index.
+        /// The sensors that measure a target: every one for `ThermalTarget.ALL`, and the first for `NONE`.
         fn get_thermal_settings<'py>(&self, py: Python<'py>, sensor_index: Named<system::ThermalTarget>) -> Object<'py> {
-            answer(py, || self.0.thermal_settings(Some(sensor_index.0.number())).map(ThermalSettings))
+            answer(py, || self.0.thermal_settings_of(sensor_index.0).map(ThermalSettings))
         }
     }
 }

@@ -38,13 +38,6 @@ pub struct ThermalSensor {
     pub target: ThermalTarget,
 }
 
-impl ThermalTarget {
-    /// NVML's number for it.
-    pub fn number(self) -> u32 {
-        self.raw().0.cast_unsigned()
-    }
-}
-
 impl Fan {
     /// Fixes the speed, which ends the automatic control. This needs root.
     pub fn set_speed(&self, percent: u32) -> Result<()> {
@@ -97,7 +90,7 @@ impl Temperature {
 
     /// The sensor with this index, or all of them. Each says what it measures.
     pub fn thermal_settings(&self, index: Option<u32>) -> Result<Vec<ThermalSensor>> {
-        let index = index.unwrap_or(ThermalTarget::All.number());
+        let index = index.unwrap_or(ThermalTarget::All.raw().0.cast_unsigned());
         let settings: nvml::nvmlGpuThermalSettings_t = get!(nvmlDeviceGetThermalSettings(self.0.0, index))?;
         let sensors = settings.sensor.iter().take(settings.count as usize).map(|raw| ThermalSensor {
             controller: ThermalController::find(&raw.controller).unwrap_or(ThermalController::Unknown),
@@ -107,6 +100,16 @@ impl Temperature {
             target: ThermalTarget::find(&raw.target).unwrap_or(ThermalTarget::None),
         });
         Ok(sensors.collect())
+    }
+
+    /// The sensors that measure `target`, which may be none. [`ThermalTarget::None`] gives the first sensor.
+    pub fn thermal_settings_of(&self, target: ThermalTarget) -> Result<Vec<ThermalSensor>> {
+        if target == ThermalTarget::None {
+            return self.thermal_settings(Some(0));
+        }
+        let mut sensors = self.thermal_settings(None)?;
+        sensors.retain(|sensor| target == ThermalTarget::All || sensor.target == target);
+        Ok(sensors)
     }
 }
 

@@ -44,6 +44,13 @@ fn devices(handles: Vec<nvmlDevice_t>) -> Vec<Device> {
     handles.into_iter().map(Device).collect()
 }
 
+impl Nvlink {
+    /// A link that the device may lack, in which case its queries fail. [`Device::nvlink`] checks first.
+    pub fn new(device: Device, index: u32) -> Self {
+        Self(device, index)
+    }
+}
+
 impl Pci {
     queries! { self:
         /// The highest generation that the device and the machine share.

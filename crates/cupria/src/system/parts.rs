@@ -52,10 +52,15 @@ impl Mig {
 
     /// Switches MIG, and fails if the change could not take effect yet. This needs root.
     pub fn set_mode(&self, enabled: bool) -> Result<()> {
-        match get!(nvmlDeviceSetMigMode(self.0.0, enabled.into()))? {
+        self.request_mode(enabled)?
+    }
+
+    /// Like [`set_mode`](Self::set_mode). The inner result fails if the request was taken but stays pending.
+    pub fn request_mode(&self, enabled: bool) -> Result<Result<()>> {
+        Ok(match get!(nvmlDeviceSetMigMode(self.0.0, enabled.into()))? {
             nvmlReturn_t::NVML_SUCCESS => Ok(()),
             status => Err(refusal(status, "from activating the MIG mode, which stays pending")),
-        }
+        })
     }
 
     fn modes(&self) -> Result<(u32, u32)> {
