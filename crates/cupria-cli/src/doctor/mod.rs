@@ -1,6 +1,7 @@
 //! `cupria doctor`.
 
 mod diagnosis;
+mod pins;
 mod survey;
 
 use cupria::prelude::*;

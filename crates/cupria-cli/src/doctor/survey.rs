@@ -1,5 +1,6 @@
 //! What is installed. Only the compilers and the runtime are loaded: cuFile's driver, for one, can hang.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
@@ -23,7 +24,7 @@ impl Release {
         Self(number.unsigned_abs() / 1000, number.unsigned_abs() % 1000 / 10)
     }
 
-    fn parse(text: &str) -> Option<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
         let mut numbers = text.split('.').map(|number| number.parse().ok());
         Some(Self(numbers.next()??, numbers.next()??))
     }
@@ -54,6 +55,8 @@ pub struct Library {
     pub file: Option<Located>,
     /// What it says of itself, or why it does not load. `None` if it is missing or was not asked.
     pub release: Option<Result<Release, String>>,
+    /// The installed packages that require exactly this release of its wheel.
+    pub pinned_by: Vec<String>,
 }
 
 impl Library {
@@ -88,6 +91,14 @@ impl Survey {
     pub fn release(&self, name: &str) -> Option<Release> {
         self.libraries.iter().find(|library| library.name == name)?.release.clone()?.ok()
     }
+
+    /// The packages that pin any of these libraries, as words in a sentence.
+    pub fn holders(&self, is_wanted: impl Fn(&str) -> bool) -> Option<String> {
+        let libraries = self.libraries.iter().filter(|library| is_wanted(library.name));
+        let names: BTreeSet<_> =
+            libraries.flat_map(|library| &library.pinned_by).map(String::as_str).collect();
+        (!names.is_empty()).then(|| Vec::from_iter(names).join(" and "))
+    }
 }
 
 fn driver() -> cupria::Result<Driver> {
@@ -110,11 +121,19 @@ fn driver() -> cupria::Result<Driver> {
 }
 
 fn libraries() -> Vec<Library> {
-    let find = |name| Library { name, file: pathfinder::find_library(name).ok(), release: None };
+    let find = |name| Library {
+        name,
+        file: pathfinder::find_library(name).ok(),
+        release: None,
+        pinned_by: Vec::new(),
+    };
     let others = catalog::LIBRARIES.iter().map(|entry| entry.name).filter(|name| !TOOLKIT.contains(name));
     let mut libraries: Vec<_> = TOOLKIT.map(find).into();
     for library in libraries.iter_mut().filter(|library| library.file.is_some()) {
         library.release = Some(release_of(library.name).map_err(|error| error.to_string()));
+        if let (Some(file), Some(Ok(release))) = (&library.file, &library.release) {
+            library.pinned_by = super::pins::holders(library.name, &file.path, *release);
+        }
     }
     libraries.extend(others.map(find).filter(|library| library.file.is_some()));
     libraries
