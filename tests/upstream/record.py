@@ -1,4 +1,4 @@
-"""Records what cuda-python answers on a GPU, which `test_upstream.py` compares cupria with.
+"""Records what cuda-python answers on a GPU, which `test_answers.py` compares cupria with.
 
     python tests/upstream/record.py [--output FILE]
 

@@ -5,18 +5,19 @@
 use std::borrow::Cow;
 use std::path::PathBuf;
 
-use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
+use cupria_py_bindings::{located, of_iterable, truncated};
+use pyo3::PyClass;
+use pyo3::exceptions::{PyBufferError, PyOverflowError, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::pyclass::boolean_struct::True;
 use pyo3::type_object::PyTypeCheck;
-use pyo3::types::{PyBytes, PyDict, PyInt, PySet, PyString};
-use pyo3::{PyClass, intern};
+use pyo3::types::{PyBytes, PyDict, PySet, PyString};
 
 use crate::error::expected;
 use crate::foreign::scalars::small_int;
 
 /// The most items that an argument may have. No CUDA call takes nearly as many.
-const MOST_ITEMS: usize = 1 << 20;
+const MOST_ITEMS: u64 = 1 << 20;
 
 pub trait FromArgument<'a, 'py>: Sized {
     fn convert(value: &'a Bound<'py, PyAny>) -> PyResult<Self>;
@@ -30,14 +31,7 @@ pub fn read<'a, 'py, T: FromArgument<'a, 'py>>(name: &str, value: &'a Bound<'py,
 /// Puts an argument's name before an error about its type or its value.
 #[cold]
 pub fn named(py: Python<'_>, name: &str, error: PyErr) -> PyErr {
-    let (class, about_arguments) = (
-        error.get_type(py),
-        [py.get_type::<PyTypeError>(), py.get_type::<PyValueError>(), py.get_type::<PyOverflowError>()],
-    );
-    match about_arguments.iter().any(|known| known.is(&class)) {
-        true => PyErr::from_type(class, format!("{name}: {}", error.value(py))),
-        false => error,
-    }
+    if error.is_instance_of::<PyBufferError>(py) { error } else { located(py, name, error) }
 }
 
 #[cold]
@@ -51,27 +45,12 @@ pub fn items<'py>(name: &str, values: &Bound<'py, PyAny>) -> PyResult<Vec<Bound<
 }
 
 fn bounded_items<'py>(values: &Bound<'py, PyAny>) -> PyResult<Vec<Bound<'py, PyAny>>> {
-    let too_long = || PyValueError::new_err(format!("expected at most {MOST_ITEMS} items"));
-    let iterator = values.try_iter().map_err(|_| expected("a sequence", values))?;
-    match values.len() {
-        Ok(length) if length > MOST_ITEMS => return Err(too_long()),
-        Err(error) if error.is_instance_of::<PyOverflowError>(values.py()) => return Err(too_long()),
-        _ => {}
-    }
-    let mut items = Vec::new();
-    for item in iterator.take(MOST_ITEMS + 1) {
-        items.push(item?);
-    }
-    if items.len() > MOST_ITEMS { Err(too_long()) } else { Ok(items) }
+    Ok(of_iterable(values, MOST_ITEMS)?.into_iter().collect())
 }
 
 #[inline(never)]
 fn any_integer<T: TryFrom<i128>>(value: &Bound<'_, PyAny>, least: i128, most: i128) -> PyResult<T> {
-    let (py, class) = (value.py(), value.get_type());
-    if !class.hasattr(intern!(py, "__index__"))? && !class.hasattr(intern!(py, "__int__"))? {
-        return Err(expected("an integer", value));
-    }
-    let integer = py.get_type::<PyInt>().call1((value,))?.extract::<i128>().ok();
+    let integer = truncated(value)?.extract::<i128>().ok();
     integer.and_then(|integer| integer.try_into().ok()).ok_or_else(|| {
         let shown = integer.map_or_else(|| "one of over 127 bits".to_owned(), |integer| integer.to_string());
         PyOverflowError::new_err(format!("expected an integer from {least} to {most}, got {shown}"))

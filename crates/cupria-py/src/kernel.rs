@@ -41,15 +41,18 @@ impl Kernel {
     #[pyo3(signature = (handle, r#mod=None))]
     fn from_handle(handle: &Bound<'_, PyAny>, r#mod: Option<&Bound<'_, ObjectCode>>) -> PyResult<Self> {
         if handle.is_instance_of::<pyo3::types::PyFloat>() {
- return Err(argument::wrong("handle", "an integer", handle));
-}
+            return Err(argument::wrong("handle", "an integer", handle));
+        }
         let (raw, code) = (CUkernel(address_of("handle", handle)? as _), r#mod.map(|code| &code.get().code));
         // SAFETY: the caller vouches for the handle, as this method's documentation asks.
         let kernel = detached(handle.py(), || unsafe { cupria::Kernel::from_raw(raw, code) })?;
         let (py, has_name) = (handle.py(), !kernel.name().starts_with("0x"));
-        let is_foreign = |code: &cupria::ObjectCode| !detached(py, || code.kernel(kernel.name())).is_ok_and(|own| own.raw() == raw);
+        let is_foreign = |code: &cupria::ObjectCode| {
+            !detached(py, || code.kernel(kernel.name())).is_ok_and(|own| own.raw() == raw)
+        };
         if has_name && code.is_some_and(is_foreign) {
-            let problem = c"the library of the kernel's handle does not match mod, which does not keep it loaded";
+            let problem =
+                c"the library of the kernel's handle does not match mod, which does not keep it loaded";
             PyErr::warn(py, &py.get_type::<PyUserWarning>(), problem, 1)?;
         }
         Ok(Self(kernel))

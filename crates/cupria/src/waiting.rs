@@ -117,14 +117,17 @@ impl Context {
         let end = self.event_for(EventOptions::default(), true)?;
         // SAFETY: both handles are alive, and the event is of that context.
         match unsafe { driver::cuCtxRecordEvent(self.raw(), end.raw()) }.map_err(Error::from) {
-            Err(error) if error.kind() == ErrorKind::Unsupported => {
-                let _scope = self.enter_unchecked()?;
-                let streams = track::own_streams().into_iter().filter(|state| self.covers(&state.context));
-                let streams = streams.map(Stream::of_state).chain([Stream::legacy_default()]);
-                streams.map(|stream| stream.record_new(EventOptions::default())).collect()
-            }
+            Err(error) if error.kind() == ErrorKind::Unsupported => self.ends_of_own_streams(),
             recorded => recorded.map(|()| vec![end]),
         }
+    }
+
+    fn ends_of_own_streams(&self) -> Result<Vec<Event>> {
+        let _scope = self.enter_unchecked()?;
+        let own = track::own_streams().into_iter().filter(|state| self.covers(&state.context));
+        let streams = own.map(Stream::of_state).chain([Stream::legacy_default()]);
+        let running = streams.filter(|stream| stream.is_capturing() == Ok(false));
+        running.map(|stream| stream.record_new(EventOptions::default())).collect()
     }
 }
 
@@ -144,7 +147,11 @@ pub fn finish_before_exit(deadline: Instant) -> bool {
         }
     };
     let contexts = Device::all().into_iter().flatten().filter_map(Device::primary_context_if_created);
-    contexts.flat_map(|context| context.ends_of_work().unwrap_or_default()).all(finish)
+    contexts
+        .flat_map(|context| {
+            context.ends_of_work().or_else(|_| context.ends_of_own_streams()).unwrap_or_default()
+        })
+        .all(finish)
 }
 
 #[cfg(test)]

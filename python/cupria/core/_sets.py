@@ -9,6 +9,13 @@ from cupria.core import Device, DeviceMemoryResource
 T = TypeVar("T")
 
 
+def _checked(others: tuple[Iterable[Any], ...]) -> tuple[Iterable[Any], ...]:
+    for other in others:
+        if not isinstance(other, Iterable):
+            raise TypeError(f"others: expected an iterable, got {type(other).__name__}")
+    return others
+
+
 class LiveSet(MutableSet[T]):
     """Reads the driver at every use, and makes each change, however many members it has, in one write."""
 
@@ -60,13 +67,13 @@ class LiveSet(MutableSet[T]):
         self._write(set())
 
     def update(self, *others: Iterable[Any]) -> None:
-        self._write(set(self).union(*(map(self._member, other) for other in others)))
+        self._write(set(self).union(*(map(self._member, other) for other in _checked(others))))
 
     def difference_update(self, *others: Iterable[Any]) -> None:
-        self._write(set(self).difference(*map(self._named, others)))
+        self._write(set(self).difference(*map(self._named, _checked(others))))
 
     def intersection_update(self, *others: Iterable[Any]) -> None:
-        self._write(set(self).intersection(*map(self._named, others)))
+        self._write(set(self).intersection(*map(self._named, _checked(others))))
 
     def symmetric_difference_update(self, other: Iterable[Any]) -> None:
         self._write(set(self).symmetric_difference(map(self._member, other)))

@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from helpers.support import kernel, pinned, run_command
+from helpers.support import kernel, output_of, pinned, run_command
 
 from cupria import testing
 from cupria.bindings import driver
@@ -163,3 +163,23 @@ def test_bad_options(device):
     ]:
         with pytest.raises(error):
             work()
+
+
+@pytest.mark.parametrize("version", ["12.8", "13.0"])
+def test_another_librarys_green_stream_takes_work(device, version):
+    script = """
+        import numpy as np
+        from helpers.driver_calls import ok
+        from helpers.support import ONE, STORE, kernel, pinned
+        from cupria.bindings import driver as cu
+        from cupria.core import Device, Stream, launch
+        Device(0).set_current()
+        everything = ok(cu.cuDeviceGetDevResource(0, cu.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM))
+        [share], *_ = ok(cu.cuDevSmResourceSplitByCount(1, everything, 0, 8))
+        green = ok(cu.cuGreenCtxCreate(ok(cu.cuDevResourceGenerateDesc([share], 1)), 0, 1))
+        stream, out = Stream.from_handle(ok(cu.cuGreenCtxStreamCreate(green, 1, 0))), pinned(1, np.int32)
+        launch(stream, ONE, kernel(STORE), out, 7)
+        stream.sync()
+        print(out[0], stream.context.handle == ok(cu.cuCtxFromGreenCtx(green)))
+    """
+    assert output_of(script, CUPRIA_CPU_DRIVER=version) == "7 True"

@@ -11,6 +11,7 @@ from helpers.graph_support import cell, k, run
 from helpers.support import ONE, held_back, kernel, output_of, pinned, read, real_driver
 
 from cupria import core, testing
+from cupria.bindings import driver
 from cupria.core import CUDAError, DeviceMemoryResource, LaunchConfig, pack_host_copy_args
 from cupria.core.graph import GraphDebugPrintOptions, GraphDefinition, IfElseNode
 
@@ -291,3 +292,45 @@ def test_updates_let_go_of_arguments_that_the_driver_holds(device):
     while any(reference() is not None for reference in watched) and time.monotonic() < deadline:
         node.update(args=[None])
     assert all(reference() is None for reference in watched)
+
+
+def graph_with_a_callback(calls, name):
+    def callback():
+        calls.append(name)
+
+    graph = GraphDefinition()
+    graph.callback(callback)
+    return graph, weakref.ref(callback)
+
+
+def goes_with_no_call_of_cupria(reference):
+    for _ in range(1000):
+        if reference() is None:
+            return True
+        time.sleep(0.01)
+    return False
+
+
+def test_an_embedded_callback_goes_with_its_node_and_the_others_stay(device, stream):
+    calls, outer = [], GraphDefinition()
+    (inner, goes), (nested, stays) = graph_with_a_callback(calls, 1), graph_with_a_callback(calls, 2)
+    inner.embed(nested)
+    child = outer.embed(inner).child_graph
+    del inner, nested
+    [own] = [node for node in child.nodes() if not hasattr(node, "child_graph")]
+    [holder] = child.nodes() - {own}
+    assert holder.child_graph.nodes().pop().callback is stays()
+    own.destroy()
+    assert goes() is None
+    outer.instantiate().launch(stream)
+    stream.sync()
+    assert calls == [2]
+
+
+def test_a_callback_goes_when_the_driver_destroys_the_last_clone(device):
+    graph, reference = graph_with_a_callback([], 1)
+    _, clone = driver.cuGraphClone(graph.handle)
+    del graph
+    assert reference() is not None
+    driver.cuGraphDestroy(clone)
+    assert goes_with_no_call_of_cupria(reference)

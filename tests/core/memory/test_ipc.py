@@ -367,3 +367,28 @@ def test_an_importer_that_dies_leaves_the_exporter_whole(pool, stream):
     assert (process.exitcode, read(buffer, stream)[0]) == (-signal.SIGKILL, 2)
     buffer.close()
     assert pool.attributes.used_mem_current == 0
+
+
+def as_a_device_pool(handle, descriptor):
+    stream = Device().create_stream()
+    pool = DeviceMemoryResource.from_allocation_handle(0, handle)
+    buffer = Buffer.from_ipc_descriptor(pool, descriptor, stream=stream)
+    KEPT.append(buffer)
+    return read(buffer, stream)[0]
+
+
+def test_a_pinned_pool_can_be_imported_as_a_device_pool(stream, elsewhere):
+    pool = PinnedMemoryResource(SHARED)
+    KEPT.append(buffer := filled(pool, stream, 5))
+    assert elsewhere(as_a_device_pool, pool.allocation_handle, buffer.ipc_descriptor) == 5
+    elsewhere(forget)
+    forget()
+
+
+def place_of(event):
+    return event.device, event.context
+
+
+def test_an_imported_event_has_no_device_and_no_context(stream, elsewhere):
+    event = stream.record(options={"ipc_enabled": True})
+    assert elsewhere(place_of, event) == (None, None)

@@ -7,6 +7,7 @@ import pytest
 from helpers.support import ONE, kernel, pinned, run_script
 
 from cupria import testing
+from cupria.bindings import driver
 from cupria.core import CUDAError, LaunchConfig, launch
 from cupria.core.texture import ResourceDescriptor
 
@@ -297,3 +298,22 @@ def test_an_array_that_was_never_written_is_uninitialised():
         stream.sync()
     """
     assert "a read of uninitialised memory" in run_script(script, CUPRIA_CPU_CHECK="race").stderr
+
+
+@pytest.mark.gpu
+def test_a_linear_texture_may_be_as_long_as_the_driver_allows(device, stream):
+    byte = driver.CUarray_format.CU_AD_FORMAT_UNSIGNED_INT8
+    _, most = driver.cuDeviceGetTexture1DLinearMaxWidth(byte, 1, device.device_id)
+    buffer, out = device.allocate(most + 1, stream=stream), pinned(1, np.int32)
+    buffer[most - 1 :].fill(7, stream=stream)
+    longest = ResourceDescriptor.from_linear(buffer, format="uint8", num_channels=1, size_bytes=most)
+    fetch = kernel("""extern "C" __global__ void k(cudaTextureObject_t t, int *out, int i) {
+        *out = tex1Dfetch<unsigned char>(t, i);
+    }""")
+    launch(stream, ONE, fetch, device.create_texture_object(resource=longest), out, most - 1)
+    stream.sync()
+    assert out[0] == 7
+    with pytest.raises(CUDAError, match="limit"):
+        device.create_texture_object(
+            resource=ResourceDescriptor.from_linear(buffer, format="uint8", num_channels=1)
+        )

@@ -201,3 +201,13 @@ def test_options_are_a_dataclass():
     assert options.swizzle is TensorMapSwizzle.NONE
     with pytest.raises(RuntimeError, match="as_tensor_map"):
         TensorMapDescriptor()
+
+
+@pytest.mark.gpu
+def test_a_plain_buffer_is_a_vector_of_the_data_type(hopper, stream):
+    source = LOAD.replace("COPY", COPY.format("1d.shared::cluster.global", "{%3}", ""))
+    view = StridedMemoryView.from_any_interface(on_device(MATRIX, stream).exporting_obj, -1)
+    descriptor = view.as_tensor_map((32,), data_type=np.float32)
+    assert repr(descriptor) == "TensorMapDescriptor(tiled, rank=1, dtype=FLOAT32, swizzle=NONE)"
+    tail = np.pad(MATRIX.ravel()[-16:], (0, 16))
+    assert load(stream, source, descriptor, MATRIX.size - 16, 0) == tail.reshape(4, 8).tolist()

@@ -381,3 +381,10 @@ def test_a_long_chain_of_views_is_freed_without_recursion(dtype):
         threading.Thread(target=chain).start()
     """
     assert output_of(script) == "None"
+
+
+def test_the_exchange_api_has_its_earlier_name_and_refuses_null_pointers():
+    assert View.__c_dlpack_exchange_api__ is View.__dlpack_c_exchange_api__
+    address = ctypes.cast(abi.exchange_api(View).allocate, ctypes.c_void_p).value
+    with pytest.raises(NotImplementedError, match="error callback"):
+        ctypes.PYFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4)(address)(None, None, None, None)

@@ -66,7 +66,11 @@ pub fn instantiate(
         settings.device_launch = options.flag("device_launch")?;
         settings.use_node_priority = options.flag("use_node_priority")?;
         if let Some(upload) = options.given("upload_stream")? {
-            settings.upload_stream = Some(stream::accept(&upload)?.clone());
+            settings.upload_stream = Some(
+                stream::accept(&upload)
+                    .map_err(|error| crate::argument::named(py, "upload_stream", error))?
+                    .clone(),
+            );
         }
     }
     detached(py, || graph.instantiate(&settings)).map(Graph::from)

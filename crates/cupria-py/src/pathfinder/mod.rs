@@ -18,6 +18,7 @@ use pyo3::types::{IntoPyDict, PyDict, PyString, PyTuple};
 pub use errors::DynamicLibNotFoundError;
 use errors::{BitcodeLibNotFoundError, StaticLibNotFoundError, UnsupportedArchError, UnsupportedBinaryError};
 
+use crate::argument::FromArgument;
 use crate::options::{Field, Initial, Options, OptionsClass};
 
 const MODULE: &str = "cupria.pathfinder";
@@ -143,10 +144,8 @@ pub fn share_import_path(py: Python<'_>) -> PyResult<()> {
 /// A name to look up. As upstream has it, what is no `str` is an unknown name like any other.
 struct Name(String);
 
-impl FromPyObject<'_, '_> for Name {
-    type Error = PyErr;
-
-    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+impl FromArgument<'_, '_> for Name {
+    fn convert(object: &Bound<'_, PyAny>) -> PyResult<Self> {
         let text = match object.cast::<PyString>() {
             Ok(text) => text.to_owned(),
             Err(_) => object.repr()?,
@@ -159,7 +158,7 @@ impl FromPyObject<'_, '_> for Name {
 ///
 /// A copy that the process already has wins. Then come wheels, conda, the system's loader, CUDA_PATH or
 /// CUDA_HOME, and other installed toolkits. Later calls return the same object.
-#[pyfunction]
+#[crate::pyfunction]
 fn load_nvidia_dynamic_lib(py: Python<'_>, libname: Name) -> PyResult<Bound<'_, PyAny>> {
     share_import_path(py)?;
     let library =
@@ -175,7 +174,7 @@ fn load_nvidia_dynamic_lib(py: Python<'_>, libname: Name) -> PyResult<Bound<'_, 
 }
 
 /// Finds a set of headers, such as "cudart" or "cccl", and says how. Gives None if it is not installed.
-#[pyfunction]
+#[crate::pyfunction]
 fn locate_nvidia_header_directory(py: Python<'_>, libname: Name) -> PyResult<Bound<'_, PyAny>> {
     share_import_path(py)?;
     match py.detach(|| cupria_pathfinder::find_header_directory(&libname.0)) {
@@ -188,7 +187,7 @@ fn locate_nvidia_header_directory(py: Python<'_>, libname: Name) -> PyResult<Bou
 }
 
 /// The folder of a set of headers, such as "cudart" or "cccl", or None if it is not installed.
-#[pyfunction]
+#[crate::pyfunction]
 fn find_nvidia_header_directory<'py>(libname: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
     // The module's own function remembers its results.
     let located = libname.py().import(MODULE)?.call_method1("locate_nvidia_header_directory", (libname,))?;
@@ -229,43 +228,43 @@ fn record<'py>(
 }
 
 /// The file that `load_nvidia_dynamic_lib` would load, or has loaded. It loads nothing.
-#[pyfunction]
+#[crate::pyfunction]
 fn find_nvidia_dynamic_lib(py: Python<'_>, libname: Name) -> PyResult<OsString> {
     Ok(shared_library(py, &libname.0)?.path.into())
 }
 
 /// Finds the file that `load_nvidia_dynamic_lib` would load, or has loaded, and says how. It loads nothing.
-#[pyfunction]
+#[crate::pyfunction]
 fn locate_nvidia_dynamic_lib<'py>(py: Python<'py>, libname: Name) -> PyResult<Bound<'py, PyAny>> {
     record(py, &LOCATED_DYNAMIC_LIB, &libname.0, &shared_library(py, &libname.0)?)
 }
 
 /// The file of a static library, such as "cudadevrt".
-#[pyfunction]
+#[crate::pyfunction]
 fn find_static_lib(py: Python<'_>, name: Name) -> PyResult<OsString> {
     Ok(static_library(py, &name.0)?.path.into())
 }
 
 /// Finds a static library, such as "cudadevrt", and says how.
-#[pyfunction]
+#[crate::pyfunction]
 fn locate_static_lib<'py>(py: Python<'py>, name: Name) -> PyResult<Bound<'py, PyAny>> {
     record(py, &LOCATED_STATIC_LIB, &name.0, &static_library(py, &name.0)?)
 }
 
 /// The file of a bitcode library, such as "device".
-#[pyfunction]
+#[crate::pyfunction]
 fn find_bitcode_lib(py: Python<'_>, name: Name) -> PyResult<OsString> {
     Ok(bitcode_library(py, &name.0)?.path.into())
 }
 
 /// Finds a bitcode library, such as "device", and says how.
-#[pyfunction]
+#[crate::pyfunction]
 fn locate_bitcode_lib<'py>(py: Python<'py>, name: Name) -> PyResult<Bound<'py, PyAny>> {
     record(py, &LOCATED_BITCODE_LIB, &name.0, &bitcode_library(py, &name.0)?)
 }
 
 /// The file of one of NVIDIA's programs, such as "nvdisasm", or None if it is not installed.
-#[pyfunction]
+#[crate::pyfunction]
 fn find_nvidia_binary_utility(py: Python<'_>, utility_name: Name) -> PyResult<Option<OsString>> {
     match search(py, &utility_name.0, cupria_pathfinder::find_program)? {
         Err(Error::UnknownName { name, .. }) => Err(UnsupportedBinaryError::new_err(name)),
@@ -274,7 +273,7 @@ fn find_nvidia_binary_utility(py: Python<'_>, utility_name: Name) -> PyResult<Op
 }
 
 /// The value of CUDA_PATH, or else of CUDA_HOME, or None. It warns if the two name different folders.
-#[pyfunction]
+#[crate::pyfunction]
 fn get_cuda_path_or_home(py: Python<'_>) -> PyResult<Option<OsString>> {
     let path = cupria_pathfinder::cuda_path();
     if let (Some(path), Some(home)) = (&path, cupria_pathfinder::overridden_cuda_home()) {

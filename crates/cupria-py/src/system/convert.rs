@@ -5,6 +5,7 @@ use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyString, PyTuple};
 
+use crate::argument::{FromArgument, items};
 use crate::error::{OrRaise, detached, expected};
 
 pub type Object<'py> = PyResult<Bound<'py, PyAny>>;
@@ -82,22 +83,13 @@ pub fn iterator<T: Answer + Send>(
     Ok(answer(py, query)?.try_iter()?.into_any())
 }
 
-/// An integer argument. A float loses its fraction, as it does upstream.
-pub fn whole<'py, T: for<'a> FromPyObject<'a, 'py, Error = PyErr>>(
-    object: &Bound<'py, PyAny>,
-) -> PyResult<T> {
-    if object.is_none() { object.extract() } else { cupria_py_bindings::truncated(object)?.extract() }
-}
-
 /// An argument that is a member of a string enum, or its string.
 pub struct Named<T>(pub T);
 
-impl<T: Choice> FromPyObject<'_, '_> for Named<T> {
-    type Error = PyErr;
-
-    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+impl<T: Choice> FromArgument<'_, '_> for Named<T> {
+    fn convert(object: &Bound<'_, PyAny>) -> PyResult<Self> {
         // Upstream looks it up in a dict, so a list is a `TypeError`.
-        object.hash().map_err(|_| expected(&format!("a {}", T::NAME), &object))?;
+        object.hash().map_err(|_| expected(&format!("a {}", T::NAME), object))?;
         T::named(object.str()?.to_str()?).map(Self).or_raise()
     }
 }
@@ -105,7 +97,7 @@ impl<T: Choice> FromPyObject<'_, '_> for Named<T> {
 /// One member of a string enum, or a list of them.
 pub fn one_or_many<T: Choice>(events: &Bound<'_, PyAny>) -> PyResult<Vec<T>> {
     if events.is_instance_of::<PyString>() {
-        return Ok(vec![events.extract::<Named<T>>()?.0]);
+        return Ok(vec![Named::convert(events)?.0]);
     }
     let refusal = || expected(&format!("events to be a {} or a list of them", T::NAME), events);
     events.try_iter().map_err(|_| refusal())?;
@@ -113,16 +105,9 @@ pub fn one_or_many<T: Choice>(events: &Bound<'_, PyAny>) -> PyResult<Vec<T>> {
         if !member.is_instance_of::<PyString>() && !events.is_instance_of::<PyList>() {
             return Err(refusal());
         }
-        Ok(member.extract::<Named<T>>()?.0)
+        Ok(Named::convert(&member)?.0)
     };
     items("events", events)?.into_iter().map(member).collect()
-}
-
-/// The items of an argument, of which there may be far more than NVML has fields or events.
-pub fn items<'py>(parameter: &str, object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyTuple>> {
-    const MOST_ITEMS: u64 = 1 << 20;
-    let (py, all) = (object.py(), cupria_py_bindings::of_iterable(object, MOST_ITEMS));
-    all.map_err(|error| cupria_py_bindings::located(py, parameter, error))
 }
 
 /// A class around a value of `cupria::system`. `fields` and `queries` become properties of the same names.
@@ -139,7 +124,7 @@ macro_rules! class {
 
         answers!(|inner, py| Ok(Bound::new(py, $class(inner))?.into_any()) => $inner);
 
-        #[pymethods]
+        #[crate::pymethods]
         impl $class {
             $($(#[getter]
             fn $field<'py>(&self, py: Python<'py>) -> Object<'py> {
@@ -164,7 +149,7 @@ macro_rules! sequence {
         #[pyclass(frozen, sequence, module = "cupria.core.system")]
         pub struct $class(pub Vec<$item>);
 
-        #[pymethods]
+        #[crate::pymethods]
         impl $class {
             fn __len__(&self) -> usize {
                 self.0.len()

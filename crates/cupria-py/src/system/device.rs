@@ -5,8 +5,9 @@ use pyo3::exceptions::{PyOverflowError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyType};
 
-use super::convert::{Named, Object, TYPING, answer, items, iterator, one_or_many, whole};
+use super::convert::{Named, Object, TYPING, answer, iterator, one_or_many};
 use super::parts::{FieldValues, GpuDynamicPstatesInfo};
+use crate::argument::items;
 use crate::error::{detached, expected};
 
 fn text(parameter: &str, value: &Bound<'_, PyAny>) -> PyResult<String> {
@@ -109,7 +110,7 @@ class! {
         #[pyo3(signature = (*, index = None, uuid = None, pci_bus_id = None))]
         fn new(
             py: Python<'_>,
-            #[pyo3(from_py_with = whole)] index: Option<u32>,
+            index: Option<u32>,
             uuid: Option<&Bound<'_, PyAny>>,
             pci_bus_id: Option<&Bound<'_, PyAny>>,
         ) -> PyResult<Self> {
@@ -144,7 +145,7 @@ class! {
 
         /// The GPUs that are near a CPU.
         #[classmethod]
-        fn get_all_devices_with_cpu_affinity<'py>(class: &Bound<'py, PyType>, #[pyo3(from_py_with = whole)] cpu_index: u32) -> Object<'py> {
+        fn get_all_devices_with_cpu_affinity<'py>(class: &Bound<'py, PyType>, cpu_index: u32) -> Object<'py> {
             iterator(class.py(), || system::Device::all_with_cpu_affinity(cpu_index))
         }
 
@@ -213,7 +214,7 @@ class! {
 
         /// One of the fans.
         #[pyo3(signature = (fan = 0))]
-        fn get_fan<'py>(&self, py: Python<'py>, #[pyo3(from_py_with = whole)] fan: i64) -> Object<'py> {
+        fn get_fan<'py>(&self, py: Python<'py>, fan: i64) -> Object<'py> {
             answer(py, || self.0.fan(fan))
         }
 
@@ -230,7 +231,7 @@ class! {
         }
 
         /// One of the NVLinks.
-        fn get_nvlink<'py>(&self, py: Python<'py>, #[pyo3(from_py_with = whole)] link: i64) -> Object<'py> {
+        fn get_nvlink<'py>(&self, py: Python<'py>, link: i64) -> Object<'py> {
             answer(py, || self.0.nvlink(link))
         }
 
@@ -250,3 +251,5 @@ class! {
         }
     }
 }
+
+impl crate::argument::Referenced for Device {}

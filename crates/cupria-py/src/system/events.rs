@@ -3,7 +3,7 @@
 use cupria::system;
 use pyo3::prelude::*;
 
-use super::convert::{Answer, Object, answer, whole};
+use super::convert::{Answer, Object, answer};
 use crate::cell::Closable;
 
 class! {
@@ -35,11 +35,11 @@ pub struct RegisteredSystemEvents(Closable<system::SystemEvents>);
 answers!(|set, py| Ok(Bound::new(py, DeviceEvents(Closable::new(set)))?.into_any()) => system::DeviceEvents);
 answers!(|set, py| Ok(Bound::new(py, RegisteredSystemEvents(Closable::new(set)))?.into_any()) => system::SystemEvents);
 
-#[pymethods]
+#[crate::pymethods]
 impl DeviceEvents {
     /// The next event. Raises `system.TimeoutError` if none comes in time.
     #[pyo3(signature = (timeout_ms = 0))]
-    fn wait<'py>(&self, py: Python<'py>, #[pyo3(from_py_with = whole)] timeout_ms: u32) -> Object<'py> {
+    fn wait<'py>(&self, py: Python<'py>, timeout_ms: u32) -> Object<'py> {
         let set = system::DeviceEvents::clone(&*self.0.open(py, "DeviceEvents")?);
         answer(py, || set.wait(timeout_ms))
     }
@@ -50,16 +50,11 @@ impl DeviceEvents {
     }
 }
 
-#[pymethods]
+#[crate::pymethods]
 impl RegisteredSystemEvents {
     /// Up to `buffer_size` events. Raises `system.TimeoutError` if none comes in time.
     #[pyo3(signature = (timeout_ms = 0, buffer_size = 1))]
-    fn wait<'py>(
-        &self,
-        py: Python<'py>,
-        #[pyo3(from_py_with = whole)] timeout_ms: u32,
-        #[pyo3(from_py_with = whole)] buffer_size: u32,
-    ) -> Object<'py> {
+    fn wait<'py>(&self, py: Python<'py>, timeout_ms: u32, buffer_size: u32) -> Object<'py> {
         let set = system::SystemEvents::clone(&*self.0.open(py, "RegisteredSystemEvents")?);
         answer(py, || set.wait(timeout_ms, buffer_size).map(SystemEvents))
     }

@@ -11,54 +11,54 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple, PyType};
 
 pub use self::convert::answer;
-use self::convert::{Named, Object, one_or_many, whole};
+use self::convert::{Named, Object, one_or_many};
 use self::device::Device;
 use crate::error::detached;
 
 /// How many GPUs the machine has: 0 if it has no driver.
-#[pyfunction]
+#[crate::pyfunction]
 fn get_num_devices(py: Python<'_>) -> Object<'_> {
     answer(py, system::device_count)
 }
 
 /// The newest CUDA that the driver supports, such as `(13, 0)`.
-#[pyfunction]
+#[crate::pyfunction]
 fn get_user_mode_driver_version(py: Python<'_>) -> Object<'_> {
     answer(py, system::user_mode_driver_version)
 }
 
 /// The kernel module's version, such as `(580, 65, 6)`.
-#[pyfunction]
+#[crate::pyfunction]
 fn get_kernel_mode_driver_version(py: Python<'_>) -> PyResult<Bound<'_, PyTuple>> {
     PyTuple::new(py, detached(py, system::kernel_mode_driver_version)?)
 }
 
 /// NVML's own version.
-#[pyfunction]
+#[crate::pyfunction]
 fn get_nvml_version(py: Python<'_>) -> PyResult<Bound<'_, PyTuple>> {
     PyTuple::new(py, detached(py, system::nvml_version)?)
 }
 
 /// The branch that the driver was built from.
-#[pyfunction]
+#[crate::pyfunction]
 fn get_driver_branch(py: Python<'_>) -> Object<'_> {
     answer(py, system::driver_branch)
 }
 
 /// The name of a process.
-#[pyfunction]
-fn get_process_name(py: Python<'_>, #[pyo3(from_py_with = whole)] pid: u32) -> Object<'_> {
+#[crate::pyfunction]
+fn get_process_name(py: Python<'_>, pid: u32) -> Object<'_> {
     answer(py, || system::process_name(pid))
 }
 
 /// How far apart two GPUs are.
-#[pyfunction]
+#[crate::pyfunction]
 fn get_topology_common_ancestor<'py>(py: Python<'py>, device1: &Device, device2: &Device) -> Object<'py> {
     answer(py, || device1.0.common_ancestor(device2.0))
 }
 
 /// Whether a kind of access between two GPUs works.
-#[pyfunction]
+#[crate::pyfunction]
 fn get_p2p_status<'py>(
     py: Python<'py>,
     device1: &Device,
@@ -69,7 +69,7 @@ fn get_p2p_status<'py>(
 }
 
 /// Starts to record GPUs leaving or joining the driver.
-#[pyfunction]
+#[crate::pyfunction]
 fn register_events<'py>(py: Python<'py>, events: &Bound<'py, PyAny>) -> Object<'py> {
     let events = one_or_many(events)?;
     answer(py, || system::SystemEvents::register(&events))

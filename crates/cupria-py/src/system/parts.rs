@@ -7,7 +7,7 @@ use cupria_py_bindings::enum_member;
 use pyo3::exceptions::PyRuntimeWarning;
 use pyo3::prelude::*;
 
-use super::convert::{Answer, Named, Object, answer, iterator, whole};
+use super::convert::{Answer, Named, Object, answer, iterator};
 use super::device::Device;
 use crate::error::{OrRaise, detached};
 
@@ -38,12 +38,12 @@ class! {
         }
 
         /// The lowest and highest speed in a performance state.
-        fn get_min_max_clock_of_pstate_mhz<'py>(&self, py: Python<'py>, #[pyo3(from_py_with = whole)] pstate: i32) -> Object<'py> {
+        fn get_min_max_clock_of_pstate_mhz<'py>(&self, py: Python<'py>, pstate: i32) -> Object<'py> {
             answer(py, || self.0.min_max_of_pstate_mhz(pstate.into()))
         }
 
         /// The offsets in a performance state.
-        fn get_offsets<'py>(&self, py: Python<'py>, #[pyo3(from_py_with = whole)] pstate: i32) -> Object<'py> {
+        fn get_offsets<'py>(&self, py: Python<'py>, pstate: i32) -> Object<'py> {
             answer(py, || self.0.offsets(pstate.into()))
         }
     }
@@ -69,7 +69,7 @@ class! {
     queries: speed, speed_rpm, target_speed, min_max_speed, control_policy;
     impl {
         #[setter(speed)]
-        fn assign_speed(&self, py: Python<'_>, #[pyo3(from_py_with = whole)] value: u32) -> PyResult<()> {
+        fn assign_speed(&self, py: Python<'_>, value: u32) -> PyResult<()> {
             detached(py, || self.0.set_speed(value))
         }
 
@@ -150,7 +150,7 @@ class! {
         }
 
         /// The MIG device in one of the GPU's slots.
-        fn get_device_by_index<'py>(&self, py: Python<'py>, #[pyo3(from_py_with = whole)] index: u32) -> Object<'py> {
+        fn get_device_by_index<'py>(&self, py: Python<'py>, index: u32) -> Object<'py> {
             answer(py, || self.0.device_by_index(index))
         }
 
@@ -172,7 +172,7 @@ class! {
         state;
     impl {
         #[new]
-        fn new(device: &Device, #[pyo3(from_py_with = whole)] link: i32) -> Self {
+        fn new(device: &Device, link: i32) -> Self {
             Self(system::Nvlink::new(device.0, link.cast_unsigned()))
         }
 

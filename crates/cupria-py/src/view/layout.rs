@@ -245,9 +245,9 @@ impl Layout {
     /// With an axis of extent 1 at each of these positions of the result.
     fn unsqueezed(&self, axis: &Bound<'_, PyAny>) -> PyResult<Self> {
         let positions = match axis.hasattr("__len__")? {
- true => argument::read("axis", axis)?,
- false => vec![argument::read("axis", axis)?],
-};
+            true => argument::read("axis", axis)?,
+            false => vec![argument::read("axis", axis)?],
+        };
         made(self.0.unsqueezed(&positions))
     }
 

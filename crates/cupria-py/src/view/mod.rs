@@ -59,10 +59,11 @@ pub fn members(py: Python<'_>) -> PyResult<[Bound<'_, PyAny>; 2]> {
 /// Decorates a function, whose positional arguments at `arg_indices` then have `view(stream_ptr=None)`.
 #[crate::pyfunction]
 fn args_viewable_as_strided_memory<'py>(arg_indices: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-    arg_indices
-        .py()
-        .import("cupria.core._viewable")?
-        .call_method1("decorator_for", (crate::argument::items("arg_indices", arg_indices)?,))
+    let indices: Vec<isize> = crate::argument::items("arg_indices", arg_indices)?
+        .iter()
+        .map(|index| crate::argument::read("arg_indices", index))
+        .collect::<PyResult<_>>()?;
+    arg_indices.py().import("cupria.core._viewable")?.call_method1("decorator_for", (indices,))
 }
 
 #[inline(always)]

@@ -99,9 +99,11 @@ impl Library {
         crate::device::initialise()?;
         track::before_loading();
         // A fatbin may be compressed.
-        if memchr::memmem::find(code, b"vprintf").is_some() || FATBIN {
- crate::waiting::note_work_that_reaches_the_host();
-}
+        if memchr::memmem::find(code, b"vprintf").is_some()
+            || image::kind_of(code) == Some(crate::CodeKind::Fatbin)
+        {
+            crate::waiting::note_work_that_reaches_the_host();
+        }
         let key = if may_take_over { Key::of(code) } else { None };
         let assemble = |raw, log, is_taken_over: bool| {
             let (is_left_loaded, is_private) = (is_taken_over.into(), false.into());

@@ -185,7 +185,9 @@ fn move_batch(
     locations: &Bound<'_, PyAny>,
 ) -> PyResult<()> {
     let (py, buffers) = (stream.py(), buffers_of("buffers", buffers)?);
-    let locations = one_or_each("locations", locations, buffers.len(), |location| required_location("locations", location))?;
+    let locations = one_or_each("locations", locations, buffers.len(), |location| {
+        required_location("locations", location)
+    })?;
     let (opened, stream) = (open_all(&buffers)?, &*stream::accept(stream)?);
     let moves: Vec<_> = opened.iter().map(|parts| &parts.buffer).zip(locations).collect();
     detached(py, || enqueue(stream, &moves))

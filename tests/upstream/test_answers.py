@@ -26,7 +26,10 @@ def recorded():
 
 def names_its_parameter(case, outcome):
     is_about_a_type = outcome.answer.startswith(("raises TypeError", "raises OverflowError"))
-    return not (is_about_a_type and case.value in ODD_VALUES) or case.parameter.lower() in outcome.message.lower()
+    return (
+        not (is_about_a_type and case.value in ODD_VALUES)
+        or case.parameter.lower() in outcome.message.lower()
+    )
 
 
 @pytest.mark.parametrize("topic", TOPICS)
@@ -51,7 +54,9 @@ def test_the_tables_use_every_public_name_of_upstream(upstream, name):
     tables = "\n".join(path.read_text() for path in TABLES.iterdir())
     words, module = set(re.findall(r"\w+", tables)), importlib.import_module(f"cuda.{name}")
     public = {key: getattr(module, key) for key in getattr(module, "__all__", ())}
-    classes = [item for item in public.values() if isinstance(item, type) and not hasattr(item, "__members__")]
+    classes = [
+        item for item in public.values() if isinstance(item, type) and not hasattr(item, "__members__")
+    ]
     functions = {key for key, item in public.items() if callable(item) and not isinstance(item, type)}
     methods = {key for each in classes for key, item in vars(each).items() if callable(getattr(each, key))}
     assert sorted(key for key in (functions | methods) - words if not key.startswith("_")) == []

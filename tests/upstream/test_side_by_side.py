@@ -1,4 +1,4 @@
-"""The same expressions through cupria and through NVIDIA's cuda.core."""
+"""Signatures, and answers that depend on the GPU, through cupria and through NVIDIA's cuda.core."""
 
 import inspect
 import re
