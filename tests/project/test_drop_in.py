@@ -131,7 +131,7 @@ assert version("cuda.core") == version("cuda-core")
 
 
 @pytest.mark.parametrize(
-    "name", ["cuda.core._memoryview", "cuda.bindings._internal.driver", "cuda.core.nope.deeper"]
+    "name", ["cuda.core._tensor_bridge", "cuda.bindings._internal.driver", "cuda.core.nope.deeper"]
 )
 def test_a_private_name_that_we_lack_is_an_import_error(name):
     assert enabled(f"try: import {name}\nexcept ImportError as error: print(error)").startswith(

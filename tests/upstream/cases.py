@@ -6,8 +6,8 @@ gives the result. In it, `<<size: 64 | 0>>` stands for the parameter `size`. The
 that the call normally has, and there is a further case for each other value and for each of `ODD_VALUES`.
 With `<<size= 64 | 0>>` there are only the values listed. A call that starts with `gpu:` needs a GPU.
 
-A file in `differences/` has the reasons for which cupria answers otherwise. Each is a comment and some regular
-expressions, which are searched for in `case => upstream's answer => cupria's answer`.
+A file in `differences/` has the reasons for which cupria answers otherwise. Each is a comment and some
+regular expressions, which are searched for in `case => upstream's answer => cupria's answer`.
 """
 
 import re

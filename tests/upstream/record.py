@@ -2,7 +2,8 @@
 
     python tests/upstream/record.py [--output FILE]
 
-The stored answers are an H100's, with the versions in `requirements/dev.txt`. Record again after changing a table.
+The stored answers are an H100's, with the versions in `requirements/dev.txt`. Record again after
+changing a table.
 """
 
 import argparse

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import inspect
 import json
 import lzma
 import re
@@ -15,8 +16,13 @@ from cupria import testing
 # What PyO3 and Rust say when nobody has put it into words.
 BARE_TEXT = re.compile(
     r"^'[\w.]+' object (cannot be|is not)|is not an instance of|out of range integral|failed to extract"
-    r"|^can't convert|^Python int too large|^expected tuple of length|\bSome\(|\b[A-Z]\w+ \{ \w+: |Device\(Device"
+    r"|^can't convert|^Python int too large|^expected tuple of length"
+    r"|\bSome\(|\b[A-Z]\w+ \{ \w+: |Device\(Device"
 )
+# A kernel's arguments go by their number, an operator's by their type, and a set's members by their kind.
+NAMED_OTHERWISE = re.compile(r"argument \d+ of kernel|unsupported operand|(value|device_id): expected")
+# They need OpenGL or NVML, or change the state of a process, and have tests of their own.
+UNCALLED = {"map", "unmap", "to_system_device", "checkpoint", "unlock"}
 
 
 @functools.cache
@@ -26,10 +32,9 @@ def recorded():
 
 def names_its_parameter(case, outcome):
     is_about_a_type = outcome.answer.startswith(("raises TypeError", "raises OverflowError"))
-    return (
-        not (is_about_a_type and case.value in ODD_VALUES)
-        or case.parameter.lower() in outcome.message.lower()
-    )
+    if not is_about_a_type or case.value not in ODD_VALUES or NAMED_OTHERWISE.match(outcome.message):
+        return True
+    return case.parameter.lower() in outcome.message.lower()
 
 
 @pytest.mark.parametrize("topic", TOPICS)
@@ -57,6 +62,6 @@ def test_the_tables_use_every_public_name_of_upstream(upstream, name):
     classes = [
         item for item in public.values() if isinstance(item, type) and not hasattr(item, "__members__")
     ]
-    functions = {key for key, item in public.items() if callable(item) and not isinstance(item, type)}
+    functions = {key for key, item in public.items() if inspect.isroutine(item)}
     methods = {key for each in classes for key, item in vars(each).items() if callable(getattr(each, key))}
-    assert sorted(key for key in (functions | methods) - words if not key.startswith("_")) == []
+    assert sorted(key for key in (functions | methods) - words - UNCALLED if not key.startswith("_")) == []

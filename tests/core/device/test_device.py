@@ -46,7 +46,7 @@ def test_each_thread_has_one_object_for_a_device(device):
 
 
 @pytest.mark.parametrize(
-    ("ordinal", "error"), [(-1, ValueError), (999, ValueError), ("0", TypeError), (0.0, TypeError)]
+    ("ordinal", "error"), [(-1, ValueError), (999, ValueError), ("0", TypeError), (2**64, OverflowError)]
 )
 def test_bad_ordinals(device, ordinal, error):
     with pytest.raises(error, match="device"):

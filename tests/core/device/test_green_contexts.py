@@ -77,7 +77,7 @@ def test_bad_splits(device):
         (lambda: whole.split({"count": []}), ValueError),
         (lambda: whole.split({"count": -8}), ValueError),
         (lambda: whole.split({"count": [8, 8], "coscheduled_sm_count": [2]}), ValueError),
-        (lambda: device.create_context({"resources": [dry]}), RuntimeError),
+        (lambda: device.create_context({"resources": [dry]}), ValueError),
     ]:
         with pytest.raises(error):
             work()

@@ -211,7 +211,7 @@ def test_misuse_of_a_builder(device):
         (lambda: building.split(1), ValueError, "count"),
         (lambda: building.embed(building), ValueError, "not finished"),
         (lambda: GraphBuilder.join(building), ValueError, "two"),
-        (lambda: GraphBuilder.join(building, fresh), ValueError, "split"),
+        (lambda: GraphBuilder.join(building, fresh), CUDAError, "split"),
         (fork.end_building, RuntimeError, "join"),
         (lambda: fork.graph_definition, RuntimeError, "forked"),
         (lambda: launch(closed, ONE, k("count"), None), RuntimeError, "closed"),

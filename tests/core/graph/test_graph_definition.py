@@ -80,7 +80,7 @@ def test_edges_and_nodes_can_be_edited(stream):
     assert (c.is_valid, c.handle, set(c.pred), graph.nodes()) == (False, None, set(), {a, b})
     assert (run(before, stream, out), run(graph.instantiate(), stream, out)) == (231, 21)
     b.pred |= {a}
-    with pytest.raises(CUDAError):
+    with pytest.raises(RuntimeError, match="cycle"):
         graph.instantiate()
 
 
@@ -90,11 +90,11 @@ def test_bad_input_changes_nothing(device, stream):
     executable = graph.instantiate()
     gone.destroy()
     for work, error, text in [
-        (lambda: first.join(stranger), ValueError, "another graph"),
-        (lambda: first.succ.add(stranger), ValueError, "another graph"),
-        (lambda: first.succ.add(first), ValueError, "itself"),
+        (lambda: first.join(stranger), CUDAError, "another graph"),
+        (lambda: first.succ.add(stranger), ValueError, "same graph"),
+        (lambda: first.succ.add(first), CUDAError, "itself"),
         (lambda: first.succ.add(3), TypeError, "GraphNode"),
-        (lambda: first.if_then(other.create_condition()), ValueError, "another graph"),
+        (lambda: first.if_then(other.create_condition()), CUDAError, "another graph"),
         (lambda: executable[stranger].disable(), CUDAError, "another graph"),
         (lambda: executable[graph], TypeError, "GraphNode"),
         (lambda: executable[gone], RuntimeError, "destroyed"),
@@ -109,7 +109,7 @@ def test_bad_input_changes_nothing(device, stream):
         (lambda: first.memset(buffer, 0, 4, 2, 5), ValueError, "past the end"),
         (lambda: first.memset(buffer, 0, 1, dst_owner=out), ValueError, "dst_owner"),
         (lambda: first.memcpy(buffer, buffer[4:], 5), ValueError, "past the end"),
-        (lambda: first.switch(other.create_condition(), -1), ValueError, "-1"),
+        (lambda: first.switch(other.create_condition(), -1), OverflowError, "count"),
         (lambda: first.allocate(4, memory_type="x"), ValueError, "memory_type"),
         (lambda: executable.update(digits(out, 3)[0]), CUDAError, "topology"),
     ]:

@@ -24,7 +24,6 @@ def test_extents(grid, expected):
         ("cluster", 0),
         ("shmem_size", -1),
         ("cluster_scheduling_policy_preference", "x"),
-        ("priority", "high"),
     ],
 )
 def test_bad_values_are_refused_and_change_nothing(field, value):

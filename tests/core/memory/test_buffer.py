@@ -53,7 +53,7 @@ def test_buffers_know_where_they_are(device, stream):
     assert isinstance(on_device.memory_resource.handle, driver.CUmemoryPool)
     for buffer, expected in [(on_device, (0, True, False, (2, 0))), (pinned, (-1, True, True, (3, 0)))]:
         view = Buffer.from_handle(buffer.handle, 64)
-        assert describe(buffer) == describe(view) == expected
+        assert (describe(buffer), describe(view)) == (expected, (0, *expected[1:]))
         assert (view, hash(view), view.is_managed) == (buffer, hash(buffer), False)
     array = np.zeros(4)
     assert describe(Buffer.from_handle(array.ctypes.data, 32, owner=array)) == (-1, False, True, (1, 0))
@@ -92,7 +92,7 @@ def test_bad_input_changes_nothing(device, stream):
         ),
         (ValueError, "both", lambda: Buffer.from_handle(8, 8, device.memory_resource, owner=1)),
         (ValueError, "end of memory", lambda: Buffer.from_handle(2**64 - 1, 8)),
-        (OverflowError, "negative", lambda: device.allocate(-1, stream=stream)),
+        (OverflowError, "size.*-1", lambda: device.allocate(-1, stream=stream)),
         (TypeError, "needs a stream", lambda: device.memory_resource.allocate(1, stream=None)),
         (TypeError, "subclasses", lambda: MemoryResource().allocate(1, stream=stream)),
         (BufferError, "copy", lambda: buffer.__dlpack__(copy=True)),

@@ -240,7 +240,7 @@ def test_a_refused_registration_changes_nothing(device, optimise):
             print(outcome(pool.from_registry, own))
     """
     expected = [
-        "ValueError RuntimeError TypeError",
+        "ValueError RuntimeError ValueError",
         "True None RuntimeError RuntimeError",
         "True True",
         "RuntimeError",

@@ -166,7 +166,7 @@ def test_closed_or_plain_memory_takes_no_advice(device, stream, allocate):
         len(users)
     for buffer, error in [(closed, RuntimeError), (ManagedBuffer.from_handle(plain.handle, 8), ValueError)]:
         for use in [
-            lambda buffer: buffer.read_mostly,
+            lambda buffer: setattr(buffer, "read_mostly", True),
             lambda buffer: setattr(buffer, "preferred_location", device),
             lambda buffer: buffer.accessed_by.add(device),
             lambda buffer: buffer.prefetch(device, stream=stream),

@@ -133,7 +133,7 @@ def test_a_subclass_may_wrap_allocate(device, stream):
         (lambda: DeviceMemoryResource(0, 3), TypeError, "DeviceMemoryResourceOptions"),
         (lambda: DeviceMemoryResource(0, {"maxsize": 1}), TypeError, "maxsize"),
         (lambda: DeviceMemoryResource(0, {"max_size": -1}), OverflowError, "max_size"),
-        (lambda: DeviceMemoryResource(0, {"max_size": 1e6}), TypeError, "max_size"),
+        (lambda: DeviceMemoryResource(0, {"max_size": "1 MB"}), TypeError, "max_size"),
         (lambda: DeviceMemoryResource(99), ValueError, "99"),
         (lambda: PinnedMemoryResource({"numa_id": -1}), ValueError, "numa_id"),
         (lambda: PinnedMemoryResource(SMALL | {"numa_id": 999}), CUDAError, "NUMA node 999"),

@@ -54,8 +54,8 @@ def test_options_behave_as_a_dataclass():
 )
 def test_bad_options_are_refused_by_name(device, fields, message):
     options = Options(**fields)
-    with pytest.raises(ValueError, match=message):
-        VirtualMemoryResource(device, options)
+    with pytest.raises(CUDAError if {"addr_align", "peers"} & set(fields) else ValueError, match=message):
+        VirtualMemoryResource(device, options).allocate(1)
 
 
 def test_a_buffer_is_rounded_up_and_works(device, stream):

@@ -62,7 +62,7 @@ def test_a_cycle_through_a_foreign_stream_is_collected(device, stream):
     assert alive() is None
 
 
-@pytest.mark.parametrize("answer", [(1, 0), (0,), "no", (0, -1)])
+@pytest.mark.parametrize("answer", [(1, 0), (0,), "no", (0, 0, 0)])
 def test_a_broken_stream_protocol_is_refused(device, answer):
     with pytest.raises(RuntimeError, match="__cuda_stream__ must give"):
         device.create_stream(Foreign(answer))

@@ -109,7 +109,8 @@ LATE = {
 @pytest.mark.parametrize("late", LATE.values(), ids=LATE)
 def test_what_is_pending_at_exit_still_runs(late):
     script = f"""
-        speaker, builder = kernel('extern "C" __global__ void k() {{ printf("ran"); }}'), device.create_graph_builder
+        speaker = kernel('extern "C" __global__ void k() {{ printf("ran"); }}')
+        builder = device.create_graph_builder
         speaker.attributes.num_regs
         with builder() as building:
             building.callback(lambda: print("ran"))

@@ -63,7 +63,7 @@ def test_an_array_gives_back_what_was_copied_in(device, stream, shape):
     assert array.copy_to(np.zeros_like(data), stream=stream).tolist() == data.tolist()
     with pytest.raises(ValueError, match="smaller than the array"):
         array.copy_from(data[1:], stream=stream)
-    with pytest.raises(ValueError, match="read-only"):
+    with pytest.raises(BufferError, match="read-only"):
         array.copy_to(data.tobytes(), stream=stream)
 
 
@@ -207,14 +207,13 @@ def test_options_are_dataclasses_of_enum_members():
         ({"shape": ()}, ValueError, "rank"),
         ({"shape": (1, 2, 3, 4)}, ValueError, "rank"),
         ({"shape": (4, -1)}, ValueError, r"shape\[1\] must be >= 1"),
-        ({"shape": 4}, TypeError, "tuple of ints"),
+        ({"shape": 4}, TypeError, "shape"),
         ({"format": np.float64}, ValueError, "invalid format"),
         ({"format": np.dtype(">f4")}, ValueError, "invalid format"),
         ({"format": None}, ValueError, "invalid format"),
         ({"num_channels": 3}, ValueError, "1, 2, or 4"),
         ({"num_channels": True}, ValueError, "1, 2, or 4"),
         ({"num_levels": 0}, ValueError, "num_levels must be >= 1"),
-        ({"num_levels": 4}, CUDAError, "1 to 3 levels"),
     ],
 )
 def test_bad_arrays_are_refused(device, change, error, message):

@@ -151,7 +151,7 @@ def test_the_cpu_device_says_that_it_has_none(stream):
         ((4, 8), {"options": {"box_dim": (4, 8)}}, TypeError, "not both"),
         ((8,), {}, ValueError, "box_dim must have 2 elements"),
         ((257, 8), {}, ValueError, r"box_dim\[0\] must be in \[1, 256\]"),
-        ((4, 8.0), {}, TypeError, "tuple of ints"),
+        ((4, "8"), {}, TypeError, "box_dim"),
         ((4, 3), {}, CUDAError, "multiple of 16 bytes, got 12"),
         ((4, 16), {"swizzle": TensorMapSwizzle.SWIZZLE_32B}, CUDAError, "more than the swizzle's 32"),
         ((4, 8), {"swizzle": 1}, TypeError, "must be a TensorMapSwizzle"),

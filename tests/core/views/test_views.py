@@ -79,7 +79,7 @@ def test_a_host_array_ignores_any_stream(stream_ptr):
 def test_bad_arguments():
     with pytest.raises(ValueError, match="stream"):
         View.from_dlpack(CUBE, -2)
-    with pytest.raises(TypeError, match="handle"):
+    with pytest.raises(TypeError, match="stream_ptr"):
         View.from_dlpack(CUBE, "stream")
     with pytest.raises(BufferError, match="int does not support any data exchange protocol"):
         View.from_any_interface(3)
@@ -112,7 +112,7 @@ def test_masks_and_objects_are_refused(make):
         ({"strides": (48, 16, 3)}, ValueError, "divisible"),
         ({"data": (0, False)}, BufferError, "null pointer"),
         ({"data": bytes(95)}, BufferError, "does not fit"),
-        ({"shape": None}, ValueError, "shape"),
+        ({"shape": None}, TypeError, "shape"),
     ],
 )
 def test_a_damaged_interface_is_refused(changes, error, cause):

@@ -57,7 +57,11 @@ class ProgramCacheResource(ABC):
 
     def update(self, items: Mapping[bytes | str, _Value] | Iterable[tuple[bytes | str, _Value]], /) -> None:
         """Stores each of a mapping's or an iterable's pairs."""
-        for key, value in items.items() if hasattr(items, "items") else items:
+        try:
+            pairs = [(key, value) for key, value in (items.items() if hasattr(items, "items") else items)]
+        except TypeError as error:
+            raise TypeError(f"items: expected a mapping or pairs: {error}") from error
+        for key, value in pairs:
             self[key] = value
 
     def close(self) -> None:  # noqa: B027
