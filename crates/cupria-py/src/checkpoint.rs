@@ -8,8 +8,8 @@ use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyMapping, PyString};
 
-use crate::argument;
-use crate::error::{OrRaise, detached};
+use crate::argument::{self, FromArgument};
+use crate::error::{OrRaise, detached, expected};
 
 pub fn export(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
     crate::publish(namespace, [namespace.py().get_type::<Process>().into_any()])
@@ -19,10 +19,15 @@ pub fn export(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
 #[pyclass(frozen, subclass, module = "cupria.core.checkpoint")]
 pub struct Process(cupria::checkpoint::Process);
 
-fn integer(name: &str, value: &Bound<'_, PyAny>) -> PyResult<i64> {
-    match value.is_instance_of::<PyBool>() || !value.hasattr("__index__")? {
-        true => Err(argument::wrong(name, "an int", value)),
-        false => argument::read(name, value),
+/// An integer that is neither a bool nor a float.
+struct Integer(i64);
+
+impl FromArgument<'_, '_> for Integer {
+    fn convert(value: &Bound<'_, PyAny>) -> PyResult<Self> {
+        match value.is_instance_of::<PyBool>() || !value.hasattr("__index__")? {
+            true => Err(expected("an int", value)),
+            false => i64::convert(value).map(Self),
+        }
     }
 }
 
@@ -42,8 +47,8 @@ fn uuid(value: &Bound<'_, PyAny>) -> PyResult<Uuid> {
 #[crate::pymethods]
 impl Process {
     #[new]
-    fn new(pid: &Bound<'_, PyAny>) -> PyResult<Self> {
-        cupria::checkpoint::Process::new(integer("pid", pid)?).map(Self).or_raise()
+    fn new(pid: Integer) -> PyResult<Self> {
+        cupria::checkpoint::Process::new(pid.0).map(Self).or_raise()
     }
 
     /// The process's identifier.
@@ -76,10 +81,10 @@ impl Process {
     }
 
     /// Waits for the process's work, and makes its further CUDA calls block. A timeout of 0 is none.
-    #[pyo3(signature = (timeout_ms=None), text_signature = "($self, timeout_ms=0)")]
-    fn lock(&self, py: Python<'_>, timeout_ms: Option<&Bound<'_, PyAny>>) -> PyResult<()> {
-        let timeout = timeout_ms.map_or(Ok(0), |timeout| integer("timeout_ms", timeout))?;
-        let timeout = u64::try_from(timeout).map_err(|_| PyValueError::new_err("timeout_ms must be >= 0"))?;
+    #[pyo3(signature = (timeout_ms=Integer(0)), text_signature = "($self, timeout_ms=0)")]
+    fn lock(&self, py: Python<'_>, timeout_ms: Integer) -> PyResult<()> {
+        let timeout =
+            u64::try_from(timeout_ms.0).map_err(|_| PyValueError::new_err("timeout_ms must be >= 0"))?;
         detached(py, || self.0.lock((timeout > 0).then(|| Duration::from_millis(timeout))))
     }
 
