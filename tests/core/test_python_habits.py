@@ -1,7 +1,11 @@
-"""What any object of `cupria.core` must stand: endless arguments, long chains and tab completion."""
+"""What any object of `cupria.core` must stand: endless arguments, long chains, tab completion, mocks."""
 
+import copy
 import itertools
+import json
+import pickle
 import rlcompleter
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -23,6 +27,9 @@ TAKERS_OF_SEQUENCES = {
     "peer_access": lambda buffer, items: GraphDefinition().allocate(4, peer_access=items),
     "resources": lambda buffer, items: core.Device().create_context({"resources": items}),
     "args": lambda buffer, items: GraphDefinition().launch(ONE, kernel(STORE), buffer, 1).update(args=items),
+    "pred": lambda buffer, items: setattr(GraphDefinition().empty(), "pred", items),
+    "others": lambda buffer, items: GraphDefinition().empty().pred.update(items),
+    "name_expressions": lambda buffer, items: core.Program(STORE, "c++").compile("ptx", items),
     "arg_indices": lambda buffer, items: utils.args_viewable_as_strided_memory(items),
     "shape:": lambda buffer, items: OpaqueArrayOptions(items, "uint8", 1),
 }
@@ -86,3 +93,44 @@ def test_the_private_modules_that_clients_import(device, stream):
     assert type(view) is StridedMemoryView
     assert view.__dlpack_device__()[0] == _dlpack.DLDeviceType.kDLCPU
     assert device.allocate(4, stream=stream).__dlpack_device__()[0] == _dlpack.DLDeviceType.kDLCUDA
+
+
+class Tagged(core.MemoryResource):
+    def __init__(self, tag):
+        self.tag = tag
+
+
+@pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy, lambda item: pickle.loads(pickle.dumps(item))])
+def test_resources_with_no_pool_can_be_copied(device, clone):
+    assert clone(Tagged(7)).tag == 7
+    assert clone(core.LegacyPinnedMemoryResource()).allocate(8).is_host_accessible
+    assert clone(core.LegacyManagedMemoryResource(0)).device_id == 0
+    assert clone(core.GraphMemoryResource(0)) is core.GraphMemoryResource(0)
+
+
+def test_patched_methods_are_called(device):
+    pinned, cache = core.LegacyPinnedMemoryResource(), utils.InMemoryProgramCache()
+    with mock.patch.object(pinned, "deallocate", wraps=pinned.deallocate) as deallocate:
+        pinned.allocate(8).close()
+    with mock.patch.object(cache, "get", wraps=cache.get) as get:
+        core.Program(STORE, "c++").compile("ptx", cache=cache)
+    assert (deallocate.call_count, get.call_count, len(cache)) == (1, 1, 1)
+
+
+def test_a_subclass_of_a_graph_takes_its_own_arguments(device):
+    class Wide(GraphDefinition):
+        def __init__(self, count):
+            for _ in range(count):
+                self.empty()
+
+    assert len(Wide(3).nodes()) == 3
+    with pytest.raises(TypeError, match="no arguments"):
+        GraphDefinition(3)
+
+
+def test_the_vars_of_options_are_a_dict_that_writes_through():
+    options = core.StreamOptions()
+    vars(options).update(priority=-1)
+    vars(options)["nonblocking"] = False
+    assert json.loads(json.dumps(vars(options))) == {"nonblocking": False, "priority": -1}
+    assert type(copy.deepcopy(vars(options))) is dict

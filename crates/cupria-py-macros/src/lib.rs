@@ -16,7 +16,7 @@ pub fn pymethods(_: TokenStream, item: TokenStream) -> TokenStream {
     for item in &mut block.items {
         let ImplItem::Fn(method) = item else { continue };
         let has = |name| method.attrs.iter().any(|attribute| attribute.path().is_ident(name));
-        let receivers = usize::from(!has("new") && !has("staticmethod"));
+        let receivers = usize::from(has("classmethod") || !(has("new") || has("staticmethod")));
         // Python tries the other operand when an operator refuses one, so nobody reads that error.
         if !["__traverse__", "__eq__", "__sub__"].iter().any(|name| method.sig.ident == name) {
             readers.extend(attach_readers(&mut method.sig, &method.attrs, receivers, &quote!(#class::)));

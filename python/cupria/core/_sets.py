@@ -2,18 +2,22 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, MutableSet, Set
+from itertools import islice
 from typing import Any, TypeVar
 
 from cupria.core import Device, DeviceMemoryResource
 
 T = TypeVar("T")
+_MOST_ITEMS = 1 << 20
 
 
-def _checked(others: tuple[Iterable[Any], ...]) -> tuple[Iterable[Any], ...]:
+def _checked(others: tuple[Iterable[Any], ...]) -> Iterator[list[Any]]:
     for other in others:
         if not isinstance(other, Iterable):
             raise TypeError(f"others: expected an iterable, got {type(other).__name__}")
-    return others
+        if len(items := list(islice(other, _MOST_ITEMS + 1))) > _MOST_ITEMS:
+            raise ValueError(f"others: expected at most {_MOST_ITEMS} items")
+        yield items
 
 
 class LiveSet(MutableSet[T]):
@@ -76,7 +80,7 @@ class LiveSet(MutableSet[T]):
         self._write(set(self).intersection(*map(self._named, _checked(others))))
 
     def symmetric_difference_update(self, other: Iterable[Any]) -> None:
-        self._write(set(self).symmetric_difference(map(self._member, other)))
+        self._write(set(self).symmetric_difference(map(self._member, *_checked((other,)))))
 
     def __ior__(self, other: Set[Any]) -> "LiveSet[T]":  # type: ignore[misc]
         self.update(other)

@@ -106,7 +106,7 @@ def test_name_expressions_map_to_symbols():
         (lambda: program("a\nb\0c"), ValueError, "NUL character at line 2, column 2"),
         (lambda: program(extra_sources=[("a", "b")]), ValueError, "extra_sources"),
         (lambda: program().compile("fatbin"), ValueError, "target_type"),
-        (lambda: program().compile("ptx", range(2**40)), TypeError, "name_expressions"),
+        (lambda: program().compile("ptx", range(2**40)), ValueError, "name_expressions"),
         (lambda: program().compile("ptx", [1]), TypeError, "name_expressions"),
         (lambda: program().compile("ptx", ["a\0"]), ValueError, "NUL"),
         (lambda: program().compile("ptx", logs="log.txt"), TypeError, "logs"),

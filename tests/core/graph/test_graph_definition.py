@@ -7,6 +7,7 @@ import weakref
 
 import numpy as np
 import pytest
+from helpers.driver_calls import ok
 from helpers.graph_support import cell, k, run
 from helpers.support import ONE, held_back, kernel, output_of, pinned, read, real_driver
 
@@ -334,3 +335,27 @@ def test_a_callback_goes_when_the_driver_destroys_the_last_clone(device):
     assert reference() is not None
     driver.cuGraphDestroy(clone)
     assert goes_with_no_call_of_cupria(reference)
+
+
+def test_an_update_keeps_what_was_changed_through_the_nodes_handle(device, stream):
+    graph, (first, second, third) = GraphDefinition(), [pinned(4, np.uint8) for _ in "123"]
+    mark = kernel('extern "C" __global__ void k(char *out, char value) { out[threadIdx.x] += value; }')
+    fill = graph.memset(first.ctypes.data, 1, 1)
+    marking = fill.launch(LaunchConfig(grid=1, block=4), mark, first, 1)
+    copy = marking.memcpy(second.ctypes.data, third.ctypes.data, 4)
+    parameters = ok(driver.cuGraphMemsetNodeGetParams(fill.handle))
+    parameters.value = 2
+    ok(driver.cuGraphMemsetNodeSetParams(fill.handle, parameters))
+    parameters = ok(driver.cuGraphKernelNodeGetParams(marking.handle))
+    parameters.blockDimX = 1
+    ok(driver.cuGraphKernelNodeSetParams(marking.handle, parameters))
+    parameters = ok(driver.cuGraphMemcpyNodeGetParams(copy.handle))
+    parameters.WidthInBytes = 3
+    ok(driver.cuGraphMemcpyNodeSetParams(copy.handle, parameters))
+    fill.update(width=4)
+    marking.update(args=(first, 5))
+    marking.update(config=marking.config)
+    copy.update(src=first.ctypes.data)
+    graph.instantiate().launch(stream)
+    stream.sync()
+    assert second.tolist() == [7, 2, 2, 0]

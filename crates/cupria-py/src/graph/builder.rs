@@ -252,9 +252,13 @@ impl GraphBuilder {
 
     /// This builder and `count - 1` others, whose work follows its work so far. Join them before the end.
     fn split<'py>(this: &Bound<'py, Self>, count: i64) -> PyResult<Bound<'py, PyTuple>> {
-        let refuse = || PyValueError::new_err(format!("Invalid split count: expecting >= 2, got {count}"));
-        let (py, more) =
-            (this.py(), usize::try_from(count).ok().filter(|&count| count >= 2).ok_or_else(refuse)? - 1);
+        let refuse = || {
+            PyValueError::new_err(format!("Invalid split count: expecting >= 2 and <= 65536, got {count}"))
+        };
+        let (py, more) = (
+            this.py(),
+            usize::try_from(count).ok().filter(|count| (2..=1 << 16).contains(count)).ok_or_else(refuse)? - 1,
+        );
         let forks = Self::wrap_all(py, this.get().call(py, |builder| builder.split(more))?)?;
         PyTuple::new(py, [vec![this.clone()], forks].concat())
     }

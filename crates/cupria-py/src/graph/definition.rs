@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use cupria::graph::{self as core, Action};
 use cupria_py_bindings::{HandleKind, handle};
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::PySet;
+use pyo3::types::{PyDict, PySet, PyTuple, PyType};
 
 use super::actions::Any;
 use super::executable::Graph;
@@ -81,7 +82,20 @@ impl GraphDefinition {
 #[crate::pymethods]
 impl GraphDefinition {
     #[new]
-    fn new(py: Python<'_>) -> PyResult<PyClassInitializer<Self>> {
+    #[classmethod]
+    #[pyo3(signature = (*args, **kwargs), text_signature = "()")]
+    fn new(
+        class: &Bound<'_, PyType>,
+        args: &Bound<'_, PyTuple>,
+        kwargs: Option<&Bound<'_, PyDict>>,
+    ) -> PyResult<PyClassInitializer<Self>> {
+        let py = class.py();
+        // A subclass's `__init__` may take any.
+        if class.is(py.get_type::<Self>())
+            && (!args.is_empty() || kwargs.is_some_and(|kwargs| !kwargs.is_empty()))
+        {
+            return Err(PyTypeError::new_err("GraphDefinition() takes no arguments"));
+        }
         detached(py, core::GraphDefinition::new).map(Self::initializer)
     }
 

@@ -20,10 +20,10 @@ pub struct GraphNode(pub(super) core::Node);
 /// One node, or any number of them.
 pub fn nodes_of(name: &str, nodes: Any<'_, '_>) -> PyResult<Vec<core::Node>> {
     let read = |node: Any<'_, '_>| Ok(argument::read::<&Bound<'_, GraphNode>>(name, node)?.get().0.clone());
-    match nodes.try_iter() {
-        Ok(nodes) => nodes.map(|node| read(&node?)).collect(),
-        Err(_) => read(nodes).map(|node| vec![node]),
+    if nodes.is_instance_of::<GraphNode>() {
+        return read(nodes).map(|node| vec![node]);
     }
+    argument::items(name, nodes)?.iter().map(read).collect()
 }
 
 impl Wrapper for GraphNode {
@@ -93,7 +93,8 @@ impl GraphNode {
     /// The driver's CUgraphNode, or None once it is destroyed.
     #[getter]
     fn handle<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
-        self.is_valid(py).then(|| handle(py, HandleKind::CUgraphNode, self.0.raw().0 as u64)).transpose()
+        let raw = without_gil(py, || self.0.raw_for_edits().ok());
+        raw.map(|raw| handle(py, HandleKind::CUgraphNode, raw.0 as u64)).transpose()
     }
 
     /// Whether the node still exists.

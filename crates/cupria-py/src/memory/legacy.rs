@@ -8,7 +8,7 @@ use super::{Buffer, MemoryResource};
 use crate::device::Device;
 
 /// Page-locked host memory, which both the host and kernels can use. It is slow to allocate and to free.
-#[pyclass(frozen, subclass, extends = MemoryResource, module = "cupria.core")]
+#[pyclass(frozen, subclass, dict, extends = MemoryResource, module = "cupria.core")]
 pub struct LegacyPinnedMemoryResource;
 
 #[crate::pymethods]

@@ -6,7 +6,7 @@ use cupria::Placement;
 use pyo3::exceptions::PyTypeError;
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::IntoPyDict;
+use pyo3::types::{IntoPyDict, PyCFunction, PyTuple};
 
 use super::pool::{DeviceMemoryResource, ManagedMemoryResource, PinnedMemoryResource, Pool};
 use super::python_resource::PythonResource;
@@ -80,7 +80,7 @@ impl MemoryResource {
         let is_ours = this.is_exact_instance_of::<DeviceMemoryResource>()
             || this.is_exact_instance_of::<PinnedMemoryResource>()
             || this.is_exact_instance_of::<ManagedMemoryResource>()
-            || this.is_exact_instance_of::<LegacyPinnedMemoryResource>()
+            || (this.is_exact_instance_of::<LegacyPinnedMemoryResource>() && !is_patched(this))
             || this.is_exact_instance_of::<LegacyManagedMemoryResource>()
             || this.is_exact_instance_of::<Self>();
         Some(this.get().native.get().filter(|_| is_ours)?.0.try_open(this.py())?.clone())
@@ -190,6 +190,19 @@ impl MemoryResource {
         Self::default()
     }
 
+    /// Lets `copy` and `pickle` take a resource that is written in Python, or that has no state but its device.
+    fn __getnewargs__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyTuple>> {
+        match this.get().native.get() {
+            Some(_) if this.is_exact_instance_of::<Self>() => {
+                Err(PyTypeError::new_err("cannot pickle a device's own memory resource"))
+            }
+            native => PyTuple::new(
+                this.py(),
+                native.and_then(|(_, placement)| placement.device()).map(cupria::Device::ordinal),
+            ),
+        }
+    }
+
     /// Frees an allocation that no Buffer owns, once the work now on `stream` is done.
     #[pyo3(signature = (ptr, size, *, stream))]
     pub(super) fn deallocate(
@@ -238,6 +251,13 @@ impl MemoryResource {
     fn device_id(&self) -> PyResult<i64> {
         self.placement("device_id").map(ordinal_or_minus_one)
     }
+}
+
+/// Upstream's `LegacyPinnedMemoryResource` is written in Python, so programs replace its methods.
+#[inline(never)]
+fn is_patched(resource: &Bound<'_, PyAny>) -> bool {
+    let is_native = |name| resource.getattr(name).is_ok_and(|method| method.is_instance_of::<PyCFunction>());
+    !(is_native("allocate") && is_native("deallocate"))
 }
 
 pub fn ordinal_or_minus_one(placement: Placement) -> i64 {

@@ -11,7 +11,7 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::sync::critical_section::with_critical_section;
-use pyo3::types::{PyDict, PyMappingProxy, PyString, PyType};
+use pyo3::types::{PyDict, PyString, PyType};
 
 use super::{Built, Options, OptionsClass};
 use crate::interpreter::announcing;
@@ -243,7 +243,7 @@ unsafe extern "C" fn vectorcall(
     }
 }
 
-/// `vars(options)`. It is read-only, since a write to a copy would be lost in silence.
+/// `vars(options)`. A write to it goes to the instance too.
 unsafe extern "C" fn fields_view(object: *mut ffi::PyObject, class: *mut c_void) -> *mut ffi::PyObject {
     // SAFETY: Python calls this attached, with a live object and the closure that `new_type` stored. A getter
     // is a call with no arguments.
@@ -254,7 +254,7 @@ unsafe extern "C" fn fields_view(object: *mut ffi::PyObject, class: *mut c_void)
             for (index, name) in options.built.names.iter().enumerate() {
                 fields.set_item(name, options.stored(index)?)?;
             }
-            Ok(PyMappingProxy::new(call.py, fields.as_mapping()).into_any())
+            call.py.import("cupria.core._fields")?.call_method1("Fields", (&options.object, fields))
         })
     }
 }

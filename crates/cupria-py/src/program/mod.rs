@@ -324,13 +324,11 @@ impl Expressions {
         let Some(given) = given.filter(|given| !matches!(given.is_truthy(), Ok(false))) else {
             return Ok(all);
         };
-        let names = if given.is_instance_of::<PyString>() {
-            PyTuple::new(given.py(), [given])?.try_iter()
-        } else {
-            given.try_iter()
+        let names = match given.is_instance_of::<PyString>() {
+            true => vec![given.clone()],
+            false => crate::argument::items("name_expressions", given)?,
         };
-        for name in names.map_err(|_| refusal())? {
-            let name = name?;
+        for name in names {
             let text = match name.cast::<PyBytes>() {
                 Ok(bytes) => String::from_utf8(bytes.as_bytes().to_vec()).map_err(|_| refusal())?,
                 Err(_) => name.extract().map_err(|_| refusal())?,

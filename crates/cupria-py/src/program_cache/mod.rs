@@ -153,7 +153,8 @@ pub fn with_cache<T: Send>(
     let [base, built_in @ ..] = cached(py, &CLASSES, || {
         Ok([class("ProgramCacheResource")?, class("FileStreamProgramCache")?, class("InMemoryProgramCache")?])
     })?;
-    if built_in.iter().any(|class| class.is(cache.get_type())) {
+    let is_patched = || cache.getattr(pyo3::intern!(py, "__dict__"))?.contains("get");
+    if built_in.iter().any(|class| class.is(cache.get_type())) && !is_patched().unwrap_or(false) {
         let cache = cache.cast::<Store>()?.get().cache()?;
         return detached(py, || work(cache));
     }

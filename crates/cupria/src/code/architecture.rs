@@ -1,7 +1,7 @@
 //! Which devices run which machine code.
 
 use super::image;
-use crate::{Backend, Device, Result};
+use crate::{Device, Result};
 
 /// Whether a cubin for `sm_{code}` can serve `sm_{target}`: it must have the same major version, and no later minor.
 pub(crate) fn is_compatible(code: usize, target: usize) -> bool {
@@ -26,7 +26,7 @@ pub(super) fn all_of(code: &[u8]) -> Vec<usize> {
 ///
 /// The driver cannot be asked by loading it: that succeeds, and the refusal comes with the first kernel.
 pub(super) fn needs_ptx(code: &[u8]) -> Result<bool> {
-    if crate::backend()? == Backend::Cpu {
+    if crate::backend::expects_cpu() {
         return Ok(true);
     }
     let Some(code) = image::architecture(code) else { return Ok(false) };

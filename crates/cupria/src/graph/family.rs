@@ -93,6 +93,8 @@ pub(super) struct State {
     pub(super) unjoined_forks: Vec<usize>,
     /// Once others may clone the graph, the driver must know what it holds: an object for each holding.
     user_objects: Option<FxHashMap<u64, CUuserObject>>,
+    /// Whether a handle has been given out, through which other code may edit a node.
+    pub(super) may_be_edited: bool,
     /// One more, for the next holding.
     vacant: Option<(CUuserObject, Arc<Slot>)>,
 }
@@ -159,6 +161,7 @@ impl State {
     }
 
     pub(super) fn expose(&mut self) -> Result<()> {
+        self.may_be_edited = true;
         if self.user_objects.is_none() {
             let attach =
                 |(&serial, kept): (_, &Arc<Kept>)| Ok((serial, Capture::attach(self.root, kept.clone())?));

@@ -35,16 +35,59 @@ impl Node {
         }
         let state = self.lock()?;
         // SAFETY: the node is alive, and is locked. The caller vouches for the use of its memory.
-        self.own_action(&state).cloned().map_or_else(|| unsafe { self.read_action(&state) }, Ok)
+        unsafe {
+            match self.own_action(&state).cloned() {
+                Some(own) if state.may_be_edited => self.refreshed(own, &state),
+                Some(own) => Ok(own),
+                None => self.read_action(&state),
+            }
+        }
+    }
+
+    /// What the driver has for a node of this crate's, with the objects of `own` where it still uses those.
+    ///
+    /// # Safety
+    /// As for `read_action`.
+    unsafe fn refreshed(&self, own: Action, state: &State) -> Result<Action> {
+        let pick = |own: Buffer, read: Buffer| if own.address() == read.address() { own } else { read };
+        // SAFETY: the caller's contract is that of these calls, and the driver's arguments live as long as the node.
+        unsafe {
+            Ok(match own {
+                Action::Kernel(call) => match self.read_kernel()? {
+                    (raw, config) if raw.func == call.function() => {
+                        Action::Kernel(call.refreshed(config, raw.kernelParams))
+                    }
+                    _ => self.read_action(state)?,
+                },
+                Action::Fill(_) | Action::Copy { .. } => match (own, self.read_action(state)?) {
+                    (Action::Fill(own), Action::Fill(read)) => {
+                        Action::Fill(Fill { destination: pick(own.destination, read.destination), ..read })
+                    }
+                    (
+                        Action::Copy { destination: own_to, source: own_from, .. },
+                        Action::Copy { destination, source, size },
+                    ) => Action::Copy {
+                        destination: pick(own_to, destination),
+                        source: pick(own_from, source),
+                        size,
+                    },
+                    (_, read) => read,
+                },
+                // An update replaces any other kind whole.
+                own => own,
+            })
+        }
     }
 
     /// The configuration of a kernel node, whoever added it.
     pub fn kernel_config(&self) -> Result<LaunchConfig> {
         let state = self.lock()?;
+        // SAFETY: the node is alive, and is locked.
+        let read = || unsafe { self.read_kernel() }.map(|(_, config)| config);
         match self.own_action(&state) {
+            Some(Action::Kernel(call)) if state.may_be_edited => Ok(call.config().with_shape_of(read()?)),
             Some(Action::Kernel(call)) => Ok(call.config()),
-            // SAFETY: the node is alive, and is locked.
-            _ => unsafe { self.read_kernel() }.map(|(_, config)| config),
+            _ => read(),
         }
     }
 

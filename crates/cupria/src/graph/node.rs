@@ -56,6 +56,12 @@ impl Node {
         self.raw
     }
 
+    /// The driver's handle, for code that may change the node's parameters through it.
+    pub fn raw_for_edits(&self) -> Result<CUgraphNode> {
+        self.lock()?.may_be_edited = true;
+        Ok(self.raw)
+    }
+
     /// A number that no other node or graph of this process has had. The driver reuses handles.
     pub fn serial(&self) -> u64 {
         self.serial

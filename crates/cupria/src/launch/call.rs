@@ -7,11 +7,12 @@ use cupria_sys::driver::{self, CUDA_KERNEL_NODE_PARAMS_v3, CUfunction, CUgraphNo
 
 use super::config::MAX_ATTRIBUTES;
 use super::packer::Packed;
+use super::store::Store;
 use super::submit::make_ready;
 use super::{Arguments, LaunchConfig, Packer, diagnose};
 use crate::context::Epoch;
 use crate::track::Operand;
-use crate::{Error, Kernel, Result, Stream};
+use crate::{Error, Kernel, Parameter, Result, Stream};
 
 /// A kernel with its configuration and arguments, all of which it keeps alive.
 #[derive(Clone)]
@@ -20,6 +21,15 @@ pub struct KernelCall {
     function: CUfunction,
     /// The default stream of the context that it runs in.
     stream: Stream,
+}
+
+/// # Safety
+/// `pointers` must lead to a value for each parameter, for as long as the result is in use.
+unsafe fn values(parameters: &[Parameter], pointers: *mut *mut c_void) -> impl Iterator<Item = &[u8]> {
+    parameters.iter().enumerate().map(move |(index, parameter)| {
+        // SAFETY: that is the caller's contract.
+        unsafe { std::slice::from_raw_parts(pointers.add(index).read().cast(), parameter.size) }
+    })
 }
 
 impl KernelCall {
@@ -59,15 +69,26 @@ impl KernelCall {
         let parameters =
             kernel.parameters().filter(|parameters| parameters.is_empty() || !pointers.is_null());
         let mut packer = Packer::new(Stream::default_stream(), kernel);
-        for (index, parameter) in
-            parameters.ok_or_else(|| Error::state("the node's arguments cannot be read"))?.iter().enumerate()
-        {
-            // SAFETY: the caller vouches for the pointers.
-            packer.push_bytes(unsafe {
-                std::slice::from_raw_parts(pointers.add(index).read().cast(), parameter.size)
-            });
-        }
+        let parameters = parameters.ok_or_else(|| Error::state("the node's arguments cannot be read"))?;
+        // SAFETY: the caller passes a pointer to a value for each parameter.
+        unsafe { values(parameters, pointers) }.for_each(|value| packer.push_bytes(value));
         Self::from_packed(config, &mut packer)
+    }
+
+    /// The same call with the shape and the arguments that the driver has, which other code may have changed.
+    ///
+    /// # Safety
+    /// As for `from_driver`.
+    pub(crate) unsafe fn refreshed(mut self, config: LaunchConfig, pointers: *mut *mut c_void) -> Self {
+        let Packed { kernel, config: own, arguments, .. } = &mut self.packed;
+        *own = own.with_shape_of(config);
+        if let Some(parameters) = kernel.parameters().filter(|_| !pointers.is_null()) {
+            let mut store = Store::new(kernel.compact_signature());
+            // SAFETY: the caller passes a pointer to a value for each parameter.
+            unsafe { values(parameters, pointers) }.for_each(|value| store.push(kernel, value));
+            *arguments = store.shrunk();
+        }
+        self
     }
 
     /// The same call with another configuration.

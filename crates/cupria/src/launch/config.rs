@@ -96,6 +96,10 @@ pub(super) type Attributes = [MaybeUninit<CUlaunchAttribute>; MAX_ATTRIBUTES];
 pub(super) const MAX_ATTRIBUTES: usize = 5;
 
 impl LaunchConfig {
+    pub(crate) fn with_shape_of(self, Self { grid, cluster, block, shared_memory, .. }: Self) -> Self {
+        Self { grid, cluster, block, shared_memory, ..self }
+    }
+
     /// A plain launch.
     #[inline]
     pub fn new(grid: impl Into<Dim3>, block: impl Into<Dim3>) -> Self {
