@@ -76,7 +76,7 @@ impl MemoryResource {
 
     /// The core's resource, unless it is closed or Python code may have overridden what it does.
     #[inline(always)]
-    fn unchanged(this: &Bound<'_, Self>) -> Option<Native> {
+    pub(super) fn unchanged(this: &Bound<'_, Self>) -> Option<Native> {
         let is_ours = this.is_exact_instance_of::<DeviceMemoryResource>()
             || this.is_exact_instance_of::<PinnedMemoryResource>()
             || this.is_exact_instance_of::<ManagedMemoryResource>()

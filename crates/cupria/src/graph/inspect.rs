@@ -1,6 +1,6 @@
 //! Reading what a node does, from the driver where this crate did not add the node itself.
 
-use cupria_sys::driver::{self, CUgraphNodeType, CUlaunchAttributeID, CUmemorytype};
+use cupria_sys::driver::{self, CUgraphNodeType, CUlaunchAttributeID, CUmemorytype, CUresult};
 
 use super::family::{Kept, State};
 use super::{Action, Allocation, Fill, KernelCall, Node};
@@ -98,16 +98,25 @@ impl Node {
         // SAFETY: the caller vouches for the node, and each field that is read is that of its attribute.
         unsafe {
             let raw = fetch(|raw| driver::cuGraphKernelNodeGetParams(self.raw(), raw))?;
-            let attribute = |id| {
-                fetch(|value| driver::cuGraphKernelNodeGetAttribute(self.raw(), id, value))
-                    .unwrap_or_default()
-            };
+            let attribute =
+                |id| match fetch(|value| driver::cuGraphKernelNodeGetAttribute(self.raw(), id, value)) {
+                    // A driver or a device may not know the attribute.
+                    Err(error)
+                        if matches!(
+                            error.status(),
+                            Some(CUresult::CUDA_ERROR_INVALID_VALUE | CUresult::CUDA_ERROR_NOT_SUPPORTED)
+                        ) =>
+                    {
+                        Ok(Default::default())
+                    }
+                    value => value,
+                };
             let (grid, block) =
                 ([raw.gridDimX, raw.gridDimY, raw.gridDimZ], [raw.blockDimX, raw.blockDimY, raw.blockDimZ]);
             let mut config = LaunchConfig::new(Dim3(grid), Dim3(block))
                 .with_shared_memory(raw.sharedMemBytes)
-                .with_cooperative(attribute(Id::CU_LAUNCH_ATTRIBUTE_COOPERATIVE).cooperative != 0);
-            let cluster = attribute(Id::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim;
+                .with_cooperative(attribute(Id::CU_LAUNCH_ATTRIBUTE_COOPERATIVE)?.cooperative != 0);
+            let cluster = attribute(Id::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)?.clusterDim;
             let cluster = [cluster.x, cluster.y, cluster.z];
             if !cluster.contains(&0) {
                 (config.grid, config.cluster) =

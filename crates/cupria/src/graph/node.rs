@@ -133,7 +133,7 @@ impl Node {
         if matches!(&action, Action::Child(child) if child.family.id == self.graph.family.id) {
             return Err(Error::invalid("the child must be of another hierarchy of graphs"));
         }
-        let former = if let Action::Kernel(_) = action { self.kernel_config().ok() } else { None };
+        let former = if let Action::Kernel(_) = action { Some(self.kernel_config()?) } else { None };
         let (prepared, mut released) = (Prepared::new(action)?, Vec::new());
         let mut state = self.lock()?;
         state.prepare_to_hold()?;

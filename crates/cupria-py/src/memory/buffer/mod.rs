@@ -2,7 +2,7 @@
 
 mod copy;
 
-use cupria::{FillValue, Placement};
+use cupria::{ErrorKind, FillValue, Placement};
 use pyo3::exceptions::{PyBufferError, PyIndexError, PyOverflowError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -101,7 +101,11 @@ impl Buffer {
                     "the buffer's resource says that neither the host nor a device can use it",
                 ))
             }
-            Placement::PinnedHost if self.is_managed(py)? => detached(py, || Placement::of(buffer.address())),
+            Placement::PinnedHost
+                if MemoryResource::unchanged(resource).is_none() && self.is_managed(py)? =>
+            {
+                detached(py, || Placement::of(buffer.address()))
+            }
             placement => Ok(placement),
         }
     }
@@ -366,8 +370,13 @@ impl Buffer {
         // A resource written in Python may hand out managed memory without saying so.
         let Parts { buffer, resource, .. } = &*self.open(py)?;
         let says_so = |resource: &Py<MemoryResource>| resource.bind(py).getattr("is_managed")?.is_truthy();
-        Ok(resource.as_ref().map_or(Ok(false), says_so)?
-            || matches!(without_gil(py, || Placement::of(buffer.address())), Ok(Placement::Managed(_))))
+        if resource.as_ref().map_or(Ok(false), says_so)? {
+            return Ok(true);
+        }
+        match without_gil(py, || Placement::of(buffer.address())) {
+            Err(error) if error.kind() == ErrorKind::MissingLibrary => Ok(false),
+            placement => Ok(matches!(placement.or_raise()?, Placement::Managed(_))),
+        }
     }
 
     fn __enter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
