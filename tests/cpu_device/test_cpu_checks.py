@@ -82,7 +82,7 @@ def test_a_numpy_array_is_reachable_within_its_own_bounds(stream):
 def test_a_read_only_array_can_be_read_but_not_written(stream):
     array, out = np.frombuffer(b"abcd", np.int8), np.zeros(1, np.int8)
     run(stream, PEEK, array, 3, out)
-    assert "read-only" in fault(ILLEGAL, stream, POKE, array, 0)
+    assert "read-only" in fault(ILLEGAL, stream, k("const char *bytes", "*(char *)bytes = 1;"), array)
     assert (array.tobytes(), out.tobytes()) == (b"abcd", b"d")
 
 

@@ -96,7 +96,8 @@ def test_two_devices():
         methods = {name: getattr(there, name) for name in ("__dlpack__", "__dlpack_device__")}
         array = type("Array", (), methods)
         try:
-            launch(near, ONE, kernel, array, 1)
+            source = 'extern "C" __global__ void k(void *) {}'
+            launch(near, ONE, Program(source, "c++").compile("cubin").get_kernel("k"), array)
         except ValueError as error:
             print("is on device 1" in str(error))
         launch(near, ONE, kernel, there.handle, 1)
@@ -169,7 +170,9 @@ def test_a_host_array_is_kept_alive_and_may_be_read_only():
         gate.set()
         stream.sync()
         print(alive() is None)
-        launch(stream, ONE, kernel, np.frombuffer(bytes(4), np.int32), 1)
+        source = 'extern "C" __global__ void k(const int *x) { *(int *)x = 1; }'
+        kernel = Program(source, "c++").compile("cubin").get_kernel("k")
+        launch(stream, ONE, kernel, np.frombuffer(bytes(4), np.int32))
         try:
             stream.sync()
         except CUDAError as error:

@@ -39,10 +39,29 @@ def test_pytorch_tensors(copied):
     torch = pytest.importorskip("torch")
     tensor = torch.arange(6.0, device="cuda")
     assert copied(tensor[2:]) == copied(torch.nn.Parameter(tensor + 2)) == [2, 3, 4, 5]
-    assert copied(tensor.cpu().pin_memory()) == copied(tensor.view(torch.bfloat16)) == [0, 1, 2, 3]
+    assert copied(tensor.cpu().pin_memory()) == [0, 1, 2, 3]
     for refused in [tensor[::2], tensor.view(2, 3).T, tensor.cpu(), tensor.cfloat().conj()]:
         with pytest.raises(ValueError, match="argument 1 of kernel k"):
             copied(refused)
+
+
+@pytest.mark.parametrize("name", LIBRARIES)
+def test_an_array_s_dtype_is_checked(stream, copied, name):
+    library = pytest.importorskip(name)
+    array = library.arange(7, dtype=library.float32, **{"device": "cuda"} if name == "torch" else {})
+    for argument in array.view(library.int32), View.from_any_interface(array.view(library.int32), stream):
+        with pytest.raises(TypeError, match="float32 for const float.*int32"):
+            copied(argument)
+    pairs = kernel('struct Pair { float a, b; }; extern "C" __global__ void k(const Pair *) {}')
+    launch(stream, ONE, pairs, array[:6])
+    with pytest.raises(TypeError, match="a multiple of 8 bytes, not 28"):
+        launch(stream, ONE, pairs, array)
+
+
+def test_a_kernel_may_not_write_to_jax_s_arrays(stream):
+    array = pytest.importorskip("jax.numpy").zeros(4)
+    with pytest.raises(TypeError, match="read-only"):
+        launch(stream, FOUR, kernel(COPY), array, array)
 
 
 def test_a_pytorch_tensor_with_no_memory_is_refused(copied):

@@ -45,7 +45,23 @@ def address(array):
 def test_a_kernel_reads_an_array_and_a_view_of_it(copied, name):
     array = six_floats(name)[2:]
     assert copied(array) == copied(View.from_any_interface(array)) == [2, 3, 4, 5]
-    assert copied(array.view(pytest.importorskip(name).bfloat16)) == [2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("name", LIBRARIES)
+def test_an_array_s_dtype_is_checked(stream, copied, name):
+    halves = six_floats(name).view(pytest.importorskip(name).bfloat16)
+    source = '#include <cuda_bf16.h>\nextern "C" __global__ void k(const __nv_bfloat16 *) {}'
+    for argument in halves, View.from_any_interface(halves):
+        launch(stream, FOUR, kernel(source), argument)
+        with pytest.raises(TypeError, match="float32 for const float.*bfloat16"):
+            copied(argument)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_kernel_may_not_write_to_jax_s_arrays(stream, dtype):
+    array = pytest.importorskip("jax.numpy").zeros(4, dtype)
+    with pytest.raises(TypeError, match="read-only"):
+        launch(stream, FOUR, kernel('extern "C" __global__ void k(void *) {}'), array)
 
 
 def test_a_kernel_writes_a_tensor(torch, stream):

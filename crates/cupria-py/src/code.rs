@@ -19,7 +19,7 @@ use crate::kernel::Kernel;
 use crate::memory::Buffer;
 use crate::pickling::{Reduced, check_version, reduced};
 
-/// Format 2 is format 1 with a checksum at the end.
+/// Format 2 is format 1, the kernels' C++ types and a checksum.
 const PICKLE_VERSION: u32 = 2;
 
 type Mapping<'a, 'py> = Option<&'a Bound<'py, PyDict>>;
@@ -76,7 +76,7 @@ impl ObjectCode {
         module: &Bound<'_, PyAny>,
         name: Option<&str>,
         symbol_mapping: Mapping<'_, '_>,
-        ptx: Option<String>,
+        (ptx, types): (Option<String>, Option<String>),
     ) -> PyResult<Self> {
         let py = module.py();
         let source = PyOnceLock::new();
@@ -95,7 +95,7 @@ impl ObjectCode {
         let text = |name| symbol_text(&name, "each name in symbol_mapping");
         let symbols = symbol_mapping.iter().map(|(name, mangled)| Ok((text(name)?, text(mangled)?)));
         let builder = builder.name(name.unwrap_or("")).symbols(symbols.collect::<PyResult<_>>()?);
-        let code = ptx.into_iter().fold(builder, ObjectCodeBuilder::ptx).build();
+        let code = ptx.into_iter().fold(builder, ObjectCodeBuilder::ptx).types(types).build();
         Ok(Self { code, source, symbol_mapping: symbol_mapping.unbind(), kernels: PyDict::new(py).unbind() })
     }
 }
@@ -112,35 +112,35 @@ impl ObjectCode {
     #[staticmethod]
     #[pyo3(signature = (module, *, name="", symbol_mapping=None))]
     fn from_cubin(module: &Bound<'_, PyAny>, name: Option<&str>, symbol_mapping: Mapping) -> PyResult<Self> {
-        Self::from_source(CodeKind::Cubin, module, name, symbol_mapping, None)
+        Self::from_source(CodeKind::Cubin, module, name, symbol_mapping, (None, None))
     }
 
     /// PTX, as bytes or a path.
     #[staticmethod]
     #[pyo3(signature = (module, *, name="", symbol_mapping=None))]
     fn from_ptx(module: &Bound<'_, PyAny>, name: Option<&str>, symbol_mapping: Mapping) -> PyResult<Self> {
-        Self::from_source(CodeKind::Ptx, module, name, symbol_mapping, None)
+        Self::from_source(CodeKind::Ptx, module, name, symbol_mapping, (None, None))
     }
 
     /// LTO-IR, as bytes or a path.
     #[staticmethod]
     #[pyo3(signature = (module, *, name="", symbol_mapping=None))]
     fn from_ltoir(module: &Bound<'_, PyAny>, name: Option<&str>, symbol_mapping: Mapping) -> PyResult<Self> {
-        Self::from_source(CodeKind::LtoIr, module, name, symbol_mapping, None)
+        Self::from_source(CodeKind::LtoIr, module, name, symbol_mapping, (None, None))
     }
 
     /// A fatbin, as bytes or a path.
     #[staticmethod]
     #[pyo3(signature = (module, *, name="", symbol_mapping=None))]
     fn from_fatbin(module: &Bound<'_, PyAny>, name: Option<&str>, symbol_mapping: Mapping) -> PyResult<Self> {
-        Self::from_source(CodeKind::Fatbin, module, name, symbol_mapping, None)
+        Self::from_source(CodeKind::Fatbin, module, name, symbol_mapping, (None, None))
     }
 
     /// A host object file with device code, as bytes or a path.
     #[staticmethod]
     #[pyo3(signature = (module, *, name="", symbol_mapping=None))]
     fn from_object(module: &Bound<'_, PyAny>, name: Option<&str>, symbol_mapping: Mapping) -> PyResult<Self> {
-        Self::from_source(CodeKind::Object, module, name, symbol_mapping, None)
+        Self::from_source(CodeKind::Object, module, name, symbol_mapping, (None, None))
     }
 
     /// An archive of such object files, as bytes or a path.
@@ -151,7 +151,7 @@ impl ObjectCode {
         name: Option<&str>,
         symbol_mapping: Mapping,
     ) -> PyResult<Self> {
-        Self::from_source(CodeKind::Library, module, name, symbol_mapping, None)
+        Self::from_source(CodeKind::Library, module, name, symbol_mapping, (None, None))
     }
 
     /// The kernel with this name: one of the name expressions, or a symbol in the code.
@@ -245,9 +245,9 @@ impl ObjectCode {
     }
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> Reduced<'py> {
-        let (kind, ptx) = (self.code_type(), self.code.companion_ptx());
+        let (kind, ptx, types) = (self.code_type(), self.code.companion_ptx(), self.code.companion_types());
         let (mapping, checksum) = (self.symbol_mapping(py)?, self.code.checksum());
-        let state = (PICKLE_VERSION, kind, self.code(py)?, self.name(), mapping, ptx, checksum);
+        let state = (PICKLE_VERSION, kind, self.code(py)?, self.name(), mapping, ptx, types, checksum);
         reduced(py.get_type::<Self>(), state)
     }
 
@@ -258,11 +258,13 @@ impl ObjectCode {
         let restore = || {
             let (kind, module, name, mapping, ptx): (String, Bound<'_, PyAny>, String, Bound<'_, PyDict>, _) =
                 state.get_slice(0, 5).extract().ok()?;
+            let types = state.get_item(5).map_or(Some(None), |types| types.extract().ok())?;
             let made =
-                Self::from_source(kind.parse().ok()?, &module, Some(&name), Some(&mapping), ptx).ok()?;
+                Self::from_source(kind.parse().ok()?, &module, Some(&name), Some(&mapping), (ptx, types))
+                    .ok()?;
             let is_whole = match (version, state.len()) {
                 (1, 5) => true,
-                (2, 6) => state.get_item(5).ok()?.eq(made.code.checksum()).ok()?,
+                (2, 7) => state.get_item(6).ok()?.eq(made.code.checksum()).ok()?,
                 _ => false,
             };
             is_whole.then_some(made)

@@ -37,6 +37,7 @@ fn arguments_arrive_by_value() -> Result<()> {
 fn a_refused_launch_names_its_cause_and_runs_nothing() -> Result<()> {
     let stream = common::stream()?;
     let (kernel, out) = (common::kernel(SOURCE, "store")?, stream.upload(&[7])?);
+    let out = out.into_bytes();
     let refusal = |block: u32, arguments: &[&dyn Argument]| {
         // SAFETY: the kernel writes one element.
         let error = unsafe { stream.launch(&kernel, LaunchConfig::new(1, block), arguments) }.unwrap_err();
@@ -44,13 +45,40 @@ fn a_refused_launch_names_its_cause_and_runs_nothing() -> Result<()> {
     };
     assert_eq!(
         refusal(1, &[&out]),
-        (ErrorKind::WrongType, "kernel store takes 2 arguments, but got 1".into())
+        (
+            ErrorKind::WrongType,
+            "kernel store takes 2 arguments, but got 1\nThe kernel is store(int*, int).".into()
+        )
     );
     assert_eq!(refusal(1, &[&out, &1.0]).0, ErrorKind::WrongType);
     let (kind, message) = refusal(1, &[&out, &(1u64 << 32)]);
     assert!(kind == ErrorKind::OutOfRange && message.starts_with("argument 2 of kernel store"), "{message}");
     assert!(refusal(2048, &[&out, &1]).1.contains("limit of 1024"));
-    assert_eq!(stream.download(&out)?, [7]);
+    assert_eq!(stream.download(&cupria::DeviceBuffer::<i32>::from_bytes(out)?)?, [7]);
+    Ok(())
+}
+
+#[test]
+fn a_typed_buffer_must_suit_its_pointer() -> Result<()> {
+    let (stream, one) = (common::stream()?, LaunchConfig::new(1, 1));
+    let kernel = common::kernel(SOURCE, "store")?;
+    let (mut doubles, mut unsigned) = (stream.upload(&[0f64])?, stream.upload(&[0u32])?);
+    assert_eq!(kernel.parameter_types().unwrap(), ["int*", "int"]);
+    // SAFETY: the kernel writes one element.
+    let refusals = unsafe {
+        stream.launch(&kernel, one, (&mut unsigned, 7))?;
+        [
+            (stream.launch(&kernel, one, (&mut doubles, 1)), "int32 for int*, got an array of float64"),
+            (stream.launch(&kernel, one, (&unsigned, 1)), "&mut"),
+            (stream.launch(&kernel, one, (Some(&unsigned), 1)), "&mut"),
+            (stream.launch(&kernel, one, (unsigned.slice(..)?, 1)), "&mut"),
+        ]
+    };
+    for (outcome, words) in refusals {
+        let error = outcome.unwrap_err();
+        assert!(error.kind() == ErrorKind::WrongType && error.to_string().contains(words), "{error}");
+    }
+    assert_eq!(stream.download(&unsigned)?, [7]);
     Ok(())
 }
 

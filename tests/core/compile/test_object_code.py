@@ -61,7 +61,7 @@ def test_a_stored_cubin_of_format_1_opens_whole():
 def test_a_pickle_of_format_2_opens():
     stored = (
         b"c__builtin__\ngetattr\n(ccupria.core\nObjectCode\nV_unpickle\ntR"
-        b"(I2\nVptx\nV/some/file.ptx\nVname\n(dVa\nVb\nsNL293336299973924114347459626780627090252L\ntR."
+        b"(I2\nVptx\nV/some/file.ptx\nVname\n(dVa\nVb\nsNNL325106941105368995212205730218625158421L\ntR."
     )
     assert pickle.loads(stored).code == "/some/file.ptx"
 
@@ -159,7 +159,7 @@ def test_bad_code_is_an_error(stream):
 
 
 def test_a_missing_kernel_lists_the_others(device):
-    with pytest.raises(CUDAError, match=r"^CUDA_ERROR_NOT_FOUND.*\"k\" among _Z1kv.*extern"):
+    with pytest.raises(CUDAError, match=r"^CUDA_ERROR_NOT_FOUND.*\"k\" among k \(a C\+\+ kernel\).*extern"):
         kernel("__global__ void k() {}")
 
 

@@ -291,7 +291,8 @@ def test_programs_with_cudas_own_headers_are_cached():
         lambda data: data[:10],
         lambda data: b"",
         lambda data: data[:99] + b"?" + data[100:],
-        lambda data: data[:-1] + b"\x02",
+        lambda data: data[:-1] + b"\x01",
+        lambda data: data[:-1] + b"\x03",
     ],
 )
 def test_a_damaged_entry_is_a_miss_and_is_replaced(tmp_path, damage):

@@ -32,7 +32,7 @@ def echo(c_type):
     return (
         PRELUDE
         + f"""typedef {c_type} T;
-        extern "C" __global__ void k(char pad, T value, T *out) {{ *out = value; }}"""
+        extern "C" __global__ void k(char pad, T value, void *out) {{ *(T *)out = value; }}"""
     )
 
 
@@ -74,11 +74,11 @@ class Exporter:
             "int",
             "i",
             [-1],
-            [-1, 2**32 - 1, np.int64(-1), np.int8(-1), np.uint32(2**32 - 1), ctypes.c_long(-1)],
+            [-1, np.int64(-1), np.int8(-1), np.uint32(2**32 - 1), ctypes.c_long(-1)],
         ),
         ("short", "h", [3], [Colour.RED, np.uint8(3)]),
         ("bool", "?", [True], [True, np.True_, ctypes.c_bool(True), 1]),
-        ("size_t", "Q", [2**64 - 1], [2**64 - 1, -1, np.uint64(2**64 - 1)]),
+        ("size_t", "Q", [2**64 - 1], [2**64 - 1, np.int64(-1), np.uint64(2**64 - 1)]),
         ("void *", "Q", [4096], [4096, ctypes.c_void_p(4096), driver.CUdeviceptr(4096), np.intp(4096)]),
         ("void *", "Q", [0], [None, ctypes.POINTER(ctypes.c_int)(), Interface(0, shape=(0,))]),
         ("__half", "e", [1.5], [np.float16(1.5), struct.pack("e", 1.5)]),
@@ -102,7 +102,7 @@ def test_values_arrive_as_the_parameters_type(stream, c_type, layout, expected, 
         ("float", OverflowError, [1e300, 2**200]),
         ("int", TypeError, [2.0, np.float32(2), None, "2", b"abcd", 1j, object(), [1]]),
         ("double", TypeError, [None, 1j, ctypes.c_void_p(8)]),
-        ("float2", TypeError, [2.0, 2, 1j, np.float32(2), b"short"]),
+        ("float2", TypeError, [2.0, 2, np.float32(2), b"short"]),
         ("void *", TypeError, [1.0, Pair(), np.ma.zeros(2), np.zeros(2, object), np.zeros(2, ">f4")]),
         ("void *", TypeError, [Interface(8, mask=1), Interface(8, typestr="|O8")]),
         (
@@ -171,7 +171,8 @@ def test_ordinary_host_memory_is_refused_where_the_device_cannot_reach_it(device
 
 @pytest.mark.parametrize("protocol", ["interface", "dlpack"])
 def test_a_launch_comes_after_the_producers_stream(device, stream, protocol):
-    increment, producer = kernel('extern "C" __global__ void k(int *x) { ++*x; }'), device.create_stream()
+    increment = kernel('extern "C" __global__ void k(void *x) { ++*(int *)x; }')
+    producer = device.create_stream()
     buffer = device.allocate(4, stream=producer)
     array = (
         Interface(buffer.handle, stream=int(producer.handle)) if protocol == "interface" else Exporter(buffer)

@@ -1,15 +1,16 @@
 //! CuPy's arrays, read through their own attributes in a tenth of the time that either protocol takes.
 
-use cupria::ForeignArray;
+use cupria::{Elements, ForeignArray};
 use cupria_sys::driver::CUstream;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyType;
 use pyo3::{ffi, intern};
 
-use super::Library;
+use super::{Library, numpy};
 use crate::cell::cached;
 use crate::error::expected;
+use crate::view::Element;
 
 /// An attribute that is implemented in C, looked up once.
 struct Attribute {
@@ -49,6 +50,8 @@ pub struct CuPy {
     data: Attribute,
     address: Attribute,
     device: Attribute,
+    dtype: Attribute,
+    dtype_class: Py<PyType>,
     get_current_stream: Py<PyAny>,
 }
 
@@ -65,6 +68,8 @@ impl CuPy {
                 data,
                 address: Attribute::of(&memory, "ptr")?,
                 device: Attribute::of(&memory, "device_id")?,
+                dtype: Attribute::of(array, "dtype")?,
+                dtype_class: array.py().import("numpy")?.getattr("dtype")?.cast_into()?.unbind(),
                 get_current_stream: array.py().import("cupy.cuda")?.getattr("get_current_stream")?.unbind(),
             }))
         };
@@ -77,7 +82,19 @@ impl CuPy {
         self.is_contiguous.read(array)?.is_truthy().ok().filter(|&is| is)?;
         let memory = self.data.read(array)?;
         let (address, device) = (self.address.read(&memory)?, self.device.read(&memory)?);
-        Some(ForeignArray::on_device(address.extract().ok()?, device.extract().ok()?))
+        let mut read = ForeignArray::on_device(address.extract().ok()?, device.extract().ok()?);
+        read.elements = self.elements(&self.dtype.read(array)?)?;
+        Some(read)
+    }
+
+    #[inline]
+    fn elements(&self, dtype: &Bound<'_, PyAny>) -> Option<Elements> {
+        // SAFETY: both are alive, the second is a class, and an object of that class is a dtype.
+        let built_in = unsafe {
+            (ffi::PyObject_TypeCheck(dtype.as_ptr(), self.dtype_class.as_ptr().cast()) != 0)
+                .then(|| numpy::built_in_type(dtype.as_ptr()))?
+        };
+        built_in.map(Elements::Numbers).or_else(|| Some(Element::from_numpy(dtype).ok()?.elements()))
     }
 
     #[inline]

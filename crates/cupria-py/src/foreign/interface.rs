@@ -1,6 +1,6 @@
 //! Arrays that describe themselves through `__cuda_array_interface__` or `__array_interface__`.
 
-use cupria::{ForeignArray, Producer, SharedOwner, StridedLayout};
+use cupria::{Elements, ForeignArray, Producer, SharedOwner, StridedLayout};
 use cupria_sys::driver::{CU_STREAM_LEGACY, CUstream};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::intern;
@@ -10,7 +10,7 @@ use pyo3::types::{PyDict, PyString};
 use crate::argument::{read, wrong};
 use crate::error::OrRaise;
 use crate::interpreter::{Held, attach};
-use crate::view::StridedMemoryView;
+use crate::view::{Element, StridedMemoryView};
 
 /// An object's `__cuda_array_interface__`, or its `__array_interface__`, which has the same keys.
 pub struct Interface<'py>(Bound<'py, PyDict>);
@@ -125,7 +125,7 @@ impl<'py> Interface<'py> {
     }
 
     /// The array as a kernel's argument.
-    pub fn read(&self) -> PyResult<ForeignArray> {
+    pub fn read(&self, object: &Bound<'py, PyAny>) -> PyResult<ForeignArray> {
         if self.optional("mask")?.is_some() {
             return Err(PyTypeError::new_err("a kernel would ignore the array's mask"));
         }
@@ -136,7 +136,9 @@ impl<'py> Interface<'py> {
         let (shape, strides) = self.axes()?;
         let mut array =
             ForeignArray::strided(self.data()?.0, item_size, &shape, strides.as_deref(), 1).or_raise()?;
-        array.producer = Some(self.producer(None)?);
+        array.elements = Element::from_interface(self, object)
+            .map_or(Elements::Records(item_size), |element| element.elements());
+        (array.is_read_only, array.producer) = (self.data()?.1, Some(self.producer(None)?));
         Ok(array)
     }
 }

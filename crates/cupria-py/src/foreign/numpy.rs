@@ -56,6 +56,17 @@ const BUILT_IN: [Option<DataType>; 24] = {
     table
 };
 
+/// `None` for a type that only the `dtype` object describes.
+///
+/// # Safety
+/// The object must be a `numpy.dtype`.
+#[inline(always)]
+pub unsafe fn built_in_type(dtype: *mut ffi::PyObject) -> Option<DataType> {
+    // SAFETY: every dtype starts with these fields.
+    let dtype = unsafe { &*dtype.cast::<DtypeFields>() };
+    *BUILT_IN.get(dtype.number as usize).filter(|_| dtype.byte_order != b'>')?
+}
+
 /// Whether the object's class is, or derives from, the one that has this name in C.
 pub fn derives_from(object: &Bound<'_, PyAny>, name: &CStr) -> bool {
     // SAFETY: these are classes, and each has a terminated name.
@@ -116,9 +127,8 @@ impl<'a, 'py> Array<'a, 'py> {
     /// `None` for a type that only the `dtype` object describes.
     #[inline(always)]
     pub fn built_in_type(self) -> Option<DataType> {
-        // SAFETY: every array has a dtype, which starts with these fields.
-        let dtype = unsafe { &*self.fields().dtype };
-        *BUILT_IN.get(dtype.number as usize).filter(|_| dtype.byte_order != b'>')?
+        // SAFETY: every array has a dtype.
+        unsafe { built_in_type(self.fields().dtype.cast_mut().cast()) }
     }
 
     pub fn dtype(self) -> Bound<'py, PyAny> {

@@ -1,7 +1,7 @@
 //! Single values: Python's ints, and those that NumPy and ctypes describe through the buffer protocol.
 
-use cupria::Value;
 use cupria::half::f16;
+use cupria::{DataType, Value};
 pub use cupria_py_bindings::small_int;
 
 /// The type of a single value.
@@ -30,13 +30,29 @@ pub fn flaw(format: &[u8]) -> Option<&'static str> {
     })
 }
 
+fn without_byte_order(format: &[u8]) -> &[u8] {
+    match format {
+        [b'@' | b'=' | b'<', rest @ ..] => rest,
+        _ => format,
+    }
+}
+
+/// The type of numbers that have this format and size.
+pub fn data_type(format: &[u8], size: usize) -> Option<DataType> {
+    let kind = match (without_byte_order(format), Scalar::of(format, size)) {
+        (b"?", _) => b'b',
+        (b"Zf" | b"Zd", _) => b'c',
+        (_, Scalar::Signed) => b'i',
+        (_, Scalar::Unsigned | Scalar::Pointer) => b'u',
+        (_, Scalar::Float) => b'f',
+        (_, Scalar::Opaque) => return None,
+    };
+    DataType::from_kind(kind, size)
+}
+
 impl Scalar {
     pub fn of(format: &[u8], size: usize) -> Self {
-        let code = match format {
-            [b'@' | b'=' | b'<', rest @ ..] => rest,
-            _ => format,
-        };
-        match (code, size) {
+        match (without_byte_order(format), size) {
             ([b'b' | b'c'], 1) | ([b'h' | b'i' | b'l' | b'q' | b'n'], 2 | 4 | 8) => Self::Signed,
             // Some versions of ctypes describe a union of any size as one unsigned byte.
             ([b'B' | b'?'], 1) | ([b'H' | b'I' | b'L' | b'Q' | b'N' | b'u'], 2 | 4 | 8) => Self::Unsigned,

@@ -141,6 +141,6 @@ impl JitKernel {
     }
 
     fn __repr__(&self) -> String {
-        format!("<JitKernel {}>", self.compiled.kernel().name())
+        format!("<JitKernel {}>", self.compiled.kernel())
     }
 }

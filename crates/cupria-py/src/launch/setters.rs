@@ -6,11 +6,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use cupria::{Argument, ErrorKind, ForeignArray, Packer, ParameterKind, Value};
+use cupria::{Argument, Elements, ErrorKind, ForeignArray, Packer, Parameter, ParameterKind, Value};
 use cupria_py_bindings::handle_value;
 use pyo3::exceptions::{PyBufferError, PyException, PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyComplex, PyFloat, PyInt, PyMemoryView, PyType};
+use pyo3::types::{PyBool, PyComplex, PyFloat, PyInt, PyMemoryView, PyTuple, PyType};
 use pyo3::{ffi, intern};
 use smallvec::SmallVec;
 
@@ -222,6 +222,13 @@ impl<'a> Borrows<'a> {
                             push_array(packer, &array, argument)
                         })
                     }
+                    Ok(Some(mut array))
+                        if array.size.is_none()
+                            && packer.next_parameter().is_some_and(Parameter::points_to_struct) =>
+                    {
+                        array.size = argument.getattr(intern!(argument.py(), "nbytes"))?.extract()?;
+                        Ok(push_array(packer, &array, argument))
+                    }
                     Ok(Some(array)) => Ok(push_array(packer, &array, argument)),
                     Ok(None) => self.push_other(packer, argument),
                     Err(error) => Err(error),
@@ -242,7 +249,7 @@ impl<'a> Borrows<'a> {
             hold_memory(packer, &array, &storage);
         }
         Ok(match view.core().buffer() {
-            Some(_) => view.core().pack(packer),
+            Some(_) => packer.check_array(&array).and_then(|()| view.core().pack(packer)),
             None => push_array(packer, &array, argument),
         })
     }
@@ -254,6 +261,13 @@ impl<'a> Borrows<'a> {
             packer.push(Value::Integer(flag.is_true().into(), 1))
         } else if argument.is_instance_of::<PyInt>() {
             push_int(packer, argument)
+        } else if let Ok(lanes) = argument.cast::<PyTuple>()
+            && packer.next_parameter().is_some_and(|parameter| parameter.number().is_some())
+        {
+            let lane = |lane: Bound<'_, PyAny>| {
+                lane.extract().map(Value::Whole).or_else(|_| lane.extract().map(Value::Number))
+            };
+            packer.push_vector(&lanes.iter().map(lane).collect::<PyResult<Vec<_>>>()?)
         } else if let Ok(buffer) = argument.cast::<Buffer>() {
             self.push_buffer(packer, buffer.get().open(py)?)
         } else if let Some((_, handle)) = handle_value(argument) {
@@ -283,6 +297,13 @@ impl<'a> Borrows<'a> {
 fn push_by_protocol<'a>(packer: &mut Packer<'a>, argument: &'a Bound<'_, PyAny>) -> Pushed {
     let py = argument.py();
     let has_dlpack = argument.hasattr(intern!(py, "__dlpack__"))?;
+    // NumPy calls its extensions' numbers, such as bfloat16, plain bytes.
+    if !has_dlpack
+        && packer.next_parameter().is_some_and(|parameter| parameter.number().is_some())
+        && argument.get_type().module()? == "ml_dtypes"
+    {
+        return Ok(packer.push(Value::Number(argument.extract()?)));
+    }
     // Arrays on a device offer the buffer protocol too, and refuse it when asked.
     if HostView::is_offered_by(argument)
         && let Ok(view) = HostView::of(argument)
@@ -293,15 +314,20 @@ fn push_by_protocol<'a>(packer: &mut Packer<'a>, argument: &'a Bound<'_, PyAny>)
         return Ok(packer.push(Value::Number(float.value())));
     }
     if let Ok(complex) = argument.cast::<PyComplex>() {
-        return Ok(packer.push(Value::Bytes(cupria::bytemuck::bytes_of(&[complex.real(), complex.imag()]))));
+        return Ok(packer.push(Value::Complex(complex.real(), complex.imag(), 16)));
     }
     match Interface::of(argument) {
         Ok(Some(interface)) if interface.names_its_stream() || !has_dlpack => {
-            Ok(push_array(packer, &interface.read()?, argument))
+            Ok(push_array(packer, &interface.read(argument)?, argument))
         }
         Err(error) if !has_dlpack || !error.is_instance_of::<PyException>(py) => Err(error),
-        _ if has_dlpack => {
-            let (array, capsule) = dlpack::from_capsule(argument, packer.submission().stream())?;
+        interface if has_dlpack => {
+            let (mut array, capsule) = dlpack::from_capsule(argument, packer.submission().stream())?;
+            // JAX's capsules do not say that its arrays are read-only.
+            array.is_read_only |= match interface {
+                Ok(Some(interface)) => interface.data().is_ok_and(|(_, is_read_only)| is_read_only),
+                _ => false,
+            } || argument.get_type().module()?.to_cow()?.starts_with("jaxlib.");
             // DLPack lets the capsule own the memory.
             hold_memory(packer, &array, &capsule);
             Ok(push_array(packer, &array, argument))
@@ -332,9 +358,11 @@ fn push_host_object<'a>(
     let wants_struct = packer
         .next_parameter()
         .is_some_and(|parameter| parameter.kind == ParameterKind::Bytes || parameter.size != 8);
+    let data_type = scalars::data_type(view.format(), view.item_size());
     if is_array && !(is_one_record && wants_struct) {
         let mut array = ForeignArray::new(view.address() as u64, bytes.len());
-        array.is_read_only = view.is_read_only();
+        (array.is_read_only, array.elements) =
+            (view.is_read_only(), Elements::new(data_type, view.item_size()));
         // JAX deletes and donates an array's memory unless that is exported. NumPy counts references itself.
         if !matches!(classes::shortcut(argument), Some(Shortcut::NumPy))
             && let Ok(export) = PyMemoryView::from(argument)
@@ -344,6 +372,13 @@ fn push_host_object<'a>(
         return Ok(push_array(packer, &array, argument));
     }
     packer.submission().add_for_graphs(Lent::of(argument));
-    let scalar = if view.is_scalar() { Scalar::of(view.format(), bytes.len()) } else { Scalar::Opaque };
-    Ok(packer.push(scalar.read(bytes)))
+    Ok(match data_type {
+        Some(number) if view.is_scalar() && number.is_complex() => {
+            let part = |name| argument.getattr(name)?.extract();
+            packer.push(Value::Complex(part("real")?, part("imag")?, bytes.len()))
+        }
+        _ if view.is_scalar() => packer.push(Scalar::of(view.format(), bytes.len()).read(bytes)),
+        Some(numbers) => packer.push_numbers(bytes, numbers),
+        None => packer.push(Value::Bytes(bytes)),
+    })
 }

@@ -10,10 +10,12 @@ use std::ptr;
 use pyo3::exceptions::PyTypeError;
 use pyo3::ffi;
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::sync::critical_section::with_critical_section;
 use pyo3::types::{PyDict, PyString, PyType};
 
 use super::{Built, Options, OptionsClass};
+use crate::cell::cached;
 use crate::interpreter::announcing;
 use crate::vectorcall::enter;
 
@@ -23,7 +25,14 @@ struct Header {
     weak_references: *mut ffi::PyObject,
 }
 
+fn fields_class(py: Python<'_>) -> PyResult<&Bound<'_, PyAny>> {
+    static CLASS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    Ok(cached(py, &CLASS, || Ok(py.import("cupria._fields")?.getattr("Fields")?.unbind()))?.bind(py))
+}
+
 pub(super) fn new_type<'py>(py: Python<'py>, class: &'static OptionsClass) -> PyResult<Bound<'py, PyType>> {
+    // Nothing can be imported once the interpreter is ending.
+    fields_class(py)?;
     // The type points into these for as long as it lives, which is as long as the process.
     let name = CString::new(format!("{}.{}", class.module, class.name))?.into_raw();
     let getset = Box::leak(Box::new([
@@ -254,7 +263,7 @@ unsafe extern "C" fn fields_view(object: *mut ffi::PyObject, class: *mut c_void)
             for (index, name) in options.built.names.iter().enumerate() {
                 fields.set_item(name, options.stored(index)?)?;
             }
-            call.py.import("cupria.core._fields")?.call_method1("Fields", (&options.object, fields))
+            fields_class(call.py)?.call1((&options.object, fields))
         })
     }
 }

@@ -1,6 +1,6 @@
 //! Between NumPy's `dtype` objects and the core's types. NumPy is imported only when one is needed.
 
-use cupria::DataType;
+use cupria::{DataType, Elements};
 use pyo3::exceptions::{PyBufferError, PyNotImplementedError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -47,6 +47,10 @@ fn holds_objects(name: impl std::fmt::Display) -> PyErr {
 }
 
 impl<'py> Element<'py> {
+    pub fn elements(&self) -> Elements {
+        Elements::new(self.data_type, self.size)
+    }
+
     pub fn from_argument(dtype: &Bound<'py, PyAny>) -> PyResult<Self> {
         Self::from_numpy(dtype).map_err(|error| crate::argument::named(dtype.py(), "dtype", error))
     }

@@ -1,6 +1,6 @@
 //! Finds, at each use of a view, the stream that its array belongs to.
 
-use cupria::{ForeignArray, StridedView};
+use cupria::{Elements, ForeignArray, StridedView};
 use cupria_sys::driver::CUstream;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
@@ -133,6 +133,10 @@ impl StridedMemoryView {
             return Err(PyTypeError::new_err("this view is of no use to a kernel: it is big-endian"));
         }
         self.check_memory(py)?;
-        Ok(self.view.to_foreign_array(self.producer_for(py, stream, known)?))
+        let mut array = self.view.to_foreign_array(self.producer_for(py, stream, known)?);
+        if self.dtype.is_some() {
+            array.elements = Elements::new(self.view.data_type(), self.view.layout().item_size());
+        }
+        Ok(array)
     }
 }

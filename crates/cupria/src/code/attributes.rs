@@ -91,7 +91,7 @@ impl KernelAttributes {
         };
         Err(Error::refused(format_args!(
             "{bytes} bytes of dynamic shared memory {problem} for kernel {}",
-            self.kernel.name()
+            self.kernel
         )))
     }
 
@@ -100,7 +100,7 @@ impl KernelAttributes {
         unsafe { driver::cuKernelSetAttribute(attribute, value, self.kernel.raw(), self.device.raw()) }
             .map_err(|error| {
                 let row = Self::ALL.iter().find(|row| row.attribute == attribute);
-                let (name, kernel) = (row.map_or("an attribute", |row| row.name), self.kernel.name());
+                let (name, kernel) = (row.map_or("an attribute", |row| row.name), &self.kernel);
                 Error::from(error)
                     .explained(format_args!("could not set {name} of kernel {kernel} to {value}"))
             })

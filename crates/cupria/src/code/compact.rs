@@ -1,6 +1,7 @@
-//! A kernel's signature in two bytes for each parameter, where each is a word or less.
+//! A kernel's signature in a few bytes for each parameter, where each is a word or less.
 
-use super::{Parameter, ParameterKind};
+use super::{CxxType, Element, Parameter, ParameterKind};
+use crate::DataType;
 
 /// Where a parameter lies in the kernel's block of parameters, and what it takes as it is.
 #[derive(Clone, Copy, Default)]
@@ -11,8 +12,12 @@ pub(crate) struct Place {
 }
 
 impl Place {
-    /// The flag of an integer is its size.
-    pub(crate) const INTEGERS: [u8; 4] = [1, 2, 4, 8];
+    /// The integers in the range of each of these types.
+    pub(crate) const I32: u8 = 1;
+    pub(crate) const U32: u8 = 2;
+    pub(crate) const I64: u8 = 4;
+    pub(crate) const U64: u8 = 8;
+    pub(crate) const BOOL: u8 = 128;
     pub(crate) const ADDRESS: u8 = 16;
     pub(crate) const F32: u8 = 32;
     pub(crate) const F64: u8 = 64;
@@ -20,17 +25,24 @@ impl Place {
     fn of(parameter: &Parameter) -> Option<Self> {
         use ParameterKind::{Bytes, Float, Integer, Unknown};
 
-        let size = u8::try_from(parameter.size).ok().filter(|size| Self::INTEGERS.contains(size))?;
-        let (address, float) = match size {
-            8 => (Self::ADDRESS, Self::F64),
-            4 => (0, Self::F32),
-            _ => (0, 0),
+        let (integer, address, float) = match parameter.size {
+            8 => (Self::I64 | Self::U64, Self::ADDRESS, Self::F64),
+            4 => (Self::I32 | Self::U32, 0, Self::F32),
+            1 | 2 => (0, 0, 0),
+            _ => return None,
         };
+        let integer = Self::BOOL
+            | match parameter.number() {
+                Some(number) if number.code == DataType::I8.code => integer & (Self::I32 | Self::I64),
+                Some(_) => integer & (Self::U32 | Self::U64),
+                None => integer,
+            };
         let takes = match parameter.kind {
-            Integer => size | address,
+            Integer => integer | address,
             Float => float,
+            Bytes if parameter.number().is_some() => 0,
             Bytes => address,
-            Unknown => size | address | float,
+            Unknown => integer | address | float,
         };
         Some(Self { offset: parameter.offset.try_into().ok()?, takes })
     }
@@ -43,6 +55,8 @@ pub(crate) struct CompactSignature {
     count: u8,
     pub(crate) block_size: u16,
     pub(crate) places: [Place; Self::MOST_PARAMETERS],
+    /// For each pointer to a number, its type and whether it is `const`.
+    pub(crate) pointees: [Option<(DataType, bool)>; Self::MOST_PARAMETERS],
 }
 
 impl CompactSignature {
@@ -60,6 +74,16 @@ impl CompactSignature {
             *place = Place::of(parameter).filter(|_| may_start.contains(&parameter.offset))?;
             may_start = parameter.offset + parameter.size..=parameter.offset + 8;
         }
+        for (pointee, parameter) in compact.pointees.iter_mut().zip(parameters) {
+            if let CxxType::Pointer {
+                element: Element::Number(number @ DataType { lanes: 1, .. }),
+                is_const,
+                ..
+            } = parameter.cxx
+            {
+                *pointee = Some((number, is_const));
+            }
+        }
         Some(Self { block_size: *may_start.start() as u16, ..compact })
     }
 }
@@ -73,7 +97,7 @@ mod tests {
     fn only_words_with_no_gap_between_them_are_compact() {
         let size_of = |layouts: &[(usize, usize)]| {
             let parameters: Vec<_> =
-                layouts.iter().map(|&(offset, size)| Parameter { offset, size, kind: Unknown }).collect();
+                layouts.iter().map(|&(offset, size)| Parameter::new(offset, size, Unknown)).collect();
             CompactSignature::of(&parameters).map(|compact| compact.block_size)
         };
         let words = |count: usize| (0..count).map(|index| (8 * index, 8)).collect::<Vec<_>>();

@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use cupria_sys::driver::{self, CUfunction, CUkernel};
 
 use super::attributes::{Allowance, KernelAttributes};
+use super::cxx_type::{self, Declared};
 use super::library::Library;
 use super::{CompactSignature, ObjectCode, Parameter, signature};
 use crate::error::fetch;
@@ -24,6 +25,8 @@ struct KernelState {
     compact: Option<CompactSignature>,
     raw: CUkernel,
     parameters: Option<Box<[Parameter]>>,
+    /// Those of the parameters, in C++.
+    types: Option<Box<[String]>>,
     name: String,
     library: Option<Arc<Library>>,
 }
@@ -47,12 +50,17 @@ impl Kernel {
     pub(super) fn assemble(
         raw: CUkernel,
         name: &str,
-        parameters: Option<Box<[Parameter]>>,
+        mut parameters: Option<Box<[Parameter]>>,
+        declared: Option<Vec<Declared>>,
         library: Option<Arc<Library>>,
     ) -> Self {
         let (name, functions) = (name.to_owned(), OnceLock::new());
+        let types = parameters
+            .as_deref_mut()
+            .zip(declared)
+            .and_then(|(all, declared)| signature::add_types(all, declared));
         let compact = parameters.as_deref().and_then(CompactSignature::of);
-        Self(Arc::new(KernelState { functions, compact, raw, parameters, name, library }))
+        Self(Arc::new(KernelState { functions, compact, raw, parameters, types, name, library }))
     }
 
     /// Wraps a kernel that was looked up elsewhere. The `code` that holds it, if given, is kept loaded
@@ -75,7 +83,10 @@ impl Kernel {
         };
         match code {
             Some(code) => code.describe(raw, &name, &name),
-            None => Ok(Self::assemble(raw, &name, signature::read(raw, None, || None)?, None)),
+            None => {
+                let parameters = signature::read(raw, None, || None)?;
+                Ok(Self::assemble(raw, &name, parameters, cxx_type::from_symbol(&name), None))
+            }
         }
     }
 
@@ -98,6 +109,12 @@ impl Kernel {
     /// The name that the kernel was asked for by.
     pub fn name(&self) -> &str {
         &self.0.name
+    }
+
+    /// The C++ type of each parameter. A [`Program`](crate::compile::Program) records them, and other code has
+    /// them only in a mangled name.
+    pub fn parameter_types(&self) -> Option<&[String]> {
+        self.0.types.as_deref()
     }
 
     /// The parameters. They are unknown only for a fatbin or a bare handle on a driver before CUDA 12.4.
@@ -139,7 +156,7 @@ impl Kernel {
     fn add_function(&self, link: &OnceLock<Function>, context_id: u64) -> Result<()> {
         // SAFETY: `self` keeps the library loaded, and `fetch` passes a valid pointer.
         let raw = fetch(|raw| unsafe { driver::cuKernelGetFunction(raw, self.raw()) }).map_err(|error| {
-            let error = error.explained(format_args!("could not load kernel {}", self.name()));
+            let error = error.explained(format_args!("could not load kernel {self}"));
             self.0.library.iter().fold(error, |error, library| library.explain(error))
         })?;
         let (shared_memory, next) = Default::default();
@@ -166,8 +183,15 @@ impl PartialEq for Kernel {
 
 impl Eq for Kernel {}
 
+/// The name as C++ spells it.
+impl fmt::Display for Kernel {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&cxx_type::plain_name(self.name()))
+    }
+}
+
 impl fmt::Debug for Kernel {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "Kernel({})", self.name())
+        write!(formatter, "Kernel({self})")
     }
 }

@@ -14,7 +14,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use super::image::Layouts;
 use super::library::Library;
-use super::{Kernel, architecture, companion, image, listing, signature};
+use super::{Kernel, architecture, companion, cxx_type, image, listing, signature};
 use crate::device::cached;
 use crate::error::fetch;
 use crate::track::lock;
@@ -86,6 +86,8 @@ struct ObjectState {
     layouts: OnceLock<BTreeMap<String, Option<Layouts>>>,
     /// The symbols, by their name expressions.
     mangled: OnceLock<HashMap<String, String>>,
+    /// The lines of `parts.types`, by the kernel's symbol.
+    probes: OnceLock<HashMap<String, String>>,
     library: OnceLock<Arc<Library>>,
     /// What a client gets in place of a library that was taken over, since it may unload what it gets.
     client_copy: OnceLock<Library>,
@@ -101,6 +103,8 @@ pub struct ObjectCodeBuilder {
     name: String,
     symbols: Vec<(String, String)>,
     ptx: Option<String>,
+    /// A line for each kernel: its symbol, a space, and a mangled name that spells its parameters' C++ types.
+    types: Option<String>,
 }
 
 impl ObjectCodeBuilder {
@@ -119,14 +123,20 @@ impl ObjectCodeBuilder {
         Self { ptx: Some(ptx), ..self }
     }
 
+    /// What [`ObjectCode::companion_types`] gave for the same code.
+    pub fn types(self, types: Option<String>) -> Self {
+        Self { types, ..self }
+    }
+
     /// Finishes the object code.
     pub fn build(self) -> ObjectCode {
-        let (signatures, layouts, mangled, library, client_copy, kernels) = Default::default();
+        let (signatures, layouts, mangled, probes, library, client_copy, kernels) = Default::default();
         ObjectCode(Arc::new(ObjectState {
             parts: self,
             signatures,
             layouts,
             mangled,
+            probes,
             library,
             client_copy,
             kernels,
@@ -142,8 +152,8 @@ impl ObjectCode {
 
     /// Starts object code from a file, which is read when it is first needed.
     pub fn file_builder(kind: CodeKind, path: impl AsRef<Path>) -> ObjectCodeBuilder {
-        let (bytes, name, symbols, ptx) = Default::default();
-        ObjectCodeBuilder { kind, bytes, path: path.as_ref().to_owned(), name, symbols, ptx }
+        let (bytes, name, symbols, ptx, types) = Default::default();
+        ObjectCodeBuilder { kind, bytes, path: path.as_ref().to_owned(), name, symbols, ptx, types }
     }
 
     /// The format.
@@ -166,6 +176,12 @@ impl ObjectCode {
         self.0.parts.ptx.as_deref()
     }
 
+    /// The compiler's record of the kernels' C++ types. Store it with the code, or launches do not check the
+    /// arrays of `extern "C"` kernels.
+    pub fn companion_types(&self) -> Option<&str> {
+        self.0.parts.types.as_deref()
+    }
+
     /// The code itself.
     pub fn bytes(&self) -> Result<&[u8]> {
         let path = &self.0.parts.path;
@@ -178,12 +194,13 @@ impl ObjectCode {
     /// A digest of all that the object code was built from, by which a store can notice damage. It covers a file's
     /// path, and not its contents. It is the same in every release.
     pub fn checksum(&self) -> u128 {
-        let ObjectCodeBuilder { kind, bytes, path, name, symbols, ptx } = &self.0.parts;
+        let ObjectCodeBuilder { kind, bytes, path, name, symbols, ptx, types } = &self.0.parts;
         let path = path.as_os_str().as_encoded_bytes();
         let bytes = bytes.get().filter(|_| path.is_empty()).map_or(&[][..], Vec::as_slice);
         let symbols =
             BTreeSet::from_iter(symbols).into_iter().flat_map(|(name, symbol)| [name.as_str(), symbol]);
-        let texts = [kind.as_str(), name, ptx.as_deref().unwrap_or_default()].into_iter().chain(symbols);
+        let [ptx, types] = [ptx, types].map(|text| text.as_deref().unwrap_or_default());
+        let texts = [kind.as_str(), name, ptx, types].into_iter().chain(symbols);
         let mut digest = Xxh3Default::new();
         for part in [bytes, path].into_iter().chain(texts.map(str::as_bytes)) {
             digest.update(&(part.len() as u64).to_le_bytes());
@@ -326,8 +343,21 @@ impl ObjectCode {
             raw,
             name,
             parameters.map_err(|error| library.explain(error))?,
+            self.cxx_types(symbol),
             Some(library.clone()),
         ))
+    }
+
+    fn cxx_types(&self, symbol: &str) -> Option<Vec<cxx_type::Declared>> {
+        let probes = self.0.probes.get_or_init(|| {
+            let lines =
+                self.companion_types().unwrap_or_default().lines().filter_map(|line| line.split_once(' '));
+            lines.map(|(symbol, probe)| (symbol.to_owned(), probe.to_owned())).collect()
+        });
+        probes
+            .get(symbol)
+            .and_then(|probe| cxx_type::from_probe(probe))
+            .or_else(|| cxx_type::from_symbol(symbol))
     }
 
     fn explain_lookup(&self, error: Error, name: &str) -> Error {
@@ -335,7 +365,11 @@ impl ObjectCode {
             return error;
         }
         let kernels = self.list_kernels().unwrap_or_default();
-        let known: Vec<_> = kernels.iter().take(20).map(|kernel| kernel.name.as_str()).collect();
+        let describe = |kernel: &super::KernelSignature| match cxx_type::plain_name(&kernel.name) {
+            plain if plain == kernel.name => plain,
+            plain => format!("{plain} (a C++ kernel)"),
+        };
+        let known: Vec<_> = kernels.iter().take(20).map(describe).collect();
         let listing = if known.is_empty() { String::new() } else { format!(" among {}", known.join(", ")) };
         error.explained(format_args!(
             "no kernel is named {name:?}{listing}; a C++ kernel needs extern \"C\" or a name expression"

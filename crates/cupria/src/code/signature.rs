@@ -3,8 +3,9 @@
 use cupria_ptx::{Param, ParamKind};
 use cupria_sys::driver::{self, CUkernel, CUresult};
 
+use super::cxx_type::{CxxType, Declared, Element};
 use super::image::Layouts;
-use crate::{Context, Error, Result};
+use crate::{Context, DataType, Error, Result};
 
 /// As much of a parameter's type as compiled code tells.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +43,58 @@ pub struct Parameter {
     pub size: usize,
     /// Its type.
     pub kind: ParameterKind,
+    pub(crate) cxx: CxxType,
+}
+
+impl Parameter {
+    pub(crate) fn new(offset: usize, size: usize, kind: ParameterKind) -> Self {
+        Self { offset, size, kind, cxx: CxxType::Unknown }
+    }
+
+    /// A parameter that is this number or vector.
+    pub(crate) fn of_number(number: DataType) -> Self {
+        let kind = match number {
+            DataType::F32 | DataType::F64 => ParameterKind::Float,
+            _ if number == DataType::BOOL || number.is_integer() => ParameterKind::Integer,
+            _ => ParameterKind::Bytes,
+        };
+        Self { offset: 0, size: number.size(), kind, cxx: CxxType::Value(Element::Number(number)) }
+    }
+
+    /// Its C++ type, if that is known to be a number or one of CUDA's vectors.
+    #[inline]
+    pub fn number(&self) -> Option<DataType> {
+        match self.cxx {
+            CxxType::Value(Element::Number(number)) => Some(number),
+            _ => None,
+        }
+    }
+
+    /// Whether it is known to point to a struct, so that an array for it should give its size.
+    #[inline]
+    pub fn points_to_struct(&self) -> bool {
+        matches!(self.cxx, CxxType::Pointer { element: Element::Other, .. })
+    }
+
+    /// The same parameter with a C++ type, unless the code contradicts that.
+    fn typed(self, cxx: CxxType) -> Option<Self> {
+        let expected = match cxx {
+            CxxType::Pointer { .. } => Self::new(0, 8, ParameterKind::Integer),
+            CxxType::Value(Element::Number(number)) => Self::of_number(number),
+            _ => self,
+        };
+        (self.size == expected.size && [expected.kind, ParameterKind::Unknown].contains(&self.kind))
+            .then_some(Self { kind: expected.kind, cxx, ..self })
+    }
+}
+
+/// Gives the parameters their C++ types, and returns the spellings. Compilers of other languages mangle names too,
+/// with types that are not those of the parameters, so it takes all or none.
+pub(super) fn add_types(parameters: &mut [Parameter], declared: Vec<Declared>) -> Option<Box<[String]>> {
+    let typed = parameters.iter().zip(&declared).map(|(parameter, &(cxx, _))| parameter.typed(cxx));
+    let typed = typed.collect::<Option<Vec<_>>>().filter(|_| declared.len() == parameters.len())?;
+    parameters.copy_from_slice(&typed);
+    Some(declared.into_iter().map(|(_, spelling)| spelling).collect())
 }
 
 fn kind_of(param: &Param) -> ParameterKind {
@@ -109,7 +162,7 @@ fn with_kinds(layouts: Vec<(usize, usize)>, declared: Option<&[Param]>) -> Vec<P
         let offset = if size == 0 { end } else { offset };
         end = offset + size;
         let param = declared.and_then(|params| params.get(index)).filter(|param| param.size as usize == size);
-        Parameter { offset, size, kind: param.map_or(ParameterKind::Unknown, kind_of) }
+        Parameter::new(offset, size, param.map_or(ParameterKind::Unknown, kind_of))
     };
     layouts.into_iter().enumerate().map(describe).collect()
 }

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use super::options::Key;
 use super::{DiskCache, Program, ProgramCache, ProgramOptions};
+use crate::code::plain_name;
 use crate::track::lock;
 use crate::{Backend, CodeKind, Device, Error, Kernel, LaunchConfig, ObjectCode, Result};
 
@@ -164,7 +165,7 @@ fn only_kernel(code: &ObjectCode) -> Result<Kernel> {
         _ => Err(Error::invalid(format!(
             "the source has {} kernels, so name one: {}",
             names.len(),
-            names.join(", ")
+            names.iter().map(|name| plain_name(name)).collect::<Vec<_>>().join(", ")
         ))),
     }
 }

@@ -14,6 +14,7 @@ mod nvrtc;
 mod nvvm;
 mod options;
 mod output;
+mod probe;
 mod program;
 mod ptx;
 mod worker;

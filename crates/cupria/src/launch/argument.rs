@@ -5,12 +5,16 @@ use half::{bf16, f16};
 
 use super::{Packer, Value};
 use crate::memory::HasSpan;
-use crate::{Buffer, DeviceBuffer, DeviceSlice, DeviceSliceMut, PinnedBuffer, Result, Submission};
+use crate::{
+    Buffer, DataType, DeviceBuffer, DeviceSlice, DeviceSliceMut, Elements, ForeignArray, PinnedBuffer,
+    Result, Submission,
+};
 
 /// One argument of a launch.
 ///
 /// Numbers are converted by value to the parameter's type, so a `usize` serves for an `int` if it fits.
-/// Buffers and slices give their address, and `None` a null pointer. Structs go in a [`ByValue`].
+/// Buffers and slices give their address. A typed one must hold what the parameter points to, and be passed by `&mut`
+/// unless that is `const`; a [`Buffer`] suits any pointer. `None` is a null pointer. Structs go in a [`ByValue`].
 pub trait Argument {
     /// What the kernel is given.
     fn value(&self) -> Value<'_>;
@@ -26,6 +30,12 @@ pub trait Argument {
     fn pack<'a>(&'a self, packer: &mut Packer<'a>) -> Result<()> {
         packer.push(self.value())?;
         self.add_uses(packer.submission())
+    }
+
+    /// The same for an argument that was passed by a shared reference.
+    #[inline(always)]
+    fn pack_shared<'a>(&'a self, packer: &mut Packer<'a>) -> Result<()> {
+        self.pack(packer)
     }
 }
 
@@ -60,8 +70,28 @@ scalars! {
     f16 | bf16 => |number| Value::Half(number.to_f32(), number.to_bits());
 }
 
+#[inline(always)]
+fn pack_typed<'a, T: Pod>(
+    memory: &'a impl HasSpan<T>,
+    is_read_only: bool,
+    packer: &mut Packer<'a>,
+) -> Result<()> {
+    let (span, elements) = (memory.span(), Elements::new(DataType::of::<T>(), size_of::<T>()));
+    packer.check_array(&ForeignArray {
+        is_read_only,
+        elements,
+        ..ForeignArray::new(span.address, span.size)
+    })?;
+    packer.push_buffer(span.buffer, span.address)
+}
+
+#[inline(always)]
+fn pack_bytes<'a>(buffer: &'a Buffer, _is_read_only: bool, packer: &mut Packer<'a>) -> Result<()> {
+    packer.push_buffer(buffer, buffer.address())
+}
+
 macro_rules! memory {
-    ($([$($generics:tt)*] $memory:ty;)*) => {$(
+    ($([$($generics:tt)*] $memory:ty => $pack:ident($is_read_only:literal);)*) => {$(
         impl<$($generics)*> Argument for $memory {
             #[inline(always)]
             fn value(&self) -> Value<'_> {
@@ -76,22 +106,27 @@ macro_rules! memory {
 
             #[inline(always)]
             fn pack<'a>(&'a self, packer: &mut Packer<'a>) -> Result<()> {
-                packer.push_buffer(self.span().buffer, self.span().address)
+                $pack(self, $is_read_only, packer)
+            }
+
+            #[inline(always)]
+            fn pack_shared<'a>(&'a self, packer: &mut Packer<'a>) -> Result<()> {
+                $pack(self, true, packer)
             }
         }
     )*};
 }
 
 memory! {
-    [] Buffer;
-    [T: Pod] DeviceBuffer<T>;
-    [T: Pod] DeviceSlice<'_, T>;
-    [T: Pod] DeviceSliceMut<'_, T>;
-    [T: Pod] PinnedBuffer<T>;
+    [] Buffer => pack_bytes(false);
+    [T: Pod] DeviceBuffer<T> => pack_typed(false);
+    [T: Pod] DeviceSlice<'_, T> => pack_typed(true);
+    [T: Pod] DeviceSliceMut<'_, T> => pack_typed(false);
+    [T: Pod] PinnedBuffer<T> => pack_typed(false);
 }
 
 macro_rules! references {
-    ($($reference:ty),*) => {$(
+    ($($reference:ty => $pack:ident),*) => {$(
         impl<A: Argument + ?Sized> Argument for $reference {
             #[inline(always)]
             fn value(&self) -> Value<'_> {
@@ -105,13 +140,18 @@ macro_rules! references {
 
             #[inline(always)]
             fn pack<'a>(&'a self, packer: &mut Packer<'a>) -> Result<()> {
-                (**self).pack(packer)
+                (**self).$pack(packer)
+            }
+
+            #[inline(always)]
+            fn pack_shared<'a>(&'a self, packer: &mut Packer<'a>) -> Result<()> {
+                (**self).pack_shared(packer)
             }
         }
     )*};
 }
 
-references!(&A, &mut A);
+references!(&A => pack_shared, &mut A => pack);
 
 impl<A: Argument> Argument for Option<A> {
     #[inline(always)]
@@ -128,6 +168,14 @@ impl<A: Argument> Argument for Option<A> {
     fn pack<'a>(&'a self, packer: &mut Packer<'a>) -> Result<()> {
         match self {
             Some(argument) => argument.pack(packer),
+            None => packer.push(self.value()),
+        }
+    }
+
+    #[inline(always)]
+    fn pack_shared<'a>(&'a self, packer: &mut Packer<'a>) -> Result<()> {
+        match self {
+            Some(argument) => argument.pack_shared(packer),
             None => packer.push(self.value()),
         }
     }

@@ -29,7 +29,7 @@ fn wait(stream: &Stream, kernel: Option<&Kernel>, caller: &Location<'_>) -> Resu
     }
     let finish = || if stream.is_capturing()? { Ok(()) } else { outside_capture(|| stream.sync()) };
     finish().map_err(|error| {
-        let what = kernel.map_or("a graph".to_owned(), |kernel| format!("kernel {}", kernel.name()));
+        let what = kernel.map_or("a graph".to_owned(), |kernel| format!("kernel {kernel}"));
         let place = crate::hooks::caller().unwrap_or_else(|| format!("{}:{}", caller.file(), caller.line()));
         error.explained(format_args!("while running {what}, launched at {place}"))
     })

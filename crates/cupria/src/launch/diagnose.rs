@@ -7,20 +7,19 @@ use crate::{Device, Error, Kernel, Result, Stream};
 
 #[cold]
 pub(super) fn explain(error: Error, stream: &Stream, kernel: &Kernel, config: &LaunchConfig) -> Error {
-    let name = kernel.name();
     match error.status() {
         Some(CUresult::CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE) => {
             match resident_blocks(stream, kernel, config) {
                 Ok(limit) => Error::invalid(format!(
-                    "the grid {} exceeds the limit ({limit} blocks) for a cooperative launch of kernel {name}",
+                    "the grid {} exceeds the limit ({limit} blocks) for a cooperative launch of kernel {kernel}",
                     config.grid
                 )),
                 Err(_) => error,
             }
         }
         _ => match stream.device().and_then(|device| broken_limit(device, kernel, config)) {
-            Ok(Some(limit)) => error.explained(format_args!("could not launch kernel {name}: {limit}")),
-            _ => error.explained(format_args!("could not launch kernel {name}")),
+            Ok(Some(limit)) => error.explained(format_args!("could not launch kernel {kernel}: {limit}")),
+            _ => error.explained(format_args!("could not launch kernel {kernel}")),
         },
     }
 }

@@ -1,11 +1,13 @@
 //! Launching kernels and host functions.
 
 mod argument;
+mod array_check;
 mod call;
 mod config;
 mod debug;
 mod diagnose;
 mod host;
+mod minifloat;
 mod occupancy;
 mod packer;
 mod prepared;
@@ -23,8 +25,9 @@ pub use self::value::Value;
 use crate::{Kernel, Result, Stream};
 
 impl Stream {
-    /// Enqueues a kernel. The arguments are checked against its signature first: a wrong count, a float
-    /// for an integer or a number that does not fit is an error, and nothing is launched.
+    /// Enqueues a kernel. The arguments are checked against its signature first: a wrong count, a buffer of
+    /// another type, a shared reference for a pointer that is not `const`, a float for an integer or a number that does
+    /// not fit is an error, and nothing is launched.
     ///
     /// The [crate's first example](crate) shows a whole program.
     ///

@@ -2,15 +2,15 @@
 
 use std::fmt;
 
-use super::LaunchConfig;
 use super::store::{ON_STACK, Store};
 use super::submit::submit;
 use super::value::{Encoded, Value, describe_parameter};
+use super::{LaunchConfig, array_check};
 use crate::code::Place;
 use crate::track::{self, Operands};
 use crate::{
-    Borrowed, Buffer, Error, ErrorKind, ForeignArray, Kernel, Parameter, ParameterKind, Placement, Result,
-    Stream, Submission,
+    Borrowed, Buffer, DataType, Elements, Error, ErrorKind, ForeignArray, Kernel, Parameter, ParameterKind,
+    Placement, Result, Stream, Submission,
 };
 
 /// The arguments of one launch, gathered one at a time. [`Stream::launch`] does this for a tuple;
@@ -80,8 +80,21 @@ impl<'a> Packer<'a> {
         else {
             return Ok(());
         };
-        let (name, plural) = (self.kernel.name(), if expected == 1 { "" } else { "s" });
-        Err(Error::wrong_type(format!("kernel {name} takes {expected} argument{plural}, but got {given}")))
+        let (kernel, plural) = (self.kernel, if expected == 1 { "" } else { "s" });
+        let declaration = self.declaration();
+        Err(Error::wrong_type(format!(
+            "kernel {kernel} takes {expected} argument{plural}, but got {given}{declaration}"
+        )))
+    }
+
+    /// A last line for an error, if the C++ types are known.
+    fn declaration(&self) -> String {
+        let line = |types: &[String]| format!("\nThe kernel is {}({}).", self.kernel, types.join(", "));
+        self.kernel.parameter_types().map(line).unwrap_or_default()
+    }
+
+    fn next_type(&self) -> Option<&'a str> {
+        self.kernel.parameter_types()?.get(self.arguments.len()).map(String::as_str)
     }
 
     /// The parameter that the next argument is for, if it is known.
@@ -97,7 +110,10 @@ impl<'a> Packer<'a> {
     }
 
     fn refusal_at(&self, index: usize, kind: ErrorKind, problem: impl fmt::Display) -> Error {
-        Error::new(kind, format!("argument {} of kernel {}: {problem}", index + 1, self.kernel.name()))
+        Error::new(
+            kind,
+            format!("argument {} of kernel {}: {problem}{}", index + 1, self.kernel, self.declaration()),
+        )
     }
 
     /// Converts a value to the type of the next parameter. Where that is unknown, it keeps its own.
@@ -114,9 +130,9 @@ impl<'a> Packer<'a> {
 
     #[inline(never)]
     fn push_converted(&mut self, value: Value<'_>) -> Result<()> {
-        let own = Parameter { offset: 0, size: value.size(), kind: ParameterKind::Unknown };
+        let own = Parameter::new(0, value.size(), ParameterKind::Unknown);
         let parameter = self.next_parameter().copied().unwrap_or(own);
-        match value.encode(parameter.kind, parameter.size) {
+        match value.encode_for(&parameter) {
             Ok(Encoded::Word(word)) => self.push_bytes(&word.to_ne_bytes()),
             Ok(Encoded::Wide(wide)) => self.push_bytes(&wide.to_ne_bytes()),
             Ok(Encoded::Bytes(bytes)) => self.push_bytes(bytes),
@@ -135,6 +151,7 @@ impl<'a> Packer<'a> {
         parameter: Parameter,
     ) -> Result<()> {
         if let (Value::Whole(whole), ParameterKind::Bytes, 8) = (value, parameter.kind, parameter.size)
+            && parameter.number().is_none()
             && let Ok(address) = u64::try_from(whole)
             && (address == 0
                 || track::blocking(|| Placement::of(address))
@@ -144,13 +161,80 @@ impl<'a> Packer<'a> {
             self.push_bytes(&address.to_ne_bytes());
             return Ok(());
         }
-        let (expected, given) = (describe_parameter(&parameter), value.describe());
-        Err(match mistake {
+        let expected = self.next_type().map_or_else(|| describe_parameter(&parameter), str::to_owned);
+        Err(self.mismatch(mistake, &expected, value))
+    }
+
+    fn mismatch(&self, mistake: ErrorKind, expected: &str, value: Value<'_>) -> Error {
+        let given = value.describe();
+        match mistake {
             ErrorKind::OutOfRange => {
                 self.refusal(mistake, format_args!("{given} does not fit in {expected}"))
             }
             _ => self.refusal(mistake, format_args!("expected {expected}, got {given}")),
-        })
+        }
+    }
+
+    /// Converts a number for each lane of the next parameter, which must be one of CUDA's vectors.
+    pub fn push_vector(&mut self, lanes: &[Value<'_>]) -> Result<()> {
+        let expected = self.next_type().unwrap_or("one value");
+        let vector = self.next_parameter().and_then(Parameter::number);
+        let Some(vector) = vector.filter(|vector| usize::from(vector.lanes) == lanes.len()) else {
+            let count = lanes.len();
+            return Err(
+                self.refusal(ErrorKind::WrongType, format_args!("expected {expected}, got {count} numbers"))
+            );
+        };
+        let (lane, mut bytes) = (Parameter::of_number(DataType { lanes: 1, ..vector }), Vec::new());
+        for &value in lanes {
+            match value.encode_for(&lane) {
+                Ok(Encoded::Word(word)) => bytes.extend(&word.to_ne_bytes()[..lane.size]),
+                outcome => {
+                    let mistake = outcome.err().unwrap_or(ErrorKind::WrongType);
+                    return Err(self.mismatch(mistake, &format!("an element of {expected}"), value));
+                }
+            }
+        }
+        self.push_bytes(&bytes);
+        Ok(())
+    }
+
+    /// Passes numbers by value, as their bytes. A vector takes only those of its own type.
+    pub fn push_numbers(&mut self, bytes: &[u8], given: DataType) -> Result<()> {
+        match (self.next_parameter().and_then(Parameter::number), self.next_type()) {
+            (Some(vector), Some(expected))
+                if given != DataType::U8 && !array_check::reads_as(given, vector) =>
+            {
+                Err(self.refusal(
+                    ErrorKind::WrongType,
+                    format_args!("expected {expected}, got numbers of {given}"),
+                ))
+            }
+            _ => self.push(Value::Bytes(bytes)),
+        }
+    }
+
+    /// Refuses an array that does not suit the C++ type of the next parameter.
+    #[inline(always)]
+    pub fn check_array(&self, array: &ForeignArray) -> Result<()> {
+        if let Some(signature) = self.kernel.compact_signature()
+            && let Some(&Some((pointee, is_const))) = signature.pointees.get(self.arguments.len())
+            && array.elements == Elements::Numbers(pointee)
+            && (is_const || !array.is_read_only)
+            && array.address & (u64::from(pointee.bits / 8).wrapping_sub(1)) == 0
+        {
+            return Ok(());
+        }
+        self.check_array_in_full(array)
+    }
+
+    #[inline(never)]
+    fn check_array_in_full(&self, array: &ForeignArray) -> Result<()> {
+        let (Some(parameter), Some(spelling)) = (self.next_parameter(), self.next_type()) else {
+            return Ok(());
+        };
+        array_check::mistake(array, parameter.cxx, spelling)
+            .map_or(Ok(()), |(kind, problem)| Err(self.refusal(kind, problem)))
     }
 
     pub(super) fn push_bytes(&mut self, bytes: &[u8]) {
@@ -175,6 +259,7 @@ impl<'a> Packer<'a> {
     /// As for [`Submission::add_array`].
     #[inline(always)]
     pub unsafe fn push_array(&mut self, array: &ForeignArray, object: &'a dyn Borrowed) -> Result<()> {
+        self.check_array(array)?;
         self.push(Value::Address(array.address))?;
         if array.device.is_none() || array.device != self.device {
             self.check_later(Memory::Array(*array));

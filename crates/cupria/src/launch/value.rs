@@ -1,7 +1,8 @@
 //! The rules by which a value becomes a parameter's bytes.
 
+use super::minifloat;
 use crate::code::Place;
-use crate::{ErrorKind, Parameter, ParameterKind};
+use crate::{DataType, ErrorKind, Parameter, ParameterKind};
 
 /// A launch argument, reduced to what the checks need.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -19,6 +20,8 @@ pub enum Value<'a> {
     F32(f32),
     /// A 16-bit float of either format: its value and its bits.
     Half(f32, u16),
+    /// A complex number, with the size in bytes of its own type: 8 or 16.
+    Complex(f64, f64, usize),
     /// An address or a handle.
     Address(u64),
     /// The bytes of a struct.
@@ -30,6 +33,7 @@ pub enum Value<'a> {
 pub(super) enum Encoded<'a> {
     /// At most 8 bytes, which are the first in memory on CUDA's little-endian platforms.
     Word(u64),
+    /// The same for at most 16.
     Wide(u128),
     Bytes(&'a [u8]),
 }
@@ -39,7 +43,7 @@ impl<'a> Value<'a> {
     #[inline(always)]
     pub(super) fn size(self) -> usize {
         match self {
-            Self::Integer(_, size) => size,
+            Self::Integer(_, size) | Self::Complex(_, _, size) => size,
             Self::Whole(_) | Self::Number(_) | Self::F64(_) | Self::Address(_) => 8,
             Self::F32(_) => 4,
             Self::Half(..) => 2,
@@ -47,9 +51,47 @@ impl<'a> Value<'a> {
         }
     }
 
+    fn real(self) -> Option<f64> {
+        match self {
+            Self::Whole(value) | Self::Integer(value, _) => Some(value as f64),
+            Self::Number(value) | Self::F64(value) => Some(value),
+            Self::F32(value) | Self::Half(value, _) => Some(value.into()),
+            _ => None,
+        }
+    }
+
     /// Converts the value for a parameter, or tells the kind of the mistake.
-    #[inline(always)]
-    pub(super) fn encode(self, kind: ParameterKind, size: usize) -> Result<Encoded<'a>, ErrorKind> {
+    pub(super) fn encode_for(self, parameter: &Parameter) -> Result<Encoded<'a>, ErrorKind> {
+        let &Parameter { kind, size, .. } = parameter;
+        let Some(number) = parameter.number() else { return self.encode(kind, size) };
+        let is_pair = number.is_complex() || number.code == DataType::F32.code && number.lanes == 2;
+        let within = |value, range: std::ops::Range<i128>| match range.contains(&value) {
+            true => Ok(Encoded::Word(value as u64)),
+            false => Err(ErrorKind::OutOfRange),
+        };
+        match (self, self.real()) {
+            (Self::Whole(value) | Self::Integer(value, _), _) if number == DataType::BOOL => {
+                within(value, 0..2)
+            }
+            // An integer of the parameter's width gives its bits, as in cuda-python.
+            (Self::Integer(_, own), _) if own == size && !number.is_complex() => self.encode(kind, size),
+            (Self::Whole(value) | Self::Integer(value, _), _) if number.is_integer() => {
+                let lowest = if number.code == DataType::I8.code { -1 << (number.bits - 1) } else { 0 };
+                within(value, lowest..lowest + (1 << number.bits))
+            }
+            (Self::Complex(real, imaginary, _), _) if is_pair => pair(real, imaginary, size),
+            (_, Some(real)) if number.is_complex() => pair(real, 0.0, size),
+            (_, Some(real)) if kind == ParameterKind::Bytes && number.lanes == 1 => {
+                minifloat::round(real, number).map(Encoded::Word).ok_or(ErrorKind::OutOfRange)
+            }
+            (Self::Bytes(_), _) => self.encode(kind, size),
+            _ if kind == ParameterKind::Bytes => Err(ErrorKind::WrongType),
+            _ => self.encode(kind, size),
+        }
+    }
+
+    /// The same where only the kind and the size are known.
+    fn encode(self, kind: ParameterKind, size: usize) -> Result<Encoded<'a>, ErrorKind> {
         use ParameterKind::{Bytes, Float, Integer, Unknown};
 
         let is_own_size = size == self.size();
@@ -70,24 +112,27 @@ impl<'a> Value<'a> {
             (Self::Number(value) | Self::F64(value), Float | Unknown, 4 | 8) => float(value, size),
             (Self::F64(value), Bytes, 8) => float(value, 8),
             (Self::Half(_, bits), Float | Unknown | Bytes, 2) => Ok(Encoded::Word(bits.into())),
+            (Self::Complex(real, imaginary, _), Bytes | Unknown, _) if is_own_size => {
+                pair(real, imaginary, size)
+            }
             (Self::Bytes(bytes), Bytes | Unknown, _) if is_own_size => Ok(Encoded::Bytes(bytes)),
             _ => Err(ErrorKind::WrongType),
         }
     }
 
-    /// The cases of [`encode`](Self::encode) that take next to no code.
+    /// The cases of [`encode_for`](Self::encode_for) that take next to no code.
     #[inline(always)]
     pub(super) fn as_it_is(self, place: Place) -> Option<u64> {
         let (word, suits) = match self {
             Self::Address(address) => (address, Place::ADDRESS),
             Self::Whole(value) | Self::Integer(value, _) => {
-                let fits = |size: u8| (-1 << (8 * size - 1)..1 << (8 * size)).contains(&value);
-                let [byte, short, int, long] = Place::INTEGERS;
-                let suits = match (fits(int), fits(long)) {
-                    (true, _) if matches!(value, 0 | 1) => byte | short | int | long,
-                    (true, _) => int | long,
-                    (false, true) => long,
-                    (false, false) => 0,
+                let suits = match value {
+                    0 | 1 => Place::BOOL,
+                    2..0x8000_0000 => Place::I32 | Place::U32 | Place::I64 | Place::U64,
+                    -0x8000_0000..0 => Place::I32 | Place::I64,
+                    0x8000_0000..0x1_0000_0000 => Place::U32 | Place::I64 | Place::U64,
+                    0x1_0000_0000..0x8000_0000_0000_0000 => Place::I64 | Place::U64,
+                    _ => 0,
                 };
                 (value as u64, suits)
             }
@@ -96,7 +141,7 @@ impl<'a> Value<'a> {
                 ((value as f32).to_bits().into(), Place::F32)
             }
             Self::Number(value) | Self::F64(value) => (value.to_bits(), Place::F64),
-            Self::Half(..) | Self::Bytes(_) => return None,
+            Self::Half(..) | Self::Complex(..) | Self::Bytes(_) => return None,
         };
         (place.takes & suits != 0).then_some(word)
     }
@@ -106,6 +151,7 @@ impl<'a> Value<'a> {
             Self::Whole(value) | Self::Integer(value, _) => format!("the integer {value}"),
             Self::Number(value) | Self::F64(value) => format!("the float {value:?}"),
             Self::F32(value) | Self::Half(value, _) => format!("the {}-bit float {value:?}", self.size() * 8),
+            Self::Complex(real, imaginary, _) => format!("the complex number {real:?}{imaginary:+?}j"),
             Self::Address(_) => "an address".to_owned(),
             Self::Bytes(bytes) => format!("a value of {} bytes", bytes.len()),
         }
@@ -134,6 +180,16 @@ fn float<'a>(value: f64, size: usize) -> Result<Encoded<'a>, ErrorKind> {
         return Err(ErrorKind::OutOfRange);
     }
     Ok(Encoded::Word(rounded.to_bits().into()))
+}
+
+/// Two floats that fill `size` bytes.
+fn pair<'a>(first: f64, second: f64, size: usize) -> Result<Encoded<'a>, ErrorKind> {
+    let bits = |value| match (size, float(value, size / 2)?) {
+        (4, _) => minifloat::round(value, DataType::F16).ok_or(ErrorKind::OutOfRange),
+        (8 | 16, Encoded::Word(bits)) => Ok(bits),
+        _ => Err(ErrorKind::WrongType),
+    };
+    Ok(Encoded::Wide(u128::from(bits(first)?) | u128::from(bits(second)?) << (4 * size)))
 }
 
 pub(super) fn describe_parameter(parameter: &Parameter) -> String {
@@ -172,16 +228,16 @@ mod tests {
             .chain([Value::Address(u64::MAX)])
             .collect();
         let mut taken = 0;
-        for (kind, size) in [Integer, Float, Bytes, Unknown]
-            .into_iter()
-            .flat_map(|kind| [1, 2, 4, 8].map(|size| (kind, size)))
-        {
-            let place = CompactSignature::of(&[Parameter { offset: 0, size, kind }]).unwrap().places[0];
+        let untyped = [Integer, Float, Bytes, Unknown]
+            .map(|kind| [1, 2, 4, 8].map(|size| Parameter::new(0, size, kind)));
+        let typed = DataType::NAMED.iter().map(|named| Parameter::of_number(named.0));
+        for parameter in untyped.into_iter().flatten().chain(typed.filter(|typed| typed.size <= 8)) {
+            let place = CompactSignature::of(&[parameter]).unwrap().places[0];
             for (value, word) in values.iter().filter_map(|&value| Some((value, value.as_it_is(place)?))) {
                 assert_eq!(
-                    value.encode(kind, size),
+                    value.encode_for(&parameter),
                     Ok(Encoded::Word(word)),
-                    "{value:?} for {kind:?} of {size}"
+                    "{value:?} for {parameter:?}"
                 );
                 taken += 1;
             }

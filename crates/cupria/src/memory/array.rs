@@ -1,10 +1,41 @@
 //! Other libraries' arrays, as a launch needs to know them.
 
+use std::fmt;
+
 use cupria_sys::driver::CUpointer_attribute;
 
 use super::Placement;
 use super::placement::pointer_attribute;
-use crate::{Device, Error, Producer, Result, Stream};
+use crate::{DataType, Device, Error, Producer, Result, Stream};
+
+/// What an array holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Elements {
+    /// Bytes with no type, which suit any pointer.
+    Unknown,
+    /// Numbers of this type.
+    Numbers(DataType),
+    /// Anything else, each of this many bytes.
+    Records(usize),
+}
+
+impl Elements {
+    /// Numbers if `data_type` is given, and otherwise records of `item_size` bytes.
+    #[inline(always)]
+    pub fn new(data_type: Option<DataType>, item_size: usize) -> Self {
+        data_type.map_or(Self::Records(item_size), Self::Numbers)
+    }
+}
+
+impl fmt::Display for Elements {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unknown => formatter.write_str("bytes"),
+            Self::Numbers(data_type) => data_type.fmt(formatter),
+            Self::Records(size) => write!(formatter, "records of {size} bytes"),
+        }
+    }
+}
 
 /// An array that another library owns.
 #[derive(Clone, Copy, Debug)]
@@ -20,8 +51,10 @@ pub struct ForeignArray {
     pub device: Option<usize>,
     /// The stream on which the library works with it.
     pub producer: Option<Producer>,
-    /// Whether it may only be read. The CPU device checks that.
+    /// Whether it may only be read.
     pub is_read_only: bool,
+    /// What it holds.
+    pub elements: Elements,
 }
 
 impl ForeignArray {
@@ -35,7 +68,15 @@ impl ForeignArray {
     /// Describes `size` bytes at `address`, with nothing else known.
     #[inline]
     pub fn new(address: u64, size: usize) -> Self {
-        Self { address, size: Some(size), bytes_before: 0, device: None, producer: None, is_read_only: false }
+        Self {
+            address,
+            size: Some(size),
+            bytes_before: 0,
+            device: None,
+            producer: None,
+            is_read_only: false,
+            elements: Elements::Unknown,
+        }
     }
 
     /// Describes an array at `address` on a device, whose size is not known.

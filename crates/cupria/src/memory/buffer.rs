@@ -365,7 +365,7 @@ impl Buffer {
 pub struct Span<'a> {
     pub(crate) buffer: &'a Buffer,
     pub(crate) address: u64,
-    pub(super) size: usize,
+    pub(crate) size: usize,
 }
 
 #[inline]

@@ -15,7 +15,7 @@ mod typed;
 mod view;
 mod virtual_memory;
 
-pub use self::array::ForeignArray;
+pub use self::array::{Elements, ForeignArray};
 pub use self::batch::{CopyOptions, SourceOrder, Transfer};
 pub use self::buffer::{Buffer, FillValue};
 pub(crate) use self::buffer::{check_apart, with_room};

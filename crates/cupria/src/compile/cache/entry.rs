@@ -1,22 +1,24 @@
 //! What a cache keeps for one key, and its stored form.
 //!
-//! Format 1 is the code, the details and a [`Footer`]. The code comes first so that NVIDIA's tools can read
+//! It is the code, the details and a [`Footer`]. The code comes first so that NVIDIA's tools can read
 //! a stored cubin as it is. The details are texts, each after its length as 8 little-endian bytes: the PTX
-//! that the code came from, or none, and then each name expression and its symbol.
+//! that the code came from, or none; in format 2, the record of its kernels' C++ types; and then each name
+//! expression and its symbol. An entry with no such record is written in format 1.
 
 use bytemuck::{Pod, Zeroable};
-use xxhash_rust::xxh3::xxh3_128;
+use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use crate::code::image;
 use crate::{CodeKind, ObjectCode, Result};
 
-const TAG: [u8; 8] = *b"cupria\x00\x01";
+/// Of formats 1 and 2.
+const TAGS: [[u8; 8]; 2] = [*b"cupria\x00\x01", *b"cupria\x00\x02"];
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Footer {
     code_size: [u8; 8],
-    /// Of all that comes before it.
+    /// Of all that comes before it, with a seed of 0 in format 1 and of 1 in format 2.
     checksum: [u8; 16],
     /// Its last byte is the format's number.
     tag: [u8; 8],
@@ -27,11 +29,12 @@ struct Footer {
 pub struct CacheEntry {
     code: Vec<u8>,
     details: Vec<u8>,
+    has_types: bool,
 }
 
 impl From<Vec<u8>> for CacheEntry {
     fn from(code: Vec<u8>) -> Self {
-        Self { code, details: Vec::new() }
+        Self { code, ..Self::default() }
     }
 }
 
@@ -39,12 +42,14 @@ impl CacheEntry {
     /// The bytes that the stored form has besides those that count towards a cache's size.
     pub(super) const OVERHEAD: u64 = size_of::<Footer>() as u64;
 
-    /// The code's bytes, its symbols, and the PTX that has its kernels' signatures.
+    /// The code's bytes, its symbols, and the PTX and the C++ types that give its kernels' signatures.
     pub fn of(code: &ObjectCode) -> Result<Self> {
         let mut entry = Self::from(code.bytes()?.to_vec());
-        if code.companion_ptx().is_some() || !code.symbols().is_empty() {
+        entry.has_types = code.companion_types().is_some();
+        if entry.has_types || code.companion_ptx().is_some() || !code.symbols().is_empty() {
             let symbols = code.symbols().iter().flat_map(|(name, symbol)| [name.as_str(), symbol]);
-            for text in [code.companion_ptx().unwrap_or_default()].into_iter().chain(symbols) {
+            let ptx = code.companion_ptx().unwrap_or_default();
+            for text in [ptx].into_iter().chain(code.companion_types()).chain(symbols) {
                 entry.details.extend((text.len() as u64).to_le_bytes());
                 entry.details.extend(text.as_bytes());
             }
@@ -72,27 +77,30 @@ impl CacheEntry {
         let mut bytes = self.code;
         bytes.extend(self.details);
         bytes.extend(code_size);
-        bytes.extend(xxh3_128(&bytes).to_le_bytes());
-        bytes.extend(TAG);
+        bytes.extend(xxh3_128_with_seed(&bytes, self.has_types.into()).to_le_bytes());
+        bytes.extend(TAGS[usize::from(self.has_types)]);
         bytes
     }
 
     pub(super) fn unseal(mut bytes: Vec<u8>) -> Option<Self> {
         let end = bytes.len().checked_sub(size_of::<Footer>())?;
         let Footer { code_size, checksum, tag } = bytemuck::pod_read_unaligned(&bytes[end..]);
-        if tag != TAG || checksum != xxh3_128(&bytes[..end + code_size.len()]).to_le_bytes() {
+        let has_types = tag == TAGS[1];
+        if !TAGS.contains(&tag)
+            || checksum != xxh3_128_with_seed(&bytes[..end + code_size.len()], has_types.into()).to_le_bytes()
+        {
             return None;
         }
         let code_size = usize::try_from(u64::from_le_bytes(code_size)).ok()?;
         let details = bytes.get(code_size..end)?.to_vec();
         bytes.truncate(code_size);
-        Some(Self { code: bytes, details })
+        Some(Self { code: bytes, details, has_types })
     }
 
     /// The object code, unless the entry is not whole.
     pub(super) fn restore(self, kind: CodeKind, name: &str) -> Option<ObjectCode> {
-        let is_sealed = self.details.is_empty() && self.code.ends_with(&TAG);
-        let Self { code, details } = if is_sealed { Self::unseal(self.code)? } else { self };
+        let is_sealed = self.details.is_empty() && TAGS.iter().any(|tag| self.code.ends_with(tag));
+        let Self { code, details, has_types } = if is_sealed { Self::unseal(self.code)? } else { self };
         if details.is_empty()
             && (code.is_empty()
                 || kind == CodeKind::Cubin
@@ -111,6 +119,7 @@ impl CacheEntry {
         if let Some(ptx) = texts.next().filter(|ptx| !ptx.is_empty()) {
             builder = builder.ptx(ptx);
         }
+        builder = builder.types(has_types.then(|| texts.next()).flatten());
         Some(builder.symbols(std::iter::from_fn(|| texts.next().zip(texts.next())).collect()).build())
     }
 }
@@ -153,9 +162,10 @@ mod tests {
             let restore = |bytes: Vec<u8>| CacheEntry::from(bytes).restore(CodeKind::Cubin, "");
             let _ = restore(bytes.to_vec());
             // With its checksum put right, the damage reaches what lies behind that.
-            let mut resealed = bytes[..bytes.len().saturating_sub(size_of::<u128>() + TAG.len())].to_vec();
-            resealed.extend(xxh3_128(&resealed).to_le_bytes());
-            resealed.extend(TAG);
+            let mut resealed =
+                bytes[..bytes.len().saturating_sub(size_of::<u128>() + TAGS[0].len())].to_vec();
+            resealed.extend(xxh3_128_with_seed(&resealed, bytes.len() as u64 % 2).to_le_bytes());
+            resealed.extend(TAGS[bytes.len() % 2]);
             restore(resealed).is_some()
         });
     }

@@ -12,7 +12,7 @@ use super::headers::Search;
 use super::scan::{self, Directives, Target};
 use super::{CacheEntry, ProgramCache};
 use crate::compile::options::Key;
-use crate::compile::{Language, Program, ProgramOptions, cxx};
+use crate::compile::{Language, Program, ProgramOptions, cxx, probe};
 use crate::text::without_mark;
 use crate::track::lock;
 use crate::{CodeKind, Error, ObjectCode, Result, platform};
@@ -55,6 +55,7 @@ pub struct Recipe {
     name: String,
     expressions: BTreeSet<String>,
     has_automatic_pch: bool,
+    is_cxx: bool,
 }
 
 impl Program {
@@ -144,6 +145,7 @@ impl Recipe {
             name: options.program_name().to_string_lossy().into_owned(),
             expressions,
             has_automatic_pch: is_cxx && options.is_on(Key::pch),
+            is_cxx,
         })
     }
 
@@ -187,8 +189,14 @@ impl Recipe {
         let has_names = |code: &ObjectCode| {
             self.expressions.iter().all(|name| code.symbols().iter().any(|(own, _)| own == name))
         };
-        if let Some(code) =
-            cache.get(&key).and_then(|entry| entry.restore(self.target, &self.name)).filter(has_names)
+        // An entry of format 1 is compiled again if only that can tell its kernels' types.
+        let lacks_types = |code: &ObjectCode| {
+            let ptx = code.companion_ptx().filter(|_| self.is_cxx && code.companion_types().is_none());
+            ptx.is_some_and(|ptx| probe::unmangled_kernels(ptx).next().is_some())
+        };
+        if let Some(code) = cache.get(&key).and_then(|entry| entry.restore(self.target, &self.name))
+            && has_names(&code)
+            && !lacks_types(&code)
         {
             return Ok(code);
         }

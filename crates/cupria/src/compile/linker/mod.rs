@@ -142,6 +142,8 @@ impl Linker {
         let companion = if target == CodeKind::Cubin { self.companion(&code)?.into_text() } else { None };
         let name = self.options.text(Key::name).unwrap_or(LinkerOptions::DEFAULT_NAME);
         let builder = ObjectCode::builder(target, code).name(name).symbols(inputs::symbols(&self.inputs));
+        let types: String = self.inputs.iter().filter_map(ObjectCode::companion_types).collect();
+        let builder = builder.types(Some(types).filter(|types| !types.is_empty()));
         Ok(companion.into_iter().fold(builder, crate::ObjectCodeBuilder::ptx).build())
     }
 

@@ -1,6 +1,9 @@
 //! The types of arrays' elements.
 
+use std::any::TypeId;
 use std::fmt;
+
+use half::{bf16, f16};
 
 /// A number or a short vector of numbers, in the machine's byte order. It is DLPack's `DLDataType`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -38,6 +41,20 @@ named! {
 }
 
 impl DataType {
+    /// The type of a Rust number.
+    #[inline(always)]
+    pub fn of<T: 'static>() -> Option<Self> {
+        macro_rules! among {
+            ($($family:ident: $($number:ty)*;)*) => {$($(
+                if TypeId::of::<T>() == TypeId::of::<$number>() {
+                    return Some(Self { bits: size_of::<$number>() as u8 * 8, ..Self::$family });
+                }
+            )*)*};
+        }
+        among! { F32: f16 f32 f64; BF16: bf16; I8: i8 i16 i32 i64 isize; U8: u8 u16 u32 u64 usize; }
+        None
+    }
+
     /// The type that NumPy or ml_dtypes calls `name`.
     pub fn from_name(name: &str) -> Option<Self> {
         Self::NAMED.iter().find(|named| named.1 == name).map(|named| named.0)
@@ -71,6 +88,12 @@ impl DataType {
     #[inline]
     pub fn is_padded(self) -> bool {
         !(usize::from(self.bits) * usize::from(self.lanes)).is_multiple_of(8)
+    }
+
+    /// Whether an element is one integer, of either sign.
+    #[inline]
+    pub fn is_integer(self) -> bool {
+        self.lanes == 1 && [Self::I8.code, Self::U8.code].contains(&self.code)
     }
 
     /// Whether an element has a real and an imaginary part.

@@ -136,6 +136,7 @@ impl Tensor {
         let item_size = self.data_type.size();
         let mut array = ForeignArray::strided(self.address(), item_size, shape, strides, item_size)?;
         array.device = self.device.checked()?.ordinal();
+        array.elements = crate::Elements::Numbers(self.data_type);
         Ok(array)
     }
 

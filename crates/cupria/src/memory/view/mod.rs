@@ -16,7 +16,7 @@ pub use self::data_type::DataType;
 use self::dlpack::DeviceId;
 pub use self::layout::StridedLayout;
 pub use self::transform::AxisSlice;
-use super::{Buffer, ForeignArray, Placement};
+use super::{Buffer, Elements, ForeignArray, Placement};
 use crate::{Argument, Device, Error, Owner, Packer, Producer, Result, SharedOwner, Submission, Value};
 
 /// An array's address, layout and element type, and what keeps its memory alive. Clones share the memory.
@@ -272,6 +272,7 @@ impl StridedView {
             device: self.device.ordinal(),
             producer,
             is_read_only: self.is_read_only,
+            elements: self.data_type.map_or(Elements::Unknown, Elements::Numbers),
         }
     }
 
@@ -300,6 +301,7 @@ impl Argument for StridedView {
     }
 
     fn pack<'a>(&'a self, packer: &mut Packer<'a>) -> Result<()> {
+        packer.check_array(&self.to_foreign_array(None))?;
         match self.buffer() {
             Some(buffer) => packer.push_buffer(buffer, self.address),
             None => packer.push(self.value()).and_then(|()| self.add_uses(packer.submission())),
