@@ -50,7 +50,7 @@ def test_an_array_s_dtype_is_checked(stream, copied, name):
     library = pytest.importorskip(name)
     array = library.arange(7, dtype=library.float32, **{"device": "cuda"} if name == "torch" else {})
     for argument in array.view(library.int32), View.from_any_interface(array.view(library.int32), stream):
-        with pytest.raises(TypeError, match="float32 for const float.*int32"):
+        with pytest.raises(TypeError, match=r"float32 for const float.*int32"):
             copied(argument)
     pairs = kernel('struct Pair { float a, b; }; extern "C" __global__ void k(const Pair *) {}')
     launch(stream, ONE, pairs, array[:6])

@@ -53,7 +53,7 @@ def test_an_array_s_dtype_is_checked(stream, copied, name):
     source = '#include <cuda_bf16.h>\nextern "C" __global__ void k(const __nv_bfloat16 *) {}'
     for argument in halves, View.from_any_interface(halves):
         launch(stream, FOUR, kernel(source), argument)
-        with pytest.raises(TypeError, match="float32 for const float.*bfloat16"):
+        with pytest.raises(TypeError, match=r"float32 for const float.*bfloat16"):
             copied(argument)
 
 

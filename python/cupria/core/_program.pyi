@@ -36,7 +36,7 @@ class ProgramOptions:
     extra_device_vectorization: bool | None = None
     link_time_optimization: bool | None = None
     gen_opt_lto: bool | None = None
-    define_macro: _Many[str | tuple[str, str]] | None = None
+    define_macro: _Many[str | tuple[str, str]] | dict[str, object] | None = None
     undefine_macro: _Many[str] | None = None
     include_path: _Many[_Path] | None = None
     use_bundled_headers: bool | None = None

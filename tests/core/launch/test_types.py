@@ -142,7 +142,7 @@ def test_a_read_only_array_needs_a_pointer_to_const(stream):
     for argument in x, StridedMemoryView.from_any_interface(x, -1):
         launch(stream, ONE, with_prelude('extern "C" __global__ void k(const float *x) {}'), argument)
         for pointer in "float *", "void *", "float *const":
-            with pytest.raises(TypeError, match="read-only.*const"):
+            with pytest.raises(TypeError, match=r"read-only.*const"):
                 launch(stream, ONE, with_prelude(f'extern "C" __global__ void k({pointer} x) {{}}'), argument)
 
 

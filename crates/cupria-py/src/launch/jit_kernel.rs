@@ -26,11 +26,19 @@ pub struct JitKernel {
     object_code: Py<PyAny>,
 }
 
+/// Source that is all on one line does not end in an extension.
+fn is_path(text: &str) -> bool {
+    let is_extension = |end: &str| !end.is_empty() && end.chars().all(char::is_alphanumeric);
+    !text.contains(['\n', '\r'])
+        && !text.contains("__global__")
+        && text.rsplit_once('.').is_some_and(|(_, end)| is_extension(end))
+}
+
 fn read_source(source: &Bound<'_, PyAny>) -> PyResult<Jit<'static>> {
     let py = source.py();
     if let Ok(text) = source.cast::<PyString>().map(|text| text.to_cow()) {
         let text = text?;
-        if text.contains('\n') || !(text.ends_with(".cu") || text.ends_with(".cuh")) {
+        if !is_path(&text) {
             // A native function has no frame, so the innermost is its caller's.
             let caller = py.import("sys")?.call_method0("_getframe")?;
             let file: PathBuf = caller.getattr("f_code")?.getattr("co_filename")?.extract()?;
@@ -43,7 +51,7 @@ fn read_source(source: &Bound<'_, PyAny>) -> PyResult<Jit<'static>> {
         Some(number) => {
             pyo3::exceptions::PyOSError::new_err((number, error.kind().to_string(), path.into_os_string()))
         }
-        None => PyValueError::new_err(format!("{} cannot be read as UTF-8 text: {error}", path.display())),
+        None => PyValueError::new_err(format!("{} cannot be read: {error}", path.display())),
     })
 }
 

@@ -3,7 +3,7 @@
 use cupria::compile::OptionValue;
 use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyByteArray, PyBytes, PyFloat, PyInt, PySequence, PyString, PyTuple};
+use pyo3::types::{PyBool, PyByteArray, PyBytes, PyDict, PyFloat, PyInt, PySequence, PyString, PyTuple};
 
 use crate::error::{OrRaise, type_name};
 use crate::options::Field;
@@ -15,7 +15,7 @@ pub const STR: &str = "str | None";
 pub const STRS: &str = "str | list[str] | None";
 pub const PATH: &str = "str | PathLike | None";
 pub const PATHS: &str = "str | PathLike | list[str | PathLike] | None";
-pub const MACROS: &str = "str | tuple[str, str] | list[str | tuple[str, str]] | None";
+pub const MACROS: &str = "str | tuple[str, str] | list[str | tuple[str, str]] | dict[str, object] | None";
 pub const SOURCES: &str = "list[tuple[str, str | bytes | bytearray]] | None";
 
 /// The most values of one option.
@@ -55,6 +55,18 @@ fn convert(field: &Field, value: &Bound<'_, PyAny>) -> PyResult<Option<OptionVal
         (INT, _) => number(name, value)?,
         (INTS, _) => numbers(by_type(name, value, 1)?),
         (STR, _) => OptionValue::Text(text(name, value)?),
+        (MACROS, _) if value.is_instance_of::<PyDict>() => {
+            let define = |(key, body): (Bound<'_, PyAny>, Bound<'_, PyAny>)| {
+                let key = by_type(name, &key, 0)?;
+                let body = match body.cast::<PyBool>() {
+                    Ok(flag) => u8::from(flag.is_true()).to_string(),
+                    Err(_) if body.is_none() => return Ok(key),
+                    Err(_) => text(name, &body)?,
+                };
+                Ok(OptionValue::Tuple(vec![key, OptionValue::Text(body)]))
+            };
+            OptionValue::List(value.cast::<PyDict>()?.copy()?.iter().map(define).collect::<PyResult<_>>()?)
+        }
         (MACROS | SOURCES, _) => by_type(name, value, 2)?,
         _ => by_type(name, value, 1)?,
     }))

@@ -1,26 +1,22 @@
 //! Compiles CUDA C++, with NVRTC.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CString, OsStr};
-use std::path::PathBuf;
-use std::sync::{Mutex, OnceLock};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
-use cupria_sys::nvrtc::{self, nvrtcProgram};
+use cupria_sys::nvrtc::nvrtcProgram;
 
 use super::debug_source::DebugSource;
+use super::job::{Job, new_unit};
 use super::nvrtc::{PchStatus, Unit, nvrtc_version};
 use super::options::{Key, ProgramOptions, c_string, flag};
 use super::worker::interruptibly_with;
 use super::{advice, probe};
-use crate::track::lock;
 use crate::{CodeKind, Error, ObjectCode, Result};
-
-/// Held by each compile that uses NVRTC's one heap for precompiled headers, since growing that frees it.
-static PCH_HEAP: Mutex<()> = Mutex::new(());
 
 #[derive(Debug)]
 pub(super) struct Cxx {
-    source: String,
+    source: Vec<u8>,
     unit: Unit,
     history: History,
     debug_source: Option<DebugSource>,
@@ -36,107 +32,16 @@ enum History {
     Spent,
 }
 
-/// One compile, with all that it needs on another thread.
-#[derive(Clone)]
-struct Job {
-    source: String,
-    name: CString,
-    flags: Vec<CString>,
-    /// The user's name expressions.
-    names: Vec<String>,
-    /// The names of the kernels whose types are asked for. With none, the source may be compiled as it was given.
-    probed: BTreeSet<String>,
-    involves_pch: bool,
-    creates_pch: bool,
-}
-
-fn new_unit(source: &str, has_probes: bool, name: &CString) -> Result<Unit> {
-    let declarations = if has_probes { probe::DECLARATIONS } else { "" };
-    Unit::new(&c_string([source, declarations].concat().into())?, name)
-}
-
-/// NVRTC's own verdict is the inner result.
-type Verdict = Result<Result<(), nvrtc::Error>>;
-
-impl Job {
-    fn attempt(&self, unit: &mut Unit, is_fresh: bool) -> Verdict {
-        let probes = self.probed.iter().flat_map(|name| [name.clone(), probe::of(name)]);
-        for name in self.names.iter().cloned().chain(probes).filter(|_| is_fresh) {
-            if let Err(error) = unit.add_name_expression(&c_string(name.into())?) {
-                return Ok(Err(error));
-            }
-        }
-        Ok(unit.compile(&self.flags))
-    }
-
-    fn again(&self, unit: &mut Unit) -> Verdict {
-        *unit = new_unit(&self.source, !self.probed.is_empty(), &self.name)?;
-        self.attempt(unit, true)
-    }
-
-    /// Leaves out any probe that NVRTC objects to, and then all, so that the log is that of the source alone.
-    fn run(&mut self, unit: &mut Unit, is_fresh: bool) -> Verdict {
-        let _heap = self.involves_pch.then(|| lock(&PCH_HEAP));
-        let mut outcome = self.attempt(unit, is_fresh)?;
-        for may_keep_some in [true, false] {
-            let (log, count) = (unit.log()?, self.probed.len());
-            if !log.contains(probe::MARK) {
-                break;
-            }
-            self.probed.retain(|name| may_keep_some && !log.contains(&probe::of(name)));
-            if self.probed.len() == count {
-                self.probed.clear();
-            }
-            outcome = self.again(unit)?;
-        }
-        if self.creates_pch && outcome.is_ok() && unit.grow_pch_heap()? {
-            return self.again(unit);
-        }
-        Ok(outcome)
-    }
-
-    /// The answer to each probe, by the symbol of its kernel.
-    fn types(&self, unit: &mut Unit) -> Result<BTreeMap<String, String>> {
-        let mut lowered = |name: String| unit.lowered_name(&c_string(name.into())?);
-        self.probed.iter().map(|name| Ok((lowered(name.clone())?, lowered(probe::of(name))?))).collect()
-    }
-
-    /// Parses the source once more, for kernels that a header or a macro defines.
-    fn types_of(mut self, symbols: BTreeSet<String>) -> Result<BTreeMap<String, String>> {
-        const WITH_FILES: [&str; 5] =
-            ["--time", "--fdevice-time-trace", "--pch", "--create-pch", "--use-pch"];
-        self.flags
-            .retain(|flag| !WITH_FILES.iter().any(|start| flag.as_bytes().starts_with(start.as_bytes())));
-        if nvrtc_version()?.0 >= 13 {
-            self.flags.push(c"--fdevice-syntax-only".into());
-        }
-        let mut job =
-            Self { names: Vec::new(), probed: symbols, involves_pch: false, creates_pch: false, ..self };
-        let mut unit = new_unit(&job.source, true, &job.name)?;
-        if job.run(&mut unit, true)?.is_ok() { job.types(&mut unit) } else { Ok(BTreeMap::new()) }
-    }
-
-    /// The same as [`run`](Self::run), with the types of all kernels that can be found.
-    fn run_for_types(&mut self, unit: &mut Unit, is_fresh: bool) -> Result<Result<String, nvrtc::Error>> {
-        if let Err(error) = self.run(unit, is_fresh)? {
-            return Ok(Err(error));
-        }
-        let (mut types, ptx) = (self.types(unit)?, unit.ptx()?);
-        let missed = probe::unmangled_kernels(&ptx).filter(|&symbol| !types.contains_key(symbol));
-        let missed: BTreeSet<_> = missed.map(|symbol| format!("::{symbol}")).collect();
-        if !missed.is_empty() {
-            types.append(&mut self.clone().types_of(missed)?);
-        }
-        Ok(Ok(types.iter().flat_map(|(symbol, probe)| [symbol, " ", probe, "\n"]).collect()))
-    }
-}
-
 impl Cxx {
-    pub fn new(source: &str, options: &ProgramOptions) -> Result<Self> {
+    pub fn new(source: &[u8], options: &ProgramOptions) -> Result<Self> {
         options.check_for_cxx()?;
         if options.boolean(Key::device_code_optimize) == Some(false) && !options.is_on(Key::debug) {
             crate::warn("device_code_optimize is off, but NVRTC always optimises unless debug is on");
         }
+        // NVRTC takes a lone carriage return for a space, so that a comment would run on to the end.
+        let is_lone = |at: usize| source[at] == b'\r' && source.get(at + 1) != Some(&b'\n');
+        let source =
+            &Vec::from_iter((0..source.len()).map(|at| if is_lone(at) { b'\n' } else { source[at] }));
         let debug_source =
             wants_debug_source(options).then(|| DebugSource::write(source)).and_then(|written| {
                 written
@@ -146,7 +51,7 @@ impl Cxx {
                     .ok()
             });
         let source = debug_source.as_ref().map_or_else(|| source.to_owned(), |file| file.attribute(source));
-        let unit = new_unit(&source, true, &c_string(options.program_name().into())?)?;
+        let unit = new_unit(&source, true, &[], &c_string(options.program_name().into())?)?;
         Ok(Self { source, unit, history: History::Fresh, debug_source, pch_status: None })
     }
 
@@ -168,13 +73,24 @@ impl Cxx {
         self.pch_status = None;
         let is_reused = self.history == History::Compiled && names.is_empty();
         if !is_reused && self.history != History::Fresh {
-            self.unit = new_unit(&self.source, true, &name)?;
+            self.unit = new_unit(&self.source, true, &[], &name)?;
         }
-        let mut probed = probe::guess_kernels(&self.source);
+        let mut probed = probe::guess_kernels(&String::from_utf8_lossy(&self.source));
         probed.extend(names.iter().cloned());
         let (source, involves_pch, creates_pch) =
             (self.source.clone(), options.involves_pch(), options.creates_pch());
-        let mut job = Job { source, name, flags, names: names.clone(), probed, involves_pch, creates_pch };
+        let (folders, headers) = (own_folders(options, &flags)?, Vec::new());
+        let mut job = Job {
+            source,
+            folders,
+            headers,
+            name,
+            flags,
+            names: names.clone(),
+            probed,
+            involves_pch,
+            creates_pch,
+        };
         let (cancel, handle) = (self.unit.canceller(), self.unit.handle());
         self.history = History::Spent;
         let count = job.probed.len();
@@ -224,6 +140,14 @@ impl Cxx {
         }
         Ok(builder.build())
     }
+}
+
+/// Where the user's own headers are.
+fn own_folders(options: &ProgramOptions, flags: &[CString]) -> Result<Vec<PathBuf>> {
+    let (home, cudas) = (Path::new(options.program_name()).parent(), cuda_header_folders()?);
+    let given = flags.iter().filter_map(|flag| flag.as_bytes().strip_prefix(b"--include-path="));
+    let own = given.map(crate::platform::path_from_bytes).filter(|folder| !cudas.contains(folder));
+    Ok(own.chain(home.map(Path::to_owned)).collect())
 }
 
 fn wants_debug_source(options: &ProgramOptions) -> bool {

@@ -14,17 +14,17 @@ pub(super) struct DebugSource {
 }
 
 impl DebugSource {
-    pub fn write(source: &str) -> io::Result<Self> {
+    pub fn write(source: &[u8]) -> io::Result<Self> {
         let mut file = tempfile::Builder::new().prefix("cupria_").suffix(".cu").tempfile()?;
-        file.write_all(source.as_bytes())?;
+        file.write_all(source)?;
         let path =
             file.path().to_string_lossy().replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
         Ok(Self { file: file.into_temp_path(), process: std::process::id(), path })
     }
 
     /// Points line numbers at the file. Naming the program after it would move where `#include` looks.
-    pub fn attribute(&self, source: &str) -> String {
-        format!("#line 1 \"{}\"\n{source}", self.path)
+    pub fn attribute(&self, source: &[u8]) -> Vec<u8> {
+        [format!("#line 1 \"{}\"\n", self.path).as_bytes(), source].concat()
     }
 
     /// Puts the program's name back in text that outlives the file: a log, or the PTX kept beside a cubin.

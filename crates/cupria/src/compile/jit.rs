@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use super::options::Key;
-use super::{DiskCache, Program, ProgramCache, ProgramOptions};
+use super::{DiskCache, Language, Program, ProgramCache, ProgramOptions};
 use crate::code::plain_name;
 use crate::track::lock;
 use crate::{Backend, CodeKind, Device, Error, Kernel, LaunchConfig, ObjectCode, Result};
@@ -30,7 +30,7 @@ use crate::{Backend, CodeKind, Device, Error, Kernel, LaunchConfig, ObjectCode, 
 /// ```
 #[must_use]
 pub struct Jit<'a> {
-    text: String,
+    text: Vec<u8>,
     file: PathBuf,
     options: ProgramOptions,
     cache: Cache<'a>,
@@ -78,8 +78,8 @@ fn default_cache() -> Result<Arc<DiskCache>> {
 }
 
 impl<'a> Jit<'a> {
-    fn new(text: String, file: PathBuf) -> Self {
-        Self { text, file, options: ProgramOptions::new(), cache: Cache::Default }
+    fn new(text: impl Into<Vec<u8>>, file: PathBuf) -> Self {
+        Self { text: text.into(), file, options: ProgramOptions::new(), cache: Cache::Default }
     }
 
     /// Text that is written in the calling file.
@@ -100,9 +100,9 @@ impl<'a> Jit<'a> {
         }
     }
 
-    /// A file of CUDA C++. Headers beside it are found.
+    /// A file of CUDA C++, beside which headers are found. One that ends in `.ptx`, `.cubin` or `.fatbin` is loaded.
     pub fn file(path: impl AsRef<Path>) -> std::io::Result<Self> {
-        Ok(Self::new(fs::read_to_string(&path)?, path.as_ref().to_owned()))
+        Ok(Self::new(fs::read(&path)?, path.as_ref().to_owned()))
     }
 
     /// Sets the compiler's options.
@@ -123,15 +123,31 @@ impl<'a> Jit<'a> {
     /// Compiles the kernel with this C++ name, such as `fill<float>`, or else the only one. The compiler's
     /// warnings go to [`warn`](crate::warn).
     pub fn kernel(self, name: Option<&str>) -> Result<JitKernel> {
+        let extension = self.file.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+        let code = match extension.parse() {
+            Ok(kind @ (CodeKind::Ptx | CodeKind::Cubin | CodeKind::Fatbin)) => {
+                ObjectCode::builder(kind, self.text).name(self.file.to_string_lossy()).build()
+            }
+            _ => self.compile(name)?,
+        };
+        let kernel = match name {
+            Some(name) => code.kernel(name)?,
+            None => only_kernel(&code)?,
+        };
+        let most = kernel.attributes(Device::current_or_first()?).max_threads_per_block()?;
+        Ok(JitKernel { code, kernel, block: most.clamp(1, 256).unsigned_abs() })
+    }
+
+    fn compile(self, name: Option<&str>) -> Result<ObjectCode> {
         let Self { text, file, mut options, cache } = self;
-        if !options.is_set(Key::name) {
+        if options.program_name() == ProgramOptions::DEFAULT_NAME {
             options = options.name(file);
         }
         // The CPU device can then name the line of a fault.
         if crate::backend()? == Backend::Cpu && !options.is_set(Key::lineinfo) && !options.is_on(Key::debug) {
             options = options.lineinfo(true);
         }
-        let (mut program, names) = (Program::new(&text, options)?, name.as_slice());
+        let (mut program, names) = (Program::in_language(Language::Cxx, &text, options)?, name.as_slice());
         let code = match cache {
             Cache::Given(cache) => program.compile_cached(CodeKind::Cubin, names, cache),
             Cache::Default => match default_cache() {
@@ -146,12 +162,7 @@ impl<'a> Jit<'a> {
         if !program.log().trim().is_empty() {
             crate::warn(program.log());
         }
-        let kernel = match name {
-            Some(name) => code.kernel(name)?,
-            None => only_kernel(&code)?,
-        };
-        let most = kernel.attributes(Device::current_or_first()?).max_threads_per_block()?;
-        Ok(JitKernel { code, kernel, block: most.clamp(1, 256).unsigned_abs() })
+        Ok(code)
     }
 }
 

@@ -9,6 +9,7 @@ mod cache;
 mod cxx;
 mod debug_source;
 mod jit;
+mod job;
 mod linker;
 mod nvrtc;
 mod nvvm;
@@ -17,6 +18,7 @@ mod output;
 mod probe;
 mod program;
 mod ptx;
+mod standard_headers;
 mod worker;
 
 pub use cache::{CacheEntry, DEFAULT_CACHE_SIZE, DiskCache, MemoryCache, ProgramCache, Recipe, StoredEntry};

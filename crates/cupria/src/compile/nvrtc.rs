@@ -60,17 +60,20 @@ unsafe impl Send for Unit {}
 unsafe impl Sync for Unit {}
 
 impl Unit {
-    pub fn new(source: &CStr, name: &CStr) -> Result<Self> {
+    /// Each header is a name and its text.
+    pub fn new(source: &CStr, name: &CStr, headers: &[[CString; 2]]) -> Result<Self> {
         let mut handle = nvrtcProgram(ptr::null_mut());
-        // SAFETY: both strings end in a NUL and are copied; there are no headers.
+        let [names, texts] =
+            [0, 1].map(|part| Vec::from_iter(headers.iter().map(|header| header[part].as_ptr())));
+        // SAFETY: all the strings end in a NUL and are copied, and both lists have that length.
         unsafe {
             sys::nvrtcCreateProgram(
                 &raw mut handle,
                 source.as_ptr(),
                 name.as_ptr(),
-                0,
-                ptr::null(),
-                ptr::null(),
+                headers.len() as c_int,
+                texts.as_ptr(),
+                names.as_ptr(),
             )?;
         }
         let unit = Self { handle, is_cancelled: Arc::default() };

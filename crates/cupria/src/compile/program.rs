@@ -91,7 +91,8 @@ impl Program {
         Self::in_language(Language::Cxx, source, options)
     }
 
-    /// Takes source in any language. C++ and PTX must be UTF-8, and may end in NULs.
+    /// Takes source in any language. PTX must be UTF-8, and C++ may be in any encoding that extends ASCII. Both may end
+    /// in NULs.
     ///
     /// ```
     /// use cupria::CodeKind;
@@ -109,9 +110,13 @@ impl Program {
     ) -> Result<Self> {
         let source = without_mark(source.as_ref());
         let compiler = match language {
-            Language::Cxx => Compiler::Cxx(Cxx::new(text_without_nul(source)?, &options)?),
+            Language::Cxx => Compiler::Cxx(Cxx::new(without_nul(source)?, &options)?),
             Language::Nvvm => Compiler::Nvvm(Nvvm::new(source, &options)?),
-            Language::Ptx => Compiler::Ptx(Ptx::new(text_without_nul(source)?, &options)?),
+            Language::Ptx => {
+                let text = str::from_utf8(without_nul(source)?)
+                    .map_err(|error| Error::invalid(format!("the source is not UTF-8: {error}")))?;
+                Compiler::Ptx(Ptx::new(text, &options)?)
+            }
         };
         Ok(Self { source: source.to_vec(), options, compiler, log: String::new() })
     }
@@ -210,11 +215,17 @@ impl Program {
 }
 
 /// A compiler would stop reading at a NUL, and compile what came before. Only at the end does that lose nothing.
-fn text_without_nul(source: &[u8]) -> Result<&str> {
-    let source = str::from_utf8(source)
-        .map_err(|error| Error::invalid(format!("the source is not UTF-8: {error}")))?
-        .trim_end_matches('\0');
-    let Some((before, _)) = source.split_once('\0') else { return Ok(source) };
+fn without_nul(source: &[u8]) -> Result<&[u8]> {
+    let (before, rest) = source.split_at(crate::text::up_to_nul(source).len());
+    if rest.iter().all(|&byte| byte == 0) {
+        return Ok(before);
+    }
+    if matches!(source, [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [_, 0, _, 0, ..] | [0, _, 0, _, ..]) {
+        return Err(Error::invalid(
+            "the source is in UTF-16, which the compiler cannot read; save it as UTF-8",
+        ));
+    }
+    let before = String::from_utf8_lossy(before);
     let line = before.matches('\n').count() + 1;
     let column = before.chars().rev().take_while(|&character| character != '\n').count() + 1;
     Err(Error::invalid(format!("the source holds a NUL character at line {line}, column {column}")))

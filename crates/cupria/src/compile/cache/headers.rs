@@ -9,6 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::recipe::Fields;
 use super::scan::{self, Directives, Target};
+use crate::compile::standard_headers;
 use crate::platform::{self, FileId, FileStamp};
 use crate::track::lock;
 
@@ -55,6 +56,7 @@ struct Walk<'a> {
     search: &'a Search,
     fields: &'a mut Fields,
     tried: HashSet<PathBuf>,
+    standard: HashSet<&'static str>,
     /// A file that is linked into two folders has other neighbours in each.
     visited: HashSet<(FileId, Option<FileId>)>,
     folder_ids: HashMap<PathBuf, Option<FileId>>,
@@ -83,6 +85,14 @@ impl Walk<'_> {
     /// Takes every file of that name, not just the first, which covers `#include_next`.
     fn include(&mut self, target: &Target, from: &Path) {
         let (Target::Quoted(name) | Target::Angled(name)) = target else { return };
+        // CUDA's own headers name these only for other compilers.
+        if let Some(text) = standard_headers::named(name)
+            && !self.search.cuda_folders.iter().any(|folder| from.starts_with(folder))
+            && self.standard.insert(text)
+        {
+            self.fields.add(text);
+            Directives::of(text.as_bytes()).includes.iter().for_each(|target| self.include(target, from));
+        }
         let name = platform::path_from_bytes(name);
         if let Target::Quoted(_) = target {
             self.try_file(from.join(&name));
@@ -174,8 +184,9 @@ impl Search {
     /// Adds the path and digest of each header to `fields`. If a macro computes the name of one in a way that
     /// cannot be followed, returns that macro.
     pub(super) fn digest(&self, fields: &mut Fields) -> Option<String> {
-        let (tried, visited, folder_ids, headers) = Default::default();
-        let mut walk = Walk { search: self, fields, tried, visited, folder_ids, headers, followed: 0 };
+        let (tried, standard, visited, folder_ids, headers) = Default::default();
+        let mut walk =
+            Walk { search: self, fields, tried, standard, visited, folder_ids, headers, followed: 0 };
         self.given.includes.iter().for_each(|target| walk.include(target, &self.home));
         let mut trees = HashSet::new();
         loop {

@@ -54,7 +54,8 @@ pub struct Recipe {
     target: CodeKind,
     name: String,
     expressions: BTreeSet<String>,
-    has_automatic_pch: bool,
+    /// Why the key cannot cover all that the result depends on.
+    gap: Option<&'static str>,
     is_cxx: bool,
 }
 
@@ -138,25 +139,36 @@ impl Recipe {
             let path = crate::compile::nvvm::libdevice_path()?;
             search.given.includes.push(Target::Quoted(path.into_os_string().into_encoded_bytes()));
         }
+        let names_file = |flag: &[u8]| {
+            [&b"--options-file"[..], b"-optf"]
+                .iter()
+                .any(|option| memchr::memmem::find(flag, option).is_some())
+        };
+        let gap = if is_cxx && options.is_on(Key::pch) {
+            Some("with the option pch, NVRTC may reuse a precompiled header that is older than an edit")
+        } else if flags.iter().any(|flag| names_file(flag.as_bytes())) {
+            Some("an option names a file of further options, so an edit to that would go unnoticed")
+        } else {
+            None
+        };
         Ok(Self {
             fields,
             search,
             target,
             name: options.program_name().to_string_lossy().into_owned(),
             expressions,
-            has_automatic_pch: is_cxx && options.is_on(Key::pch),
+            gap,
             is_cxx,
         })
     }
 
     /// The key, with the headers as they are now. An `extra` digest stands for whatever else the caller knows
-    /// the result to depend on, and is needed with the option `pch`, or if macros compute a header's name.
+    /// the result to depend on, and is needed with the option `pch` or a file of options, or if macros compute a header's name.
     pub fn key(&self, extra: Option<&[u8]>) -> Result<[u8; 32]> {
-        if self.has_automatic_pch && extra.is_none() {
-            return Err(Error::invalid(
-                "with the option pch, NVRTC may reuse a precompiled header that is older than an edit; leave the \
-                 option out, or make a key with an extra_digest",
-            ));
+        if let (Some(gap), None) = (self.gap, extra) {
+            return Err(Error::invalid(format!(
+                "{gap}; leave the option out, or make a key with an extra_digest"
+            )));
         }
         let mut fields = self.fields.clone();
         match self.search.digest(fields.add_list(extra)) {

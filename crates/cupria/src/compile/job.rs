@@ -1,0 +1,126 @@
+//! One compile of C++, which may take NVRTC several tries.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::{CStr, CString};
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use cupria_sys::nvrtc;
+
+use super::nvrtc::{Unit, nvrtc_version};
+use super::options::c_string;
+use super::probe;
+use super::standard_headers::{self, Header};
+use crate::track::lock;
+use crate::{Error, Result};
+
+/// Held by each compile that uses NVRTC's one heap for precompiled headers, since growing that frees it.
+static PCH_HEAP: Mutex<()> = Mutex::new(());
+
+/// One compile, with all that it needs on another thread.
+#[derive(Clone)]
+pub(super) struct Job {
+    pub source: Vec<u8>,
+    /// Those of the user's headers.
+    pub folders: Vec<PathBuf>,
+    pub headers: Vec<Header>,
+    pub name: CString,
+    pub flags: Vec<CString>,
+    /// The user's name expressions.
+    pub names: Vec<String>,
+    /// The names of the kernels whose types are asked for. With none, the source may be compiled as it was given.
+    pub probed: BTreeSet<String>,
+    pub involves_pch: bool,
+    pub creates_pch: bool,
+}
+
+pub(super) fn new_unit(source: &[u8], has_probes: bool, headers: &[Header], name: &CStr) -> Result<Unit> {
+    let declarations = if has_probes { probe::DECLARATIONS } else { "" };
+    let source = CString::new([source, declarations.as_bytes()].concat())
+        .map_err(|_| Error::invalid("the source holds a NUL character"))?;
+    let headers = headers.iter().map(|&(name, text)| Ok([c_string(name.into())?, c_string(text.into())?]));
+    Unit::new(&source, name, &headers.collect::<Result<Vec<_>>>()?)
+}
+
+/// NVRTC's own verdict is the inner result.
+type Verdict = Result<Result<(), nvrtc::Error>>;
+
+impl Job {
+    fn attempt(&self, unit: &mut Unit, is_fresh: bool) -> Verdict {
+        let probes = self.probed.iter().flat_map(|name| [name.clone(), probe::of(name)]);
+        for name in self.names.iter().cloned().chain(probes).filter(|_| is_fresh) {
+            if let Err(error) = unit.add_name_expression(&c_string(name.into())?) {
+                return Ok(Err(error));
+            }
+        }
+        Ok(unit.compile(&self.flags))
+    }
+
+    fn again(&self, unit: &mut Unit) -> Verdict {
+        *unit = new_unit(&self.source, !self.probed.is_empty(), &self.headers, &self.name)?;
+        self.attempt(unit, true)
+    }
+
+    /// Leaves out any probe that NVRTC objects to, and then all, so that the log is that of the source alone.
+    fn run(&mut self, unit: &mut Unit, is_fresh: bool) -> Verdict {
+        let _heap = self.involves_pch.then(|| lock(&PCH_HEAP));
+        let mut outcome = self.attempt(unit, is_fresh)?;
+        if outcome.is_err() && self.headers.is_empty() {
+            self.headers = standard_headers::wanted_by(&unit.log()?, &self.folders);
+            if !self.headers.is_empty() {
+                *unit = new_unit(&self.source, true, &self.headers, &self.name)?;
+                outcome = self.attempt(unit, true)?;
+            }
+        }
+        for may_keep_some in [true, false] {
+            let (log, count) = (unit.log()?, self.probed.len());
+            if !log.contains(probe::MARK) {
+                break;
+            }
+            self.probed.retain(|name| may_keep_some && !log.contains(&probe::of(name)));
+            if self.probed.len() == count {
+                self.probed.clear();
+            }
+            outcome = self.again(unit)?;
+        }
+        if self.creates_pch && outcome.is_ok() && unit.grow_pch_heap()? {
+            return self.again(unit);
+        }
+        Ok(outcome)
+    }
+
+    /// The answer to each probe, by the symbol of its kernel.
+    fn types(&self, unit: &mut Unit) -> Result<BTreeMap<String, String>> {
+        let mut lowered = |name: String| unit.lowered_name(&c_string(name.into())?);
+        self.probed.iter().map(|name| Ok((lowered(name.clone())?, lowered(probe::of(name))?))).collect()
+    }
+
+    /// Parses the source once more, for kernels that a header or a macro defines.
+    fn types_of(mut self, symbols: BTreeSet<String>) -> Result<BTreeMap<String, String>> {
+        const WITH_FILES: [&str; 5] =
+            ["--time", "--fdevice-time-trace", "--pch", "--create-pch", "--use-pch"];
+        self.flags
+            .retain(|flag| !WITH_FILES.iter().any(|start| flag.as_bytes().starts_with(start.as_bytes())));
+        if nvrtc_version()?.0 >= 13 {
+            self.flags.push(c"--fdevice-syntax-only".into());
+        }
+        let mut job =
+            Self { names: Vec::new(), probed: symbols, involves_pch: false, creates_pch: false, ..self };
+        let mut unit = new_unit(&job.source, true, &job.headers, &job.name)?;
+        if job.run(&mut unit, true)?.is_ok() { job.types(&mut unit) } else { Ok(BTreeMap::new()) }
+    }
+
+    /// The same as [`run`](Self::run), with the types of all kernels that can be found.
+    pub fn run_for_types(&mut self, unit: &mut Unit, is_fresh: bool) -> Result<Result<String, nvrtc::Error>> {
+        if let Err(error) = self.run(unit, is_fresh)? {
+            return Ok(Err(error));
+        }
+        let (mut types, ptx) = (self.types(unit)?, unit.ptx()?);
+        let missed = probe::unmangled_kernels(&ptx).filter(|&symbol| !types.contains_key(symbol));
+        let missed: BTreeSet<_> = missed.map(|symbol| format!("::{symbol}")).collect();
+        if !missed.is_empty() {
+            types.append(&mut self.clone().types_of(missed)?);
+        }
+        Ok(Ok(types.iter().flat_map(|(symbol, probe)| [symbol, " ", probe, "\n"]).collect()))
+    }
+}

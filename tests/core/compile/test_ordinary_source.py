@@ -1,0 +1,105 @@
+"""CUDA C++ compiles as people write it and save it."""
+
+import numpy as np
+import pytest
+from helpers.support import read
+
+from cupria.core import CUDAWarning, Program, ProgramOptions, jit
+from cupria.core.utils import InMemoryProgramCache
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+SEVEN = "__global__ void k(int *x) { *x = 7; }\n"
+
+
+@pytest.fixture
+def result(device, stream):
+    def run(source, **keywords):
+        out = device.allocate(4, stream=stream)
+        jit(source, **{"cache": False} | keywords)(out, elements=1, stream=stream)
+        return read(out, stream, np.int32)[0]
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("headers", "truth"),
+    [
+        ("stdint.h", "uint8_t(263) == 7 && INT32_MAX == 2147483647 && sizeof(uintptr_t) == 8"),
+        ("cstdint", "std::int64_t(1) << 40 > UINT32_MAX && uint32_t(-1) > 0"),
+        ("cstddef stddef.h", "std::size_t(offsetof(int2, y)) == 4 && std::ptrdiff_t(-1) < 0"),
+        ("cfloat climits float.h limits.h", "FLT_MAX > 1e38f && INT_MIN < 0 && DBL_EPSILON > 0"),
+        ("math.h", "isinf(INFINITY) && isnan(NAN) && HUGE_VALF > 1e38f && fabs(cos(M_PI) + 1) < 1e-9"),
+        ("cmath", "std::sqrt(49.f) == 7 && sizeof(std::exp(1.f)) == 4 && std::abs(-2.5) == 2.5"),
+        ("math.h cuda/std/cmath", "INFINITY == HUGE_VAL"),
+        ("math.h limits cmath", "std::numeric_limits<float>::infinity() == INFINITY && std::isnan(NAN)"),
+        ("type_traits utility", "std::is_same<std::decay_t<const int>, int>::value && std::move(1)"),
+        ("algorithm cmath", "std::max(1, 2) == 2 && std::clamp(9, 0, 7) == 7 && std::floor(2.5) == 2"),
+        ("array tuple", "std::array<int, 2>{{1, 2}}[1] == std::get<0>(std::make_tuple(2))"),
+        ("cstdio stdio.h cassert assert.h stdbool.h", 'sizeof(std::printf("a")) == 4'),
+        ("cstdlib stdlib.h cstring string.h", "std::abs(-1) && std::memset(x, 0, 4)"),
+        ("cuda.h cuda_runtime.h cuda_fp16.h", "sizeof(CUtensorMap) == 128 && CUDA_VERSION >= 12000"),
+    ],
+)
+def test_standard_headers(result, headers, truth):
+    includes = "".join(f"#include <{name}>\n" for name in headers.split())
+    assert result(f'{includes}extern "C" __global__ void k(int *x) {{ *x = ({truth}) ? 7 : 0; }}') == 7
+
+
+def test_a_user_s_header_comes_before_a_standard_one(result, tmp_path):
+    (tmp_path / "limits").write_text("#define VALUE 7\n")
+    source = "#include <cstdint>\n#include <limits>\n__global__ void k(int32_t *x) { *x = VALUE; }"
+    assert result(source, options=ProgramOptions(include_path=tmp_path)) == 7
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("k.cu", f"// 3 µs\n{SEVEN}".encode("latin-1")),
+        ("k.cu", f"// 向量\n{SEVEN}".encode("gbk")),
+        ("k.cu", f"// old\r{SEVEN}".replace("\n", "\r").encode()),
+        ("k.cu", '__global__ void k(int *x) { *x = sizeof("éééééé"); }'.encode("latin-1")),
+        ("k é.CU", SEVEN.encode()),
+        ("k.cpp", SEVEN.encode()),
+    ],
+)
+def test_a_file_as_it_was_saved(result, tmp_path, name, text):
+    (tmp_path / name).write_bytes(text)
+    assert result(str(tmp_path / name)) == 7
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+def test_utf_16_is_named(tmp_path, encoding):
+    (tmp_path / "k.cu").write_text(SEVEN, encoding)
+    with pytest.raises(ValueError, match="UTF-16"):
+        jit(tmp_path / "k.cu", cache=False)
+
+
+def test_a_file_of_ptx_is_loaded(result, tmp_path):
+    (tmp_path / "k.ptx").write_bytes(Program(SEVEN, "c++").compile("ptx").code)
+    assert result(str(tmp_path / "k.ptx")) == 7
+
+
+def test_options_do_not_lose_the_file_s_folder(result, tmp_path, monkeypatch):
+    (tmp_path / "library").mkdir()
+    (tmp_path / "library/k.cu").write_text('#include "config.h"\n' + SEVEN.replace("7", "VALUE"))
+    (tmp_path / "library/config.h").write_text("#define VALUE 7")
+    (tmp_path / "config.h").write_text("#define VALUE 2")
+    monkeypatch.chdir(tmp_path)
+    assert result(tmp_path / "library/k.cu", options=ProgramOptions(std="c++17")) == 7
+
+
+def test_macros_in_a_dict(result):
+    macros = {"TILE": 4, "TYPE": "int", "FAST": True, "SLOW": False, "BARE": None, "SCALE": 0.5}
+    source = "__global__ void k(TYPE *x) { *x = TILE + FAST + SLOW + BARE + 2 * SCALE; }"
+    assert result(source, options=ProgramOptions(define_macro=macros)) == 7
+
+
+def test_a_file_of_options_is_not_cached(tmp_path):
+    file, cache, codes = tmp_path / "ptxas.txt", InMemoryProgramCache(), set()
+    options = ProgramOptions(arch="sm_90", ptxas_options=f"--options-file={file}")
+    for level in "-O3", "-O0":
+        file.write_text(level)
+        with pytest.warns(CUDAWarning, match="file of further options"):
+            codes.add(Program(SEVEN, "c++", options).compile("cubin", cache=cache).code)
+    assert len(codes) == 2
