@@ -16,6 +16,9 @@ pytestmark = pytest.mark.gpu
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 COPY = 'extern "C" __global__ void k(const float *from, float *to) { to[threadIdx.x] = from[threadIdx.x]; }'
+COPY_BYTES = """extern "C" __global__ void k(const void *from, float *to) {
+    to[threadIdx.x] = ((const float *)from)[threadIdx.x];
+}"""
 SPIN = """extern "C" __global__ void k() { for (auto start = clock64(); clock64() - start < 200000000;); }"""
 FOUR = LaunchConfig(grid=1, block=4)
 LIBRARIES = ["torch", "cupy", "jax.numpy"]
@@ -28,8 +31,8 @@ def copied(device, stream):
     # Loading a kernel waits for the device, which would hide a missing order.
     launch(stream, FOUR, kernel(COPY), out, out)
 
-    def copy(array):
-        launch(stream, FOUR, kernel(COPY), array, out)
+    def copy(array, source=COPY):
+        launch(stream, FOUR, kernel(source), array, out)
         return read(out, stream, np.float32)
 
     return copy
@@ -84,7 +87,7 @@ def test_cupy_arrays(copied):
 def test_jax_arrays(copied):
     jnp = pytest.importorskip("jax.numpy")
     assert copied(jnp.arange(4.0) + 2) == [2, 3, 4, 5]
-    assert copied(jnp.arange(4.0).view(jnp.bfloat16)) == [0, 1, 2, 3]
+    assert copied(jnp.arange(4.0).view(jnp.bfloat16), COPY_BYTES) == [0, 1, 2, 3]
 
 
 def address(array):
