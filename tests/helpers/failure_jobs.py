@@ -212,7 +212,8 @@ def dlpack(stream, other):
     buffer.__dlpack__(stream=int(other.handle))
     view = StridedMemoryView.from_dlpack(buffer, other)
     buffer.close()
-    launch(other, ONE, compiled(STORE).get_kernel("k"), view.view(dtype=np.dtype("i4")), 7)
+    source = 'extern "C" __global__ void k(char *out, int value) { *out = value; }'
+    launch(other, ONE, compiled(source).get_kernel("k"), view, 7)
     out = np.zeros(4, view.dtype)
     view.copy_to(StridedMemoryView.from_any_interface(out), other, blocking=True)
     return out[0]

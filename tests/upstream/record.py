@@ -2,7 +2,7 @@
 
     python tests/upstream/record.py [--output FILE]
 
-The stored answers are an H100's, with the versions in `requirements/dev.txt`. Record again after
+The stored answers are an H200's, with the versions in `requirements/dev.txt`. Record again after
 changing a table.
 """
 

@@ -55,7 +55,7 @@ use pyo3::types::{PyDict, PyType};
 fn export(module: &str, namespace: &Bound<'_, PyDict>) -> PyResult<()> {
     pathfinder::share_import_path(namespace.py())?;
     match module {
-        "cupria.core" => core_module::export(namespace),
+        "cupria.core" => options::fields_class(namespace.py()).and_then(|_| core_module::export(namespace)),
         "cupria.core._ipc" => core_module::export_ipc(namespace),
         "cupria.core.texture" => texture::export(namespace),
         "cupria.core.utils" => utils_module::export(namespace),

@@ -97,7 +97,7 @@ def test_a_file_as_users_save_it(stream, tmp_path):
     with pytest.raises(NVRTCError, match=re.escape(f"{path}(2)")):
         jit(path)
     path.write_text("// é", encoding="utf-16")
-    with pytest.raises(ValueError, match=r"k\.cu cannot be read as UTF-8"):
+    with pytest.raises(ValueError, match="UTF-16"):
         jit(path)
 
 

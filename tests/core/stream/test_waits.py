@@ -100,7 +100,7 @@ def test_a_sync_in_a_host_function_is_an_error(wait):
 
 LATE = {
     "host function": "host_launch(stream, lambda: print('ran'))",
-    "printf": "launch(stream, ONE, speaker)",
+    "printf": "launch(stream, ONE, speaker, True)",
     "graph": "graph.launch(stream)",
     "beside a capture": "host_launch(stream, lambda: print('ran')); open = builder().begin_building()",
 }
@@ -109,9 +109,10 @@ LATE = {
 @pytest.mark.parametrize("late", LATE.values(), ids=LATE)
 def test_what_is_pending_at_exit_still_runs(late):
     script = f"""
-        speaker = kernel('extern "C" __global__ void k() {{ printf("ran"); }}')
+        speaker = kernel('extern "C" __global__ void k(bool speaks) {{ if (speaks) printf("ran"); }}')
         builder = device.create_graph_builder
-        speaker.attributes.num_regs
+        # The first launch of a kernel that prints may wait for the device.
+        launch(stream, ONE, speaker, False)
         with builder() as building:
             building.callback(lambda: print("ran"))
         graph = building.complete()

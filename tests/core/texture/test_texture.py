@@ -7,6 +7,7 @@ import pytest
 from helpers.images import IMAGE, PAINT
 from helpers.support import ONE, held_back, kernel, pinned
 
+from cupria.bindings import driver
 from cupria.core import CUDAError, CUDAWarning, Program, ProgramOptions, launch, texture
 from cupria.core.texture import (
     MipmappedArrayOptions,
@@ -177,7 +178,9 @@ def test_the_limits_are_those_of_the_device(device, stream):
     with pytest.raises(CUDAError, match="exceeds the device's limit"):
         device.create_opaque_array(OpaqueArrayOptions((widest + 1, 1), "uint8", 1))
     buffer, texel = device.allocate(1024, stream=stream), {"format": "uint8", "num_channels": 1}
-    too_wide = device.allocate(device.properties.maximum_texture1d_linear_width + 1, stream=stream)
+    bytes_format = driver.CUarray_format.CU_AD_FORMAT_UNSIGNED_INT8
+    _, most = driver.cuDeviceGetTexture1DLinearMaxWidth(bytes_format, 1, device.device_id)
+    too_wide = device.allocate(most + 1, stream=stream)
     for resource, message in [
         (ResourceDescriptor.from_linear(too_wide, **texel), rf"width \({too_wide.size}\) exceeds"),
         (ResourceDescriptor.from_linear(buffer[4:], **texel), "address must be a multiple"),

@@ -25,14 +25,13 @@ struct Header {
     weak_references: *mut ffi::PyObject,
 }
 
-fn fields_class(py: Python<'_>) -> PyResult<&Bound<'_, PyAny>> {
+/// The class of `vars(options)`. It is loaded early, since nothing can be imported once the interpreter is ending.
+pub fn fields_class(py: Python<'_>) -> PyResult<&Bound<'_, PyAny>> {
     static CLASS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    Ok(cached(py, &CLASS, || Ok(py.import("cupria._fields")?.getattr("Fields")?.unbind()))?.bind(py))
+    Ok(cached(py, &CLASS, || Ok(py.import("cupria.core._fields")?.getattr("Fields")?.unbind()))?.bind(py))
 }
 
 pub(super) fn new_type<'py>(py: Python<'py>, class: &'static OptionsClass) -> PyResult<Bound<'py, PyType>> {
-    // Nothing can be imported once the interpreter is ending.
-    fields_class(py)?;
     // The type points into these for as long as it lives, which is as long as the process.
     let name = CString::new(format!("{}.{}", class.module, class.name))?.into_raw();
     let getset = Box::leak(Box::new([

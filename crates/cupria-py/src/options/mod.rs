@@ -16,6 +16,7 @@ use crate::argument::{FromArgument, named};
 
 pub use choices::{Choices, TYPING, typing_member};
 pub use dataclass::add_method;
+pub use instance::fields_class;
 
 /// Runs after an instance's fields are set, as a dataclass's `__post_init__` does.
 pub type PostInit = for<'py> fn(&Options<'py>) -> PyResult<()>;

@@ -67,7 +67,11 @@ impl Cxx {
         log: &mut String,
     ) -> Result<ObjectCode> {
         let names: Vec<_> = expressions.iter().map(|name| name.as_ref().to_owned()).collect();
-        let (flags, found_headers) = flags(options, target)?;
+        let (mut flags, found_headers) = flags(options, target)?;
+        // NVRTC's own cache would not notice an edit to the file either.
+        if has_options_file(&flags) && !options.is_on(Key::no_cache) && nvrtc_version()? >= (12, 9) {
+            flags.push(c"--no-cache".into());
+        }
         let name = c_string(options.program_name().into())?;
 
         self.pch_status = None;
@@ -140,6 +144,12 @@ impl Cxx {
         }
         Ok(builder.build())
     }
+}
+
+pub(super) fn has_options_file(flags: &[CString]) -> bool {
+    let has =
+        |flag: &CString, option: &str| memchr::memmem::find(flag.as_bytes(), option.as_bytes()).is_some();
+    flags.iter().any(|flag| has(flag, "--options-file") || has(flag, "-optf"))
 }
 
 /// Where the user's own headers are.

@@ -57,7 +57,7 @@ impl Job {
     }
 
     fn again(&self, unit: &mut Unit) -> Verdict {
-        *unit = new_unit(&self.source, !self.probed.is_empty(), &self.headers, &self.name)?;
+        unit.replace(new_unit(&self.source, !self.probed.is_empty(), &self.headers, &self.name)?)?;
         self.attempt(unit, true)
     }
 
@@ -68,7 +68,7 @@ impl Job {
         if outcome.is_err() && self.headers.is_empty() {
             self.headers = standard_headers::wanted_by(&unit.log()?, &self.folders);
             if !self.headers.is_empty() {
-                *unit = new_unit(&self.source, true, &self.headers, &self.name)?;
+                unit.replace(new_unit(&self.source, true, &self.headers, &self.name)?)?;
                 outcome = self.attempt(unit, true)?;
             }
         }

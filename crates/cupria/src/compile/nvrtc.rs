@@ -76,13 +76,26 @@ impl Unit {
                 names.as_ptr(),
             )?;
         }
-        let unit = Self { handle, is_cancelled: Arc::default() };
-        let flag = Arc::as_ptr(&unit.is_cancelled).cast_mut().cast();
-        // SAFETY: the handle is live, and the flag outlives it.
-        match unsafe { sys::nvrtcSetFlowCallback(handle, Some(is_cancelled), flag) } {
+        let mut unit = Self { handle, is_cancelled: Arc::default() };
+        unit.watch_flag()?;
+        Ok(unit)
+    }
+
+    fn watch_flag(&mut self) -> Result<()> {
+        let flag = Arc::as_ptr(&self.is_cancelled).cast_mut().cast();
+        // SAFETY: the handle is live, and the flag outlives it or is replaced before any compile.
+        match unsafe { sys::nvrtcSetFlowCallback(self.handle, Some(is_cancelled), flag) } {
             Err(error) if error.kind() != sys::ErrorKind::MissingFunction => Err(error.into()),
-            _ => Ok(unit),
+            _ => Ok(()),
         }
+    }
+
+    /// Goes on with another program, which the same [`canceller`](Self::canceller) cancels.
+    pub fn replace(&mut self, mut next: Self) -> Result<()> {
+        next.is_cancelled = self.is_cancelled.clone();
+        next.watch_flag()?;
+        *self = next;
+        Ok(())
     }
 
     /// A function that cancels this unit's compiles for good, from any thread.

@@ -8,12 +8,13 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{mem, process};
 
 use cupria_sys::driver::CUresult;
 
 use crate::hooks::hooks;
+use crate::platform::keep_signal_handlers;
 use crate::track::lock;
 use crate::{Error, Result};
 
@@ -23,6 +24,8 @@ const COMPILER_STACK: usize = 256 << 20;
 const LINKER_STACK: usize = 32 << 20;
 
 const INTERRUPT_PERIOD: Duration = Duration::from_millis(50);
+/// About how long a compiler's own signal handlers may stay in place.
+const HANDLER_PERIOD: Duration = Duration::from_millis(2);
 
 /// See [`Worker::keep_thread_for_all`].
 static SHARED: OnceLock<Arc<Thread>> = OnceLock::new();
@@ -74,15 +77,22 @@ impl Thread {
     fn run<R: Send + 'static>(self: &Arc<Self>, job: impl FnOnce() -> R + Send + 'static) -> Result<R> {
         let is_busy = |thread: &Abandoned| thread.0.unfinished_jobs.load(Ordering::Relaxed) > 0;
         let _ = ABANDONED.try_with(|threads| threads.borrow_mut().retain(is_busy));
-        let (answer, start) = (self.submit(job)?, std::time::Instant::now());
+        keep_signal_handlers();
+        let (answer, start) = (self.submit(job)?, Instant::now());
+        let mut asked = start;
         loop {
-            match answer.recv_timeout(INTERRUPT_PERIOD) {
+            match answer.recv_timeout(HANDLER_PERIOD) {
                 Ok(outcome) => return Ok(outcome),
                 Err(RecvTimeoutError::Disconnected) => {
                     return Err(Error::state("the compiler's thread has died"));
                 }
-                Err(RecvTimeoutError::Timeout) if hooks().is_interrupted(start) => break,
-                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Timeout) => keep_signal_handlers(),
+            }
+            if asked.elapsed() >= INTERRUPT_PERIOD {
+                if hooks().is_interrupted(start) {
+                    break;
+                }
+                asked = Instant::now();
             }
         }
         let _ = ABANDONED.try_with(|threads| threads.borrow_mut().push(Abandoned(self.clone())));

@@ -141,9 +141,11 @@ impl Multiprocessors {
                     wishes.as_mut_ptr(),
                 )
             }?;
-        } else if groups.iter().all(|&group| group == Group { count: first.count, ..Group::default() }) {
-            let granule = self.description().minSmPartitionSize.max(1);
-            let least = if first.count == 0 { all / count / granule * granule } else { first.count };
+        } else if groups.iter().all(|&group| {
+            (group.count, group.coscheduled, group.preferred_coscheduled) == (first.count, 0, 0)
+        }) {
+            let least =
+                if first.count == 0 { self.description().minSmPartitionSize.max(1) } else { first.count };
             // SAFETY: the array has `count` elements.
             unsafe {
                 driver::cuDevSmResourceSplitByCount(

@@ -38,7 +38,8 @@ mod tests {
 
     #[test]
     fn every_value_of_16_bits_is_kept_and_ties_go_to_even() {
-        let formats: [(_, fn(u16) -> f64); 2] = [
+        type Decode = fn(u16) -> f64;
+        let formats: [(_, Decode); 2] = [
             (DataType::F16, |bits| f16::from_bits(bits).to_f64()),
             (DataType::BF16, |bits| bf16::from_bits(bits).to_f64()),
         ];

@@ -1,11 +1,46 @@
 //! Linux.
 
-use std::ffi::OsStr;
+use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::time::UNIX_EPOCH;
-use std::{env, fs, io};
+use std::{env, fs, io, mem, ptr};
+
+fn is_in_compiler(handler: usize) -> bool {
+    // SAFETY: the structure is plain data, `dladdr` takes any address, and the name that it gives ends in a NUL.
+    unsafe {
+        let mut found: libc::Dl_info = mem::zeroed();
+        libc::dladdr(handler as _, &mut found) != 0
+            && !found.dli_fname.is_null()
+            && path_from_bytes(CStr::from_ptr(found.dli_fname).to_bytes())
+                .file_name()
+                .is_some_and(|name| name.as_bytes().starts_with(b"libnv"))
+    }
+}
+
+/// For part of a compile, NVRTC 13.0 and earlier handle SIGINT and SIGTERM by ending the process in silence. This
+/// puts back the handlers that the last call found, if a compiler has replaced them.
+pub(crate) fn keep_signal_handlers() {
+    static KNOWN: Mutex<[Option<libc::sigaction>; 2]> = Mutex::new([None; 2]);
+    // Another compile's wait is doing the same, or was when this process was forked.
+    let Ok(mut known) = KNOWN.try_lock() else { return };
+    for (signal, known) in [libc::SIGINT, libc::SIGTERM].into_iter().zip(known.iter_mut()) {
+        // SAFETY: the structure is plain data, and any that is installed is one that the process had installed.
+        unsafe {
+            let mut now: libc::sigaction = mem::zeroed();
+            libc::sigaction(signal, ptr::null(), &mut now);
+            if known.is_some_and(|known| known.sa_sigaction == now.sa_sigaction)
+                || !is_in_compiler(now.sa_sigaction)
+            {
+                *known = Some(now);
+            } else if let Some(own) = known {
+                libc::sigaction(signal, own, ptr::null_mut());
+            }
+        }
+    }
+}
 
 /// The host's physical memory, in bytes.
 pub(crate) fn host_memory() -> u64 {

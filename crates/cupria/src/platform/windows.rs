@@ -8,6 +8,9 @@ unsafe extern "system" {
     safe fn GetPhysicallyInstalledSystemMemory(kibibytes: &mut u64) -> i32;
 }
 
+/// The compilers are known to replace signal handlers only on Linux.
+pub(crate) fn keep_signal_handlers() {}
+
 /// The host's physical memory, in bytes.
 pub(crate) fn host_memory() -> u64 {
     let mut kibibytes = 0;

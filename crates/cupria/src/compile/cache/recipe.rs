@@ -139,14 +139,9 @@ impl Recipe {
             let path = crate::compile::nvvm::libdevice_path()?;
             search.given.includes.push(Target::Quoted(path.into_os_string().into_encoded_bytes()));
         }
-        let names_file = |flag: &[u8]| {
-            [&b"--options-file"[..], b"-optf"]
-                .iter()
-                .any(|option| memchr::memmem::find(flag, option).is_some())
-        };
         let gap = if is_cxx && options.is_on(Key::pch) {
             Some("with the option pch, NVRTC may reuse a precompiled header that is older than an edit")
-        } else if flags.iter().any(|flag| names_file(flag.as_bytes())) {
+        } else if cxx::has_options_file(&flags) {
             Some("an option names a file of further options, so an edit to that would go unnoticed")
         } else {
             None

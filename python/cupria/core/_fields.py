@@ -18,7 +18,7 @@ class Fields(dict[str, object]):
         for name, value in dict(*args, **kwargs).items():
             self[name] = value
 
-    def __ior__(self, other: object) -> "Fields":  # type: ignore[misc, override]
+    def __ior__(self, other: object) -> "Fields":  # type: ignore[override]
         self.update(other)
         return self
 
