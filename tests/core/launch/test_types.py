@@ -177,6 +177,8 @@ def test_views_prepared_launches_and_nodes_are_checked(stream, device):
         (f"namespace outer {{ {FLOATS} }}", {}),
         (f"#if 0\n__global__ void absent(int) {{}}\n#endif\n{FLOATS} // no line end", {}),
         (f"__global__ void twin(int) {{}} __global__ void twin(float) {{}} {FLOATS}", {}),
+        (f"#if 0\n__global__ void g() {{}}\n#else\n__device__ void g() {{}}\n#endif\n{FLOATS}", {}),
+        (f"#if 0\n__global__ void g() {{}}\n#else\n__device__ int g;\n#endif\n{FLOATS}", {}),
         (FLOATS, {"std": "c++11"}),
         (FLOATS, {"debug": True}),
         (FLOATS, {"lineinfo": True}),

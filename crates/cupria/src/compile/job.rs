@@ -74,7 +74,9 @@ impl Job {
         }
         for may_keep_some in [true, false] {
             let (log, count) = (unit.log()?, self.probed.len());
-            if !log.contains(probe::MARK) {
+            // A guessed name may turn out to be that of a device function or a variable.
+            let blames_a_name = count > 0 && log.contains("__nv_name_map");
+            if !log.contains(probe::MARK) && !blames_a_name {
                 break;
             }
             self.probed.retain(|name| may_keep_some && !log.contains(&probe::of(name)));
