@@ -235,10 +235,10 @@ def object_code(stream, other):
 
 @job
 def the_drivers_linker(stream, other):
-    out = cell()
+    out = cell().view(np.float32)
     launch(stream, ONE, Linker(*pair()).link("cubin").get_kernel("k"), out, 3.5)
     stream.sync()
-    return out.view(np.float32)[0]
+    return out[0]
 
 
 @job

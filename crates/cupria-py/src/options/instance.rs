@@ -28,7 +28,7 @@ struct Header {
 /// The class of `vars(options)`. It is loaded early, since nothing can be imported once the interpreter is ending.
 pub fn fields_class(py: Python<'_>) -> PyResult<&Bound<'_, PyAny>> {
     static CLASS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    Ok(cached(py, &CLASS, || Ok(py.import("cupria.core._fields")?.getattr("Fields")?.unbind()))?.bind(py))
+    Ok(cached(py, &CLASS, || Ok(py.import("cupria._fields")?.getattr("Fields")?.unbind()))?.bind(py))
 }
 
 pub(super) fn new_type<'py>(py: Python<'py>, class: &'static OptionsClass) -> PyResult<Bound<'py, PyType>> {

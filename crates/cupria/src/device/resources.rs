@@ -144,8 +144,8 @@ impl Multiprocessors {
         } else if groups.iter().all(|&group| {
             (group.count, group.coscheduled, group.preferred_coscheduled) == (first.count, 0, 0)
         }) {
-            let least =
-                if first.count == 0 { self.description().minSmPartitionSize.max(1) } else { first.count };
+            let granule = self.description().minSmPartitionSize.max(1);
+            let least = if first.count == 0 { all / count / granule * granule } else { first.count };
             // SAFETY: the array has `count` elements.
             unsafe {
                 driver::cuDevSmResourceSplitByCount(
