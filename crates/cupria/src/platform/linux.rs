@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use std::time::UNIX_EPOCH;
 use std::{env, fs, io, mem, ptr};
 
-fn is_in_compiler(handler: usize) -> bool {
+fn is_in_nvrtc(handler: usize) -> bool {
     // SAFETY: the structure is plain data, `dladdr` takes any address, and the name that it gives ends in a NUL.
     unsafe {
         let mut found: libc::Dl_info = mem::zeroed();
@@ -16,12 +16,12 @@ fn is_in_compiler(handler: usize) -> bool {
             && !found.dli_fname.is_null()
             && path_from_bytes(CStr::from_ptr(found.dli_fname).to_bytes())
                 .file_name()
-                .is_some_and(|name| name.as_bytes().starts_with(b"libnv"))
+                .is_some_and(|name| name.as_bytes().starts_with(b"libnvrtc"))
     }
 }
 
 /// For part of a compile, NVRTC 13.0 and earlier handle SIGINT and SIGTERM by ending the process in silence. This
-/// puts back the handlers that the last call found, if a compiler has replaced them.
+/// puts back the handlers that the last call found, if NVRTC has replaced them.
 pub(crate) fn keep_signal_handlers() {
     static KNOWN: Mutex<[Option<libc::sigaction>; 2]> = Mutex::new([None; 2]);
     // Another compile's wait is doing the same, or was when this process was forked.
@@ -32,7 +32,7 @@ pub(crate) fn keep_signal_handlers() {
             let mut now: libc::sigaction = mem::zeroed();
             libc::sigaction(signal, ptr::null(), &mut now);
             if known.is_some_and(|known| known.sa_sigaction == now.sa_sigaction)
-                || !is_in_compiler(now.sa_sigaction)
+                || !is_in_nvrtc(now.sa_sigaction)
             {
                 *known = Some(now);
             } else if let Some(own) = known {
