@@ -10,7 +10,7 @@ use pyo3::{ffi, intern};
 use super::{Library, numpy};
 use crate::cell::cached;
 use crate::error::expected;
-use crate::view::Element;
+use crate::view::{Element, dtype_class};
 
 /// An attribute that is implemented in C, looked up once.
 struct Attribute {
@@ -69,7 +69,7 @@ impl CuPy {
                 address: Attribute::of(&memory, "ptr")?,
                 device: Attribute::of(&memory, "device_id")?,
                 dtype: Attribute::of(array, "dtype")?,
-                dtype_class: array.py().import("numpy")?.getattr("dtype")?.cast_into()?.unbind(),
+                dtype_class: dtype_class(array.py())?.clone().unbind(),
                 get_current_stream: array.py().import("cupy.cuda")?.getattr("get_current_stream")?.unbind(),
             }))
         };

@@ -9,7 +9,7 @@ use pyo3::types::PyType;
 use crate::cell::cached;
 use crate::foreign::interface::Interface;
 
-fn class(py: Python<'_>) -> PyResult<&Bound<'_, PyType>> {
+pub fn class(py: Python<'_>) -> PyResult<&Bound<'_, PyType>> {
     static CLASS: PyOnceLock<Py<PyType>> = PyOnceLock::new();
     Ok(cached(py, &CLASS, || Ok(py.import("numpy")?.getattr("dtype")?.cast_into()?.unbind()))?.bind(py))
 }

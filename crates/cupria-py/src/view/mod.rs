@@ -18,7 +18,7 @@ use pyo3::{PyTraverseError, PyVisit};
 
 use self::construct::Protocol;
 pub use self::copy::with_array;
-pub use self::dtype::Element;
+pub use self::dtype::{Element, class as dtype_class};
 use self::entry::Finished;
 pub use self::layout::Layout;
 use self::ordering::Producer;

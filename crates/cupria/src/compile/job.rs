@@ -68,8 +68,7 @@ impl Job {
         if outcome.is_err() && self.headers.is_empty() {
             self.headers = standard_headers::wanted_by(&unit.log()?, &self.folders);
             if !self.headers.is_empty() {
-                unit.replace(new_unit(&self.source, true, &self.headers, &self.name)?)?;
-                outcome = self.attempt(unit, true)?;
+                outcome = self.again(unit)?;
             }
         }
         for may_keep_some in [true, false] {
