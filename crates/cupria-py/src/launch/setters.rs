@@ -124,12 +124,8 @@ pub fn with_packed<'py, T>(
         pushed.or_raise()?;
     }
     let outcome = finish(&mut packer);
-    if packer.needs_drop() {
-        drop(packer);
-    } else {
-        std::mem::forget(packer);
-    }
-    // The same for these, whose buffers are closed here.
+    drop(packer);
+    // Forgetting these saves a call to code that the driver has left cold.
     if !borrows.buffers.spilled() && borrows.others.capacity() == 0 {
         while borrows.buffers.pop().is_some() {}
         std::mem::forget(borrows);

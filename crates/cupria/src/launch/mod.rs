@@ -46,10 +46,6 @@ impl Stream {
         let mut packer = Packer::new(&stream, kernel);
         arguments.pack(&mut packer)?;
         // SAFETY: the caller's contract is that of this call.
-        let outcome = unsafe { packer.launch(&config) };
-        if !packer.needs_drop() {
-            std::mem::forget(packer);
-        }
-        outcome
+        unsafe { packer.launch(&config) }
     }
 }

@@ -1,6 +1,7 @@
 //! Checks arguments against a kernel's signature, and collects what they use.
 
 use std::fmt;
+use std::mem::ManuallyDrop;
 
 use super::store::{ON_STACK, Store};
 use super::submit::submit;
@@ -25,9 +26,28 @@ pub struct Packer<'a> {
     /// The ordinal of the stream's device, if that is known yet.
     device: Option<usize>,
     /// Memory that the device is not known to reach, with the index of its argument.
-    unreached: Vec<(usize, Memory<'a>)>,
-    submission: Submission<'a>,
-    arguments: Store<ON_STACK>,
+    unreached: ManuallyDrop<Vec<(usize, Memory<'a>)>>,
+    submission: ManuallyDrop<Submission<'a>>,
+    arguments: ManuallyDrop<Store<ON_STACK>>,
+}
+
+/// An ordinary launch leaves nothing to free, so it makes no call to code that the driver has left cold.
+impl Drop for Packer<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[inline(never)]
+        fn free(packer: &mut Packer<'_>) {
+            // SAFETY: the packer is being dropped, so its fields are not used again.
+            unsafe {
+                ManuallyDrop::drop(&mut packer.unreached);
+                ManuallyDrop::drop(&mut packer.submission);
+                ManuallyDrop::drop(&mut packer.arguments);
+            }
+        }
+        if (self.unreached.capacity() != 0) | self.submission.needs_drop() | self.arguments.needs_drop() {
+            free(self);
+        }
+    }
 }
 
 enum Memory<'a> {
@@ -56,9 +76,9 @@ impl<'a> Packer<'a> {
             kernel,
             places: signature.map_or(&[], |signature| signature.places()),
             device: stream.known_state().map(|state| state.device),
-            unreached: Vec::new(),
-            submission: Submission::new(stream),
-            arguments: Store::new(signature),
+            unreached: ManuallyDrop::default(),
+            submission: ManuallyDrop::new(Submission::new(stream)),
+            arguments: ManuallyDrop::new(Store::new(signature)),
         }
     }
 
@@ -292,7 +312,7 @@ impl<'a> Packer<'a> {
     #[inline(never)]
     fn reach(&mut self, stream: &Stream, is_for_node: bool) -> Result<Vec<ForeignArray>> {
         let (device, mut host_arrays) = (stream.device()?, Vec::new());
-        for &(index, ref memory) in &self.unreached {
+        for &(index, ref memory) in self.unreached.iter() {
             let locate = |error: Error| match error.kind() {
                 ErrorKind::InvalidValue => self.refusal_at(index, error.kind(), &error),
                 _ => error,
@@ -319,13 +339,6 @@ impl<'a> Packer<'a> {
         let host_arrays = self.complete(self.submission.stream(), false)?;
         // SAFETY: the arguments are complete, each went to the submission, and the caller answers for the kernel.
         unsafe { submit(&mut self.submission, self.kernel, config, &self.arguments, &host_arrays) }
-    }
-
-    /// Whether a drop would free anything. After an ordinary launch it would not, and a caller that forgets the
-    /// packer then saves calls to code that the driver has left cold.
-    #[inline(always)]
-    pub fn needs_drop(&self) -> bool {
-        (self.unreached.capacity() != 0) | self.submission.needs_drop() | self.arguments.needs_drop()
     }
 
     /// The launch in a form that can be kept, for the device of `stream`.
