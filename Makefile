@@ -40,6 +40,7 @@ bench: release
 	$(python) benches/calls.py
 	$(python) benches/bandwidth.py
 	$(python) benches/compiling.py
+	$(python) benches/jit.py
 	$(python) benches/graphs.py
 	$(python) benches/threads.py
 	$(python) benches/solver.py
@@ -74,7 +75,8 @@ test-cu12: debug .venv-cu12/installed
 	VIRTUAL_ENV="$$VIRTUAL_ENV-cu12" cargo test --locked $(rust_crates) --test compile --test runtime
 	VIRTUAL_ENV="$$VIRTUAL_ENV-cu12" cargo test --locked $(rust_crates) --lib runtime::resolver
 	$(call python_in,.venv-cu12) $(pytest) tests/core/compile/test_link*.py tests/core/compile/test_program*.py \
-		tests/core/compile/test_compiling_processes.py tests/core/compile/test_ordinary_source.py tests/core/launch/test_types.py
+		tests/core/compile/test_compiling_processes.py tests/core/compile/test_ordinary_source.py tests/core/launch/test_types.py \
+		tests/core/launch/test_spans.py
 	$(call python_in,.venv-cu12) $(pytest) tests/agreement -k test_kernel
 
 # $(call test_beside,ENVIRONMENT,FIRST,LAST,OPTIONS) runs tests/interop in an environment whose libraries

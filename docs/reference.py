@@ -10,6 +10,7 @@ from pathlib import Path
 from types import ModuleType
 
 MODULES = [
+    "cupria",
     "cupria.core",
     "cupria.core.checkpoint",
     "cupria.core.graph",

@@ -1,22 +1,22 @@
-"""Compiles, caches and launches a kernel with `jit`: the shortest way to run CUDA C++."""
+"""A template that takes its type from the arrays, and their extents through mdspan."""
 
 import numpy as np
 
-from cupria.core import Device, jit
+import cupria
 
-sigmoid = jit("""__global__ void sigmoid(float *data, int n) {
-    int i = blockIdx.x * blockDim.x + threadIdx.x;
-    if (i < n) data[i] = 1 / (1 + expf(-data[i]));
+transpose = cupria.jit("""
+#include <cuda/std/mdspan>
+template <class T> using matrix = cuda::std::mdspan<T, cuda::std::dextents<int, 2>, cuda::std::layout_stride>;
+
+template <class T> __global__ void transpose(matrix<const T> from, matrix<T> to) {
+    int column = blockIdx.x * blockDim.x + threadIdx.x, row = blockIdx.y * blockDim.y + threadIdx.y;
+    if (row < to.extent(0) && column < to.extent(1)) to(row, column) = from(column, row);
 }""")
 
-device = Device()
-stream = device.create_stream()
-numbers = np.linspace(-8, 8, 1000, dtype=np.float32)
-data = device.allocate(numbers.nbytes, stream=stream)
-data.copy_from(numbers, stream=stream)
-
-sigmoid(data, len(numbers), elements=len(numbers), stream=stream)
-
-result = data.copy_to(np.empty_like(numbers), stream=stream)
-np.testing.assert_allclose(result, 1 / (1 + np.exp(-numbers)), rtol=1e-5)
-print("the sigmoid agrees with NumPy's")
+for dtype in (np.float32, np.int16):
+    numbers = np.arange(60 * 40, dtype=dtype).reshape(60, 40)
+    every_other_row = cupria.asarray(numbers)[::2]
+    result = cupria.empty((40, 30), dtype)
+    transpose(every_other_row, result, elements=(30, 40))
+    assert (result.numpy() == numbers[::2].T).all()
+print("both transposes agree with NumPy's")

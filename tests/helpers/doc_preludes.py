@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import cupria
 from cupria import core
 from cupria.core import utils
 from helpers.paths import DATA
@@ -24,7 +25,7 @@ N = 8
 
 def common(device, stream):
     public = {name: getattr(module, name) for module in (core, utils) for name in module.__all__}
-    return public | {"np": np, "device": device, "stream": stream, "config": ONE, "n": N}
+    return public | {"np": np, "cupria": cupria, "device": device, "stream": stream, "config": ONE, "n": N}
 
 
 def taking(parameters, body=""):
@@ -118,16 +119,12 @@ def a_program(stream):
     return {"program": core.Program(FILL, "c++")}
 
 
-def a_source_file(stream):
-    import torch
+def a_source_file():
+    def check(block):
+        assert (block["x"].numpy() == 1.5).all()
 
     Path("kernels.cu").write_text(FILL)
-    buffer = floats(stream)
-    return {
-        "tensor": torch.zeros(N, device="cuda"),
-        "buffer": buffer,
-        "check": holds(buffer, stream, [1.5] * N),
-    }
+    return {"check": check}
 
 
 def a_matrix(stream):
@@ -191,7 +188,7 @@ PRELUDES = {
     "PreparedLaunch(": scaling_ten_times,
     "grid=blocks": saxpy,
     "launch(side, ": saxpy_on_tensors,
-    "get_variable(": variables,
+    'get_variable("hits")': variables,
     "await stream": one_launch,
     "nvtx_range(": one_launch,
     "time_it(": a_graph,

@@ -60,8 +60,9 @@ def test_an_array_s_dtype_is_checked(stream, copied, name):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_a_kernel_may_not_write_to_jax_s_arrays(stream, dtype):
     array = pytest.importorskip("jax.numpy").zeros(4, dtype)
-    with pytest.raises(TypeError, match="read-only"):
-        launch(stream, FOUR, kernel('extern "C" __global__ void k(void *) {}'), array)
+    for argument in array, View.from_any_interface(array):
+        with pytest.raises(TypeError, match="read-only"):
+            launch(stream, FOUR, kernel('extern "C" __global__ void k(void *) {}'), argument)
 
 
 def test_a_kernel_writes_a_tensor(torch, stream):

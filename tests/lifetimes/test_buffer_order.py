@@ -131,6 +131,7 @@ def test_a_first_use_on_another_stream_waits_for_the_allocation(device, stream, 
     assert (value_of(out, stream), value_of(new, second)) == (7, -1)
 
 
+@pytest.mark.filterwarnings("ignore:.*graph is empty")
 def test_a_first_use_waits_for_the_allocation_while_its_stream_is_capturing(device, stream):
     second, out, old = device.create_stream(), filled(0, stream), filled(7, stream)
     stream.sync()

@@ -319,6 +319,7 @@ def test_a_sync_of_the_device_is_refused_during_a_capture_and_breaks_nothing(dev
 
 
 @pytest.mark.cpu_device
+@pytest.mark.filterwarnings("ignore:.*graph is empty")
 def test_a_capture_costs_launches_on_other_streams_no_driver_calls(device, stream, library):
     out, source, theirs = filled(0, stream), filled(7, stream), library.array(0)
 

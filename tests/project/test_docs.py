@@ -19,7 +19,7 @@ FENCE = re.compile(r"(?ms)^```(\w*)\n(.*?)^```$")
 # The blocks of each of these make one program, which gets no prelude and a process of its own.
 PROGRAMS = ["README.md", "docs/tutorial-python.md"]
 # What a block needs, by a piece of text in it.
-NEEDS_TORCH = ["import torch", "torch.from_dlpack(", 'jit("kernels.cu"']
+NEEDS_TORCH = ["import torch", "torch.from_dlpack("]
 NEEDS_GPU = [*NEEDS_TORCH, "as_tensor_map(", "from_gl_buffer("]
 
 

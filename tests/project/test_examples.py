@@ -55,14 +55,18 @@ def test_a_buffer_shared_between_processes(device):
     assert (result.stdout, result.stderr) == ("both processes worked on the buffer, in order\n", "")
 
 
-def test_buffers_exchanged_between_mpi_ranks(device):
+@pytest.mark.parametrize("is_cuda_aware", ["", pytest.param("1", marks=pytest.mark.cpu_device)])
+def test_arrays_are_added_over_mpi_ranks(device, is_cuda_aware):
     pytest.importorskip("mpi4py")
     launcher = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
     if not launcher:
         pytest.skip("needs an MPI launcher")
     # Open MPI asks for these in a container.
     allowances = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
-    result = run_command([launcher, "-n", "2", sys.executable, EXAMPLES / "mpi_exchange.py"], **allowances)
+    result = run_command(
+        [launcher, "-n", "2", sys.executable, EXAMPLES / "mpi_exchange.py"],
+        MPI_IS_CUDA_AWARE=is_cuda_aware,
+        **allowances,
+    )
     assert result.returncode == 0, result.stderr
-    assert "rank 0 has rank 1's buffer" in result.stdout
-    assert "rank 1 has rank 0's buffer" in result.stdout
+    assert all(f"rank {rank} has the sum of 2 arrays" in result.stdout for rank in (0, 1))

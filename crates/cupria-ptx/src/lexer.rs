@@ -87,6 +87,11 @@ impl<'a> Lexer<'a> {
         Ok(token)
     }
 
+    /// Where the last token ends in `whole`, of which the text is a part.
+    pub(crate) fn offset_in(&self, whole: &str) -> usize {
+        self.text.as_ptr().addr() - whole.as_ptr().addr() + self.position
+    }
+
     /// Takes the next token if it is `wanted`.
     pub(crate) fn eat(&mut self, wanted: Token<'_>) -> Result<bool, Error> {
         let found = self.peek()? == wanted;

@@ -1,7 +1,8 @@
 //! Reads PTX, NVIDIA's virtual instruction set.
 //!
 //! [`read_signatures`] finds the kernels' parameters and skips the rest. [`parse`] decodes a whole module,
-//! and [`link`] joins modules and checks that all they use is defined.
+//! and [`link`] joins modules and checks that all they use is defined. [`fatbin`] takes PTX out of the files that
+//! nvcc packs it in.
 //!
 //! ```
 //! use cupria_ptx::{ParamKind, read_signatures};
@@ -18,6 +19,8 @@
 mod computation;
 mod constant;
 mod decoder;
+pub mod fatbin;
+mod indirect;
 mod instruction;
 mod lexer;
 mod limits;
@@ -26,8 +29,10 @@ mod module;
 mod outline;
 mod parser;
 mod signature;
+pub mod symbol;
 
 pub use computation::*;
+pub use indirect::{Definition, make_indirect, pointer_to, read_variable_definitions};
 pub use instruction::*;
 pub use limits::*;
 pub use linker::link;

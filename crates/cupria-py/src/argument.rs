@@ -157,3 +157,11 @@ impl<'py, T: for<'a> FromArgument<'a, 'py>> FromArgument<'_, 'py> for Vec<T> {
         bounded_items(values)?.iter().map(T::convert).collect()
     }
 }
+
+/// An integer that a float must not stand for, since it would be cut short in silence.
+pub fn whole_number(name: &str, object: &Bound<'_, PyAny>) -> PyResult<i128> {
+    match object.hasattr(pyo3::intern!(object.py(), "__index__"))? {
+        true => read(name, object),
+        false => Err(wrong(name, "an integer", object)),
+    }
+}

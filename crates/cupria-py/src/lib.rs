@@ -10,6 +10,7 @@ mod command;
 mod completion;
 mod context;
 mod core_module;
+mod current_stream;
 mod cycles;
 mod device;
 mod dlpack;
@@ -55,6 +56,7 @@ use pyo3::types::{PyDict, PyType};
 fn export(module: &str, namespace: &Bound<'_, PyDict>) -> PyResult<()> {
     pathfinder::share_import_path(namespace.py())?;
     match module {
+        "cupria" => view::export_array(namespace),
         "cupria.core" => options::fields_class(namespace.py()).and_then(|_| core_module::export(namespace)),
         "cupria.core._ipc" => core_module::export_ipc(namespace),
         "cupria.core.texture" => texture::export(namespace),

@@ -40,6 +40,8 @@ pub fn read_options(options: Option<&Bound<'_, PyAny>>) -> PyResult<cupria::Stre
 }
 
 /// A queue of work that the device runs in order. Get one from `Device.create_stream`.
+///
+/// Inside `with stream:`, it is the stream of `jit` kernels and of `cupria.Array`.
 #[pyclass(frozen, weakref, subclass, module = "cupria.core")]
 pub struct Stream {
     stream: Closable<cupria::Stream>,
@@ -240,6 +242,16 @@ impl Stream {
         let raw = CUstream(crate::memory::address_of("handle", handle)? as _);
         // SAFETY: the caller vouches for the handle, as this method's documentation asks.
         Ok(unsafe { cupria::Stream::from_raw(raw, None) }.into())
+    }
+
+    fn __enter__(this: Bound<'_, Self>) -> PyResult<Bound<'_, Self>> {
+        this.get().open(this.py())?;
+        crate::current_stream::enter(&this).map(|()| this)
+    }
+
+    #[pyo3(signature = (*_details))]
+    fn __exit__(this: &Bound<'_, Self>, _details: &Bound<'_, PyAny>) -> PyResult<()> {
+        crate::current_stream::exit(this)
     }
 
     fn __await__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {

@@ -143,7 +143,8 @@ impl From<driver::Error> for Error {
     fn from(error: driver::Error) -> Self {
         match error.kind() {
             driver::ErrorKind::Status(status) => {
-                Self::driver(status, format_args!("{} (in {})", description(status), error.function()))
+                let fault = crate::launch::describe_fault(status).unwrap_or_default();
+                Self::driver(status, format_args!("{} (in {}){fault}", description(status), error.function()))
             }
             driver::ErrorKind::NoLibrary => Self::new(ErrorKind::MissingLibrary, error.to_string()),
             driver::ErrorKind::MissingFunction => Self::new(ErrorKind::Unsupported, error.to_string()),

@@ -102,7 +102,7 @@ pub use self::waiting::finish_before_exit;
 
 /// What an ordinary program needs.
 pub mod prelude {
-    pub use crate::compile::{Program, ProgramOptions};
+    pub use crate::compile::{Jit, Program, ProgramOptions};
     pub use crate::{
         ByValue, CodeKind, Device, DeviceBuffer, Kernel, LaunchConfig, PinnedBuffer, Readable, Stream,
         Writable,

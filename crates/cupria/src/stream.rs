@@ -332,6 +332,12 @@ impl Stream {
         Ok(self.bind()?.state()?.context.device())
     }
 
+    /// The stream's device, if that needs no call of the driver.
+    #[inline(always)]
+    pub fn known_device(&self) -> Option<Device> {
+        self.known_state().map(|state| state.context.device())
+    }
+
     /// Tells apart the streams that [`bind`](Self::bind) returns, for as long as they are held. Never 0.
     #[inline(always)]
     pub(crate) fn identity(&self) -> usize {

@@ -112,7 +112,7 @@ impl Context {
     }
 
     /// Events after all work so far or, before CUDA 12.5, after that on this crate's streams and the legacy one.
-    fn ends_of_work(&self) -> Result<Vec<Event>> {
+    pub(crate) fn ends_of_work(&self) -> Result<Vec<Event>> {
         Capture::check_none_open_in(self)?;
         let end = self.event_for(EventOptions::default(), true)?;
         // SAFETY: both handles are alive, and the event is of that context.

@@ -3,6 +3,7 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import (
     Any,
+    ClassVar,
     Literal,
     Protocol,
     SupportsIndex,
@@ -211,6 +212,8 @@ class Stream:
     def __new__(cls, *args: Never, **kwargs: Never) -> Self: ...
     @staticmethod
     def from_handle(handle: _Address) -> Stream: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, /, *details: object) -> None: ...
     @property
     def is_closed(self) -> bool: ...
     @property
@@ -484,6 +487,7 @@ def host_launch(
 
 @final
 class JitKernel:
+    __iter__: ClassVar[None]
     @property
     def kernel(self) -> Kernel: ...
     @property
@@ -491,10 +495,16 @@ class JitKernel:
     def __call__(
         self,
         *kernel_args: object,
-        elements: SupportsIndex | None = None,
-        config: LaunchConfig | None = None,
+        grid: _Extents | None = None,
+        block: _Extents | None = None,
+        elements: _Extents | None = None,
+        shmem_size: SupportsIndex | None = None,
         stream: _HasStream | None = None,
+        config: LaunchConfig | None = None,
     ) -> None: ...
+    def __getitem__(self, arguments: object, /) -> JitKernel: ...
+    def __copy__(self) -> Self: ...
+    def __deepcopy__(self, memo: object) -> Self: ...
 
 def jit(
     source: str | PathLike[str],

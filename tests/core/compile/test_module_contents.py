@@ -7,9 +7,11 @@ import subprocess
 
 import numpy as np
 import pytest
+from helpers.paths import ROOT
 from helpers.support import ONE, STORE, output_of, pinned, read
 
-from cupria.core import CUDAError, Kernel, LaunchConfig, ObjectCode, Program, ProgramOptions, launch
+from cupria.bindings import nvfatbin
+from cupria.core import CUDAError, Kernel, LaunchConfig, ObjectCode, Program, ProgramOptions, jit, launch
 from cupria.core.utils import StridedMemoryView
 
 VARIABLES = """
@@ -209,11 +211,19 @@ def test_a_listing_tells_kinds_where_there_is_ptx():
         assert code.list_kernels() == [(SYMBOL, SYMBOL, parameters), ("none", "none", ())]
 
 
+@pytest.mark.parametrize("name", ["plain", "lz4", "zstd"])
+def test_a_fatbin_is_read_however_it_is_compressed(name):
+    kernels = ObjectCode.from_fatbin(
+        (ROOT / f"crates/cupria/tests/data/fuzz/{name}.fatbin").read_bytes()
+    ).list_kernels()
+    assert "float" in {parameter.kind for kernel in kernels for parameter in kernel.parameters}
+
+
 def test_what_cannot_be_listed_says_why():
     cubin, ptx = listed("cubin").code, listed("ptx").code
     for code, error, message in [
         (listed("ltoir"), NotImplementedError, "must be linked"),
-        (ObjectCode.from_fatbin(fatbin_of(ptx, is_compressed=True)), NotImplementedError, "compressed"),
+        (ObjectCode.from_fatbin(fatbin_of(ptx, is_compressed=True)), NotImplementedError, "damaged"),
         (ObjectCode.from_fatbin(fatbin_of(cubin)[:-9]), CUDAError, "cut short"),
         (ObjectCode.from_cubin(cubin[: len(cubin) // 2]), CUDAError, "cut short"),
         (ObjectCode.from_cubin(b""), CUDAError, "not PTX, a cubin or a fatbin"),
@@ -249,3 +259,17 @@ def test_every_constructor_survives_a_pickle(every_kind, kind, form):
     else:
         with pytest.raises(NotImplementedError, match=f"{kind} code must be linked"):
             restored.list_kernels()
+
+
+def test_a_compressed_fatbin_runs_with_its_types(device, tmp_path):
+    program = Program("__global__ void k(int *x) { *x = 7; }", "c++", ProgramOptions(arch="compute_75"))
+    code, handle = program.compile("ptx").code, nvfatbin.create(["-compress-all"], 1)
+    nvfatbin.add_ptx(handle, code, len(code), "75", "k", "")
+    nvfatbin.get(handle, fatbin := bytearray(nvfatbin.size(handle)))
+    nvfatbin.destroy(handle)
+    assert b".entry" not in fatbin
+    (tmp_path / "k.fatbin").write_bytes(fatbin)
+    jit(tmp_path / "k.fatbin")(out := np.zeros(1, "i4"), elements=1)
+    assert out == 7
+    with pytest.raises(TypeError, match="int32"):
+        jit(tmp_path / "k.fatbin", "k")(np.zeros(1), elements=1)

@@ -1,10 +1,13 @@
 """CUDA C++ compiles as people write it and save it."""
 
+import pickle
+
 import numpy as np
 import pytest
 from helpers.support import read
 
-from cupria.core import CUDAWarning, Program, ProgramOptions, jit
+from cupria import testing
+from cupria.core import CUDAWarning, NVRTCError, Program, ProgramOptions, jit
 from cupria.core.utils import InMemoryProgramCache
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -72,7 +75,7 @@ def test_a_file_as_it_was_saved(result, tmp_path, name, text):
 def test_utf_16_is_named(tmp_path, encoding):
     (tmp_path / "k.cu").write_text(SEVEN, encoding)
     with pytest.raises(ValueError, match="UTF-16"):
-        jit(tmp_path / "k.cu", cache=False)
+        jit(tmp_path / "k.cu", cache=False)(0, elements=1)
 
 
 def test_a_file_of_ptx_is_loaded(result, tmp_path):
@@ -103,3 +106,97 @@ def test_a_file_of_options_is_not_cached(tmp_path):
         with pytest.warns(CUDAWarning, match="file of further options"):
             codes.add(Program(SEVEN, "c++", options).compile("cubin", cache=cache).code)
     assert len(codes) == 2
+
+
+@pytest.mark.parametrize(
+    ("before", "truth"),
+    [
+        ("", "uint32_t(-1) > 0 && sizeof(int64_t) == 8 && isinf(INFINITY) && isnan(NAN) && uint(M_PI) == 3"),
+        ("#define LOWEST -INFINITY", "LOWEST < -1e38f"),
+        ("#include <cuda/std/cmath>\n#include <cstdint>", "INFINITY > 1e38f && uint64_t(-1) > UINT32_MAX"),
+        (
+            "typedef unsigned long uint64_t; using int8_t = char;",
+            "sizeof(uint64_t) + sizeof(int8_t) + sizeof(uint8_t) == 10",
+        ),
+        ("#define INFINITY 5\nconstexpr float NAN = 2;", "INFINITY + NAN == 7"),
+        ("enum { NAN, INFINITY };", "INFINITY == 1"),
+        ("namespace own { typedef char uint16_t; }", "sizeof(own::uint16_t) + sizeof(uint16_t) == 3"),
+        ('#include "types.h"', "sizeof(uint64_t) + sizeof(int16_t) + sizeof(Own) == 9"),
+    ],
+)
+def test_names_that_need_no_include(result, tmp_path, before, truth):
+    (tmp_path / "types.h").write_text("typedef short uint64_t[3];\nstruct Own { uint8_t byte; };")
+    (tmp_path / "k.cu").write_text(f"{before}\n__global__ void k(int32_t *x) {{ *x = ({truth}) ? 7 : 0; }}")
+    assert result(tmp_path / "k.cu") == 7
+
+
+def test_those_names_move_no_line(result, tmp_path):
+    (tmp_path / "k.cu").write_text("__global__ void k(uint32_t *x) {\n *x = INFINITY + oops; }")
+    with pytest.raises(NVRTCError, match=r'k.cu\(2\): error: identifier "oops"'):
+        result(tmp_path / "k.cu")
+
+
+def test_headers_with_a_byte_order_mark(result, tmp_path):
+    (tmp_path / "é é").mkdir()
+    for name, text in {
+        "k.cu": '#include "é é/a.h"\n#include <a.h>\n__global__ void k(int *x) { *x = a() + B + C; }',
+        "é é/a.h": '\ufeff#pragma once\r\n#include "b.h"\r\n#include <cstdint>\r\n'
+        "__device__ int32_t a() { return 1; }",
+        "é é/b.h": '\ufeff#include "c.h"\n#define B 2',
+        "é é/c.h": "#define C 4",
+        "b.h": "#error another folder's",
+    }.items():
+        (tmp_path / name).write_bytes(text.encode())
+    assert result(tmp_path / "k.cu", options={"include_path": tmp_path / "é é"}) == 7
+
+
+def test_a_precompiled_header_follows_an_edit(result, tmp_path):
+    (tmp_path / "k.cu").write_text('#include "value.h"\n' + SEVEN.replace("7", "value()"))
+    for value in [1, 2]:
+        (tmp_path / "value.h").write_text(f"__device__ inline int value() {{ return {value}; }}")
+        assert (
+            result(tmp_path / "k.cu", options={"pch": True, "pch_dir": tmp_path, "pch_messages": False})
+            == value
+        )
+
+
+WARPGROUP = '__global__ void k(int *x) { asm volatile("wgmma" ".fence.sync.aligned;"); *x = 7; }'
+LAUNCHER = "__global__ void inner(int *x) { *x = 7; }\n__global__ void k(int *x) { inner<<<1, 1>>>(x); }"
+
+
+@pytest.mark.parametrize(
+    ("source", "cure"),
+    [
+        ("#include <cute/tensor.hpp>", "pip install nvidia-cutlass"),
+        ("#include <vector>", "__CUDACC_RTC__"),
+        ("int main() {}", "__CUDACC_RTC__"),
+        (WARPGROUP, 'arch="sm_90a"'),
+        (LAUNCHER, "relocatable_device_code"),
+    ],
+)
+def test_the_error_gives_the_cure(source, cure):
+    with pytest.raises(NVRTCError, match=f"note: .*{cure}"):
+        Program(source, "c++", ProgramOptions(arch="sm_90")).compile("cubin")
+
+
+def test_curand_is_found_or_asked_for():
+    try:
+        assert Program("#include <curand_kernel.h>\n" + SEVEN, "c++").compile("cubin").code
+    except NVRTCError as error:
+        assert "pip install nvidia-curand" in str(error) or "include_path=" in str(error)
+
+
+def test_jit_picks_the_target_that_the_code_needs():
+    for source, target in [(WARPGROUP, "sm_90a"), (SEVEN, "sm_90")]:
+        code = jit(source, options={"arch": "sm_90"}, cache=False).object_code
+        assert f".target {target}\n".encode() in pickle.dumps(code)
+
+
+def test_a_kernel_that_launches_a_kernel(device):
+    out = np.zeros(1, "i4")
+    if testing.backend() == "cpu":
+        with pytest.raises(NotImplementedError, match="CPU device"):
+            jit(LAUNCHER, "k")(out, elements=1)
+    else:
+        jit(LAUNCHER, "k")(out, grid=1, block=1)
+        assert out == 7

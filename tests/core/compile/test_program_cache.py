@@ -254,7 +254,7 @@ def test_a_header_whose_name_is_computed_is_not_trusted(tmp_path):
     assert key("// #include whatever you like\n")
 
 
-def test_automatic_precompiled_headers_are_not_trusted(tmp_path):
+def test_automatic_precompiled_headers_need_a_digest(tmp_path):
     with pytest.raises(ValueError, match="pch"):
         key(pch=True)
     assert key(pch=True, extra=b"vouched for")

@@ -362,6 +362,7 @@ def test_a_captured_node_keeps_its_host_arrays_when_its_config_changes(device, s
     assert run(builder.complete(), stream, out) == 3
 
 
+@pytest.mark.filterwarnings("ignore:.*graph is empty")
 def test_an_update_from_an_unfinished_builder_is_refused(device):
     graph = GraphDefinition().instantiate()
     with device.create_graph_builder() as builder, pytest.raises(ValueError, match="not finished"):

@@ -2,34 +2,13 @@
 
 use std::ffi::{CStr, c_void};
 
-use cupria_ptx::Module;
+use cupria_ptx::{Module, fatbin};
 
 use super::call::{self, Result, ensure, fail};
 use crate::interpreter::Program;
 
 const ELF: &[u8] = b"\x7fELF";
 const ARCHIVE: &[u8] = b"!<arch>\n";
-const FATBIN: &[u8] = &0xba55_ed50_u32.to_le_bytes();
-
-/// The number of `size` bytes at `offset`.
-fn number(bytes: &[u8], offset: usize, size: usize) -> Option<usize> {
-    Some(bytes.get(offset..offset + size)?.iter().rfold(0, |high, &byte| high << 8 | usize::from(byte)))
-}
-
-/// The first PTX in a fatbin that is not compressed. Each entry's header gives its kind, its own size, its
-/// payload's size and its compressed size.
-fn ptx_in(fatbin: &[u8]) -> Option<&[u8]> {
-    const KIND_PTX: usize = 1;
-    let mut entries = fatbin.get(number(fatbin, 6, 2)?..).filter(|_| fatbin.starts_with(FATBIN))?;
-    loop {
-        let (header, rest) = entries.split_at_checked(number(entries, 4, 4)?)?;
-        let (payload, rest) = rest.split_at_checked(number(header, 8, 8)?)?;
-        if number(header, 0, 1)? == KIND_PTX && number(header, 16, 4)? == 0 {
-            return payload.split(|&byte| byte == 0).next();
-        }
-        entries = rest;
-    }
-}
 
 /// # Safety
 /// `image` must be null, a binary or terminated text.
@@ -39,11 +18,9 @@ pub unsafe fn load(image: *const c_void) -> Result<Program> {
     // of header give its size.
     let bytes = unsafe {
         let mut bytes = CStr::from_ptr(image.cast()).to_bytes();
-        if bytes.starts_with(FATBIN) {
-            let header = call::array(image.cast(), 16)?;
-            let size =
-                number(header, 6, 2).zip(number(header, 8, 8)).and_then(|(own, rest)| own.checked_add(rest));
-            let size = size.filter(|&size| isize::try_from(size).is_ok());
+        if bytes.starts_with(&fatbin::MAGIC) {
+            let header = call::array(image.cast(), fatbin::COMMON_HEADER_SIZE)?;
+            let size = fatbin::size(header).filter(|&size| isize::try_from(size).is_ok());
             bytes = call::array(image.cast(), size.unwrap_or(header.len()))?;
         }
         bytes
@@ -52,9 +29,10 @@ pub unsafe fn load(image: *const c_void) -> Result<Program> {
 }
 
 pub fn from_bytes(bytes: &[u8]) -> Result<Program> {
-    let bytes =
-        ptx_in(bytes).unwrap_or_else(|| CStr::from_bytes_until_nul(bytes).map_or(bytes, CStr::to_bytes));
-    let mut modules = parse(bytes)?;
+    let mut modules = match fatbin::ptx(bytes) {
+        Some(ptx) => parse(ptx.as_bytes()),
+        None => parse(CStr::from_bytes_until_nul(bytes).map_or(bytes, CStr::to_bytes)),
+    }?;
     let module = if modules.len() == 1 { modules.remove(0) } else { link(modules)? };
     Program::new(module).map_err(|error| fail!(CUDA_ERROR_INVALID_PTX, "{error}"))
 }
@@ -62,7 +40,7 @@ pub fn from_bytes(bytes: &[u8]) -> Result<Program> {
 /// The modules of a text: one, or those of linked code one after the other.
 pub fn parse(bytes: &[u8]) -> Result<Vec<Module>> {
     ensure!(
-        ![ELF, FATBIN, ARCHIVE].iter().any(|magic| bytes.starts_with(magic)),
+        ![ELF, &fatbin::MAGIC, ARCHIVE].iter().any(|magic| bytes.starts_with(magic)),
         CUDA_ERROR_NO_BINARY_FOR_GPU,
         "the CPU device runs PTX, and this machine code came with none; use the object code that Program.compile \
          returned, load PTX, or build the cubin with -lineinfo, which embeds it"

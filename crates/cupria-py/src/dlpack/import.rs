@@ -199,3 +199,8 @@ pub fn from_capsule<'py>(
     (array.is_read_only, array.producer) = (flags & READ_ONLY != 0, producer);
     Ok((array, capsule))
 }
+
+/// JAX's capsules do not say that its arrays are read-only.
+pub fn is_immutable(array: &Bound<'_, PyAny>) -> PyResult<bool> {
+    Ok(array.get_type().module()?.to_cow()?.starts_with("jaxlib."))
+}

@@ -13,7 +13,7 @@ use super::torch::PyTorch;
 use super::{Library, numpy};
 use crate::dlpack::ExchangeApi;
 use crate::host_view::HostView;
-use crate::view::StridedMemoryView;
+use crate::view::{Array, StridedMemoryView};
 
 #[derive(Clone, Copy)]
 pub enum Shortcut {
@@ -23,6 +23,7 @@ pub enum Shortcut {
     NumPy,
     None,
     View,
+    Array,
 }
 
 pub const INLINE_OFFSET: usize = size_of::<ffi::PyObject>();
@@ -78,6 +79,7 @@ fn learn(object: &Bound<'_, PyAny>) -> Option<Shortcut> {
                 .then(|| Shortcut::Inline(scalar, view.item_size()))?
         }
         _ if object.is_instance_of::<StridedMemoryView>() => return Some(Shortcut::View),
+        _ if object.is_instance_of::<Array>() => Shortcut::Array,
         _ if numpy::derives_from(object, c"torch._C.TensorBase") => {
             // SAFETY: the object is a tensor.
             Shortcut::Library(unsafe { PyTorch::library(object) }?)

@@ -83,12 +83,18 @@ impl CuPy {
         let memory = self.data.read(array)?;
         let (address, device) = (self.address.read(&memory)?, self.device.read(&memory)?);
         let mut read = ForeignArray::on_device(address.extract().ok()?, device.extract().ok()?);
-        read.elements = self.elements(&self.dtype.read(array)?)?;
+        read.elements = self.elements(array)?;
         Some(read)
     }
 
     #[inline]
-    fn elements(&self, dtype: &Bound<'_, PyAny>) -> Option<Elements> {
+    pub fn device(&self, array: &Bound<'_, PyAny>) -> Option<usize> {
+        self.device.read(&self.data.read(array)?)?.extract().ok()
+    }
+
+    #[inline]
+    pub fn elements(&self, array: &Bound<'_, PyAny>) -> Option<Elements> {
+        let dtype = &self.dtype.read(array)?;
         // SAFETY: both are alive, the second is a class, and an object of that class is a dtype.
         let built_in = unsafe {
             (ffi::PyObject_TypeCheck(dtype.as_ptr(), self.dtype_class.as_ptr().cast()) != 0)

@@ -129,14 +129,14 @@ impl<'py> Interface<'py> {
         if self.optional("mask")?.is_some() {
             return Err(PyTypeError::new_err("a kernel would ignore the array's mask"));
         }
-        let TypeString { text, is_big_endian, size, .. } = self.type_string()?;
-        let item_size = size
-            .filter(|_| !is_big_endian)
-            .ok_or_else(|| PyTypeError::new_err(format!("no kernel can use elements of type {text:?}")))?;
+        let written = self.type_string()?;
+        let refusal =
+            || PyTypeError::new_err(format!("no kernel can use elements of type {:?}", written.text));
+        let item_size = written.size.filter(|_| !written.is_big_endian).ok_or_else(refusal)?;
         let (shape, strides) = self.axes()?;
         let mut array =
             ForeignArray::strided(self.data()?.0, item_size, &shape, strides.as_deref(), 1).or_raise()?;
-        array.elements = Element::from_interface(self, object)
+        array.elements = Element::from_interface(self, &written, object)
             .map_or(Elements::Records(item_size), |element| element.elements());
         (array.is_read_only, array.producer) = (self.data()?.1, Some(self.producer(None)?));
         Ok(array)

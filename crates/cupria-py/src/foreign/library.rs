@@ -3,7 +3,7 @@
 use std::sync::{Mutex, PoisonError};
 
 use cupria::dlpack::{DeviceId, Tensor};
-use cupria::{ForeignArray, Producer};
+use cupria::{DataType, Elements, ForeignArray, Producer};
 use cupria_sys::driver::CUstream;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
@@ -86,6 +86,41 @@ impl Library {
             }),
             Self::CuPy(cupy) => cupy.current_stream(py, ordinal),
             Self::Exchange(table) => table.stream_on(py, on_device(ordinal as i32)),
+        }
+    }
+
+    /// The type of an array's elements, whatever its layout.
+    ///
+    /// # Safety
+    /// This must be the library of the object's class.
+    #[inline(always)]
+    pub unsafe fn data_type(&self, object: &Bound<'_, PyAny>) -> Option<DataType> {
+        match self {
+            // SAFETY: the caller vouches for the class.
+            Self::PyTorch(torch) => unsafe { torch.data_type(object) }.ok(),
+            Self::CuPy(cupy) => match cupy.elements(object)? {
+                Elements::Numbers(data_type) => Some(data_type),
+                _ => None,
+            },
+            // SAFETY: as above.
+            Self::Exchange(table) => unsafe { table.borrow(object, |tensor| Ok(tensor.data_type)) }.ok()?,
+        }
+    }
+
+    /// The ordinal of the device that holds an array, whatever its layout.
+    ///
+    /// # Safety
+    /// This must be the library of the object's class.
+    #[inline(always)]
+    pub unsafe fn device(&self, object: &Bound<'_, PyAny>) -> Option<usize> {
+        match self {
+            // SAFETY: the caller vouches for the class.
+            Self::PyTorch(torch) => unsafe { torch.device(object) }.ok()?,
+            Self::CuPy(cupy) => cupy.device(object),
+            Self::Exchange(table) => {
+                // SAFETY: as above.
+                unsafe { table.borrow(object, |tensor| Ok(tensor.device.ordinal())) }.ok()??
+            }
         }
     }
 

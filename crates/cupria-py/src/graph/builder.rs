@@ -20,7 +20,8 @@ use crate::stream::Stream;
 
 /// Captures into a graph the work that it is given in place of a stream.
 ///
-/// A `with` block begins and ends the capture, and abandons it if the block raises.
+/// A `with` block begins and ends the capture, and abandons it if the block raises. Inside it, `jit` kernels and
+/// `cupria.Array` use the builder unless they are given a stream.
 #[pyclass(frozen, weakref, subclass, module = "cupria.core.graph")]
 pub struct GraphBuilder {
     /// Out of its place while a call uses it, so that no lock is held while that call may reach Python.
@@ -338,26 +339,32 @@ impl GraphBuilder {
     }
 
     fn __enter__(this: Bound<'_, Self>) -> PyResult<Bound<'_, Self>> {
-        if this.get().is_building()? {
-            Ok(this)
-        } else {
-            Self::begin_building(this, Mode(CaptureMode::Relaxed))
+        if !this.get().is_building()? {
+            Self::begin_building(this.clone(), Mode(CaptureMode::Relaxed))?;
         }
+        crate::current_stream::enter(&this).map(|()| this)
     }
 
     #[pyo3(signature = (exc_type, *_details))]
     fn __exit__(
-        &self,
-        py: Python<'_>,
+        this: &Bound<'_, Self>,
         exc_type: Option<Any<'_, '_>>,
         _details: &Bound<'_, PyTuple>,
     ) -> PyResult<()> {
+        crate::current_stream::exit(this)?;
+        let (py, this) = (this.py(), this.get());
         if exc_type.is_some() {
-            without_gil(py, || drop(self.take()));
+            without_gil(py, || drop(this.take()));
         }
-        if self.is_closed() || self.is_join_required {
+        if this.is_closed() || this.is_join_required || !this.is_building()? {
             return Ok(());
         }
-        self.call(py, |builder| if builder.is_building() { builder.end() } else { Ok(()) })
+        this.call(py, |builder| {
+            builder.end()?;
+            if builder.graph().map_or(Ok(false), core::GraphDefinition::is_empty)? {
+                cupria::warn("the builder's block captured no work, so its graph is empty; give each launch and copy the builder as its stream");
+            }
+            Ok(())
+        })
     }
 }

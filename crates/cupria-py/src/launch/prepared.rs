@@ -14,7 +14,7 @@ use crate::foreign::{CurrentStream, Library};
 use crate::stream;
 use crate::tensor_map::TensorMapDescriptor;
 use crate::vectorcall::{Given, Nothing, fast_methods};
-use crate::view::StridedMemoryView;
+use crate::view::{Array, StridedMemoryView};
 
 /// Does all of a `launch` but the enqueueing, for a loop that repeats one.
 ///
@@ -38,6 +38,7 @@ fn view_to_check(argument: &Bound<'_, PyAny>) -> PyResult<Option<Py<StridedMemor
     let view = match classes::shortcut(argument) {
         Some(Shortcut::Library(Library::PyTorch(_))) => StridedMemoryView::for_later_use(argument)?,
         Some(Shortcut::View) => argument.cast()?.clone(),
+        Some(Shortcut::Array) => argument.cast::<Array>()?.get().as_view(argument.py()).clone(),
         _ => match argument.cast::<TensorMapDescriptor>() {
             Ok(map) => map.get().described.get(argument.py()).view.bind(argument.py()).cast_into()?,
             Err(_) => return Ok(None),

@@ -23,13 +23,13 @@ use crate::foreign::interface::Interface;
 use crate::foreign::scalars::{self, Scalar, small_int};
 use crate::foreign::{CurrentStream, Library, numpy, torch};
 use crate::host_view::HostView;
-use crate::interpreter::{Held, Lent};
+use crate::interpreter::{Held, Lent, announcing};
 use crate::kernel::Kernel;
 use crate::memory::{Buffer, Parts};
 use crate::stream::Stream;
 use crate::tensor_map::TensorMapDescriptor;
 use crate::texture::{SurfaceObject, TextureObject};
-use crate::view::StridedMemoryView;
+use crate::view::{Array, StridedMemoryView};
 
 /// A class that is never released, or null.
 pub struct Class(AtomicPtr<ffi::PyTypeObject>);
@@ -62,6 +62,15 @@ pub struct Classes {
     numpy_float32: Class,
 }
 
+impl Classes {
+    #[inline(always)]
+    pub fn is_buffer_or_number(&self, object: &Bound<'_, PyAny>) -> bool {
+        [&self.buffer, &self.int, &self.float, &self.numpy_float32]
+            .iter()
+            .any(|class| class.is_that_of(object))
+    }
+}
+
 pub static CLASSES: Classes = Classes {
     stream: Class::unknown(),
     config: Class::unknown(),
@@ -86,6 +95,8 @@ pub fn learn_classes(py: Python<'_>) {
 struct Borrows<'a> {
     buffers: SmallVec<[Open<'a, Parts>; 16]>,
     others: Vec<Arc<dyn Argument + 'a>>,
+    /// Those that were made for spans.
+    views: Vec<Arc<Py<StridedMemoryView>>>,
     current_stream: CurrentStream,
 }
 
@@ -126,9 +137,11 @@ pub fn with_packed<'py, T>(
     let outcome = finish(&mut packer);
     drop(packer);
     // Forgetting these saves a call to code that the driver has left cold.
-    if !borrows.buffers.spilled() && borrows.others.capacity() == 0 {
+    if !borrows.buffers.spilled() && borrows.others.capacity() | borrows.views.capacity() == 0 {
         while borrows.buffers.pop().is_some() {}
         std::mem::forget(borrows);
+    } else if let Some(py) = arguments.first().map(Bound::py) {
+        announcing(py, || drop(borrows));
     }
     outcome
 }
@@ -200,6 +213,9 @@ impl<'a> Borrows<'a> {
         argument: &'a Bound<'py, PyAny>,
     ) -> PyResult<()> {
         let pushed = match classes::shortcut(argument) {
+            shortcut @ (None | Some(Shortcut::Library(_) | Shortcut::NumPy)) if packer.wants_layout() => {
+                self.push_for_span(packer, argument, shortcut.is_some())
+            }
             Some(Shortcut::Inline(scalar, size)) => {
                 if matches!((scalar, size), (Scalar::Float, 4))
                     && CLASSES.numpy_float32.0.load(Ordering::Relaxed).is_null()
@@ -231,23 +247,49 @@ impl<'a> Borrows<'a> {
                 }
             }
             Some(Shortcut::None) => Ok(packer.push(Value::Address(0))),
-            Some(Shortcut::View) => self.push_view(packer, argument),
+            Some(Shortcut::View) => self.push_view(packer, argument.cast()?),
+            Some(Shortcut::Array) => match argument.cast::<Array>()?.get().as_view(argument.py()) {
+                view if packer.wants_layout() || view.get().core().layout().is_row_major() => {
+                    self.push_view(packer, view)
+                }
+                _ => Err(PyValueError::new_err(ForeignArray::NOT_CONTIGUOUS)),
+            },
             Some(Shortcut::NumPy) | None => self.push_other(packer, argument),
         };
         pushed.map_err(|error| located(argument.py(), packer, error))?.or_raise()
     }
 
     #[inline(never)]
-    fn push_view(&mut self, packer: &mut Packer<'a>, argument: &'a Bound<'_, PyAny>) -> Pushed {
-        let view = argument.cast::<StridedMemoryView>()?.get();
-        let array = view.argument(argument.py(), packer.submission().stream(), &mut self.current_stream)?;
-        if let Some(storage) = view.host_storage(argument.py())? {
+    fn push_view(&mut self, packer: &mut Packer<'a>, object: &'a Bound<'_, StridedMemoryView>) -> Pushed {
+        let (py, view) = (object.py(), object.get());
+        let array = view.argument(py, packer.submission().stream(), &mut self.current_stream)?;
+        if let Some(storage) = view.host_storage(py)? {
             hold_memory(packer, &array, &storage);
         }
-        Ok(match view.core().buffer() {
-            Some(_) => packer.check_array(&array).and_then(|()| view.core().pack(packer)),
-            None => push_array(packer, &array, argument),
-        })
+        // SAFETY: the array protocols promise memory and a stream that live as long as the object.
+        Ok(unsafe { packer.push_view(view.core(), &array, Lent::of(object)) })
+    }
+
+    /// Only a view has an array's layout. Anything else may be the span's own bytes.
+    #[inline(never)]
+    fn push_for_span<'py: 'a>(
+        &mut self,
+        packer: &mut Packer<'a>,
+        argument: &'a Bound<'py, PyAny>,
+        is_array: bool,
+    ) -> Pushed {
+        let (py, has) = (argument.py(), |protocol| argument.hasattr(protocol));
+        if !is_array
+            && (argument.is_instance_of::<Buffer>()
+                || !(has("__dlpack__")? || has("__cuda_array_interface__")?))
+        {
+            return self.push_other(packer, argument);
+        }
+        let view = Arc::new(StridedMemoryView::for_later_use(argument)?.unbind());
+        let borrowed = Arc::as_ptr(&view);
+        self.views.push(view);
+        // SAFETY: it stays where it is until `self` is dropped, after the packer.
+        self.push_view(packer, unsafe { &*borrowed }.bind(py))
     }
 
     #[inline(never)]
@@ -319,11 +361,10 @@ fn push_by_protocol<'a>(packer: &mut Packer<'a>, argument: &'a Bound<'_, PyAny>)
         Err(error) if !has_dlpack || !error.is_instance_of::<PyException>(py) => Err(error),
         interface if has_dlpack => {
             let (mut array, capsule) = dlpack::from_capsule(argument, packer.submission().stream())?;
-            // JAX's capsules do not say that its arrays are read-only.
             array.is_read_only |= match interface {
                 Ok(Some(interface)) => interface.data().is_ok_and(|(_, is_read_only)| is_read_only),
                 _ => false,
-            } || argument.get_type().module()?.to_cow()?.starts_with("jaxlib.");
+            } || dlpack::is_immutable(argument)?;
             // DLPack lets the capsule own the memory.
             hold_memory(packer, &array, &capsule);
             Ok(push_array(packer, &array, argument))
@@ -359,6 +400,7 @@ fn push_host_object<'a>(
         let mut array = ForeignArray::new(view.address() as u64, bytes.len());
         (array.is_read_only, array.elements) =
             (view.is_read_only(), Elements::new(data_type, view.item_size()));
+        array.may_be_copied = numpy::Array::of(argument).is_some();
         // JAX deletes and donates an array's memory unless that is exported. NumPy counts references itself.
         if !matches!(classes::shortcut(argument), Some(Shortcut::NumPy))
             && let Ok(export) = PyMemoryView::from(argument)

@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyMemoryView, PyTuple};
 
 use super::dtype::Element;
-use super::{Producer, StridedMemoryView, device_id, in_place};
+use super::{Array, Producer, StridedMemoryView, device_id, in_place};
 use crate::dlpack::{self, refusal};
 use crate::error::{OrRaise, detached, type_name};
 use crate::foreign::classes::{self, Shortcut};
@@ -59,6 +59,12 @@ impl StridedMemoryView {
     pub fn for_later_use<'py>(object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, Self>> {
         in_place::install(object.py())?;
         Self::make(object, Protocol::Any, Ordering::AtEachUse)
+    }
+
+    /// The object itself if it is a view, or that of an `Array`.
+    #[inline]
+    pub fn behind<'a, 'py>(object: &'a Bound<'py, PyAny>) -> Option<&'a Bound<'py, Self>> {
+        object.cast().ok().or_else(|| Some(object.cast::<Array>().ok()?.get().as_view(object.py())))
     }
 
     /// A view of `object` whose contents are ready for `consumer`, if there is one.
@@ -228,10 +234,13 @@ impl StridedMemoryView {
         shortcut: Option<Shortcut>,
         consumer: Option<CUstream>,
     ) -> PyResult<Self> {
-        if let Ok(parent) = object.cast::<Self>() {
-            let parent = parent.get();
-            let view = parent.derive(object.py(), parent.view.clone());
-            return Ok(Self { exporter: object.clone().unbind(), producer: Producer::Parent, ..view });
+        if let Some(parent) = Self::behind(object) {
+            let view = parent.get().derive(object.py(), parent.get().view.clone());
+            return Ok(Self {
+                exporter: parent.clone().into_any().unbind(),
+                producer: Producer::Parent,
+                ..view
+            });
         }
         if let Ok(buffer) = object.cast::<Buffer>() {
             let size = buffer.get().open(object.py())?.buffer.size();
@@ -357,7 +366,7 @@ fn read_interface<'py>(
     if interface.optional("mask")?.is_some() {
         return Err(masked());
     }
-    let element = Element::from_interface(interface, object)?;
+    let element = Element::from_interface(interface, &interface.type_string()?, object)?;
     let layout = interface.layout(element.size)?;
     Ok((element, layout))
 }

@@ -4,10 +4,11 @@ use cupria::{DataType, Elements};
 use pyo3::exceptions::{PyBufferError, PyNotImplementedError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::PyType;
+use pyo3::types::{PyString, PyType};
 
 use crate::cell::cached;
-use crate::foreign::interface::Interface;
+use crate::foreign::interface::{Interface, TypeString};
+use crate::foreign::numpy;
 
 pub fn class(py: Python<'_>) -> PyResult<&Bound<'_, PyType>> {
     static CLASS: PyOnceLock<Py<PyType>> = PyOnceLock::new();
@@ -55,6 +56,39 @@ impl<'py> Element<'py> {
         Self::from_numpy(dtype).map_err(|error| crate::argument::named(dtype.py(), "dtype", error))
     }
 
+    /// From a dtype of NumPy, PyTorch, CuPy or JAX, or the name of one.
+    pub fn of_any_library(dtype: &Bound<'py, PyAny>) -> PyResult<Self> {
+        let py = dtype.py();
+        if dtype.is_instance_of::<PyString>() || numpy::derives_from(dtype, c"torch.dtype") {
+            let named = DataType::from_name(dtype.str()?.to_cow()?.trim_start_matches("torch."));
+            return named.map_or_else(|| Self::from_numpy(dtype), |data_type| Ok(data_type.into()));
+        }
+        let dtype = class(py)?.call1((dtype,))?;
+        // SAFETY: the object is a dtype.
+        unsafe { numpy::built_in_type(dtype.as_ptr()) }
+            .map_or_else(|| Self::from_numpy(&dtype), |found| Ok(found.into()))
+    }
+
+    /// The dtype, if the core's type cannot stand for it.
+    pub fn into_records(self) -> Option<Py<PyAny>> {
+        self.dtype.filter(|_| self.data_type.is_none()).map(Bound::unbind)
+    }
+
+    pub fn to_numpy(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        match (&self.dtype, self.data_type) {
+            (Some(dtype), _) => Ok(dtype.clone()),
+            (None, Some(data_type)) => to_numpy(py, data_type),
+            (None, None) => class(py)?.call1((format!("V{}", self.size),)),
+        }
+    }
+
+    pub fn is_same(&self, other: &Self) -> PyResult<bool> {
+        match (&self.dtype, &other.dtype) {
+            (Some(own), Some(other)) => own.eq(other),
+            _ => Ok((self.data_type, self.size) == (other.data_type, other.size)),
+        }
+    }
+
     /// From anything that `numpy.dtype` accepts.
     pub fn from_numpy(dtype: &Bound<'py, PyAny>) -> PyResult<Self> {
         let dtype = class(dtype.py())?.call1((dtype,))?;
@@ -68,8 +102,12 @@ impl<'py> Element<'py> {
         Ok(Self { size, data_type, dtype: Some(dtype) })
     }
 
-    pub fn from_interface(interface: &Interface<'py>, array: &Bound<'py, PyAny>) -> PyResult<Self> {
-        let (py, written) = (array.py(), interface.type_string()?);
+    pub fn from_interface(
+        interface: &Interface<'py>,
+        written: &TypeString,
+        array: &Bound<'py, PyAny>,
+    ) -> PyResult<Self> {
+        let py = array.py();
         let Some(size) = written.size else {
             class(py)?.call1((&written.text,))?;
             return Err(holds_objects(&written.text));
@@ -90,6 +128,6 @@ impl<'py> Element<'py> {
                 return Self::from_numpy(&record);
             }
         }
-        Self::from_numpy(written.text.into_pyobject(py)?.as_any())
+        Self::from_numpy(written.text.as_str().into_pyobject(py)?.as_any())
     }
 }

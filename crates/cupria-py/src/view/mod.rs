@@ -1,5 +1,6 @@
 //! `StridedMemoryView`.
 
+mod array;
 mod construct;
 mod copy;
 mod dtype;
@@ -16,6 +17,7 @@ use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyTuple, PyType};
 use pyo3::{PyTraverseError, PyVisit};
 
+pub use self::array::{Array, export as export_array};
 use self::construct::Protocol;
 pub use self::copy::with_array;
 pub use self::dtype::{Element, class as dtype_class};

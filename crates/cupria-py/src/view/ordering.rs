@@ -9,7 +9,7 @@ use super::StridedMemoryView;
 use crate::dlpack;
 use crate::error::detached;
 use crate::foreign::interface::Interface;
-use crate::foreign::{CurrentStream, Library};
+use crate::foreign::{CurrentStream, Library, numpy};
 
 /// How to ask the exporter, at each use of the view, which stream may still be writing it.
 #[derive(Clone, Copy)]
@@ -49,7 +49,11 @@ impl StridedMemoryView {
 
     /// The current stream of the array's library, if that has one.
     pub fn library_stream(&self, py: Python<'_>) -> PyResult<Option<cupria::Producer>> {
-        let Producer::Library(library) = self.producer else { return Ok(None) };
+        let mut first = self;
+        while let Producer::Parent = first.producer {
+            first = first.exporter.bind(py).cast::<Self>()?.get();
+        }
+        let Producer::Library(library) = first.producer else { return Ok(None) };
         self.ordinal().map(|ordinal| CurrentStream::default().of(py, library, ordinal)).transpose()
     }
 
@@ -136,6 +140,11 @@ impl StridedMemoryView {
         let mut array = self.view.to_foreign_array(self.producer_for(py, stream, known)?);
         if self.dtype.is_some() {
             array.elements = Elements::new(self.view.data_type(), self.view.layout().item_size());
+        }
+        if self.view.buffer().is_none() && !self.is_of_tensor() {
+            let exporter = self.first_exporter(py);
+            array.may_be_copied = numpy::Array::of(exporter).is_some();
+            array.is_read_only |= dlpack::is_immutable(exporter)?;
         }
         Ok(array)
     }

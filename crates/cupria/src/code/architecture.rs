@@ -1,5 +1,7 @@
 //! Which devices run which machine code.
 
+use cupria_ptx::fatbin;
+
 use super::image;
 use crate::{Device, Result};
 
@@ -14,10 +16,10 @@ fn of_device(device: Device) -> Result<usize> {
     device.compute_capability().map(|capability| (10 * capability.major + capability.minor) as usize)
 }
 
-/// The architectures of a cubin, or of those cubins of a fatbin that are not compressed.
+/// The architectures of a cubin, or of the cubins in a fatbin.
 pub(super) fn all_of(code: &[u8]) -> Vec<usize> {
-    match image::fatbin_entries(code) {
-        Some(entries) => entries.filter_map(image::architecture).collect(),
+    match fatbin::entries(code) {
+        Some(entries) => entries.filter_map(fatbin::Entry::machine_architecture).collect(),
         None => Vec::from_iter(image::architecture(code)),
     }
 }

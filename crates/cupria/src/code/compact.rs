@@ -1,6 +1,6 @@
 //! A kernel's signature in a few bytes for each parameter, where each is a word or less.
 
-use super::{CxxType, Element, Parameter, ParameterKind};
+use super::{CxxType, Element, Parameter, ParameterKind, Pointee};
 use crate::DataType;
 
 /// Where a parameter lies in the kernel's block of parameters, and what it takes as it is.
@@ -40,7 +40,7 @@ impl Place {
         let takes = match parameter.kind {
             Integer => integer | address,
             Float => float,
-            Bytes if parameter.number().is_some() => 0,
+            Bytes if parameter.number().is_some() || parameter.is_span() => 0,
             Bytes => address,
             Unknown => integer | address | float,
         };
@@ -75,11 +75,11 @@ impl CompactSignature {
             may_start = parameter.offset + parameter.size..=parameter.offset + 8;
         }
         for (pointee, parameter) in compact.pointees.iter_mut().zip(parameters) {
-            if let CxxType::Pointer {
+            if let CxxType::Pointer(Pointee {
                 element: Element::Number(number @ DataType { lanes: 1, .. }),
                 is_const,
                 ..
-            } = parameter.cxx
+            }) = parameter.cxx
             {
                 *pointee = Some((number, is_const));
             }

@@ -26,10 +26,7 @@ pub(crate) struct Companion {
 
 impl Companion {
     pub(crate) fn of(code: &ObjectCode) -> Result<Self> {
-        let text = match code.kind() {
-            CodeKind::Ptx => String::from_utf8_lossy(code.image()?),
-            _ => code.source_ptx()?.unwrap_or_default(),
-        };
+        let text = code.ptx_text()?;
         let text = text.split('\0').next().unwrap_or_default();
         Ok(Self { declared: declared(text).into(), runnable: runnable(text).into() })
     }

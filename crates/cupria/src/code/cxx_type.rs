@@ -1,7 +1,8 @@
 //! The C++ types of a kernel's parameters, read from mangled names.
 
-use cpp_demangle::Symbol;
+use cupria_ptx::symbol::{demangle, split_list};
 
+use super::span_type::{self, Shape};
 use crate::DataType;
 
 /// A parameter's C++ type, as far as the checks of a launch go.
@@ -11,14 +12,29 @@ pub(crate) enum CxxType {
     Unknown,
     Value(Element),
     /// A pointer or a reference.
-    Pointer {
-        element: Element,
-        is_const: bool,
-        /// That of the element, or 0 if it is not known.
-        size: u32,
-        /// At least 1.
-        alignment: u32,
-    },
+    Pointer(Pointee),
+    Span(Pointee, Shape),
+}
+
+/// What a pointer or a span leads to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Pointee {
+    pub element: Element,
+    pub is_const: bool,
+    /// That of the element, or 0 if it is not known.
+    pub size: u32,
+    /// At least 1.
+    pub alignment: u32,
+}
+
+impl Pointee {
+    /// `layout` is its size and alignment, if the compiler has told them.
+    fn of(text: &str, layout: Option<(u32, u32)>) -> Self {
+        let (name, is_const) = unqualified(text);
+        let element = Element::of(name);
+        let (size, alignment) = layout.filter(|&(size, _)| size > 0).unwrap_or(element.layout());
+        Self { element, is_const, size, alignment: alignment.max(1) }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,8 +73,21 @@ const NUMBERS: [(&str, &str, DataType); 19] = [
     ("char32_t", "", DataType::U32),
 ];
 
-fn number(name: &str) -> Option<DataType> {
+pub(super) fn number(name: &str) -> Option<DataType> {
     NUMBERS.iter().find(|number| number.0 == name).map(|number| number.2)
+}
+
+impl DataType {
+    /// The type in CUDA C++.
+    pub fn cxx_name(self) -> crate::Result<&'static str> {
+        let found = match self {
+            Self::COMPLEX64 => Some("cuda::std::complex<float>"),
+            Self::COMPLEX128 => Some("cuda::std::complex<double>"),
+            Self::COMPLEX32 => Some("cuda::std::complex<__half>"),
+            _ => NUMBERS.iter().find(|number| number.2 == self).map(|number| number.0),
+        };
+        found.ok_or_else(|| crate::Error::wrong_type(format!("CUDA C++ has no type for {self}")))
+    }
 }
 
 fn vector(name: &str) -> Option<DataType> {
@@ -116,6 +145,9 @@ fn declare(text: &str, layout: Option<(u32, u32)>) -> Declared {
     if layout.is_none() && text.contains(">::") {
         return (CxxType::Unknown, text.to_owned());
     }
+    if let Some((element, shape, spelling)) = span_type::parse(text) {
+        return (CxxType::Span(Pointee::of(element, layout), shape), spelling);
+    }
     let rows = text.split_once(" (*) [").filter(|_| text.ends_with(']')).map(|(element, _)| element);
     let Some(target) = rows.or_else(|| text.strip_suffix(['*', '&'])) else {
         let is_function = text.ends_with(')');
@@ -124,63 +156,20 @@ fn declare(text: &str, layout: Option<(u32, u32)>) -> Declared {
             text.to_owned(),
         );
     };
-    let (name, is_const) = unqualified(target);
-    let element = Element::of(name);
-    let (size, alignment) =
-        layout.filter(|&(size, _)| size > 0 && rows.is_none()).unwrap_or(element.layout());
-    let spelling = match target.strip_suffix(" const").filter(|name| !name.ends_with('*')) {
-        Some(name) => format!("const {name}{}", &text[target.len()..]),
-        None => text.to_owned(),
-    };
-    (CxxType::Pointer { element, is_const, size, alignment: alignment.max(1) }, spelling)
+    let spelling = with_const_first(target) + &text[target.len()..];
+    (CxxType::Pointer(Pointee::of(target, layout.filter(|_| rows.is_none()))), spelling)
 }
 
-/// Each character's position, with the number of brackets that are open after it.
-fn depths(text: &str) -> impl Iterator<Item = (usize, char, i32)> {
-    text.char_indices().scan(0, |depth, (at, character)| {
-        *depth += i32::from("<([".contains(character)) - i32::from(">)]".contains(character));
-        Some((at, character, *depth))
-    })
+/// `const float`, where a demangler writes `float const`.
+pub(super) fn with_const_first(text: &str) -> String {
+    text.strip_suffix(" const")
+        .filter(|name| !name.ends_with('*'))
+        .map_or(text.to_owned(), |name| format!("const {name}"))
 }
 
-/// Splits text that ends in brackets into what comes before them, and the items between them.
-fn split_list(text: &str, open: char) -> Option<(&str, Vec<&str>)> {
-    let text = text.trim_end();
-    let (start, ..) = depths(text).filter(|&(_, character, depth)| character == open && depth == 1).last()?;
-    let inside = text[start + 1..].strip_suffix([')', '>'])?;
-    let commas = depths(inside).filter(|&(_, character, depth)| character == ',' && depth == 0);
-    let (mut items, mut from) = (Vec::new(), 0);
-    for end in commas.map(|(at, ..)| at).chain([inside.len()]) {
-        items.extend(Some(inside[from..end].trim()).filter(|item| !item.is_empty()));
-        from = end + 1;
-    }
-    Some((&text[..start], items))
-}
-
-/// A name may repeat its own parts, and so stand for text that is exponentially longer.
-struct Bounded(String);
-
-impl std::fmt::Write for Bounded {
-    fn write_str(&mut self, text: &str) -> std::fmt::Result {
-        const MOST_BYTES: usize = 1 << 18;
-        if self.0.len() > MOST_BYTES {
-            return Err(std::fmt::Error);
-        }
-        self.0.write_str(text)
-    }
-}
-
-fn demangle(symbol: &str) -> Option<String> {
-    let symbol = Symbol::new(symbol).ok().filter(|_| symbol.starts_with("_Z"))?;
-    let mut text = Bounded(String::new());
-    symbol.structured_demangle(&mut text, &Default::default()).ok()?;
-    Some(text.0)
-}
-
-/// A kernel's name as C++ spells it.
-pub(crate) fn plain_name(symbol: &str) -> String {
-    let name = |text: String| Some(split_list(&text, '(')?.0.trim_start_matches("void ").to_owned());
-    demangle(symbol).and_then(name).unwrap_or_else(|| symbol.to_owned())
+/// A template's argument that is a number.
+pub(super) fn literal(text: &str) -> Option<u64> {
+    text.rsplit(')').next()?.trim_end_matches(['u', 'l']).parse().ok()
 }
 
 /// The parameters that the symbol of a C++ kernel spells.
@@ -194,7 +183,7 @@ pub(super) fn from_probe(symbol: &str) -> Option<Vec<Declared>> {
     let (_, arguments) = split_list(split_list(&text, '(')?.0, '<')?;
     let [function, layouts] = arguments[..] else { return None };
     let layout = |text: &str| {
-        let both: u64 = text.rsplit(')').next()?.trim_end_matches(['u', 'l']).parse().ok()?;
+        let both = literal(text)?;
         Some(((both >> 16).try_into().unwrap_or(0), both as u32 & 0xffff))
     };
     let parameters = split_list(function, '(')?.1.into_iter().zip(split_list(layouts, '<')?.1);
@@ -203,17 +192,16 @@ pub(super) fn from_probe(symbol: &str) -> Option<Vec<Declared>> {
 
 #[cfg(test)]
 mod tests {
+    use cupria_ptx::symbol::plain_name;
+
     use super::*;
 
     #[test]
     fn a_symbol_gives_its_name_and_types() {
         let symbol = "_ZN2ns1kIfLi3EEEvPKT_P6float4PA4_dPPi1Pj";
         let declared = from_symbol(symbol).unwrap();
-        let pointer = |number, is_const, size| CxxType::Pointer {
-            element: Element::Number(number),
-            is_const,
-            size,
-            alignment: size,
+        let pointer = |number, is_const, size| {
+            CxxType::Pointer(Pointee { element: Element::Number(number), is_const, size, alignment: size })
         };
         assert_eq!(plain_name(symbol), "ns::k<float, 3>");
         assert_eq!(declared[0].1, "const float*");

@@ -11,6 +11,7 @@ use super::cxx_type::{self, Declared};
 use super::library::Library;
 use super::{CompactSignature, ObjectCode, Parameter, signature};
 use crate::error::fetch;
+use crate::launch::{Record, Traits};
 use crate::{Device, Error, Result};
 
 /// A function that [`Stream::launch`](crate::Stream::launch) can run on any device. Clones share it.
@@ -22,6 +23,8 @@ pub struct Kernel(Arc<KernelState>);
 struct KernelState {
     /// A list that only grows, so that a launch reads it with no lock. It seldom has a second entry.
     functions: OnceLock<Function>,
+    record: Record,
+    has_spans: bool,
     compact: Option<CompactSignature>,
     raw: CUkernel,
     parameters: Option<Box<[Parameter]>>,
@@ -52,6 +55,7 @@ impl Kernel {
         name: &str,
         mut parameters: Option<Box<[Parameter]>>,
         declared: Option<Vec<Declared>>,
+        traits: Traits,
         library: Option<Arc<Library>>,
     ) -> Self {
         let (name, functions) = (name.to_owned(), OnceLock::new());
@@ -60,7 +64,19 @@ impl Kernel {
             .zip(declared)
             .and_then(|(all, declared)| signature::add_types(all, declared));
         let compact = parameters.as_deref().and_then(CompactSignature::of);
-        Self(Arc::new(KernelState { functions, compact, raw, parameters, types, name, library }))
+        let has_spans = parameters.iter().flatten().any(Parameter::is_span);
+        let record = Record::new(&name, traits);
+        Self(Arc::new(KernelState {
+            functions,
+            record,
+            has_spans,
+            compact,
+            raw,
+            parameters,
+            types,
+            name,
+            library,
+        }))
     }
 
     /// Wraps a kernel that was looked up elsewhere. The `code` that holds it, if given, is kept loaded
@@ -85,7 +101,14 @@ impl Kernel {
             Some(code) => code.describe(raw, &name, &name),
             None => {
                 let parameters = signature::read(raw, None, || None)?;
-                Ok(Self::assemble(raw, &name, parameters, cxx_type::from_symbol(&name), None))
+                Ok(Self::assemble(
+                    raw,
+                    &name,
+                    parameters,
+                    cxx_type::from_symbol(&name),
+                    Traits::default(),
+                    None,
+                ))
             }
         }
     }
@@ -128,6 +151,16 @@ impl Kernel {
         self.0.compact.as_ref()
     }
 
+    #[inline(always)]
+    pub(crate) fn has_spans(&self) -> bool {
+        self.0.has_spans
+    }
+
+    #[inline(always)]
+    pub(crate) fn record(&self) -> &Record {
+        &self.0.record
+    }
+
     /// The kernel's needs and limits on `device`.
     pub fn attributes(&self, device: Device) -> KernelAttributes {
         KernelAttributes { kernel: self.clone(), device }
@@ -159,6 +192,7 @@ impl Kernel {
             let error = error.explained(format_args!("could not load kernel {self}"));
             self.0.library.iter().fold(error, |error, library| library.explain(error))
         })?;
+        self.0.library.iter().try_for_each(|library| library.point_at_shared_variables())?;
         let (shared_memory, next) = Default::default();
         // If another thread filled the link first, the caller's walk goes on from there.
         drop(link.set(Function { raw, context_id, shared_memory, next }));
@@ -186,7 +220,7 @@ impl Eq for Kernel {}
 /// The name as C++ spells it.
 impl fmt::Display for Kernel {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&cxx_type::plain_name(self.name()))
+        formatter.write_str(&super::plain_name(self.name()))
     }
 }
 

@@ -8,7 +8,7 @@ use cupria_sys::driver::{self, CUlibrary};
 use sha2::{Digest, Sha256};
 
 use super::library::SharedLog;
-use super::{CodeKind, image};
+use super::{CodeKind, image, is_state};
 use crate::track::lock;
 
 /// Stands for code that has no variables, so that a used library of it is as good as a new one.
@@ -17,18 +17,14 @@ pub(super) struct Key([u8; 32]);
 
 static UNUSED: Mutex<BTreeMap<Key, Vec<(CUlibrary, SharedLog)>>> = Mutex::new(BTreeMap::new());
 
-/// The compiler's string literals, function names for `assert` and mathematical tables, which never change.
-const CONSTANT_PREFIXES: [&str; 3] = ["$str", "__unnamed_", "__cudart_"];
-
 impl Key {
-    /// `None` for code that has variables, or may have: a fatbin's entries are usually compressed.
+    /// `None` for code that has variables, and for a fatbin, of whose entries the driver chooses one.
     pub(super) fn of(code: &[u8]) -> Option<Self> {
-        let is_constant = |name: &str| CONSTANT_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
         let has_no_state = match CodeKind::of(code)? {
-            CodeKind::Cubin => image::variables(code)?.iter().all(|name| is_constant(name)),
+            CodeKind::Cubin => image::variables(code)?.iter().all(|name| !is_state(name)),
             CodeKind::Ptx => {
                 let text = String::from_utf8_lossy(crate::text::up_to_nul(code));
-                cupria_ptx::read_variables(&text).ok()?.into_iter().all(is_constant)
+                cupria_ptx::read_variables(&text).ok()?.into_iter().all(|name| !is_state(name))
             }
             _ => false,
         };

@@ -1,7 +1,9 @@
 //! Object code as the driver holds it.
 
+use std::collections::HashMap;
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use cupria_sys::driver::{self, CUjit_option, CUlibrary, CUresult};
 
@@ -84,6 +86,8 @@ pub(super) struct Library {
     is_taken_over: bool,
     /// Those of the machine code, even if its PTX was loaded in its place.
     architectures: Vec<usize>,
+    /// The variables that are another library's, by symbol.
+    pub(super) shared: OnceLock<HashMap<String, Arc<Library>>>,
 }
 
 impl Library {
@@ -107,8 +111,17 @@ impl Library {
         let key = if may_take_over { Key::of(code) } else { None };
         let assemble = |raw, log, is_taken_over: bool| {
             let (is_left_loaded, is_private) = (is_taken_over.into(), false.into());
-            let architectures = architectures.clone();
-            Self { raw, log: Some(log), is_left_loaded, key, is_private, is_taken_over, architectures }
+            let (architectures, shared) = (architectures.clone(), OnceLock::new());
+            Self {
+                raw,
+                log: Some(log),
+                is_left_loaded,
+                key,
+                is_private,
+                is_taken_over,
+                architectures,
+                shared,
+            }
         };
         if let Some((raw, log)) = key.and_then(Key::take) {
             return Ok(assemble(raw, log, true));

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use cupria_ptx::{Param, read_signatures};
+use cupria_ptx::{Param, fatbin, read_signatures};
 use cupria_sys::driver::CUresult;
 
 use super::{CodeKind, ObjectCode, Parameter, image, signature};
@@ -27,8 +27,7 @@ type Kernels<T> = BTreeMap<String, Vec<T>>;
 impl ObjectCode {
     /// The kernels and their signatures, sorted by name. This needs no driver.
     ///
-    /// It reads PTX, cubins, and those entries of a fatbin that are one of the two and not compressed.
-    /// Anything else is an error of kind [`ErrorKind::Unsupported`].
+    /// It reads PTX, cubins, and those entries of a fatbin that are one of the two. Anything else is an error of kind [`ErrorKind::Unsupported`].
     pub fn list_kernels(&self) -> Result<Vec<KernelSignature>> {
         let code = self.image()?;
         image::check(code).map_err(invalid_image)?;
@@ -53,29 +52,21 @@ impl ObjectCode {
 
     /// Like the driver, this goes by the contents and not by the stated kind.
     fn read_kernels(&self, code: &[u8]) -> Result<Kernels<Parameter>> {
-        let Some(entries) = image::fatbin_entries(code) else {
+        let Some(entries) = fatbin::entries(code) else {
             return read_part(code, self.signatures()?);
         };
-        let readable: Vec<_> = entries
-            .filter(|entry| matches!(CodeKind::of(entry), Some(CodeKind::Cubin | CodeKind::Ptx)))
-            .collect();
-        if readable.is_empty() {
+        let mut modules = entries.filter_map(fatbin::Entry::module).peekable();
+        if modules.peek().is_none() {
             return Err(unsupported(
-                "the fatbin's kernels cannot be listed, since each entry is compressed or is LTO code; \
-                 nvcc --no-compress leaves its PTX and cubins readable",
+                "the fatbin's kernels cannot be listed, since each entry is LTO code or is damaged",
             ));
         }
         let mut kernels = Kernels::new();
-        for entry in readable {
-            kernels.append(&mut read_part(entry, self.signatures()?)?);
+        for module in modules {
+            kernels.append(&mut read_part(&module, self.signatures()?)?);
         }
         Ok(kernels)
     }
-}
-
-/// The PTX of a fatbin that has some that is not compressed.
-pub(super) fn ptx_in_fatbin(code: &[u8]) -> Option<&[u8]> {
-    image::fatbin_entries(code)?.find(|entry| CodeKind::of(entry) == Some(CodeKind::Ptx)).map(up_to_nul)
 }
 
 /// The kernels of one cubin or PTX module. A cubin takes the kinds of its parameters from `declared`.

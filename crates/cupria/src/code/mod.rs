@@ -12,13 +12,18 @@ mod library;
 mod listing;
 mod object;
 mod signature;
+mod span_type;
 mod variable;
+
+pub(crate) use cupria_ptx::symbol::plain_name;
 
 pub use self::attributes::KernelAttributes;
 pub(crate) use self::compact::{CompactSignature, Place};
 pub(crate) use self::companion::Companion;
-pub(crate) use self::cxx_type::{CxxType, Element, plain_name};
+pub(crate) use self::cxx_type::{CxxType, Element, Pointee};
 pub use self::kernel::Kernel;
 pub use self::listing::KernelSignature;
 pub use self::object::{CodeKind, ObjectCode, ObjectCodeBuilder};
 pub use self::signature::{Parameter, ParameterKind};
+pub(crate) use self::span_type::{Order, Shape};
+pub(crate) use self::variable::is_state;

@@ -14,9 +14,10 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use super::image::Layouts;
 use super::library::Library;
-use super::{Kernel, architecture, companion, cxx_type, image, listing, signature};
+use super::{Kernel, architecture, companion, cxx_type, image, signature};
 use crate::device::cached;
 use crate::error::fetch;
+use crate::launch::Traits;
 use crate::track::lock;
 use crate::{Context, Error, Result};
 
@@ -88,6 +89,7 @@ struct ObjectState {
     mangled: OnceLock<HashMap<String, String>>,
     /// The lines of `parts.types`, by the kernel's symbol.
     probes: OnceLock<HashMap<String, String>>,
+    traits: OnceLock<HashMap<String, Traits>>,
     library: OnceLock<Arc<Library>>,
     /// What a client gets in place of a library that was taken over, since it may unload what it gets.
     client_copy: OnceLock<Library>,
@@ -130,13 +132,15 @@ impl ObjectCodeBuilder {
 
     /// Finishes the object code.
     pub fn build(self) -> ObjectCode {
-        let (signatures, layouts, mangled, probes, library, client_copy, kernels) = Default::default();
+        let (signatures, layouts, mangled, probes, traits, library, client_copy, kernels) =
+            Default::default();
         ObjectCode(Arc::new(ObjectState {
             parts: self,
             signatures,
             layouts,
             mangled,
             probes,
+            traits,
             library,
             client_copy,
             kernels,
@@ -232,14 +236,18 @@ impl ObjectCode {
     }
 
     /// The PTX that machine code came with, beside it or inside.
-    pub(super) fn source_ptx(&self) -> Result<Option<Cow<'_, str>>> {
+    fn source_ptx(&self) -> Result<Option<Cow<'_, str>>> {
         let image = self.image()?;
-        let inside = || {
-            image::embedded_ptx(image)
-                .map(Cow::Owned)
-                .or_else(|| listing::ptx_in_fatbin(image).map(String::from_utf8_lossy))
-        };
+        let inside = || image::embedded_ptx(image).or_else(|| cupria_ptx::fatbin::ptx(image)).map(Cow::Owned);
         Ok(self.companion_ptx().map(Cow::Borrowed).or_else(inside))
+    }
+
+    /// The code itself if that is PTX, or else what it came with, which may be nothing.
+    pub(crate) fn ptx_text(&self) -> Result<Cow<'_, str>> {
+        match self.kind() {
+            CodeKind::Ptx => Ok(String::from_utf8_lossy(self.image()?)),
+            _ => Ok(self.source_ptx()?.unwrap_or_default()),
+        }
     }
 
     fn load(&self, may_take_over: bool) -> Result<Library> {
@@ -298,10 +306,7 @@ impl ObjectCode {
     /// driver is the judge of whether it is valid.
     pub(super) fn signatures(&self) -> Result<&BTreeMap<String, Vec<Param>>> {
         cached(&self.0.signatures, || {
-            let ptx = match self.kind() {
-                CodeKind::Ptx => String::from_utf8_lossy(self.image()?),
-                _ => self.source_ptx()?.unwrap_or_default(),
-            };
+            let ptx = self.ptx_text()?;
             let signatures = cupria_ptx::read_signatures(companion::declared(&ptx));
             Ok(signatures.into_iter().flatten().map(|signature| (signature.name, signature.params)).collect())
         })
@@ -339,11 +344,13 @@ impl ObjectCode {
         let image = self.image()?;
         let layouts = || self.0.layouts.get_or_init(|| image::kernels(image).unwrap_or_default());
         let parameters = signature::read(raw, declared, || layouts().get(symbol)?.clone());
+        let traits = cached(&self.0.traits, || Ok(Traits::of_kernels(&self.ptx_text()?)))?;
         Ok(Kernel::assemble(
             raw,
             name,
             parameters.map_err(|error| library.explain(error))?,
             self.cxx_types(symbol),
+            traits.get(symbol).copied().unwrap_or_default(),
             Some(library.clone()),
         ))
     }
@@ -365,7 +372,7 @@ impl ObjectCode {
             return error;
         }
         let kernels = self.list_kernels().unwrap_or_default();
-        let describe = |kernel: &super::KernelSignature| match cxx_type::plain_name(&kernel.name) {
+        let describe = |kernel: &super::KernelSignature| match super::plain_name(&kernel.name) {
             plain if plain == kernel.name => plain,
             plain => format!("{plain} (a C++ kernel)"),
         };

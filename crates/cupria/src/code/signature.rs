@@ -3,7 +3,7 @@
 use cupria_ptx::{Param, ParamKind};
 use cupria_sys::driver::{self, CUkernel, CUresult};
 
-use super::cxx_type::{CxxType, Declared, Element};
+use super::cxx_type::{CxxType, Declared, Element, Pointee};
 use super::image::Layouts;
 use crate::{Context, DataType, Error, Result};
 
@@ -73,13 +73,23 @@ impl Parameter {
     /// Whether it is known to point to a struct, so that an array for it should give its size.
     #[inline]
     pub fn points_to_struct(&self) -> bool {
-        matches!(self.cxx, CxxType::Pointer { element: Element::Other, .. })
+        matches!(self.cxx, CxxType::Pointer(Pointee { element: Element::Other, .. }))
+    }
+
+    /// Whether it is a `cuda::std::span` or `mdspan`, which takes an array with its extents.
+    #[inline]
+    pub fn is_span(&self) -> bool {
+        matches!(self.cxx, CxxType::Span(..))
     }
 
     /// The same parameter with a C++ type, unless the code contradicts that.
     fn typed(self, cxx: CxxType) -> Option<Self> {
         let expected = match cxx {
-            CxxType::Pointer { .. } => Self::new(0, 8, ParameterKind::Integer),
+            CxxType::Pointer(_) => Self::new(0, 8, ParameterKind::Integer),
+            CxxType::Span(_, shape) if shape.has_size(self.size) => {
+                Self { kind: ParameterKind::Bytes, ..self }
+            }
+            CxxType::Span(..) => return Some(Self { cxx: CxxType::Value(Element::Other), ..self }),
             CxxType::Value(Element::Number(number)) => Self::of_number(number),
             _ => self,
         };

@@ -1,12 +1,71 @@
 //! The `__device__`, `__constant__` and `__managed__` variables of object code.
 
+use std::collections::HashMap;
 use std::ffi::CString;
 
 use cupria_sys::driver::{self, CUresult};
 
 use super::ObjectCode;
+use super::library::Library;
 use crate::context::outside_capture;
-use crate::{Buffer, Context, Device, Error, Result};
+use crate::{Buffer, Context, Device, Error, Result, StreamOptions};
+
+/// The compiler's string literals, function names for `assert` and mathematical tables, and the constants of CUDA's
+/// C++ libraries.
+const CONSTANT_PREFIXES: [&str; 7] =
+    ["$str", "__unnamed_", "__cudart_", "_ZN4cuda", "_ZN3cub", "_ZN6thrust", "_ZZN4cuda"];
+
+/// Whether the variable with this symbol may change.
+pub(crate) fn is_state(symbol: &str) -> bool {
+    let is_internal_constant =
+        symbol.contains("_INTERNAL_") && ["4cuda3std", "6thrust"].iter().any(|space| symbol.contains(space));
+    !is_internal_constant && !CONSTANT_PREFIXES.iter().any(|prefix| symbol.starts_with(prefix))
+}
+
+impl Library {
+    /// The address and the size of a variable in the current context, into which this may load the code.
+    fn locate(&self, symbol: &str) -> Result<(u64, usize)> {
+        if let Some(owner) = self.shared.get().and_then(|shared| shared.get(symbol)) {
+            return owner.locate(symbol);
+        }
+        let symbol =
+            CString::new(symbol).map_err(|_| Error::invalid("a variable's name cannot hold a NUL"))?;
+        let (raw, symbol, mut address, mut size) = (self.raw(), symbol.as_ptr(), 0, 0);
+        // SAFETY: the library is alive, the name is terminated, and both results have a place.
+        outside_capture(|| unsafe {
+            Ok(driver::cuLibraryGetGlobal(&mut address, &mut size, raw, symbol).or_else(
+                |error| match error.status() {
+                    Some(CUresult::CUDA_ERROR_NOT_FOUND) => {
+                        driver::cuLibraryGetManaged(&mut address, &mut size, raw, symbol).or(Err(error))
+                    }
+                    _ => Err(error),
+                },
+            )?)
+        })?;
+        Ok((address, size))
+    }
+
+    /// Aims the code's [pointers](cupria_ptx::pointer_to) at the variables that it shares, in the current context.
+    pub(super) fn point_at_shared_variables(&self) -> Result<()> {
+        for symbol in self.shared.get().into_iter().flat_map(|shared| shared.keys()) {
+            let (pointer, size) = match self.locate(&cupria_ptx::pointer_to(symbol)) {
+                // The code does not use this one.
+                Err(error) if error.status() == Some(CUresult::CUDA_ERROR_NOT_FOUND) => continue,
+                found => found?,
+            };
+            let address = self.locate(symbol)?.0.to_ne_bytes();
+            // SAFETY: the pointer is a variable of this library's, and the copy is over before the call returns.
+            let pointer = unsafe { Buffer::from_raw(pointer, size, None) };
+            outside_capture(|| {
+                pointer.copy_from_host(
+                    &address,
+                    &Context::require_current()?.create_stream(StreamOptions::default())?,
+                )
+            })?;
+        }
+        Ok(())
+    }
+}
 
 impl ObjectCode {
     /// The memory of a variable on `device`, by its symbol or by a name expression such as `&ns::table`.
@@ -27,30 +86,14 @@ impl ObjectCode {
     /// ```
     pub fn variable(&self, name: &str, device: Device) -> Result<Buffer> {
         let symbol = self.mangled(name).or_else(|| self.mangled(&format!("&{name}"))).unwrap_or(name);
-        let symbol =
-            CString::new(symbol).map_err(|_| Error::invalid("a variable's name cannot hold a NUL"))?;
         self.check_is_linked(Error::state)?;
         let library = self.library()?;
         let context = match Context::current()? {
             Some(context) if context.device() == device => context,
             _ => device.primary_context()?.clone(),
         };
-        let (mut address, mut size) = (0, 0);
         let scope = context.enter()?;
-        // This may load the code into the context.
-        outside_capture(|| {
-            let (raw, symbol) = (library.raw(), symbol.as_ptr());
-            // SAFETY: the library is alive, the name is terminated, and both results have a place.
-            Ok(unsafe {
-                driver::cuLibraryGetGlobal(&mut address, &mut size, raw, symbol).or_else(|error| match error.status() {
-                    Some(CUresult::CUDA_ERROR_NOT_FOUND) => {
-                        driver::cuLibraryGetManaged(&mut address, &mut size, raw, symbol).or(Err(error))
-                    }
-                    _ => Err(error),
-                })
-            }?)
-        })
-        .map_err(|error| match error.status() {
+        let (address, size) = library.locate(symbol)        .map_err(|error| match error.status() {
             Some(status @ CUresult::CUDA_ERROR_NOT_FOUND) => Error::driver(
                 status,
                 format_args!(
@@ -63,5 +106,13 @@ impl ObjectCode {
         drop(scope);
         // SAFETY: the variable lasts as long as the library and the context, which the buffer holds.
         Ok(unsafe { Buffer::from_raw(address, size, Some(Box::new((library.clone(), context)))) })
+    }
+
+    /// Has these variables be those of other code. This code must reach them [indirectly](cupria_ptx::make_indirect),
+    /// and must not have run yet.
+    pub(crate) fn share_variables(&self, owners: HashMap<String, ObjectCode>) -> Result<()> {
+        let shared = owners.into_iter().map(|(symbol, owner)| Ok((symbol, owner.library()?.clone())));
+        drop(self.library()?.shared.set(shared.collect::<Result<_>>()?));
+        Ok(())
     }
 }

@@ -14,7 +14,11 @@ pub(super) fn annotate(log: &str, found_headers: bool) -> String {
             .or_else(|| unknown_flag(line))
             .or_else(|| bad_value(line))
             .or_else(|| marked_header(line))
+            .or_else(|| other_librarys_header(line))
+            .or_else(|| host_code(line))
             .or_else(|| missing_headers(line, found_headers))
+            .or_else(|| other_target(line))
+            .or_else(|| launch_on_device(line))
     });
     match note {
         Some(note) => format!("{}\n\nnote: {note}", log.trim_end()),
@@ -48,13 +52,13 @@ fn bad_value(line: &str) -> Option<String> {
     Some(format!("that flag comes from the option {option}."))
 }
 
-fn marked_header(line: &str) -> Option<String> {
+pub(super) fn marked_header(line: &str) -> Option<String> {
     let path = line.strip_suffix("(1): error: unrecognized token")?;
     let mut start = [0; BYTE_ORDER_MARK.len()];
     File::open(path).ok()?.read_exact(&mut start).ok()?;
     (start == BYTE_ORDER_MARK.as_bytes()).then(|| {
         format!(
-            "{path} starts with a byte order mark, which NVRTC cannot read. Save it as UTF-8 without one."
+            "{path} starts with a byte order mark, which NVRTC cannot read, and another file is included by the same name. Save it as UTF-8 without one."
         )
     })
 }
@@ -68,4 +72,77 @@ fn missing_headers(line: &str, found_headers: bool) -> Option<String> {
         "no headers of CUDA {major} were found. If this is one of them, run `pip install 'cupria[cu{major}]'`, \
          or set CUDA_PATH to a toolkit."
     ))
+}
+
+fn missing_file(line: &str) -> Option<&str> {
+    line.split_once("open source file \"")?.1.split('"').next()
+}
+
+fn other_librarys_header(line: &str) -> Option<String> {
+    const PACKAGES: [(&str, &str); 3] =
+        [("curand", "nvidia-curand"), ("cute/", "nvidia-cutlass"), ("cutlass/", "nvidia-cutlass")];
+    let file = missing_file(line)?;
+    let (start, package) = PACKAGES.into_iter().find(|(start, _)| file.starts_with(start))?;
+    if let Some(found) = cupria_pathfinder::find_header_directory(start)
+        .ok()
+        .flatten()
+        .filter(|found| found.path.join(file).is_file())
+    {
+        return Some(format!(
+            "{file} is installed apart from the compiler's headers. Give the option include_path={:?}.",
+            found.path
+        ));
+    }
+    Some(match (start, nvrtc_version().ok()?.0) {
+        ("curand", 12) => format!("{file} comes with cuRAND. Run `pip install {package}-cu12`."),
+        ("curand", _) => format!("{file} comes with cuRAND. Run `pip install {package}`."),
+        _ => format!(
+            "{file} is not among CUDA's headers. Run `pip install {package}`, and give its include folder as include_path."
+        ),
+    })
+}
+
+fn host_code(line: &str) -> Option<String> {
+    const HOST_HEADERS: [&str; 12] = [
+        "iostream",
+        "vector",
+        "string",
+        "chrono",
+        "memory",
+        "map",
+        "random",
+        "fstream",
+        "time.h",
+        "torch/",
+        "ATen/",
+        "pybind11/",
+    ];
+    let is_hosts = |file: &str| {
+        HOST_HEADERS.iter().any(|&name| file == name || (name.ends_with('/') && file.starts_with(name)))
+    };
+    (line.contains("is considered a host function") || missing_file(line).is_some_and(is_hosts)).then(|| {
+        "only device code can be compiled at run time. Mark a helper __device__, and put host code and its includes, \
+         such as main and launches with <<< >>>, between `#ifndef __CUDACC_RTC__` and `#endif`."
+            .to_owned()
+    })
+}
+
+fn other_target(line: &str) -> Option<String> {
+    let number = line.split_once("not supported on .target 'sm_")?.1.split('\'').next()?;
+    Some(match number.parse::<u32>() {
+        Ok(90..) => format!(
+            "instructions that only this architecture has, such as wgmma, need the option arch=\"sm_{number}a\"."
+        ),
+        _ => format!(
+            "sm_{number} lacks this instruction, so the code needs another GPU, or a test of __CUDA_ARCH__ around it."
+        ),
+    })
+}
+
+fn launch_on_device(line: &str) -> Option<String> {
+    (line.contains("device-side kernel launch") || line.contains("separate compilation mode")).then(|| {
+        "a kernel that launches a kernel needs relocatable_device_code=True, and a link with the library cudadevrt. \
+         jit does both by itself."
+            .to_owned()
+    })
 }

@@ -1,8 +1,8 @@
 //! Compiles CUDA C++, with NVRTC.
 
 use std::ffi::{CString, OsStr};
-use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
 
 use cupria_sys::nvrtc::nvrtcProgram;
 
@@ -10,6 +10,7 @@ use super::debug_source::DebugSource;
 use super::job::{Job, new_unit};
 use super::nvrtc::{PchStatus, Unit, nvrtc_version};
 use super::options::{Key, ProgramOptions, c_string, flag};
+use super::user_headers::UserHeaders;
 use super::worker::interruptibly_with;
 use super::{advice, probe};
 use crate::{CodeKind, Error, ObjectCode, Result};
@@ -72,6 +73,21 @@ impl Cxx {
         if has_options_file(&flags) && !options.is_on(Key::no_cache) && nvrtc_version()? >= (12, 9) {
             flags.push(c"--no-cache".into());
         }
+        let own_headers = Arc::new(UserHeaders::of(&self.source, options)?);
+        // NVRTC passes over a precompiled header whose macros differ, but not one whose files have been edited.
+        if options.involves_pch()
+            && let survey = own_headers.survey()
+            && !(survey.files.is_empty() && survey.is_complete)
+        {
+            let version = if survey.is_complete {
+                xxhash_rust::xxh3::xxh3_128(&survey.digest)
+            } else {
+                uuid::Uuid::new_v4().as_u128()
+            };
+            flags.push(flag("--define-macro", format!("__cupria_headers=_{version:x}").as_ref())?);
+            // That is the warning about it, which matters only for a header that the user has named.
+            flags.extend(options.is_on(Key::pch).then(|| c"--diag-suppress=629".into()));
+        }
         let name = c_string(options.program_name().into())?;
 
         self.pch_status = None;
@@ -83,11 +99,10 @@ impl Cxx {
         probed.extend(names.iter().cloned());
         let (source, involves_pch, creates_pch) =
             (self.source.clone(), options.involves_pch(), options.creates_pch());
-        let (folders, headers) = (own_folders(options, &flags)?, Vec::new());
         let mut job = Job {
             source,
-            folders,
-            headers,
+            own_headers,
+            headers: Vec::new(),
             name,
             flags,
             names: names.clone(),
@@ -150,14 +165,6 @@ pub(super) fn has_options_file(flags: &[CString]) -> bool {
     let has =
         |flag: &CString, option: &str| memchr::memmem::find(flag.as_bytes(), option.as_bytes()).is_some();
     flags.iter().any(|flag| has(flag, "--options-file") || has(flag, "-optf"))
-}
-
-/// Where the user's own headers are.
-fn own_folders(options: &ProgramOptions, flags: &[CString]) -> Result<Vec<PathBuf>> {
-    let (home, cudas) = (Path::new(options.program_name()).parent(), cuda_header_folders()?);
-    let given = flags.iter().filter_map(|flag| flag.as_bytes().strip_prefix(b"--include-path="));
-    let own = given.map(crate::platform::path_from_bytes).filter(|folder| !cudas.contains(folder));
-    Ok(own.chain(home.map(Path::to_owned)).collect())
 }
 
 fn wants_debug_source(options: &ProgramOptions) -> bool {

@@ -2,27 +2,28 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CStr, CString};
-use std::path::PathBuf;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use cupria_sys::nvrtc;
 
 use super::nvrtc::{Unit, nvrtc_version};
 use super::options::c_string;
-use super::probe;
-use super::standard_headers::{self, Header};
+use super::user_headers::UserHeaders;
+use super::{advice, probe, standard_headers};
 use crate::track::lock;
 use crate::{Error, Result};
 
 /// Held by each compile that uses NVRTC's one heap for precompiled headers, since growing that frees it.
 static PCH_HEAP: Mutex<()> = Mutex::new(());
 
+/// The name and the text of a header in memory.
+pub(super) type Header = (Vec<u8>, Vec<u8>);
+
 /// One compile, with all that it needs on another thread.
 #[derive(Clone)]
 pub(super) struct Job {
     pub source: Vec<u8>,
-    /// Those of the user's headers.
-    pub folders: Vec<PathBuf>,
+    pub own_headers: Arc<UserHeaders>,
     pub headers: Vec<Header>,
     pub name: CString,
     pub flags: Vec<CString>,
@@ -38,7 +39,9 @@ pub(super) fn new_unit(source: &[u8], has_probes: bool, headers: &[Header], name
     let declarations = if has_probes { probe::DECLARATIONS } else { "" };
     let source = CString::new([source, declarations.as_bytes()].concat())
         .map_err(|_| Error::invalid("the source holds a NUL character"))?;
-    let headers = headers.iter().map(|&(name, text)| Ok([c_string(name.into())?, c_string(text.into())?]));
+    let terminated =
+        |text: &[u8]| CString::new(text).map_err(|_| Error::invalid("a header holds a NUL character"));
+    let headers = headers.iter().map(|(name, text)| Ok([terminated(name)?, terminated(text)?]));
     Unit::new(&source, name, &headers.collect::<Result<Vec<_>>>()?)
 }
 
@@ -65,11 +68,18 @@ impl Job {
     fn run(&mut self, unit: &mut Unit, is_fresh: bool) -> Verdict {
         let _heap = self.involves_pch.then(|| lock(&PCH_HEAP));
         let mut outcome = self.attempt(unit, is_fresh)?;
-        if outcome.is_err() && self.headers.is_empty() {
-            self.headers = standard_headers::wanted_by(&unit.log()?, &self.folders);
-            if !self.headers.is_empty() {
-                outcome = self.again(unit)?;
+        while outcome.is_err() {
+            let log = unit.log()?;
+            let mut more = standard_headers::wanted_by(&log, &self.own_headers);
+            if log.lines().any(|line| advice::marked_header(line).is_some()) {
+                more.append(&mut self.own_headers.without_byte_order_marks());
             }
+            more.retain(|(name, _)| self.headers.iter().all(|(given, _)| given != name));
+            if more.is_empty() {
+                break;
+            }
+            self.headers.append(&mut more);
+            outcome = self.again(unit)?;
         }
         for may_keep_some in [true, false] {
             let (log, count) = (unit.log()?, self.probed.len());

@@ -215,7 +215,7 @@ impl Program {
 }
 
 /// A compiler would stop reading at a NUL, and compile what came before. Only at the end does that lose nothing.
-fn without_nul(source: &[u8]) -> Result<&[u8]> {
+pub(super) fn without_nul(source: &[u8]) -> Result<&[u8]> {
     let (before, rest) = source.split_at(crate::text::up_to_nul(source).len());
     if rest.iter().all(|&byte| byte == 0) {
         return Ok(before);

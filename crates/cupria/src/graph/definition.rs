@@ -214,6 +214,14 @@ impl GraphDefinition {
         nodes.into_iter().map(|raw| self.node(&mut state, raw)).collect()
     }
 
+    /// Whether it has no nodes.
+    pub fn is_empty(&self) -> Result<bool> {
+        let _state = self.lock()?;
+        // SAFETY: the graph is alive, and with no array the driver gives only the count.
+        fetch(|count| unsafe { driver::cuGraphGetNodes(self.raw, std::ptr::null_mut(), count) })
+            .map(|count: usize| count == 0)
+    }
+
     /// Every pair of a node and one that runs after it.
     pub fn edges(&self) -> Result<Vec<(Node, Node)>> {
         let mut edges = Vec::new();

@@ -104,6 +104,7 @@ impl GraphState {
                     ));
                 }
                 Operand::Buffer(buffer) => {
+                    operand.allow_unseen_uses();
                     if let Some((stream, time)) = buffer.uses().pending_allocation()
                         && latest.get(&stream.identity()).is_none_or(|&(known, _)| known < time)
                     {
@@ -252,6 +253,7 @@ impl Graph {
             stream.enqueue(|raw| unsafe { driver::cuGraphLaunch(self.raw(), raw) })
         })?;
         drop(turn);
+        crate::launch::note_graph_launch();
         stream.debug_launch(None)
     }
 

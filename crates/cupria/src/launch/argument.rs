@@ -15,6 +15,7 @@ use crate::{
 /// Numbers are converted by value to the parameter's type, so a `usize` serves for an `int` if it fits.
 /// Buffers and slices give their address. A typed one must hold what the parameter points to, and be passed by `&mut`
 /// unless that is `const`; a [`Buffer`] suits any pointer. `None` is a null pointer. Structs go in a [`ByValue`].
+/// A `cuda::std::span` or `mdspan` takes any of them with its length, and a [`StridedView`](crate::StridedView) with its layout.
 pub trait Argument {
     /// What the kernel is given.
     fn value(&self) -> Value<'_>;
@@ -77,17 +78,15 @@ fn pack_typed<'a, T: Pod>(
     packer: &mut Packer<'a>,
 ) -> Result<()> {
     let (span, elements) = (memory.span(), Elements::new(DataType::of::<T>(), size_of::<T>()));
-    packer.check_array(&ForeignArray {
-        is_read_only,
-        elements,
-        ..ForeignArray::new(span.address, span.size)
-    })?;
-    packer.push_buffer(span.buffer, span.address)
+    let array = ForeignArray { is_read_only, elements, ..ForeignArray::new(span.address, span.size) };
+    packer.push_address(&array, None)?;
+    packer.use_buffer(span.buffer);
+    Ok(())
 }
 
 #[inline(always)]
 fn pack_bytes<'a>(buffer: &'a Buffer, _is_read_only: bool, packer: &mut Packer<'a>) -> Result<()> {
-    packer.push_buffer(buffer, buffer.address())
+    packer.push_buffer(buffer)
 }
 
 macro_rules! memory {

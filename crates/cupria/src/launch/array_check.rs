@@ -1,6 +1,6 @@
 //! The rules by which an array suits a parameter's C++ type.
 
-use crate::code::{CxxType, Element};
+use crate::code::{CxxType, Element, Pointee};
 use crate::{DataType, Elements, ErrorKind, ForeignArray};
 
 /// Whether a pointer to `wanted` may be given elements of type `given`.
@@ -17,22 +17,10 @@ pub(super) fn reads_as(given: DataType, wanted: DataType) -> bool {
     given == wanted || given == DataType { lanes: 1, ..wanted }
 }
 
-/// Why `array` cannot be the argument for a parameter of this type, which is spelled `spelling`.
-pub(super) fn mistake(array: &ForeignArray, cxx: CxxType, spelling: &str) -> Option<(ErrorKind, String)> {
-    let (element, is_const, size, alignment) = match cxx {
-        CxxType::Unknown => return None,
-        CxxType::Value(_) => {
-            let problem = format!(
-                "expected {spelling}, got an array; check the order of the arguments, or take a number out of \
-                 the array with .item()"
-            );
-            return Some((ErrorKind::WrongType, problem));
-        }
-        CxxType::Pointer { element, is_const, size, alignment } => {
-            (element, is_const, size as usize, alignment)
-        }
-    };
-    let wanted = match (element, array.elements) {
+/// What an array must hold for `pointee`, if that is not what it holds. `bytes` is its size.
+fn wanted_elements(given: Elements, bytes: Option<usize>, pointee: Pointee) -> Option<String> {
+    let size = pointee.size as usize;
+    match (pointee.element, given) {
         (Element::Raw, _) | (_, Elements::Unknown) => None,
         (Element::Number(wanted), Elements::Numbers(given)) if reads_as(given, wanted) => None,
         (Element::Number(wanted), Elements::Records(given)) if wanted.lanes > 1 && given == size => None,
@@ -41,12 +29,27 @@ pub(super) fn mistake(array: &ForeignArray, cxx: CxxType, spelling: &str) -> Opt
         (Element::Other, Elements::Records(given)) => {
             (given != size).then(|| format!("records of {size} bytes"))
         }
-        (Element::Other, Elements::Numbers(_)) => array
-            .size
+        (Element::Other, Elements::Numbers(_)) => bytes
             .filter(|bytes| !bytes.is_multiple_of(size))
             .map(|bytes| format!("a multiple of {size} bytes, not {bytes},")),
+    }
+}
+
+/// Why `array` cannot be the argument for a parameter of this type, which is spelled `spelling`.
+pub(super) fn mistake(array: &ForeignArray, cxx: CxxType, spelling: &str) -> Option<(ErrorKind, String)> {
+    let pointee = match cxx {
+        CxxType::Unknown => return None,
+        CxxType::Value(_) => {
+            let problem = format!(
+                "expected {spelling}, got an array; check the order of the arguments, or take a number out of \
+                 the array with .item()"
+            );
+            return Some((ErrorKind::WrongType, problem));
+        }
+        CxxType::Pointer(pointee) | CxxType::Span(pointee, _) => pointee,
     };
-    if let Some(wanted) = wanted {
+    let Pointee { is_const, alignment, .. } = pointee;
+    if let Some(wanted) = wanted_elements(array.elements, array.size, pointee) {
         let problem = format!(
             "expected {wanted} for {spelling}, got an array of {}; convert it, or pass a view of another type \
              to reinterpret its bytes",

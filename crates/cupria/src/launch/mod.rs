@@ -11,6 +11,9 @@ mod minifloat;
 mod occupancy;
 mod packer;
 mod prepared;
+mod recent;
+mod span;
+mod staging;
 mod store;
 mod submit;
 mod value;
@@ -21,6 +24,7 @@ pub use self::config::{ClusterPolicy, Dim3, LaunchConfig};
 pub use self::occupancy::{BlockSuggestion, Occupancy, SharedMemoryNeed};
 pub use self::packer::Packer;
 pub use self::prepared::PreparedLaunch;
+pub(crate) use self::recent::{Record, Traits, describe_fault, note_graph_launch};
 pub use self::value::Value;
 use crate::{Kernel, Result, Stream};
 

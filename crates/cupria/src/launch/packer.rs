@@ -6,12 +6,12 @@ use std::mem::ManuallyDrop;
 use super::store::{ON_STACK, Store};
 use super::submit::submit;
 use super::value::{Encoded, Value, describe_parameter};
-use super::{LaunchConfig, array_check};
-use crate::code::Place;
+use super::{LaunchConfig, array_check, span};
+use crate::code::{CxxType, Place};
 use crate::track::{self, Operands};
 use crate::{
     Borrowed, Buffer, DataType, Elements, Error, ErrorKind, ForeignArray, Kernel, Parameter, ParameterKind,
-    Placement, Result, Stream, Submission,
+    Placement, Result, Stream, StridedLayout, StridedView, Submission,
 };
 
 /// The arguments of one launch, gathered one at a time. [`Stream::launch`] does this for a tuple;
@@ -20,15 +20,15 @@ use crate::{
 /// It goes [to its stream](Self::launch), [to a prepared launch](Self::prepare) or
 /// [to a graph's node](crate::graph::KernelCall::from_packed). An ordinary launch allocates nothing.
 pub struct Packer<'a> {
-    kernel: &'a Kernel,
+    pub(super) kernel: &'a Kernel,
     /// Empty unless the signature is compact.
     places: &'a [Place],
     /// The ordinal of the stream's device, if that is known yet.
     device: Option<usize>,
     /// Memory that the device is not known to reach, with the index of its argument.
-    unreached: ManuallyDrop<Vec<(usize, Memory<'a>)>>,
+    pub(super) unreached: ManuallyDrop<Vec<(usize, Memory<'a>)>>,
     submission: ManuallyDrop<Submission<'a>>,
-    arguments: ManuallyDrop<Store<ON_STACK>>,
+    pub(super) arguments: ManuallyDrop<Store<ON_STACK>>,
 }
 
 /// An ordinary launch leaves nothing to free, so it makes no call to code that the driver has left cold.
@@ -50,9 +50,11 @@ impl Drop for Packer<'_> {
     }
 }
 
-enum Memory<'a> {
+#[derive(Clone, Copy)]
+pub(super) enum Memory<'a> {
     Buffer(&'a Buffer),
-    Array(ForeignArray),
+    /// With its view, if it may have gaps.
+    Array(ForeignArray, Option<&'a StridedView>),
     /// The argument describes the array, and is not its address.
     Described(ForeignArray),
 }
@@ -123,13 +125,19 @@ impl<'a> Packer<'a> {
         self.kernel.parameters()?.get(self.arguments.len())
     }
 
+    /// Whether the next parameter [is a span](Parameter::is_span), which needs an array's layout.
+    #[inline(always)]
+    pub fn wants_layout(&self) -> bool {
+        self.kernel.has_spans() && self.next_parameter().is_some_and(Parameter::is_span)
+    }
+
     /// An error about the next argument, which names the kernel and the position.
     #[cold]
     pub fn refusal(&self, kind: ErrorKind, problem: impl fmt::Display) -> Error {
         self.refusal_at(self.arguments.len(), kind, problem)
     }
 
-    fn refusal_at(&self, index: usize, kind: ErrorKind, problem: impl fmt::Display) -> Error {
+    pub(super) fn refusal_at(&self, index: usize, kind: ErrorKind, problem: impl fmt::Display) -> Error {
         Error::new(
             kind,
             format!("argument {} of kernel {}: {problem}{}", index + 1, self.kernel, self.declaration()),
@@ -170,6 +178,10 @@ impl<'a> Packer<'a> {
         value: Value<'_>,
         parameter: Parameter,
     ) -> Result<()> {
+        if parameter.is_span() && value == Value::Address(0) {
+            self.push_bytes(&vec![0; parameter.size]);
+            return Ok(());
+        }
         if let (Value::Whole(whole), ParameterKind::Bytes, 8) = (value, parameter.kind, parameter.size)
             && parameter.number().is_none()
             && let Ok(address) = u64::try_from(whole)
@@ -234,56 +246,108 @@ impl<'a> Packer<'a> {
         }
     }
 
-    /// Refuses an array that does not suit the C++ type of the next parameter.
+    /// Passes an array's address, and to a span its extents too. With no `layout`, it has one axis.
     #[inline(always)]
-    pub fn check_array(&self, array: &ForeignArray) -> Result<()> {
+    pub(crate) fn push_address(
+        &mut self,
+        array: &ForeignArray,
+        layout: Option<&StridedLayout>,
+    ) -> Result<()> {
         if let Some(signature) = self.kernel.compact_signature()
             && let Some(&Some((pointee, is_const))) = signature.pointees.get(self.arguments.len())
             && array.elements == Elements::Numbers(pointee)
             && (is_const || !array.is_read_only)
             && array.address & (u64::from(pointee.bits / 8).wrapping_sub(1)) == 0
         {
+            let place = signature.places[self.arguments.len()];
+            self.arguments.put(place, array.address);
             return Ok(());
         }
-        self.check_array_in_full(array)
+        self.push_address_in_full(array, layout)
     }
 
     #[inline(never)]
-    fn check_array_in_full(&self, array: &ForeignArray) -> Result<()> {
+    fn push_address_in_full(&mut self, array: &ForeignArray, layout: Option<&StridedLayout>) -> Result<()> {
         let (Some(parameter), Some(spelling)) = (self.next_parameter(), self.next_type()) else {
-            return Ok(());
+            return self.push(Value::Address(array.address));
         };
-        array_check::mistake(array, parameter.cxx, spelling)
-            .map_or(Ok(()), |(kind, problem)| Err(self.refusal(kind, problem)))
+        if let Some((kind, problem)) = array_check::mistake(array, parameter.cxx, spelling) {
+            return Err(self.refusal(kind, problem));
+        }
+        let CxxType::Span(pointee, shape) = parameter.cxx else {
+            return self.push(Value::Address(array.address));
+        };
+        let mut bytes = span::encode(array, layout, pointee, shape)
+            .map_err(|error| self.refusal(error.kind(), format_args!("{spelling} {error}")))?;
+        bytes.resize(parameter.size, 0);
+        self.push_bytes(&bytes);
+        Ok(())
     }
 
     pub(super) fn push_bytes(&mut self, bytes: &[u8]) {
         self.arguments.push(self.kernel, bytes);
     }
 
-    /// Passes an address within `buffer`. The launch checks that the device can reach it.
+    /// Passes a buffer, which suits any pointer and any 64-bit integer.
     #[inline(always)]
-    pub(crate) fn push_buffer(&mut self, buffer: &'a Buffer, address: u64) -> Result<()> {
-        self.push(Value::Address(address))?;
+    pub(crate) fn push_buffer(&mut self, buffer: &'a Buffer) -> Result<()> {
+        if self.wants_layout() {
+            self.push_address_in_full(&ForeignArray::new(buffer.address(), buffer.size()), None)?;
+        } else {
+            self.push(Value::Address(buffer.address()))?;
+        }
+        self.use_buffer(buffer);
+        Ok(())
+    }
+
+    /// The latest argument lies within `buffer`. The launch checks that the device can reach it.
+    #[inline(always)]
+    pub(crate) fn use_buffer(&mut self, buffer: &'a Buffer) {
         if !self.device.is_some_and(|device| buffer.is_reached_by(device)) {
             self.check_later(Memory::Buffer(buffer));
         }
         self.submission.add_buffer(buffer);
-        Ok(())
     }
 
-    /// Passes the address of another library's array. The launch checks that the device can reach it, and
-    /// [uses](Submission::add_array) it.
+    /// Has the launch check that the device can reach the latest argument.
+    #[inline(always)]
+    pub(crate) fn check_reach(&mut self, array: &ForeignArray, view: Option<&'a StridedView>) {
+        if array.device.is_none() || array.device != self.device {
+            self.check_later(Memory::Array(*array, view));
+        }
+    }
+
+    /// Passes the address of another library's array, which is contiguous. The launch checks that the device can
+    /// reach it, and [uses](Submission::add_array) it.
     ///
     /// # Safety
     /// As for [`Submission::add_array`].
     #[inline(always)]
     pub unsafe fn push_array(&mut self, array: &ForeignArray, object: &'a dyn Borrowed) -> Result<()> {
-        self.check_array(array)?;
-        self.push(Value::Address(array.address))?;
-        if array.device.is_none() || array.device != self.device {
-            self.check_later(Memory::Array(*array));
+        self.push_address(array, None)?;
+        self.check_reach(array, None);
+        // SAFETY: the caller's contract is that of this call.
+        unsafe { self.submission.add_array(array, object) };
+        Ok(())
+    }
+
+    /// The same for an array that `view` describes too, with any strides.
+    ///
+    /// # Safety
+    /// As for [`Submission::add_array`].
+    #[inline]
+    pub unsafe fn push_view(
+        &mut self,
+        view: &'a StridedView,
+        array: &ForeignArray,
+        object: &'a dyn Borrowed,
+    ) -> Result<()> {
+        self.push_address(array, Some(view.layout()))?;
+        if let Some(buffer) = view.buffer() {
+            self.use_buffer(buffer);
+            return Ok(());
         }
+        self.check_reach(array, Some(view));
         // SAFETY: the caller's contract is that of this call.
         unsafe { self.submission.add_array(array, object) };
         Ok(())
@@ -320,7 +384,7 @@ impl<'a> Packer<'a> {
             match *memory {
                 Memory::Buffer(buffer) => buffer.check_reach(stream, device, is_for_node).map_err(locate)?,
                 Memory::Described(array) => _ = array.address_on(stream, device).map_err(locate)?,
-                Memory::Array(array) => match array.address_on(stream, device).map_err(locate)? {
+                Memory::Array(array, _) => match array.address_on(stream, device).map_err(locate)? {
                     Some(address) => self.arguments.replace(self.kernel, index, address),
                     None => host_arrays.push(array),
                 },

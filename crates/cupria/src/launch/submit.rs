@@ -35,6 +35,8 @@ pub(super) unsafe fn submit<const INLINE: usize>(
             };
             if let Some(capture) = capture {
                 capture.keep_kernel(function, kernel);
+            } else {
+                kernel.record().note_launch(config);
             }
             let raw: &CUlaunchConfig = &config.as_raw(stream.reachable(), &mut attributes)?;
             let launched = arguments.with_parameters(

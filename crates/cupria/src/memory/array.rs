@@ -55,12 +55,16 @@ pub struct ForeignArray {
     pub is_read_only: bool,
     /// What it holds.
     pub elements: Elements,
+    /// Whether a launch that [copies](crate::compile::JitKernel::launch) takes it to the device and back, if it is in
+    /// ordinary host memory.
+    pub may_be_copied: bool,
 }
 
 impl ForeignArray {
     /// Why an array with gaps, or in another order, is refused.
     pub const NOT_CONTIGUOUS: &str = "the array is not contiguous in row-major order; pass a contiguous copy, \
-                                      or a StridedMemoryView of it if the kernel expects these strides";
+                                      make the parameter a cuda::std::mdspan with layout_stride, \
+                                      or pass a StridedMemoryView of it if the kernel expects these strides";
 
     /// A lazy or wrapping tensor has a shape, but no memory of its own.
     pub(super) const NULL: &str = "the array has elements, but a null pointer";
@@ -76,6 +80,7 @@ impl ForeignArray {
             producer: None,
             is_read_only: false,
             elements: Elements::Unknown,
+            may_be_copied: false,
         }
     }
 

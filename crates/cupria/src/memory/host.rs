@@ -86,7 +86,7 @@ impl Stream {
 
     /// # Safety
     /// Both ranges must be valid for the call, and the destination free to be written.
-    pub(super) unsafe fn copy_and_wait(
+    pub(crate) unsafe fn copy_and_wait(
         &self,
         used: &[&dyn Argument],
         source: u64,

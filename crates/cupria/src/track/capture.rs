@@ -132,7 +132,7 @@ impl Capture {
     }
 
     pub(super) fn keep(&self, operands: impl IntoIterator<Item = Operand>) {
-        lock(&self.contents).operands.extend(operands);
+        lock(&self.contents).operands.extend(operands.into_iter().inspect(Operand::allow_unseen_uses));
     }
 
     /// A stream stays in a capture until its end, so all the further work of `guest` must be joined to `host`.

@@ -19,6 +19,15 @@ pub(crate) enum Operand {
     Array(SharedOwner, Producer),
 }
 
+impl Operand {
+    /// For an operand of a graph, whose launches are noted for the graph as a whole or not at all.
+    pub(crate) fn allow_unseen_uses(&self) {
+        if let Self::Buffer(buffer) = self {
+            buffer.uses().allow_unseen();
+        }
+    }
+}
+
 pub(crate) type Operands = SmallVec<[Operand; 2]>;
 
 /// Anything but memory that work uses. Its owner is dropped after the last clone, once that work has finished.

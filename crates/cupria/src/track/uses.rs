@@ -5,7 +5,7 @@
 //! stream before then, so a use on one of those does get an event.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use super::timeline::{Hold, has_passed};
 use super::{SharedOwner, lock, release};
@@ -20,6 +20,8 @@ pub(crate) struct Uses {
     /// Identities of streams that need no noting: the first is the free's, the rest were noted lately.
     known: [AtomicUsize; 4],
     work: Mutex<Work>,
+    /// Whether work that is never noted may use it: that of a graph, or of a library that names no stream.
+    may_be_unseen: AtomicBool,
 }
 
 /// All these streams are bound, in the sense of [`Stream::bind`].
@@ -173,7 +175,16 @@ impl Uses {
         Self {
             known: [identity, 0, 0, 0].map(AtomicUsize::new),
             work: Mutex::new(Work { free_on, allocated_at, others: Vec::new() }),
+            may_be_unseen: AtomicBool::new(false),
         }
+    }
+
+    pub(crate) fn allow_unseen(&self) {
+        self.may_be_unseen.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn may_be_unseen(&self) -> bool {
+        self.may_be_unseen.load(Ordering::Relaxed)
     }
 
     /// The commonest case of [`knows`](Self::knows).
@@ -198,6 +209,20 @@ impl Uses {
 
     pub(super) fn order_after_allocation(&self, stream: &Stream) -> Result<()> {
         self.pending_allocation().map_or(Ok(()), |(origin, time)| stream.wait_for_allocation(&origin, time))
+    }
+
+    /// Has the work now on `stream` count as part of the allocation, so that each stream's next use waits for it.
+    pub(crate) fn precede_later_uses(&self, stream: &Stream) -> Result<()> {
+        let Some(free_on) = self.snapshot().free_on else { return Ok(()) };
+        if stream.is_capturing()? || free_on.is_capturing()? {
+            return Ok(());
+        }
+        if !free_on.is_same_stream(stream) {
+            free_on.wait(stream)?;
+        }
+        lock(&self.work).allocated_at = free_on.state()?.note_allocation();
+        self.known[1..].iter().for_each(|known| known.store(0, Ordering::SeqCst));
+        Ok(())
     }
 
     /// Notes a use by work that has just been enqueued on `stream`, and that `end` follows if it is another

@@ -76,6 +76,28 @@ impl PyTorch {
         Ok(handle)
     }
 
+    /// # Safety
+    /// The object must be a tensor, of any kind.
+    #[inline(always)]
+    pub unsafe fn data_type(&self, tensor: &Bound<'_, PyAny>) -> PyResult<DataType> {
+        let handle = tensor.as_ptr().cast::<*const u64>().wrapping_add(self.handle_offset);
+        let known = self.data_types.get(get!(self.dtype(handle) as i32) as usize);
+        known
+            .and_then(OnceLock::get)
+            .map_or_else(|| unusual::learn_data_type(tensor, known), |&found| Ok(found))
+    }
+
+    /// The ordinal of the tensor's device, unless that is the CPU.
+    ///
+    /// # Safety
+    /// The object must be a tensor.
+    #[inline(always)]
+    pub unsafe fn device(&self, tensor: &Bound<'_, PyAny>) -> PyResult<Option<usize>> {
+        // SAFETY: the caller vouches for the tensor.
+        let handle = unsafe { self.handle(tensor) }?;
+        Ok(get!(self.device_index(handle) as i32).try_into().ok())
+    }
+
     /// The type of the elements, the address of the first, and the addresses of the whole storage.
     ///
     /// # Safety
@@ -86,11 +108,8 @@ impl PyTorch {
         tensor: &Bound<'_, PyAny>,
         handle: *const *const u64,
     ) -> PyResult<(DataType, u64, Range<u64>)> {
-        let known = self.data_types.get(get!(self.dtype(handle) as i32) as usize);
-        let data_type = match known.and_then(OnceLock::get) {
-            Some(&data_type) => data_type,
-            None => unusual::learn_data_type(tensor, known)?,
-        };
+        // SAFETY: the caller vouches for the tensor.
+        let data_type = unsafe { self.data_type(tensor) }?;
         let address = get!(self.data_ptr(handle) as u64);
         let offset = get!(self.storage_offset(handle) as u64).wrapping_mul(data_type.size() as u64);
         // A tensor with no elements has a null address, whatever its offset.

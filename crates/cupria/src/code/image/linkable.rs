@@ -24,7 +24,7 @@ pub(crate) fn check(kind: CodeKind, code: &[u8]) -> Result<(), String> {
     let outcome = if code.starts_with(&cubin::MAGIC) {
         check_elf(code)
     } else if code.starts_with(&fatbin::MAGIC) {
-        fatbin::check(code)
+        super::check_fatbin(code)
     } else if code.starts_with(&archive::MAGIC) {
         check_archive(code)
     } else if code.starts_with(&CONTAINER_MAGIC) {
@@ -41,7 +41,7 @@ pub(crate) fn check(kind: CodeKind, code: &[u8]) -> Result<(), String> {
 
 fn check_elf(file: &[u8]) -> Result<(), String> {
     cubin::check(file)?;
-    fatbins_of(file).try_for_each(fatbin::check).map_err(|cause| format!("in its fatbin, {cause}"))
+    fatbins_of(file).try_for_each(super::check_fatbin).map_err(|cause| format!("in its fatbin, {cause}"))
 }
 
 fn fatbins_of(host_object: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -60,7 +60,7 @@ fn check_archive(file: &[u8]) -> Result<(), String> {
         let contents = member.data(file).map_err(|_| format!("{name} ends past the end"))?;
         let outcome = match field(contents, 0) {
             Some(cubin::MAGIC) => check_elf(contents),
-            Some(fatbin::MAGIC) => fatbin::check(contents),
+            Some(fatbin::MAGIC) => super::check_fatbin(contents),
             _ => Ok(()),
         };
         outcome.map_err(|cause| format!("in {name}, {cause}"))?;
@@ -101,7 +101,9 @@ fn definitions_of_object(file: &[u8]) -> Vec<String> {
 }
 
 fn definitions_of_fatbin(code: &[u8]) -> Vec<String> {
-    let module = fatbin::first_module(code).filter(|module| !cubin::is_whole_program(module));
+    // The other entries are the same code for other targets.
+    let first = fatbin::entries(code).and_then(|mut entries| entries.find_map(fatbin::Entry::module));
+    let module = first.filter(|module| !cubin::is_whole_program(module));
     module.map(|module| definitions_of_module(&module)).unwrap_or_default()
 }
 

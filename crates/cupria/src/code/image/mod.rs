@@ -1,7 +1,6 @@
 //! Looks inside cubins, fatbins and what else a linker takes, with no help from NVIDIA's libraries.
 
 mod cubin;
-mod fatbin;
 #[cfg(test)]
 mod fuzz;
 mod linkable;
@@ -9,7 +8,7 @@ mod linkable;
 mod tests;
 
 pub(crate) use cubin::{Layouts, architecture, embedded_ptx, is_whole_program, kernels, variables};
-pub(crate) use fatbin::plain_entries as fatbin_entries;
+use cupria_ptx::fatbin;
 pub(crate) use linkable::{check as check_for_link, definitions};
 
 use crate::CodeKind;
@@ -32,11 +31,15 @@ pub(crate) fn check(bytes: &[u8]) -> Result<(), String> {
     let (kind, outcome) = if bytes.starts_with(&cubin::MAGIC) {
         ("cubin", cubin::check(bytes))
     } else if bytes.starts_with(&fatbin::MAGIC) {
-        ("fatbin", fatbin::check(bytes))
+        ("fatbin", check_fatbin(bytes))
     } else {
         return Ok(());
     };
     outcome.map_err(|cause| format!("the {kind} of {} bytes is cut short or damaged: {cause}", bytes.len()))
+}
+
+fn check_fatbin(bytes: &[u8]) -> Result<(), String> {
+    fatbin::check(bytes, |entry| if entry.starts_with(&cubin::MAGIC) { cubin::check(entry) } else { Ok(()) })
 }
 
 /// The `N` bytes at `offset`, for `from_le_bytes`.

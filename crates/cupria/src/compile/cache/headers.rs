@@ -42,20 +42,21 @@ fn read(path: &Path, facts: &fs::Metadata) -> Option<Arc<Header>> {
 
 /// Where a compile looks for headers.
 #[derive(Debug, Default)]
-pub(super) struct Search {
+pub(in crate::compile) struct Search {
     /// The folder of the source itself.
-    pub(super) home: PathBuf,
-    pub(super) folders: Vec<PathBuf>,
+    pub(in crate::compile) home: PathBuf,
+    pub(in crate::compile) folders: Vec<PathBuf>,
     /// Those of `folders` that are CUDA's own.
     pub(super) cuda_folders: &'static [PathBuf],
     /// What the options include and define.
-    pub(super) given: Directives,
+    pub(in crate::compile) given: Directives,
 }
 
 struct Walk<'a> {
     search: &'a Search,
     fields: &'a mut Fields,
     tried: HashSet<PathBuf>,
+    files: Vec<PathBuf>,
     standard: HashSet<&'static str>,
     /// A file that is linked into two folders has other neighbours in each.
     visited: HashSet<(FileId, Option<FileId>)>,
@@ -79,6 +80,7 @@ impl Walk<'_> {
         let folder_id = *self.folder_ids.entry(folder.clone()).or_insert_with_key(identify);
         if self.visited.insert((FileId::of(&path, &facts), folder_id)) {
             self.headers.push((folder, header));
+            self.files.push(path);
         }
     }
 
@@ -181,19 +183,54 @@ impl Walk<'_> {
 }
 
 impl Search {
-    /// Adds the path and digest of each header to `fields`. If a macro computes the name of one in a way that
-    /// cannot be followed, returns that macro.
-    pub(super) fn digest(&self, fields: &mut Fields) -> Option<String> {
-        let (tried, standard, visited, folder_ids, headers) = Default::default();
+    /// Reads where headers come from off the flags, which are what the compiler goes by.
+    pub(in crate::compile) fn of<'a>(
+        source: &[u8],
+        name: &Path,
+        flags: impl Iterator<Item = &'a [u8]>,
+        cuda_folders: &'static [PathBuf],
+    ) -> Self {
+        let home = name.parent().unwrap_or(name).to_owned();
+        let mut search = Self { home, given: Directives::of(source), cuda_folders, ..Self::default() };
+        for flag in flags {
+            // NVRTC drops the blanks at the end of a flag.
+            let mut parts = flag.trim_ascii_end().splitn(2, |&byte| byte == b'=');
+            match (parts.next().unwrap_or_default(), parts.next().unwrap_or_default()) {
+                (b"--include-path", folder) => search.folders.push(platform::path_from_bytes(folder)),
+                (b"--pre-include" | b"--use-pch", file) => {
+                    search.given.includes.push(Target::Quoted(file.to_vec()));
+                    // It is sought from the working directory too.
+                    let from_here = std::path::absolute(platform::path_from_bytes(file));
+                    search.given.includes.extend(
+                        from_here.map(|path| Target::Quoted(path.into_os_string().into_encoded_bytes())),
+                    );
+                }
+                (b"--define-macro", definition) => {
+                    let definition = definition.trim_ascii_start();
+                    let (name, body) = definition
+                        .split_at(definition.iter().take_while(|byte| scan::is_in_identifier(byte)).count());
+                    search.given.define(name, body.strip_prefix(b"=").unwrap_or(body));
+                }
+                _ => {}
+            }
+        }
+
+        search
+    }
+
+    /// Adds the path and digest of each header to `fields`. Returns the paths and, if a macro computes the name
+    /// of one in a way that cannot be followed, that macro.
+    pub(in crate::compile) fn digest(&self, fields: &mut Fields) -> (Vec<PathBuf>, Option<String>) {
+        let (tried, files, standard, visited, folder_ids, headers) = Default::default();
         let mut walk =
-            Walk { search: self, fields, tried, standard, visited, folder_ids, headers, followed: 0 };
+            Walk { search: self, fields, tried, files, standard, visited, folder_ids, headers, followed: 0 };
         self.given.includes.iter().for_each(|target| walk.include(target, &self.home));
         let mut trees = HashSet::new();
         loop {
             walk.follow();
             let lost = walk.follow_macros(&mut trees);
             if walk.followed == walk.headers.len() {
-                return lost;
+                return (walk.files, lost);
             }
         }
     }

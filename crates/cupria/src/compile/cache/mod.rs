@@ -11,8 +11,11 @@ use std::io;
 
 pub use self::disk::{DiskCache, StoredEntry};
 pub use self::entry::CacheEntry;
+pub(super) use self::headers::Search;
 pub use self::memory::MemoryCache;
+pub(super) use self::recipe::Fields;
 pub use self::recipe::Recipe;
+pub(super) use self::scan::{Directives, Target};
 use crate::{Error, Result};
 
 /// How many bytes a cache keeps if it is given no limit.

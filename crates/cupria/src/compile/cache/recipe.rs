@@ -3,25 +3,28 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
 use std::sync::Mutex;
 
 use sha2::{Digest, Sha256};
 
 use super::headers::Search;
-use super::scan::{self, Directives, Target};
+use super::scan::Target;
 use super::{CacheEntry, ProgramCache};
 use crate::compile::options::Key;
 use crate::compile::{Language, Program, ProgramOptions, cxx, probe};
 use crate::text::without_mark;
 use crate::track::lock;
-use crate::{CodeKind, Error, ObjectCode, Result, platform};
+use crate::{CodeKind, Error, ObjectCode, Result};
 
 /// A digest of fields, each after its length, so that no two lists of them read alike.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Fields(Sha256);
+pub(in crate::compile) struct Fields(Sha256);
 
 impl Fields {
+    pub(in crate::compile) fn finish(self) -> [u8; 32] {
+        self.0.finalize().into()
+    }
+
     pub(super) fn add(&mut self, field: impl AsRef<[u8]>) -> &mut Self {
         self.0.update((field.as_ref().len() as u64).to_le_bytes());
         self.0.update(field);
@@ -133,18 +136,17 @@ impl Recipe {
 
         let mut search = Search::default();
         if is_cxx {
-            search =
-                search_of(source, options.program_name().as_ref(), flags.iter().map(|flag| flag.as_bytes()))?;
+            let flags = flags.iter().map(|flag| flag.as_bytes());
+            search = Search::of(source, options.program_name().as_ref(), flags, cxx::cuda_header_folders()?);
         } else if language == Language::Nvvm && options.is_on(Key::use_libdevice) {
             let path = crate::compile::nvvm::libdevice_path()?;
             search.given.includes.push(Target::Quoted(path.into_os_string().into_encoded_bytes()));
         }
         let gap = if is_cxx && options.is_on(Key::pch) {
-            Some("with the option pch, NVRTC may reuse a precompiled header that is older than an edit")
-        } else if cxx::has_options_file(&flags) {
-            Some("an option names a file of further options, so an edit to that would go unnoticed")
+            Some("the option pch reads and writes files, which a cache would skip")
         } else {
-            None
+            cxx::has_options_file(&flags)
+                .then_some("an option names a file of further options, so an edit to that would go unnoticed")
         };
         Ok(Self {
             fields,
@@ -166,12 +168,12 @@ impl Recipe {
             )));
         }
         let mut fields = self.fields.clone();
-        match self.search.digest(fields.add_list(extra)) {
+        match self.search.digest(fields.add_list(extra)).1 {
             Some(name) if extra.is_none() => Err(Error::invalid(format!(
                 "the macro {name} computes the name of a header, so an edit to that header would go unnoticed; \
                  name it in full, or make a key with an extra_digest of its contents"
             ))),
-            _ => Ok(fields.0.finalize().into()),
+            _ => Ok(fields.finish()),
         }
     }
 
@@ -216,40 +218,4 @@ impl Recipe {
         }
         Ok(code)
     }
-}
-
-/// Reads where headers come from off the flags, which are what the compiler goes by.
-fn search_of<'a>(source: &[u8], name: &Path, flags: impl Iterator<Item = &'a [u8]>) -> Result<Search> {
-    let home = name.parent().unwrap_or(name).to_owned();
-    let mut search = Search {
-        home,
-        given: Directives::of(source),
-        cuda_folders: cxx::cuda_header_folders()?,
-        ..Search::default()
-    };
-    for flag in flags {
-        // NVRTC drops the blanks at the end of a flag.
-        let mut parts = flag.trim_ascii_end().splitn(2, |&byte| byte == b'=');
-        match (parts.next().unwrap_or_default(), parts.next().unwrap_or_default()) {
-            (b"--include-path", folder) => search.folders.push(platform::path_from_bytes(folder)),
-            (b"--pre-include" | b"--use-pch", file) => {
-                search.given.includes.push(Target::Quoted(file.to_vec()));
-                // It is sought from the working directory too.
-                let from_here = std::path::absolute(platform::path_from_bytes(file));
-                search
-                    .given
-                    .includes
-                    .extend(from_here.map(|path| Target::Quoted(path.into_os_string().into_encoded_bytes())));
-            }
-            (b"--define-macro", definition) => {
-                let definition = definition.trim_ascii_start();
-                let (name, body) = definition
-                    .split_at(definition.iter().take_while(|byte| scan::is_in_identifier(byte)).count());
-                search.given.define(name, body.strip_prefix(b"=").unwrap_or(body));
-            }
-            _ => {}
-        }
-    }
-
-    Ok(search)
 }

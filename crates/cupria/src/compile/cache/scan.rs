@@ -9,7 +9,7 @@ use memchr::memmem;
 
 /// What a directive asks for, or what a macro stands for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Target {
+pub(in crate::compile) enum Target {
     Quoted(Vec<u8>),
     Angled(Vec<u8>),
     Macro(Vec<u8>),
@@ -18,8 +18,8 @@ pub(super) enum Target {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Directives {
-    pub(super) includes: Vec<Target>,
+pub(in crate::compile) struct Directives {
+    pub(in crate::compile) includes: Vec<Target>,
     pub(super) macros: Vec<(Vec<u8>, Target)>,
 }
 
@@ -121,7 +121,7 @@ impl Directives {
         }
     }
 
-    pub(super) fn of(text: &[u8]) -> Self {
+    pub(in crate::compile) fn of(text: &[u8]) -> Self {
         let (text, mut found) = (&*join_lines(text), Self::default());
         let after = |mark: &'static [u8]| memmem::find_iter(text, mark).map(|at| (at + mark.len(), true));
         let directives = after(b"#").chain(after(b"%:")).chain(after(b"??="));

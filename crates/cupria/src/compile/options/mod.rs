@@ -63,6 +63,14 @@ impl ProgramOptions {
         self.replace(name, value)
     }
 
+    /// Each option that is set, with the value that [`set`](Self::set) would take for it.
+    pub fn entries(&self) -> impl Iterator<Item = (&'static str, OptionValue)> {
+        self.values.iter().map(|(key, values)| match &values[..] {
+            [value] if !key.spec().repeats => (key.spec().name, value.clone()),
+            values => (key.spec().name, OptionValue::List(values.to_vec())),
+        })
+    }
+
     /// The `arch` of a program that sets none: the current device's, or else device 0's.
     pub fn default_arch() -> Result<String> {
         let capability = Device::current_or_first()?.compute_capability()?;

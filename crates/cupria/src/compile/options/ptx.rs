@@ -2,7 +2,7 @@
 
 use cupria_sys::nvjitlink::nvJitLinkResult;
 
-use super::{Key, LinkerOptions, OptionValue, ProgramOptions};
+use super::{Key, LinkerOptions, ProgramOptions};
 use crate::{Error, Result};
 
 /// Options that the linker has by the same name, and applies to PTX.
@@ -40,12 +40,10 @@ impl ProgramOptions {
     }
 
     fn pass_on(&self, keys: &[Key], mut options: LinkerOptions) -> Result<LinkerOptions> {
-        for (key, values) in self.values.iter().filter(|(key, _)| keys.contains(key)) {
-            let value = match &values[..] {
-                [value] => value.clone(),
-                values => OptionValue::List(values.to_vec()),
-            };
-            options.set(key.spec().name, value)?;
+        for (name, value) in
+            self.entries().filter(|(name, _)| keys.iter().any(|key| key.spec().name == *name))
+        {
+            options.set(name, value)?;
         }
         Ok(options)
     }

@@ -2,7 +2,8 @@
 //!
 //! NVRTC prefers a header in memory to any file, so these are given only to a compile that has failed for want of one.
 
-use std::path::PathBuf;
+use super::job::Header;
+use super::user_headers::UserHeaders;
 
 macro_rules! from_libcudacxx {
     ($name:literal) => {
@@ -43,20 +44,18 @@ const HEADERS: [(&str, &str); 26] = [
     ("cuda.h", include_str!("cuda.h")),
 ];
 
-/// A header's name and text.
-pub(super) type Header = (&'static str, &'static str);
-
 pub(super) fn named(name: &[u8]) -> Option<&'static str> {
     HEADERS.iter().find(|header| header.0.as_bytes() == name).map(|header| header.1)
 }
 
-/// If the log is that of a compile which lacked one of them: all that the user's `folders` do not have.
-pub(super) fn wanted_by(log: &str, folders: &[PathBuf]) -> Vec<Header> {
+/// If the log is that of a compile which lacked one of them: all that the user does not have.
+pub(super) fn wanted_by(log: &str, own: &UserHeaders) -> Vec<Header> {
     if !HEADERS.iter().any(|(name, _)| log.contains(&format!("open source file \"{name}\""))) {
         return Vec::new();
     }
     HEADERS
         .into_iter()
-        .filter(|(name, _)| !folders.iter().any(|folder| folder.join(name).is_file()))
+        .filter(|(name, _)| !own.has(name))
+        .map(|(name, text)| (name.into(), text.into()))
         .collect()
 }

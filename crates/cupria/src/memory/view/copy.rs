@@ -6,21 +6,28 @@ use super::StridedView;
 use crate::{Error, ErrorKind, Result, Stream};
 
 impl StridedView {
-    /// Refuses a copy from `source` that [`copy_from`](Self::copy_from) would refuse.
-    pub fn check_copy_from(&self, source: &Self) -> Result<()> {
-        let (to, from) = (&self.layout, &source.layout);
+    pub(super) fn check_same_type(&self, source: &Self) -> Result<(), String> {
         let kind = |view: &Self| match view.data_type {
             Some(data_type) => data_type.to_string(),
             None => format!("{}-byte items", view.layout.item_size()),
         };
+        if (self.data_type, self.layout.item_size()) == (source.data_type, source.layout.item_size()) {
+            return Ok(());
+        }
+        Err(format!("the source holds {} and the destination {}", kind(source), kind(self)))
+    }
+
+    /// Refuses a copy from `source` that [`copy_from`](Self::copy_from) would refuse.
+    pub fn check_copy_from(&self, source: &Self) -> Result<()> {
+        let (to, from) = (&self.layout, &source.layout);
         let is_in_step = to.axes().zip(from.strides()).all(|((extent, a), &b)| extent == 1 || a == b);
         let (written, read) = (self.span(), source.span());
         Err(Error::invalid(if self.is_read_only {
             "the destination is read-only".to_owned()
         } else if to.shape() != from.shape() {
             format!("the source has shape {:?} and the destination {:?}", from.shape(), to.shape())
-        } else if (self.data_type, to.item_size()) != (source.data_type, from.item_size()) {
-            format!("the source holds {} and the destination {}", kind(source), kind(self))
+        } else if let Err(problem) = self.check_same_type(source) {
+            problem
         } else if to.volume() != 0 && !(is_in_step && to.is_contiguous()) {
             let (from, to) = (from.strides(), to.strides());
             let problem = format!(

@@ -12,21 +12,26 @@ use crate::{Producer, Result, Stream, Submission};
 const WHAT: &str = "an exported array";
 
 /// Dropped when the consumer lets go, which is after it has enqueued its last work on the memory.
-struct Export(Option<(StridedView, Stream)>);
+struct Export {
+    /// With the consumer's stream or, if that is not known, any of its context.
+    used: Option<(StridedView, Stream)>,
+    knows_stream: bool,
+}
 
 impl Drop for Export {
     fn drop(&mut self) {
-        if let Some((view, consumer)) = self.0.take() {
-            consumer.epoch().release(WHAT, move || end_export(view, &consumer));
+        if let Some((view, consumer)) = self.used.take() {
+            let knows_stream = self.knows_stream;
+            consumer.epoch().release(WHAT, move || end_export(view, &consumer, knows_stream));
         }
     }
 }
 
-fn end_export(view: StridedView, consumer: &Stream) -> Result<()> {
-    if view.buffer().is_some_and(|buffer| buffer.uses().is_freed_on(consumer.identity())) {
+fn end_export(view: StridedView, consumer: &Stream, knows_stream: bool) -> Result<()> {
+    if knows_stream && view.buffer().is_some_and(|buffer| buffer.uses().is_freed_on(consumer.identity())) {
         return Ok(());
     }
-    if !consumer.is_kept_alive()? {
+    if !knows_stream || !consumer.is_kept_alive()? {
         // Its library may have destroyed the stream, and the driver can crash on such a handle.
         let bytes = view
             .buffer()
@@ -95,6 +100,16 @@ impl StridedView {
         if consumer.may_be_captured()? {
             note_use(self, &consumer)?;
         }
-        Ok(self.clone().with_owner(Box::new(Export(Some((self.clone(), consumer))))))
+        Ok(self
+            .clone()
+            .with_owner(Box::new(Export { used: Some((self.clone(), consumer)), knows_stream: true })))
+    }
+
+    /// The same for a library that names no stream. The memory then lasts until the next device sync.
+    pub fn used_on_any_stream(&self) -> Result<Self> {
+        track::before_allocating();
+        self.buffer().into_iter().for_each(|buffer| buffer.uses().allow_unseen());
+        let used = Some((self.clone(), Stream::legacy_default().bind_to(self.home_device()?)?));
+        Ok(self.clone().with_owner(Box::new(Export { used, knows_stream: false })))
     }
 }

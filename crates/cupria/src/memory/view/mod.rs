@@ -1,5 +1,6 @@
 //! Arrays of any shape and strides, wherever they are and whoever owns them.
 
+mod assign;
 mod copy;
 mod data_type;
 pub mod dlpack;
@@ -273,6 +274,7 @@ impl StridedView {
             producer,
             is_read_only: self.is_read_only,
             elements: self.data_type.map_or(Elements::Unknown, Elements::Numbers),
+            may_be_copied: false,
         }
     }
 
@@ -282,7 +284,7 @@ impl StridedView {
     }
 }
 
-/// The kernel gets the address of the first element, and must know the strides.
+/// A span gets the layout too. A pointer gets only the address of the first element, so its kernel must know the strides.
 impl Argument for StridedView {
     fn value(&self) -> Value<'_> {
         Value::Address(self.address)
@@ -301,11 +303,14 @@ impl Argument for StridedView {
     }
 
     fn pack<'a>(&'a self, packer: &mut Packer<'a>) -> Result<()> {
-        packer.check_array(&self.to_foreign_array(None))?;
-        match self.buffer() {
-            Some(buffer) => packer.push_buffer(buffer, self.address),
-            None => packer.push(self.value()).and_then(|()| self.add_uses(packer.submission())),
+        let array = self.to_foreign_array(None);
+        packer.push_address(&array, Some(&self.layout))?;
+        if let Some(buffer) = self.buffer() {
+            packer.use_buffer(buffer);
+            return Ok(());
         }
+        packer.check_reach(&array, Some(self));
+        self.add_uses(packer.submission())
     }
 }
 

@@ -1,5 +1,6 @@
 //! Copies between a buffer and the elements of an array, in row-major order.
 
+use std::ops::Range;
 use std::sync::{PoisonError, RwLock};
 
 use super::StridedView;
@@ -30,12 +31,12 @@ impl StridedView {
         Ok(Some(bytes))
     }
 
-    fn packed_size(&self) -> usize {
+    pub(super) fn packed_size(&self) -> usize {
         self.layout.volume().saturating_mul(self.layout.item_size())
     }
 
-    /// Gives `visit` each run of adjacent elements: its address, and its part of `packed`.
-    fn for_each_run(&self, packed: &mut [u8], mut visit: impl FnMut(*mut u8, &mut [u8])) {
+    /// Gives `visit` each run of adjacent elements: its address, and its place among the `size` bytes of all.
+    fn for_each_run(&self, size: usize, mut visit: impl FnMut(*mut u8, Range<usize>)) {
         let item_size = self.layout.item_size() as i64;
         let mut axes: Vec<_> =
             self.layout.axes().map(|(extent, stride)| (extent, stride.wrapping_mul(item_size))).collect();
@@ -44,8 +45,8 @@ impl StridedView {
             run *= extent;
         }
         let (mut indices, mut address) = (vec![0; axes.len()], self.address);
-        for part in packed.chunks_mut(run as usize) {
-            visit(address as *mut u8, part);
+        for start in (0..size).step_by(run as usize) {
+            visit(address as *mut u8, start..start + run as usize);
             for (index, &(extent, stride)) in indices.iter_mut().zip(&axes).rev() {
                 *index += 1;
                 if *index < extent {
@@ -55,6 +56,22 @@ impl StridedView {
                 (*index, address) = (0, address.wrapping_add_signed(stride.wrapping_mul(1 - extent)));
             }
         }
+    }
+}
+
+impl StridedView {
+    /// Copies each element from its place in `mirror`, which stands for the view's [span](Self::span).
+    ///
+    /// # Safety
+    /// The host must be able to write the elements, and `mirror` be as long as the span.
+    pub(crate) unsafe fn copy_from_mirror(&self, mirror: &[u8]) {
+        let (start, _writing) =
+            (self.span().start, HOST_ACCESS.write().unwrap_or_else(PoisonError::into_inner));
+        self.for_each_run(self.packed_size(), |run, range| {
+            let part = &mirror[(run as u64 - start) as usize..][..range.len()];
+            // SAFETY: each run lies within the view, and no other thread is using it.
+            unsafe { run.copy_from(part.as_ptr(), part.len()) }
+        });
     }
 }
 
@@ -73,7 +90,9 @@ impl Buffer {
         stream.submit_and_wait(&[source], |_| Ok(()))?;
         let reading = HOST_ACCESS.read().unwrap_or_else(PoisonError::into_inner);
         // SAFETY: each run lies within the view, which the host can read, and no other thread is writing.
-        source.for_each_run(&mut packed, |run, part| unsafe { run.copy_to(part.as_mut_ptr(), part.len()) });
+        source.for_each_run(packed.len(), |run, part| unsafe {
+            run.copy_to(packed[part.clone()].as_mut_ptr(), part.len())
+        });
         drop(reading);
         self.copy_from_host(&packed, stream)
     }
@@ -105,8 +124,9 @@ impl Buffer {
         }?;
         let _writing = HOST_ACCESS.write().unwrap_or_else(PoisonError::into_inner);
         // SAFETY: each run lies within the view, which the host can write, and no other thread is using.
-        destination
-            .for_each_run(&mut packed, |run, part| unsafe { run.copy_from(part.as_ptr(), part.len()) });
+        destination.for_each_run(packed.len(), |run, part| unsafe {
+            run.copy_from(packed[part.clone()].as_ptr(), part.len())
+        });
         Ok(())
     }
 }

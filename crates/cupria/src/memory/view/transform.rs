@@ -103,6 +103,16 @@ impl StridedLayout {
         self.with_axes(kept.into_iter().chain(self.axes().skip(slices.len())), offset)
     }
 
+    /// The first and the last `count` positions of each axis that has more than those. Such an axis becomes two, of
+    /// extents 2 and `count`.
+    pub fn edges(&self, count: i64) -> Result<Self> {
+        let split = |(extent, stride): (i64, i64)| match count > 0 && extent > count.saturating_mul(2) {
+            true => vec![(2, (extent - count) * stride), (count, stride)],
+            false => vec![(extent, stride)],
+        };
+        self.with_axes(self.axes().flat_map(split), self.offset())
+    }
+
     /// The same elements in another shape, counted in row-major order. One extent may be -1, for what is left.
     pub fn reshaped(&self, shape: &[i64]) -> Result<Self> {
         let refusal = |why| Error::invalid(format!("cannot reshape {:?} to {shape:?}: {why}", self.shape()));

@@ -1,0 +1,167 @@
+//! A call of a `JitKernel`: its shape, its stream and its instantiation.
+
+use cupria::{Device, Dim3};
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::ffi;
+use pyo3::prelude::*;
+use pyo3::types::{PyList, PyTuple};
+
+use super::{JitKernel, arrays};
+use crate::error::{OrRaise, detached};
+use crate::foreign::scalars::small_int;
+use crate::interpreter::announcing;
+use crate::launch::{config_of, with_packed};
+use crate::stream::{self, Accepted};
+use crate::vectorcall::{self, Call, Parameters, present};
+use crate::{argument, current_stream};
+
+type Given<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
+
+/// Has Python call every object of the example's class through its `vectorcall`.
+pub fn install(example: &Bound<'_, JitKernel>) {
+    static INSTALLED: std::sync::Once = std::sync::Once::new();
+    let offset = (&raw const example.get().vectorcall).addr() - example.as_ptr().addr();
+    // SAFETY: the class is ours and has no subclasses, so each of its objects has that function there.
+    INSTALLED.call_once(|| unsafe {
+        let class = example.get_type_ptr();
+        (*class).tp_vectorcall_offset = offset as ffi::Py_ssize_t;
+        let flags = &raw mut (*class).tp_flags;
+        *flags.cast::<std::ffi::c_ulong>() |= ffi::Py_TPFLAGS_HAVE_VECTORCALL;
+    });
+}
+
+/// # Safety
+/// Only Python may call this, as the vectorcall of a `JitKernel`.
+pub unsafe extern "C" fn entry(
+    this: *mut ffi::PyObject,
+    arguments: *const *mut ffi::PyObject,
+    count_and_flag: usize,
+    keyword_names: *mut ffi::PyObject,
+) -> *mut ffi::PyObject {
+    // SAFETY: the caller vouches for all of them.
+    unsafe {
+        vectorcall::enter(
+            arguments,
+            ffi::PyVectorcall_NARGS(count_and_flag) as usize,
+            keyword_names,
+            |call| {
+                let this = Borrowed::from_ptr(call.py, this).cast_unchecked::<JitKernel>();
+                launch(this.get(), &call).map(|()| call.py.None().into_bound(call.py))
+            },
+        )
+    }
+}
+
+/// An integer or up to three, x first.
+#[inline(always)]
+fn extents(name: &str, value: &Bound<'_, PyAny>) -> PyResult<[u64; 3]> {
+    match small_int(value) {
+        Some(count @ 0..) => Ok([count as u64, 1, 1]),
+        _ => extents_in_general(name, value),
+    }
+}
+
+#[inline(never)]
+fn extents_in_general(name: &str, value: &Bound<'_, PyAny>) -> PyResult<[u64; 3]> {
+    let refusal =
+        || PyValueError::new_err(format!("{name} must be a count, or up to three of them, got {value}"));
+    let list = value.cast::<PyList>().map(|list| list.to_tuple());
+    let tuple = value.cast::<PyTuple>().ok().or(list.as_ref().ok());
+    let mut extents = [1; 3];
+    for (axis, extent) in
+        tuple.map_or(std::slice::from_ref(value), |tuple| tuple.as_slice()).iter().enumerate()
+    {
+        let count = small_int(extent)
+            .map_or_else(|| argument::whole_number(name, extent), |count| Ok(count.into()))?;
+        *extents.get_mut(axis).ok_or_else(refusal)? = count.try_into().map_err(|_| refusal())?;
+    }
+    Ok(extents)
+}
+
+#[inline(always)]
+fn dimensions(name: &str, value: &Bound<'_, PyAny>, least: u64) -> PyResult<Dim3> {
+    let extents = extents(name, value)?;
+    if extents.iter().all(|extent| (least..=u32::MAX.into()).contains(extent)) {
+        return Ok(Dim3(extents.map(|extent| extent as u32)));
+    }
+    Err(PyValueError::new_err(format!(
+        "{name} must be from {least} to 2**32 - 1 along each axis, got {value}"
+    )))
+}
+
+#[inline(always)]
+fn shared_memory(size: &Bound<'_, PyAny>) -> PyResult<u32> {
+    let bytes = small_int(size)
+        .map_or_else(|| argument::whole_number("shmem_size", size), |bytes| Ok(bytes.into()))?;
+    bytes
+        .try_into()
+        .map_err(|_| PyValueError::new_err(format!("shmem_size must be from 0 to 2**32 - 1, got {size}")))
+}
+
+enum Shape {
+    Config(cupria::LaunchConfig),
+    /// With the block, if one is given, and the shared memory.
+    Elements([u64; 3], Option<Dim3>, u32),
+}
+
+#[inline(always)]
+fn read_shape([grid, block, elements, shmem_size, config]: [Given<'_, '_>; 5]) -> PyResult<Shape> {
+    let shared_memory = shmem_size.map_or(Ok(0), shared_memory)?;
+    let block = block.map(|block| dimensions("block", block, 1)).transpose()?;
+    Ok(match (grid, block, elements, config) {
+        (Some(grid), Some(block), None, None) => Shape::Config(
+            cupria::LaunchConfig::new(dimensions("grid", grid, 0)?, block).with_shared_memory(shared_memory),
+        ),
+        (None, block, Some(elements), None) => {
+            Shape::Elements(extents("elements", elements)?, block, shared_memory)
+        }
+        (None, None, None, Some(config)) if shmem_size.is_none() => Shape::Config(config_of(config)?),
+        _ => {
+            return Err(PyTypeError::new_err(
+                "give either grid= and block=, or elements= with or without block=, or else config= with none of \
+                 those and no shmem_size=",
+            ));
+        }
+    })
+}
+
+#[inline(always)]
+fn launch(this: &JitKernel, call: &Call<'_, '_>) -> PyResult<()> {
+    static PARAMETERS: Parameters<6> = Parameters::new(
+        "a kernel's call",
+        ["grid", "block", "elements", "shmem_size", "config", "stream"],
+        0,
+    );
+    let (py, arguments) = (call.py, call.positional);
+    let [shape @ .., stream] = PARAMETERS.bind(call, &[])?.map(present);
+    let shape = read_shape(shape)?;
+    let innermost = if stream.is_none() { current_stream::innermost(py) } else { None };
+    let stream = match stream.or(innermost.as_ref()).map(stream::accept).transpose()? {
+        Some(stream) if stream.known_device().is_some() => stream,
+        Some(stream) if stream.is_default() => {
+            Accepted::Foreign(stream.bind_to(arrays::device(arguments)?).or_raise()?)
+        }
+        Some(stream) => stream,
+        None => Accepted::Foreign(arrays::stream(arguments)?),
+    };
+    let stream = &*stream;
+    // Another library's stream is looked up without the GIL.
+    let device: Device = stream.known_device().map_or_else(|| detached(py, || stream.device()), Ok)?;
+    let type_of = |position| arrays::data_type(arguments.get(position)?);
+    let kernel = match this.lazy.compiled(device, type_of) {
+        Some(kernel) => kernel,
+        None => {
+            announcing(py, || this.compile(py, device, &Vec::from_iter((0..arguments.len()).map(type_of))))?
+        }
+    };
+    let config = match shape {
+        Shape::Config(config) => config,
+        Shape::Elements(counts, block, shared_memory) => {
+            kernel.config_for(counts, block).with_shared_memory(shared_memory)
+        }
+    };
+    with_packed(stream, kernel.kernel(), arguments, |packer| {
+        // SAFETY: what a kernel does is its author's concern.
+        detached(py, || unsafe { kernel.launch(packer, &config) })
+    })
+}

@@ -1,0 +1,383 @@
+//! A source with its options, and all that this process has compiled of it.
+
+use std::collections::HashMap;
+use std::fs;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use cupria_ptx::{Definition, read_variable_definitions};
+
+use super::lazy::{Request, RequestKey};
+use super::needs::{Needs, includes_for};
+use super::{JitKernel, Origin};
+use crate::code::{is_state, plain_name};
+use crate::compile::declarations::{self, Declaration};
+use crate::compile::options::Key;
+use crate::compile::user_headers::UserHeaders;
+use crate::compile::{DiskCache, Language, Linker, Program, ProgramCache, ProgramOptions, cxx};
+use crate::track::lock;
+use crate::{Backend, CodeKind, Device, Error, ErrorKind, ObjectCode, Result};
+
+/// How often a compile is tried with other [`Needs`].
+const MOST_TRIES: usize = 6;
+
+pub(super) struct Source {
+    pub origin: Origin,
+    /// The origin's, with the name that errors give the text.
+    options: ProgramOptions,
+    /// The line of that file on which the text starts, from 0.
+    first_line: usize,
+    /// With their digest, unless the source can have none.
+    headers: Option<(UserHeaders, [u8; 32])>,
+    /// Whether it reads a file whose edits would go unnoticed.
+    has_hidden_input: bool,
+    is_outdated: AtomicBool,
+    has_variables: AtomicBool,
+    declarations: OnceLock<Vec<Declaration>>,
+    /// In the order of their compiles. The lock is held during one, so that no other thread repeats it.
+    units: Mutex<Vec<Unit>>,
+    pub requests: Mutex<HashMap<RequestKey, Arc<Request>>>,
+}
+
+/// The result of one compile: every plain kernel and variable, and at most one instantiation more.
+struct Unit {
+    architecture: String,
+    code: ObjectCode,
+    /// The symbol of each kernel, by the names that find it.
+    kernels: HashMap<String, String>,
+    /// The statement that defines each variable.
+    variables: HashMap<String, String>,
+}
+
+/// One object for each folder, so that one that cannot be written warns once.
+fn default_cache() -> Result<Arc<DiskCache>> {
+    static LATEST: Mutex<Option<Arc<DiskCache>>> = Mutex::new(None);
+    let (folder, mut latest) = (DiskCache::default_folder()?, lock(&LATEST));
+    match &*latest {
+        Some(cache) if cache.folder() == folder => Ok(cache.clone()),
+        _ => Ok(latest.insert(Arc::new(DiskCache::open(folder, None)?)).clone()),
+    }
+}
+
+fn may_be_shared(variable: &Definition<'_>) -> bool {
+    is_state(variable.name) && !variable.names_function
+}
+
+impl Unit {
+    /// Lets the code's kernels and variables be found by their C++ names, unless those are overloaded.
+    fn new(architecture: String, code: &ObjectCode, variables: HashMap<String, String>) -> Result<Self> {
+        let symbols: Vec<_> =
+            code.list_kernels().unwrap_or_default().into_iter().map(|kernel| kernel.symbol).collect();
+        let mut meanings = HashMap::<_, Vec<_>>::new();
+        for symbol in symbols.iter().chain(variables.keys()) {
+            meanings.entry(plain_name(symbol)).or_default().push(symbol.clone());
+        }
+        let unique = meanings
+            .into_iter()
+            .filter_map(|(name, symbols)| <[_; 1]>::try_from(symbols).ok().map(|[symbol]| (name, symbol)));
+        let mut names: Vec<_> = unique.filter(|(name, symbol)| name != symbol).collect();
+        let given = code
+            .symbols()
+            .iter()
+            .map(|(name, symbol)| (name.trim_start_matches("::").to_owned(), symbol.clone()));
+        names.retain(|(name, _)| given.clone().all(|(given, _)| given != *name));
+        names.sort();
+        names.splice(0..0, given);
+        let of_kernels = names.iter().filter(|(_, symbol)| !variables.contains_key(symbol)).cloned();
+        let kernels =
+            symbols.iter().map(|symbol| (symbol.clone(), symbol.clone())).chain(of_kernels).collect();
+        let builder =
+            ObjectCode::builder(code.kind(), code.bytes()?.to_vec()).name(code.name()).symbols(names);
+        let builder = builder.types(code.companion_types().map(str::to_owned));
+        let code = code
+            .companion_ptx()
+            .map(str::to_owned)
+            .into_iter()
+            .fold(builder, crate::ObjectCodeBuilder::ptx)
+            .build();
+        Ok(Self { architecture, code, kernels, variables })
+    }
+
+    fn only_kernel(&self) -> Result<String> {
+        let names: Vec<_> = self.code.list_kernels()?.into_iter().map(|kernel| kernel.name).collect();
+        match &names[..] {
+            [only] => Ok(only.clone()),
+            [] => Err(Error::invalid(
+                "the source has no kernel, or only templates that need a name, such as \"fill\" or \"fill<float>\"",
+            )),
+            _ => Err(Error::invalid(format!(
+                "the source has {} kernels, so name one: {}",
+                names.len(),
+                names.iter().map(|name| plain_name(name)).collect::<Vec<_>>().join(", ")
+            ))),
+        }
+    }
+}
+
+impl Source {
+    pub fn new(origin: Origin) -> Result<Self> {
+        let (file, first_line) = origin.locate();
+        let mut options = origin.options.clone();
+        if options.program_name() == ProgramOptions::DEFAULT_NAME {
+            options = options.name(file);
+        }
+        let headers = match origin.compiled_kind() {
+            Some(_) => None,
+            None => {
+                Some(UserHeaders::of(&origin.text, &options)?).filter(|headers| !headers.are_impossible())
+            }
+        };
+        let survey = headers.as_ref().map(UserHeaders::survey);
+        let has_hidden_input = survey.as_ref().is_some_and(|survey| !survey.is_complete)
+            || cxx::has_options_file(&options.clone().arch("sm_80").nvrtc_flags(None)?);
+        let headers = headers.zip(survey.map(|survey| survey.digest));
+        let (is_outdated, has_variables, declarations, units, requests) = Default::default();
+        Ok(Self {
+            origin,
+            options,
+            first_line,
+            headers,
+            has_hidden_input,
+            is_outdated,
+            has_variables,
+            declarations,
+            units,
+            requests,
+        })
+    }
+
+    /// Whether the same text in another folder could mean something else.
+    pub fn depends_on_folder(&self) -> bool {
+        self.headers.is_some()
+    }
+
+    /// Whether a compile would still read what the earlier ones did.
+    pub fn is_current(&self) -> bool {
+        let is_unchanged = |(headers, digest): &(UserHeaders, _)| headers.survey().digest == *digest;
+        !self.is_outdated.load(Ordering::Relaxed) && self.headers.as_ref().is_none_or(is_unchanged)
+    }
+
+    /// Whether a second load of the code could be told from the first.
+    pub fn has_variables(&self) -> bool {
+        self.has_variables.load(Ordering::Relaxed)
+    }
+
+    /// The kernels that the text seems to define, and then those of its headers.
+    pub fn declarations(&self) -> &[Declaration] {
+        self.declarations.get_or_init(|| {
+            let files = self.headers.iter().flat_map(|(headers, _)| headers.survey().files);
+            let own = self.origin.compiled_kind().is_none().then(|| self.origin.text.clone());
+            let texts = own.into_iter().chain(files.filter_map(|file| fs::read(file).ok()));
+            texts
+                .flat_map(|text| {
+                    declarations::read(
+                        &String::from_utf8_lossy(&text).replace("\r\n", "\n").replace('\r', "\n"),
+                    )
+                })
+                .collect()
+        })
+    }
+
+    pub fn instantiates_explicitly(&self) -> bool {
+        declarations::has_explicit_instantiation(&String::from_utf8_lossy(&self.origin.text))
+    }
+
+    fn architecture_for(&self, device: Device) -> Result<String> {
+        match self.options.text(Key::arch) {
+            _ if self.origin.compiled_kind().is_some() => Ok(String::new()),
+            Some(given) => Ok(given.to_owned()),
+            None => device.compute_capability().map(|found| format!("sm_{}{}", found.major, found.minor)),
+        }
+    }
+
+    /// Runs `work` on the units so far. Warnings may run any code, so they come after the lock.
+    fn with_units<T>(&self, work: impl FnOnce(&mut Vec<Unit>, &mut Vec<String>) -> Result<T>) -> Result<T> {
+        let mut warnings = Vec::new();
+        let outcome = work(&mut lock(&self.units), &mut warnings);
+        warnings.iter().filter(|text| !text.trim().is_empty()).for_each(|text| crate::warn(text));
+        outcome
+    }
+
+    /// The code that holds the source's variables.
+    pub fn first_code(&self, device: Device, cache: Option<&dyn ProgramCache>) -> Result<ObjectCode> {
+        let architecture = self.architecture_for(device)?;
+        self.with_units(|units, warnings| {
+            let first = units.iter().position(|unit| unit.architecture == architecture);
+            let first =
+                first.map_or_else(|| self.add_unit(units, &architecture, None, cache, warnings), Ok)?;
+            Ok(units[first].code.clone())
+        })
+    }
+
+    /// The kernel with this C++ name, or else the only one.
+    pub fn kernel(
+        &self,
+        name: Option<&str>,
+        device: Device,
+        cache: Option<&dyn ProgramCache>,
+    ) -> Result<JitKernel> {
+        let architecture = self.architecture_for(device)?;
+        let name = name.map(|name| name.trim_start_matches("::"));
+        // One compile serves all the plain kernels, and so does its entry in a cache.
+        if !name.is_some_and(|name| name.ends_with('>')) || self.origin.compiled_kind().is_some() {
+            self.first_code(device, cache)?;
+        }
+        let (code, name) = self.with_units(|units, warnings| {
+            let mut own = units.iter().filter(|unit| unit.architecture == architecture);
+            let found = match name {
+                Some(name) if self.origin.compiled_kind().is_none() => {
+                    own.find(|unit| unit.kernels.contains_key(name))
+                }
+                _ => own.next(),
+            };
+            if let Some(unit) = found {
+                return Ok((
+                    unit.code.clone(),
+                    name.map_or_else(|| unit.only_kernel(), |name| Ok(name.to_owned()))?,
+                ));
+            }
+            let added = self.add_unit(units, &architecture, name, cache, warnings)?;
+            Ok((units[added].code.clone(), name.unwrap_or_default().to_owned()))
+        })?;
+        JitKernel::new(code, &name, device)
+    }
+
+    /// Returns its index. It uses the variables of the units before it, in place of its own.
+    fn add_unit(
+        &self,
+        units: &mut Vec<Unit>,
+        architecture: &str,
+        name: Option<&str>,
+        cache: Option<&dyn ProgramCache>,
+        warnings: &mut Vec<String>,
+    ) -> Result<usize> {
+        let (mut code, options, needs) = match self.origin.compiled_kind() {
+            Some(kind) => {
+                let builder = ObjectCode::builder(kind, self.origin.text.clone());
+                (
+                    builder.name(self.options.program_name().to_string_lossy()).build(),
+                    self.options.clone(),
+                    Needs::default(),
+                )
+            }
+            None => self.compile(architecture, name, cache, warnings)?,
+        };
+        let ptx = code.ptx_text()?.into_owned();
+        let definitions = read_variable_definitions(&ptx).unwrap_or_default();
+        let variables: HashMap<_, _> = definitions
+            .iter()
+            .filter(|found| may_be_shared(found))
+            .map(|found| (found.name.to_owned(), found.text.to_owned()))
+            .collect();
+        let owner = |(name, text): (&String, &String)| {
+            let unit = units
+                .iter()
+                .find(|unit| unit.architecture == architecture && unit.variables.get(name) == Some(text))?;
+            Some((name.clone(), unit.code.clone()))
+        };
+        let owners: HashMap<_, _> = variables.iter().filter_map(owner).collect();
+        let indirect = cupria_ptx::make_indirect(&ptx, |found| owners.contains_key(found.name));
+        let indirect = indirect.ok().flatten().filter(|_| !owners.is_empty());
+        // Machine code with no PTX may have any.
+        self.has_variables.fetch_or(!variables.is_empty() || ptx.is_empty(), Ordering::Relaxed);
+        // To compile it anew each time would split its variables.
+        let is_outdated = !self.is_current() || (self.has_hidden_input && !self.has_variables());
+        self.is_outdated.fetch_or(is_outdated, Ordering::Relaxed);
+        if indirect.is_some() || needs.device_runtime {
+            if let Some(indirect) = indirect {
+                let builder = ObjectCode::builder(CodeKind::Ptx, indirect.into_bytes()).name(code.name());
+                code = builder
+                    .symbols(code.symbols().to_vec())
+                    .types(code.companion_types().map(str::to_owned))
+                    .build();
+            }
+            let inputs: Vec<_> =
+                [code].into_iter().chain(needs.device_runtime.then(device_runtime).transpose()?).collect();
+            code = Linker::new(&inputs, options.for_assembler()?)?.link(CodeKind::Cubin)?;
+        }
+        let unit = Unit::new(architecture.to_owned(), &code, variables)?;
+        if !owners.is_empty() {
+            unit.code.share_variables(owners)?;
+        }
+        units.push(unit);
+        Ok(units.len() - 1)
+    }
+
+    /// Returns the code, and the options and needs that gave it.
+    fn compile(
+        &self,
+        architecture: &str,
+        name: Option<&str>,
+        cache: Option<&dyn ProgramCache>,
+        warnings: &mut Vec<String>,
+    ) -> Result<(ObjectCode, ProgramOptions, Needs)> {
+        let on_disk = (cache.is_none() && self.origin.uses_disk).then(default_cache);
+        let on_disk =
+            on_disk.and_then(|found| found.inspect_err(|error| warnings.push(error.to_string())).ok());
+        let cache = cache.or(on_disk.as_deref().map(|cache| cache as _));
+        // A using-directive may bring in another name like it.
+        let is_plain = |name: &str| name.starts_with(|first: char| first == '_' || first.is_alphabetic());
+        let expression = name.map(|name| if is_plain(name) { format!("::{name}") } else { name.to_owned() });
+        let mut attempt = |needs: &Needs| {
+            let options = self.options_for(architecture, needs)?;
+            let (before, after) =
+                (needs.prelude() + &"\n".repeat(self.first_line), name.map(includes_for).unwrap_or_default());
+            let own = crate::compile::program::without_nul(crate::text::without_mark(&self.origin.text))?;
+            let text = [before.as_bytes(), own, after.as_bytes()].concat();
+            let mut program = Program::in_language(Language::Cxx, text, options.clone())?;
+            let code = match cache {
+                Some(cache) => program.compile_cached(CodeKind::Cubin, expression.as_slice(), cache),
+                None => program.compile_with_names(CodeKind::Cubin, expression.as_slice()),
+            }?;
+            warnings.push(program.log().to_owned());
+            Ok((code, options, needs.clone()))
+        };
+        let is_refusal = |error: &Error| matches!(error.kind(), ErrorKind::Nvrtc(_));
+        let words = [&self.origin.text, name.unwrap_or_default().as_bytes()].join(&b'\n');
+        let (mut needs, mut tries) = (Needs::guess(&words, self.options.involves_pch()), 1);
+        loop {
+            let error = match attempt(&needs) {
+                Err(error) if is_refusal(&error) => error,
+                outcome => return outcome,
+            };
+            let next = needs.corrected_by(&error.to_string());
+            if next == needs || tries == MOST_TRIES {
+                let mut outcomes = needs.with_fewer_names().into_iter().map(|fewer| attempt(&fewer));
+                return outcomes
+                    .find(|outcome| !outcome.as_ref().is_err_and(is_refusal))
+                    .unwrap_or(Err(error));
+            }
+            (needs, tries) = (next, tries + 1);
+        }
+    }
+
+    fn options_for(&self, architecture: &str, needs: &Needs) -> Result<ProgramOptions> {
+        let has_specific_form =
+            architecture.strip_prefix("sm_").and_then(|number| number.parse::<u32>().ok()) >= Some(90);
+        let suffix = if needs.specific_architecture && has_specific_form { "a" } else { "" };
+        let mut options = self.options.clone().arch(format!("{architecture}{suffix}"));
+        if needs.device_runtime {
+            options = options.relocatable_device_code(true);
+        }
+        // The CPU device can then name the line of a fault.
+        if crate::backend()? == Backend::Cpu && !options.is_set(Key::lineinfo) && !options.is_on(Key::debug) {
+            options = options.lineinfo(true);
+        }
+        Ok(options)
+    }
+}
+
+/// The library that a kernel needs to launch another.
+fn device_runtime() -> Result<ObjectCode> {
+    if crate::backend()? == Backend::Cpu {
+        return Err(Error::new(
+            ErrorKind::Unsupported,
+            "the CPU device cannot run a kernel that launches a kernel",
+        ));
+    }
+    let found = cupria_pathfinder::find_static_library("cudadevrt").map_err(|error| {
+        let cure = "a kernel that launches a kernel needs the device runtime; run `pip install 'cupria[cu13]'` (or cu12)";
+        Error::new(ErrorKind::MissingLibrary, format!("{cure}: {error}"))
+    })?;
+    Ok(ObjectCode::file_builder(CodeKind::Library, found.path).build())
+}

@@ -1,0 +1,152 @@
+//! A launch that copies arrays in ordinary host memory to the device, and back.
+
+use std::ops::Range;
+
+use super::LaunchConfig;
+use super::packer::{Memory, Packer};
+use crate::code::CxxType;
+use crate::{Buffer, ErrorKind, ForeignArray, Placement, Result, Stream, StridedView};
+
+struct HostArray<'a> {
+    index: usize,
+    array: ForeignArray,
+    view: Option<&'a StridedView>,
+    addresses: Range<u64>,
+}
+
+/// The device's copy of some addresses. Arrays that overlap share one, so that they overlap there too.
+struct Mirror {
+    start: u64,
+    buffer: Buffer,
+}
+
+impl Mirror {
+    /// # Safety
+    /// The host must be able to read the addresses of `arrays`, which are in order and leave no gap.
+    unsafe fn of(arrays: &[HostArray<'_>], addresses: Range<u64>, stream: &Stream) -> Result<Self> {
+        // Of several arrays, each must stay as aligned as it was.
+        let padding = if arrays.len() > 1 { addresses.start as usize % 256 } else { 0 };
+        let size = (addresses.end - addresses.start) as usize;
+        let buffer = stream.alloc::<u8>(padding + size)?.into_bytes().slice(padding..)?;
+        // SAFETY: the caller vouches for the source, and the buffer has its size.
+        unsafe { stream.copy_and_wait(&[&buffer], addresses.start, buffer.address(), size) }?;
+        Ok(Self { start: addresses.start, buffer })
+    }
+
+    /// # Safety
+    /// The host must be able to write the array's elements.
+    unsafe fn copy_back(&self, host: &HostArray<'_>, stream: &Stream) -> Result<()> {
+        let Range { start, end } = host.addresses;
+        let part = self.buffer.slice((start - self.start) as usize..(end - self.start) as usize)?;
+        // What lies between the elements may be another thread's.
+        match host.view.filter(|view| !view.layout().is_contiguous()) {
+            Some(view) => {
+                let bytes = stream.download(&crate::DeviceBuffer::<u8>::from_bytes(part)?)?;
+                // SAFETY: the caller vouches for the elements, and the bytes are those of their span.
+                unsafe { view.copy_from_mirror(&bytes) };
+                Ok(())
+            }
+            // SAFETY: the caller vouches for the destination, which has the part's size.
+            None => unsafe { stream.copy_and_wait(&[&part], part.address(), start, part.size()) },
+        }
+    }
+}
+
+impl<'a> Packer<'a> {
+    /// Like [`launch`](Self::launch), but arrays that [may be copied](ForeignArray::may_be_copied) are, and it then waits
+    /// for the kernel. `copied` is told the addresses of the largest.
+    ///
+    /// # Safety
+    /// As for [`Stream::launch`].
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) unsafe fn launch_copying(
+        &mut self,
+        config: &LaunchConfig,
+        copied: impl FnOnce(Range<u64>),
+    ) -> Result<()> {
+        let arrays = if self.unreached.is_empty() { Vec::new() } else { self.take_host_arrays()? };
+        // SAFETY: the caller's contract is that of both calls.
+        unsafe {
+            if arrays.is_empty() {
+                self.launch(config)
+            } else {
+                self.launch_on_mirrors(config, &arrays).map(copied)
+            }
+        }
+    }
+
+    /// In the order of their addresses.
+    #[inline(never)]
+    fn take_host_arrays(&mut self) -> Result<Vec<HostArray<'a>>> {
+        let mut arrays = Vec::new();
+        for &(index, memory) in self.unreached.iter() {
+            if let Memory::Array(
+                array @ ForeignArray { may_be_copied: true, size: Some(size @ 1..), .. },
+                view,
+            ) = memory
+                && Placement::of(array.address)? == Placement::PageableHost
+            {
+                let start = array.address - array.bytes_before as u64;
+                arrays.push(HostArray { index, array, view, addresses: start..start + size as u64 });
+            }
+        }
+        self.unreached.retain(|(index, _)| !arrays.iter().any(|host| host.index == *index));
+        arrays.sort_by_key(|host| host.addresses.start);
+        Ok(arrays)
+    }
+
+    #[inline(never)]
+    #[track_caller]
+    unsafe fn launch_on_mirrors(
+        &mut self,
+        config: &LaunchConfig,
+        arrays: &[HostArray<'_>],
+    ) -> Result<Range<u64>> {
+        let (stream, kernel) = (&*self.submission().stream().bind()?, self.kernel);
+        if self.submission().would_be_captured()? {
+            let problem =
+                "a graph cannot capture the copy of an array in host memory; make it a cupria.asarray first";
+            return Err(self.refusal_at(arrays[0].index, ErrorKind::InvalidState, problem));
+        }
+        // A copy with the host cannot be given up once it is enqueued.
+        stream.wait_interruptibly()?;
+        let (mut mirrors, mut rest) = (Vec::new(), arrays);
+        while let Some(first) = rest.first() {
+            let (mut addresses, mut count) = (first.addresses.clone(), 1);
+            while let Some(next) = rest.get(count).filter(|next| next.addresses.start < addresses.end) {
+                (addresses.end, count) = (addresses.end.max(next.addresses.end), count + 1);
+            }
+            let group;
+            (group, rest) = rest.split_at(count);
+            // SAFETY: whoever pushed the arrays keeps them alive, and they are in the host's memory.
+            let mirror = unsafe { Mirror::of(group, addresses, stream) }?;
+            for host in group {
+                let address = mirror.buffer.address() + (host.array.address - mirror.start);
+                self.arguments.replace(kernel, host.index, address);
+            }
+            mirrors.push((mirror, group));
+        }
+        // SAFETY: the caller answers for the kernel, and the mirrors are freed on its stream.
+        unsafe { self.launch(config) }?;
+        stream.wait_interruptibly()?;
+        stream.sync()?;
+        let is_written = |host: &&HostArray<'_>| match kernel
+            .parameters()
+            .and_then(|all| all.get(host.index))
+            .map(|found| found.cxx)
+        {
+            Some(CxxType::Pointer(pointee) | CxxType::Span(pointee, _)) => !pointee.is_const,
+            _ => !host.array.is_read_only,
+        };
+        for (mirror, group) in &mirrors {
+            // SAFETY: a read-only array is refused for a parameter that is not const.
+            group.iter().filter(is_written).try_for_each(|host| unsafe { mirror.copy_back(host, stream) })?;
+        }
+        Ok(arrays
+            .iter()
+            .map(|host| host.addresses.clone())
+            .max_by_key(|range| range.end - range.start)
+            .unwrap_or_default())
+    }
+}
