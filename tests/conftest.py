@@ -13,6 +13,9 @@ from cupria import testing
 # Blocks and events are reused by default on a GPU, so the tests see that on the CPU device too.
 os.environ.setdefault("CUPRIA_REUSE_BUFFERS", "1")
 
+# Or JAX would take most of the GPU in each process.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
 # Child processes import the helpers too.
 os.environ["PYTHONPATH"] = os.pathsep.join([str(TESTS), *filter(None, [os.environ.get("PYTHONPATH")])])
 

@@ -114,7 +114,7 @@ def run_script(source, *arguments, **variables):
 def output_of(source, *arguments, **variables):
     """What a script prints, which must end well and silently."""
     result = run_script(source, *arguments, **variables)
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, result.stderr) == (0, ""), result.stderr
     return result.stdout.strip()
 
 

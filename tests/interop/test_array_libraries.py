@@ -1,6 +1,5 @@
 """PyTorch, CuPy and JAX, on a GPU."""
 
-import os
 import runpy
 
 import numpy as np
@@ -13,7 +12,6 @@ from cupria.core.utils import StridedMemoryView as View
 
 pytestmark = pytest.mark.gpu
 
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 COPY = 'extern "C" __global__ void k(const float *from, float *to) { to[threadIdx.x] = from[threadIdx.x]; }'
 COPY_BYTES = """extern "C" __global__ void k(const void *from, float *to) {

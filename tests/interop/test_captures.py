@@ -38,7 +38,7 @@ PRELUDE = """
 def printed_by(script, *arguments):
     """The libraries may have their own say on stderr."""
     source = textwrap.dedent(PRELUDE) + textwrap.dedent(script)
-    result = run_script(source, *arguments, XLA_PYTHON_CLIENT_PREALLOCATE="false")
+    result = run_script(source, *arguments)
     assert result.returncode == 0 and "CUDAWarning" not in result.stderr, result.stdout + result.stderr
     return result.stdout.splitlines()
 

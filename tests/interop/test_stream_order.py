@@ -4,7 +4,6 @@ Of two rounds, the first loads every kernel. That waits for the device, and woul
 """
 
 import gc
-import os
 import weakref
 from types import SimpleNamespace
 
@@ -29,7 +28,6 @@ from cupria.core import launch
 
 pytestmark = pytest.mark.gpu
 
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 ROUNDS = (7, 8)
 

@@ -54,12 +54,12 @@ pub fn plain_name(symbol: &str) -> String {
     demangle(symbol).map(name).unwrap_or_else(|| symbol.to_owned())
 }
 
-/// A message with the [plain name](plain_name) in place of each mangled symbol.
-pub fn with_plain_names(message: &str) -> String {
+/// A message with its declaration in place of each mangled symbol.
+pub fn demangle_all(message: &str) -> String {
     let is_in_symbol = |character: char| character.is_ascii_alphanumeric() || character == '_';
     let plain = |part: &str| {
         let symbol = part.trim_end_matches(|character| !is_in_symbol(character));
-        plain_name(symbol) + &part[symbol.len()..]
+        demangle(symbol).unwrap_or_else(|| symbol.to_owned()) + &part[symbol.len()..]
     };
     message.split_inclusive(|character| !is_in_symbol(character)).map(plain).collect()
 }
@@ -70,6 +70,9 @@ mod tests {
 
     #[test]
     fn a_message_loses_only_its_mangling() {
-        assert_eq!(with_plain_names("`_Z1kIfEvPT_` é_Z, _ZN2ns5tableE"), "`k<float>` é_Z, ns::table");
+        assert_eq!(
+            demangle_all("`_Z1kIfEvPT_` é_Z, _ZN2ns5tableE"),
+            "`void k<float>(float*)` é_Z, ns::table"
+        );
     }
 }

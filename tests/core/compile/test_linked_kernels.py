@@ -89,7 +89,7 @@ def test_the_bytes_alone_run_if_linked_with_lineinfo(stream, arch):
 @pytest.mark.cpu_device
 def test_an_input_with_no_ptx_is_named_as_the_cause(stream, arch):
     foreign = ObjectCode.from_cubin(part(CALLEE, "cubin", arch).code)
-    with pytest.raises(CUDAError, match=r"_Z5twicef.*came with PTX"):
+    with pytest.raises(CUDAError, match=r"twice\(float\).*came with PTX"):
         run(stream, link(part(CALLER, "ptx", arch), part(RICH_DATA, "ptx", arch), foreign, arch=arch))
 
 
@@ -146,7 +146,7 @@ def test_what_the_driver_lacks_asks_for_nvjitlink(device, arch, driver_linker):
 def test_the_drivers_errors_carry_its_log(device, arch, driver_linker):
     caller, callee = pair("ptx", arch)
     failing = linker(caller, arch=arch)
-    with pytest.raises(CUDAError, match="_Z5twicef"):
+    with pytest.raises(CUDAError, match=r"twice\(float\)"):
         failing.link("cubin")
     assert "_Z5twicef" in failing.get_error_log()
     with pytest.raises(CUDAError, match="Multiple definition of 'k'"):

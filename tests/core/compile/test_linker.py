@@ -152,7 +152,7 @@ def test_two_definitions_of_one_kernel_are_an_error(first, second, capfd):
 
 @pytest.mark.parametrize("kind", ["ptx", "cubin"])
 def test_two_definitions_of_a_function_or_variable_are_an_error(kind):
-    refusal(*pair(kind), part(CALLEE, kind), match="'_Z5twicef' in input 3 .* first defined in input 2")
+    refusal(*pair(kind), part(CALLEE, kind), match=r"'twice\(float\)' in input 3 .* first defined in input 2")
     refusal(*[part("__device__ int shared;", kind)] * 2, match="Multiple definition of 'shared'")
 
 
@@ -172,7 +172,7 @@ def test_templates_statics_and_externs_may_repeat(kind):
 def test_two_definitions_are_found_inside_containers(callee):
     packed = ObjectCode.from_fatbin(fatbin_of(callee["cubin"], "zstd"))
     for other in packed, *(object_code(kind, callee[kind]) for kind in ("fatbin", "object", "library")):
-        refusal(*pair(), other, match="Multiple definition of '_Z5twicef'")
+        refusal(*pair(), other, match=r"Multiple definition of 'twice\(float\)'")
 
 
 def test_a_complaint_after_an_lto_link_is_no_crash():

@@ -62,6 +62,7 @@ def test_a_user_s_header_comes_before_a_standard_one(result, tmp_path):
         ("k.cu", f"// 向量\n{SEVEN}".encode("gbk")),
         ("k.cu", f"// old\r{SEVEN}".replace("\n", "\r").encode()),
         ("k.cu", '__global__ void k(int *x) { *x = sizeof("éééééé"); }'.encode("latin-1")),
+        ("k.cu", SEVEN.replace("{", "{ // 誠\r\n").encode("gbk")),
         ("k é.CU", SEVEN.encode()),
         ("k.cpp", SEVEN.encode()),
     ],
@@ -150,6 +151,18 @@ def test_headers_with_a_byte_order_mark(result, tmp_path):
     assert result(tmp_path / "k.cu", options={"include_path": tmp_path / "é é"}) == 7
 
 
+@pytest.mark.parametrize(
+    "text", [b"// old\r#define VALUE 7\r", "// 機能\n#define VALUE 7".encode("shift-jis")]
+)
+def test_a_header_as_it_was_saved(result, tmp_path, text):
+    (tmp_path / "k.cu").write_text('#include "value.h"\n' + SEVEN.replace("7", "VALUE"))
+    (tmp_path / "value.h").write_bytes(text)
+    assert result(tmp_path / "k.cu") == 7
+    (tmp_path / "value.h").write_text("#define VALUE 7", "utf-16")
+    with pytest.raises(NVRTCError, match=r"value\.h.*UTF-16"):
+        result(tmp_path / "k.cu")
+
+
 def test_a_precompiled_header_follows_an_edit(result, tmp_path):
     (tmp_path / "k.cu").write_text('#include "value.h"\n' + SEVEN.replace("7", "value()"))
     for value in [1, 2]:
@@ -168,6 +181,7 @@ LAUNCHER = "__global__ void inner(int *x) { *x = 7; }\n__global__ void k(int *x)
     ("source", "cure"),
     [
         ("#include <cute/tensor.hpp>", "pip install nvidia-cutlass"),
+        ("#include <complex>", "<cuda/std/complex>"),
         ("#include <vector>", "__CUDACC_RTC__"),
         ("int main() {}", "__CUDACC_RTC__"),
         (WARPGROUP, 'arch="sm_90a"'),

@@ -86,7 +86,8 @@ def test_bad_calls(stream):
         (lambda: list(jit(FILL)), TypeError, "iter"),
         (lambda: jit(FILL, cache=3), TypeError, "cache"),
         (lambda: jit("__global__ void a() {} __global__ void b() {}").kernel, ValueError, "2 kernels"),
-        (lambda: jit(FILL, "missing").kernel, NVRTCError, "missing"),
+        (lambda: jit(FILL, "missing").kernel, NVRTCError, "missing does not name .* declares fill<T>"),
+        (lambda: jit(FILL + "__global__ void a() {}").kernel, ValueError, "name one: fill<T>, a"),
         (lambda: jit("missing.cu"), FileNotFoundError, "missing.cu"),
         (lambda: jit(3), TypeError, "source text"),
     ]:
@@ -213,6 +214,52 @@ def test_types_come_from_the_parameters_that_name_them(tmp_path):
     assert repr(gather[np.float16]) == "<JitKernel ops::gather<__half, To, STEP>>"
     with pytest.raises(TypeError, match=r"argument 3 .* float32 for const float\*, got an array of uint32"):
         gather[np.dtype("f4")](at, total, x, y, elements=1)
+
+
+@pytest.mark.parametrize(
+    ("source", "subscript", "expected"),
+    [
+        ("template <class T, int N> __global__ void k(T *x) { *x = N; }", 3, 3),
+        (
+            "template <class T, bool B, int N = 2> __global__ void k(T *x) { *x = B + N; }",
+            ("float16", True),
+            3,
+        ),
+        ("namespace { template <class T> __global__ void k(T *x) { *x = __float2half(1'000); } }", (), 1000),
+        ("template <class> concept Any = true; template <Any T> __global__ void k(T *x) { *x = 1; }", (), 1),
+        ("#define OUT(T) T *\ntemplate <class T> __global__ void k(OUT(T) x) { *x = 1; }", (), 1),
+    ],
+)
+def test_templates_as_people_write_them(source, subscript, expected):
+    jit(source, options={"std": "c++20"})[subscript](x := np.zeros(1, "f2"), grid=1, block=1)
+    assert x == expected
+
+
+def test_a_type_that_nobody_chose_gives_no_wrong_number():
+    table = jit("template <class T> __global__ void k(T **all, const T *a, const T *b) { **all = *a + *b; }")
+    x = cupria.zeros(2, "f4")
+    table(np.uint64([x.ptr]), np.float32([1]), np.float32([2]), grid=1, block=1)
+    assert x.numpy().tolist() == [3, 0]
+    with pytest.raises(TypeError, match=r"argument 3 .*sign"):
+        table(None, np.int8([1]), np.uint8([200]), grid=1, block=1)
+    jit(FILL)(halves := np.zeros(1, "f2"), np.int16(4), 1, elements=1)
+    assert halves == 4
+
+
+def test_a_kernel_keeps_to_the_headers_that_it_was_made_with(tmp_path, monkeypatch):
+    kernels = []
+    for value in [1, 2]:
+        (tmp_path / f"{value}/include").mkdir(parents=True)
+        (tmp_path / f"{value}/include/value.h").write_text(f"#define VALUE {value}")
+        monkeypatch.chdir(tmp_path / str(value))
+        source = "#include <value.h>\ntemplate <class T> __global__ void k(T *x) { *x = VALUE; }"
+        kernels.append(jit(source, options={"include_path": "include"}))
+    for value, kernel in enumerate(kernels, 1):
+        kernel(x := np.zeros(1), elements=1)
+        assert x == value
+    (tmp_path / "1/include/value.h").write_text("#define VALUE 33")
+    with pytest.raises(RuntimeError, match="header has changed"):
+        kernels[0](np.zeros(1, "f4"), elements=1)
 
 
 def test_a_template_that_the_source_instantiates_needs_no_array(device, stream):

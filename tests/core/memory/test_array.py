@@ -118,6 +118,21 @@ def test_views_share_the_memory():
     assert (array[:, ::-2].strides, array[:0].view("u2").shape) == ((4, -2), (0, 2))
 
 
+def test_an_element_is_a_copy_as_in_numpy():
+    x = cupria.asarray([0, 1, 2], "i4")
+    x[0], x[1] = x[1], x[0]
+    assert ([int(value) for value in reversed(x)], x[x[0]].item(), f"{x[2]:03}", 2 in x) == (
+        [2, 0, 1],
+        0,
+        "002",
+        True,
+    )
+    with pytest.raises(TypeError, match="read-only"):
+        cupria.jit(ADD)(x[0], 1, grid=1, block=1)
+    cupria.jit(ADD)(x[0, ...], 1, grid=1, block=1)
+    assert x.reshape(1, 3).T.numpy().tolist() == [[2], [0], [2]]
+
+
 def test_its_repr_shows_the_values():
     assert repr(cupria.asarray([1.5, 2], "f4")) == "Array([1.5, 2. ], shape=(2,), dtype=float32)"
     host = np.arange(6000).reshape(20, 3, 100)
@@ -135,6 +150,8 @@ def test_its_repr_shows_the_values():
         (lambda x: x.reshape(4), ValueError, "number of elements"),
         (lambda x: x.view("f8"), ValueError, "whole items"),
         (lambda x: x.__setitem__(0, [1, 2]), ValueError, r"broadcast the shape \[2\] to \[3\]"),
+        (lambda x: x.view("i4").__setitem__(0, np.int64(2**40)), OverflowError, "out of bounds"),
+        (lambda x: np.asarray(x).fill(1), ValueError, "read-only"),
         (lambda x: bool(x), ValueError, "one element"),
         (lambda x: cupria.jit(ADD)(x[:, 0], 1, elements=1), ValueError, "argument 1 .*not contiguous"),
         (lambda x: cupria.asarray([object()]), TypeError, "numbers"),

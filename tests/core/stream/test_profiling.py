@@ -124,4 +124,4 @@ def test_debugging_names_the_launch_behind_a_fault(device, what, line):
 
 def test_without_debugging_a_launch_is_not_waited_for(device):
     message = output_of(FAULT, "kernel", CUPRIA_DEBUG="0", PYTHONWARNINGS="ignore")
-    assert message.endswith(("(in cuStreamSynchronize)", "(in cuStreamQuery)"))
+    assert message.splitlines()[0].endswith(("(in cuStreamSynchronize)", "(in cuStreamQuery)"))

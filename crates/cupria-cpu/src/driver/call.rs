@@ -108,7 +108,7 @@ pub fn describe(status: CUresult) -> Option<*const c_char> {
                 .to_lowercase(),
         )
     };
-    lasting(&latest.map(|failure| cupria_ptx::symbol::with_plain_names(&failure.detail)).or_else(plain)?)
+    lasting(&latest.map(|failure| cupria_ptx::symbol::demangle_all(&failure.detail)).or_else(plain)?)
 }
 
 /// A C string whose pointer callers may keep for ever.

@@ -108,9 +108,22 @@ pub fn with_packed<'py, T>(
     arguments: &[Bound<'py, PyAny>],
     finish: impl FnOnce(&mut Packer<'_>) -> PyResult<T>,
 ) -> PyResult<T> {
+    with_packer(stream, kernel, |_| {}, arguments, finish)
+}
+
+/// The same with a packer that `start` sets up.
+#[inline(always)]
+pub fn with_packer<'py, T>(
+    stream: &cupria::Stream,
+    kernel: &cupria::Kernel,
+    start: impl FnOnce(&mut Packer<'_>),
+    arguments: &[Bound<'py, PyAny>],
+    finish: impl FnOnce(&mut Packer<'_>) -> PyResult<T>,
+) -> PyResult<T> {
     // The packer borrows from what this keeps open, and is declared later so that it is dropped first.
     let mut borrows = Borrows::default();
     let mut packer = Packer::new(stream, kernel);
+    start(&mut packer);
     packer.check_count(arguments.len()).or_raise()?;
     for argument in arguments {
         let pushed = if CLASSES.buffer.is_that_of(argument)

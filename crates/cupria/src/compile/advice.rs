@@ -1,11 +1,7 @@
 //! Notes for the failures whose cause NVRTC's log does not make plain.
 
-use std::fs::File;
-use std::io::Read;
-
 use super::nvrtc::{nvrtc_version, supported_architectures};
 use super::options::Key;
-use crate::text::BYTE_ORDER_MARK;
 
 /// The log of a failed compile, with a note where one helps.
 pub(super) fn annotate(log: &str, found_headers: bool) -> String {
@@ -13,10 +9,10 @@ pub(super) fn annotate(log: &str, found_headers: bool) -> String {
         bad_architecture(line)
             .or_else(|| unknown_flag(line))
             .or_else(|| bad_value(line))
-            .or_else(|| marked_header(line))
             .or_else(|| other_librarys_header(line))
             .or_else(|| host_code(line))
             .or_else(|| missing_headers(line, found_headers))
+            .or_else(|| in_libcudacxx(line))
             .or_else(|| other_target(line))
             .or_else(|| launch_on_device(line))
     });
@@ -50,17 +46,6 @@ fn bad_value(line: &str) -> Option<String> {
     let words = line.strip_prefix("nvrtc: error")?.split([' ', '(']);
     let option = words.filter(|word| word.starts_with("--")).find_map(Key::name_of_flag)?;
     Some(format!("that flag comes from the option {option}."))
-}
-
-pub(super) fn marked_header(line: &str) -> Option<String> {
-    let path = line.strip_suffix("(1): error: unrecognized token")?;
-    let mut start = [0; BYTE_ORDER_MARK.len()];
-    File::open(path).ok()?.read_exact(&mut start).ok()?;
-    (start == BYTE_ORDER_MARK.as_bytes()).then(|| {
-        format!(
-            "{path} starts with a byte order mark, which NVRTC cannot read, and another file is included by the same name. Save it as UTF-8 without one."
-        )
-    })
 }
 
 fn missing_headers(line: &str, found_headers: bool) -> Option<String> {
@@ -125,6 +110,16 @@ fn host_code(line: &str) -> Option<String> {
          such as main and launches with <<< >>>, between `#ifndef __CUDACC_RTC__` and `#endif`."
             .to_owned()
     })
+}
+
+fn in_libcudacxx(line: &str) -> Option<String> {
+    let file = missing_file(line)?;
+    let is_there = super::cxx::cuda_header_folders()
+        .ok()?
+        .iter()
+        .any(|folder| folder.join("cuda/std").join(file).is_file());
+    is_there
+        .then(|| format!("device code has this header as <cuda/std/{file}>, with its names in cuda::std."))
 }
 
 fn other_target(line: &str) -> Option<String> {

@@ -12,7 +12,7 @@ use super::nvrtc::{PchStatus, Unit, nvrtc_version};
 use super::options::{Key, ProgramOptions, c_string, flag};
 use super::user_headers::UserHeaders;
 use super::worker::interruptibly_with;
-use super::{advice, probe};
+use super::{advice, probe, repair};
 use crate::{CodeKind, Error, ObjectCode, Result};
 
 #[derive(Debug)]
@@ -39,10 +39,7 @@ impl Cxx {
         if options.boolean(Key::device_code_optimize) == Some(false) && !options.is_on(Key::debug) {
             crate::warn("device_code_optimize is off, but NVRTC always optimises unless debug is on");
         }
-        // NVRTC takes a lone carriage return for a space, so that a comment would run on to the end.
-        let is_lone = |at: usize| source[at] == b'\r' && source.get(at + 1) != Some(&b'\n');
-        let source =
-            &Vec::from_iter((0..source.len()).map(|at| if is_lone(at) { b'\n' } else { source[at] }));
+        let source = &repair::repaired(source);
         let debug_source =
             wants_debug_source(options).then(|| DebugSource::write(source)).and_then(|written| {
                 written
@@ -101,8 +98,8 @@ impl Cxx {
             (self.source.clone(), options.involves_pch(), options.creates_pch());
         let mut job = Job {
             source,
+            headers: own_headers.repaired(),
             own_headers,
-            headers: Vec::new(),
             name,
             flags,
             names: names.clone(),

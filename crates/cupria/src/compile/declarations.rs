@@ -19,6 +19,13 @@ fn tokens(mut rest: &str) -> impl Iterator<Item = &str> {
                 _ if rest.starts_with("/*") => (rest[2..].find("*/").map_or(rest.len(), |at| at + 4), false),
                 _ if rest.starts_with('#') || rest.starts_with("//") => (up_to_unescaped(rest, b'\n'), false),
                 quote @ ('"' | '\'') => (up_to_unescaped(rest, quote as u8), true),
+                'R' if rest.starts_with("R\"") => {
+                    let mark = rest[2..].split('(').next().unwrap_or_default();
+                    (rest.find(&format!("){mark}\"")).map_or(rest.len(), |at| at + mark.len() + 2), true)
+                }
+                '0'..='9' => {
+                    (rest.find(|next| !is_in_word(next) && next != '\'').unwrap_or(rest.len()), true)
+                }
                 first if is_in_word(first) => {
                     (rest.find(|next| !is_in_word(next)).unwrap_or(rest.len()), true)
                 }
@@ -43,10 +50,21 @@ pub(super) struct Declaration {
     pub template: Vec<TemplateParameter>,
 }
 
+impl std::fmt::Display for Declaration {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let names: Vec<_> = self.template.iter().map(|parameter| parameter.name.as_str()).collect();
+        if names.is_empty() {
+            formatter.write_str(&self.name)
+        } else {
+            write!(formatter, "{}<{}>", self.name, names.join(", "))
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct TemplateParameter {
     pub name: String,
-    /// Whether it has a default or is a pack.
+    /// Whether it has a default.
     pub is_optional: bool,
     /// For a type: the kernel's parameters that take arrays of it, the surest first.
     pub arrays: Vec<ArrayParameter>,
@@ -57,6 +75,8 @@ pub(super) struct ArrayParameter {
     pub position: usize,
     /// Whether the array holds `complex<T>`, and not `T`.
     pub is_complex: bool,
+    /// False where it may be something else again, as for `Pair<T>*`.
+    pub is_sure: bool,
 }
 
 /// The items of the list that `tokens` start in, up to its closing bracket.
@@ -82,13 +102,19 @@ fn items<'a, 'b>(tokens: &'b [&'a str]) -> Vec<&'b [&'a str]> {
 fn template_parameter(tokens: &[&str], parameters: &[&[&str]]) -> TemplateParameter {
     let declared = tokens.split(|&token| token == "=").next().unwrap_or(tokens);
     let name = declared.last().copied().unwrap_or_default();
-    let is_type = matches!(declared, ["class" | "typename", _]);
+    // A concept stands where `class` would, and so does the type of a value.
+    let is_pointed_to = || parameters.iter().any(|tokens| tokens.windows(2).any(|pair| pair == [name, "*"]));
+    let is_type =
+        matches!(declared, ["class" | "typename", _]) || (!declared.contains(&".") && is_pointed_to());
+    let is_table = |tokens: &[&str]| tokens.iter().filter(|&&token| token == "*").count() > 1;
     let takes_array = |tokens: &&[&str]| {
-        is_type && tokens.contains(&name) && ["*", "<", "["].iter().any(|mark| tokens.contains(mark))
+        is_type
+            && !is_table(tokens)
+            && tokens.contains(&name)
+            && ["*", "<", "[", "("].iter().any(|mark| tokens.contains(mark))
     };
     let mut arrays: Vec<_> =
         parameters.iter().copied().enumerate().filter(|(_, tokens)| takes_array(tokens)).collect();
-    // `Traits<T>::type*` and `Pair<T>*` need not hold `T`.
     let is_doubtful = |tokens: &[&str]| {
         tokens.contains(&"<") && !tokens.iter().any(|&token| token.ends_with("span") || token == "complex")
     };
@@ -96,8 +122,9 @@ fn template_parameter(tokens: &[&str], parameters: &[&[&str]]) -> TemplateParame
     let array = |(position, tokens): (usize, &[&str])| ArrayParameter {
         position,
         is_complex: tokens.contains(&"complex"),
+        is_sure: !is_doubtful(tokens),
     };
-    let is_optional = declared.len() < tokens.len() || declared.contains(&".");
+    let is_optional = declared.len() < tokens.len();
     TemplateParameter { name: name.to_owned(), is_optional, arrays: arrays.into_iter().map(array).collect() }
 }
 
@@ -150,7 +177,8 @@ pub(super) fn read(source: &str) -> Vec<Declaration> {
                 }
                 scopes.push(match declaration[..] {
                     ["extern", language] if language.starts_with('"') => Some(String::new()),
-                    ["namespace", ref path @ ..] if !path.is_empty() => Some(format!("{}::", path.concat())),
+                    ["namespace"] | ["inline", "namespace", ..] => Some(String::new()),
+                    ["namespace", ref path @ ..] => Some(format!("{}::", path.concat())),
                     _ => None,
                 });
             }
@@ -179,10 +207,10 @@ mod tests {
             extern "C" { __global__ void __launch_bounds__(2 * (64)) plain(char c = '{') { printf("}\""); } }
             namespace a::b { /* } */ extern "C" __global__ void inner(int) {} namespace { __global__ void hidden() {} } }
             template <> __global__ void generic<int>(int) {}
-            __global__ void declared(int);
+            __global__ void declared(int); constexpr int N = 1'000; auto text = R"x(")x";
             __global__ void last() {}"#;
         let names: Vec<_> = read(source).into_iter().map(|kernel| kernel.name).collect();
-        assert_eq!(names, ["plain", "a::b::inner", "last"]);
+        assert_eq!(names, ["plain", "a::b::inner", "a::b::hidden", "last"]);
     }
 
     #[test]

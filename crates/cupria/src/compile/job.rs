@@ -9,7 +9,7 @@ use cupria_sys::nvrtc;
 use super::nvrtc::{Unit, nvrtc_version};
 use super::options::c_string;
 use super::user_headers::UserHeaders;
-use super::{advice, probe, standard_headers};
+use super::{probe, standard_headers};
 use crate::track::lock;
 use crate::{Error, Result};
 
@@ -67,19 +67,14 @@ impl Job {
     /// Leaves out any probe that NVRTC objects to, and then all, so that the log is that of the source alone.
     fn run(&mut self, unit: &mut Unit, is_fresh: bool) -> Verdict {
         let _heap = self.involves_pch.then(|| lock(&PCH_HEAP));
-        let mut outcome = self.attempt(unit, is_fresh)?;
-        while outcome.is_err() {
-            let log = unit.log()?;
-            let mut more = standard_headers::wanted_by(&log, &self.own_headers);
-            if log.lines().any(|line| advice::marked_header(line).is_some()) {
-                more.append(&mut self.own_headers.without_byte_order_marks());
+        let mut outcome =
+            if self.headers.is_empty() { self.attempt(unit, is_fresh) } else { self.again(unit) }?;
+        if outcome.is_err() {
+            let mut standard = standard_headers::wanted_by(&unit.log()?, &self.own_headers);
+            if !standard.is_empty() {
+                self.headers.append(&mut standard);
+                outcome = self.again(unit)?;
             }
-            more.retain(|(name, _)| self.headers.iter().all(|(given, _)| given != name));
-            if more.is_empty() {
-                break;
-            }
-            self.headers.append(&mut more);
-            outcome = self.again(unit)?;
         }
         for may_keep_some in [true, false] {
             let (log, count) = (unit.log()?, self.probed.len());

@@ -19,6 +19,7 @@ mod output;
 mod probe;
 mod program;
 mod ptx;
+mod repair;
 mod standard_headers;
 mod user_headers;
 mod worker;

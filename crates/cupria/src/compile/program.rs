@@ -10,7 +10,7 @@ use super::nvrtc::{PchStatus, nvrtc_version};
 use super::nvvm::{self, Nvvm};
 use super::options::ProgramOptions;
 use super::ptx::{self, Ptx};
-use super::{LinkerBackend, LinkerHandle};
+use super::{LinkerBackend, LinkerHandle, repair};
 use crate::text::without_mark;
 use crate::{CodeKind, Error, ObjectCode, Result};
 
@@ -220,10 +220,8 @@ pub(super) fn without_nul(source: &[u8]) -> Result<&[u8]> {
     if rest.iter().all(|&byte| byte == 0) {
         return Ok(before);
     }
-    if matches!(source, [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [_, 0, _, 0, ..] | [0, _, 0, _, ..]) {
-        return Err(Error::invalid(
-            "the source is in UTF-16, which the compiler cannot read; save it as UTF-8",
-        ));
+    if repair::is_utf_16(source) {
+        return Err(Error::invalid(format!("the source {}", repair::UTF_16)));
     }
     let before = String::from_utf8_lossy(before);
     let line = before.matches('\n').count() + 1;

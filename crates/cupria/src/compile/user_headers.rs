@@ -7,7 +7,7 @@ use std::path::{self, Path, PathBuf};
 use super::ProgramOptions;
 use super::cache::{Directives, Fields, Search, Target};
 use super::job::Header;
-use crate::text::{BYTE_ORDER_MARK, without_mark};
+use super::repair;
 use crate::{Result, platform};
 
 #[derive(Debug)]
@@ -61,62 +61,66 @@ impl UserHeaders {
         Some((name, fs::canonicalize(&found).or_else(|_| path::absolute(found)).ok()?))
     }
 
-    /// NVRTC cannot read a file that starts with a byte order mark, so it is given those in memory, without it.
+    /// The headers that NVRTC must be given in memory, because their files need [repair](repair::repaired).
     ///
     /// It finds such a header by the name in the directive, and not in any folder. So the text goes under the file's
     /// full path and names its neighbours by theirs, and every other name for it includes that path.
-    pub fn without_byte_order_marks(&self) -> Vec<Header> {
-        let bytes_of = |path: &Path| path.as_os_str().as_encoded_bytes().to_vec();
-        let include = |name: &[u8]| [b"\"", name, b"\""].concat();
-        let mut meanings = BTreeMap::<Vec<u8>, BTreeSet<PathBuf>>::new();
-        let mut note =
-            |(name, path): (&[u8], PathBuf)| meanings.entry(name.to_vec()).or_default().insert(path);
-        self.0
-            .given
-            .includes
-            .iter()
-            .filter_map(|target| self.resolve(target, &self.0.home))
-            .for_each(|found| _ = note(found));
-        let mut marked = BTreeMap::new();
-        for file in self.survey().files {
-            let (Ok(text), Some(folder), Ok(path)) =
-                (fs::read(&file), file.parent(), fs::canonicalize(&file))
-            else {
-                continue;
-            };
-            let directives = Directives::of(&text);
-            let found =
-                directives.includes.iter().filter_map(|target| Some((target, self.resolve(target, folder)?)));
-            if !text.starts_with(BYTE_ORDER_MARK.as_bytes()) {
-                found.for_each(|(_, found)| _ = note(found));
-                continue;
-            }
-            let mut lines: Vec<_> =
-                without_mark(&text).split_inclusive(|&byte| byte == b'\n').map(<[u8]>::to_vec).collect();
-            for (_, (name, neighbour)) in found.filter(|(target, _)| matches!(target, Target::Quoted(_))) {
-                let quoted = include(name);
-                for line in lines.iter_mut().filter(|line| !Directives::of(line).includes.is_empty()) {
-                    if let Some(at) = memchr::memmem::find(line, &quoted) {
-                        line.splice(at..at + quoted.len(), include(&bytes_of(&neighbour)));
-                    }
-                }
-            }
-            directives
-                .includes
-                .iter()
-                .filter(|target| matches!(target, Target::Angled(_)))
-                .filter_map(|target| self.resolve(target, folder))
-                .for_each(|found| _ = note(found));
-            marked.insert(path, lines.concat());
+    pub fn repaired(&self) -> Vec<Header> {
+        let read = |file: PathBuf| Some((fs::read(&file).ok()?, fs::canonicalize(&file).ok()?, file));
+        let files: Vec<_> = self.survey().files.into_iter().filter_map(read).collect();
+        let is_sound = |text: &[u8]| !repair::is_utf_16(text) && repair::repaired(text) == text;
+        if files.iter().all(|(text, ..)| is_sound(text)) {
+            return Vec::new();
         }
-        // A name that means several files is left to fail, with a note that gives the cure.
-        let aliases = meanings.into_iter().filter_map(|(name, paths)| {
-            let path = paths
-                .first()
-                .filter(|&path| paths.len() == 1 && marked.contains_key(path) && bytes_of(path) != name)?;
-            Some((name, [b"#include ", &include(&bytes_of(path))[..], b"\n"].concat()))
-        });
-        let aliases: Vec<_> = aliases.collect();
-        marked.into_iter().map(|(path, text)| (bytes_of(&path), text)).chain(aliases).collect()
+        let (mut texts, mut meanings) = (BTreeMap::new(), BTreeMap::<_, BTreeSet<_>>::new());
+        let mut note = |target: &Target, folder: &Path| {
+            if let Some((name, path)) = self.resolve(target, folder) {
+                meanings.entry(name.to_vec()).or_default().insert(path);
+            }
+        };
+        self.0.given.includes.iter().for_each(|target| note(target, &self.0.home));
+        for (text, path, file) in files {
+            let (folder, is_sound) = (file.parent().unwrap_or(&file), is_sound(&text));
+            let is_by_name = |target: &&Target| is_sound || matches!(target, Target::Angled(_));
+            Directives::of(&text).includes.iter().filter(is_by_name).for_each(|target| note(target, folder));
+            if repair::is_utf_16(&text) {
+                texts.insert(path, format!("#error this header {}\n", repair::UTF_16).into_bytes());
+            } else if !is_sound {
+                let text = repair::repaired(&text);
+                let lines = text.split_inclusive(|&byte| byte == b'\n');
+                texts.insert(path, lines.flat_map(|line| self.with_full_path(line, folder)).collect());
+            }
+        }
+        let mut headers = Vec::new();
+        for (name, paths) in
+            meanings.into_iter().filter(|(_, paths)| paths.iter().any(|path| texts.contains_key(path)))
+        {
+            match paths.first().filter(|_| paths.len() == 1) {
+                Some(path) if bytes_of(path) == name => {}
+                Some(path) => headers.push((name, [b"#include \"", bytes_of(path), b"\"\n"].concat())),
+                None => headers.push((name, AMBIGUOUS.into())),
+            }
+        }
+        headers.extend(texts.into_iter().map(|(path, text)| (bytes_of(&path).to_vec(), text)));
+        headers
     }
+
+    /// A line of a header in `folder`, which names by its full path any file that it includes in quotes.
+    fn with_full_path(&self, line: &[u8], folder: &Path) -> Vec<u8> {
+        let rewritten = || {
+            let target =
+                Directives::of(line).includes.pop().filter(|target| matches!(target, Target::Quoted(_)))?;
+            let (name, path) = self.resolve(&target, folder)?;
+            let start = memchr::memmem::find(line, &[b"\"", name, b"\""].concat())? + 1;
+            Some([&line[..start], bytes_of(&path), &line[start + name.len()..]].concat())
+        };
+        rewritten().unwrap_or_else(|| line.to_vec())
+    }
+}
+
+const AMBIGUOUS: &str = "#error this name means several files, and one has a byte order mark, CR line ends or an encoding \
+                         that the compiler misreads; save it as plain UTF-8\n";
+
+fn bytes_of(path: &Path) -> &[u8] {
+    path.as_os_str().as_encoded_bytes()
 }

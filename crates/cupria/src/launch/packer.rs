@@ -25,6 +25,8 @@ pub struct Packer<'a> {
     places: &'a [Place],
     /// The ordinal of the stream's device, if that is known yet.
     device: Option<usize>,
+    /// Whether a typed integer gives its bits to a float of its width, such as `__half`, as in cuda-python.
+    takes_bits: bool,
     /// Memory that the device is not known to reach, with the index of its argument.
     pub(super) unreached: ManuallyDrop<Vec<(usize, Memory<'a>)>>,
     submission: ManuallyDrop<Submission<'a>>,
@@ -78,10 +80,17 @@ impl<'a> Packer<'a> {
             kernel,
             places: signature.map_or(&[], |signature| signature.places()),
             device: stream.known_state().map(|state| state.device),
+            takes_bits: true,
             unreached: ManuallyDrop::default(),
             submission: ManuallyDrop::new(Submission::new(stream)),
             arguments: ManuallyDrop::new(Store::new(signature)),
         }
+    }
+
+    /// Has an integer for a float be converted by its value, even if it has the float's width.
+    #[inline(always)]
+    pub fn convert_by_value(&mut self) {
+        self.takes_bits = false;
     }
 
     /// What the launch uses, to which more can be added.
@@ -160,6 +169,11 @@ impl<'a> Packer<'a> {
     fn push_converted(&mut self, value: Value<'_>) -> Result<()> {
         let own = Parameter::new(0, value.size(), ParameterKind::Unknown);
         let parameter = self.next_parameter().copied().unwrap_or(own);
+        let is_for_float = parameter.number().is_some_and(|number| number.lanes == 1 && !number.is_integer());
+        let value = match value {
+            Value::Integer(number, _) if is_for_float && !self.takes_bits => Value::Whole(number),
+            _ => value,
+        };
         match value.encode_for(&parameter) {
             Ok(Encoded::Word(word)) => self.push_bytes(&word.to_ne_bytes()),
             Ok(Encoded::Wide(wide)) => self.push_bytes(&wide.to_ne_bytes()),

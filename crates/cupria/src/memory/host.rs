@@ -77,7 +77,7 @@ impl Stream {
         used.iter().try_for_each(|&used| submission.add(used))?;
         if submission.would_be_captured()? {
             return Err(Error::state(
-                "a graph cannot capture a copy with a borrowed array; use a pinned buffer",
+                "a graph cannot capture a copy that must end before the call returns; use a pinned buffer or an array on the device",
             ));
         }
         // Work that is refused may still be enqueued in part.

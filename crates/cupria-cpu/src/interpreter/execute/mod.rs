@@ -361,7 +361,10 @@ impl<'a> Executor<'a> {
         let (thread, source) = (self.name_thread(self.thread(lane)), self.source_of(self.path.sites().rev()));
         Fault::new(
             kind,
-            format!("{what}; in kernel `{kernel}`, block ({x}, {y}, {z}), {thread}, at {source}"),
+            format!(
+                "{what}; in kernel `{}`, block ({x}, {y}, {z}), {thread}, at {source}",
+                cupria_ptx::symbol::plain_name(kernel)
+            ),
         )
     }
 }

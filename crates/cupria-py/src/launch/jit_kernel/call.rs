@@ -10,7 +10,8 @@ use super::{JitKernel, arrays};
 use crate::error::{OrRaise, detached};
 use crate::foreign::scalars::small_int;
 use crate::interpreter::announcing;
-use crate::launch::{config_of, with_packed};
+use crate::launch::config_of;
+use crate::launch::setters::with_packer;
 use crate::stream::{self, Accepted};
 use crate::vectorcall::{self, Call, Parameters, present};
 use crate::{argument, current_stream};
@@ -128,7 +129,7 @@ fn read_shape([grid, block, elements, shmem_size, config]: [Given<'_, '_>; 5]) -
 #[inline(always)]
 fn launch(this: &JitKernel, call: &Call<'_, '_>) -> PyResult<()> {
     static PARAMETERS: Parameters<6> = Parameters::new(
-        "a kernel's call",
+        "JitKernel.__call__",
         ["grid", "block", "elements", "shmem_size", "config", "stream"],
         0,
     );
@@ -160,8 +161,14 @@ fn launch(this: &JitKernel, call: &Call<'_, '_>) -> PyResult<()> {
             kernel.config_for(counts, block).with_shared_memory(shared_memory)
         }
     };
-    with_packed(stream, kernel.kernel(), arguments, |packer| {
-        // SAFETY: what a kernel does is its author's concern.
-        detached(py, || unsafe { kernel.launch(packer, &config) })
-    })
+    with_packer(
+        stream,
+        kernel.kernel(),
+        |packer| packer.convert_by_value(),
+        arguments,
+        |packer| {
+            // SAFETY: what a kernel does is its author's concern.
+            detached(py, || unsafe { kernel.launch(packer, &config) })
+        },
+    )
 }

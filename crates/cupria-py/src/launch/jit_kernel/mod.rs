@@ -68,7 +68,7 @@ fn read_source(source: &Bound<'_, PyAny>) -> PyResult<Jit<'static>> {
     let path: PathBuf =
         source.extract().map_err(|_| expected("source text, or the path of a file", source))?;
     Jit::file(&path).map_err(|error| match error.raw_os_error() {
-        Some(number) => PyOSError::new_err((number, error.kind().to_string(), path.into_os_string())),
+        Some(number) => PyOSError::new_err((number, error.to_string(), path.into_os_string())),
         None => PyValueError::new_err(format!("{} cannot be read: {error}", path.display())),
     })
 }
@@ -95,7 +95,11 @@ pub fn jit(
 fn template_argument(argument: &Bound<'_, PyAny>) -> PyResult<String> {
     let py = argument.py();
     if let Ok(text) = argument.cast::<PyString>() {
-        return Ok(text.to_cow()?.into_owned());
+        let text = text.to_cow()?;
+        return Ok(DataType::from_name(&text)
+            .and_then(|named| named.cxx_name().ok())
+            .unwrap_or(&text)
+            .to_owned());
     } else if let Ok(flag) = argument.cast::<PyBool>() {
         return Ok(flag.is_true().to_string());
     } else if [py.get_type::<PyInt>(), py.get_type::<PyFloat>(), py.get_type::<PyComplex>()]

@@ -7,6 +7,15 @@ use pyo3::types::{PyBool, PyEllipsis, PySlice, PyTuple};
 
 use crate::error::{OrRaise, type_name};
 
+/// Whether a valid key is an integer for each axis.
+pub fn picks_an_element(layout: &StridedLayout, key: &Bound<'_, PyAny>) -> bool {
+    let parts = key.cast::<PyTuple>().map_or(std::slice::from_ref(key), |tuple| tuple.as_slice());
+    let is_integer = |part: &Bound<'_, PyAny>| {
+        !(part.is_none() || part.is_instance_of::<PyEllipsis>() || part.is_instance_of::<PySlice>())
+    };
+    parts.len() == layout.shape().len() && parts.iter().all(is_integer)
+}
+
 pub fn select(layout: &StridedLayout, key: &Bound<'_, PyAny>) -> PyResult<StridedLayout> {
     let parts = key.cast::<PyTuple>().map_or(std::slice::from_ref(key), |tuple| tuple.as_slice());
     let is_ellipsis = |part: &&Bound<'_, PyAny>| part.is_instance_of::<PyEllipsis>();

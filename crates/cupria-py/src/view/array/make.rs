@@ -98,6 +98,10 @@ fn values_of<'py>(
         }
         Some(view) if is_on_device(&view) => Array::of(view).numpy(py)?,
         Some(view) => copy_to_device(&view)?.numpy(py)?,
+        // NumPy checks the range of Python's integers, and not of its own.
+        None if wanted.is_some() && numpy::derives_from(object, c"numpy.integer") => {
+            object.call_method0("item")?
+        }
         None => object.clone(),
     };
     let keywords = [("dtype", wanted.map(|wanted| wanted.to_numpy(py)).transpose()?)].into_py_dict(py)?;
@@ -105,7 +109,9 @@ fn values_of<'py>(
     let mut array = py.import("numpy")?.call_method("asarray", (on_host,), Some(&keywords))?;
     let dtype = array.getattr("dtype")?;
     if dtype.getattr("hasobject")?.is_truthy()? || matches!(dtype.getattr("kind")?.extract()?, 'U') {
-        return Err(argument::wrong("the values", "an array, numbers or lists of numbers", object));
+        return Err(PyTypeError::new_err(format!(
+            "an Array holds numbers or records, and NumPy gives these values the dtype {dtype}"
+        )));
     } else if !dtype.getattr("isnative")?.is_truthy()? {
         array = array.call_method1("astype", (dtype.call_method1("newbyteorder", ("=",))?,))?;
     }

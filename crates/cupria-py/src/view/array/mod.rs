@@ -61,6 +61,10 @@ impl Array {
         Ok(Self { view: Py::new(py, view)?, unseen_use: self.unseen_use.clone() })
     }
 
+    fn part(&self, key: &Bound<'_, PyAny>) -> PyResult<Self> {
+        self.with_layout(key.py(), index::select(self.layout(), key)?, None)
+    }
+
     pub fn as_view<'a, 'py>(&'a self, py: Python<'py>) -> &'a Bound<'py, StridedMemoryView> {
         self.view.bind(py)
     }
@@ -177,6 +181,16 @@ impl Array {
         self.view.get().view.address()
     }
 
+    /// A view with the axes in reverse order.
+    #[getter(T)]
+    fn transposed(&self, py: Python<'_>) -> PyResult<Self> {
+        self.with_layout(
+            py,
+            self.layout().permuted(&Vec::from_iter((0..self.ndim() as i64).rev())).or_raise()?,
+            None,
+        )
+    }
+
     /// A NumPy array with the same values, once all earlier work on this one has finished.
     fn numpy<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         let host = py.import("numpy")?.call_method1("empty", (self.shape(py)?, self.dtype(py)?))?;
@@ -229,11 +243,16 @@ impl Array {
     }
 
     fn __getitem__(&self, key: &Bound<'_, PyAny>) -> PyResult<Self> {
-        self.with_layout(key.py(), index::select(self.layout(), key)?, None)
+        let part = self.part(key)?;
+        if !index::picks_an_element(self.layout(), key) {
+            return Ok(part);
+        }
+        // As a view, it would lose a value in `x[0], x[1] = x[1], x[0]`.
+        self.with_memory(key.py(), part.with_core(key.py(), StridedView::copied)?.read_only_if(true))
     }
 
     fn __setitem__(&self, key: &Bound<'_, PyAny>, value: &Bound<'_, PyAny>) -> PyResult<()> {
-        make::assign(&self.__getitem__(key)?, value)
+        make::assign(&self.part(key)?, value)
     }
 
     fn __len__(&self) -> PyResult<usize> {
@@ -265,6 +284,29 @@ impl Array {
         py.get_type::<pyo3::types::PyInt>().call1((self.only_value(py)?,))
     }
 
+    fn __index__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        if self.ndim() > 0 || !self.view.get().view.data_type().is_some_and(cupria::DataType::is_integer) {
+            return Err(PyTypeError::new_err("only an array of integers with no axes is an index"));
+        }
+        self.only_value(py)
+    }
+
+    fn __format__<'py>(this: &Bound<'py, Self>, format_spec: &str) -> PyResult<Bound<'py, PyAny>> {
+        match this.get().ndim() {
+            1.. if format_spec.is_empty() => this.str().map(Bound::into_any),
+            _ => this.get().numpy(this.py())?.call_method1("__format__", (format_spec,)),
+        }
+    }
+
+    fn __reversed__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let backwards = py.get_type::<pyo3::types::PySlice>().call1((py.None(), py.None(), -1))?;
+        Self::__iter__(&Bound::new(py, self.part(&backwards)?)?)
+    }
+
+    fn __contains__(&self, value: &Bound<'_, PyAny>) -> PyResult<bool> {
+        self.numpy(value.py())?.contains(value)
+    }
+
     /// Compares on the host, as NumPy does. Comparing identities would make `x[0] == 1` false in silence.
     fn __richcmp__<'py>(
         &self,
@@ -287,7 +329,9 @@ impl Array {
         if copy == Some(false) {
             return Err(PyValueError::new_err("an array on a device cannot be a NumPy array without a copy"));
         }
-        py.import("numpy")?.call_method1("asarray", (self.numpy(py)?, dtype))
+        let host = py.import("numpy")?.call_method1("asarray", (self.numpy(py)?, dtype))?;
+        // Whoever did not ask for a copy may expect a write to reach the device.
+        host.getattr("flags")?.setattr("writeable", copy.is_some()).map(|()| host)
     }
 
     /// Exports the array, and orders `stream` after the work on it.

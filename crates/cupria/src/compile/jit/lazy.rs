@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::JitKernel;
 use super::source::Source;
-use crate::compile::declarations::{ArrayParameter, TemplateParameter};
+use crate::compile::declarations::{Declaration, TemplateParameter};
 use crate::compile::{ProgramCache, ProgramOptions};
 use crate::track::lock;
 use crate::{DataType, Device, Error, ObjectCode, Result};
@@ -39,8 +39,10 @@ type Deduced = SmallVec<[Option<DataType>; 4]>;
 pub(super) struct Request {
     /// A list that only grows, so that a call reads it with no lock.
     instances: OnceLock<Instance>,
-    /// The parameters of the template after those that are given.
+    /// The parameters of the template that are not given.
     open: Vec<TemplateParameter>,
+    /// All its arguments, with `None` for each of those.
+    arguments: Vec<Option<String>>,
     template: Option<String>,
     key: RequestKey,
 }
@@ -52,37 +54,71 @@ struct Instance {
     next: Box<OnceLock<Instance>>,
 }
 
+/// Whether a template's argument is a value, and so not for a parameter that is a type.
+fn is_value(argument: &str) -> bool {
+    argument.starts_with(|first: char| first.is_ascii_digit() || first == '-')
+        || ["true", "false"].contains(&argument)
+}
+
 impl Request {
     fn new(source: &Source, key: RequestKey) -> Self {
         let (name, given) = &key;
-        let is_meant = |own: &str, is_template: bool| match name {
-            Some(name) => own == name.trim_start_matches("::"),
-            None => is_template || given.is_empty(),
-        };
-        let mut meant =
-            source.declarations().iter().filter(|found| is_meant(&found.name, !found.template.is_empty()));
+        let declared = source.declarations(name.as_deref());
+        let mut meant = declared.iter().filter(|found| !found.template.is_empty() || given.is_empty());
         // The branches of an `#if` may each declare it.
-        let only = meant.next().filter(|first| {
-            meant.all(|other| (&other.name, &other.template) == (&first.name, &first.template))
-        });
-        let (template, open) = match only.filter(|only| !only.template.is_empty()) {
-            Some(only) => {
-                (Some(only.name.clone()), only.template.get(given.len()..).unwrap_or_default().to_vec())
+        let is_alike =
+            |a: &Declaration, b: &Declaration| a.name == b.name && a.template.len() == b.template.len();
+        let only = meant
+            .next()
+            .filter(|first| !first.template.is_empty() && meant.clone().all(|other| is_alike(first, other)));
+        let (mut open, mut arguments, mut rest) = (Vec::new(), Vec::new(), given.iter().cloned().peekable());
+        for (index, parameter) in only.iter().flat_map(|only| &only.template).enumerate() {
+            let argument = rest.next_if(|next| parameter.arrays.is_empty() || !is_value(next));
+            if argument.is_none() {
+                let mut parameter = parameter.clone();
+                for other in meant.clone().map(|other| &other.template[index]) {
+                    parameter.arrays.retain(|array| other.arrays.contains(array));
+                }
+                open.push(parameter);
             }
-            None => (name.clone().filter(|_| !given.is_empty()), Vec::new()),
-        };
-        Self { instances: OnceLock::new(), open, template, key }
+            arguments.push(argument);
+        }
+        arguments.extend(rest.map(Some));
+        let template =
+            only.map(|only| only.name.clone()).or_else(|| name.clone().filter(|_| !given.is_empty()));
+        Self { instances: OnceLock::new(), open, arguments, template, key }
     }
 
+    /// An error is the position of an array that disagrees with an earlier one. The launch would find any other.
     #[inline(always)]
-    fn deduce(&self, mut type_of: impl FnMut(usize) -> Option<DataType>) -> Deduced {
-        let mut from_array = |array: &ArrayParameter| match type_of(array.position)? {
-            pair if array.is_complex && pair.is_complex() => {
-                Some(DataType { bits: pair.bits / 2, ..DataType::F32 })
+    fn deduce(&self, mut type_of: impl FnMut(usize) -> Option<DataType>) -> Result<Deduced, usize> {
+        let mut deduced = Deduced::new();
+        for parameter in &self.open {
+            let mut typed = parameter.arrays.iter().filter_map(|array| match type_of(array.position)? {
+                pair if array.is_complex && pair.is_complex() => {
+                    Some((array, DataType { bits: pair.bits / 2, ..DataType::F32 }))
+                }
+                number => Some((array, number)),
+            });
+            let first = typed.next().map(|(_, number)| number);
+            // A pointer takes integers of either sign, but nobody has chosen this one's.
+            if let Some(first) = first.filter(|first| first.is_integer())
+                && let Some((other, _)) = typed.find(|(array, number)| {
+                    array.is_sure && number.is_integer() && number.bits == first.bits && *number != first
+                })
+            {
+                return Err(other.position);
             }
-            number => Some(number),
-        };
-        self.open.iter().map(|parameter| parameter.arrays.iter().find_map(&mut from_array)).collect()
+            deduced.push(first);
+        }
+        Ok(deduced)
+    }
+
+    /// The template's arguments, with the names of the parameters that are open.
+    fn shown_arguments(&self) -> String {
+        let mut names = self.open.iter().map(|parameter| parameter.name.as_str());
+        Vec::from_iter(self.arguments.iter().filter_map(|given| given.as_deref().or_else(|| names.next())))
+            .join(", ")
     }
 
     #[inline(always)]
@@ -100,25 +136,27 @@ impl Request {
                 || Error::invalid("the source does not have exactly one template, so name the kernel");
             return if given.is_empty() { Ok(name.clone()) } else { Err(needs_name()) };
         };
-        let known = types.iter().map_while(|&found| found).map(|number| number.cxx_name().map(str::to_owned));
-        let arguments = given.iter().cloned().map(Ok).chain(known).collect::<Result<Vec<_>>>()?;
-        // A default must not stand in for a later type that an array has given.
-        let left = arguments.len() - given.len();
-        let is_missing =
-            |(parameter, found): &(&TemplateParameter, &Option<_>)| !parameter.is_optional || found.is_some();
-        if self.open.iter().zip(types).skip(left).any(|pair| is_missing(&pair)) {
-            let names: Vec<_> = self.open.iter().map(|parameter| parameter.name.as_str()).collect();
-            return Err(Error::wrong_type(format!(
-                "kernel {template} is a template, and no array of numbers among the arguments tells its parameter {}; \
-                 give the template's arguments by subscript, as kernel[{}], or in the name",
-                names[left],
-                given
-                    .iter()
-                    .map(String::as_str)
-                    .chain(names[..=left].iter().copied())
-                    .collect::<Vec<_>>()
-                    .join(", ")
-            )));
+        let (mut open, mut arguments) = (self.open.iter().zip(types), Vec::new());
+        for (index, given) in self.arguments.iter().enumerate() {
+            match given.clone().ok_or_else(|| open.next()) {
+                Ok(given) => arguments.push(given),
+                Err(Some((_, Some(number)))) => arguments.push(number.cxx_name()?.to_owned()),
+                Err(Some((parameter, None))) => {
+                    // A default cannot stand before an argument that is known.
+                    let is_last = self.arguments[index..].iter().all(Option::is_none)
+                        && open.all(|(_, found)| found.is_none());
+                    if parameter.is_optional && is_last {
+                        break;
+                    }
+                    return Err(Error::wrong_type(format!(
+                        "kernel {template} is a template, and no array of numbers among the arguments tells its parameter {}; \
+                         give its arguments by subscript, as kernel[{}]",
+                        parameter.name,
+                        self.shown_arguments()
+                    )));
+                }
+                Err(None) => break,
+            }
         }
         Ok(Some(format!("{template}<{}>", arguments.join(", "))))
     }
@@ -149,7 +187,7 @@ impl LazyKernel {
     ) -> Option<&JitKernel> {
         match self.request.open.is_empty() {
             true => self.request.find(device.ordinal(), &[]),
-            false => self.request.find(device.ordinal(), &self.request.deduce(type_of)),
+            false => self.request.find(device.ordinal(), &self.request.deduce(type_of).ok()?),
         }
     }
 
@@ -161,11 +199,26 @@ impl LazyKernel {
         type_of: impl FnMut(usize) -> Option<DataType>,
         cache: Option<&dyn ProgramCache>,
     ) -> Result<&JitKernel> {
-        let types = self.request.deduce(type_of);
+        let types = self.request.deduce(type_of).map_err(|position| {
+            Error::wrong_type(format!(
+                "argument {} of kernel {self}: its integers differ in sign from those of an earlier array of the same type; \
+                 convert it, or give the type by subscript",
+                position + 1
+            ))
+        })?;
         if let Some(kernel) = self.request.find(device.ordinal(), &types) {
             return Ok(kernel);
         }
         let kernel = match self.request.name_with(&types) {
+            Ok(None) if self.source.declarations(None).iter().any(|found| !found.template.is_empty()) => {
+                let names =
+                    Vec::from_iter(self.source.declarations(None).into_iter().map(Declaration::to_string));
+                return Err(Error::invalid(format!(
+                    "the source has {} kernels, so name one: {}",
+                    names.len(),
+                    names.join(", ")
+                )));
+            }
             Ok(name) => self.source.kernel(name.as_deref(), device, cache)?,
             // The source may instantiate its one template itself.
             Err(error) if self.request.key == (None, Vec::new()) && self.source.instantiates_explicitly() => {
@@ -193,8 +246,10 @@ impl LazyKernel {
     /// The code for `device`, through which the source's variables are found. For a template that lacks arguments,
     /// it may have no instantiation.
     pub fn code(&self, device: Device, cache: Option<&dyn ProgramCache>) -> Result<ObjectCode> {
-        let (is_named, types) =
-            (self.request.key.0.is_some() || self.request.template.is_some(), self.request.deduce(|_| None));
+        let (is_named, types) = (
+            self.request.key.0.is_some() || self.request.template.is_some(),
+            vec![None; self.request.open.len()],
+        );
         match self.request.name_with(&types) {
             Ok(_) if is_named => Ok(self.compile(device, |_| None, cache)?.code().clone()),
             _ => self.source.first_code(device, cache),
@@ -244,11 +299,9 @@ impl std::hash::Hash for LazyKernel {
 /// The name as C++ spells it, with the names of any parameters that are yet to be given. Nothing is compiled for it.
 impl fmt::Display for LazyKernel {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Request { template, open, key: (name, given), instances } = &*self.request;
-        let arguments: Vec<_> =
-            given.iter().chain(open.iter().map(|parameter| &parameter.name)).map(String::as_str).collect();
-        match (template, instances.get(), name, self.source.declarations()) {
-            (Some(template), ..) => write!(formatter, "{template}<{}>", arguments.join(", ")),
+        let Request { template, key: (name, _), instances, .. } = &*self.request;
+        match (template, instances.get(), name, &self.source.declarations(None)[..]) {
+            (Some(template), ..) => write!(formatter, "{template}<{}>", self.request.shown_arguments()),
             (_, Some(instance), ..) => instance.kernel.kernel().fmt(formatter),
             (_, _, Some(name), _) => formatter.write_str(&crate::code::plain_name(name)),
             (.., [only]) => formatter.write_str(&only.name),

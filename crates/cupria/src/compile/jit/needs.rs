@@ -9,7 +9,7 @@ use memchr::memmem;
 use crate::compile::standard_headers;
 
 /// As libcu++ defines them.
-const TYPES: [(&str, &str); 11] = [
+const TYPES: [(&str, &str); 13] = [
     ("int8_t", "signed char"),
     ("int16_t", "short"),
     ("int32_t", "int"),
@@ -21,6 +21,8 @@ const TYPES: [(&str, &str); 11] = [
     ("uint64_t", "unsigned long long"),
     ("uintptr_t", "unsigned long long"),
     ("uint", "unsigned"),
+    ("ushort", "unsigned short"),
+    ("ulong", "unsigned long"),
 ];
 
 /// Instructions and macros that only a target such as `sm_90a` has.
@@ -117,8 +119,8 @@ impl Needs {
     }
 }
 
-/// What goes after the source, so that a template's arguments such as `__half` are declared.
-pub(super) fn includes_for(name: &str) -> String {
+/// The includes that `text` lacks for a template's arguments, such as `__half`.
+pub(super) fn includes_for(name: &str, text: &[u8]) -> String {
     const HEADERS: [(&str, &str); 4] = [
         ("half", "cuda_fp16.h"),
         ("nv_bfloat16", "cuda_bf16.h"),
@@ -126,8 +128,10 @@ pub(super) fn includes_for(name: &str) -> String {
         ("cuda::std::complex", "cuda/std/complex"),
     ];
     let arguments = name.split_once('<').map_or("", |(_, arguments)| arguments);
-    let wanted = HEADERS.into_iter().filter(|(word, _)| arguments.contains(word));
-    wanted.map(|(_, header)| format!("\n#include <{header}>\n")).collect()
+    let wanted = HEADERS
+        .into_iter()
+        .filter(|(word, header)| arguments.contains(word) && memmem::find(text, header.as_bytes()).is_none());
+    wanted.map(|(_, header)| format!("#include <{header}>\n#line 1\n")).collect()
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! The sources that this process has seen, so that each is compiled and loaded once.
 
 use std::hash::Hash;
+use std::path::Path;
 use std::sync::{Arc, LazyLock, Mutex};
 
 use rustc_hash::FxHashMap;
@@ -64,7 +65,11 @@ pub(super) fn source_of(origin: Origin) -> Result<Arc<Source>> {
     if let Some(source) = known.as_ref().filter(|source| source.is_current()) {
         return Ok(source.clone());
     }
-    let in_folder = digest((anywhere, file.parent()));
+    let in_folder = digest((
+        anywhere,
+        std::path::absolute(file).ok().as_deref().and_then(Path::parent),
+        options.clone().with_absolute_paths(),
+    ));
     let known = known.or_else(|| lock(&SOURCES).find(in_folder));
     if let Some(source) = known.as_ref().filter(|source| source.is_current()) {
         return Ok(source.clone());

@@ -1,6 +1,6 @@
 //! A source with its options, and all that this process has compiled of it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -14,7 +14,7 @@ use crate::code::{is_state, plain_name};
 use crate::compile::declarations::{self, Declaration};
 use crate::compile::options::Key;
 use crate::compile::user_headers::UserHeaders;
-use crate::compile::{DiskCache, Language, Linker, Program, ProgramCache, ProgramOptions, cxx};
+use crate::compile::{DiskCache, Language, Linker, Program, ProgramCache, ProgramOptions, cxx, repair};
 use crate::track::lock;
 use crate::{Backend, CodeKind, Device, Error, ErrorKind, ObjectCode, Result};
 
@@ -28,12 +28,12 @@ pub(super) struct Source {
     /// The line of that file on which the text starts, from 0.
     first_line: usize,
     /// With their digest, unless the source can have none.
-    headers: Option<(UserHeaders, [u8; 32])>,
+    headers: Option<(UserHeaders, Mutex<[u8; 32]>)>,
     /// Whether it reads a file whose edits would go unnoticed.
     has_hidden_input: bool,
     is_outdated: AtomicBool,
     has_variables: AtomicBool,
-    declarations: OnceLock<Vec<Declaration>>,
+    declarations: OnceLock<[Vec<Declaration>; 2]>,
     /// In the order of their compiles. The lock is held during one, so that no other thread repeats it.
     units: Mutex<Vec<Unit>>,
     pub requests: Mutex<HashMap<RequestKey, Arc<Request>>>,
@@ -103,7 +103,8 @@ impl Unit {
         match &names[..] {
             [only] => Ok(only.clone()),
             [] => Err(Error::invalid(
-                "the source has no kernel, or only templates that need a name, such as \"fill\" or \"fill<float>\"",
+                "the source has no kernel that is not a template; name a template, and give its arguments by subscript \
+                 if a macro declares it",
             )),
             _ => Err(Error::invalid(format!(
                 "the source has {} kernels, so name one: {}",
@@ -127,10 +128,15 @@ impl Source {
                 Some(UserHeaders::of(&origin.text, &options)?).filter(|headers| !headers.are_impossible())
             }
         };
+        // The compile may come after a change of the working directory.
+        if headers.is_some() {
+            options = options.with_absolute_paths();
+        }
+        let headers = headers.map(|_| UserHeaders::of(&origin.text, &options)).transpose()?;
         let survey = headers.as_ref().map(UserHeaders::survey);
         let has_hidden_input = survey.as_ref().is_some_and(|survey| !survey.is_complete)
             || cxx::has_options_file(&options.clone().arch("sm_80").nvrtc_flags(None)?);
-        let headers = headers.zip(survey.map(|survey| survey.digest));
+        let headers = headers.zip(survey.map(|survey| survey.digest.into()));
         let (is_outdated, has_variables, declarations, units, requests) = Default::default();
         Ok(Self {
             origin,
@@ -153,8 +159,11 @@ impl Source {
 
     /// Whether a compile would still read what the earlier ones did.
     pub fn is_current(&self) -> bool {
-        let is_unchanged = |(headers, digest): &(UserHeaders, _)| headers.survey().digest == *digest;
-        !self.is_outdated.load(Ordering::Relaxed) && self.headers.as_ref().is_none_or(is_unchanged)
+        !self.is_outdated.load(Ordering::Relaxed) && self.has_same_headers()
+    }
+
+    fn has_same_headers(&self) -> bool {
+        self.headers.as_ref().is_none_or(|(headers, digest)| *lock(digest) == headers.survey().digest)
     }
 
     /// Whether a second load of the code could be told from the first.
@@ -162,20 +171,19 @@ impl Source {
         self.has_variables.load(Ordering::Relaxed)
     }
 
-    /// The kernels that the text seems to define, and then those of its headers.
-    pub fn declarations(&self) -> &[Declaration] {
-        self.declarations.get_or_init(|| {
+    /// The kernels that the text seems to define and that `name` could mean, or else those of its headers.
+    pub fn declarations(&self, name: Option<&str>) -> Vec<&Declaration> {
+        let read = |text: &[u8]| declarations::read(&String::from_utf8_lossy(&repair::repaired(text)));
+        let both = self.declarations.get_or_init(|| {
             let files = self.headers.iter().flat_map(|(headers, _)| headers.survey().files);
-            let own = self.origin.compiled_kind().is_none().then(|| self.origin.text.clone());
-            let texts = own.into_iter().chain(files.filter_map(|file| fs::read(file).ok()));
-            texts
-                .flat_map(|text| {
-                    declarations::read(
-                        &String::from_utf8_lossy(&text).replace("\r\n", "\n").replace('\r', "\n"),
-                    )
-                })
-                .collect()
-        })
+            let own =
+                if self.origin.compiled_kind().is_none() { read(&self.origin.text) } else { Vec::new() };
+            [own, files.filter_map(|file| fs::read(file).ok()).flat_map(|text| read(&text)).collect()]
+        });
+        let is_meant =
+            |found: &&Declaration| name.is_none_or(|name| found.name == name.trim_start_matches("::"));
+        let mut meant = both.iter().map(|all| Vec::from_iter(all.iter().filter(is_meant)));
+        meant.find(|found| !found.is_empty()).unwrap_or_default()
     }
 
     pub fn instantiates_explicitly(&self) -> bool {
@@ -251,6 +259,12 @@ impl Source {
         cache: Option<&dyn ProgramCache>,
         warnings: &mut Vec<String>,
     ) -> Result<usize> {
+        if !units.is_empty() && !self.has_same_headers() {
+            return Err(Error::state(
+                "a header has changed since this kernel's source was first compiled; call jit again",
+            ));
+        }
+        self.headers.iter().for_each(|(headers, digest)| *lock(digest) = headers.survey().digest);
         let (mut code, options, needs) = match self.origin.compiled_kind() {
             Some(kind) => {
                 let builder = ObjectCode::builder(kind, self.origin.text.clone());
@@ -276,6 +290,15 @@ impl Source {
             Some((name.clone(), unit.code.clone()))
         };
         let owners: HashMap<_, _> = variables.iter().filter_map(owner).collect();
+        let is_split = |found: &&Definition<'_>| {
+            found.names_function && !found.name.starts_with("_ZT") && !units.is_empty()
+        };
+        warnings.extend(definitions.iter().find(is_split).map(|found| {
+            format!(
+                "{} starts with the address of a function, so each instantiation has its own copy of it",
+                plain_name(found.name)
+            )
+        }));
         let indirect = cupria_ptx::make_indirect(&ptx, |found| owners.contains_key(found.name));
         let indirect = indirect.ok().flatten().filter(|_| !owners.is_empty());
         // Machine code with no PTX may have any.
@@ -320,10 +343,10 @@ impl Source {
         let expression = name.map(|name| if is_plain(name) { format!("::{name}") } else { name.to_owned() });
         let mut attempt = |needs: &Needs| {
             let options = self.options_for(architecture, needs)?;
-            let (before, after) =
-                (needs.prelude() + &"\n".repeat(self.first_line), name.map(includes_for).unwrap_or_default());
+            let includes = includes_for(name.unwrap_or_default(), &self.origin.text);
+            let before = includes + &needs.prelude() + &"\n".repeat(self.first_line);
             let own = crate::compile::program::without_nul(crate::text::without_mark(&self.origin.text))?;
-            let text = [before.as_bytes(), own, after.as_bytes()].concat();
+            let text = [before.as_bytes(), own].concat();
             let mut program = Program::in_language(Language::Cxx, text, options.clone())?;
             let code = match cache {
                 Some(cache) => program.compile_cached(CodeKind::Cubin, expression.as_slice(), cache),
@@ -345,10 +368,33 @@ impl Source {
                 let mut outcomes = needs.with_fewer_names().into_iter().map(|fewer| attempt(&fewer));
                 return outcomes
                     .find(|outcome| !outcome.as_ref().is_err_and(is_refusal))
-                    .unwrap_or(Err(error));
+                    .unwrap_or_else(|| Err(self.explain_name(error, name)));
             }
             (needs, tries) = (next, tries + 1);
         }
+    }
+
+    /// NVRTC reports a name that it cannot resolve as errors in a file of its own making.
+    fn explain_name(&self, error: Error, name: Option<&str>) -> Error {
+        let text = error.to_string();
+        let mut errors = text.lines().filter(|line| line.contains("): error"));
+        let (Some(name), true) = (name, errors.clone().all(|line| line.starts_with("__nv_name_map"))) else {
+            return error;
+        };
+        let Some((_, reason)) = errors.next().and_then(|line| line.split_once(": error: ")) else {
+            return error;
+        };
+        let declared = BTreeSet::from_iter(self.declarations(None).into_iter().map(Declaration::to_string));
+        let declared = Vec::from_iter(declared.into_iter().take(20)).join(", ");
+        let listing =
+            if declared.is_empty() { declared } else { format!(" The source declares {declared}.") };
+        Error::new(
+            error.kind(),
+            format!(
+                "NVRTC_ERROR_COMPILATION: {name} does not name one kernel: {reason}.{listing} A template's arguments go by \
+                 subscript, and overloaded kernels need names of their own."
+            ),
+        )
     }
 
     fn options_for(&self, architecture: &str, needs: &Needs) -> Result<ProgramOptions> {

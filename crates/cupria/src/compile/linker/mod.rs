@@ -4,7 +4,7 @@ mod driver;
 mod inputs;
 mod nvjitlink;
 
-use cupria_ptx::symbol::with_plain_names;
+use cupria_ptx::symbol::demangle_all;
 use cupria_sys::driver::{CUlinkState, CUresult};
 use cupria_sys::nvjitlink::{nvJitLinkHandle, nvJitLinkResult};
 
@@ -55,7 +55,7 @@ impl LinkerBackend {
 
     /// The error for input that must not reach this linker.
     pub(super) fn refusal(self, problem: impl std::fmt::Display) -> Error {
-        let problem = with_plain_names(&problem.to_string());
+        let problem = demangle_all(&problem.to_string());
         match self {
             Self::NvJitLink => Error::linker(nvJitLinkResult::NVJITLINK_ERROR_INVALID_INPUT, problem),
             Self::Driver => Error::driver(CUresult::CUDA_ERROR_INVALID_IMAGE, problem),
@@ -229,7 +229,7 @@ impl Linker {
 
 /// Adds a linker's log to its error.
 fn with_log(error: impl Into<Error>, log: &str) -> Error {
-    let log = &with_plain_names(log);
+    let log = &demangle_all(log);
     match log.trim_end() {
         "" => error.into(),
         log => error.into().explained(format_args!("error log:\n\n{log}")),

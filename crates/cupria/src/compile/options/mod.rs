@@ -143,6 +143,20 @@ impl ProgramOptions {
         }
     }
 
+    /// The same options, with the source's name and the folders of headers independent of the working directory.
+    pub(super) fn with_absolute_paths(mut self) -> Self {
+        let paths = self.values.iter_mut().filter(|(key, _)| [Key::name, Key::include_path].contains(key));
+        for value in paths.flat_map(|(_, values)| values) {
+            let absolute = match &*value {
+                OptionValue::Text(path) => std::path::absolute(path),
+                OptionValue::Path(path) => std::path::absolute(path),
+                _ => continue,
+            };
+            *value = absolute.map_or_else(|_| value.clone(), OptionValue::Path);
+        }
+        self
+    }
+
     pub(super) fn creates_pch(&self) -> bool {
         self.is_on(Key::pch) || self.is_set(Key::create_pch)
     }
