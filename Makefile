@@ -37,13 +37,14 @@ quick: debug
 	$(python) $(pytest) --quiet -rfE --failed-first --exitfirst -k "not test_a_failure_at_any_call"
 
 bench: release
+	$(python) benches/launching.py
+	$(python) benches/replay_memory.py
 	$(python) benches/calls.py
 	$(python) benches/bandwidth.py
 	$(python) benches/compiling.py
 	$(python) benches/jit.py
 	$(python) benches/graphs.py
 	$(python) benches/threads.py
-	$(python) benches/solver.py
 	cargo run --locked --release --package cupria-bench
 
 .PHONY: reference

@@ -29,12 +29,11 @@ int failed_status;
 
 #define LAUNCH(function, ...) CHECK(cuLaunchKernel(function, 1, 1, 1, 32, 1, 1, 0, stream, __VA_ARGS__, NULL))
 
-// The fastest way that is known here: the arguments lie in one block, as the kernel sees them.
-#define LAUNCH_BLOCK(function, fours) \
-    struct { float a; CUdeviceptr x, y; size_t n; } block[fours]; \
-    for (int at = 0; at < fours; at++) block[at].a = a, block[at].x = x, block[at].y = y, block[at].n = n; \
-    void *extra[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, block, CU_LAUNCH_PARAM_BUFFER_SIZE, &(size_t){sizeof block}, NULL}; \
-    CHECK(cuLaunchKernelEx(&(CUlaunchConfig){1, 1, 1, 32, 1, 1, 0, stream}, function, NULL, extra))
+// The same as a graph of one node. The arguments never change, so there is nothing to update.
+#define REPLAY(function, ...) \
+    static __thread CUgraphExec replay; \
+    if (!replay && build_chain_of(function, __VA_ARGS__, 1, &replay)) return -1; \
+    CHECK(cuGraphLaunch(replay, stream))
 
 static long long now(void) {
     struct timespec time;
@@ -78,18 +77,22 @@ static int load_kernels(const char *source) {
 }
 
 // Builds a chain of kernel nodes, and destroys it unless it is to be instantiated.
-static int build_chain(int length, CUgraphExec *executable) {
+static int build_chain_of(CUfunction function, void **arguments, int length, CUgraphExec *executable) {
     CUgraph chain;
     CUgraphNode last = NULL;
     CHECK(cuGraphCreate(&chain, 0));
     for (int i = 0; i < length; i++) {
-        CUDA_KERNEL_NODE_PARAMS parameters = {args4, 1, 1, 1, 32, 1, 1, 0, (void *[]){&a, &x, &y, &n}};
+        CUDA_KERNEL_NODE_PARAMS parameters = {function, 1, 1, 1, 32, 1, 1, 0, arguments};
         CUgraphNode before = last;
         CHECK(cuGraphAddKernelNode(&last, chain, i ? &before : NULL, i > 0, &parameters));
     }
     if (executable) CHECK(cuGraphInstantiate(executable, chain, 0));
     CHECK(cuGraphDestroy(chain));
     return 0;
+}
+
+static int build_chain(int length, CUgraphExec *executable) {
+    return build_chain_of(args4, (void *[]){&a, &x, &y, &n}, length, executable);
 }
 
 void use_stream(CUstream given) { stream = given; }

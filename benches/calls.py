@@ -13,11 +13,12 @@ from statistics import geometric_mean, median
 from typing import NamedTuple
 
 import contenders
-from cases import CALLS, Call, against_fastest_c
+from cases import CALLS, Call, with_graphs
 from contenders import Burst, CBursts, Contender, call_driver, skip_on_failure, skipped
 
 BURST = 200
 LEAST_OVERHEAD_NS = 25
+GRAPHS = "C with graphs"
 PYTHON_MODULES = {"upstream": "cuda.core", "CuPy": "cupy", "cupria": "cupria.core"}
 
 METHOD = """\
@@ -32,7 +33,8 @@ or four of: a NumPy `float32`, two buffers and an integer. Tensors and arrays ar
 current stream, unless the row says otherwise, where each contender orders the two streams in both
 directions; upstream is given their addresses. CuPy allocates from its own
 cache, not from the driver; cupria reuses the 1 KiB block, and goes to the driver for each 4 MiB one.
-*Gain* is upstream's overhead over cupria's, each taken to be at least {least} ns."""
+*Gain* is upstream's overhead over cupria's, each taken to be at least {least} ns. For a launch, cupria's is
+counted from *C with graphs*, which launches a graph of one node as cupria does."""
 
 IMPORT_PROBE = """
 import time
@@ -126,26 +128,20 @@ def describe_machine() -> str:
     return f"{name.value.decode()}, driver for CUDA {version.value // 1000}.{version.value % 1000 // 10}"
 
 
-def report_fastest_c(calls: list[Call], in_c: CBursts, cupria: Contender, rounds: int) -> None:
-    print(
-        "\nC is a little faster with `cuLaunchKernelEx` and its arguments in one block, as cupria launches:"
-    )
-    print_head("Against that", "C", "cupria", "cupria / C")
-    for call in calls:
-        for c, overhead in time_call(call, in_c, {"cupria": cupria}, rounds).values():
-            print_row([call.name, number(c, 0), f"{overhead:+.0f}", number(1 + overhead / c, 3)])
-
-
 def report_calls(calls: list[Call], rounds: int) -> None:
-    machine, fastest = describe_machine(), against_fastest_c(calls)
-    in_c, field = contenders.c_bursts(calls + fastest), set_up(calls)
+    machine, replays = describe_machine(), {call: replay for call in calls if (replay := with_graphs(call))}
+    in_c, field = contenders.c_bursts([*calls, *replays.values()]), set_up(calls)
+    if cupria := field.get("cupria"):
+        field[GRAPHS] = Contender(
+            lambda call: in_c(replays[call], cupria.stream(call)) if call in replays else None, cupria.stream
+        )
     packages = [
         name for name in ("cupria", "cuda.core", "cuda.bindings", "cupy", "torch") if name in sys.modules
     ]
     versions = [f"{name} {sys.modules[name].__version__}" for name in packages]
     print(", ".join([machine, f"Python {platform.python_version()}", *versions]) + ".")
 
-    print_head("Call", "C", *PYTHON_MODULES, *(f"{name} / C" for name in PYTHON_MODULES), "gain")
+    print_head("Call", "C", GRAPHS, *PYTHON_MODULES, *(f"{name} / C" for name in PYTHON_MODULES), "gain")
     gains: list[float] = []
     slower: dict[str, list[str]] = {"upstream": [], "CuPy": []}
     for call in calls:
@@ -153,12 +149,13 @@ def report_calls(calls: list[Call], rounds: int) -> None:
         ours, theirs = timings.get("cupria"), timings.get("upstream")
         overheads = {name: f"{timing.overhead:+.0f}" for name, timing in timings.items()}
         ratios = {name: 1 + timing.overhead / timing.c for name, timing in timings.items() if timing.c}
-        call_gain = gain(theirs.overhead, ours.overhead) if theirs and ours else None
+        floor = timings[GRAPHS].overhead if GRAPHS in timings else 0
+        call_gain = gain(theirs.overhead, ours.overhead - floor) if theirs and ours else None
         print_row(
             [
                 call.name,
                 number(ours.c if ours else None, 0),
-                *(overheads.get(name, "") for name in PYTHON_MODULES),
+                *(overheads.get(name, "") for name in (GRAPHS, *PYTHON_MODULES)),
                 *(number(ratios.get(name), 2) for name in PYTHON_MODULES),
                 number(call_gain, 2),
             ]
@@ -175,8 +172,6 @@ def report_calls(calls: list[Call], rounds: int) -> None:
 
     loop = median(timeit.repeat(number=BURST, repeat=rounds)) * 1e9 / BURST
     print("\n" + METHOD.format(burst=BURST, rounds=rounds, loop=loop, least=LEAST_OVERHEAD_NS))
-    if fastest and "cupria" in field:
-        report_fastest_c(fastest, in_c, field["cupria"], rounds)
 
 
 def time_import(statement: str, runs: int) -> tuple[float, float]:

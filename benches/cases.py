@@ -167,14 +167,9 @@ CALLS = [
     Call("`cuLaunchKernel`", C_LAUNCH_4, f"cuLaunchKernel(function, {ONE_WARP}, raw_stream, parameters, 0)"),
 ]
 
-FASTEST_C = {
-    "launch, 4 arguments": "LAUNCH_BLOCK(args4, 1)",
-    "prepared launch, 4 arguments": "LAUNCH_BLOCK(args4, 1)",
-    "launch, 16 arguments": "LAUNCH_BLOCK(args16, 4)",
-    "launch, PyTorch tensors": "LAUNCH_BLOCK(args4, 1)",
-}
 
-
-def against_fastest_c(calls: list[Call]) -> list[Call]:
-    """The launches among `calls`, with C making them as cupria does."""
-    return [replace(call, c=FASTEST_C[call.name]) for call in calls if call.name in FASTEST_C]
+def with_graphs(call: Call) -> Call | None:
+    """A launch as C makes it through a graph of one node. The bindings stay call for call."""
+    if call.c and "LAUNCH(" in call.c and not call.name.startswith("`"):
+        return replace(call, c=call.c.replace("LAUNCH(", "REPLAY("))
+    return None

@@ -65,12 +65,12 @@ def call_driver(function: str, *arguments: object) -> None:
         raise RuntimeError(f"{function} returned {status}")
 
 
+def header_folders() -> list[str]:
+    return [found for name in ("cudart", "nvrtc") if (found := pathfinder.find_nvidia_header_directory(name))]
+
+
 def compile_c(text: str) -> ctypes.CDLL:
-    includes = [
-        f"-I{found}"
-        for name in ("cudart", "nvrtc")
-        if (found := pathfinder.find_nvidia_header_directory(name))
-    ]
+    includes = [f"-I{folder}" for folder in header_folders()]
     with tempfile.TemporaryDirectory() as folder:
         source, binary = Path(folder, "bursts.c"), Path(folder, "bursts.so")
         source.write_text(text)

@@ -11,7 +11,7 @@ from statistics import median
 import contenders
 import numpy as np
 from calls import describe_machine, number, print_head, print_row
-from cases import C_ARGS, Call
+from cases import C_ARGS, Call, with_graphs
 
 THREADS, LAUNCHES, ROUNDS = 8, 2000, 21
 IN_C = Call(
@@ -55,8 +55,10 @@ def main() -> None:
     print(
         f"{describe_machine()}, Python {sys.version.split()[0]} {'with' if has_gil else 'without'} the GIL."
     )
+    in_c = contenders.c_bursts([IN_C, with_graphs(IN_C)])
     field = {
-        "C": contenders.c_bursts([IN_C])(IN_C),
+        "C": in_c(IN_C),
+        "C with graphs": in_c(with_graphs(IN_C)),
         "upstream": launcher("cuda"),
         "cupria": launcher("cupria"),
     }
@@ -70,7 +72,7 @@ def main() -> None:
 
     with ThreadPoolExecutor(THREADS) as pool:
         for turn in range(ROUNDS + 1):
-            for name in (list(field) * 2)[turn % 3 :][:3]:
+            for name in (list(field) * 2)[turn % len(field) :][: len(field)]:
                 starts, ends = zip(*pool.map(work, [name] * THREADS), strict=True)
                 samples[name].append(THREADS * LAUNCHES / (max(ends) - min(starts)))
                 contenders.call_driver("cuCtxSynchronize")

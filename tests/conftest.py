@@ -13,6 +13,10 @@ from cupria import testing
 # Blocks and events are reused by default on a GPU, so the tests see that on the CPU device too.
 os.environ.setdefault("CUPRIA_REUSE_BUFFERS", "1")
 
+# So are repeated launches sent as graphs.
+if not UNDER_SANITIZER:
+    os.environ.setdefault("CUPRIA_REPLAY", "1")
+
 # Or JAX would take most of the GPU in each process.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 

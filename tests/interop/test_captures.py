@@ -189,3 +189,52 @@ def test_a_sync_of_the_device_in_pytorchs_capture_is_an_error_after_which_work_g
         print(value_of(buffer, stream))
     """
     assert printed_by(script) == ["8"]
+
+
+def test_pytorch_works_inside_a_batch():
+    script = """
+        add = jit("__global__ void add(int *out, const int *in) { *out += *in; }")
+        torch.cuda.set_stream(torch.cuda.ExternalStream(int(stream.handle)))
+        for _ in range(100):
+            with stream.batch():
+                add(out, source, grid=1, block=1)
+                add(out, source, grid=1, block=1)
+                out.remainder_(1000).mul_(3)
+                add(out, source, grid=1, block=1)
+        expected = 0
+        for _ in range(100):
+            expected = (expected + 14) % 1000 * 3 + 7
+        print(out.item() - expected)
+    """
+    assert printed_by(script) == ["0"]
+
+
+def test_a_tensor_outlives_its_launch_in_a_batch_though_pytorch_empties_its_cache():
+    script = """
+        torch.cuda.set_stream(torch.cuda.ExternalStream(int(stream.handle)))
+        for value in range(5):
+            large = torch.full((1 << 24,), value, dtype=torch.int32, device="cuda")
+            with stream.batch():
+                jitted_copy()(out, large, grid=1, block=1)
+                del large
+                torch.cuda.empty_cache()
+            print(out.item())
+    """
+    assert printed_by(script) == list("01234")
+
+
+def test_pytorchs_profiler_names_each_launch():
+    script = """
+        for _ in range(200):
+            launch(stream, ONE, kernel(STORE), out, 1)
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+            for value in range(100):
+                launch(stream, ONE, kernel(STORE), int(out.data_ptr()), value)
+            for _ in range(10):
+                with stream.batch():
+                    for value in range(10):
+                        launch(stream, ONE, kernel(STORE), int(out.data_ptr()), value)
+            device.sync()
+        print(sum(event.name == "k" for event in profile.events()))
+    """
+    assert printed_by(script) == ["200"]

@@ -45,19 +45,35 @@ impl Call {
         (Self::Record, "record an event"),
         (Self::Sync, "sync an idle stream"),
         (Self::Launch0, "launch, 0 arguments"),
-        (Self::Launch4, "launch, 4 arguments"),
-        (Self::Launch16, "launch, 16 arguments"),
+        (Self::Launch4, "launch, 4 arguments that change"),
+        (Self::Launch16, "launch, 16 arguments that change"),
         (Self::Allocate, "allocate and free 1024 bytes"),
         (Self::AllocateLarge, "allocate and free 4 MiB"),
         (Self::Copy, "copy 1024 bytes on the device"),
         (Self::GetKernel, "get a kernel"),
     ];
+
+    pub fn is_launch(self) -> bool {
+        matches!(self, Self::Launch0 | Self::Launch4 | Self::Launch16)
+    }
 }
 
 pub trait Contender {
     fn stream(&self) -> CUstream;
 
     fn burst(&mut self, call: Call) -> Burst<'_>;
+}
+
+/// A [`burst`] whose every call gets another number.
+pub fn counting_burst<'a, T, E>(mut call: impl FnMut(usize) -> std::result::Result<T, E> + 'a) -> Burst<'a>
+where
+    E: Into<Box<dyn Error>>,
+{
+    let mut count = 0;
+    burst(move || {
+        count += 1;
+        call(count)
+    })
 }
 
 /// Each call gets a loop of its own, so none pays for an indirect jump. Results are dropped inside it.

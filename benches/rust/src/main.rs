@@ -18,7 +18,7 @@ use cupria::{CodeKind, Device};
 use crate::burst::{BURST, Burst, Call, Contender, Result};
 
 const SOURCE: &str = include_str!("../../kernels.cu");
-const NAMES: [&str; 3] = ["cudarc", "cudarc untracked", "cupria"];
+const NAMES: [&str; 4] = ["C with graphs", "cudarc", "cudarc untracked", "cupria"];
 
 fn main() -> ExitCode {
     match run() {
@@ -42,12 +42,14 @@ fn run() -> Result {
     }
 
     let mut skipped = Vec::new();
+    let ours = with_cupria::set_up(&code)?;
     let attempts = [
+        with_c::set_up(code.bytes()?, ours.stream(), true),
         with_cudarc::set_up(code.bytes()?, true),
         with_cudarc::set_up(code.bytes()?, false),
-        with_cupria::set_up(&code),
+        Ok(ours),
     ];
-    let with_baseline = |it: Box<dyn Contender>| Ok([with_c::set_up(code.bytes()?, it.stream())?, it]);
+    let with_baseline = |it: Box<dyn Contender>| Ok([with_c::set_up(code.bytes()?, it.stream(), false)?, it]);
     let mut pairs: Vec<Option<[Box<dyn Contender>; 2]>> = (attempts.into_iter().zip(NAMES))
         .map(|(attempt, name)| {
             attempt.and_then(with_baseline).map_err(|error| skipped.push(format!("{name}: {error}"))).ok()
@@ -58,7 +60,10 @@ fn run() -> Result {
     println!("\n| Call | C | {} | {} |", NAMES.join(" | "), ratio_titles.join(" | "));
     println!("|---|{}", "--:|".repeat(1 + 2 * NAMES.len()));
     for (call, title) in calls {
-        let bursts = pairs.iter_mut().map(|pair| Some(pair.as_mut()?.each_mut().map(|it| it.burst(call))));
+        let bursts = pairs.iter_mut().enumerate().map(|(index, pair)| {
+            let pair = pair.as_mut().filter(|_| index > 0 || call.is_launch())?;
+            Some(pair.each_mut().map(|it| it.burst(call)))
+        });
         let timings = take_turns(bursts.collect(), rounds, device, |index, error| {
             skipped.push(format!("{title}, {}: {error}", NAMES[index]));
         });
@@ -77,16 +82,16 @@ fn run() -> Result {
         "\nFigures are host time for one call, in ns: all of C's, and for the others the time above C's. Each burst of\n\
          {BURST} calls is paired with one of C's on the same stream, and a figure is the median of {rounds} pairs, taken in\n\
          turns in one process. *C* calls the driver through function pointers and checks every status. It launches\n\
-         in the fastest way, with `cuLaunchKernelEx` and one block of arguments. *cudarc* has its defaults; *untracked* has\n\
+         with `cuLaunchKernelEx` and one block of arguments, which is the fastest plain launch. *C with graphs* updates and\n\
+         launches a graph of one node. *cudarc* has its defaults; *untracked* has\n\
          `disable_event_tracking`, which leaves ordering between streams to its caller. All load the same empty kernels,\n\
          which take one or four of: an `f32`, a buffer to read, one to write and a `usize`."
     );
-    let [c, ours] = threads::rates(&code, device)?.map(|rate| rate / 1000.0);
+    let [c, graphs, ours] = threads::rates(&code, device)?.map(|rate| rate / 1000.0);
     println!(
-        "\n{} threads, each with a stream of its own, make {ours:.0} thousand 4-argument launches a second, and {c:.0} thousand\n\
-     through C: {:.2} of its rate. Those are medians of {} rounds, taken in turns.",
+        "\n{} threads, each with a stream of its own, make {ours:.0} thousand 4-argument launches a second through cupria.\n\
+         They make {c:.0} thousand in C, and {graphs:.0} thousand in C with graphs. Those are medians of {} rounds, taken in turns.",
         threads::THREADS,
-        ours / c,
         threads::ROUNDS
     );
     if !skipped.is_empty() {

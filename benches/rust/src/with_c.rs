@@ -1,13 +1,15 @@
 //! The baseline: the driver calls that a C program would make, through plain function pointers.
 
-use std::ptr::null_mut;
+use std::cell::OnceCell;
+use std::ptr::{null, null_mut};
 
 use cupria::sys::driver::{
-    self, CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUevent, CUevent_flags, CUfunction,
-    CUlaunchConfig, CUmemPool_attribute, CUmodule, CUresult, CUstream, CUstream_flags, entry, pfn,
+    self, CUDA_KERNEL_NODE_PARAMS, CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUevent,
+    CUevent_flags, CUfunction, CUgraphExec, CUgraphNode, CUlaunchConfig, CUmemPool_attribute, CUmodule,
+    CUresult, CUstream, CUstream_flags, entry, pfn,
 };
 
-use crate::burst::{Burst, Call, Contender, LENGTH, Result, THREADS, burst};
+use crate::burst::{Burst, Call, Contender, LENGTH, Result, THREADS, burst, counting_burst};
 
 const SIZE: usize = LENGTH * size_of::<f32>();
 const STREAM_FLAGS: u32 = CUstream_flags::CU_STREAM_NON_BLOCKING.0;
@@ -27,7 +29,8 @@ macro_rules! functions {
 }
 
 functions! {
-    cuCtxSetCurrent cuDeviceGetAttribute cuEventCreate cuEventDestroy cuEventRecord cuLaunchKernelEx cuMemAllocAsync
+    cuCtxSetCurrent cuDeviceGetAttribute cuEventCreate cuEventDestroy cuEventRecord cuGraphAddKernelNode cuGraphCreate
+    cuGraphExecKernelNodeSetParams cuGraphInstantiateWithFlags cuGraphLaunch cuLaunchKernelEx cuMemAllocAsync
     cuMemFreeAsync cuMemcpyDtoDAsync cuModuleGetFunction cuStreamCreate cuStreamDestroy cuStreamSynchronize
 }
 
@@ -52,10 +55,12 @@ struct C {
     module: CUmodule,
     kernels: [CUfunction; 3],
     buffers: [CUdeviceptr; 2],
+    /// For each kernel, if it launches them as graphs.
+    graphs: Option<[OnceCell<(CUgraphExec, CUgraphNode)>; 3]>,
 }
 
 /// It works on another contender's stream, which must outlive it, because streams differ in speed.
-pub fn set_up(cubin: &[u8], stream: CUstream) -> Result<Box<dyn Contender>> {
+pub fn set_up(cubin: &[u8], stream: CUstream, has_graphs: bool) -> Result<Box<dyn Contender>> {
     let mut c = C {
         functions: Functions::look_up()?,
         device: 0,
@@ -65,6 +70,7 @@ pub fn set_up(cubin: &[u8], stream: CUstream) -> Result<Box<dyn Contender>> {
         module: CUmodule::default(),
         kernels: Default::default(),
         buffers: Default::default(),
+        graphs: has_graphs.then(Default::default),
     };
     let (mut pool, mut keep_all) = (Default::default(), u64::MAX);
     // SAFETY: each result has a valid place, the cubin is NVRTC's, and the threshold is a 64-bit integer.
@@ -90,14 +96,22 @@ pub fn set_up(cubin: &[u8], stream: CUstream) -> Result<Box<dyn Contender>> {
 }
 
 impl C {
+    fn graph_of(&self, parameters: &CUDA_KERNEL_NODE_PARAMS) -> Result<(CUgraphExec, CUgraphNode)> {
+        let (mut graph, mut node, mut executable) = Default::default();
+        call!(self.cuGraphCreate(&mut graph, 0))?;
+        call!(self.cuGraphAddKernelNode(&mut node, graph, null(), 0, parameters))?;
+        call!(self.cuGraphInstantiateWithFlags(&mut executable, graph, 0))?;
+        Ok((executable, node))
+    }
+
     /// Launches a kernel that takes the usual four arguments, `FOURS` times over.
     #[inline]
-    fn launch<const FOURS: usize>(&self, kernel: CUfunction) -> Result {
+    fn launch<const FOURS: usize>(&self, index: usize, n: usize) -> Result {
         #[derive(Clone, Copy)]
         #[repr(C)]
         struct Four(f32, [CUdeviceptr; 2], usize);
 
-        let mut block = [Four(2.0, self.buffers, LENGTH); FOURS];
+        let mut block = [Four(2.0, self.buffers, n); FOURS];
         let mut size = size_of_val(&block);
         let mut extra = [
             driver::CU_LAUNCH_PARAM_BUFFER_POINTER,
@@ -107,6 +121,27 @@ impl C {
             driver::CU_LAUNCH_PARAM_END,
         ];
         let extra = if FOURS == 0 { null_mut() } else { extra.as_mut_ptr() };
+        let kernel = self.kernels[index];
+        if let Some(graphs) = &self.graphs {
+            let parameters = CUDA_KERNEL_NODE_PARAMS {
+                func: kernel,
+                gridDimX: 1,
+                gridDimY: 1,
+                gridDimZ: 1,
+                blockDimX: THREADS,
+                blockDimY: 1,
+                blockDimZ: 1,
+                extra,
+                ..Default::default()
+            };
+            let (executable, node) =
+                graphs[index].get().map_or_else(|| self.graph_of(&parameters), |known| Ok(*known))?;
+            graphs[index].get_or_init(|| (executable, node));
+            if FOURS > 0 {
+                call!(self.cuGraphExecKernelNodeSetParams(executable, node, &parameters))?;
+            }
+            return call!(self.cuGraphLaunch(executable, self.stream));
+        }
         let config = CUlaunchConfig {
             gridDimX: 1,
             gridDimY: 1,
@@ -148,9 +183,9 @@ impl Contender for C {
             }),
             Call::Record => burst(|| call!(c.cuEventRecord(c.event, c.stream))),
             Call::Sync => burst(|| call!(c.cuStreamSynchronize(c.stream))),
-            Call::Launch0 => burst(|| c.launch::<0>(c.kernels[0])),
-            Call::Launch4 => burst(|| c.launch::<1>(c.kernels[1])),
-            Call::Launch16 => burst(|| c.launch::<4>(c.kernels[2])),
+            Call::Launch0 => burst(|| c.launch::<0>(0, 0)),
+            Call::Launch4 => counting_burst(|n| c.launch::<1>(1, n)),
+            Call::Launch16 => counting_burst(|n| c.launch::<4>(2, n)),
             Call::Allocate | Call::AllocateLarge => burst(move || {
                 let (mut address, size) =
                     (0, if matches!(call, Call::Allocate) { SIZE } else { 4 * crate::burst::LARGE_LENGTH });

@@ -8,7 +8,7 @@ use cudarc::driver::{
 use cudarc::nvrtc::Ptx;
 use cupria::sys::driver::CUstream;
 
-use crate::burst::{Burst, Call, Contender, LENGTH, Result, THREADS, burst};
+use crate::burst::{Burst, Call, Contender, LENGTH, Result, THREADS, burst, counting_burst};
 
 const CONFIG: LaunchConfig =
     LaunchConfig { grid_dim: (1, 1, 1), block_dim: (THREADS, 1, 1), shared_mem_bytes: 0 };
@@ -47,10 +47,10 @@ pub fn set_up(cubin: &[u8], track_events: bool) -> Result<Box<dyn Contender>> {
 impl Cudarc {
     /// Launches a kernel that takes the usual four arguments `GROUPS` times.
     #[inline]
-    fn launch<const GROUPS: usize>(&mut self, kernel: usize) -> Result {
+    fn launch<const GROUPS: usize>(&mut self, kernel: usize, n: usize) -> Result {
         let mut builder = self.stream.launch_builder(&self.kernels[kernel]);
         for y in &mut self.ys[..GROUPS] {
-            builder.arg(&2_f32).arg(&self.x).arg(y).arg(&LENGTH);
+            builder.arg(&2_f32).arg(&self.x).arg(y).arg(&n);
         }
         // SAFETY: the kernels are empty, and each gets what it declares.
         unsafe { builder.launch(CONFIG) }?;
@@ -71,9 +71,9 @@ impl Contender for Cudarc {
             Call::CreateEvent => burst(|| self.context.new_event(None)),
             Call::Record => burst(|| self.event.record(&self.stream)),
             Call::Sync => burst(|| self.stream.synchronize()),
-            Call::Launch0 => burst(|| self.launch::<0>(0)),
-            Call::Launch4 => burst(|| self.launch::<1>(1)),
-            Call::Launch16 => burst(|| self.launch::<4>(2)),
+            Call::Launch0 => burst(|| self.launch::<0>(0, 0)),
+            Call::Launch4 => counting_burst(|n| self.launch::<1>(1, n)),
+            Call::Launch16 => counting_burst(|n| self.launch::<4>(2, n)),
             // SAFETY: the memory is never read.
             Call::Allocate => burst(|| unsafe { self.stream.alloc::<f32>(LENGTH) }),
             // SAFETY: the memory is never read.

@@ -6,7 +6,7 @@ use cupria::prelude::*;
 use cupria::sys::driver::CUstream;
 use cupria::{Event, EventOptions, ObjectCode};
 
-use crate::burst::{Burst, Call, Contender, LENGTH, Result, THREADS, burst};
+use crate::burst::{Burst, Call, Contender, LENGTH, Result, THREADS, burst, counting_burst};
 
 struct Cupria {
     device: Device,
@@ -41,7 +41,7 @@ impl Contender for Cupria {
     fn burst(&mut self, call: Call) -> Burst<'_> {
         let Self { device, stream, event, code, kernels: [args0, args4, args16], x, ys: [y, y2, y3, y4] } =
             self;
-        let (device, x, a, n) = (*device, &*x, 2_f32, LENGTH);
+        let (device, x, a) = (*device, &*x, 2_f32);
         let config = LaunchConfig::new(1, THREADS);
         match call {
             Call::ComputeCapability => burst(move || black_box(device).compute_capability()),
@@ -52,9 +52,11 @@ impl Contender for Cupria {
             Call::Sync => burst(|| stream.sync()),
             // SAFETY: the kernel is empty.
             Call::Launch0 => burst(move || unsafe { stream.launch(args0, config, ()) }),
-            // SAFETY: the kernel is empty.
-            Call::Launch4 => burst(move || unsafe { stream.launch(args4, config, (a, x, &mut *y, n)) }),
-            Call::Launch16 => burst(move || {
+            Call::Launch4 => counting_burst(move |n| {
+                // SAFETY: the kernel is empty.
+                unsafe { stream.launch(args4, config, (a, x, &mut *y, n)) }
+            }),
+            Call::Launch16 => counting_burst(move |n| {
                 let arguments = (a, x, &mut *y, n, a, x, &mut *y2, n, a, x, &mut *y3, n, a, x, &mut *y4, n);
                 // SAFETY: the kernel is empty.
                 unsafe { stream.launch(args16, config, arguments) }

@@ -72,7 +72,7 @@ pub fn unlisted_classes(py: Python<'_>) -> Vec<Bound<'_, PyType>> {
     use crate::attributes::{DeviceProperties, KernelAttributes};
     use memory::pool::{Pool, PoolAttributes, ShareablePool};
     crate::classes![py;
-        DeviceProperties, KernelAttributes, kernel::KernelOccupancy, Pool, PoolAttributes, ShareablePool,
+        crate::batch::Batch, DeviceProperties, KernelAttributes, kernel::KernelOccupancy, Pool, PoolAttributes, ShareablePool,
         crate::graph::GraphMemoryResourceAttributes,
     ]
 }

@@ -226,4 +226,8 @@ impl cupria::Borrowed for Lent {
         let hold = |py: Python<'_>| Held::new(&*unsafe { pyo3::Borrowed::from_ptr(py, self.0.as_ptr()) });
         Arc::new(attach(hold).unwrap_or_else(Held::nothing))
     }
+
+    fn identity(&self) -> usize {
+        self.0.addr().get()
+    }
 }

@@ -3,6 +3,7 @@
 mod argument;
 mod attributes;
 mod awaiting;
+mod batch;
 mod cell;
 mod checkpoint;
 mod code;

@@ -254,6 +254,11 @@ impl Stream {
         crate::current_stream::exit(this)
     }
 
+    /// A `with` block whose launches on this stream are sent as graphs, with the same results and in less time.
+    fn batch(this: Bound<'_, Self>) -> crate::batch::Batch {
+        crate::batch::Batch::on(this.unbind())
+    }
+
     fn __await__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         crate::awaiting::iterator(py, &*self.open(py)?)
     }
@@ -267,6 +272,7 @@ impl Stream {
     /// The driver's CUstream.
     #[getter]
     fn handle<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        self.try_open(py).iter().for_each(|stream| stream.leave_batch());
         handle(py, HandleKind::CUstream, self.address_if_open() as u64)
     }
 
@@ -313,7 +319,8 @@ impl Stream {
     }
 
     fn __cuda_stream__(&self, py: Python<'_>) -> PyResult<(u8, usize)> {
-        self.open(py).map(|_| (0, self.address))
+        self.open(py)?.leave_batch();
+        Ok((0, self.address))
     }
 
     /// The resources that the stream's work runs on.

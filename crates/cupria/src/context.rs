@@ -279,7 +279,7 @@ impl Context {
 
     pub(crate) fn wait_until_idle(&self) -> Result<()> {
         track::check_may_wait()?;
-        let _scope = self.enter()?;
+        let (_scope, _visit) = (self.enter()?, crate::launch::hold_all_batches());
         Capture::check_none_open_in(self)?;
         let time = track::tick();
         // SAFETY: takes no arguments.

@@ -83,8 +83,8 @@ pub use self::error::{Error, ErrorKind, Result};
 pub use self::event::{Event, EventDescriptor, EventOptions};
 pub use self::hooks::{Hooks, set_hooks, warn};
 pub use self::launch::{
-    Argument, Arguments, BlockSuggestion, ByValue, ClusterPolicy, Dim3, LaunchConfig, Occupancy, Packer,
-    PreparedLaunch, SharedMemoryNeed, Value,
+    Argument, Arguments, Batch, BlockSuggestion, ByValue, ClusterPolicy, Dim3, LaunchConfig, Occupancy,
+    Packer, PreparedLaunch, SharedMemoryNeed, Value,
 };
 pub use self::memory::*;
 #[doc(hidden)]

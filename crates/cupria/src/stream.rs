@@ -15,6 +15,7 @@ use cupria_sys::driver::{
 use crate::context::Epoch;
 use crate::device::cached;
 use crate::error::{fetch, is_ready};
+use crate::launch::{Batching, Replays, Visit, find_open};
 use crate::track::{self, AllocationOrder, Timeline};
 use crate::{Context, Device, Error, Event, EventOptions, Owner, Result, SharedOwner, Trace, Tracer};
 
@@ -64,9 +65,13 @@ pub(crate) struct StreamState {
     pub(crate) context_id: u64,
     /// The ordinal of the context's device.
     pub(crate) device: usize,
+    pub(crate) batching: Batching,
+    pub(crate) replays: Replays,
     pub(crate) context: Context,
     pub(crate) raw: CUstream,
     pub(crate) kind: StreamKind,
+    /// The driver does not tell while the stream is capturing.
+    is_nonblocking: OnceLock<bool>,
     /// Set from the first spare block that is kept until all are returned, so that an idle sync takes no lock.
     pub(crate) may_have_spares: AtomicBool,
     pub(crate) allocations: AllocationOrder,
@@ -85,15 +90,30 @@ impl StreamState {
     fn new(raw: CUstream, kind: StreamKind, context: Context) -> Result<Self> {
         let (epoch, device) = (context.epoch()?, context.device().ordinal());
         let context_id = if context.is_primary() { epoch.id } else { context.unique_id()? };
-        let (may_have_spares, allocations, timeline) = Default::default();
-        Ok(Self { epoch, context_id, device, context, raw, kind, may_have_spares, allocations, timeline })
+        let (batching, replays, may_have_spares, allocations, timeline) = Default::default();
+        Ok(Self {
+            epoch,
+            context_id,
+            device,
+            batching,
+            replays,
+            context,
+            raw,
+            kind,
+            is_nonblocking: OnceLock::new(),
+            may_have_spares,
+            allocations,
+            timeline,
+        })
     }
 
     /// The record of a stream that arrived as a handle, which may be one of this crate's.
     #[cold]
     fn find(raw: CUstream) -> Result<Arc<Self>> {
         crate::device::initialise()?;
-        if let Some(own) = track::find_own_stream(raw).filter(|own| !own.epoch.has_ended()) {
+        if let Some(own) =
+            find_open(raw).or_else(|| track::find_own_stream(raw)).filter(|own| !own.epoch.has_ended())
+        {
             return Ok(own);
         }
         let make = || {
@@ -150,6 +170,7 @@ impl Context {
         let _scope = self.enter_unchecked()?;
         // SAFETY: `fetch` passes a valid pointer.
         state.raw = fetch(|raw| unsafe { driver::cuStreamCreateWithPriority(raw, flags, options.priority) })?;
+        state.is_nonblocking = options.nonblocking.into();
         let state = Arc::new(state);
         track::register_stream(&state);
         Ok(Stream::of_state(state))
@@ -186,7 +207,7 @@ pub(crate) fn is_default(raw: CUstream) -> bool {
 }
 
 #[inline(always)]
-fn is_capturing(raw: CUstream) -> Result<bool> {
+pub(crate) fn is_capturing(raw: CUstream) -> Result<bool> {
     let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
     // SAFETY: callers hold the stream, and `status` is a valid place.
     match unsafe { driver::cuStreamIsCapturing(raw, &mut status) } {
@@ -295,7 +316,7 @@ impl Stream {
         }
         let is_on_device =
             |stream: &Self| stream.known_state().is_some_and(|state| state.device == device.ordinal());
-        if let Some(current) = latest_default(self.raw).filter(is_on_device) {
+        if let Some(current) = latest_default(self.raw, true).filter(is_on_device) {
             return Ok(current);
         }
         let is_current = Device::current().is_ok_and(|current| current == Some(device));
@@ -389,7 +410,8 @@ impl Stream {
     /// Like [`within`](Self::within), for a bound stream that has just been checked.
     #[inline(always)]
     pub(crate) fn enter<T>(&self, calls: impl FnOnce(CUstream) -> Result<T>) -> Result<T> {
-        let _scope = self.state()?.context.enter_unchecked()?;
+        let state = self.state()?;
+        let (_visit, _scope) = (state.visit(), state.context.enter_unchecked()?);
         calls(self.reachable())
     }
 
@@ -397,10 +419,13 @@ impl Stream {
     #[inline(always)]
     pub(crate) fn enqueue(&self, call: impl Fn(CUstream) -> Result<(), driver::Error> + Copy) -> Result<()> {
         match self.known_state().filter(|_| !self.is_default()) {
-            Some(state) => state.context.entering_if_refused(
-                #[inline(always)]
-                move || call(self.raw),
-            ),
+            Some(state) => {
+                let _visit = state.visit();
+                state.context.entering_if_refused(
+                    #[inline(always)]
+                    move || call(self.raw),
+                )
+            }
             None => self.enter_out_of_line(|raw| Ok(call(raw)?)),
         }
     }
@@ -409,7 +434,20 @@ impl Stream {
     #[inline(always)]
     pub(crate) fn call<T>(&self, call: impl FnOnce(CUstream) -> Result<T>) -> Result<T> {
         self.check_not_lost()?;
-        if self.is_default() { self.enter_out_of_line(call) } else { call(self.raw) }
+        if self.is_default() {
+            return self.enter_out_of_line(call);
+        }
+        let _visit = self.visit();
+        call(self.raw)
+    }
+
+    /// [Visits](StreamState::visit) a stream that may not have been looked up.
+    #[inline(always)]
+    pub(crate) fn visit(&self) -> Option<Visit<'_>> {
+        match self.known_state() {
+            Some(state) => state.visit(),
+            None => find_open(self.raw).and_then(|open| self.state.get_or_init(|| open).visit()),
+        }
     }
 
     /// So that calls on other streams stay short.
@@ -420,9 +458,14 @@ impl Stream {
 
     /// Whether the stream runs independently of the legacy default stream.
     pub fn is_nonblocking(&self) -> Result<bool> {
-        // SAFETY: `self` keeps the stream alive, and `fetch` passes a valid pointer.
-        let flags: u32 = self.call(|raw| fetch(|flags| unsafe { driver::cuStreamGetFlags(raw, flags) }))?;
-        Ok(flags & CUstream_flags::CU_STREAM_NON_BLOCKING.0 != 0)
+        let ask = || {
+            // SAFETY: `self` keeps the stream alive, and `fetch` passes a valid pointer.
+            let flags: u32 =
+                self.call(|raw| fetch(|flags| unsafe { driver::cuStreamGetFlags(raw, flags) }))?;
+            Ok(flags & CUstream_flags::CU_STREAM_NON_BLOCKING.0 != 0)
+        };
+        self.check_not_lost()?;
+        self.known_state().map_or_else(ask, |state| cached(&state.is_nonblocking, ask).copied())
     }
 
     /// The stream's priority. Lower numbers run first.
@@ -541,19 +584,26 @@ thread_local! {
     static LATEST_DEFAULTS: RefCell<[Option<Stream>; 3]> = const { RefCell::new([None, None, None]) };
 }
 
-/// The current context's default stream, if this thread has just used it.
+/// The current context's default stream, if this thread has just used it. With no current context, that of a primary
+/// one will do if `takes_primary`.
 #[inline]
-fn latest_default(raw: CUstream) -> Option<Stream> {
+fn latest_default(raw: CUstream, takes_primary: bool) -> Option<Stream> {
     let latest = LATEST_DEFAULTS.try_with(|latest| latest.borrow()[raw.0.addr()].clone()).ok()??;
     let mut context_id = 0;
     // SAFETY: a null context means the current one, and `context_id` is a valid place.
-    unsafe { driver::cuCtxGetId(CUcontext::default(), &mut context_id) }.ok()?;
-    (latest.known_state()?.context_id == context_id).then_some(latest)
+    let (has_context, state) =
+        (unsafe { driver::cuCtxGetId(CUcontext::default(), &mut context_id) }.is_ok(), latest.known_state()?);
+    let is_right = if has_context {
+        state.context_id == context_id
+    } else {
+        takes_primary && state.context.is_primary() && !latest.is_lost()
+    };
+    is_right.then_some(latest)
 }
 
 /// The current context's default stream.
 fn bind_default(raw: CUstream) -> Result<Stream> {
-    if let Some(latest) = latest_default(raw) {
+    if let Some(latest) = latest_default(raw, false) {
         return Ok(latest);
     }
     let context = Context::require_current()?;

@@ -113,6 +113,7 @@ impl Context {
 
     /// Events after all work so far or, before CUDA 12.5, after that on this crate's streams and the legacy one.
     pub(crate) fn ends_of_work(&self) -> Result<Vec<Event>> {
+        let _visit = crate::launch::hold_all_batches();
         Capture::check_none_open_in(self)?;
         let end = self.event_for(EventOptions::default(), true)?;
         // SAFETY: both handles are alive, and the event is of that context.

@@ -104,6 +104,7 @@ impl KernelAttributes {
                 Error::from(error)
                     .explained(format_args!("could not set {name} of kernel {kernel} to {value}"))
             })
+            .inspect(|()| self.kernel.record().note_changed_attribute())
     }
 }
 

@@ -185,6 +185,12 @@ impl Kernel {
         self.0.functions.get().filter(|function| function.context_id == context_id)
     }
 
+    /// The same in any context that it has been used in.
+    pub(crate) fn loaded_function(&self, context_id: u64) -> Option<&Function> {
+        let mut all = std::iter::successors(self.0.functions.get(), |function| function.next.get());
+        all.find(|function| function.context_id == context_id)
+    }
+
     #[cold]
     fn add_function(&self, link: &OnceLock<Function>, context_id: u64) -> Result<()> {
         // SAFETY: `self` keeps the library loaded, and `fetch` passes a valid pointer.

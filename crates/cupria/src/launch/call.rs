@@ -86,7 +86,7 @@ impl KernelCall {
             let mut store = Store::new(kernel.compact_signature());
             // SAFETY: the caller passes a pointer to a value for each parameter.
             unsafe { values(parameters, pointers) }.for_each(|value| store.push(kernel, value));
-            *arguments = store.shrunk();
+            *arguments = store.of(kernel).to_store();
         }
         self
     }
@@ -125,7 +125,8 @@ impl KernelCall {
         give: impl FnOnce(CUDA_KERNEL_NODE_PARAMS_v3) -> Result<T>,
     ) -> Result<T> {
         let Packed { kernel, config, host_arrays, arguments, .. } = &self.packed;
-        let (grid, block, mut pointers) = (config.blocks()?.0, config.block.0, arguments.pointers(kernel));
+        let (grid, block, mut pointers) =
+            (config.blocks()?.0, config.block.0, arguments.of(kernel).pointers());
         let parameters = CUDA_KERNEL_NODE_PARAMS_v3 {
             func: self.function,
             gridDimX: grid[0],

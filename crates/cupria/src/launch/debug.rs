@@ -19,11 +19,15 @@ impl Stream {
     }
 }
 
-#[cold]
-fn wait(stream: &Stream, kernel: Option<&Kernel>, caller: &Location<'_>) -> Result<()> {
+pub(super) fn is_on() -> bool {
     static IS_ON: LazyLock<bool> =
         LazyLock::new(|| !matches!(std::env::var("CUPRIA_DEBUG").unwrap_or_default().trim(), "" | "0"));
-    if !*IS_ON {
+    *IS_ON
+}
+
+#[cold]
+fn wait(stream: &Stream, kernel: Option<&Kernel>, caller: &Location<'_>) -> Result<()> {
+    if !is_on() {
         MAY_BE_ON.store(false, Ordering::Relaxed);
         return Ok(());
     }

@@ -12,6 +12,7 @@ mod occupancy;
 mod packer;
 mod prepared;
 mod recent;
+mod replay;
 mod span;
 mod staging;
 mod store;
@@ -25,6 +26,8 @@ pub use self::occupancy::{BlockSuggestion, Occupancy, SharedMemoryNeed};
 pub use self::packer::Packer;
 pub use self::prepared::PreparedLaunch;
 pub(crate) use self::recent::{Record, Traits, describe_fault, note_graph_launch};
+pub use self::replay::Batch;
+pub(crate) use self::replay::{Batching, Replays, Visit, find_open, hold_all_batches};
 pub use self::value::Value;
 use crate::{Kernel, Result, Stream};
 

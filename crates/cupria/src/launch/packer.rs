@@ -416,7 +416,9 @@ impl<'a> Packer<'a> {
     pub unsafe fn launch(&mut self, config: &LaunchConfig) -> Result<()> {
         let host_arrays = self.complete(self.submission.stream(), false)?;
         // SAFETY: the arguments are complete, each went to the submission, and the caller answers for the kernel.
-        unsafe { submit(&mut self.submission, self.kernel, config, &self.arguments, &host_arrays) }
+        unsafe {
+            submit(&mut self.submission, self.kernel, config, self.arguments.of(self.kernel), &host_arrays)
+        }
     }
 
     /// The launch in a form that can be kept, for the device of `stream`.
@@ -428,6 +430,12 @@ impl<'a> Packer<'a> {
     ) -> Result<Packed> {
         let host_arrays = self.complete(stream, is_for_node)?;
         let (kernel, operands) = (self.kernel.clone(), self.submission.to_operands());
-        Ok(Packed { kernel, config, operands, host_arrays, arguments: self.arguments.shrunk() })
+        Ok(Packed {
+            kernel,
+            config,
+            operands,
+            host_arrays,
+            arguments: self.arguments.of(self.kernel).to_store(),
+        })
     }
 }

@@ -69,7 +69,7 @@ impl<A> PreparedLaunch<A> {
         let mut submission = Submission::new(&self.stream);
         submission.add_operands(operands)?;
         // SAFETY: the arguments were complete, the operands are what they use, and the caller answers for the kernel.
-        let outcome = unsafe { submit(&mut submission, kernel, config, arguments, host_arrays) };
+        let outcome = unsafe { submit(&mut submission, kernel, config, arguments.of(kernel), host_arrays) };
         if !submission.needs_drop() {
             std::mem::forget(submission);
         }

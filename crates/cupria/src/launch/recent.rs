@@ -58,6 +58,8 @@ impl Ring {
 pub(crate) struct Traits {
     uses_dynamic_shared_memory: bool,
     synchronizes_grid: bool,
+    /// Each launch of a graph's node may have the same id.
+    reads_grid_id: bool,
 }
 
 impl Traits {
@@ -78,6 +80,7 @@ impl Traits {
             let traits = Self {
                 uses_dynamic_shared_memory: arrays.iter().any(names),
                 synchronizes_grid: body.contains("%envreg"),
+                reads_grid_id: body.contains("%gridid"),
             };
             (traits != Self::default()).then(|| (symbol.to_owned(), traits))
         };
@@ -86,21 +89,38 @@ impl Traits {
 }
 
 /// A kernel's place among the names, which outlasts it while it is one of the latest.
-pub(crate) struct Record(u32);
+pub(crate) struct Record {
+    number: u32,
+    /// Counts the changes to its attributes from 1. It is 0 for a kernel that must not be replayed.
+    version: AtomicU32,
+}
 
 impl Record {
     pub(crate) fn new(name: &str, traits: Traits) -> Self {
         static NEXT: AtomicU32 = AtomicU32::new(2);
         let number = NEXT.fetch_add(1, Relaxed) & (u32::MAX >> FLAG_BITS);
         lock(&NAMES).by_number.insert(number, (name.to_owned(), traits));
-        Self(number)
+        Self { number, version: u32::from(!traits.reads_grid_id).into() }
+    }
+
+    /// Tells the kernel from any other, and from itself with other attributes.
+    #[inline(always)]
+    pub(super) fn identity_in_graphs(&self) -> Option<u64> {
+        let version = self.version.load(Relaxed);
+        (version != 0).then(|| u64::from(self.number) << 32 | u64::from(version))
+    }
+
+    pub(crate) fn note_changed_attribute(&self) {
+        _ = self
+            .version
+            .fetch_update(Relaxed, Relaxed, |version| (version != 0).then(|| version.wrapping_add(1)));
     }
 
     #[inline(always)]
     pub(super) fn note_launch(&self, config: &LaunchConfig) {
         let flags = (u32::from(config.shared_memory == 0) * NO_SHARED_MEMORY)
             | (u32::from(!config.cooperative) * NOT_COOPERATIVE);
-        RING.push(self.0 << FLAG_BITS | flags);
+        RING.push(self.number << FLAG_BITS | flags);
     }
 }
 
@@ -111,7 +131,7 @@ impl Drop for Record {
             return;
         }
         let Names { by_number, gone } = &mut *lock(&NAMES);
-        gone.push(self.0);
+        gone.push(self.number);
         for number in
             gone.extract_if(.., |&mut number| RING.latest_first().all(|entry| entry >> FLAG_BITS != number))
         {
@@ -207,7 +227,7 @@ mod tests {
         assert_eq!(traits.len(), 2);
         let [sum, all] = ["_Z3sumv", "all"].map(|name| Record::new(name, traits[name]));
         let text = |flags: u32| {
-            let entries = [sum.0 << FLAG_BITS | flags, GRAPH, 0, all.0 << FLAG_BITS | flags];
+            let entries = [sum.number << FLAG_BITS | flags, GRAPH, 0, all.number << FLAG_BITS | flags];
             describe(CUresult::CUDA_ERROR_ILLEGAL_ADDRESS, entries.into_iter()).unwrap()
         };
         assert!(text(0).contains("first: sum; a graph; all.\nAn index is probably out of bounds"));

@@ -67,7 +67,7 @@ impl Store<ON_STACK> {
 
     /// Replaces an argument that is an address.
     pub(super) fn replace(&mut self, kernel: &Kernel, index: usize, address: u64) {
-        if let Some(offset) = self.offset(kernel, index) {
+        if let Some(offset) = self.of(kernel).offset(index) {
             self.write(offset, address);
         }
     }
@@ -77,11 +77,6 @@ impl Store<ON_STACK> {
     pub(super) fn needs_drop(&self) -> bool {
         self.words.spilled() | self.starts.spilled()
     }
-
-    /// The same arguments, in a form that is small enough to keep.
-    pub(super) fn shrunk<const INLINE: usize>(&self) -> Store<INLINE> {
-        Store { count: self.count, words: SmallVec::from_slice(&self.words), starts: self.starts.clone() }
-    }
 }
 
 impl<const INLINE: usize> Store<INLINE> {
@@ -90,17 +85,60 @@ impl<const INLINE: usize> Store<INLINE> {
         self.count
     }
 
-    fn offset(&self, kernel: &Kernel, index: usize) -> Option<usize> {
-        match kernel.compact_signature() {
+    #[inline(always)]
+    pub(super) fn of<'a>(&'a self, kernel: &'a Kernel) -> Stored<'a> {
+        Stored {
+            signature: kernel.compact_signature(),
+            count: self.count,
+            words: &self.words,
+            starts: &self.starts,
+        }
+    }
+}
+
+/// The arguments in a [`Store`] of any size, with their kernel's signature if that is compact.
+#[derive(Clone, Copy)]
+pub(super) struct Stored<'a> {
+    signature: Option<&'a CompactSignature>,
+    count: usize,
+    words: &'a [MaybeUninit<u64>],
+    starts: &'a [u32],
+}
+
+impl<'a> Stored<'a> {
+    fn offset(self, index: usize) -> Option<usize> {
+        match self.signature {
             Some(signature) => signature.places.get(index).map(|place| place.offset.into()),
             None => self.starts.get(index).map(|&start| start as usize * 8),
         }
     }
 
+    /// The same arguments, in a form that is small enough to keep.
+    #[inline]
+    pub(super) fn to_store<const INLINE: usize>(self) -> Store<INLINE> {
+        Store {
+            count: self.count,
+            words: SmallVec::from_slice(self.words),
+            starts: SmallVec::from_slice(self.starts),
+        }
+    }
+
+    /// What tells these arguments from others of the same kernel. Empty until a compact signature has them all.
+    #[inline(always)]
+    pub(super) fn bytes(self) -> &'a [u8] {
+        let size = match self.signature {
+            Some(signature) if self.count < signature.places().len() => 0,
+            Some(signature) => usize::from(signature.block_size).min(size_of_val(self.words)),
+            None => size_of_val(self.words),
+        };
+        // SAFETY: a word at each place fills a compact signature's block, and any other's words are all written.
+        unsafe { std::slice::from_raw_parts(self.words.as_ptr().cast(), size) }
+    }
+
     /// A pointer to each argument, which the driver only reads through.
     #[inline(never)]
-    pub(super) fn pointers(&self, kernel: &Kernel) -> SmallVec<[*mut c_void; 32]> {
-        let offsets = (0..self.count).filter_map(|index| self.offset(kernel, index));
+    pub(super) fn pointers(self) -> SmallVec<[*mut c_void; 32]> {
+        let offsets = (0..self.count).filter_map(|index| self.offset(index));
         offsets.map(|offset| self.words.as_ptr().wrapping_byte_add(offset).cast_mut().cast()).collect()
     }
 
@@ -108,12 +146,11 @@ impl<const INLINE: usize> Store<INLINE> {
     /// can be read back only if they were given `as_pointers`.
     #[inline(always)]
     pub(super) fn with_parameters<T>(
-        &self,
-        kernel: &Kernel,
+        self,
         as_pointers: bool,
         launch: impl FnOnce(*mut *mut c_void, *mut *mut c_void) -> T,
     ) -> T {
-        let block = kernel.compact_signature().filter(|_| !as_pointers);
+        let block = self.signature.filter(|_| !as_pointers);
         let mut size = block.map_or(0, |signature| usize::from(signature.block_size));
         let is_empty = size == 0;
         let mut extra = [
@@ -123,7 +160,7 @@ impl<const INLINE: usize> Store<INLINE> {
             (&raw mut size).cast(),
             CU_LAUNCH_PARAM_END,
         ];
-        let mut pointers = block.is_none().then(|| self.pointers(kernel));
+        let mut pointers = block.is_none().then(|| self.pointers());
         let pointers = pointers.as_mut().map_or(null_mut(), |pointers| pointers.as_mut_ptr());
         launch(pointers, if is_empty { null_mut() } else { extra.as_mut_ptr() })
     }

@@ -5,62 +5,127 @@ use std::mem::MaybeUninit;
 use cupria_sys::driver::{self, CUfunction, CUlaunchConfig};
 
 use super::config::MAX_ATTRIBUTES;
-use super::store::Store;
+use super::replay::{Batching, Launch, Replays};
+use super::store::Stored;
 use super::{LaunchConfig, diagnose};
 use crate::stream::StreamState;
-use crate::{ForeignArray, Kernel, Result, Submission};
+use crate::{ForeignArray, Kernel, Result, Stream, Submission};
 
 /// # Safety
 /// As for [`Stream::launch`](crate::Stream::launch). `arguments` must be all those of `kernel`, and `submission`
 /// must keep what they refer to, `host_arrays` included.
 #[inline(always)]
 #[track_caller]
-pub(super) unsafe fn submit<const INLINE: usize>(
+pub(super) unsafe fn submit(
     submission: &mut Submission<'_>,
     kernel: &Kernel,
     config: &LaunchConfig,
-    arguments: &Store<INLINE>,
+    arguments: Stored<'_>,
     host_arrays: &[ForeignArray],
 ) -> Result<()> {
+    let is_in_batch = submission.stream().known_state().is_some_and(|state| state.batching.is_collecting());
+    if is_in_batch && host_arrays.is_empty() && collect(submission, kernel, config, arguments)? {
+        return Ok(());
+    }
     submission.submit_to(
         #[inline(always)]
         |stream, capture| {
-            let (state, mut attributes) =
-                (stream.state()?, [const { MaybeUninit::uninit() }; MAX_ATTRIBUTES]);
+            let state = stream.state()?;
             let function = match kernel.known_function(state.context_id) {
                 Some(known) if config.is_plain() && known.allows_shared_memory(config.shared_memory) => {
                     known.raw
                 }
                 _ => make_ready(state, kernel, config)?,
             };
-            if let Some(capture) = capture {
-                capture.keep_kernel(function, kernel);
-            } else {
-                kernel.record().note_launch(config);
+            match capture {
+                Some(capture) => capture.keep_kernel(function, kernel),
+                None => kernel.record().note_launch(config),
             }
-            let raw: &CUlaunchConfig = &config.as_raw(stream.reachable(), &mut attributes)?;
-            let launched = arguments.with_parameters(
+            let plain = Plain {
+                stream,
                 kernel,
-                capture.is_some(),
-                #[inline(always)]
-                |pointers, extra| {
-                    stream.enqueue(
-                        // SAFETY: either form has a value for each parameter, and the caller's contract covers
-                        // the kernel and the arrays.
-                        #[inline(always)]
-                        |_| unsafe {
-                            if !host_arrays.is_empty() {
-                                crate::backend::lend_to_next_launch(host_arrays);
-                            }
-                            driver::cuLaunchKernelEx(raw, function, pointers, extra)
-                        },
-                    )
-                },
-            );
-            launched.map_err(|error| diagnose::explain(error, stream, kernel, config))
+                function,
+                config,
+                arguments,
+                host_arrays,
+                is_captured: capture.is_some(),
+            };
+            // SAFETY: the caller's contract is that of this call.
+            let plain = || unsafe { plain.launch() };
+            let launch = Launch::new(kernel, function, config, arguments);
+            let Some(launch) = launch.filter(|_| capture.is_none() && host_arrays.is_empty()) else {
+                return plain();
+            };
+            let _visit = state.visit();
+            Replays::launch(state, stream.reachable(), launch, plain)?;
+            if is_in_batch {
+                state.batching.accept(launch);
+            }
+            Ok(())
         },
     )?;
     submission.stream().debug_launch(Some(kernel))
+}
+
+/// Returns whether the stream's batch has taken the launch.
+#[inline(never)]
+fn collect(
+    submission: &mut Submission<'_>,
+    kernel: &Kernel,
+    config: &LaunchConfig,
+    arguments: Stored<'_>,
+) -> Result<bool> {
+    let state = submission.stream().state()?;
+    let launch = kernel
+        .loaded_function(state.context_id)
+        .and_then(|function| Launch::new(kernel, function.raw, config, arguments));
+    let is_taken = submission.submit_if_simple(|submission| {
+        launch.is_some_and(|launch| Batching::collect(state, kernel, launch, submission))
+    })?;
+    if is_taken {
+        kernel.record().note_launch(config);
+    }
+    Ok(is_taken)
+}
+
+/// A launch as one call of the driver's.
+struct Plain<'a> {
+    stream: &'a Stream,
+    kernel: &'a Kernel,
+    function: CUfunction,
+    config: &'a LaunchConfig,
+    arguments: Stored<'a>,
+    host_arrays: &'a [ForeignArray],
+    is_captured: bool,
+}
+
+impl Plain<'_> {
+    /// # Safety
+    /// As for [`submit`].
+    #[inline(never)]
+    unsafe fn launch(&self) -> Result<()> {
+        let &Self { stream, kernel, function, config, arguments, host_arrays, is_captured } = self;
+        let mut attributes = [const { MaybeUninit::uninit() }; MAX_ATTRIBUTES];
+        let raw: &CUlaunchConfig = &config.as_raw(stream.reachable(), &mut attributes)?;
+        let launched = arguments.with_parameters(
+            is_captured,
+            #[inline(always)]
+            |pointers, extra| {
+                stream.enqueue(
+                    // SAFETY: either form has a value for each parameter, and the caller's contract covers the kernel
+                    // and the arrays.
+                    #[inline(always)]
+                    |_| unsafe {
+                        if !host_arrays.is_empty() {
+                            crate::backend::lend_to_next_launch(host_arrays);
+                        }
+                        driver::cuLaunchKernelEx(raw, function, pointers, extra)
+                    },
+                )
+            },
+        );
+        launched.map_err(|error| diagnose::explain(error, stream, kernel, config))
+    }
 }
 
 /// Checks a configuration against the device, and loads the kernel into the stream's context.

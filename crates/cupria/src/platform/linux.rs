@@ -128,3 +128,8 @@ pub mod fd {
         Ok(unsafe { std::os::fd::FromRawFd::from_raw_fd(number) })
     }
 }
+
+pub(crate) fn has_debugger() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    status.lines().filter_map(|line| line.strip_prefix("TracerPid:")).any(|tracer| tracer.trim() != "0")
+}

@@ -135,3 +135,11 @@ pub mod fd {
         Err(crate::Error::state("sharing memory through a file descriptor needs Linux"))
     }
 }
+
+pub(crate) fn has_debugger() -> bool {
+    #[link(name = "kernel32")]
+    unsafe extern "system" {
+        safe fn IsDebuggerPresent() -> i32;
+    }
+    IsDebuggerPresent() != 0
+}

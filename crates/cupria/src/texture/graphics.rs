@@ -57,7 +57,7 @@ struct Loan {
 impl Registration {
     fn unmap(&self, stream: &Stream) -> Result<()> {
         // It is tried whatever else fails, since a resource that is mapped cannot be unregistered.
-        let (mut raw, context) = (self.handle.raw, stream.context());
+        let (mut raw, context, _visit) = (self.handle.raw, stream.context(), stream.visit());
         let outcome = context.as_ref().unwrap_or(&self.handle.context).releasing(|| {
             // SAFETY: the resource is registered.
             Ok(unsafe { driver::cuGraphicsUnmapResources(1, &mut raw, stream.reachable()) }?)

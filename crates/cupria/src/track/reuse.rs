@@ -175,7 +175,7 @@ impl StreamState {
     /// Returns whether they are freed.
     #[inline(never)]
     fn return_spares_now(self: &Arc<Self>) -> Result<bool> {
-        let stream = Stream::of_state(self.clone());
+        let (stream, _visit) = (Stream::of_state(self.clone()), self.visit());
         if !stream.is_lost() && stream.is_capturing()? {
             return Ok(false);
         }

@@ -15,11 +15,18 @@ use crate::{Argument, Buffer, Event, ForeignArray, Result, Stream};
 pub trait Borrowed: Sync {
     /// A reference that keeps the object alive.
     fn to_owner(&self) -> SharedOwner;
+
+    /// The same for each reference to one object, and for no other object that is alive.
+    fn identity(&self) -> usize;
 }
 
 impl Borrowed for SharedOwner {
     fn to_owner(&self) -> SharedOwner {
         self.clone()
+    }
+
+    fn identity(&self) -> usize {
+        Arc::as_ptr(self).addr()
     }
 }
 
@@ -71,6 +78,7 @@ pub struct Submission<'a> {
     producers: SmallVec<[Producer; 2]>,
     /// Each with the index of its array's producer.
     holds: Vec<(Hold, Option<u16>)>,
+    array_bytes: usize,
 }
 
 /// Where work goes, and the streams that must wait for it.
@@ -98,6 +106,7 @@ impl<'a> Submission<'a> {
             used: SmallVec::new(),
             producers: SmallVec::new(),
             holds: Vec::new(),
+            array_bytes: 0,
         }
     }
 
@@ -163,6 +172,7 @@ impl<'a> Submission<'a> {
         let index = array.producer.and_then(|producer| self.index_of(producer).try_into().ok());
         if index.is_some() {
             self.used.push(Used::Borrowed(object, index));
+            self.array_bytes = self.array_bytes.saturating_add(array.size.unwrap_or(0));
         }
         if !(index.is_some() && array.producer.is_some_and(|producer| producer.is_stream_ordered())) {
             self.is_on_one_stream = false;
@@ -291,6 +301,24 @@ impl<'a> Submission<'a> {
         // Even refused work may be enqueued in part, and a stream that has joined a capture must rejoin.
         let finished = self.finish(route);
         outcome.and_then(|value| finished.map(|()| value))
+    }
+
+    /// The arrays whose libraries answer for them once the work is on the stream, and their size together.
+    pub(crate) fn ordered_arrays(&self) -> (impl Iterator<Item = &'a dyn Borrowed>, usize) {
+        let arrays = self.used.iter().filter_map(|used| match *used {
+            Used::Borrowed(array, Some(_)) => Some(array),
+            _ => None,
+        });
+        (arrays, self.array_bytes)
+    }
+
+    /// Lets `enqueue` take work that needs no call of the driver's before it or after it, and returns whether it has.
+    pub(crate) fn submit_if_simple(&mut self, enqueue: impl FnOnce(&Self) -> bool) -> Result<bool> {
+        let is_taken = self.is_on_one_stream && enqueue(self);
+        if is_taken && self.may_be_pruned && self.was_pruned() {
+            self.finish(None)?;
+        }
+        Ok(is_taken)
     }
 
     #[inline(always)]

@@ -1,0 +1,43 @@
+//! What `Stream.batch` returns.
+
+use std::sync::Mutex;
+
+use pyo3::prelude::*;
+use pyo3::{PyTraverseError, PyVisit};
+
+use crate::error::detached;
+use crate::stream::Stream;
+use crate::{current_stream, lock};
+
+/// A `with` block whose launches on a stream are sent as graphs. Inside it, that is the current stream.
+#[pyclass(frozen, module = "cupria.core")]
+pub struct Batch {
+    stream: Py<Stream>,
+    open: Mutex<Vec<cupria::Batch>>,
+}
+
+impl Batch {
+    pub fn on(stream: Py<Stream>) -> Self {
+        Self { stream, open: Mutex::default() }
+    }
+}
+
+#[crate::pymethods]
+impl Batch {
+    fn __enter__(&self, py: Python<'_>) -> PyResult<()> {
+        let stream = &*self.stream.get().open(py)?;
+        let batch = detached(py, || stream.begin_batch())?;
+        current_stream::enter(self.stream.bind(py)).map(|()| lock(&self.open).push(batch))
+    }
+
+    #[pyo3(signature = (*_details))]
+    fn __exit__(&self, py: Python<'_>, _details: &Bound<'_, PyAny>) -> PyResult<()> {
+        let batch = lock(&self.open).pop();
+        let Some(batch) = batch else { return Ok(()) };
+        detached(py, || batch.end()).and(current_stream::exit(self.stream.bind(py)))
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.stream)
+    }
+}
