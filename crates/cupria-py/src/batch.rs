@@ -30,11 +30,15 @@ impl Batch {
         current_stream::enter(self.stream.bind(py)).map(|()| lock(&self.open).push(batch))
     }
 
-    #[pyo3(signature = (*_details))]
-    fn __exit__(&self, py: Python<'_>, _details: &Bound<'_, PyAny>) -> PyResult<()> {
+    #[pyo3(signature = (*details))]
+    fn __exit__(&self, py: Python<'_>, details: &Bound<'_, PyAny>) -> PyResult<()> {
         let batch = lock(&self.open).pop();
         let Some(batch) = batch else { return Ok(()) };
-        detached(py, || batch.end()).and(current_stream::exit(self.stream.bind(py)))
+        let chain = |error: &PyErr| {
+            let own = details.get_item(1).ok().filter(|own| !own.is_none());
+            error.set_context(py, own.map(PyErr::from_value));
+        };
+        detached(py, || batch.end()).inspect_err(chain).and(current_stream::exit(self.stream.bind(py)))
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {

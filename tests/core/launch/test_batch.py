@@ -7,7 +7,7 @@ import weakref
 import numpy as np
 import pytest
 from helpers.driver_calls import ok
-from helpers.ordering import filled, value_of
+from helpers.ordering import filled, unshared_kernel, value_of
 from helpers.second_library import Library
 from helpers.support import ONE, in_thread, kernel, pinned
 
@@ -132,6 +132,37 @@ def test_another_librarys_sync_is_an_error_that_loses_no_launch(stream, digits):
         assert cu.cuStreamSynchronize(handle)[0] != 0
         append(stream, digits, 3)
     assert value_of(digits, stream) == 123
+
+
+@pytest.mark.parametrize("direction", ["HtoD", "DtoH", ""])
+def test_another_librarys_copy_of_pageable_memory_is_an_error(stream, digits, direction):
+    handle, host = int(stream.handle), np.zeros(1, np.int32)
+    sides = [int(digits.handle), host.ctypes.data][:: -1 if direction == "DtoH" else 1]
+    with pytest.raises(RuntimeError, match="pageable host memory") as raised, stream.batch():
+        append(stream, digits, 1, 2)
+        ok(getattr(cu, f"cuMemcpy{direction}Async")(*sides, 4, handle))
+        raise KeyError
+    assert value_of(digits, stream) == 12 and isinstance(raised.value.__context__, KeyError)
+
+
+def test_a_launch_runs_with_the_attributes_that_it_was_made_with(stream, digits):
+    own, config = unshared_kernel(APPEND), LaunchConfig(grid=1, block=1, shmem_size=90000)
+    with stream.batch():
+        for digit in 1, 2, 3:
+            launch(stream, config, own, digits, digit)
+        own.attributes.max_dynamic_shared_size_bytes = 0
+    assert value_of(digits, stream) == 123
+
+
+def test_it_changes_nothing_on_a_stream_that_another_library_is_capturing(device):
+    with contextlib.closing(Library()) as library:
+        digits = library.array(0)
+        device.sync()
+        with library.capture() as graph, (stream := Stream.from_handle(library.current.handle)).batch():
+            append(stream, digits, 1, 2)
+        graph.replay()
+        graph.replay()
+        assert digits.read() == 1212
 
 
 def test_another_librarys_array_lives_until_its_launch_is_sent(device):

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 from helpers.ordering import busy, unshared_kernel, value_of
-from helpers.support import ONE, STORE, Census, kernel, output_of, run_command
+from helpers.support import ONE, STORE, Census, kernel, output_of, run_command, run_script
 
 from cupria import testing
 from cupria.core import CUDAError, LaunchConfig, launch
@@ -50,6 +50,10 @@ def test_random_programs_give_the_same_values_on_every_route(device, seed):
 )
 def test_the_environment_chooses_the_route(device, variables, graphs):
     assert output_of(COUNT_GRAPHS, **variables) == f"4950 {graphs}"
+
+
+def test_any_other_value_of_the_variable_is_an_error(device):
+    assert "CUPRIA_REPLAY must be 0 or 1" in run_script(COUNT_GRAPHS, CUPRIA_REPLAY="off").stderr
 
 
 def test_a_kernel_whose_grid_keeps_changing_gets_one_graph(device, stream):

@@ -96,6 +96,8 @@ impl KernelAttributes {
     }
 
     fn write(&self, attribute: CUfunction_attribute, value: i32) -> Result<()> {
+        // A launch that a batch holds must run with the attributes that it was made with.
+        let _visit = crate::launch::hold_all_batches();
         // SAFETY: `self` keeps the library loaded.
         unsafe { driver::cuKernelSetAttribute(attribute, value, self.kernel.raw(), self.device.raw()) }
             .map_err(|error| {

@@ -36,7 +36,7 @@ pub struct GraphDefinition {
 }
 
 /// Fills a list through a call that gives the length when it is passed null.
-pub(super) fn list(
+pub(crate) fn list(
     ask: impl Fn(*mut CUgraphNode, *mut usize) -> Result<(), driver::Error>,
 ) -> Result<Vec<CUgraphNode>> {
     let mut count = fetch(|count| ask(ptr::null_mut(), count))?;

@@ -31,6 +31,7 @@ mod node;
 pub use self::action::{Action, Allocation, Branching, Callback, Condition, Fill, HostFunction};
 pub use self::builder::{CaptureMode, GraphBuilder};
 pub use self::definition::GraphDefinition;
+pub(crate) use self::definition::list;
 pub use self::executable::{Graph, InstantiateOptions};
 pub use self::memory::GraphMemory;
 pub use self::node::Node;

@@ -13,13 +13,11 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
-use cupria_sys::driver::{self, CUfunction, CUgraph, CUstream, CUstreamCaptureMode, CUstreamCaptureStatus};
+use cupria_sys::driver::{self, CUfunction, CUstream, CUstreamCaptureMode, CUstreamCaptureStatus};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::{HOT_RUN, Launch, Outcome, Replays, Shape, route, this_thread};
-use crate::context::outside_capture;
-use crate::error::fetch;
+use super::{HOT_RUN, Launch, Outcome, Replays, Shape, foreign, route, this_thread};
 use crate::launch::store::Store;
 use crate::launch::{Dim3, LaunchConfig};
 use crate::stream::{StreamState, is_capturing};
@@ -241,21 +239,6 @@ fn is_undisturbed(stream: CUstream) -> bool {
     asked.is_ok() && status == CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE && count == 0
 }
 
-/// Launches and destroys what a capture has given. Returns whether it had any work.
-fn launch_captured(graph: CUgraph, stream: CUstream) -> Result<bool> {
-    // SAFETY: the graph is the caller's to destroy, and the driver lets a running launch finish.
-    unsafe {
-        let launch = || {
-            let executable = fetch(|raw| driver::cuGraphInstantiateWithFlags(raw, graph, 0))?;
-            Ok(driver::cuGraphLaunch(executable, stream).and(driver::cuGraphExecDestroy(executable))?)
-        };
-        let has_work =
-            fetch(|count| driver::cuGraphGetNodes(graph, null_mut(), count)).map(|count: usize| count > 0);
-        let launched = if has_work == Ok(true) { outside_capture(launch) } else { Ok(()) };
-        launched.and(driver::cuGraphDestroy(graph).map_err(Error::from)).and(has_work)
-    }
-}
-
 impl List {
     /// To be dropped once the list is unlocked.
     fn take_arrays(&mut self) -> Vec<SharedOwner> {
@@ -279,14 +262,8 @@ impl List {
 
     /// Returns whether another library has added work.
     fn send_armed(&self, state: &Arc<StreamState>) -> Result<bool> {
-        // SAFETY: the stream is alive, and `fetch` passes a valid pointer.
-        let captured = fetch(|graph| unsafe { driver::cuStreamEndCapture(state.raw, graph) }).map_err(|error| {
-            error.explained(
-                "another library synchronized, queried or waited for a stream inside its batch. cupria's launches have run, \
-                 but that library's work in the batch may be lost; move its calls out of the block",
-            )
-        });
-        let _scope = state.context.enter_unchecked()?;
+        let captured = foreign::end_capture(state.raw);
+        let _scope = state.context.enter_unchecked();
         let mut digest = FxBuildHasher.build_hasher();
         self.launches.iter().for_each(|launch| digest.write_u64(launch.shape.kernel));
         let as_graph = || {
@@ -301,7 +278,7 @@ impl List {
             true => Ok(()),
             false => self.launches.iter().map(|launch| launch.send(state)).fold(Ok(()), Result::and),
         };
-        let others = captured.and_then(|graph| launch_captured(graph, state.raw));
+        let others = captured.and_then(|graph| foreign::launch(graph, state.raw));
         own.and(others)
     }
 }
@@ -315,7 +292,7 @@ impl Stream {
     /// results are those of `work` alone, and what it has launched is sent even if it fails.
     ///
     /// Any other call of this crate's that concerns the stream first sends the launches so far. Another library may
-    /// give the stream work meanwhile, but must not synchronize it or the device, query it or wait for it.
+    /// launch kernels on the stream meanwhile, but must not synchronize it or the device, or use it with an event.
     ///
     /// ```
     /// # use cupria::prelude::*;
@@ -338,7 +315,7 @@ impl Stream {
     /// Like [`batch`](Self::batch), for work that is not one closure.
     pub fn begin_batch(&self) -> Result<Batch> {
         // A default stream cannot be captured, and the capture of a blocking one would break the legacy stream's work.
-        if self.is_default() || !route::allows_graphs() {
+        if self.is_default() || !route::allows_graphs()? {
             return Ok(Batch(None));
         }
         let state = self.state()?;

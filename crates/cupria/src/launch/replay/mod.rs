@@ -13,6 +13,7 @@
 mod batch;
 mod budget;
 mod chain;
+mod foreign;
 mod route;
 mod try_lock;
 

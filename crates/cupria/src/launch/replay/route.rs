@@ -5,8 +5,8 @@ use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use super::this_thread;
-use crate::Result;
 use crate::launch::debug;
+use crate::{Error, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
@@ -40,7 +40,7 @@ static LAUNCHER: AtomicUsize = AtomicUsize::new(0);
 static TIMES: Mutex<Vec<Duration>> = Mutex::new(Vec::new());
 
 /// What the environment decides, if anything.
-static DEMANDED: LazyLock<Option<Route>> = LazyLock::new(|| {
+static DEMANDED: LazyLock<Result<Option<Route>>> = LazyLock::new(|| {
     let value = |name| std::env::var(name).unwrap_or_default().trim().to_owned();
     let is_watched = || {
         debug::is_on()
@@ -49,14 +49,15 @@ static DEMANDED: LazyLock<Option<Route>> = LazyLock::new(|| {
             || crate::platform::has_debugger()
     };
     match &*value("CUPRIA_REPLAY") {
-        "0" => Some(Route::Plain),
-        "1" if !debug::is_on() => Some(Route::Graph),
-        _ => is_watched().then_some(Route::Plain),
+        "0" => Ok(Some(Route::Plain)),
+        "1" if !debug::is_on() => Ok(Some(Route::Graph)),
+        "" | "1" => Ok(is_watched().then_some(Route::Plain)),
+        other => Err(Error::invalid(format!("CUPRIA_REPLAY must be 0 or 1, not {other:?}"))),
     }
 });
 
-pub(super) fn allows_graphs() -> bool {
-    *DEMANDED != Some(Route::Plain)
+pub(super) fn allows_graphs() -> Result<bool> {
+    Ok(DEMANDED.clone()? != Some(Route::Plain))
 }
 
 #[inline(always)]
@@ -86,7 +87,7 @@ pub(super) fn current() -> Route {
 #[inline(never)]
 fn after_another_thread() -> Route {
     LAUNCHER.store(this_thread(), Relaxed);
-    DEMANDED.unwrap_or(Route::Plain)
+    if *DEMANDED == Ok(Some(Route::Graph)) { Route::Graph } else { Route::Plain }
 }
 
 fn faster(times: &[Duration]) -> Route {
@@ -102,7 +103,7 @@ fn faster(times: &[Duration]) -> Route {
 #[inline(never)]
 pub(super) fn try_both(as_graph: impl FnOnce() -> bool, plain: impl FnOnce() -> Result<()>) -> Result<()> {
     // The CPU device gains nothing from graphs.
-    if let Some(route) = DEMANDED.or_else(|| crate::backend::is_cpu().then_some(Route::Plain)) {
+    if let Some(route) = DEMANDED.clone()?.or_else(|| crate::backend::is_cpu().then_some(Route::Plain)) {
         ROUTE.store(route as u8, Relaxed);
         return plain();
     }
