@@ -145,11 +145,11 @@ def single_launches() -> list[Workload]:
         repeated(
             "4 arguments that change",
             Launch("add_scaled", "1.0 * i, x, sum, n", block=32),
-            400,
-            sum(range(400)),
+            1000,
+            sum(range(1000)),
         ),
         repeated(
-            "3 tensors on the default stream", Launch("add_product", "sum, x, y", block=32), 400, 400, True
+            "3 tensors on the default stream", Launch("add_product", "sum, x, y", block=32), 1000, 1000, True
         ),
         repeated("a grid that changes", Launch("add_scaled", "1.0, x, sum, n", "1 + i", 32), 1000, 1000),
         repeated(f"{MANY:,} kernels, once each", Launch("many[i]", "sum, n", block=32), MANY, MANY),

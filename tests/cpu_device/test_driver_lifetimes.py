@@ -203,6 +203,14 @@ def allocate_in_order():
     return address, lambda: cu.cuMemFreeAsync(address, 0)
 
 
+@pytest.mark.parametrize("question", ["cuStreamGetFlags", "cuStreamGetId", "cuStreamGetDevice"])
+def test_some_questions_about_a_stream_invalidate_its_capture(own, question):
+    stream = own(cu.cuStreamCreate(1), cu.cuStreamDestroy)
+    ok(cu.cuStreamBeginCapture(stream, RELAXED))
+    assert error(getattr(cu, question)(stream)) == "STREAM_CAPTURE_UNSUPPORTED"
+    assert error(cu.cuStreamEndCapture(stream)) == "STREAM_CAPTURE_INVALIDATED"
+
+
 RELEASES_THAT_A_CAPTURE_FORBIDS = [*WAITING_RELEASES, instantiate, allocate_in_order]
 
 

@@ -49,29 +49,31 @@ class Cell:
 class Lane:
     """A stream with the cells that one thread uses on it."""
 
-    def __init__(self, stream, is_private=True):
-        self.stream, self.handle, self.is_private = stream, int(stream.handle), is_private
+    def __init__(self, stream, may_be_captured=True, takes_foreign_work=True):
+        self.stream, self.handle = stream, int(stream.handle)
+        self.may_be_captured, self.takes_foreign_work = may_be_captured, takes_foreign_work
         self.cells, self.prepared = [Cell(stream, value) for value in range(3)], {}
 
 
 class Program:
-    def __init__(self, seed, shared, jitted, has_batches):
+    def __init__(self, seed, shared, watched, jitted, has_batches):
         self.device = Device(0)
         self.device.set_current()
         self.random, self.jitted, self.has_batches = random.Random(seed), jitted, has_batches
         foreign = ok(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
         self.lanes = [
             Lane(self.device.create_stream()),
-            Lane(self.device.create_stream()),
+            Lane(watched[0], may_be_captured=False),
             Lane(Stream.from_handle(int(foreign))),
-            Lane(shared, is_private=False),
-            Lane(self.device.default_stream, is_private=False),
+            # Another thread's batch may have it capturing.
+            Lane(shared, may_be_captured=False, takes_foreign_work=False),
+            Lane(self.device.default_stream, may_be_captured=False),
         ]
         self.kernels = [unshared_kernel(MIX % factor(kernel)) for kernel in range(KERNELS)]
         self.runs = [
             [self.random.randrange(KERNELS) for _ in range(length)] for length in (1, 2, 3, 5, 9, 70)
         ]
-        self.operations = self.digest = 0
+        self.watched, self.operations, self.digest = watched, 0, 0
 
     def run(self, operations):
         while self.operations < operations:
@@ -142,8 +144,10 @@ class Program:
             case 6:
                 raise KeyError
             case 7:
-                self.replace_code() if self.random.random() < 0.05 else lane.stream.sync()
-            case _:
+                self.replace_code() if self.random.random() < 0.05 else self.random.choice(
+                    self.watched
+                ).sync()
+            case _ if lane.takes_foreign_work:
                 self.work_as_another_library(lane, cell, other)
 
     def work_as_another_library(self, lane, cell, other):
@@ -158,7 +162,7 @@ class Program:
 
     def capture(self):
         """Another library captures launches that have graphs of their own, and runs them twice."""
-        lane = self.random.choice([lane for lane in self.lanes if lane.is_private])
+        lane = self.random.choice([lane for lane in self.lanes if lane.may_be_captured])
         (out, source, _), grid = lane.cells, max(CONFIGS)
         ok(cu.cuStreamBeginCapture(lane.handle, RELAXED))
         with lane.stream.batch() if self.has_batches else contextlib.nullcontext():
@@ -190,8 +194,13 @@ def main(seed, operations, batches=None):
     device.set_current()
     shared, jitted = device.create_stream(), [jit(MIX % factor(kernel)) for kernel in range(KERNELS)]
 
+    # Each belongs to one thread, and all of them synchronize it.
+    watched = [device.create_stream() for _ in range(THREADS)]
+
     def work(thread):
-        return Program(f"{seed} {thread}", shared, jitted, bool(batches)).run(int(operations) // THREADS)
+        own_first = watched[thread:] + watched[:thread]
+        program = Program(f"{seed} {thread}", shared, own_first, jitted, bool(batches))
+        return program.run(int(operations) // THREADS)
 
     with ThreadPoolExecutor(THREADS) as pool:
         print(*pool.map(work, range(THREADS)))

@@ -83,16 +83,13 @@ fn a_byte_order_mark_and_crlf_change_nothing() {
 }
 
 #[test]
-fn a_byte_order_mark_in_a_header_is_named() {
+fn a_byte_order_mark_in_a_header_changes_nothing() {
     let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("marked.h"), "\u{feff}#define A 1\n").unwrap();
-    for brief in [false, true] {
-        let options = options().include_path(folder.path()).brief_diagnostics(brief);
-        assert_mentions(
-            &failure("#include <marked.h>", options, CodeKind::Ptx),
-            &["marked.h starts with a byte order mark"],
-        );
-    }
+    let [marked, clean] = ["\u{feff}", ""].map(|mark| {
+        fs::write(folder.path().join("own.h"), format!("{mark}{KERNEL}\n")).unwrap();
+        compile("#include <own.h>", options().include_path(folder.path()), CodeKind::Ptx).unwrap()
+    });
+    assert_eq!(marked, clean);
 }
 
 #[test]

@@ -62,7 +62,7 @@ def test_a_kernel_whose_grid_keeps_changing_gets_one_graph(device, stream):
     out.fill(0, stream=stream)
     for grid in range(1, OFTEN):
         launch(stream, LaunchConfig(grid=grid, block=1), count, out)
-    with pytest.raises(CUDAError, match="65535|65,535"):
+    with pytest.raises(CUDAError, match=r"65,?535"):
         launch(stream, LaunchConfig(grid=(1, 1 << 16), block=1), count, out)
     assert value_of(out, stream) == sum(range(OFTEN)) and graph_count() <= before + 1
 

@@ -28,6 +28,15 @@ pub fn create_stream(context: Arc<Context>, flags: u32, priority: i32, is_green:
     Ok(CUstream(handles::insert(Arc::new(stream), parent)))
 }
 
+/// A GPU's driver takes some questions for work that cannot be captured.
+fn not_capturing(handle: CUstream) -> Result<Stream> {
+    let stream = Stream::find(handle)?;
+    if !stream.is_legacy() {
+        capture::refuse(&stream, "this question about a stream")?;
+    }
+    Ok(stream)
+}
+
 entry_points! {
     Work fn cuStreamCreate(stream: Out<CUstream>, flags: u32) {
         stream.make(|| create_stream(Context::current()?, flags, 0, false))
@@ -51,7 +60,7 @@ entry_points! {
     }
 
     Work fn cuStreamGetFlags(stream: CUstream, flags: Out<u32>) {
-        flags.set(if Stream::find(stream)?.is_blocking { 0 } else { NON_BLOCKING })
+        flags.set(if not_capturing(stream)?.is_blocking { 0 } else { NON_BLOCKING })
     }
 
     Work fn cuStreamGetPriority(stream: CUstream, priority: Out<i32>) {
@@ -66,11 +75,11 @@ entry_points! {
     }
 
     Work fn cuStreamGetDevice(stream: CUstream, device: Out<CUdevice>) {
-        device.set(Stream::find(stream)?.context.device as CUdevice)
+        device.set(not_capturing(stream)?.context.device as CUdevice)
     }
 
     Work fn cuStreamGetId(stream: CUstream, id: Out<u64>) {
-        id.set(Stream::find(stream)?.id())
+        id.set(not_capturing(stream)?.id())
     }
 
     Work fn cuStreamGetAttribute(stream: CUstream, id: CUlaunchAttributeID, value: Out<CUlaunchAttributeValue>) {

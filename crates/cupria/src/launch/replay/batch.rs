@@ -12,6 +12,7 @@ use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use cupria_sys::driver::{self, CUfunction, CUstream, CUstreamCaptureMode, CUstreamCaptureStatus};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
@@ -29,8 +30,9 @@ const LONGEST_RUN: usize = 64;
 /// A run ends once it keeps so much of other libraries' memory from reuse.
 const MOST_ARRAY_BYTES: usize = 512 << 20;
 const MOST_ACCEPTED: usize = 1024;
-/// So many batches do nothing after one in which another library has added work.
+/// So many batches do nothing after one in which another library has added work, or another thread has lost patience.
 const REST: u32 = 64;
+const PATIENCE: Duration = Duration::from_millis(20);
 
 /// The streams that have a batch.
 static OPEN: Mutex<Vec<Arc<StreamState>>> = Mutex::new(Vec::new());
@@ -141,7 +143,7 @@ impl StreamState {
         fn visit(state: &Arc<StreamState>) -> Visit<'_> {
             let visit = Visit::of(&state.batching.visits);
             if state.batching.is_armed.load(SeqCst) && !driver::forked() {
-                lock(&state.batching.list).send(state);
+                state.batching.have_sent(state);
             }
             visit
         }
@@ -150,6 +152,26 @@ impl StreamState {
 }
 
 impl Batching {
+    /// Between the end of the capture and the launch of the list, the collecting thread's calls of another library would
+    /// overtake the list. So another thread leaves the sending to that one, unless it seems to be waiting.
+    fn have_sent(&self, state: &Arc<StreamState>) {
+        let is_anothers =
+            || self.is_armed.load(SeqCst) && ![0, this_thread()].contains(&self.collector.load(Relaxed));
+        let mut is_late = false;
+        if is_anothers() {
+            let deadline = Instant::now() + PATIENCE;
+            while is_anothers() && !is_late {
+                std::thread::yield_now();
+                is_late = Instant::now() > deadline;
+            }
+        }
+        let mut list = lock(&self.list);
+        list.send(state);
+        if is_late {
+            list.take_a_rest(self);
+        }
+    }
+
     /// Asks a question that would invalidate a capture, unless the stream is armed.
     pub(super) fn unless_armed<T>(&self, ask: impl FnOnce() -> T) -> Option<T> {
         let _visit = Visit::of(&self.visits);
@@ -182,6 +204,7 @@ impl Batching {
         let is_sure =
             is_within_limits(launch.shape.grid) && list.accepted.contains(&launch.shape.without_grid());
         if !is_sure
+            || state.batching.visits.load(Relaxed) != 0
             || state.epoch.has_ended()
             || !(if list.launches.is_empty() { Self::arm(state) } else { is_undisturbed(state.raw) })
         {
@@ -255,9 +278,14 @@ impl List {
         self.launches.clear();
         state.batching.is_armed.store(false, SeqCst);
         if sent != Ok(false) {
-            state.batching.collector.store(0, Relaxed);
-            (self.rest, self.failure) = (REST, self.failure.take().or(sent.err()));
+            self.take_a_rest(&state.batching);
+            self.failure = self.failure.take().or(sent.err());
         }
+    }
+
+    fn take_a_rest(&mut self, batching: &Batching) {
+        batching.collector.store(0, Relaxed);
+        self.rest = REST;
     }
 
     /// Returns whether another library has added work.
@@ -346,8 +374,8 @@ impl Stream {
     pub fn leave_batch(&self) {
         if let Some(state) = find_open(self.raw()) {
             track::blocking(|| {
+                let _visit = state.visit();
                 state.batching.collector.store(0, Relaxed);
-                drop(state.visit());
             });
         }
     }

@@ -107,12 +107,11 @@ impl Chain {
                 return None;
             }
             if node.shape != launch.shape || node.arguments[..] != *arguments {
-                // SAFETY: the node is of this executable's graph, and the driver copies the arguments.
-                launch
-                    .as_node(|parameters| unsafe {
-                        driver::cuGraphExecKernelNodeSetParams(self.executable, node.raw, parameters)
-                    })
-                    .ok()?;
+                let update = |parameters: &_| {
+                    // SAFETY: the node is of this executable's graph, and the driver copies the arguments.
+                    unsafe { driver::cuGraphExecKernelNodeSetParams(self.executable, node.raw, parameters) }
+                };
+                launch.as_node(update).ok()?;
                 node.shape = launch.shape;
                 node.arguments.copy_from_slice(arguments);
             }

@@ -131,7 +131,8 @@ mod tests {
     #[test]
     fn the_faster_route_wins_whatever_its_slowest_launches_took() {
         let trial = |graph, plain| {
-            let time = |turn: usize| if turn % 4 == 0 { 900 } else { [graph, plain][turn / RUN % 2] };
+            let time =
+                |turn: usize| if turn.is_multiple_of(4) { 900 } else { [graph, plain][turn / RUN % 2] };
             faster(&Vec::from_iter((0..RUN * RUNS).map(|turn| Duration::from_micros(time(turn)))))
         };
         assert!(trial(2, 3) == Route::Graph && trial(3, 2) == Route::Plain);
