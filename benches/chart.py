@@ -1,28 +1,24 @@
-"""Draws docs/performance.svg from the table of Python's calls in docs/performance.md."""
+"""Draws docs/performance.svg from the table of whole programs in docs/performance.md."""
 
 from html import escape
 from pathlib import Path
-from typing import NamedTuple
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
-TITLE = "Time that Python adds to each call, above C's, in ns (shorter is better)"
+TITLE = "Time until the GPU has finished, as a ratio to plain C's (shorter is better)"
+WORKLOADS = ("solver", "stencil", "decoder")
 # Mid-tones, since the page behind the chart may be white or black.
-TEXT, UPSTREAM, CUPRIA = "#777f8a", "#9aa4b0", "#d9702b"
-COLUMN, LABEL, LONGEST_BAR, ROW, TOP = 480, 275, 165, 29, 66
+TEXT, OTHERS, CUPRIA = "#777f8a", "#9aa4b0", "#d9702b"
+LABEL, COLUMN, LONGEST_BAR, ROW, TOP = 240, 240, 190, 20, 66
 
 
-class Call(NamedTuple):
-    name: str
-    upstream: int
-    cupria: int
-
-
-def read_calls(page: str) -> list[Call]:
-    """Each call of the first table, with the nanoseconds by which it exceeds C's."""
-    table = page[page.index("| Call |") :].split("\n\n")[0]
-    heading, _, *lines = ([cell.strip() for cell in line.split("|")] for line in table.splitlines())
-    rows = [dict(zip(heading, line, strict=True)) for line in lines]
-    return [Call(row["Call"], *(int(row[who]) for who in ("upstream", "cupria"))) for row in rows]
+def read_ratios(page: str) -> dict[str, list[float]]:
+    """Those of each contender that runs all the workloads."""
+    table = page[page.index("| Time until done") :].split("\n\n")[0]
+    heading, _, _, *rows = ([cell.strip() for cell in line.split("|")] for line in table.splitlines())
+    cells = {row[1].replace("`", ""): [row[heading.index(name)] for name in WORKLOADS] for row in rows}
+    return {"C": [1.0] * len(WORKLOADS)} | {
+        name: list(map(float, row)) for name, row in cells.items() if all(row)
+    }
 
 
 def text(x: float, y: float, words: str, style: str = "") -> str:
@@ -30,25 +26,25 @@ def text(x: float, y: float, words: str, style: str = "") -> str:
 
 
 def bar(x: float, y: float, width: float, colour: str, label: str) -> str:
-    box = f'<rect x="{x:.0f}" y="{y:.0f}" width="{width:.1f}" height="10" fill="{colour}"/>'
-    return box + text(x + width + 4, y + 9, label, ' font-size="11"')
+    box = f'<rect x="{x:.0f}" y="{y:.0f}" width="{width:.1f}" height="13" fill="{colour}"/>'
+    return box + text(x + width + 4, y + 11, label)
 
 
-def draw(calls: list[Call]) -> str:
-    rows = -(-len(calls) // 2)
-    width, height = 2 * COLUMN, TOP + rows * ROW
-    scale = LONGEST_BAR / max(max(call.upstream, call.cupria) for call in calls)
-    shapes = [
-        text(8, 22, TITLE, ' font-size="16" font-weight="bold"'),
-        bar(8, 35, 18, UPSTREAM, "cuda-python"),
-        bar(118, 35, 18, CUPRIA, "cupria"),
+def draw(ratios: dict[str, list[float]]) -> str:
+    width, height = LABEL + COLUMN * len(WORKLOADS), TOP + len(ratios) * ROW
+    scale = LONGEST_BAR / max(map(max, ratios.values()))
+    shapes = [text(8, 22, TITLE, ' font-size="16" font-weight="bold"')]
+    shapes += [
+        text(LABEL + place * COLUMN, TOP - 10, name, ' font-weight="bold"')
+        for place, name in enumerate(WORKLOADS)
     ]
-    for index, call in enumerate(calls):
-        x, y = index // rows * COLUMN + LABEL, TOP + index % rows * ROW
-        shapes.append(text(x - 8, y + 15, call.name, ' text-anchor="end"'))
-        for top, time, colour in [(y, call.upstream, UPSTREAM), (y + 11, call.cupria, CUPRIA)]:
-            label = f"{time:,}" if time >= 0 else f"{-time:,} less than C"
-            shapes.append(bar(x, top, max(time, 0) * scale, colour, label))
+    for index, (name, row) in enumerate(ratios.items()):
+        y, colour = TOP + index * ROW, CUPRIA if name.startswith("cupria") else OTHERS
+        shapes.append(text(LABEL - 8, y + 11, name, ' text-anchor="end"'))
+        shapes += [
+            bar(LABEL + place * COLUMN, y, ratio * scale, colour, f"{ratio:.2f}")
+            for place, ratio in enumerate(row)
+        ]
     opening = (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
         f'viewBox="0 0 {width} {height}" '
@@ -58,4 +54,4 @@ def draw(calls: list[Call]) -> str:
 
 
 if __name__ == "__main__":
-    PAGE.with_suffix(".svg").write_text(draw(read_calls(PAGE.read_text("utf-8"))), "utf-8")
+    PAGE.with_suffix(".svg").write_text(draw(read_ratios(PAGE.read_text("utf-8"))), "utf-8")

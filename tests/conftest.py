@@ -13,10 +13,6 @@ from cupria import testing
 # Blocks and events are reused by default on a GPU, so the tests see that on the CPU device too.
 os.environ.setdefault("CUPRIA_REUSE_BUFFERS", "1")
 
-# So are repeated launches sent as graphs.
-if not UNDER_SANITIZER:
-    os.environ.setdefault("CUPRIA_REPLAY", "1")
-
 # Or JAX would take most of the GPU in each process.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
@@ -49,15 +45,22 @@ def pytest_sessionstart(session):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "no_reuse: the test needs the CPU device's default, to free at once")
+    config.addinivalue_line("markers", "replay: the test needs repeated launches to go as graphs")
 
 
 def pytest_pyfunc_call(pyfuncitem):
-    """A process settles once whether it reuses, so a `no_reuse` test gets a process of its own."""
-    if not pyfuncitem.get_closest_marker("no_reuse") or os.environ["CUPRIA_REUSE_BUFFERS"] != "1":
+    """A process settles these variables once, so a test that needs other values gets its own process."""
+    wanted = {"no_reuse": ("CUPRIA_REUSE_BUFFERS", False), "replay": ("CUPRIA_REPLAY", True)}
+    variables = {
+        name: "1" if is_set else ""
+        for marker, (name, is_set) in wanted.items()
+        if pyfuncitem.get_closest_marker(marker) and (os.environ.get(name) == "1") != is_set
+    }
+    if not variables:
         return None
     test = pyfuncitem.config.rootpath / pyfuncitem.nodeid
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", test]
-    result = run_command(command, CUPRIA_REUSE_BUFFERS="")
+    result = run_command(command, **variables)
     assert result.returncode == 0 and "1 passed" in result.stdout, result.stdout + result.stderr
     return True
 

@@ -141,14 +141,5 @@ def test_every_list_of_differences_is_reached_from_one_page():
 
 def test_the_chart_shows_the_table():
     chart = runpy.run_path(str(ROOT / "benches" / "chart.py"))
-    drawn = chart["draw"](chart["read_calls"](chart["PAGE"].read_text("utf-8")))
+    drawn = chart["draw"](chart["read_ratios"](chart["PAGE"].read_text("utf-8")))
     assert (ROOT / "docs" / "performance.svg").read_text("utf-8") == drawn, "run python benches/chart.py"
-
-
-def test_the_chart_shows_overheads_of_either_sign():
-    chart = runpy.run_path(str(ROOT / "benches" / "chart.py"))
-    table = "| Call | C | upstream | cupria |\n|---|--:|--:|--:|\n| a < b | 100 | +1200 | -40 |\n\nProse"
-    assert chart["read_calls"](table) == [("a < b", 1200, -40)]
-    assert all(
-        label in chart["draw"](chart["read_calls"](table)) for label in ("a &lt; b", "1,200", "40 less")
-    )

@@ -56,6 +56,7 @@ def test_any_other_value_of_the_variable_is_an_error(device):
     assert "CUPRIA_REPLAY must be 0 or 1" in run_script(COUNT_GRAPHS, CUPRIA_REPLAY="off").stderr
 
 
+@pytest.mark.replay
 def test_a_kernel_whose_grid_keeps_changing_gets_one_graph(device, stream):
     out, before = device.allocate(4, stream=stream), graph_count()
     count = kernel('extern "C" __global__ void k(int *blocks) { atomicAdd(blocks, 1); }')
@@ -90,10 +91,11 @@ def test_the_graphs_are_bounded_and_go_to_the_launches_in_use(device):
         launch(stream, ONE, kernel(STORE), out, 39)
         print(most, testing.failed_call())
     """
-    assert output_of(script) == "160 cuGraphLaunch"
+    assert output_of(script, CUPRIA_REPLAY="1") == "160 cuGraphLaunch"
 
 
 @pytest.mark.cpu_device
+@pytest.mark.replay
 def test_a_graph_keeps_no_code_or_memory_and_goes_with_its_stream(device):
     census = Census()
     device.allocate(4, stream=device.create_stream()).close()
@@ -105,8 +107,9 @@ def test_a_graph_keeps_no_code_or_memory_and_goes_with_its_stream(device):
     del store, out
     during = census.take()
     assert (during["libraries"], during["allocations"]) == (before["libraries"], before["allocations"])
+    assert during["executable_graphs"] == before["executable_graphs"] + 1
     stream.close()
-    assert census.take()["executable_graphs"] <= before["executable_graphs"]
+    assert census.take()["executable_graphs"] == before["executable_graphs"]
 
 
 @pytest.mark.cpu_device
@@ -146,4 +149,4 @@ def test_printf_prints_each_launch_in_order(device):
             show(value, grid=1, block=1)
         Device().sync()
     """
-    assert output_of(script).split() == list(map(str, range(100)))
+    assert output_of(script, CUPRIA_REPLAY="1").split() == list(map(str, range(100)))
