@@ -113,8 +113,8 @@ def run_script(source, *arguments, **variables):
 
 def output_of(source, *arguments, **variables):
     """What a script prints, which must end well and silently."""
-    result = run_script(source, *arguments, **variables)
-    assert (result.returncode, result.stderr) == (0, ""), result.stderr
+    result = run_script(source, *arguments, PYTHONFAULTHANDLER="1", **variables)
+    assert (result.returncode, result.stderr) == (0, ""), f"exit status {result.returncode}\n{result.stderr}"
     return result.stdout.strip()
 
 
