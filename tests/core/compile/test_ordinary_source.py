@@ -137,6 +137,13 @@ def test_those_names_move_no_line(result, tmp_path):
         result(tmp_path / "k.cu")
 
 
+def test_only_a_source_that_asks_for_remarks_warns_of_them(result):
+    source = "__device__ int value() { return 7; }\n" + SEVEN.replace("7", "value()")
+    with pytest.warns(CUDAWarning, match="remark"):
+        assert result(source, options={"optimization_info": "inline"}) == 7
+    assert result(source) == 7
+
+
 def test_headers_with_a_byte_order_mark(result, tmp_path):
     (tmp_path / "é é").mkdir()
     for name, text in {

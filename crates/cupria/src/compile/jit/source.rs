@@ -352,7 +352,10 @@ impl Source {
                 Some(cache) => program.compile_cached(CodeKind::Cubin, expression.as_slice(), cache),
                 None => program.compile_with_names(CodeKind::Cubin, expression.as_slice()),
             }?;
-            warnings.push(program.log().to_owned());
+            // Once any compile in the process has asked for remarks, NVRTC gives them for every later one.
+            let is_asked_for =
+                |line: &&str| !line.starts_with("remark: ") || options.text(Key::optimization_info).is_some();
+            warnings.push(program.log().split_inclusive('\n').filter(is_asked_for).collect());
             Ok((code, options, needs.clone()))
         };
         let is_refusal = |error: &Error| matches!(error.kind(), ErrorKind::Nvrtc(_));
