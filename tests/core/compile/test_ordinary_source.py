@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from helpers.support import read
+from helpers.support import output_of, read
 
 from cupria import testing
 from cupria.core import CUDAWarning, NVRTCError, Program, ProgramOptions, jit
@@ -137,11 +137,18 @@ def test_those_names_move_no_line(result, tmp_path):
         result(tmp_path / "k.cu")
 
 
-def test_only_a_source_that_asks_for_remarks_warns_of_them(result):
-    source = "__device__ int value() { return 7; }\n" + SEVEN.replace("7", "value()")
-    with pytest.warns(CUDAWarning, match="remark"):
-        assert result(source, options={"optimization_info": "inline"}) == 7
-    assert result(source) == 7
+def test_only_a_source_that_asks_for_remarks_warns_of_them(device):
+    """In a process of its own, since NVRTC never forgets the option."""
+    script = """
+        import warnings
+        from cupria import jit
+        source = "__device__ int value() { return 7; } __global__ void k(int *x) { *x = value(); }"
+        for options in {"optimization_info": "inline"}, {}:
+            with warnings.catch_warnings(record=True) as caught:
+                jit(source, options=options, cache=False).kernel
+            print(any("remark" in str(warning.message) for warning in caught))
+    """
+    assert output_of(script).split() == ["True", "False"]
 
 
 def test_headers_with_a_byte_order_mark(result, tmp_path):
