@@ -9,14 +9,9 @@ use pyo3::{ffi, intern};
 
 use crate::cell::cached;
 use crate::error::OrRaise;
+use crate::interrupt::this_thread;
 
 static BLOCKS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-
-/// A thread may start with a copy of another's context, and must not join that one's capture.
-fn this_thread() -> usize {
-    thread_local!(static MARK: u8 = const { 0 });
-    MARK.with(|mark| std::ptr::from_ref(mark).addr())
-}
 
 #[inline]
 fn chain<'py>(variable: &Bound<'py, PyAny>) -> Option<Bound<'py, PyTuple>> {
@@ -33,6 +28,7 @@ fn chain<'py>(variable: &Bound<'py, PyAny>) -> Option<Bound<'py, PyTuple>> {
 pub fn innermost(py: Python<'_>) -> Option<Bound<'_, PyAny>> {
     let chain = chain(BLOCKS.get(py)?.bind(py))?;
     let [object, thread, _] = chain.as_slice() else { return None };
+    // A thread may start with a copy of another's context, and must not join that one's capture.
     (thread.extract().ok() == Some(this_thread())).then(|| object.clone())
 }
 

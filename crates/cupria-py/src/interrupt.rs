@@ -12,7 +12,7 @@ use crate::interpreter::{Held, attach, keeping_exception};
 
 static MAIN_THREAD: AtomicU64 = AtomicU64::new(0);
 
-fn this_thread() -> u64 {
+pub fn this_thread() -> u64 {
     unsafe extern "C" {
         safe fn PyThread_get_thread_ident() -> std::ffi::c_ulong;
     }
