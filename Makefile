@@ -26,6 +26,11 @@ export PYO3_ENVIRONMENT_SIGNATURE = $(shell $(python) -c 'import sys; print("cpy
 # The GPU if there is one, else the CPU device.
 export CUPRIA_DEVICE ?= auto
 
+# A CI machine builds once and has a small disk, so it keeps no incremental state, and one PyTorch at a time.
+ifdef CI
+export CARGO_INCREMENTAL := 0
+endif
+
 demo: release
 	$(python) examples/saxpy.py
 
@@ -86,7 +91,8 @@ test-cu12: debug .venv-cu12/installed
 define test_beside
 @if $(python) -c 'import sys; sys.exit(not ($(2) <= sys.version_info.minor <= $(3)) or "t" in sys.abiflags)'; then \
 	$(MAKE) --no-print-directory $(1)/installed PYTHON=$(python) && \
-	CUPRIA_DEVICE=cpu PYTHONDONTWRITEBYTECODE= $(call python_in,$(1)) -m pytest tests/interop $(4); \
+	CUPRIA_DEVICE=cpu PYTHONDONTWRITEBYTECODE= $(call python_in,$(1)) -m pytest tests/interop $(4) \
+	$(if $(CI),&& rm -rf $(1)); \
 else \
 	echo "SKIPPED $@: its pinned libraries need Python 3.$(2) to 3.$(3), with the GIL"; \
 fi
