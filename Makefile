@@ -72,7 +72,7 @@ test-rust: .venv/installed
 
 typecheck: debug
 	$(python) -m mypy python/cupria
-	$(python) -m mypy.stubtest cupria --concise --allowlist tests/project/stubtest-allowlist.txt
+	$(python) -m mypy.stubtest cupria --mypy-config-file pyproject.toml --concise --allowlist tests/project/stubtest-allowlist.txt
 
 test-python: debug
 	$(python) $(pytest)

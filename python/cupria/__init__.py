@@ -3,7 +3,9 @@
 Drop-in mode imports this before pytest starts, which then warns unless it reads here PYTEST_DONT_REWRITE.
 """
 
-from cupria import _native
+import sys as _sys
+
+from cupria import _native, _pytorch
 from cupria._native import __version__ as __version__
 
 __all__ = ["Array", "asarray", "empty", "empty_like", "jit", "zeros", "zeros_like"]
@@ -23,3 +25,15 @@ def __getattr__(name: str) -> object:
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
+
+
+def load_ipython_extension(shell: object) -> None:
+    """Adds the `%%cuda` magic to IPython. Importing cupria there does the same."""
+    from cupria import _notebook
+
+    _notebook.install(shell)
+
+
+_pytorch.watch_for_compiler()
+if _shell := getattr(_sys.modules.get("IPython"), "get_ipython", lambda: None)():
+    load_ipython_extension(_shell)

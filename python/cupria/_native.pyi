@@ -1,12 +1,32 @@
-from typing import Any, type_check_only
+from collections.abc import Sequence
+from typing import Any, final, type_check_only
 
-__all__ = ["__version__", "answer_as_cuda", "command", "export", "unlisted_classes"]
+from typing_extensions import Self
+
+__all__ = [
+    "Placeholder",
+    "__version__",
+    "answer_as_cuda",
+    "command",
+    "export",
+    "flush_printf",
+    "unlisted_classes",
+    "xla_handlers",
+]
 __version__: str
 
 def answer_as_cuda() -> None: ...
 def command(arguments: list[str]) -> int | tuple[bool, list[str]]: ...
 def export(module: str, namespace: dict[str, Any]) -> None: ...
+def flush_printf() -> bool: ...
 def unlisted_classes(module: str) -> list[type]: ...
+def xla_handlers() -> list[tuple[str, object]]: ...
+
+@final
+class Placeholder:
+    def __new__(
+        cls, dtype: object = None, shape: Sequence[int] | None = None, is_read_only: bool = False
+    ) -> Self: ...
 
 @type_check_only
 class _Store:

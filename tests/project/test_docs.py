@@ -9,15 +9,17 @@ import sys
 
 import pytest
 from helpers.doc_preludes import PRELUDES, common
+from helpers.manual import FENCE, blocks
 from helpers.paths import ROOT
 from helpers.support import run_command
 
 from cupria import testing
 
 PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-FENCE = re.compile(r"(?ms)^```(\w*)\n(.*?)^```$")
 # The blocks of each of these make one program, which gets no prelude and a process of its own.
 PROGRAMS = ["README.md", "docs/tutorial-python.md"]
+# interop/test_guides.py runs these.
+TESTED_APART = ["docs/jax.md", "docs/pytorch.md"]
 # What a block needs, by a piece of text in it.
 NEEDS_TORCH = ["import torch", "torch.from_dlpack("]
 NEEDS_GPU = [*NEEDS_TORCH, "as_tensor_map(", "from_gl_buffer("]
@@ -25,13 +27,6 @@ NEEDS_GPU = [*NEEDS_TORCH, "as_tensor_map(", "from_gl_buffer("]
 
 def name(page):
     return page.relative_to(ROOT).as_posix()
-
-
-def blocks(page, language):
-    """Each block's first line number, and its code."""
-    text = page.read_text("utf-8")
-    found = [block for block in FENCE.finditer(text) if block[1] == language]
-    return [(text.count("\n", 0, block.start(2)) + 1, block[2]) for block in found]
 
 
 def has(code, pieces):
@@ -48,7 +43,7 @@ def skip_unless_it_can_run(code):
 FRAGMENTS = [
     pytest.param(page, line, code, id=f"{page.name}:{line}")
     for page in PAGES
-    if name(page) not in PROGRAMS
+    if name(page) not in PROGRAMS + TESTED_APART
     for line, code in blocks(page, "python")
 ]
 

@@ -10,8 +10,9 @@ from helpers.paths import ROOT
 from helpers.support import output_of, run_command
 
 EXAMPLES = ROOT / "examples"
-# test_cpu_device.py runs overrun, and test_array_libraries.py tensors.
+# test_cpu_device.py runs overrun, test_array_libraries.py tensors, and test_guides.py the RMSNorms.
 TESTED_APART = {"for_cuda_python", "monitor", "mpi_exchange", "overrun", "shared_buffer", "tensors"}
+TESTED_APART |= {"rms_norm_jax", "rms_norm_torch"}
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 use cupria::CodeKind;
-use cupria::compile::{Language, OptionValue, Program, ProgramOptions};
+use cupria::compile::{Jit, Language, OptionValue, Program, ProgramOptions};
 
 use crate::{Failure, Result, output};
 
@@ -20,12 +20,12 @@ pub struct Compile {
     /// Where to write, or - for stdout [default: the source's stem, in the working directory]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// What to make [default: what the output's extension says, or else cubin]
+    /// What to make [default: what the output's extension says; or else a bundle for several architectures, and a cubin for one]
     #[arg(long, value_name = "KIND")]
     emit: Option<Target>,
-    /// The architecture, such as sm_90 or compute_90 [default: device 0's]
-    #[arg(long)]
-    arch: Option<String>,
+    /// The architecture, such as sm_90 or compute_90. A bundle takes several [default: device 0's]
+    #[arg(long, value_delimiter = ',')]
+    arch: Vec<String>,
     /// Search this folder for headers
     #[arg(short = 'I', value_name = "FOLDER")]
     include: Vec<PathBuf>,
@@ -63,6 +63,9 @@ enum Target {
     Ptx,
     Cubin,
     Ltoir,
+    /// Cubins, PTX and types in one file, which jit loads with no compiler
+    #[value(alias = "cupria")]
+    Bundle,
 }
 
 fn extension(path: &Path) -> String {
@@ -72,10 +75,17 @@ fn extension(path: &Path) -> String {
 impl Compile {
     pub fn run(self) -> Result {
         let implied = || Target::from_str(&extension(self.output.as_ref()?), false).ok();
-        let kind = match self.emit.or_else(implied).unwrap_or(Target::Cubin) {
-            Target::Ptx => CodeKind::Ptx,
-            Target::Cubin => CodeKind::Cubin,
-            Target::Ltoir => CodeKind::LtoIr,
+        let usual = if self.arch.len() > 1 { Target::Bundle } else { Target::Cubin };
+        let kind = match self.emit.or_else(implied).unwrap_or(usual) {
+            Target::Bundle => None,
+            _ if self.arch.len() > 1 => {
+                return Err(Failure::usage(
+                    "only a bundle has several architectures; name the output NAME.cupria",
+                ));
+            }
+            Target::Ptx => Some(CodeKind::Ptx),
+            Target::Cubin => Some(CodeKind::Cubin),
+            Target::Ltoir => Some(CodeKind::LtoIr),
         };
         let language = match extension(&self.source).as_str() {
             "ptx" => Language::Ptx,
@@ -84,11 +94,23 @@ impl Compile {
         };
         let options = self.options().map_err(Failure::usage)?;
         let source = read(&self.source).map_err(Failure::cannot("read", &self.source))?;
-        let destination = self.destination(kind)?;
+        let destination = self.destination(kind.map_or("cupria", CodeKind::as_str))?;
+        let write = |bytes: &[u8]| match &destination {
+            Some(path) => replace(path, bytes).map_err(Failure::cannot("write", path)),
+            None => output::print(bytes),
+        };
 
         let progress = output::progress(format!("compiling {}", self.source.display()), None);
-        let options = if self.arch.is_some() { options } else { options.arch(device_arch()?) };
-        let mut program = Program::in_language(language, source, options)?;
+        let architectures = if self.arch.is_empty() { vec![device_arch()?] } else { self.arch.clone() };
+        let Some(kind) = kind else {
+            let [architectures, names] =
+                [&architectures, &self.instantiate].map(|all| Vec::from_iter(all.iter().map(String::as_str)));
+            let jit = Jit::new(source, self.source.clone(), None).options(options).without_cache();
+            let bundle = jit.to_bundle(&architectures, &names)?;
+            drop(progress);
+            return write(&bundle);
+        };
+        let mut program = Program::in_language(language, source, options.arch(architectures.concat()))?;
         let code = program.compile_with_names(kind, &self.instantiate)?;
         drop(progress);
 
@@ -98,17 +120,14 @@ impl Compile {
         for (name, symbol) in code.symbols() {
             output::remark(format_args!("{name} is {symbol}"));
         }
-        match destination {
-            Some(path) => replace(&path, code.bytes()?).map_err(Failure::cannot("write", &path)),
-            None => output::print(code.bytes()?),
-        }
+        write(code.bytes()?)
     }
 
     fn options(&self) -> cupria::Result<ProgramOptions> {
         let mut options = ProgramOptions::new().name(&self.source);
         let texts = |texts: &[String]| texts.iter().cloned().map(OptionValue::Text).collect();
         let mut fields: Vec<(&str, Vec<_>)> = vec![
-            ("arch", texts(self.arch.as_slice())),
+            ("arch", texts(self.arch.get(..1).unwrap_or_default())),
             ("std", texts(self.std.as_slice())),
             ("include_path", self.include.iter().cloned().map(OptionValue::Path).collect()),
             ("define_macro", texts(&self.define)),
@@ -144,13 +163,13 @@ impl Compile {
     }
 
     /// `None` is stdout.
-    fn destination(&self, kind: CodeKind) -> Result<Option<PathBuf>> {
+    fn destination(&self, extension: &str) -> Result<Option<PathBuf>> {
         let path = match &self.output {
             Some(path) if path.as_os_str() == "-" => return Ok(None),
             Some(path) => path.clone(),
-            None => [self.source.file_stem().unwrap_or_default(), kind.as_str().as_ref()]
-                .join(OsStr::new("."))
-                .into(),
+            None => {
+                [self.source.file_stem().unwrap_or_default(), extension.as_ref()].join(OsStr::new(".")).into()
+            }
         };
         if fs::canonicalize(&path)
             .is_ok_and(|path| fs::canonicalize(&self.source).is_ok_and(|own| own == path))

@@ -68,6 +68,12 @@ fn number_for<A>(row: &Property<A>, value: &Bound<'_, PyAny>) -> PyResult<i32> {
     }
 }
 
+/// Shows those properties that people look up most.
+fn repr_with(object: &Bound<'_, PyAny>, class: &str, names: &[&str]) -> PyResult<String> {
+    let fields = names.iter().map(|&name| Ok(format!("{name}={}, ", object.getattr(name)?)));
+    Ok(format!("{class}({}...)", fields.collect::<PyResult<String>>()?))
+}
+
 /// A device's limits and features. Each property reads the driver's attribute of the same name.
 #[pyclass(frozen, module = "cupria.core")]
 pub struct DeviceProperties(cupria::Properties);
@@ -92,6 +98,18 @@ impl DeviceProperties {
     #[pyo3(signature = (*_args, **_kwargs), text_signature = "(*args, **kwargs)")]
     fn new(_args: &Bound<'_, PyAny>, _kwargs: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
         no_constructor("DeviceProperties", "Device.properties")
+    }
+
+    fn __repr__(this: &Bound<'_, Self>) -> PyResult<String> {
+        let shown = [
+            "compute_capability_major",
+            "compute_capability_minor",
+            "multiprocessor_count",
+            "max_threads_per_multiprocessor",
+            "max_shared_memory_per_block_optin",
+            "l2_cache_size",
+        ];
+        repr_with(this, "DeviceProperties", &shown)
     }
 }
 
@@ -141,6 +159,14 @@ impl KernelAttributes {
     #[pyo3(signature = (*_args, **_kwargs), text_signature = "(*args, **kwargs)")]
     fn new(_args: &Bound<'_, PyAny>, _kwargs: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
         no_constructor("KernelAttributes", "Kernel.attributes")
+    }
+
+    fn __repr__(this: &Bound<'_, Self>) -> PyResult<String> {
+        repr_with(
+            this,
+            "KernelAttributes",
+            &["num_regs", "shared_size_bytes", "local_size_bytes", "max_threads_per_block"],
+        )
     }
 
     fn __getitem__<'py>(&self, device: &Bound<'py, PyAny>) -> PyResult<Bound<'py, Self>> {

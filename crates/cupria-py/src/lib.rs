@@ -89,6 +89,12 @@ fn unlisted_classes<'py>(py: Python<'py>, module: &str) -> Vec<Bound<'py, PyType
     }
 }
 
+/// Writes out what kernels have printed, and returns whether any kernel can print.
+#[pyfunction]
+fn flush_printf(py: Python<'_>) -> PyResult<bool> {
+    error::detached(py, cupria::flush_printf)
+}
+
 /// The classes of these `#[pyclass]` types.
 macro_rules! classes {
     ($py:ident; $($class:ty),* $(,)?) => { vec![$($py.get_type::<$class>()),*] };
@@ -140,5 +146,8 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(cupria_py_bindings::answer_as_cuda, module)?)?;
     module.add_function(wrap_pyfunction!(command::command, module)?)?;
     module.add_function(wrap_pyfunction!(unlisted_classes, module)?)?;
+    module.add_function(wrap_pyfunction!(launch::xla_handlers, module)?)?;
+    module.add_function(wrap_pyfunction!(flush_printf, module)?)?;
+    module.add_class::<launch::Placeholder>()?;
     module.add_function(wrap_pyfunction!(export, module)?)
 }

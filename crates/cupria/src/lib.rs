@@ -82,6 +82,7 @@ pub use self::device::{
 pub use self::error::{Error, ErrorKind, Result};
 pub use self::event::{Event, EventDescriptor, EventOptions};
 pub use self::hooks::{Hooks, set_hooks, warn};
+pub use self::launch::printing::flush_printf;
 pub use self::launch::{
     Argument, Arguments, Batch, BlockSuggestion, ByValue, ClusterPolicy, Dim3, LaunchConfig, Occupancy,
     Packer, PreparedLaunch, SharedMemoryNeed, Value,

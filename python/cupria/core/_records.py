@@ -58,3 +58,6 @@ class Timing(NamedTuple):
     median_ms: float
     spread_ms: float
     samples_ms: tuple[float, ...]
+
+    def __repr__(self) -> str:
+        return f"<Timing {self.median_ms:.4g} ms, spread {self.spread_ms:.2g}, {len(self.samples_ms)} runs>"

@@ -54,8 +54,8 @@ def test_the_grid_comes_from_the_count(stream):
     fill(out, 5, 1000, config=LaunchConfig(grid=1, block=2), stream=stream)
     stream.sync()
     assert out.tolist() == [5] * 2 + [3] * 998 + [0]
-    assert (repr(fill), fill.kernel) == (
-        "<JitKernel fill<float>>",
+    assert (repr(fill).split(":")[0], fill.kernel) == (
+        "<JitKernel fill<float>>\n  fill<float>(float*, float, int)",
         fill.object_code.get_kernel("fill<float>"),
     )
 

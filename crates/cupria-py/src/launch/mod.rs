@@ -4,6 +4,7 @@ mod config;
 mod host;
 mod host_copy;
 mod jit_kernel;
+mod placeholder;
 mod prepared;
 mod setters;
 
@@ -13,7 +14,8 @@ use pyo3::prelude::*;
 pub use self::config::LaunchConfig;
 pub use self::host::{HostFunction, host_launch};
 pub use self::host_copy::{_host_copy_address, pack_host_copy_args};
-pub use self::jit_kernel::{JitKernel, jit};
+pub use self::jit_kernel::{JitKernel, jit, xla_handlers};
+pub use self::placeholder::Placeholder;
 pub use self::prepared::PreparedLaunch;
 use self::setters::{CLASSES, with_packed};
 use crate::argument;

@@ -15,6 +15,7 @@ use pyo3::{ffi, intern};
 use smallvec::SmallVec;
 
 use super::LaunchConfig;
+use super::placeholder::Placeholder;
 use crate::cell::Open;
 use crate::dlpack;
 use crate::error::{OrRaise, raise, type_name};
@@ -98,6 +99,7 @@ struct Borrows<'a> {
     /// Those that were made for spans.
     views: Vec<Arc<Py<StridedMemoryView>>>,
     current_stream: CurrentStream,
+    has_met_tensor: bool,
 }
 
 /// Packs `arguments`, and gives the packer to `finish`.
@@ -225,7 +227,13 @@ impl<'a> Borrows<'a> {
         packer: &mut Packer<'a>,
         argument: &'a Bound<'py, PyAny>,
     ) -> PyResult<()> {
-        let pushed = match classes::shortcut(argument) {
+        let shortcut = classes::shortcut(argument);
+        if let Some(Shortcut::Library(Library::PyTorch(torch))) = shortcut
+            && !std::mem::replace(&mut self.has_met_tensor, true)
+        {
+            torch.refuse_while_tracing(argument.py())?;
+        }
+        let pushed = match shortcut {
             shortcut @ (None | Some(Shortcut::Library(_) | Shortcut::NumPy)) if packer.wants_layout() => {
                 self.push_for_span(packer, argument, shortcut.is_some())
             }
@@ -321,6 +329,8 @@ impl<'a> Borrows<'a> {
             packer.push_vector(&lanes.iter().map(lane).collect::<PyResult<Vec<_>>>()?)
         } else if let Ok(buffer) = argument.cast::<Buffer>() {
             self.push_buffer(packer, buffer.get().open(py)?)
+        } else if let Ok(placeholder) = argument.cast_exact::<Placeholder>() {
+            placeholder.get().pack(packer)
         } else if let Some((_, handle)) = handle_value(argument) {
             packer.push(Value::Address(handle))
         } else if let Ok(condition) = argument.cast::<crate::graph::GraphCondition>() {

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use cupria_sys::driver::{self, CUfunction, CUkernel};
 
 use super::attributes::{Allowance, KernelAttributes};
-use super::cxx_type::{self, Declared};
+use super::cxx_type::{self, CxxType, Declared};
 use super::library::Library;
 use super::{CompactSignature, ObjectCode, Parameter, signature};
 use crate::error::fetch;
@@ -144,6 +144,15 @@ impl Kernel {
     #[inline]
     pub fn parameters(&self) -> Option<&[Parameter]> {
         self.0.parameters.as_deref()
+    }
+
+    /// Whether the parameter at `position` is a pointer or a span that is not `const`, if its type is known.
+    pub fn may_write(&self, position: usize) -> Option<bool> {
+        match self.parameters()?.get(position)?.cxx {
+            CxxType::Pointer(pointee) | CxxType::Span(pointee, _) => Some(!pointee.is_const),
+            CxxType::Value(_) => Some(false),
+            CxxType::Unknown => None,
+        }
     }
 
     #[inline(always)]

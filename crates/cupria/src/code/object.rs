@@ -344,7 +344,11 @@ impl ObjectCode {
         let image = self.image()?;
         let layouts = || self.0.layouts.get_or_init(|| image::kernels(image).unwrap_or_default());
         let parameters = signature::read(raw, declared, || layouts().get(symbol)?.clone());
-        let traits = cached(&self.0.traits, || Ok(Traits::of_kernels(&self.ptx_text()?)))?;
+        let traits = cached(&self.0.traits, || {
+            let ptx = self.ptx_text()?;
+            crate::launch::printing::note_loaded(&ptx);
+            Ok(Traits::of_kernels(&ptx))
+        })?;
         Ok(Kernel::assemble(
             raw,
             name,

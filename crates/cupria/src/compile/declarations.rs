@@ -41,7 +41,7 @@ fn tokens(mut rest: &str) -> impl Iterator<Item = &str> {
 }
 
 /// A kernel that the text seems to define.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Declaration {
     /// With its namespaces, and no `::` in front.
     pub name: String,

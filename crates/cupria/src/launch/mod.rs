@@ -11,6 +11,7 @@ mod minifloat;
 mod occupancy;
 mod packer;
 mod prepared;
+pub(crate) mod printing;
 mod recent;
 mod replay;
 mod span;

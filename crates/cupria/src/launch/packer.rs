@@ -345,7 +345,31 @@ impl<'a> Packer<'a> {
         Ok(())
     }
 
-    /// The same for an array that `view` describes too, with any strides.
+    /// Passes an array that has no owner, such as one that a compiler's runtime lends for one call.
+    ///
+    /// # Safety
+    /// The array must stay valid until the launch has run, and be in order with its stream.
+    pub unsafe fn push_lent(&mut self, array: &ForeignArray, layout: Option<&StridedLayout>) -> Result<()> {
+        self.push_address(array, layout)?;
+        self.check_reach(array, None);
+        Ok(())
+    }
+
+    /// The bytes of an argument that has been pushed, if the kernel's parameters are known.
+    pub fn argument_bytes(&self, index: usize) -> Option<&[u8]> {
+        self.arguments.of(self.kernel).argument(index, self.kernel.parameters()?.get(index)?.size)
+    }
+
+    /// Passes what [`argument_bytes`](Self::argument_bytes) has given for the same parameter, with no conversion.
+    pub fn push_encoded(&mut self, bytes: &[u8]) -> Result<()> {
+        match self.next_parameter().is_some_and(|parameter| parameter.size == bytes.len()) {
+            true => self.push_bytes(bytes),
+            false => self.push(Value::Bytes(bytes))?,
+        }
+        Ok(())
+    }
+
+    /// Like [`push_array`](Self::push_array), for one that `view` describes too, with any strides.
     ///
     /// # Safety
     /// As for [`Submission::add_array`].

@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use super::LaunchConfig;
 use super::packer::{Memory, Packer};
-use crate::code::CxxType;
 use crate::{Buffer, ErrorKind, ForeignArray, Placement, Result, Stream, StridedView};
 
 struct HostArray<'a> {
@@ -54,7 +53,8 @@ impl Mirror {
 
 impl<'a> Packer<'a> {
     /// Like [`launch`](Self::launch), but arrays that [may be copied](ForeignArray::may_be_copied) are, and it then waits
-    /// for the kernel. `copied` is told the addresses of the largest.
+    /// for the kernel. `copied` is told the addresses of the largest. The CPU device works on any other array of the host's in
+    /// place, and waits too, since that array's library knows nothing of streams.
     ///
     /// # Safety
     /// As for [`Stream::launch`].
@@ -65,15 +65,34 @@ impl<'a> Packer<'a> {
         config: &LaunchConfig,
         copied: impl FnOnce(Range<u64>),
     ) -> Result<()> {
-        let arrays = if self.unreached.is_empty() { Vec::new() } else { self.take_host_arrays()? };
         // SAFETY: the caller's contract is that of both calls.
         unsafe {
-            if arrays.is_empty() {
+            if self.unreached.is_empty() {
                 self.launch(config)
             } else {
-                self.launch_on_mirrors(config, &arrays).map(copied)
+                self.launch_on_host_arrays(config).map(|largest| _ = largest.map(copied))
             }
         }
+    }
+
+    #[inline(never)]
+    #[track_caller]
+    unsafe fn launch_on_host_arrays(&mut self, config: &LaunchConfig) -> Result<Option<Range<u64>>> {
+        let arrays = self.take_host_arrays()?;
+        if !arrays.is_empty() {
+            // SAFETY: the caller's contract is that of this call.
+            return unsafe { self.launch_on_mirrors(config, &arrays) }.map(Some);
+        }
+        let is_hosts = |(_, memory): &(usize, Memory<'_>)| matches!(memory, Memory::Array(array, _) if Placement::of(array.address) == Ok(Placement::PageableHost));
+        let waits = crate::backend::is_cpu()
+            && self.unreached.iter().any(is_hosts)
+            && !self.submission().would_be_captured()?;
+        // SAFETY: as above.
+        unsafe { self.launch(config) }?;
+        if waits {
+            self.submission().stream().sync()?;
+        }
+        Ok(None)
     }
 
     /// In the order of their addresses.
@@ -131,14 +150,8 @@ impl<'a> Packer<'a> {
         unsafe { self.launch(config) }?;
         stream.wait_interruptibly()?;
         stream.sync()?;
-        let is_written = |host: &&HostArray<'_>| match kernel
-            .parameters()
-            .and_then(|all| all.get(host.index))
-            .map(|found| found.cxx)
-        {
-            Some(CxxType::Pointer(pointee) | CxxType::Span(pointee, _)) => !pointee.is_const,
-            _ => !host.array.is_read_only,
-        };
+        let is_written =
+            |host: &&HostArray<'_>| kernel.may_write(host.index).unwrap_or(!host.array.is_read_only);
         for (mirror, group) in &mirrors {
             // SAFETY: a read-only array is refused for a parameter that is not const.
             group.iter().filter(is_written).try_for_each(|host| unsafe { mirror.copy_back(host, stream) })?;

@@ -113,6 +113,11 @@ impl<'a> Stored<'a> {
         }
     }
 
+    /// The first `size` bytes of one argument, once all are there.
+    pub(super) fn argument(self, index: usize, size: usize) -> Option<&'a [u8]> {
+        self.bytes().get(self.offset(index)?..)?.get(..size)
+    }
+
     /// The same arguments, in a form that is small enough to keep.
     #[inline]
     pub(super) fn to_store<const INLINE: usize>(self) -> Store<INLINE> {

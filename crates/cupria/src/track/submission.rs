@@ -261,6 +261,11 @@ impl<'a> Submission<'a> {
         operands
     }
 
+    /// Whether the work uses a buffer, an array or an object of the driver's.
+    pub fn uses_resources(&self) -> bool {
+        !(self.holds.is_empty() && self.used.iter().all(|used| matches!(used, Used::Borrowed(_, None))))
+    }
+
     /// Whether a drop would free anything.
     #[inline(always)]
     pub(crate) fn needs_drop(&self) -> bool {

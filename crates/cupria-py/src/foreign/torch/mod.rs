@@ -2,6 +2,7 @@
 //! came with 2.10, takes three times as long, and describes tensors whose memory does not hold their values.
 
 mod setup;
+pub mod tracing;
 mod unusual;
 
 use std::ffi::c_void;
@@ -57,6 +58,7 @@ pub struct PyTorch {
     keys_offset: usize,
     /// The keys of dense tensors on the CPU or a CUDA device, to which nothing is yet to be done.
     ordinary_keys: u64,
+    tracing: tracing::Functions,
     /// By PyTorch's number for a dtype.
     data_types: Box<[OnceLock<DataType>; 128]>,
 }

@@ -65,11 +65,12 @@ impl PyTorch {
 
         // Linux searches a library's dependencies too, and Windows does not.
         let module: std::path::PathBuf = native.getattr("__file__")?.extract()?;
-        let address = |dll: &str, name: &str| -> PyResult<usize> {
+        let symbol = |dll: &str, name: &str| -> PyResult<usize> {
             let file = if cfg!(windows) { dll.as_ref() } else { module.as_os_str() };
-            let function = ctypes.call_method1("CDLL", (file,))?.getattr(format!("aoti_torch_get_{name}"))?;
+            let function = ctypes.call_method1("CDLL", (file,))?.getattr(name)?;
             ctypes.call_method1("cast", (function, ctypes.getattr("c_void_p")?))?.getattr("value")?.extract()
         };
+        let address = |dll: &str, name: &str| symbol(dll, &format!("aoti_torch_get_{name}"));
         macro_rules! getters {
             ($($name:ident),*) => {
                 // SAFETY: each function has that signature, and its library is never unloaded.
@@ -92,6 +93,7 @@ impl PyTorch {
             get_current_stream: unsafe {
                 std::mem::transmute::<usize, Option<super::StreamGetter>>(get_current_stream)
             },
+            tracing: super::tracing::Functions::find(&native, symbol)?,
             handle_offset,
             keys_offset,
             ordinary_keys,

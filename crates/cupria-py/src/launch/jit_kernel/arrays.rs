@@ -10,8 +10,8 @@ use pyo3::prelude::*;
 use crate::error::{OrRaise, detached};
 use crate::foreign::classes::{self, Shortcut};
 use crate::foreign::interface::Interface;
-use crate::foreign::{CurrentStream, numpy};
-use crate::launch::CLASSES;
+use crate::foreign::{CurrentStream, Library, numpy};
+use crate::launch::{CLASSES, Placeholder};
 use crate::memory::Buffer;
 use crate::view::{Element, StridedMemoryView};
 
@@ -39,7 +39,9 @@ pub fn data_type(argument: &Bound<'_, PyAny>) -> Option<DataType> {
             StridedMemoryView::behind(argument)?.get().core().data_type()
         }
         Some(Shortcut::None | Shortcut::Inline(..)) => None,
-        None => by_protocol(),
+        None => {
+            argument.cast_exact::<Placeholder>().map_or_else(|_| by_protocol(), |found| found.get().data_type)
+        }
     }
 }
 
@@ -114,4 +116,15 @@ pub fn stream(arguments: &[Bound<'_, PyAny>]) -> PyResult<Stream> {
         }
     }
     Stream::default_stream().bind_to(device(arguments)?).or_raise()
+}
+
+/// Tells PyTorch that a kernel has written to the argument, if that is a tensor.
+#[inline(always)]
+pub fn mark_changed(argument: &Bound<'_, PyAny>) {
+    if !CLASSES.is_buffer_or_number(argument)
+        && let Some(Shortcut::Library(Library::PyTorch(torch))) = classes::shortcut(argument)
+    {
+        // SAFETY: the library is that of the argument's class.
+        unsafe { torch.mark_changed(argument) };
+    }
 }

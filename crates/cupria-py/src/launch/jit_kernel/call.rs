@@ -6,8 +6,9 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
 
-use super::{JitKernel, arrays};
+use super::{JitKernel, arrays, traced};
 use crate::error::{OrRaise, detached};
+use crate::foreign::numpy;
 use crate::foreign::scalars::small_int;
 use crate::interpreter::announcing;
 use crate::launch::config_of;
@@ -47,9 +48,20 @@ pub unsafe extern "C" fn entry(
             keyword_names,
             |call| {
                 let this = Borrowed::from_ptr(call.py, this).cast_unchecked::<JitKernel>();
-                launch(this.get(), &call).map(|()| call.py.None().into_bound(call.py))
+                launch(this.get(), &call)
+                    .or_else(|error| traced::instead_of(error, &this, &call))
+                    .map(|()| call.py.None().into_bound(call.py))
             },
         )
+    }
+}
+
+#[inline(never)]
+fn whole_number(name: &str, value: &Bound<'_, PyAny>) -> PyResult<i128> {
+    // Reading a size that PyTorch is tracing would fix it at this call's value.
+    match numpy::derives_from(value, c"SymInt") {
+        true => Err(argument::wrong(name, "an integer", value)),
+        false => argument::whole_number(name, value),
     }
 }
 
@@ -72,8 +84,7 @@ fn extents_in_general(name: &str, value: &Bound<'_, PyAny>) -> PyResult<[u64; 3]
     for (axis, extent) in
         tuple.map_or(std::slice::from_ref(value), |tuple| tuple.as_slice()).iter().enumerate()
     {
-        let count = small_int(extent)
-            .map_or_else(|| argument::whole_number(name, extent), |count| Ok(count.into()))?;
+        let count = small_int(extent).map_or_else(|| whole_number(name, extent), |count| Ok(count.into()))?;
         *extents.get_mut(axis).ok_or_else(refusal)? = count.try_into().map_err(|_| refusal())?;
     }
     Ok(extents)
@@ -92,21 +103,32 @@ fn dimensions(name: &str, value: &Bound<'_, PyAny>, least: u64) -> PyResult<Dim3
 
 #[inline(always)]
 fn shared_memory(size: &Bound<'_, PyAny>) -> PyResult<u32> {
-    let bytes = small_int(size)
-        .map_or_else(|| argument::whole_number("shmem_size", size), |bytes| Ok(bytes.into()))?;
+    let bytes = small_int(size).map_or_else(|| whole_number("shmem_size", size), |bytes| Ok(bytes.into()))?;
     bytes
         .try_into()
         .map_err(|_| PyValueError::new_err(format!("shmem_size must be from 0 to 2**32 - 1, got {size}")))
 }
 
-enum Shape {
+pub enum Shape {
     Config(cupria::LaunchConfig),
     /// With the block, if one is given, and the shared memory.
     Elements([u64; 3], Option<Dim3>, u32),
 }
 
+impl Shape {
+    #[inline(always)]
+    pub fn config(self, kernel: &cupria::compile::JitKernel) -> cupria::LaunchConfig {
+        match self {
+            Self::Config(config) => config,
+            Self::Elements(counts, block, shared_memory) => {
+                kernel.config_for(counts, block).with_shared_memory(shared_memory)
+            }
+        }
+    }
+}
+
 #[inline(always)]
-fn read_shape([grid, block, elements, shmem_size, config]: [Given<'_, '_>; 5]) -> PyResult<Shape> {
+pub fn read_shape([grid, block, elements, shmem_size, config]: [Given<'_, '_>; 5]) -> PyResult<Shape> {
     let shared_memory = shmem_size.map_or(Ok(0), shared_memory)?;
     let block = block.map(|block| dimensions("block", block, 1)).transpose()?;
     Ok(match (grid, block, elements, config) {
@@ -155,12 +177,7 @@ fn launch(this: &JitKernel, call: &Call<'_, '_>) -> PyResult<()> {
             announcing(py, || this.compile(py, device, &Vec::from_iter((0..arguments.len()).map(type_of))))?
         }
     };
-    let config = match shape {
-        Shape::Config(config) => config,
-        Shape::Elements(counts, block, shared_memory) => {
-            kernel.config_for(counts, block).with_shared_memory(shared_memory)
-        }
-    };
+    let config = shape.config(kernel);
     with_packer(
         stream,
         kernel.kernel(),
@@ -170,5 +187,7 @@ fn launch(this: &JitKernel, call: &Call<'_, '_>) -> PyResult<()> {
             // SAFETY: what a kernel does is its author's concern.
             detached(py, || unsafe { kernel.launch(packer, &config) })
         },
-    )
+    )?;
+    kernel.written().filter_map(|position| arguments.get(position)).for_each(arrays::mark_changed);
+    Ok(())
 }

@@ -2,6 +2,8 @@
 
 mod arrays;
 mod call;
+mod traced;
+mod xla;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,9 +12,11 @@ use cupria::compile::{Jit, LazyKernel, OptionValue, ProgramCache};
 use cupria::{CodeKind, DataType, Device};
 use pyo3::exceptions::{PyOSError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyBytes, PyComplex, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple, PyType};
 use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit, ffi, intern};
 
+pub use self::xla::xla_handlers;
 use crate::code::ObjectCode;
 use crate::error::{OrRaise, detached, expected};
 use crate::interpreter::Held;
@@ -34,6 +38,7 @@ pub struct JitKernel {
     vectorcall: ffi::vectorcallfunc,
     lazy: LazyKernel,
     cache: Option<Py<PyAny>>,
+    key: PyOnceLock<Py<PyAny>>,
 }
 
 /// Source that is all on one line does not end in an extension.
@@ -138,7 +143,7 @@ fn option_object<'py>(py: Python<'py>, value: &OptionValue) -> PyResult<Bound<'p
 
 impl JitKernel {
     fn new(py: Python<'_>, lazy: LazyKernel, cache: Option<Py<PyAny>>) -> PyResult<Py<Self>> {
-        Bound::new(py, Self { vectorcall: call::entry, lazy, cache })
+        Bound::new(py, Self { vectorcall: call::entry, lazy, cache, key: PyOnceLock::new() })
             .inspect(call::install)
             .map(Bound::unbind)
     }
@@ -240,8 +245,74 @@ impl JitKernel {
         ObjectCode::wrap(py, self.compiling(py, |cache| self.lazy.code(device, cache))?)
     }
 
-    fn __repr__(&self) -> String {
-        format!("<JitKernel {}>", self.lazy)
+    /// The PTX for the current device, or None for machine code that came with none. Asking for it compiles it.
+    #[getter]
+    fn ptx(&self, py: Python<'_>) -> PyResult<Option<String>> {
+        self.compile(py, Self::current_device(py)?, &[])?.ptx().or_raise()
+    }
+
+    /// What names the kernel in PyTorch's graphs. A compiled function reads it at each call.
+    #[getter]
+    fn _key<'a>(this: &'a Bound<'_, Self>) -> PyResult<&'a Py<PyAny>> {
+        let py = this.py();
+        crate::cell::cached(py, &this.get().key, || {
+            py.import("cupria._pytorch.keys")?.call_method1("key_of", (this,)).map(Bound::unbind)
+        })
+    }
+
+    /// Has PyTorch's compiler trace `function` for a special method.
+    #[staticmethod]
+    fn _trace_as(name: &str, function: &Bound<'_, PyAny>) -> PyResult<()> {
+        Self::shadow_method(name, function)
+    }
+
+    /// Checks a call with placeholders, and returns whether the kernel may write to each.
+    fn _writes(&self, device: Option<usize>, arguments: &Bound<'_, PyTuple>) -> PyResult<Vec<bool>> {
+        let py = arguments.py();
+        let device = device
+            .map_or_else(|| Self::current_device(py), |ordinal| detached(py, || Device::new(ordinal)))?;
+        self.rehearse(device, arguments, |kernel, _| {
+            Ok((0..arguments.len())
+                .map(|position| kernel.kernel().may_write(position) != Some(false))
+                .collect())
+        })
+    }
+
+    /// Checks a call with placeholders, and returns the number by which XLA's handler finds it.
+    #[pyo3(signature = (arguments, *, grid=None, block=None, elements=None, shmem_size=None, config=None))]
+    fn _plan_for_xla<'py>(
+        &self,
+        arguments: &Bound<'py, PyTuple>,
+        grid: Option<&Bound<'py, PyAny>>,
+        block: Option<&Bound<'py, PyAny>>,
+        elements: Option<&Bound<'py, PyAny>>,
+        shmem_size: Option<&Bound<'py, PyAny>>,
+        config: Option<&Bound<'py, PyAny>>,
+    ) -> PyResult<u64> {
+        let shape = call::read_shape([grid, block, elements, shmem_size, config])?;
+        self.rehearse(Self::current_device(arguments.py())?, arguments, |kernel, packer| {
+            xla::Plan::new(kernel, shape.config(kernel), arguments, packer)
+                .map(|plan| plan.register(&self.lazy))
+        })
+    }
+
+    /// The C++ names of the kernels and templates in the source.
+    fn _names_in_source(&self) -> Vec<&str> {
+        Vec::from_iter(self.lazy.names_in_source())
+    }
+
+    /// It has a line for each instantiation that has been compiled, and compiles nothing.
+    fn __repr__(&self, py: Python<'_>) -> PyResult<String> {
+        let line = |(ordinal, kernel): (_, &cupria::compile::JitKernel)| {
+            Some(format!("\n  {}", kernel.summary(Device::new(ordinal).ok()?).ok()?))
+        };
+        detached(py, || {
+            Ok(format!(
+                "<JitKernel {}>{}",
+                self.lazy,
+                String::from_iter(self.lazy.instances().filter_map(line))
+            ))
+        })
     }
 
     fn __eq__(&self, other: &Self) -> bool {

@@ -98,7 +98,7 @@ impl CacheEntry {
     }
 
     /// The object code, unless the entry is not whole.
-    pub(super) fn restore(self, kind: CodeKind, name: &str) -> Option<ObjectCode> {
+    pub(in crate::compile) fn restore(self, kind: CodeKind, name: &str) -> Option<ObjectCode> {
         let is_sealed = self.details.is_empty() && TAGS.iter().any(|tag| self.code.ends_with(tag));
         let Self { code, details, has_types } = if is_sealed { Self::unseal(self.code)? } else { self };
         if details.is_empty()

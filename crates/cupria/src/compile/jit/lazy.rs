@@ -1,5 +1,6 @@
 //! A kernel that is compiled when it is first used, for each device and each set of template arguments.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
@@ -254,6 +255,17 @@ impl LazyKernel {
             Ok(_) if is_named => Ok(self.compile(device, |_| None, cache)?.code().clone()),
             _ => self.source.first_code(device, cache),
         }
+    }
+
+    /// What has been compiled so far, each with its device's ordinal.
+    pub fn instances(&self) -> impl Iterator<Item = (usize, &JitKernel)> {
+        std::iter::successors(self.request.instances.get(), |instance| instance.next.get())
+            .map(|instance| (instance.device, &instance.kernel))
+    }
+
+    /// The C++ names of the kernels and templates that the source seems to define. Nothing is compiled for it.
+    pub fn names_in_source(&self) -> BTreeSet<&str> {
+        self.source.declarations(None).into_iter().map(|found| found.name.as_str()).collect()
     }
 
     /// The source's text, as it was given or read.

@@ -1,15 +1,19 @@
 //! From source text or a file to a kernel, in one call.
 
+mod bundle;
 mod lazy;
 mod needs;
 mod remembered;
 mod source;
+mod unit;
 
 use std::fs;
 use std::ops::Range;
 use std::panic::Location;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+
+use smallvec::SmallVec;
 
 pub use self::lazy::LazyKernel;
 use super::{ProgramCache, ProgramOptions};
@@ -57,6 +61,7 @@ struct Origin {
 pub struct JitKernel {
     kernel: Kernel,
     block: u32,
+    written: SmallVec<[u16; 8]>,
     code: ObjectCode,
     /// The largest array that the latest launch copied, and how many launches in a row have copied it.
     copies: Arc<Mutex<(Range<u64>, u32)>>,
@@ -95,8 +100,17 @@ impl Origin {
         }
     }
 
+    fn is_bundle(&self) -> bool {
+        self.line.is_none()
+            && (self.text.starts_with(bundle::TAG)
+                || self.file.extension().is_some_and(|end| end == "cupria"))
+    }
+
     /// The kind of a file that needs no compile.
     fn compiled_kind(&self) -> Option<CodeKind> {
+        if self.is_bundle() {
+            return Some(CodeKind::Cubin);
+        }
         let extension =
             self.file.extension().filter(|_| self.line.is_none())?.to_string_lossy().to_lowercase();
         extension
@@ -120,10 +134,32 @@ impl<'a> Jit<'a> {
         Self::new(text.into(), Location::caller().file().into(), Some(Location::caller().line() as usize))
     }
 
-    /// A file of CUDA C++, beside which headers are found. One that ends in `.ptx`, `.cubin` or `.fatbin` is loaded.
+    /// A file of CUDA C++, beside which headers are found. A bundle is loaded, and so is a file that ends in `.ptx`,
+    /// `.cubin` or `.fatbin`.
     pub fn file(path: impl AsRef<Path>) -> std::io::Result<Self> {
         // The compile may come after a change of the working directory.
         Ok(Self::new(fs::read(&path)?, std::path::absolute(path)?, None))
+    }
+
+    /// Kernels that `cupria compile` or [`to_bundle`](Self::to_bundle) has compiled, such as those of an `include_bytes!`.
+    pub fn bundle(bytes: &[u8]) -> Self {
+        Self::new(bytes.into(), "embedded.cupria".into(), None)
+    }
+
+    /// Compiles the plain kernels and these instantiations, such as `fill<float>`, for each architecture, such as `sm_90`.
+    /// That needs no driver, and the result no compiler.
+    ///
+    /// ```
+    /// use cupria::compile::Jit;
+    ///
+    /// let source = Jit::source("template <class T> __global__ void fill(T* x) { *x = 1; }").without_cache();
+    /// let bytes = source.to_bundle(&["sm_80", "sm_90"], &["fill<float>"])?;
+    /// let fill = Jit::bundle(&bytes).kernel(Some("fill<float>"))?;
+    /// assert_eq!(fill.kernel().parameter_types().unwrap().len(), 1);
+    /// # Ok::<(), cupria::Error>(())
+    /// ```
+    pub fn to_bundle(self, architectures: &[&str], instantiations: &[&str]) -> Result<Vec<u8>> {
+        source::Source::new(self.origin)?.to_bundle(architectures, instantiations, self.cache)?.to_bytes()
     }
 
     /// Sets the compiler's options.
@@ -168,7 +204,9 @@ impl JitKernel {
     fn new(code: ObjectCode, name: &str, device: Device) -> Result<Self> {
         let kernel = code.kernel(name)?;
         let block = kernel.attributes(device).max_threads_per_block()?.clamp(1, 256).unsigned_abs();
-        Ok(Self { kernel, block, code, copies: Arc::default() })
+        let positions = 0..kernel.parameters().map_or(0, <[_]>::len) as u16;
+        let written = positions.filter(|&position| kernel.may_write(position.into()) == Some(true)).collect();
+        Ok(Self { kernel, block, written, code, copies: Arc::default() })
     }
 
     /// What to launch.
@@ -177,9 +215,41 @@ impl JitKernel {
         &self.kernel
     }
 
+    /// The positions of the parameters that are known to be [written](Kernel::may_write).
+    #[inline(always)]
+    pub fn written(&self) -> impl Iterator<Item = usize> {
+        self.written.iter().map(|&position| position.into())
+    }
+
     /// All of the compiled source, with its variables and any other kernels.
     pub fn code(&self) -> &ObjectCode {
         &self.code
+    }
+
+    /// The PTX of that code, unless it is machine code that came with none.
+    pub fn ptx(&self) -> Result<Option<String>> {
+        Ok(Some(self.code.ptx_text()?.trim_end_matches('\0').to_owned()).filter(|text| !text.is_empty()))
+    }
+
+    /// A line with the kernel's signature, and what it takes of `device`.
+    pub fn summary(&self, device: Device) -> Result<String> {
+        let (kernel, block) = (&self.kernel, self.block);
+        let (types, attributes) =
+            (kernel.parameter_types().map(|types| types.join(", ")), kernel.attributes(device));
+        let (types, shared) = (types.as_deref().unwrap_or("..."), attributes.shared_size_bytes()?);
+        let line = format!("{kernel}({types}): {shared} bytes of shared memory");
+        if crate::backend::is_cpu() {
+            return Ok(line);
+        }
+        let blocks =
+            kernel.occupancy(device.primary_context()?).max_active_blocks_per_multiprocessor(block, 0)?;
+        let most_threads = device.properties().max_threads_per_multiprocessor()?.max(1).unsigned_abs();
+        Ok(format!(
+            "{line}, {} registers, {} bytes of local memory, {}% occupancy in blocks of {block}",
+            attributes.num_regs()?,
+            attributes.local_size_bytes()?,
+            100 * blocks * block / most_threads
+        ))
     }
 
     /// At least one thread for each of `count` elements, in blocks of 256, or of as many threads as the

@@ -7,8 +7,10 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use cupria_ptx::{Definition, read_variable_definitions};
 
+use super::bundle::Bundle;
 use super::lazy::{Request, RequestKey};
 use super::needs::{Needs, includes_for};
+use super::unit::Unit;
 use super::{JitKernel, Origin};
 use crate::code::{is_state, plain_name};
 use crate::compile::declarations::{self, Declaration};
@@ -16,13 +18,14 @@ use crate::compile::options::Key;
 use crate::compile::user_headers::UserHeaders;
 use crate::compile::{DiskCache, Language, Linker, Program, ProgramCache, ProgramOptions, cxx, repair};
 use crate::track::lock;
-use crate::{Backend, CodeKind, Device, Error, ErrorKind, ObjectCode, Result};
+use crate::{CodeKind, Device, Error, ErrorKind, ObjectCode, Result};
 
 /// How often a compile is tried with other [`Needs`].
 const MOST_TRIES: usize = 6;
 
 pub(super) struct Source {
     pub origin: Origin,
+    bundle: Option<Bundle>,
     /// The origin's, with the name that errors give the text.
     options: ProgramOptions,
     /// The line of that file on which the text starts, from 0.
@@ -39,16 +42,6 @@ pub(super) struct Source {
     pub requests: Mutex<HashMap<RequestKey, Arc<Request>>>,
 }
 
-/// The result of one compile: every plain kernel and variable, and at most one instantiation more.
-struct Unit {
-    architecture: String,
-    code: ObjectCode,
-    /// The symbol of each kernel, by the names that find it.
-    kernels: HashMap<String, String>,
-    /// The statement that defines each variable.
-    variables: HashMap<String, String>,
-}
-
 /// One object for each folder, so that one that cannot be written warns once.
 fn default_cache() -> Result<Arc<DiskCache>> {
     static LATEST: Mutex<Option<Arc<DiskCache>>> = Mutex::new(None);
@@ -61,58 +54,6 @@ fn default_cache() -> Result<Arc<DiskCache>> {
 
 fn may_be_shared(variable: &Definition<'_>) -> bool {
     is_state(variable.name) && !variable.names_function
-}
-
-impl Unit {
-    /// Lets the code's kernels and variables be found by their C++ names, unless those are overloaded.
-    fn new(architecture: String, code: &ObjectCode, variables: HashMap<String, String>) -> Result<Self> {
-        let symbols: Vec<_> =
-            code.list_kernels().unwrap_or_default().into_iter().map(|kernel| kernel.symbol).collect();
-        let mut meanings = HashMap::<_, Vec<_>>::new();
-        for symbol in symbols.iter().chain(variables.keys()) {
-            meanings.entry(plain_name(symbol)).or_default().push(symbol.clone());
-        }
-        let unique = meanings
-            .into_iter()
-            .filter_map(|(name, symbols)| <[_; 1]>::try_from(symbols).ok().map(|[symbol]| (name, symbol)));
-        let mut names: Vec<_> = unique.filter(|(name, symbol)| name != symbol).collect();
-        let given = code
-            .symbols()
-            .iter()
-            .map(|(name, symbol)| (name.trim_start_matches("::").to_owned(), symbol.clone()));
-        names.retain(|(name, _)| given.clone().all(|(given, _)| given != *name));
-        names.sort();
-        names.splice(0..0, given);
-        let of_kernels = names.iter().filter(|(_, symbol)| !variables.contains_key(symbol)).cloned();
-        let kernels =
-            symbols.iter().map(|symbol| (symbol.clone(), symbol.clone())).chain(of_kernels).collect();
-        let builder =
-            ObjectCode::builder(code.kind(), code.bytes()?.to_vec()).name(code.name()).symbols(names);
-        let builder = builder.types(code.companion_types().map(str::to_owned));
-        let code = code
-            .companion_ptx()
-            .map(str::to_owned)
-            .into_iter()
-            .fold(builder, crate::ObjectCodeBuilder::ptx)
-            .build();
-        Ok(Self { architecture, code, kernels, variables })
-    }
-
-    fn only_kernel(&self) -> Result<String> {
-        let names: Vec<_> = self.code.list_kernels()?.into_iter().map(|kernel| kernel.name).collect();
-        match &names[..] {
-            [only] => Ok(only.clone()),
-            [] => Err(Error::invalid(
-                "the source has no kernel that is not a template; name a template, and give its arguments by subscript \
-                 if a macro declares it",
-            )),
-            _ => Err(Error::invalid(format!(
-                "the source has {} kernels, so name one: {}",
-                names.len(),
-                names.iter().map(|name| plain_name(name)).collect::<Vec<_>>().join(", ")
-            ))),
-        }
-    }
 }
 
 impl Source {
@@ -138,7 +79,9 @@ impl Source {
             || cxx::has_options_file(&options.clone().arch("sm_80").nvrtc_flags(None)?);
         let headers = headers.zip(survey.map(|survey| survey.digest.into()));
         let (is_outdated, has_variables, declarations, units, requests) = Default::default();
+        let bundle = origin.is_bundle().then(|| Bundle::read(&origin.text, &origin.file.to_string_lossy()));
         Ok(Self {
+            bundle: bundle.transpose()?,
             origin,
             options,
             first_line,
@@ -176,8 +119,11 @@ impl Source {
         let read = |text: &[u8]| declarations::read(&String::from_utf8_lossy(&repair::repaired(text)));
         let both = self.declarations.get_or_init(|| {
             let files = self.headers.iter().flat_map(|(headers, _)| headers.survey().files);
-            let own =
-                if self.origin.compiled_kind().is_none() { read(&self.origin.text) } else { Vec::new() };
+            let own = match (&self.bundle, self.origin.compiled_kind()) {
+                (Some(bundle), _) => bundle.declarations.clone(),
+                (None, Some(_)) => Vec::new(),
+                (None, None) => read(&self.origin.text),
+            };
             [own, files.filter_map(|file| fs::read(file).ok()).flat_map(|text| read(&text)).collect()]
         });
         let is_meant =
@@ -192,7 +138,7 @@ impl Source {
 
     fn architecture_for(&self, device: Device) -> Result<String> {
         match self.options.text(Key::arch) {
-            _ if self.origin.compiled_kind().is_some() => Ok(String::new()),
+            _ if self.origin.compiled_kind().is_some() && self.bundle.is_none() => Ok(String::new()),
             Some(given) => Ok(given.to_owned()),
             None => device.compute_capability().map(|found| format!("sm_{}{}", found.major, found.minor)),
         }
@@ -238,6 +184,9 @@ impl Source {
                 }
                 _ => own.next(),
             };
+            if let (Some(unit), Some(name), Some(_)) = (found, name, &self.bundle) {
+                return Ok((unit.code.clone(), unit.shipped_name(name)?));
+            }
             if let Some(unit) = found {
                 return Ok((
                     unit.code.clone(),
@@ -265,8 +214,9 @@ impl Source {
             ));
         }
         self.headers.iter().for_each(|(headers, digest)| *lock(digest) = headers.survey().digest);
-        let (mut code, options, needs) = match self.origin.compiled_kind() {
-            Some(kind) => {
+        let (mut code, options, needs) = match (&self.bundle, self.origin.compiled_kind()) {
+            (Some(bundle), _) => (bundle.code_for(architecture)?, self.options.clone(), Needs::default()),
+            (None, Some(kind)) => {
                 let builder = ObjectCode::builder(kind, self.origin.text.clone());
                 (
                     builder.name(self.options.program_name().to_string_lossy()).build(),
@@ -274,7 +224,7 @@ impl Source {
                     Needs::default(),
                 )
             }
-            None => self.compile(architecture, name, cache, warnings)?,
+            (None, None) => self.compile(architecture, name.as_slice(), cache, warnings)?,
         };
         let ptx = code.ptx_text()?.into_owned();
         let definitions = read_variable_definitions(&ptx).unwrap_or_default();
@@ -314,9 +264,7 @@ impl Source {
                     .types(code.companion_types().map(str::to_owned))
                     .build();
             }
-            let inputs: Vec<_> =
-                [code].into_iter().chain(needs.device_runtime.then(device_runtime).transpose()?).collect();
-            code = Linker::new(&inputs, options.for_assembler()?)?.link(CodeKind::Cubin)?;
+            code = linked(code, &options, &needs)?;
         }
         let unit = Unit::new(architecture.to_owned(), &code, variables)?;
         if !owners.is_empty() {
@@ -326,11 +274,47 @@ impl Source {
         Ok(units.len() - 1)
     }
 
+    /// One compile for each architecture has every instantiation, so they share the variables.
+    pub fn to_bundle(
+        &self,
+        architectures: &[&str],
+        names: &[&str],
+        cache: Option<&dyn ProgramCache>,
+    ) -> Result<Bundle> {
+        if self.origin.compiled_kind().is_some() || architectures.is_empty() {
+            return Err(Error::invalid("a bundle is made from CUDA C++, for at least one architecture"));
+        }
+        architectures.iter().try_for_each(|name| Bundle::check_architecture(name))?;
+        let names =
+            Vec::from_iter(BTreeSet::from_iter(names.iter().map(|name| name.trim_start_matches("::"))));
+        let images = self.with_units(|_, warnings| {
+            let image = |architecture| {
+                let (code, options, needs) = self.compile(architecture, &names, cache, warnings)?;
+                warnings.dedup();
+                let code = if needs.device_runtime { linked(code, &options, &needs)? } else { code };
+                if code.list_kernels()?.is_empty() {
+                    return Err(Error::invalid(
+                        "the bundle would have no kernel; instantiate the source's templates",
+                    ));
+                }
+                Ok((options.text(Key::arch).unwrap_or(architecture).to_owned(), code))
+            };
+            BTreeSet::from_iter(architectures.iter().copied()).into_iter().map(image).collect()
+        })?;
+        let own = self.declarations(None);
+        let from_headers = self.declarations.get().into_iter().flat_map(|[_, found]| found);
+        let others = from_headers.filter(|found| {
+            names.iter().any(|name| name.split('<').next() == Some(&found.name))
+                && own.iter().all(|own| own.name != found.name)
+        });
+        Ok(Bundle { declarations: own.iter().copied().chain(others).cloned().collect(), images })
+    }
+
     /// Returns the code, and the options and needs that gave it.
     fn compile(
         &self,
         architecture: &str,
-        name: Option<&str>,
+        names: &[&str],
         cache: Option<&dyn ProgramCache>,
         warnings: &mut Vec<String>,
     ) -> Result<(ObjectCode, ProgramOptions, Needs)> {
@@ -340,17 +324,18 @@ impl Source {
         let cache = cache.or(on_disk.as_deref().map(|cache| cache as _));
         // A using-directive may bring in another name like it.
         let is_plain = |name: &str| name.starts_with(|first: char| first == '_' || first.is_alphabetic());
-        let expression = name.map(|name| if is_plain(name) { format!("::{name}") } else { name.to_owned() });
+        let expression = |&name: &&str| if is_plain(name) { format!("::{name}") } else { name.to_owned() };
+        let (expressions, all_names) = (Vec::from_iter(names.iter().map(expression)), names.join(" or "));
         let mut attempt = |needs: &Needs| {
             let options = self.options_for(architecture, needs)?;
-            let includes = includes_for(name.unwrap_or_default(), &self.origin.text);
+            let includes = includes_for(&all_names, &self.origin.text);
             let before = includes + &needs.prelude() + &"\n".repeat(self.first_line);
             let own = crate::compile::program::without_nul(crate::text::without_mark(&self.origin.text))?;
             let text = [before.as_bytes(), own].concat();
             let mut program = Program::in_language(Language::Cxx, text, options.clone())?;
             let code = match cache {
-                Some(cache) => program.compile_cached(CodeKind::Cubin, expression.as_slice(), cache),
-                None => program.compile_with_names(CodeKind::Cubin, expression.as_slice()),
+                Some(cache) => program.compile_cached(CodeKind::Cubin, &expressions, cache),
+                None => program.compile_with_names(CodeKind::Cubin, &expressions),
             }?;
             // Once any compile in the process has asked for remarks, NVRTC gives them for every later one.
             let is_asked_for =
@@ -359,7 +344,7 @@ impl Source {
             Ok((code, options, needs.clone()))
         };
         let is_refusal = |error: &Error| matches!(error.kind(), ErrorKind::Nvrtc(_));
-        let words = [&self.origin.text, name.unwrap_or_default().as_bytes()].join(&b'\n');
+        let words = [&self.origin.text, all_names.as_bytes()].join(&b'\n');
         let (mut needs, mut tries) = (Needs::guess(&words, self.options.involves_pch()), 1);
         loop {
             let error = match attempt(&needs) {
@@ -371,19 +356,19 @@ impl Source {
                 let mut outcomes = needs.with_fewer_names().into_iter().map(|fewer| attempt(&fewer));
                 return outcomes
                     .find(|outcome| !outcome.as_ref().is_err_and(is_refusal))
-                    .unwrap_or_else(|| Err(self.explain_name(error, name)));
+                    .unwrap_or_else(|| Err(self.explain_name(error, &all_names)));
             }
             (needs, tries) = (next, tries + 1);
         }
     }
 
     /// NVRTC reports a name that it cannot resolve as errors in a file of its own making.
-    fn explain_name(&self, error: Error, name: Option<&str>) -> Error {
+    fn explain_name(&self, error: Error, name: &str) -> Error {
         let text = error.to_string();
         let mut errors = text.lines().filter(|line| line.contains("): error"));
-        let (Some(name), true) = (name, errors.clone().all(|line| line.starts_with("__nv_name_map"))) else {
+        if name.is_empty() || !errors.clone().all(|line| line.starts_with("__nv_name_map")) {
             return error;
-        };
+        }
         let Some((_, reason)) = errors.next().and_then(|line| line.split_once(": error: ")) else {
             return error;
         };
@@ -409,16 +394,22 @@ impl Source {
             options = options.relocatable_device_code(true);
         }
         // The CPU device can then name the line of a fault.
-        if crate::backend()? == Backend::Cpu && !options.is_set(Key::lineinfo) && !options.is_on(Key::debug) {
+        if crate::backend::expects_cpu() && !options.is_set(Key::lineinfo) && !options.is_on(Key::debug) {
             options = options.lineinfo(true);
         }
         Ok(options)
     }
 }
 
+fn linked(code: ObjectCode, options: &ProgramOptions, needs: &Needs) -> Result<ObjectCode> {
+    let inputs: Vec<_> =
+        [code].into_iter().chain(needs.device_runtime.then(device_runtime).transpose()?).collect();
+    Linker::new(&inputs, options.for_assembler()?)?.link(CodeKind::Cubin)
+}
+
 /// The library that a kernel needs to launch another.
 fn device_runtime() -> Result<ObjectCode> {
-    if crate::backend()? == Backend::Cpu {
+    if crate::backend::expects_cpu() {
         return Err(Error::new(
             ErrorKind::Unsupported,
             "the CPU device cannot run a kernel that launches a kernel",

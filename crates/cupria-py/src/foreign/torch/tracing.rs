@@ -1,0 +1,102 @@
+//! What PyTorch must be told of a launch: that it has changed a tensor, or belongs in a graph that is being traced.
+
+use std::ffi::c_void;
+
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::prelude::*;
+
+use super::PyTorch;
+
+/// A thread has one of these while a mode or a tracer sees its operations.
+const WATCHING_KEYS: [&str; 3] = ["Python", "PreDispatch", "Tracer"];
+
+/// `c10::impl::tls_is_dispatch_key_included` and `torch::autograd::impl::bump_version`.
+#[cfg(not(windows))]
+const SYMBOLS: [&str; 2] = [
+    "_ZN3c104impl28tls_is_dispatch_key_includedENS_11DispatchKeyE",
+    "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE",
+];
+#[cfg(windows)]
+const SYMBOLS: [&str; 2] = [
+    "?tls_is_dispatch_key_included@impl@c10@@YA_NW4DispatchKey@2@@Z",
+    "?bump_version@impl@autograd@torch@@YAXAEBVTensor@at@@@Z",
+];
+
+type IsIncluded = unsafe extern "C" fn(u16) -> bool;
+type BumpVersion = unsafe extern "C" fn(*const c_void);
+
+pub(super) struct Functions {
+    is_included: IsIncluded,
+    watching_keys: [u16; 3],
+    bump_version: BumpVersion,
+    /// The key that a tensor has unless it was made in inference mode, and so has no version.
+    versioned: u64,
+}
+
+impl Functions {
+    /// `native` is `torch._C`, and `symbol` finds an address by a DLL's name and its own.
+    pub(super) fn find(
+        native: &Bound<'_, PyModule>,
+        symbol: impl Fn(&str, &str) -> PyResult<usize>,
+    ) -> PyResult<Self> {
+        let key = |name| native.call_method1("_dispatch_key_parse", (name,));
+        let mut watching_keys = [0; 3];
+        for (number, name) in watching_keys.iter_mut().zip(WATCHING_KEYS) {
+            *number = key(name)?.getattr("value")?.extract()?;
+        }
+        let versioned = native.call_method1("DispatchKeySet", (key("ADInplaceOrView")?,))?;
+        // SAFETY: a mangled name fixes the function's signature, and its library is never unloaded.
+        let (is_included, bump_version) = unsafe {
+            (
+                std::mem::transmute::<usize, IsIncluded>(symbol("c10.dll", SYMBOLS[0])?),
+                std::mem::transmute::<usize, BumpVersion>(symbol("torch_cpu.dll", SYMBOLS[1])?),
+            )
+        };
+        Ok(Self {
+            is_included,
+            watching_keys,
+            bump_version,
+            versioned: versioned.call_method0("raw_repr")?.extract()?,
+        })
+    }
+}
+
+/// The Python module that puts calls in PyTorch's graphs.
+pub fn module(py: Python<'_>) -> PyResult<Bound<'_, PyModule>> {
+    py.import("cupria._pytorch.tracing")
+}
+
+impl PyTorch {
+    /// A launch that runs while PyTorch traces would be missing from the graph.
+    #[inline(always)]
+    pub fn refuse_while_tracing(&self, py: Python<'_>) -> PyResult<()> {
+        #[cold]
+        fn ask(py: Python<'_>) -> PyResult<()> {
+            match module(py)?.call_method0("is_tracing")?.is_truthy()? {
+                true => Err(PyRuntimeError::new_err(
+                    "PyTorch is tracing, and would leave this launch out of its graph; call a kernel from cupria.jit",
+                )),
+                false => Ok(()),
+            }
+        }
+        // SAFETY: each number is that of a key.
+        let is_watched =
+            self.tracing.watching_keys.iter().any(|&key| unsafe { (self.tracing.is_included)(key) });
+        if is_watched { ask(py) } else { Ok(()) }
+    }
+
+    /// Has autograd refuse a gradient that needs the tensor's earlier values.
+    ///
+    /// # Safety
+    /// The object must be a tensor.
+    #[inline(always)]
+    pub unsafe fn mark_changed(&self, tensor: &Bound<'_, PyAny>) {
+        let handle = tensor.as_ptr().cast::<*const u64>().wrapping_add(self.handle_offset);
+        // SAFETY: both offsets were found in another tensor. The function throws only for one with no version.
+        unsafe {
+            if handle.read().add(self.keys_offset).read() & self.tracing.versioned != 0 {
+                (self.tracing.bump_version)(handle.cast());
+            }
+        }
+    }
+}

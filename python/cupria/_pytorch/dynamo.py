@@ -1,0 +1,88 @@
+"""What `torch.compile` traces in place of a kernel's native methods."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch._dynamo import graph_break, substitute_in_graph
+from torch.fx.experimental.symbolic_shapes import guard_scalar
+
+from cupria._pytorch import keys, tracing
+from cupria._pytorch.keys import kernel_of
+from cupria.core import JitKernel, jit
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def _folded(function: _Function) -> _Function:
+    """Has Dynamo call a function of constants, and not trace it."""
+    substitute_in_graph(function, can_constant_fold_through=True)(function)
+    return function
+
+
+@_folded
+def _check(key: str, device: torch.device, dtypes: tuple[torch.dtype | None, ...]) -> tuple[str, Any]:
+    try:
+        return tracing.check(key, device, dtypes)
+    except Exception as error:  # Dynamo would report it as a fault of its own.
+        return str(error), None
+
+
+@_folded
+def _subscripted(key: str, arguments: tuple[object, ...]) -> Any:
+    return kernel_of(key)[arguments]._key
+
+
+@torch.compiler.disable
+def _launch_eagerly(key: str, arguments: tuple[object, ...], keywords: dict[str, object]) -> None:
+    kernel_of(key)(*arguments, **keywords)
+
+
+def _call(kernel: Any, /, *arguments: object, **keywords: object) -> None:
+    if torch.compiler.is_dynamo_compiling():
+        problem = tracing.record(kernel._key, arguments, keywords, _check)
+        if problem is None:
+            return
+        graph_break(msg=problem)
+    _launch_eagerly(kernel._key, arguments, keywords)
+
+
+def _subscript(kernel: Any, arguments: object, /) -> Any:
+    if not torch.compiler.is_dynamo_compiling():
+        return kernel_of(kernel._key)[arguments]
+    given = arguments if isinstance(arguments, tuple) else (arguments,)
+    constants = tuple([guard_scalar(each) if isinstance(each, int) else each for each in given])
+    return _Instantiation(_subscripted(kernel._key, constants))
+
+
+class _Instantiation:
+    """A template that was subscripted in a compiled function. It can outlive that at a graph break."""
+
+    def __init__(self, key: str) -> None:
+        self._key = key
+
+    __call__ = _call
+    __getitem__ = _subscript
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(kernel_of(object.__getattribute__(self, "_key")), name)
+
+
+@torch.compiler.disable
+def _jit_eagerly(*arguments: Any, **keywords: Any) -> Any:
+    return jit(*arguments, **keywords)
+
+
+def _jit(*arguments: Any, **keywords: Any) -> Any:
+    graph_break(msg="cupria.jit cannot be traced; call it outside the compiled function")
+    return _jit_eagerly(*arguments, **keywords)
+
+
+JitKernel._trace_as("__call__", _call)
+JitKernel._trace_as("__getitem__", _subscript)
+substitute_in_graph(jit, skip_signature_check=True)(_jit)
+
+# Native code calls these, even between two graphs of a compiled function.
+tracing.take = torch.compiler.disable(tracing.take)
+tracing.is_tracing = torch.compiler.disable(tracing.is_tracing)
+keys.key_of = torch.compiler.disable(keys.key_of)

@@ -1,0 +1,132 @@
+"""Turns a kernel's call into a call of the operator. Dynamo traces `record`, so that is plain Python."""
+
+import numbers
+from typing import Any
+
+import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from cupria._native import Placeholder
+from cupria._pytorch.keys import kernel_of, portable_key_of
+from cupria._pytorch.operator import launch
+from cupria.core import LaunchConfig
+
+_MODES = torch._C._TorchDispatchModeKey
+_CONFIG_FIELDS = (
+    "grid",
+    "cluster",
+    "block",
+    "shmem_size",
+    "is_cooperative",
+    "programmatic_stream_serialization",
+    "cluster_scheduling_policy_preference",
+    "priority",
+)
+
+
+def is_tracing() -> bool:
+    """Other modes, such as those that count operations, need the launch itself."""
+    return torch.jit.is_tracing() or any(
+        torch._C._get_dispatch_mode(mode) or torch._ops._get_dispatch_mode_pre_dispatch(_MODES.PROXY)
+        for mode in (_MODES.FAKE, _MODES.PROXY, _MODES.FUNCTIONAL)
+    )
+
+
+def _needs_operator(argument: object) -> bool:
+    return isinstance(argument, torch.Tensor) and (
+        argument.is_meta
+        or torch._C._dispatch_keys(argument).has(torch._C.DispatchKey.Python)
+        or torch._C._functorch.is_functorch_wrapped_tensor(argument)
+    )
+
+
+def take(kernel: Any, arguments: tuple[object, ...], keywords: dict[str, object]) -> bool:
+    """Records a call that cannot be launched, if PyTorch's tracing is why."""
+    if not (is_tracing() or any(map(_needs_operator, arguments))):
+        return False
+    if torch.jit.is_tracing():
+        raise RuntimeError("torch.jit.trace cannot record a cupria kernel; use torch.export or torch.compile")
+    if problem := record(kernel._key, arguments, keywords, check):
+        raise TypeError(problem)
+    return True
+
+
+def check(
+    key: str, device: torch.device, dtypes: tuple[torch.dtype | None, ...]
+) -> tuple[str, tuple[bool, ...]]:
+    """The key for the graph, and whether the kernel may write to each argument."""
+    kernel = kernel_of(key)
+    writes = kernel._writes(device.index if device.type == "cuda" else None, tuple(map(Placeholder, dtypes)))
+    return portable_key_of(kernel) if torch.compiler.is_exporting() else key, tuple(writes)
+
+
+def _layout(value: object, integers: list[Any], floats: list[Any]) -> str | None:
+    """None for a value that a graph cannot hold."""
+    if value is None or isinstance(value, (bool, bytes)):
+        return repr(value)
+    if isinstance(value, (int, torch.SymInt, numbers.Integral)):
+        number: Any = value if isinstance(value, torch.SymInt) or type(value) is int else int(value)
+        if statically_known_true(number >= 2**63):
+            return repr(number)
+        integers.append(number)
+        return f"'i{len(integers) - 1}'"
+    if isinstance(value, (float, torch.SymFloat, numbers.Real)):
+        floats.append(float(value))
+        return f"'f{len(floats) - 1}'"
+    if isinstance(value, complex):
+        return f"[{_layout(value.real, integers, floats)},{_layout(value.imag, integers, floats)}]"
+    if isinstance(value, LaunchConfig):
+        return _keyword_layout({name: getattr(value, name) for name in _CONFIG_FIELDS}, integers, floats)
+    if isinstance(value, (tuple, list)):
+        parts = [_layout(part, integers, floats) for part in value]
+        return None if None in parts else "(" + "".join([f"{part}," for part in parts]) + ")"
+    return None
+
+
+def _keyword_layout(keywords: dict[str, object], integers: list[Any], floats: list[Any]) -> str | None:
+    text = ""
+    for name, value in keywords.items():
+        part = _layout(value, integers, floats)
+        if part is None:
+            return None
+        text += f"{name!r}:{part},"
+    return "{" + text + "}"
+
+
+def record(key: str, arguments: tuple[object, ...], keywords: dict[str, object], check: Any) -> str | None:
+    """Calls the operator, or returns why it cannot. Dynamo passes a `check` that it does not trace."""
+    tensors = [argument for argument in arguments if isinstance(argument, torch.Tensor)]
+    if not tensors:
+        return "a graph can hold a kernel only if it is called on tensors"
+    if keywords.get("stream") is not None:
+        return "a kernel in PyTorch's graph runs on PyTorch's current stream, so leave out stream="
+    dtypes = tuple([each.dtype if isinstance(each, torch.Tensor) else None for each in arguments])
+    key, writes = check(key, tensors[0].device, dtypes)
+    if writes is None:
+        return str(key)
+    written, read, integers, floats = lists = ([], [], [], [])  # type: ignore[var-annotated]
+    layout = ""
+    for position, argument in enumerate(arguments):
+        if isinstance(argument, torch.Tensor):
+            kind = 0 if writes[position] else 1
+            layout += f"'{'wr'[kind]}{len(lists[kind])}',"
+            lists[kind].append(argument)
+        elif (part := _layout(argument, integers, floats)) is not None:
+            layout += f"{part},"
+        else:
+            return (
+                f"PyTorch's graph cannot hold argument {position + 1} of the kernel; pass a tensor, "
+                "a Python number, a tuple of numbers, bytes or None"
+            )
+    keyword_layout = _keyword_layout(keywords, integers, floats)
+    if keyword_layout is None:
+        return "the dimensions of a launch in PyTorch's graph must be integers"
+    if not written:
+        return "the kernel writes to no tensor, so PyTorch would drop it from the graph; give it an output"
+    operands = written, read, integers, floats, key, f"({layout}),{keyword_layout}"
+    if any([tensor.requires_grad for tensor in written]):
+        with torch.no_grad():
+            launch(*operands)
+    else:
+        launch(*operands)
+    return None

@@ -1,0 +1,347 @@
+"""`jit` kernels under PyTorch's autograd, compiler and tracers, on whichever device cupria has."""
+
+import enum
+
+import numpy as np
+import pytest
+from helpers.support import output_of
+
+import cupria
+from cupria import testing
+from cupria.core import LaunchConfig, launch
+
+torch = pytest.importorskip("torch", reason="needs PyTorch")
+
+from torch._subclasses.fake_tensor import FakeTensorMode  # noqa: E402
+from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
+
+SOURCE = """
+#include <cuda/std/span>
+#define EACH(i, n) int i = blockIdx.x * blockDim.x + threadIdx.x; if (i < n)
+template <class T> __global__ void scale(const T* x, T* y, float by, int n) {
+    EACH(i, n) y[i] = float(x[i]) * by;
+}
+template <class T, int N> __global__ void add(T* x, int n) { EACH(i, n) x[i] += N; }
+__global__ void twice(cuda::std::span<float> x) { EACH(i, x.size()) x[i] *= 2; }
+__global__ void look(const float*) {}
+struct Pair { int a, b; };
+enum Sign { minus = -1 };
+__global__ void values(double* out, const float* none, bool flag, unsigned long long large, float2 vector,
+                       Pair pair, Sign sign, double real) {
+    double all[] = {double(none == nullptr), double(flag), double(large), vector.x, vector.y,
+                    double(pair.b), double(sign), real};
+    out[threadIdx.x] = all[threadIdx.x];
+}"""
+scale, add, twice, look, values = (
+    cupria.jit(SOURCE, name) for name in ["scale", "add", "twice", "look", "values"]
+)
+
+
+@pytest.fixture(autouse=True)
+def on_cuprias_device(device):
+    torch.compiler.reset()
+    torch.set_default_device("cuda" if testing.backend() == "gpu" else None)
+    yield
+    torch.set_default_device(None)
+
+
+def scaled(x, by=3.0):
+    y = torch.empty_like(x)
+    scale(x, y, by, x.numel(), elements=x.numel())
+    return y
+
+
+def compiled(function, **options):
+    return torch.compile(function, **{"fullgraph": True, "backend": "aot_eager", **options})
+
+
+class Scaled(torch.autograd.Function):
+    @staticmethod
+    def forward(x):
+        return scaled(x)
+
+    @staticmethod
+    def setup_context(context, inputs, output):
+        pass
+
+    @staticmethod
+    def backward(context, gradient):
+        return scaled(gradient.contiguous())
+
+
+class Model(torch.nn.Module):
+    def forward(self, x):
+        y = scaled(x + 1)
+        add[2](y, y.numel(), elements=y.numel())
+        return y * 2
+
+
+def model_in_pytorch(x):
+    return ((x + 1) * 3 + 2) * 2
+
+
+def assert_equal(got, expected):
+    torch.testing.assert_close(got, expected, rtol=0, atol=0)
+
+
+def test_a_result_can_be_read_at_once():
+    assert scaled(torch.arange(4.0)).tolist() == [0, 3, 6, 9]
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager", "inductor"])
+def test_a_full_graph_with_dynamic_shapes_is_compiled_once(backend):
+    model = compiled(Model(), backend=backend, dynamic=True)
+    assert_equal(model(torch.arange(5.0)), model_in_pytorch(torch.arange(5.0)))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert_equal(model(torch.arange(700.0)), model_in_pytorch(torch.arange(700.0)))
+
+
+def test_reduce_overhead_replays_the_kernels():
+    model = compiled(Model(), backend="inductor", mode="reduce-overhead")
+    for step in range(5):
+        x = torch.arange(8.0) + step
+        assert_equal(model(x), model_in_pytorch(x))
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_inputs_views_and_aliases_are_changed_as_in_eager_mode(backend):
+    def change(x, rows):
+        before = x + 0
+        twice(x[2:], grid=1, block=32)
+        scale(x, x, 10, x.numel(), elements=x.numel())
+        scale(rows[0], rows[1], 5, 3, grid=(1, 1), block=[3])
+        columns = rows.T.contiguous()
+        add[1](columns, 4, elements=4)
+        return before, x + 1, columns
+
+    def outcome(function):
+        given = torch.arange(4.0), torch.arange(6.0).view(2, 3)
+        return function(*given), given
+
+    assert_equal(outcome(compiled(change, backend=backend)), outcome(change))
+
+
+def test_each_kernel_and_instantiation_gets_its_own_graph():
+    def run(kernel, x, count):
+        kernel[count](x, 1, elements=1)
+
+    other, run = cupria.jit(SOURCE.replace("+= N", "*= N"), "add"), compiled(run)
+    x = torch.ones(1)
+    for kernel, count in (add, 1), (other, 3), (add, 4), (other, 5):
+        run(kernel, x, count)
+    assert x.item() == 50
+
+
+def test_kernels_that_differ_only_in_a_header_are_told_apart(tmp_path):
+    (tmp_path / "set.cu").write_text('#include "value.h"\n__global__ void set(float* x) { *x = VALUE; }')
+    run, x = compiled(lambda kernel, x: kernel(x, elements=1, block=1)), torch.zeros(1)
+    for value in 1, 22:
+        (tmp_path / "value.h").write_text(f"#define VALUE {value}")
+        run(cupria.jit(tmp_path / "set.cu"), x)
+        assert x.item() == value
+
+
+class Sign(enum.IntEnum):
+    MINUS = -1
+
+
+PAIR, EIGHT = np.array([1, 7], np.int32).tobytes(), LaunchConfig(grid=1, block=8)
+
+
+@pytest.mark.parametrize("trace", [compiled, lambda function: make_fx(function)(torch.zeros(8).double())])
+def test_values_of_every_kind_reach_the_kernel(trace):
+    def fill(out):
+        values(out, None, True, 2**63, (1, 2.5), PAIR, Sign.MINUS, float("-inf"), config=EIGHT)
+
+    trace(fill)(out := torch.zeros(8).double())
+    assert out.tolist() == [1, 1, 2**63, 1, 2.5, 7, -1, float("-inf")]
+
+
+def test_a_float_that_changes_is_not_stale():
+    function = compiled(scaled, backend="inductor")
+    assert [function(torch.ones(2), by)[0].item() for by in (1.5, 2.5, 3.5)] == [1.5, 2.5, 3.5]
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, compiled, lambda f: compiled(f, backend="inductor")])
+def test_gradients_pass_through_a_function(wrap):
+    x = torch.arange(4.0, requires_grad=True)
+    wrap(lambda x: Scaled.apply(x * x).sum())(x).backward()
+    assert x.grad.tolist() == [0, 6, 12, 18]
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_a_kernel_updates_a_parameter(backend):
+    weight = torch.nn.Parameter(torch.ones(2))
+    compiled(lambda: twice(weight, elements=2), backend=backend)()
+    assert weight.tolist() == [2, 2] and weight.is_leaf
+
+
+def test_a_write_is_no_more_part_of_autograd_than_in_eager_mode():
+    def outcome(wrap):
+        def function(x):
+            y = x * 3
+            twice(y, elements=2)
+            return (y * y).sum()
+
+        loss = wrap(function)(x := torch.ones(2, requires_grad=True))
+        return loss, *torch.autograd.grad(loss, x)
+
+    assert_equal(outcome(compiled), outcome(lambda function: function))
+
+
+def test_torch_func_grad_passes_through_a_function():
+    assert torch.func.grad(lambda x: Scaled.apply(x).sum())(torch.ones(2)).tolist() == [3, 3]
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, compiled])
+def test_autocast_picks_the_instantiation(wrap):
+    x = torch.ones(2, 2)
+    with torch.autocast(x.device.type, torch.bfloat16):
+        y = wrap(lambda x: scaled(x @ x))(x)
+    assert_equal(y, torch.full((2, 2), 6, dtype=torch.bfloat16))
+
+
+@pytest.mark.parametrize("needs_gradient", [True, False])
+def test_autograd_refuses_a_saved_tensor_that_a_kernel_has_written(needs_gradient):
+    weight, x = torch.ones(2, requires_grad=True), torch.ones(2, requires_grad=needs_gradient)
+    loss = (weight * x).sum()
+    scaled(x)
+    loss.backward(retain_graph=True)
+    twice(x, elements=2)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_a_tensor_of_inference_mode_can_be_written():
+    with torch.inference_mode():
+        x = torch.ones(2)
+        twice(x, elements=2)
+    twice(x, elements=2)
+    assert x.tolist() == [4, 4]
+
+
+@pytest.mark.parametrize("pre_dispatch", [False, True])
+@pytest.mark.parametrize("mode", ["real", "fake", "symbolic"])
+def test_make_fx_records_the_kernels(mode, pre_dispatch):
+    graph = make_fx(Model(), tracing_mode=mode, pre_dispatch=pre_dispatch)(torch.zeros(4))
+    graph.graph.eliminate_dead_code()
+    graph.recompile()
+    x = torch.arange(300.0 if mode == "symbolic" else 4.0)
+    assert_equal(graph(x), model_in_pytorch(x))
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_exported_program_has_dynamic_shapes_and_runs_in_another_process(strict, tmp_path):
+    x, shapes = torch.arange(300.0), [{0: torch.export.Dim("n", max=10_000)}]
+    program = torch.export.export(Model(), (torch.zeros(4),), dynamic_shapes=shapes, strict=strict)
+    for form in program, program.run_decompositions():
+        assert_equal(form.module()(x), model_in_pytorch(x))
+    torch.export.save(program, tmp_path / "model.pt2")
+    script = (
+        "import sys, cupria, torch\n"
+        "print(torch.export.load(sys.argv[1]).module()(torch.arange(3.0, device=sys.argv[2])).tolist())"
+    )
+    assert (
+        output_of(script, tmp_path / "model.pt2", x.device.type, PYTHONWARNINGS="ignore")
+        == "[10.0, 16.0, 22.0]"
+    )
+
+
+def test_fake_and_meta_tensors_are_checked_and_nothing_runs():
+    def check(x):
+        assert Model()(x).shape == x.shape
+        with pytest.raises(TypeError, match=r"argument 2 of kernel scale<float>: .* of float64"):
+            scale(x, x.double(), 1, 1, elements=1)
+
+    check(torch.empty(2**30, device="meta"))
+    with FakeTensorMode():
+        check(torch.empty(2**30))
+
+
+def test_a_mode_that_does_not_trace_gets_the_launch_itself(stream):
+    from torch.utils.flop_counter import FlopCounterMode
+
+    x, y = torch.ones(2), cupria.zeros(2, "float32")
+    with FlopCounterMode(display=False):
+        scale(x, y, 2, 2, elements=2)
+    assert y.numpy().tolist() == [2, 2]
+
+
+def test_a_custom_operator_of_the_users_may_launch():
+    operator = torch.library.custom_op(
+        "tests::scaled", scaled, mutates_args=(), schema="(Tensor x) -> Tensor"
+    )
+    operator.register_fake(torch.empty_like)
+    for function in compiled(lambda x: operator(x)), make_fx(lambda x: operator(x))(torch.zeros(2)):
+        assert function(torch.ones(2)).tolist() == [3, 3]
+
+
+def unrecordable_calls(stream):
+    array = cupria.zeros(2, "float32")
+    return {
+        "leave out stream=": lambda x: twice(x, elements=2, stream=stream),
+        "cannot hold argument 1": lambda x: scale[torch.float32](array, x, 1, 2, elements=2),
+        "writes to no tensor": lambda x: look(x, elements=1),
+    }
+
+
+@pytest.mark.parametrize("cause", ["leave out stream=", "cannot hold argument 1", "writes to no tensor"])
+def test_what_a_graph_cannot_hold_is_an_error_or_a_graph_break(stream, cause):
+    call = unrecordable_calls(stream)[cause]
+
+    def function(x):
+        y = x + 1
+        call(y)
+        return y + 1
+
+    with pytest.raises(TypeError, match=cause):
+        make_fx(function)(torch.ones(2))
+    with pytest.raises(Exception, match=cause):
+        compiled(function)(torch.ones(2))
+    torch.compiler.reset()
+    assert_equal(compiled(function, fullgraph=False)(torch.ones(2)), function(torch.ones(2)))
+
+
+def test_jit_inside_a_compiled_function_is_a_graph_break():
+    def function(x):
+        cupria.jit(SOURCE, "add")[5](x, 1, elements=1)
+
+    with pytest.raises(Exception, match="call it outside the compiled function"):
+        compiled(function)(torch.ones(1))
+    torch.compiler.reset()
+    compiled(function, fullgraph=False)(x := torch.ones(1))
+    assert x.item() == 6
+
+
+def test_a_wrong_dtype_is_named_in_a_compiled_function():
+    for fullgraph in True, False:
+        with pytest.raises(Exception, match=r"argument 2 of kernel scale<float>: .* of float64"):
+            compiled(lambda x: scale(x, x.double(), 1, 1, elements=1), fullgraph=fullgraph)(torch.ones(1))
+
+
+def test_what_cannot_be_traced_says_what_to_do(stream):
+    x = torch.ones(2, 2)
+    with pytest.raises(RuntimeError, match="has a vmap method"):
+        torch.vmap(scaled)(x)
+    with pytest.raises(RuntimeError, match=r"call a kernel from cupria\.jit"):
+        make_fx(lambda x: launch(stream, EIGHT, look.kernel, x))(x)
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="needs a PyTorch that has TorchScript")
+def test_torchscript_does_not_drop_a_kernel():
+    with pytest.raises(RuntimeError, match=r"use torch\.export"):
+        torch.jit.trace(lambda x: twice(x, elements=2), torch.ones(2))
+
+
+@pytest.mark.parametrize("imports", ["torch._dynamo, cupria", "cupria, torch"])
+def test_the_order_of_imports_does_not_matter(imports):
+    script = f"""import {imports}
+one = cupria.jit("__global__ void one(float* x) {{ *x = 1; }}")
+x = torch.zeros(1, device="{torch.ones(1).device.type}")
+torch.compile(lambda x: one(x, grid=1, block=1), fullgraph=True, backend="eager")(x)
+print(x.item())"""
+    assert output_of(script) == "1.0"
+
+
+def test_importing_cupria_does_not_import_pytorch():
+    assert output_of("import sys, cupria; cupria.jit; print('torch' in sys.modules)") == "False"
