@@ -1,6 +1,5 @@
 """The `%%cuda` magic of IPython, and kernels' `printf` in a notebook's cells."""
 
-import contextlib
 import os
 import stat
 import sys
@@ -18,7 +17,12 @@ def install(shell: Any) -> None:
 
         The line may have compiler options, as in `%%cuda use_fast_math=True, std="c++20"`.
         """
-        options = shell.ev(f"dict({line})")
+        try:
+            options = shell.ev(f"dict({line}\n)")
+        except (SyntaxError, NameError) as error:
+            raise ValueError(
+                f"%%cuda takes options such as use_fast_math=True, not {line!r}: {error}"
+            ) from None
         shell.push(_kernels_of("\n" + cell, {"name": "cell"} | options))
 
     shell.register_magic_function(cuda, "cell")
@@ -30,9 +34,9 @@ def _kernels_of(source: str, options: dict[str, Any]) -> dict[str, object]:
 
     whole = jit(source, options=options)
     # This compiles, so that an error is shown under its own cell.
-    plain = {kernel.name for kernel in whole.object_code.list_kernels()}
+    plain = {kernel.name for kernel in whole.object_code.list_kernels() if "<" not in kernel.name}
     kernels: dict[str, object] = {}
-    for name in whole._names_in_source():
+    for name in plain | set(whole._templates_in_source()):
         own_name = name.rpartition("::")[2]
         if own_name in kernels:
             raise ValueError(
@@ -46,11 +50,21 @@ def _kernels_of(source: str, options: dict[str, Any]) -> dict[str, object]:
     return kernels
 
 
+_shown_faults: set[str] = set()
+
+
 def _show_printf(_result: object) -> None:
-    # A graph builder may capture from one cell to the next, and the device cannot be waited for meanwhile.
-    with contextlib.suppress(RuntimeError):
-        if _native.flush_printf() and sys.platform != "win32" and stat.S_ISFIFO(os.fstat(1).st_mode):
-            _wait_for_jupyter()
+    try:
+        if not _native.flush_printf():
+            return
+    except Exception as error:
+        # A capture may last from one cell to the next, and a fault lasts for the rest of the process.
+        status = getattr(getattr(error, "code", None), "name", "")
+        if status and "CAPTURE" not in status and status not in _shown_faults:
+            _shown_faults.add(status)
+            print(error, file=sys.stderr)
+    if sys.platform != "win32" and stat.S_ISFIFO(os.fstat(1).st_mode):
+        _wait_for_jupyter()
 
 
 def _wait_for_jupyter() -> None:

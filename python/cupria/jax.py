@@ -30,6 +30,11 @@ def _is_array(argument: object) -> bool:
     return isinstance(argument, jax.Array) or (isinstance(argument, np.ndarray) and not argument.dtype.names)
 
 
+def _varying_over(axes: frozenset[Any], array: Any) -> Any:
+    missing = tuple(axes - jax.typeof(array).mat.varying)
+    return jax.lax.pcast(array, missing, to="varying") if missing else array
+
+
 def call(
     kernel: JitKernel,
     *arguments: object,
@@ -69,10 +74,20 @@ def call(
             "the call has no output, so JAX would drop it; pass a jax.ShapeDtypeStruct for each array that "
             "the kernel fills, or cupria.jax.in_place(array) for one that it updates"
         )
-    plan = kernel._plan_for_xla(
-        tuple(described), grid=grid, block=block, elements=elements, shmem_size=shmem_size, config=config
-    )
+    # Under shard_map, an output differs between the shards wherever an input does.
+    varying = frozenset().union(*(jax.typeof(array).mat.varying for array in [*inputs, *updated.values()]))
+    try:
+        plan = kernel._plan_for_xla(
+            tuple(described), grid=grid, block=block, elements=elements, shmem_size=shmem_size, config=config
+        )
+    except TypeError as error:
+        if ".item()" not in str(error):
+            raise
+        raise TypeError(
+            f"{error}\nA value that JAX traces has no item; take it by a pointer to const."
+        ) from None
     aliases = {len(inputs) + index: output for index, output in enumerate(updated)}
     launch = jax.ffi.ffi_call(_TARGET, outputs, input_output_aliases=aliases, vmap_method=vmap_method)
     results = launch(*inputs, *updated.values(), plan=np.uint64(plan))
+    results = [_varying_over(varying, result) for result in results]
     return results[0] if len(results) == 1 else tuple(results)

@@ -152,6 +152,20 @@ def test_a_tracer_given_to_a_kernel_points_to_the_call():
         jax.jit(lambda x: scale(x, x, 1, 2, elements=2))(jnp.ones(2))
 
 
+@pytest.mark.cpu_device
+def test_an_output_differs_between_shards_where_an_input_does():
+    script = """import jax, jax.numpy as jnp, cupria.jax
+twice = cupria.jit("__global__ void twice(const float* x, float* y) { *y = 2 * *x; }")
+f = jax.custom_vjp(lambda x: cupria.jax.call(twice, x, jax.ShapeDtypeStruct((1,), x.dtype), grid=1, block=1))
+f.defvjp(lambda x: (f(x), None), lambda _, gradient: (f(gradient),))
+mesh, split = jax.sharding.Mesh(jax.devices(), "i"), jax.P("i")
+def sharded(out): return jax.shard_map(f, mesh=mesh, in_specs=split, out_specs=out)
+print(jax.grad(lambda x: (sharded(split)(x) ** 2).sum())(jnp.array([1.0, 2.0])))
+try: sharded(jax.P())(jnp.ones(2))
+except ValueError: print("refused")"""
+    assert output_of(script, JAX_NUM_CPU_DEVICES="2", JAX_PLATFORMS="cpu") == "[ 8. 16.]\nrefused"
+
+
 def test_a_program_is_the_same_in_each_process():
     script = """import jax, cupria.jax
 one = cupria.jit("__global__ void one(float* x) { *x = 1; }")

@@ -1,6 +1,7 @@
 """`jit` kernels under PyTorch's autograd, compiler and tracers, on whichever device cupria has."""
 
 import enum
+import random
 
 import numpy as np
 import pytest
@@ -121,6 +122,121 @@ def test_inputs_views_and_aliases_are_changed_as_in_eager_mode(backend):
     assert_equal(outcome(compiled(change, backend=backend)), outcome(change))
 
 
+def random_program(seed):
+    """Kernels, copies and assignments on views of two inputs, and of what is made from them."""
+    rng, lines, names = random.Random(seed), ["def program(a, b):"], ["a", "b"]
+
+    def row():
+        return rng.choice(names) + rng.choice(["[0]", "[1]", ".view(-1)[1:4]", "[1].view(1, 3)[0]"])
+
+    for index in range(8):
+        name, source = f"v{index}", rng.choice(names)
+        made = [f"{source}.clone()", f"{source} * 1", f"{source} + 1", f"torch.cat([a, {source}])[1:3]"]
+        changes = [
+            f"add[{index + 1}]({source}, 6, elements=6)",
+            f"add[{index + 1}]({row()}, 3, elements=3)",
+            f"scale({row()}, {row()}, 2, 1, grid=1, block=1)",
+            f"{source}.copy_({rng.choice(names)} + 7)",
+        ]
+        if rng.random() < 0.35:
+            lines.append(f"{name} = {rng.choice(made)}")
+            names.append(name)
+        else:
+            lines.append(rng.choice(changes))
+    lines.append(f"return [{', '.join(f'{name}.clone()' for name in rng.sample(names, 2))}]")
+    return "\n    ".join(lines)
+
+
+# With these seeds, Inductor's own choice of what to write in place gives wrong values.
+@pytest.mark.parametrize("seed", [2, 5, 69, 86, 91])
+def test_a_random_program_on_slices_gives_what_eager_mode_does(seed):
+    source, names = random_program(seed), dict(globals())
+    exec(source, names)
+
+    def outcome(function):
+        first, second = torch.arange(24.0).view(4, 2, 3), torch.arange(24.0).view(4, 2, 3) * 100
+        results = [function(first[index], second[3 - index]) for index in (1, 2, 0)]
+        add[1](results[0][0], 6, elements=6)
+        return [[each.tolist() for each in result] for result in results], first.tolist(), second.tolist()
+
+    expected = outcome(names["program"])
+    for backend in "aot_eager", "inductor":
+        torch.compiler.reset()
+        assert outcome(compiled(names["program"], backend=backend)) == expected, f"{backend}\n{source}"
+
+
+def clone_of_a_row(x):
+    y = x[1].clone()
+    twice(y, elements=4)
+    return y
+
+
+def other_dtypes(x):
+    y = x + 1
+    add[1](y[1].view(torch.int32), 4, elements=4)
+    return y
+
+
+@pytest.mark.parametrize("function", [clone_of_a_row, other_dtypes, lambda x: twice(x[1, 1:3], elements=2)])
+def test_a_storage_offset_does_not_move_a_write(function):
+    def outcome(function):
+        data = torch.arange(24.0).view(3, 2, 4)
+        return [function(data[index]) for index in (1, 2, 0)], data
+
+    assert_equal(outcome(compiled(function, backend="inductor")), outcome(function))
+
+
+def test_inductor_copies_nothing_for_an_output_or_an_update_in_place():
+    from torch._inductor.utils import run_and_get_code
+
+    def step(cache, x):
+        y = torch.empty_like(x)
+        scale(x, y.view(-1), 2, 4, elements=4)
+        scale(y, cache[5], 2, 4, elements=4)
+        twice(cache[5], elements=4)
+        return y
+
+    cache = torch.zeros(1000, 4)
+    with torch._inductor.config.patch(force_disable_caches=True):
+        _, [code] = run_and_get_code(compiled(step, backend="inductor"), cache, torch.ones(2, 2))
+    calls = [line for line in code.splitlines() if not line.lstrip().startswith("#")]
+    assert not any(piece in line for line in calls for piece in ("cupria.claim", "_fused_", ".copy_("))
+    assert cache.sum() == cache[5].sum() == 32
+
+
+def test_values_that_change_keep_their_meaning():
+    def fill(out, large):
+        values(out, None, out.numel() % 2 == 0, large, (0, 0), PAIR, 0, 0.0, grid=1, block=3)
+        return out[1:3]
+
+    fill = compiled(fill, backend="inductor")
+    for size, large in (4, 5), (6, 6), (7, 8), (7, 2**64 - 2048), (9, 2**63), (8, 7):
+        if large >= 2**63 and torch.__version__ < "2.9":
+            pytest.skip("needs a PyTorch whose dynamic integers go past 2**63")
+        assert fill(torch.zeros(size).double(), large).tolist() == [size % 2 == 0, large]
+
+
+def test_a_compiled_function_refuses_a_saved_tensor_that_a_kernel_has_written():
+    def function(x):
+        twice(y := x.exp(), elements=2)
+        return y.sum()
+
+    with pytest.raises(Exception, match="modified by an inplace operation"):
+        compiled(function)(torch.ones(2, requires_grad=True)).backward()
+
+
+def test_an_exported_program_gives_no_wrong_gradient():
+    class Residual(torch.nn.Module):
+        def forward(self, x):
+            return Scaled.apply(x) + x
+
+    x = torch.ones(2, requires_grad=True)
+    y = torch.export.export(Residual(), (x,)).module()(x)
+    assert y.tolist() == [4, 4]
+    with pytest.raises(RuntimeError, match="keeps no gradient"):
+        y.sum().backward()
+
+
 def test_each_kernel_and_instantiation_gets_its_own_graph():
     def run(kernel, x, count):
         kernel[count](x, 1, elements=1)
@@ -130,6 +246,15 @@ def test_each_kernel_and_instantiation_gets_its_own_graph():
     for kernel, count in (add, 1), (other, 3), (add, 4), (other, 5):
         run(kernel, x, count)
     assert x.item() == 50
+
+
+def test_a_hot_eager_loop_still_gets_real_kernels():
+    x = torch.zeros(1)
+    for _ in range(300):
+        kernel = add[1]
+        assert type(kernel) is type(add)
+        kernel(x, 1, elements=1, block=1)
+    assert x.item() == 300
 
 
 def test_kernels_that_differ_only_in_a_header_are_told_apart(tmp_path):

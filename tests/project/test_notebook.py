@@ -69,3 +69,20 @@ def test_a_mistake_is_shown_under_its_own_cell_and_keeps_the_kernels(run):
     assert "no __global__ function" in run("%%cuda\n__device__ int f() { return 1; }")
     assert "two kernels named add" in run(CELL + "namespace other { __global__ void add() {} }")
     assert run("add(x := cupria.zeros(1, 'int32'), grid=1, block=1); x.item()") == "3"
+
+
+def test_a_cell_defines_what_the_compiler_sees(run):
+    source = "#define K(name) __global__ void name() {}\nK(made)\n#if 0\n__global__ void step() {}\n#endif"
+    assert run("%%cuda # no options\n" + source) == ""
+    assert run("made").startswith("<JitKernel made>") and run("step") == "3"
+    assert "takes options such as" in run("%%cuda -O3\n" + source)
+
+
+def test_a_capture_outlasts_a_cell_and_a_fault_is_shown_once(run):
+    assert run(CELL) + run("x = cupria.zeros(1, 'int32'); stream = x.device.create_stream()") == ""
+    assert run("say(x, grid=1, block=1)") == "x is 0\n"
+    assert run("builder = stream.create_graph_builder().begin_building()") == ""
+    assert run("say(x, grid=1, block=1, stream=builder)") == ""
+    assert run("builder.end_building().complete().launch(stream)") == "x is 0\n"
+    assert "ILLEGAL_ADDRESS" in run("say['int'](None, grid=1, block=1)")
+    assert run("1 + 1") == "2"

@@ -1,22 +1,22 @@
 """Puts `jit` kernels in PyTorch's graphs. This module itself does not import PyTorch."""
 
 import sys
-import warnings
-from collections.abc import Sequence
-from importlib import import_module
-from types import ModuleType
 
-TYPE_CHECKING = False  # Importing typing would slow each start in drop-in mode.
+TYPE_CHECKING = False  # Each of these imports would slow that of cupria.
 if TYPE_CHECKING:
+    from collections.abc import Sequence
     from importlib.machinery import ModuleSpec
+    from types import ModuleType
 
 _COMPILER = "torch._dynamo"
 
 
 def _teach_compiler() -> None:
     try:
-        import_module("cupria._pytorch.dynamo")
+        import cupria._pytorch.dynamo  # noqa: F401
     except Exception as error:  # PyTorch's compiler must still serve programs that launch no kernel.
+        import warnings
+
         warnings.warn(f"torch.compile will not trace cupria's kernels: {error!r}", RuntimeWarning, 1)
 
 
@@ -26,7 +26,7 @@ class _ImportWatcher:
     is_finding = False
 
     def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+        self, name: str, path: "Sequence[str] | None", target: "ModuleType | None" = None
     ) -> "ModuleSpec | None":
         if name != _COMPILER or self.is_finding:
             return None
@@ -40,7 +40,7 @@ class _ImportWatcher:
         if spec and spec.loader:
             execute = spec.loader.exec_module
 
-            def execute_and_teach(module: ModuleType) -> None:
+            def execute_and_teach(module: "ModuleType") -> None:
                 execute(module)
                 if module.__name__ == _COMPILER:
                     _teach_compiler()

@@ -12,6 +12,7 @@ from cupria._pytorch.keys import kernel_of
 from cupria.core import JitKernel, jit
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_native_call, _native_subscript = JitKernel.__call__, JitKernel.__getitem__
 
 
 def _folded(function: _Function) -> _Function:
@@ -33,9 +34,13 @@ def _subscripted(key: str, arguments: tuple[object, ...]) -> Any:
     return kernel_of(key)[arguments]._key
 
 
+def _real(kernel: Any) -> Any:
+    return kernel if isinstance(kernel, JitKernel) else kernel_of(kernel._key)
+
+
 @torch.compiler.disable
-def _launch_eagerly(key: str, arguments: tuple[object, ...], keywords: dict[str, object]) -> None:
-    kernel_of(key)(*arguments, **keywords)
+def _launch_eagerly(kernel: Any, arguments: tuple[object, ...], keywords: dict[str, Any]) -> None:
+    _native_call(_real(kernel), *arguments, **keywords)
 
 
 def _call(kernel: Any, /, *arguments: object, **keywords: object) -> None:
@@ -44,12 +49,13 @@ def _call(kernel: Any, /, *arguments: object, **keywords: object) -> None:
         if problem is None:
             return
         graph_break(msg=problem)
-    _launch_eagerly(kernel._key, arguments, keywords)
+    _launch_eagerly(kernel, arguments, keywords)
 
 
 def _subscript(kernel: Any, arguments: object, /) -> Any:
     if not torch.compiler.is_dynamo_compiling():
-        return kernel_of(kernel._key)[arguments]
+        # The interpreter calls this too, once it has specialised a subscript that runs often.
+        return _native_subscript(_real(kernel), arguments)
     given = arguments if isinstance(arguments, tuple) else (arguments,)
     constants = tuple([guard_scalar(each) if isinstance(each, int) else each for each in given])
     return _Instantiation(_subscripted(kernel._key, constants))

@@ -5,6 +5,7 @@ import hashlib
 import os
 from typing import Any
 
+from cupria import __version__
 from cupria.core import JitKernel
 
 # A graph may run at any time, so these are never forgotten.
@@ -33,7 +34,8 @@ def _register(key: str, kernel: JitKernel) -> str:
 
 def key_of(kernel: JitKernel) -> str:
     """A short key, which is the same in each process, so that PyTorch's caches serve its graphs."""
-    return _register(hashlib.sha256(_description(kernel).encode()).hexdigest()[:16], kernel)
+    digest = hashlib.sha256((__version__ + _description(kernel)).encode())
+    return _register(digest.hexdigest()[:16], kernel)
 
 
 def portable_key_of(kernel: JitKernel) -> str:
@@ -41,9 +43,13 @@ def portable_key_of(kernel: JitKernel) -> str:
     return _register(_description(kernel), kernel)
 
 
+def is_portable(key: str) -> bool:
+    return key.startswith("(")
+
+
 def kernel_of(key: str) -> Any:
     if key not in _kernels:
-        if not key.startswith("("):
+        if not is_portable(key):
             raise RuntimeError(
                 "another process has traced this cupria kernel; save the graph with torch.export"
             )

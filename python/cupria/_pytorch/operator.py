@@ -1,7 +1,11 @@
 """The operator that stands for a launch in PyTorch's graphs. An eager call never goes through it.
 
-Its `layout` is a literal of the call's arguments and keywords. In that, "w0" is the first of `written`, and
-likewise for the other lists. A list is a complex number, and a dict within the keywords is a `LaunchConfig`.
+Its `layout` is a literal of the call's arguments and keywords:
+
+- "w0" is the first of `written`, and "r0", "i0" and "f0" are the first of the other lists.
+- "u0" is the first of `integers`, plus 2**64.
+- "w0 3:2" is a view of "w0" with 2 axes. Its offset, extents and strides start at index 3 of `integers`.
+- A list is a complex number, and a dict within the keywords is a `LaunchConfig`.
 """
 
 import ast
@@ -11,20 +15,30 @@ from typing import Any, NoReturn
 
 import torch
 
-from cupria._pytorch.keys import kernel_of
+from cupria._pytorch.keys import is_portable, kernel_of
 from cupria.core import LaunchConfig
 
 _Lists = Sequence[Sequence[Any]]
 
-_library = torch.library.Library("cupria", "FRAGMENT")
-_library.define(
+library = torch.library.Library("cupria", "FRAGMENT")
+library.define(
     "launch(Tensor(a!)[] written, Tensor[] read, SymInt[] integers, float[] floats, "
     "str kernel, str layout) -> ()",
     tags=[torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag],
 )
 
 
+def _view(base: torch.Tensor, numbers: Sequence[int], rank: int) -> torch.Tensor:
+    return base.as_strided(numbers[1 : 1 + rank], numbers[1 + rank :], base.storage_offset() + numbers[0])
+
+
 def _reader(part: object) -> Callable[[_Lists], Any]:
+    if isinstance(part, str) and " " in part:
+        whole, _, view = part.rpartition(" ")
+        read_whole, (start, rank) = _reader(whole), map(int, view.split(":"))
+        return lambda lists: _view(read_whole(lists), lists[2][start : start + 1 + 2 * rank], rank)
+    if isinstance(part, str) and part[0] == "u":
+        return lambda lists: lists[2][int(part[1:])] + 2**64
     if isinstance(part, str):
         kind, index = "wrif".index(part[0]), int(part[1:])
         return lambda lists: lists[kind][index]
@@ -51,9 +65,28 @@ def _readers(layout: str) -> tuple[Callable[[_Lists], Any], Callable[[_Lists], A
     return _reader(arguments), _keyword_reader(keywords)
 
 
+class _NoGradient(torch.autograd.Function):
+    """An exported program has only the forward pass of the function that held the kernel."""
+
+    @staticmethod
+    def forward(context: Any, output: torch.Tensor, *_: torch.Tensor) -> torch.Tensor:
+        context.mark_dirty(output)
+        return output
+
+    @staticmethod
+    def backward(context: Any, _: torch.Tensor) -> NoReturn:
+        raise RuntimeError("torch.export keeps no gradient for a cupria kernel; train the module itself")
+
+
 def _launch(*operands: Any) -> None:
-    arguments, keywords = _readers(operands[5])
-    kernel_of(operands[4])(*arguments(operands), **keywords(operands))
+    written, read, _, _, key, layout = operands
+    arguments, keywords = _readers(layout)
+    kernel_of(key)(*arguments(operands), **keywords(operands))
+    if is_portable(key) and torch.is_grad_enabled():
+        inputs = [tensor for tensor in read if tensor.requires_grad]
+        for output in written:
+            if (inputs or output.requires_grad) and (output.is_floating_point() or output.is_complex()):
+                _NoGradient.apply(output, *inputs)
 
 
 def _launch_nothing(written: list[torch.Tensor], *_: object) -> None:
@@ -67,10 +100,10 @@ def _refuse_vmap(*_: object) -> NoReturn:
     )
 
 
-_library.impl("launch", _launch, "CompositeExplicitAutograd")
+library.impl("launch", _launch, "CompositeExplicitAutograd")
 # As in an eager call, the kernel takes no part in autograd.
-_library.impl("launch", torch.library.fallthrough_kernel, "Autograd")
-torch.library.register_fake("cupria::launch", _launch_nothing, lib=_library)
-torch.library.register_vmap("cupria::launch", _refuse_vmap, lib=_library)
+library.impl("launch", torch.library.fallthrough_kernel, "Autograd")
+torch.library.register_fake("cupria::launch", _launch_nothing, lib=library)
+torch.library.register_vmap("cupria::launch", _refuse_vmap, lib=library)
 
 launch = torch.ops.cupria.launch.default

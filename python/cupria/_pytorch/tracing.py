@@ -4,9 +4,10 @@ import numbers
 from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
 
 from cupria._native import Placeholder
+from cupria._pytorch import functional  # noqa: F401
 from cupria._pytorch.keys import kernel_of, portable_key_of
 from cupria._pytorch.operator import launch
 from cupria.core import LaunchConfig
@@ -62,14 +63,17 @@ def check(
 
 def _layout(value: object, integers: list[Any], floats: list[Any]) -> str | None:
     """None for a value that a graph cannot hold."""
-    if value is None or isinstance(value, (bool, bytes)):
+    if value is None or isinstance(value, bytes):
         return repr(value)
+    if isinstance(value, (bool, torch.SymBool)):
+        return "True" if value else "False"
     if isinstance(value, (int, torch.SymInt, numbers.Integral)):
         number: Any = value if isinstance(value, torch.SymInt) or type(value) is int else int(value)
-        if statically_known_true(number >= 2**63):
-            return repr(number)
-        integers.append(number)
-        return f"'i{len(integers) - 1}'"
+        # The operator's integers are signed. An export must not gain a bound on its dynamic sizes.
+        is_true = statically_known_true if torch.compiler.is_exporting() else guard_or_false
+        kind = "u" if is_true(number >= 2**63) else "i"
+        integers.append(number - 2**64 if kind == "u" else number)
+        return f"'{kind}{len(integers) - 1}'"
     if isinstance(value, (float, torch.SymFloat, numbers.Real)):
         floats.append(float(value))
         return f"'f{len(floats) - 1}'"

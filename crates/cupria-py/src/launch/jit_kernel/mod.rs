@@ -296,9 +296,9 @@ impl JitKernel {
         })
     }
 
-    /// The C++ names of the kernels and templates in the source.
-    fn _names_in_source(&self) -> Vec<&str> {
-        Vec::from_iter(self.lazy.names_in_source())
+    /// The C++ names of the source's templates.
+    fn _templates_in_source(&self) -> Vec<&str> {
+        Vec::from_iter(self.lazy.templates_in_source())
     }
 
     /// It has a line for each instantiation that has been compiled, and compiles nothing.

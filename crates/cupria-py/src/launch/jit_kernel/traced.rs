@@ -45,7 +45,7 @@ fn is_jax_tracer(argument: &Bound<'_, PyAny>) -> bool {
 
 impl JitKernel {
     /// Puts `function` in the class under a special method's name, and leaves the method's slot native. So PyTorch's
-    /// compiler, which looks the name up, finds Python to trace, and eager code never runs that.
+    /// compiler, which looks the name up, finds Python to trace, while an eager call still goes to the slot.
     pub(super) fn shadow_method(name: &str, function: &Bound<'_, PyAny>) -> PyResult<()> {
         let class = function.py().get_type::<Self>();
         // SAFETY: the class is on the heap, so it has a dict, and Python is told of the change.

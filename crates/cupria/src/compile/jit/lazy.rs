@@ -263,9 +263,14 @@ impl LazyKernel {
             .map(|instance| (instance.device, &instance.kernel))
     }
 
-    /// The C++ names of the kernels and templates that the source seems to define. Nothing is compiled for it.
-    pub fn names_in_source(&self) -> BTreeSet<&str> {
-        self.source.declarations(None).into_iter().map(|found| found.name.as_str()).collect()
+    /// The C++ names of the kernel templates that the source seems to define. Nothing is compiled for it.
+    pub fn templates_in_source(&self) -> BTreeSet<&str> {
+        self.source
+            .declarations(None)
+            .into_iter()
+            .filter(|found| !found.template.is_empty())
+            .map(|found| found.name.as_str())
+            .collect()
     }
 
     /// The source's text, as it was given or read.
