@@ -211,8 +211,6 @@ def test_values_that_change_keep_their_meaning():
 
     fill = compiled(fill, backend="inductor")
     for size, large in (4, 5), (6, 6), (7, 8), (7, 2**64 - 2048), (9, 2**63), (8, 7):
-        if large >= 2**63 and torch.__version__ < "2.9":
-            pytest.skip("needs a PyTorch whose dynamic integers go past 2**63")
         assert fill(torch.zeros(size).double(), large).tolist() == [size % 2 == 0, large]
 
 
@@ -280,6 +278,12 @@ def test_values_of_every_kind_reach_the_kernel(trace):
 
     trace(fill)(out := torch.zeros(8).double())
     assert out.tolist() == [1, 1, 2**63, 1, 2.5, 7, -1, float("-inf")]
+
+
+def test_a_complex_number_reaches_the_kernel():
+    put = cupria.jit("template <class T> __global__ void put(T* x, T value) { *x = value; }")
+    compiled(lambda x: put(x, 1 + 2j, grid=1, block=1))(x := torch.zeros(1, dtype=torch.complex64))
+    assert x.item() == 1 + 2j
 
 
 def test_a_float_that_changes_is_not_stale():

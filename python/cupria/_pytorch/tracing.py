@@ -8,7 +8,7 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_kno
 
 from cupria._native import Placeholder
 from cupria._pytorch import functional  # noqa: F401
-from cupria._pytorch.keys import kernel_of, portable_key_of
+from cupria._pytorch.keys import is_portable, kernel_of, portable_key_of
 from cupria._pytorch.operator import launch
 from cupria.core import LaunchConfig
 
@@ -61,7 +61,7 @@ def check(
     return portable_key_of(kernel) if torch.compiler.is_exporting() else key, tuple(writes)
 
 
-def _layout(value: object, integers: list[Any], floats: list[Any]) -> str | None:
+def _layout(value: object, integers: list[Any], floats: list[Any], is_exported: bool) -> str | None:
     """None for a value that a graph cannot hold."""
     if value is None or isinstance(value, bytes):
         return repr(value)
@@ -70,7 +70,7 @@ def _layout(value: object, integers: list[Any], floats: list[Any]) -> str | None
     if isinstance(value, (int, torch.SymInt, numbers.Integral)):
         number: Any = value if isinstance(value, torch.SymInt) or type(value) is int else int(value)
         # The operator's integers are signed. An export must not gain a bound on its dynamic sizes.
-        is_true = statically_known_true if torch.compiler.is_exporting() else guard_or_false
+        is_true = statically_known_true if is_exported else guard_or_false
         kind = "u" if is_true(number >= 2**63) else "i"
         integers.append(number - 2**64 if kind == "u" else number)
         return f"'{kind}{len(integers) - 1}'"
@@ -78,19 +78,23 @@ def _layout(value: object, integers: list[Any], floats: list[Any]) -> str | None
         floats.append(float(value))
         return f"'f{len(floats) - 1}'"
     if isinstance(value, complex):
-        return f"[{_layout(value.real, integers, floats)},{_layout(value.imag, integers, floats)}]"
+        return f"[{str(_layout((value.real, value.imag), integers, floats, is_exported))[1:-1]}]"
     if isinstance(value, LaunchConfig):
-        return _keyword_layout({name: getattr(value, name) for name in _CONFIG_FIELDS}, integers, floats)
+        return _keyword_layout(
+            {name: getattr(value, name) for name in _CONFIG_FIELDS}, integers, floats, is_exported
+        )
     if isinstance(value, (tuple, list)):
-        parts = [_layout(part, integers, floats) for part in value]
+        parts = [_layout(part, integers, floats, is_exported) for part in value]
         return None if None in parts else "(" + "".join([f"{part}," for part in parts]) + ")"
     return None
 
 
-def _keyword_layout(keywords: dict[str, object], integers: list[Any], floats: list[Any]) -> str | None:
+def _keyword_layout(
+    keywords: dict[str, object], integers: list[Any], floats: list[Any], is_exported: bool
+) -> str | None:
     text = ""
     for name, value in keywords.items():
-        part = _layout(value, integers, floats)
+        part = _layout(value, integers, floats, is_exported)
         if part is None:
             return None
         text += f"{name!r}:{part},"
@@ -109,20 +113,21 @@ def record(key: str, arguments: tuple[object, ...], keywords: dict[str, object],
     if writes is None:
         return str(key)
     written, read, integers, floats = lists = ([], [], [], [])  # type: ignore[var-annotated]
-    layout = ""
+    # Some versions of Dynamo trace is_exporting() as true in any compile.
+    layout, is_exported = "", is_portable(key)
     for position, argument in enumerate(arguments):
         if isinstance(argument, torch.Tensor):
             kind = 0 if writes[position] else 1
             layout += f"'{'wr'[kind]}{len(lists[kind])}',"
             lists[kind].append(argument)
-        elif (part := _layout(argument, integers, floats)) is not None:
+        elif (part := _layout(argument, integers, floats, is_exported)) is not None:
             layout += f"{part},"
         else:
             return (
                 f"PyTorch's graph cannot hold argument {position + 1} of the kernel; pass a tensor, "
                 "a Python number, a tuple of numbers, bytes or None"
             )
-    keyword_layout = _keyword_layout(keywords, integers, floats)
+    keyword_layout = _keyword_layout(keywords, integers, floats, is_exported)
     if keyword_layout is None:
         return "the dimensions of a launch in PyTorch's graph must be integers"
     if not written:
