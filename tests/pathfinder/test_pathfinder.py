@@ -351,4 +351,10 @@ def test_importing_stays_light():
         "import sys; before = set(sys.modules); import cupria.pathfinder; print(*set(sys.modules) - before)"
     )
     imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert sorted(imported) == ["cupria", "cupria._native", "cupria.pathfinder", "cupria.pathfinder._cache"]
+    assert sorted(imported) == [
+        "cupria",
+        "cupria._native",
+        "cupria._pytorch",
+        "cupria.pathfinder",
+        "cupria.pathfinder._cache",
+    ]
