@@ -1,5 +1,6 @@
 """Turns a kernel's call into a call of the operator. Dynamo traces `record`, so that is plain Python."""
 
+import inspect
 import numbers
 from typing import Any
 
@@ -13,23 +14,15 @@ from cupria._pytorch.operator import launch
 from cupria.core import LaunchConfig
 
 _MODES = torch._C._TorchDispatchModeKey
-_CONFIG_FIELDS = (
-    "grid",
-    "cluster",
-    "block",
-    "shmem_size",
-    "is_cooperative",
-    "programmatic_stream_serialization",
-    "cluster_scheduling_policy_preference",
-    "priority",
-)
+_CONFIG_FIELDS = tuple(inspect.signature(LaunchConfig).parameters)
 
 
 def is_tracing() -> bool:
     """Other modes, such as those that count operations, need the launch itself."""
-    return torch.jit.is_tracing() or any(
-        torch._C._get_dispatch_mode(mode) or torch._ops._get_dispatch_mode_pre_dispatch(_MODES.PROXY)
-        for mode in (_MODES.FAKE, _MODES.PROXY, _MODES.FUNCTIONAL)
+    return (
+        torch.jit.is_tracing()
+        or torch._ops._get_dispatch_mode_pre_dispatch(_MODES.PROXY) is not None
+        or any(map(torch._C._get_dispatch_mode, (_MODES.FAKE, _MODES.PROXY, _MODES.FUNCTIONAL)))
     )
 
 

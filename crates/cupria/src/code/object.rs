@@ -250,6 +250,12 @@ impl ObjectCode {
         }
     }
 
+    /// PTX with this code's name, symbols and types.
+    pub(crate) fn replaced_by_ptx(&self, ptx: String) -> Self {
+        let builder = Self::builder(CodeKind::Ptx, ptx.into_bytes()).name(self.name());
+        builder.symbols(self.symbols().to_vec()).types(self.companion_types().map(str::to_owned)).build()
+    }
+
     fn load(&self, may_take_over: bool) -> Result<Library> {
         Library::load(self.image()?, || self.stand_in(), may_take_over)
     }

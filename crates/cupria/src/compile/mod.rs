@@ -16,6 +16,7 @@ mod nvrtc;
 mod nvvm;
 mod options;
 mod output;
+mod parts;
 mod probe;
 mod program;
 mod ptx;

@@ -64,15 +64,30 @@ pub struct PyTorch {
 }
 
 impl PyTorch {
+    #[inline(always)]
+    fn unchecked_handle(&self, tensor: &Bound<'_, PyAny>) -> *const *const u64 {
+        tensor.as_ptr().cast::<*const u64>().wrapping_add(self.handle_offset)
+    }
+
+    /// The set of dispatch keys.
+    ///
+    /// # Safety
+    /// The object must be a tensor.
+    #[inline(always)]
+    unsafe fn keys(&self, tensor: &Bound<'_, PyAny>) -> u64 {
+        // SAFETY: both offsets were found in another tensor, and all have one layout.
+        unsafe { self.unchecked_handle(tensor).read().add(self.keys_offset).read() }
+    }
+
     /// The C++ tensor, unless the elements are not simply in memory.
     ///
     /// # Safety
     /// The object must be a tensor.
     #[inline(always)]
     unsafe fn handle(&self, tensor: &Bound<'_, PyAny>) -> PyResult<*const *const u64> {
-        let handle = tensor.as_ptr().cast::<*const u64>().wrapping_add(self.handle_offset);
-        // SAFETY: both offsets were found in another tensor, and all have one layout.
-        if unsafe { handle.read().add(self.keys_offset).read() } & !self.ordinary_keys != 0 {
+        let handle = self.unchecked_handle(tensor);
+        // SAFETY: the caller vouches for the tensor.
+        if unsafe { self.keys(tensor) } & !self.ordinary_keys != 0 {
             unusual::check(tensor)?;
         }
         Ok(handle)
@@ -82,7 +97,7 @@ impl PyTorch {
     /// The object must be a tensor, of any kind.
     #[inline(always)]
     pub unsafe fn data_type(&self, tensor: &Bound<'_, PyAny>) -> PyResult<DataType> {
-        let handle = tensor.as_ptr().cast::<*const u64>().wrapping_add(self.handle_offset);
+        let handle = self.unchecked_handle(tensor);
         let known = self.data_types.get(get!(self.dtype(handle) as i32) as usize);
         known
             .and_then(OnceLock::get)

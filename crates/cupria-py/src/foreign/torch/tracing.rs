@@ -91,11 +91,10 @@ impl PyTorch {
     /// The object must be a tensor.
     #[inline(always)]
     pub unsafe fn mark_changed(&self, tensor: &Bound<'_, PyAny>) {
-        let handle = tensor.as_ptr().cast::<*const u64>().wrapping_add(self.handle_offset);
-        // SAFETY: both offsets were found in another tensor. The function throws only for one with no version.
+        // SAFETY: the caller vouches for the tensor. The function throws only for one with no version.
         unsafe {
-            if handle.read().add(self.keys_offset).read() & self.tracing.versioned != 0 {
-                (self.tracing.bump_version)(handle.cast());
+            if self.keys(tensor) & self.tracing.versioned != 0 {
+                (self.tracing.bump_version)(self.unchecked_handle(tensor).cast());
             }
         }
     }

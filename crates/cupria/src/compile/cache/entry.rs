@@ -9,6 +9,7 @@ use bytemuck::{Pod, Zeroable};
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use crate::code::image;
+use crate::compile::parts;
 use crate::{CodeKind, ObjectCode, Result};
 
 /// Of formats 1 and 2.
@@ -50,8 +51,7 @@ impl CacheEntry {
             let symbols = code.symbols().iter().flat_map(|(name, symbol)| [name.as_str(), symbol]);
             let ptx = code.companion_ptx().unwrap_or_default();
             for text in [ptx].into_iter().chain(code.companion_types()).chain(symbols) {
-                entry.details.extend((text.len() as u64).to_le_bytes());
-                entry.details.extend(text.as_bytes());
+                parts::push(&mut entry.details, text.as_bytes());
             }
         }
         Ok(entry)
@@ -108,13 +108,9 @@ impl CacheEntry {
         {
             return None;
         }
-        let (mut texts, mut rest) = (Vec::new(), &details[..]);
-        while let Some((length, after)) = rest.split_first_chunk() {
-            let text;
-            (text, rest) = after.split_at_checked(u64::from_le_bytes(*length).try_into().ok()?)?;
-            texts.push(str::from_utf8(text).ok()?.to_owned());
-        }
-        let mut texts = texts.into_iter();
+        let text = |part| str::from_utf8(part).ok().map(str::to_owned);
+        let mut texts =
+            parts::split(&details)?.into_iter().map(text).collect::<Option<Vec<_>>>()?.into_iter();
         let mut builder = ObjectCode::builder(kind, code).name(name);
         if let Some(ptx) = texts.next().filter(|ptx| !ptx.is_empty()) {
             builder = builder.ptx(ptx);

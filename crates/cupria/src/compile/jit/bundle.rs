@@ -7,8 +7,8 @@
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::code::architecture::is_compatible;
-use crate::compile::CacheEntry;
 use crate::compile::declarations::{ArrayParameter, Declaration, TemplateParameter};
+use crate::compile::{CacheEntry, parts};
 use crate::{CodeKind, Error, ObjectCode, Result};
 
 pub(super) const TAG: &[u8] = b"cupria bundle\0";
@@ -72,14 +72,11 @@ impl Bundle {
     }
 
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let mut parts = vec![write_declarations(&self.declarations).into_bytes()];
-        for (architecture, code) in &self.images {
-            parts.extend([architecture.clone().into_bytes(), CacheEntry::of(code)?.into_bytes()]);
-        }
         let mut bytes = [TAG, &FORMAT.to_le_bytes()].concat();
-        for part in parts {
-            bytes.extend((part.len() as u64).to_le_bytes());
-            bytes.extend(part);
+        parts::push(&mut bytes, write_declarations(&self.declarations).as_bytes());
+        for (architecture, code) in &self.images {
+            parts::push(&mut bytes, architecture.as_bytes());
+            parts::push(&mut bytes, &CacheEntry::of(code)?.into_bytes());
         }
         bytes.extend(xxh3_128(&bytes).to_le_bytes());
         Ok(bytes)
@@ -105,13 +102,8 @@ impl Bundle {
             })
     }
 
-    fn of_parts(mut rest: &[u8], name: &str) -> Option<Self> {
-        let mut parts = Vec::new();
-        while let Some((length, after)) = rest.split_first_chunk() {
-            let part;
-            (part, rest) = after.split_at_checked(u64::from_le_bytes(*length).try_into().ok()?)?;
-            parts.push(part);
-        }
+    fn of_parts(stored: &[u8], name: &str) -> Option<Self> {
+        let parts = parts::split(stored)?;
         let (declarations, images) = parts.split_first()?;
         let image = |&[architecture, entry]: &[&[u8]; 2]| {
             let code = CacheEntry::from(entry.to_vec()).restore(CodeKind::Cubin, name)?;
@@ -142,14 +134,7 @@ impl Bundle {
             .max_by_key(|found| found.0);
         match best {
             Some(((true, ..), code)) => Ok(code.clone()),
-            Some((_, code)) => {
-                let ptx = ObjectCode::builder(CodeKind::Ptx, code.ptx_text()?.as_bytes().to_vec())
-                    .name(code.name());
-                Ok(ptx
-                    .symbols(code.symbols().to_vec())
-                    .types(code.companion_types().map(str::to_owned))
-                    .build())
-            }
+            Some((_, code)) => Ok(code.replaced_by_ptx(code.ptx_text()?.into_owned())),
             None => Err(Error::invalid(format!(
                 "the bundle is for {}, which a device of {architecture} cannot run; compile it with --arch {architecture} too",
                 Vec::from_iter(self.images.iter().map(|(name, _)| name.as_str())).join(", ")

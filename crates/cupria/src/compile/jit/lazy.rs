@@ -123,9 +123,14 @@ impl Request {
     }
 
     #[inline(always)]
+    fn each_instance(&self) -> impl Iterator<Item = &Instance> {
+        std::iter::successors(self.instances.get(), |instance| instance.next.get())
+    }
+
+    #[inline(always)]
     fn find(&self, device: usize, types: &[Option<DataType>]) -> Option<&JitKernel> {
-        let mut all = std::iter::successors(self.instances.get(), |instance| instance.next.get());
-        all.find(|instance| instance.device == device && instance.types[..] == *types)
+        self.each_instance()
+            .find(|instance| instance.device == device && instance.types[..] == *types)
             .map(|instance| &instance.kernel)
     }
 
@@ -259,8 +264,7 @@ impl LazyKernel {
 
     /// What has been compiled so far, each with its device's ordinal.
     pub fn instances(&self) -> impl Iterator<Item = (usize, &JitKernel)> {
-        std::iter::successors(self.request.instances.get(), |instance| instance.next.get())
-            .map(|instance| (instance.device, &instance.kernel))
+        self.request.each_instance().map(|instance| (instance.device, &instance.kernel))
     }
 
     /// The C++ names of the kernel templates that the source seems to define. Nothing is compiled for it.

@@ -258,11 +258,7 @@ impl Source {
         self.is_outdated.fetch_or(is_outdated, Ordering::Relaxed);
         if indirect.is_some() || needs.device_runtime {
             if let Some(indirect) = indirect {
-                let builder = ObjectCode::builder(CodeKind::Ptx, indirect.into_bytes()).name(code.name());
-                code = builder
-                    .symbols(code.symbols().to_vec())
-                    .types(code.companion_types().map(str::to_owned))
-                    .build();
+                code = code.replaced_by_ptx(indirect);
             }
             code = linked(code, &options, &needs)?;
         }
