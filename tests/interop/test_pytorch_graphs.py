@@ -1,6 +1,7 @@
 """`jit` kernels under PyTorch's autograd, compiler and tracers, on whichever device cupria has."""
 
 import enum
+import functools
 import random
 
 import numpy as np
@@ -429,6 +430,43 @@ def test_what_a_graph_cannot_hold_is_an_error_or_a_graph_break(stream, cause):
         compiled(function)(torch.ones(2))
     torch.compiler.reset()
     assert_equal(compiled(function, fullgraph=False)(torch.ones(2)), function(torch.ones(2)))
+
+
+EFFECTS = """
+__device__ int calls;
+__constant__ float table[1] = {5};
+template <class T> __global__ void count(T* x) { *x = ++calls; }
+__global__ void say(float* x) { *x = 1; printf("said\\n"); }
+template <class T> __global__ void look_up(T* x) { *x = table[0] + sinf(*x); }"""
+
+
+def test_a_kernel_with_effects_that_pytorch_cannot_see_is_never_dropped(device, capfd):
+    count, say, look_up = (cupria.jit(EFFECTS, name) for name in ["count", "say", "look_up"])
+
+    def unused(kernel, x):
+        kernel(torch.empty_like(x), grid=1, block=1)
+        return x + 1
+
+    x = torch.zeros(1)
+    for kernel, given, cause in (
+        (count, x, "variable calls"),
+        (count, x.int(), "variable calls"),
+        (say, x, "printf"),
+    ):
+        with pytest.raises(TypeError, match=cause):
+            make_fx(functools.partial(unused, kernel))(given)
+        with pytest.raises(Exception, match=cause):
+            compiled(unused)(kernel, given)
+        unused(kernel, given.to("meta"))
+        torch.compiler.reset()
+        compiled(unused, fullgraph=False, backend="inductor")(kernel, given)
+        torch.compiler.reset()
+    count(x, grid=1, block=1)
+    device.sync()
+    assert (x.item(), capfd.readouterr().out) == (3, "said\n")
+    for given in x.zero_(), x.double():
+        compiled(lambda x: look_up(x, grid=1, block=1))(given)
+        assert given.item() == 5
 
 
 def test_jit_inside_a_compiled_function_is_a_graph_break():

@@ -24,7 +24,7 @@ def _folded(function: _Function) -> _Function:
 @_folded
 def _check(key: str, device: torch.device, dtypes: tuple[torch.dtype | None, ...]) -> tuple[str, Any]:
     try:
-        return tracing.check(key, device, dtypes)
+        return tracing.check(key, device, dtypes, by_dynamo=True)
     except Exception as error:  # Dynamo would report it as a fault of its own.
         return str(error), None
 

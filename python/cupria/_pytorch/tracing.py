@@ -5,6 +5,7 @@ import numbers
 from typing import Any
 
 import torch
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
 
 from cupria._native import Placeholder
@@ -46,11 +47,13 @@ def take(kernel: Any, arguments: tuple[object, ...], keywords: dict[str, object]
 
 
 def check(
-    key: str, device: torch.device, dtypes: tuple[torch.dtype | None, ...]
+    key: str, device: torch.device, dtypes: tuple[torch.dtype | None, ...], by_dynamo: bool = False
 ) -> tuple[str, tuple[bool, ...]]:
     """The key for the graph, and whether the kernel may write to each argument."""
     kernel = kernel_of(key)
-    writes = kernel._writes(device.index if device.type == "cuda" else None, tuple(map(Placeholder, dtypes)))
+    ordinal = device.index if device.type == "cuda" else None
+    is_recorded = by_dynamo or get_proxy_mode() is not None
+    writes = kernel._writes(ordinal, tuple(map(Placeholder, dtypes)), is_recorded)
     return portable_key_of(kernel) if torch.compiler.is_exporting() else key, tuple(writes)
 
 

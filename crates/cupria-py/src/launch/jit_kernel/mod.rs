@@ -266,12 +266,25 @@ impl JitKernel {
         Self::shadow_method(name, function)
     }
 
-    /// Checks a call with placeholders, and returns whether the kernel may write to each.
-    fn _writes(&self, device: Option<usize>, arguments: &Bound<'_, PyTuple>) -> PyResult<Vec<bool>> {
+    /// Checks a call with placeholders, and returns whether the kernel may write to each. A call that `is_recorded` in a
+    /// graph must do nothing else.
+    fn _writes(
+        &self,
+        device: Option<usize>,
+        arguments: &Bound<'_, PyTuple>,
+        is_recorded: bool,
+    ) -> PyResult<Vec<bool>> {
         let py = arguments.py();
         let device = device
             .map_or_else(|| Self::current_device(py), |ordinal| detached(py, || Device::new(ordinal)))?;
         self.rehearse(device, arguments, |kernel, _| {
+            if is_recorded && let Some(effect) = detached(py, || self.lazy.hidden_effect(kernel))? {
+                return Err(PyTypeError::new_err(format!(
+                    "kernel {} uses {effect}, which PyTorch cannot see, so it could drop or reorder the kernel; pass \
+                     state in tensors, declare a table __constant__, or call the kernel outside the graph",
+                    kernel.kernel()
+                )));
+            }
             Ok((0..arguments.len())
                 .map(|position| kernel.kernel().may_write(position) != Some(false))
                 .collect())

@@ -267,6 +267,12 @@ impl LazyKernel {
         self.request.each_instance().map(|instance| (instance.device, &instance.kernel))
     }
 
+    /// Names what one of those may do besides write to its arguments, as far as its PTX shows: call `printf`, or use a
+    /// `__device__` variable.
+    pub fn hidden_effect(&self, kernel: &JitKernel) -> Result<Option<String>> {
+        self.source.hidden_effect(kernel)
+    }
+
     /// The C++ names of the kernel templates that the source seems to define. Nothing is compiled for it.
     pub fn templates_in_source(&self) -> BTreeSet<&str> {
         self.source

@@ -199,6 +199,12 @@ impl Source {
         JitKernel::new(code, &name, device)
     }
 
+    pub fn hidden_effect(&self, kernel: &JitKernel) -> Result<Option<String>> {
+        let units = lock(&self.units);
+        let unit = units.iter().find(|unit| unit.code == *kernel.code());
+        unit.map_or(Ok(None), |unit| unit.hidden_effect(kernel.kernel().name()))
+    }
+
     /// Returns its index. It uses the variables of the units before it, in place of its own.
     fn add_unit(
         &self,

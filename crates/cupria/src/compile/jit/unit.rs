@@ -72,6 +72,29 @@ impl Unit {
         })
     }
 
+    /// `printf` or a variable in global memory, if the kernel or a function that it may call uses one.
+    pub fn hidden_effect(&self, name: &str) -> Result<Option<String>> {
+        let ptx = self.code.ptx_text()?;
+        let own = format!(".entry {}(", self.kernels.get(name).map_or(name, String::as_str));
+        let bodies = ptx.split_inclusive("\n}\n").filter(|part| part.ends_with("\n}\n")).filter_map(|part| {
+            let (head, body) = part.split_once("\n{\n").unwrap_or(("", part));
+            (head.contains(&own) || !head.contains(".entry ")).then_some(body)
+        });
+        // A later instantiation reaches a variable through its pointer.
+        let globals: HashMap<_, _> = self
+            .variables
+            .iter()
+            .filter(|(_, definition)| definition.contains(".global"))
+            .flat_map(|(symbol, _)| [(symbol.clone(), symbol), (cupria_ptx::pointer_to(symbol), symbol)])
+            .collect();
+        let mut words =
+            bodies.flat_map(|body| body.split(|next: char| !(next.is_alphanumeric() || "_$".contains(next))));
+        Ok(words.find_map(|word| match word {
+            "vprintf" => Some("printf".to_owned()),
+            _ => globals.get(word).map(|symbol| format!("the variable {}", plain_name(symbol))),
+        }))
+    }
+
     pub fn only_kernel(&self) -> Result<String> {
         let names: Vec<_> = self.code.list_kernels()?.into_iter().map(|kernel| kernel.name).collect();
         match &names[..] {
