@@ -48,6 +48,7 @@ bench: release
 	$(python) benches/bandwidth.py
 	$(python) benches/compiling.py
 	$(python) benches/jit.py
+	$(python) benches/frameworks.py
 	$(python) benches/graphs.py
 	$(python) benches/threads.py
 	cargo run --locked --release --package cupria-bench

@@ -1,4 +1,7 @@
-"""The kernels of kernels.cu, as a user of Triton writes them. Each program does the work of one block."""
+"""The kernels of kernels.cu and of the examples' RMSNorm, as a user of Triton writes them.
+
+Each program does the work of one block.
+"""
 
 import triton
 import triton.language as tl
@@ -117,3 +120,40 @@ def converge(x: tl.tensor, rounds: tl.tensor) -> None:
     for _ in range(rounds):
         value = value * 0.5 + 1
     tl.store(x + i, tl.load(x + i) + value)
+
+
+@triton.jit
+def norm_forward(
+    x: tl.tensor,
+    weight: tl.tensor,
+    y: tl.tensor,
+    scales: tl.tensor,
+    width: tl.tensor,
+    epsilon: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
+    row, i = tl.program_id(0), tl.arange(0, BLOCK)
+    values = tl.load(x + row * width + i, i < width, 0)
+    scale = tl.rsqrt(tl.sum(values * values) / width + epsilon)
+    tl.store(scales + row, scale)
+    tl.store(y + row * width + i, values * scale * tl.load(weight + i, i < width), i < width)
+
+
+@triton.jit
+def norm_backward(
+    d_y: tl.tensor,
+    x: tl.tensor,
+    weight: tl.tensor,
+    scales: tl.tensor,
+    d_x: tl.tensor,
+    d_weight: tl.tensor,
+    width: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
+    row, i = tl.program_id(0), tl.arange(0, BLOCK)
+    values, scale = tl.load(x + row * width + i, i < width, 0), tl.load(scales + row)
+    outer = tl.load(d_y + row * width + i, i < width, 0)
+    weighted = outer * tl.load(weight + i, i < width, 0)
+    pull = tl.sum(weighted * values) * scale * scale / width
+    tl.store(d_x + row * width + i, scale * (weighted - values * pull), i < width)
+    tl.atomic_add(d_weight + i, outer * values * scale, i < width)

@@ -8,19 +8,19 @@ import sys as _sys
 from cupria import _native, _pytorch
 from cupria._native import __version__ as __version__
 
-__all__ = ["Array", "asarray", "empty", "empty_like", "jit", "zeros", "zeros_like"]
+__all__ = ["Array", "asarray", "autotune", "empty", "empty_like", "jit", "time_it", "zeros", "zeros_like"]
+_MODULES = {"autotune": "cupria._autotune", "jit": "cupria.core", "time_it": "cupria.core.utils"}
 
 
 def __getattr__(name: str) -> object:
     # Importing a submodule, or starting in drop-in mode, must not pay for these.
     if name not in __all__:
         raise AttributeError(f"module 'cupria' has no attribute {name!r}")
-    from cupria.core import jit
-
-    members: dict[str, object] = {"__name__": __name__, "jit": jit}
-    _native.export(__name__, members)
-    globals().update((member, members[member]) for member in __all__)
-    return members[name]
+    members = vars(__import__(_MODULES.get(name, "cupria.core"), fromlist=[name]))
+    if name not in _MODULES:
+        members = {"__name__": __name__}
+        _native.export(__name__, members)
+    return globals().setdefault(name, members[name])
 
 
 def __dir__() -> list[str]:

@@ -6,10 +6,12 @@ from numpy import dtype as _dtype
 from numpy.typing import NDArray
 from typing_extensions import Never, Self
 
+from cupria._autotune import autotune as autotune
 from cupria.core import Device
 from cupria.core import jit as jit
+from cupria.core.utils import time_it as time_it
 
-__all__ = ["Array", "asarray", "empty", "empty_like", "jit", "zeros", "zeros_like"]
+__all__ = ["Array", "asarray", "autotune", "empty", "empty_like", "jit", "time_it", "zeros", "zeros_like"]
 __version__: str
 
 _Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]

@@ -108,13 +108,6 @@ def one_launch(stream):
     return {"kernel": taking("float *x", "*x = 3;"), "data": data, "check": holds(data, stream, [3])}
 
 
-def a_graph(stream):
-    names = one_launch(stream)
-    with stream.device.create_graph_builder() as builder:
-        core.launch(builder, ONE, names["kernel"], names["data"])
-    return names | {"graph": builder.complete()}
-
-
 def a_program(stream):
     return {"program": core.Program(FILL, "c++")}
 
@@ -191,7 +184,6 @@ PRELUDES = {
     'get_variable("hits")': variables,
     "await stream": one_launch,
     "nvtx_range(": one_launch,
-    "time_it(": a_graph,
     "cache=FileStreamProgramCache()": a_program,
     'jit("kernels.cu"': a_source_file,
     "tensor[:, 0]": a_matrix,

@@ -17,7 +17,7 @@ from cupria import testing
 
 PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # The blocks of each of these make one program, which gets no prelude and a process of its own.
-PROGRAMS = ["README.md", "docs/tutorial-python.md"]
+PROGRAMS = ["README.md", "docs/tuning.md", "docs/tutorial-python.md"]
 # interop/test_guides.py runs these.
 TESTED_APART = ["docs/jax.md", "docs/pytorch.md"]
 # What a block needs, by a piece of text in it.

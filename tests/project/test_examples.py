@@ -26,7 +26,7 @@ def run(device, tmp_path):
 
 
 def assert_ends_well(result):
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, re.sub("cupria: tuning .*\n", "", result.stderr)) == (0, "")
     assert result.stdout
 
 

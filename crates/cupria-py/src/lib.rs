@@ -40,6 +40,7 @@ mod system;
 mod tensor_map;
 mod testing;
 mod texture;
+mod tuning;
 mod utils_module;
 mod vectorcall;
 mod view;
@@ -58,6 +59,7 @@ fn export(module: &str, namespace: &Bound<'_, PyDict>) -> PyResult<()> {
     pathfinder::share_import_path(namespace.py())?;
     match module {
         "cupria" => view::export_array(namespace),
+        "cupria._tuning" => tuning::export(namespace),
         "cupria.core" => options::fields_class(namespace.py()).and_then(|_| core_module::export(namespace)),
         "cupria.core._ipc" => core_module::export_ipc(namespace),
         "cupria.core.texture" => texture::export(namespace),

@@ -4,7 +4,9 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
+use crate::current_stream;
 use crate::error::{detached, expected};
+use crate::foreign::streams;
 use crate::interpreter::{Held, attach};
 
 pub fn members(py: Python<'_>) -> PyResult<[Bound<'_, PyAny>; 3]> {
@@ -15,16 +17,32 @@ pub fn members(py: Python<'_>) -> PyResult<[Bound<'_, PyAny>; 3]> {
     ])
 }
 
-/// Times on the device what `function()` gives to `stream`, such as a kernel or a graph.
+/// Where work goes that names no stream: to that of a `with` block, or to PyTorch's or CuPy's current one.
+fn likeliest_stream(py: Python<'_>) -> PyResult<cupria::Stream> {
+    let own = current_stream::on(py, None)?;
+    let device = detached(py, || own.device())?;
+    match current_stream::innermost(py)
+        .is_none()
+        .then(|| streams::current_side_stream(py, device.ordinal()))
+        .flatten()
+    {
+        Some(stream) => Ok(crate::stream::accept(&stream)?.clone()),
+        None => Ok(own),
+    }
+}
+
+/// Times on the device the work that `function()` enqueues, on any stream and through any library.
 ///
-/// It is called `warmup` times unmeasured, and then `repeats` times, each between two events.
+/// It is called `warmup` times unmeasured, and then `repeats` times, each after a flush of the L2 cache unless
+/// `flush_l2` is false. The host's own time is left out. `stream` chooses the device, and defaults to the current stream.
 #[crate::pyfunction]
-#[pyo3(signature = (function, *, stream, warmup=5, repeats=25))]
+#[pyo3(signature = (function, *, stream=None, warmup=5, repeats=25, flush_l2=true))]
 fn time_it<'py>(
     function: &Bound<'py, PyAny>,
-    stream: &Bound<'py, PyAny>,
+    stream: Option<&Bound<'py, PyAny>>,
     warmup: isize,
     repeats: isize,
+    flush_l2: bool,
 ) -> PyResult<Bound<'py, PyAny>> {
     if !function.is_callable() {
         return Err(expected("a callable", function));
@@ -33,7 +51,10 @@ fn time_it<'py>(
         return Err(PyValueError::new_err("warmup and repeats cannot be negative"));
     };
     let (py, function, mut raised) = (function.py(), Held::new(function), None);
-    let stream = &*crate::stream::accept(stream)?;
+    let stream = &match stream {
+        Some(stream) => crate::stream::accept(stream)?.clone(),
+        None => likeliest_stream(py)?,
+    };
     let enqueue = || {
         let call = |py: Python<'_>| {
             let outcome = py.check_signals().and_then(|()| function.bind(py).call0());
@@ -42,7 +63,7 @@ fn time_it<'py>(
         };
         attach(call).flatten().ok_or_else(|| cupria::Error::state("the function could not be called"))
     };
-    let timing = detached(py, || stream.time(warmup, repeats, enqueue));
+    let timing = detached(py, || cupria::Timer::new(stream, flush_l2)?.time(warmup, repeats, enqueue));
     let timing = raised.map_or(timing, |raised| Err(PyErr::from_value(raised.bind(py))))?;
     let fields = (timing.median_ms, timing.spread_ms, PyTuple::new(py, timing.samples_ms)?);
     crate::core_module::record_class(py, "Timing")?.call1(fields)

@@ -62,6 +62,7 @@ mod text;
 pub mod texture;
 mod timing;
 mod track;
+pub mod tuning;
 mod waiting;
 
 #[cfg(feature = "cpu")]
@@ -94,7 +95,7 @@ pub use self::stream::{Stream, StreamOptions};
 pub use self::tensor_map::{
     Interleave, L2Promotion, Swizzle, TensorBox, TensorMap, TensorMapOptions, TensorMapType,
 };
-pub use self::timing::Timing;
+pub use self::timing::{Timer, Timing};
 pub use self::track::{
     ArrayLibrary, AskArray, Borrowed, Owner, Producer, SharedOwner, Submission, Trace, Tracer,
     as_host_function, drop_later, run_deferred,

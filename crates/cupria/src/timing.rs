@@ -1,9 +1,32 @@
-//! Timing work on the device.
+//! Timing work on the device, whichever stream it goes to.
+//!
+//! One run has these steps on the timer's stream.
+//!
+//! 1. A host function holds the stream until the run is enqueued, so that the device never waits for the host.
+//! 2. A fill flushes the L2 cache, and all streams of the context are made to wait for that.
+//! 3. The work lies between two events.
+//! 4. A third event follows the work on all streams. If it comes later than it does after no work, the work went to another
+//!    stream, and the difference counts too.
 
-use crate::{Error, EventOptions, Result, Stream};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
-/// Each run takes two events.
+use crate::track::Capture;
+use crate::{
+    Buffer, Context, Error, Event, EventOptions, FillValue, Result, Stream, StreamOptions,
+    SynchronousDeviceMemory,
+};
+
+/// Each run takes three events.
 const MOST_REPEATS: usize = 100_000;
+/// Work that takes longer than this to enqueue may be waiting for the device, which is then held no more.
+const PATIENCE: Duration = Duration::from_millis(20);
+/// The cache does not evict strictly the oldest line, so a flush writes several times its size.
+const FLUSH_FACTOR: usize = 4;
+const IDLE_RUNS: usize = 9;
+/// Less than any kernel adds to the last event's delay, and more than that varies.
+const LEAST_WORK_MS: f64 = 0.0015;
 
 /// How long some work took on the device, in milliseconds.
 #[derive(Clone, Debug, PartialEq)]
@@ -18,7 +41,8 @@ pub struct Timing {
 }
 
 impl Timing {
-    fn of(samples_ms: Vec<f64>) -> Self {
+    fn of(samples_ms: impl IntoIterator<Item = f64>) -> Self {
+        let samples_ms = Vec::from_iter(samples_ms);
         let mut sorted = samples_ms.clone();
         sorted.sort_by(f64::total_cmp);
         let quantile = |share: f64| {
@@ -30,17 +54,55 @@ impl Timing {
     }
 }
 
-impl Stream {
-    /// Times what `enqueue` gives to this stream, such as a kernel or a graph: it is called `warmup` times
-    /// unmeasured, and then `repeats` times, each between two events.
-    ///
-    /// ```
-    /// # let stream = cupria::Device::new(0)?.create_stream()?;
-    /// let nap = || std::thread::sleep(std::time::Duration::from_millis(1));
-    /// let timing = stream.time(2, 9, || stream.launch_host(nap))?;
-    /// assert_eq!(timing.samples_ms.len(), 9);
-    /// # Ok::<(), cupria::Error>(())
-    /// ```
+/// Times work on all streams of a context. [`Stream::time`] is the short form.
+///
+/// ```
+/// # let stream = cupria::Device::new(0)?.create_stream()?;
+/// let mut data = stream.alloc::<f32>(1 << 16)?;
+/// let with_warm_cache = cupria::Timer::new(&stream, false)?;
+/// println!("{} ms", with_warm_cache.time(2, 9, || stream.fill(&mut data, 1.0))?.median_ms);
+/// # Ok::<(), cupria::Error>(())
+/// ```
+pub struct Timer {
+    stream: Stream,
+    context: Context,
+    /// Waits for all other streams.
+    collector: Stream,
+    /// Not from a pool, which would keep the memory from other libraries afterwards.
+    flush: Option<Buffer>,
+    /// From the second event to the third, after no work.
+    idle_delay_ms: f64,
+}
+
+/// The time on the timer's stream, and from there until all streams are done.
+struct Sample {
+    own_ms: f64,
+    delay_ms: f64,
+}
+
+impl Timer {
+    /// A timer for the context of `stream`. Work on that stream is timed most exactly.
+    pub fn new(stream: &Stream, flushes_l2: bool) -> Result<Self> {
+        let stream = stream.bind()?.into_owned();
+        if stream.is_capturing()? || Capture::is_any_open() {
+            return Err(Error::state("work cannot be timed while a stream is capturing a graph"));
+        }
+        let context = stream.context()?;
+        let collector = context.create_stream(StreamOptions::default())?;
+        let mut timer = Self { stream, context, collector, flush: None, idle_delay_ms: 0.0 };
+        if flushes_l2 && !crate::backend::is_cpu() {
+            let device = timer.context.device();
+            let size = FLUSH_FACTOR * device.properties().l2_cache_size()?.unsigned_abs() as usize;
+            let flush = Buffer::allocate(Arc::new(SynchronousDeviceMemory(device)), size, None);
+            timer.flush =
+                Some(flush.map_err(|error| error.explained("the flush of the L2 cache needs them"))?);
+        }
+        let idle = timer.sample(IDLE_RUNS, || Ok(()), || Ok(()))?;
+        timer.idle_delay_ms = Timing::of(idle.iter().map(|sample| sample.delay_ms)).median_ms;
+        Ok(timer)
+    }
+
+    /// Calls `enqueue` `warmup` times unmeasured, and then times `repeats` calls.
     pub fn time(
         &self,
         warmup: usize,
@@ -50,22 +112,94 @@ impl Stream {
         if !(1..=MOST_REPEATS).contains(&repeats) {
             return Err(Error::invalid(format!("repeats must be from 1 to {MOST_REPEATS}, not {repeats}")));
         }
-        let stream = self.bind()?;
-        if stream.is_capturing()? {
-            return Err(Error::state("a stream that is capturing runs nothing, so it cannot be timed"));
-        }
-        let context = stream.context()?;
-        let event = || context.create_event(EventOptions::default().with_timing(true));
-        let pairs = (0..repeats).map(|_| Ok((event()?, event()?))).collect::<Result<Vec<_>>>()?;
-        // No wait comes between the runs: while the host keeps ahead, its own time stays out of theirs.
         (0..warmup).try_for_each(|_| enqueue())?;
-        for (start, end) in &pairs {
-            stream.record(start)?;
+        self.time_after(repeats, || Ok(()), enqueue)
+    }
+
+    /// `prepare` comes before each of the runs, of which there must be some, and is not timed.
+    pub(crate) fn time_after(
+        &self,
+        repeats: usize,
+        prepare: impl FnMut() -> Result<()>,
+        enqueue: impl FnMut() -> Result<()>,
+    ) -> Result<Timing> {
+        let samples = self.sample(repeats, prepare, enqueue)?;
+        let elsewhere = |sample: &Sample| (sample.delay_ms - self.idle_delay_ms).max(0.0);
+        let is_elsewhere = Timing::of(samples.iter().map(elsewhere)).median_ms > LEAST_WORK_MS;
+        let total = |sample: &Sample| sample.own_ms + if is_elsewhere { elsewhere(sample) } else { 0.0 };
+        Ok(Timing::of(samples.iter().map(total)))
+    }
+
+    fn sample(
+        &self,
+        repeats: usize,
+        mut prepare: impl FnMut() -> Result<()>,
+        mut enqueue: impl FnMut() -> Result<()>,
+    ) -> Result<Vec<Sample>> {
+        let event = || self.context.create_event(EventOptions::default().with_timing(true));
+        let runs = (0..repeats).map(|_| Ok([event()?, event()?, event()?])).collect::<Result<Vec<_>>>()?;
+        let is_out_of_patience = Arc::new(AtomicBool::new(false));
+        for [start, end, end_of_all] in &runs {
+            prepare()?;
+            self.follow_all_streams(&self.stream)?;
+            let _hold = self.hold(&is_out_of_patience)?;
+            self.flush.iter().try_for_each(|flush| flush.fill(FillValue::U32(0), &self.stream))?;
+            self.context.wait_event(&self.stream.record_new(EventOptions::default())?)?;
+            self.stream.record(start)?;
             enqueue()?;
-            stream.record(end)?;
+            self.stream.record(end)?;
+            self.follow_all_streams(&self.collector)?;
+            self.collector.record(end_of_all)?;
         }
-        stream.sync()?;
-        let times = pairs.iter().map(|(start, end)| end.elapsed_ms_since(start).map(f64::from));
-        times.collect::<Result<_>>().map(Timing::of)
+        self.collector.wait_interruptibly()?;
+        self.collector.sync()?;
+        let read = |[start, end, end_of_all]: &[Event; 3]| {
+            let own_ms = end.elapsed_ms_since(start)?.into();
+            Ok(Sample { own_ms, delay_ms: end_of_all.elapsed_ms_since(end)?.into() })
+        };
+        runs.iter().map(read).collect()
+    }
+
+    fn follow_all_streams(&self, follower: &Stream) -> Result<()> {
+        self.context.ends_of_work()?.iter().try_for_each(|end| follower.wait_event(end))
+    }
+
+    /// Holds the stream until the result is dropped.
+    fn hold(&self, is_out_of_patience: &Arc<AtomicBool>) -> Result<mpsc::Sender<()>> {
+        let (hold, release) = mpsc::channel();
+        if !is_out_of_patience.load(Relaxed) {
+            let is_out_of_patience = is_out_of_patience.clone();
+            self.stream.launch_host(move || {
+                if release.recv_timeout(PATIENCE) == Err(mpsc::RecvTimeoutError::Timeout) {
+                    is_out_of_patience.store(true, Relaxed);
+                }
+            })?;
+        }
+        Ok(hold)
+    }
+}
+
+impl Drop for Timer {
+    fn drop(&mut self) {
+        // After an error, work may still be running, and a drop must not wait for it.
+        if let Some(flush) = self.flush.take().filter(|_| self.stream.is_idle() == Ok(true)) {
+            flush.close();
+        }
+    }
+}
+
+impl Stream {
+    /// Times the work that `enqueue` gives to any stream of this one's context, such as a kernel or a graph. It is called
+    /// `warmup` times unmeasured, and then `repeats` times, each after a flush of the L2 cache.
+    ///
+    /// ```
+    /// # let stream = cupria::Device::new(0)?.create_stream()?;
+    /// let nap = || std::thread::sleep(std::time::Duration::from_millis(1));
+    /// let timing = stream.time(2, 9, || stream.launch_host(nap))?;
+    /// assert_eq!(timing.samples_ms.len(), 9);
+    /// # Ok::<(), cupria::Error>(())
+    /// ```
+    pub fn time(&self, warmup: usize, repeats: usize, enqueue: impl FnMut() -> Result<()>) -> Result<Timing> {
+        Timer::new(self, true)?.time(warmup, repeats, enqueue)
     }
 }

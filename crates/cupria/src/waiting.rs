@@ -123,12 +123,27 @@ impl Context {
         }
     }
 
+    /// Orders all later work after `event`. Before CUDA 12.5, that reaches the same streams as `ends_of_work` does.
+    pub(crate) fn wait_event(&self, event: &Event) -> Result<()> {
+        let _visit = crate::launch::hold_all_batches();
+        // SAFETY: both handles are alive.
+        match unsafe { driver::cuCtxWaitEvent(self.raw(), event.raw()) }.map_err(Error::from) {
+            Err(error) if error.kind() == ErrorKind::Unsupported => {
+                self.for_each_own_stream(|stream| stream.wait_event(event)).map(drop)
+            }
+            ordered => ordered,
+        }
+    }
+
     fn ends_of_own_streams(&self) -> Result<Vec<Event>> {
+        self.for_each_own_stream(|stream| stream.record_new(EventOptions::default()))
+    }
+
+    fn for_each_own_stream<T>(&self, visit: impl FnMut(Stream) -> Result<T>) -> Result<Vec<T>> {
         let _scope = self.enter_unchecked()?;
         let own = track::own_streams().into_iter().filter(|state| self.covers(&state.context));
         let streams = own.map(Stream::of_state).chain([Stream::legacy_default()]);
-        let running = streams.filter(|stream| stream.is_capturing() == Ok(false));
-        running.map(|stream| stream.record_new(EventOptions::default())).collect()
+        streams.filter(|stream| stream.is_capturing() == Ok(false)).map(visit).collect()
     }
 }
 

@@ -1,35 +1,31 @@
 """What `torch.compile` traces in place of a kernel's native methods."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch._dynamo import graph_break, substitute_in_graph
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from cupria._pytorch import keys, tracing
+from cupria._pytorch.folding import folded
 from cupria._pytorch.keys import kernel_of
+from cupria._pytorch.tuning import is_in_trial
 from cupria.core import JitKernel, jit
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 _native_call, _native_subscript = JitKernel.__call__, JitKernel.__getitem__
 
 
-def _folded(function: _Function) -> _Function:
-    """Has Dynamo call a function of constants, and not trace it."""
-    substitute_in_graph(function, can_constant_fold_through=True)(function)
-    return function
-
-
-@_folded
-def _check(key: str, device: torch.device, dtypes: tuple[torch.dtype | None, ...]) -> tuple[str, Any]:
+@folded
+def _check(
+    key: str, device: torch.device, dtypes: tuple[torch.dtype | None, ...], limits: Any
+) -> tuple[str, Any]:
     try:
-        return tracing.check(key, device, dtypes, by_dynamo=True)
+        return tracing.check(key, device, dtypes, limits, by_dynamo=True)
     except Exception as error:  # Dynamo would report it as a fault of its own.
         return str(error), None
 
 
-@_folded
+@folded
 def _subscripted(key: str, arguments: tuple[object, ...]) -> Any:
     return kernel_of(key)[arguments]._key
 
@@ -48,6 +44,8 @@ def _call(kernel: Any, /, *arguments: object, **keywords: object) -> None:
         problem = tracing.record(kernel._key, arguments, keywords, _check)
         if problem is None:
             return
+        if is_in_trial():
+            raise RuntimeError(problem)
         graph_break(msg=problem)
     _launch_eagerly(kernel, arguments, keywords)
 

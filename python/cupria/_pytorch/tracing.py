@@ -2,11 +2,17 @@
 
 import inspect
 import numbers
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
-from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
+from torch.fx.experimental.symbolic_shapes import (
+    guard_or_false,
+    guard_scalar,
+    has_static_value,
+    statically_known_true,
+)
 
 from cupria._native import Placeholder
 from cupria._pytorch import functional  # noqa: F401
@@ -27,7 +33,7 @@ def is_tracing() -> bool:
     )
 
 
-def _needs_operator(argument: object) -> bool:
+def _has_no_memory(argument: object) -> bool:
     return isinstance(argument, torch.Tensor) and (
         argument.is_meta
         or torch._C._dispatch_keys(argument).has(torch._C.DispatchKey.Python)
@@ -35,9 +41,13 @@ def _needs_operator(argument: object) -> bool:
     )
 
 
+def needs_operator(arguments: Iterable[object]) -> bool:
+    return is_tracing() or any(map(_has_no_memory, arguments))
+
+
 def take(kernel: Any, arguments: tuple[object, ...], keywords: dict[str, object]) -> bool:
     """Records a call that cannot be launched, if PyTorch's tracing is why."""
-    if not (is_tracing() or any(map(_needs_operator, arguments))):
+    if not needs_operator(arguments):
         return False
     if torch.jit.is_tracing():
         raise RuntimeError("torch.jit.trace cannot record a cupria kernel; use torch.export or torch.compile")
@@ -47,13 +57,17 @@ def take(kernel: Any, arguments: tuple[object, ...], keywords: dict[str, object]
 
 
 def check(
-    key: str, device: torch.device, dtypes: tuple[torch.dtype | None, ...], by_dynamo: bool = False
+    key: str,
+    device: torch.device,
+    dtypes: tuple[torch.dtype | None, ...],
+    limits: Any,
+    by_dynamo: bool = False,
 ) -> tuple[str, tuple[bool, ...]]:
     """The key for the graph, and whether the kernel may write to each argument."""
     kernel = kernel_of(key)
     ordinal = device.index if device.type == "cuda" else None
     is_recorded = by_dynamo or get_proxy_mode() is not None
-    writes = kernel._writes(ordinal, tuple(map(Placeholder, dtypes)), is_recorded)
+    writes = kernel._writes(ordinal, tuple(map(Placeholder, dtypes)), is_recorded, *limits)
     return portable_key_of(kernel) if torch.compiler.is_exporting() else key, tuple(writes)
 
 
@@ -97,6 +111,13 @@ def _keyword_layout(
     return "{" + text + "}"
 
 
+def _static(value: object, otherwise: int) -> object:
+    """The part of a launch's dimensions that is the same at each call of the graph."""
+    if isinstance(value, (tuple, list)):
+        return tuple([_static(each, otherwise) for each in value])
+    return guard_scalar(value) if isinstance(value, int) and has_static_value(value) else otherwise
+
+
 def record(key: str, arguments: tuple[object, ...], keywords: dict[str, object], check: Any) -> str | None:
     """Calls the operator, or returns why it cannot. Dynamo passes a `check` that it does not trace."""
     tensors = [argument for argument in arguments if isinstance(argument, torch.Tensor)]
@@ -105,7 +126,8 @@ def record(key: str, arguments: tuple[object, ...], keywords: dict[str, object],
     if keywords.get("stream") is not None:
         return "a kernel in PyTorch's graph runs on PyTorch's current stream, so leave out stream="
     dtypes = tuple([each.dtype if isinstance(each, torch.Tensor) else None for each in arguments])
-    key, writes = check(key, tensors[0].device, dtypes)
+    limits = _static(keywords.get("block"), 1), _static(keywords.get("shmem_size"), 0)
+    key, writes = check(key, tensors[0].device, dtypes, limits)
     if writes is None:
         return str(key)
     written, read, integers, floats = lists = ([], [], [], [])  # type: ignore[var-annotated]

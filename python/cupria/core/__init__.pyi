@@ -516,7 +516,14 @@ class JitKernel:
     @staticmethod
     def _trace_as(name: str, function: Callable[..., object]) -> None: ...
     def _templates_in_source(self) -> list[str]: ...
-    def _writes(self, device: int | None, arguments: tuple[object, ...], is_recorded: bool) -> list[bool]: ...
+    def _writes(
+        self,
+        device: int | None,
+        arguments: tuple[object, ...],
+        is_recorded: bool,
+        block: object,
+        shmem_size: object,
+    ) -> list[bool]: ...
     def _plan_for_xla(
         self,
         arguments: tuple[object, ...],

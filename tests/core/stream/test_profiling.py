@@ -1,52 +1,10 @@
-"""Timing, NVTX and CUPRIA_DEBUG."""
+"""NVTX and CUPRIA_DEBUG."""
 
 import shutil
 import subprocess
-import time
 
-import numpy as np
 import pytest
-from helpers.support import ONE, kernel, output_of, pinned, run_script
-
-from cupria.core import host_launch, launch
-from cupria.core.utils import time_it
-
-COUNT = 'extern "C" __global__ void k(int *count) { ++*count; }'
-
-
-def test_timing_warms_up_and_summarises_its_samples(stream):
-    count = pinned(1, np.int32)
-    timing = time_it(lambda: launch(stream, ONE, kernel(COUNT), count), stream=stream, warmup=3, repeats=10)
-    low, middle, high = np.percentile(timing.samples_ms, [25, 50, 75])
-    assert (count[0], len(timing.samples_ms)) == (13, 10)
-    assert (timing.median_ms, timing.spread_ms) == pytest.approx((middle, high - low))
-
-
-def test_timing_measures_the_work_on_the_stream(stream):
-    timing = time_it(lambda: host_launch(stream, lambda: time.sleep(0.01)), stream=stream, repeats=1)
-    assert timing.median_ms > 9
-    assert timing.spread_ms == 0
-
-
-def test_a_graph_can_be_timed_but_not_a_capture(stream):
-    count, builder = pinned(1, np.int32), stream.create_graph_builder().begin_building()
-    launch(stream, ONE, kernel(COUNT), count)
-    with pytest.raises(RuntimeError, match="capturing"):
-        time_it(list, stream=stream)
-    graph = builder.end_building().complete()
-    time_it(lambda: graph.launch(stream), stream=stream)
-    assert count[0] == 30
-
-
-def test_timing_passes_exceptions_on_and_refuses_bad_input(stream):
-    with pytest.raises(ZeroDivisionError):
-        time_it(lambda: 1 / 0, stream=stream)
-    with pytest.raises(TypeError, match="callable"):
-        time_it(None, stream=stream)
-    for counts in ({"repeats": 0}, {"repeats": 10**9}, {"warmup": -1}):
-        with pytest.raises(ValueError, match="repeats"):
-            time_it(list, stream=stream, **counts)
-
+from helpers.support import output_of, run_script
 
 TOOL = r"""
 #include <stdio.h>

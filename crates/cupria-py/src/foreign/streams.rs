@@ -54,14 +54,31 @@ fn of_cupy<'py>(cuda: &Bound<'py, PyAny>, ordinal: usize) -> Owned<'py> {
     Ok(is_own.then_some((stream, handle)))
 }
 
-/// The object that keeps `raw` alive, if that is the current stream of PyTorch or CuPy on the device, and the
-/// library's own. It imports neither library, and makes no context.
-pub fn owner_of_stream<'py>(py: Python<'py>, raw: CUstream, ordinal: usize) -> Option<Bound<'py, PyAny>> {
-    let canonical = |handle: usize| if handle == 0 { CU_STREAM_LEGACY.0.addr() } else { handle };
+/// The current stream of PyTorch or else CuPy on the device, if it is the library's own and its handle `is_wanted`. This
+/// imports neither library, and makes no context.
+fn find_current(
+    py: Python<'_>,
+    ordinal: usize,
+    is_wanted: impl Fn(usize) -> bool,
+) -> Option<Bound<'_, PyAny>> {
     let modules = py.import(intern!(py, "sys")).ok()?.getattr(intern!(py, "modules")).ok()?;
-    let ask = |module: &str, current: fn(&Bound<'py, PyAny>, usize) -> Owned<'py>| {
+    let ask = |module: &str, current: for<'py> fn(&Bound<'py, PyAny>, usize) -> Owned<'py>| {
         let (stream, handle) = current(&modules.get_item(module).ok()?, ordinal).ok()??;
-        (canonical(handle) == canonical(raw.0.addr())).then_some(stream)
+        is_wanted(canonical(handle)).then_some(stream)
     };
     ask("torch.cuda", of_pytorch).or_else(|| ask("cupy.cuda", of_cupy))
+}
+
+fn canonical(handle: usize) -> usize {
+    if handle == 0 { CU_STREAM_LEGACY.0.addr() } else { handle }
+}
+
+/// The object that keeps `raw` alive, if that is such a current stream.
+pub fn owner_of_stream(py: Python<'_>, raw: CUstream, ordinal: usize) -> Option<Bound<'_, PyAny>> {
+    find_current(py, ordinal, |handle| handle == canonical(raw.0.addr()))
+}
+
+/// Such a current stream, unless it is the legacy default stream.
+pub fn current_side_stream(py: Python<'_>, ordinal: usize) -> Option<Bound<'_, PyAny>> {
+    find_current(py, ordinal, |handle| handle != canonical(0))
 }

@@ -14,10 +14,11 @@ use pyo3::prelude::*;
 pub use self::config::LaunchConfig;
 pub use self::host::{HostFunction, host_launch};
 pub use self::host_copy::{_host_copy_address, pack_host_copy_args};
-pub use self::jit_kernel::{JitKernel, jit, xla_handlers};
+pub use self::jit_kernel::{JitKernel, data_type_of, device_of, is_jax_tracer, jit, stream_of, xla_handlers};
 pub use self::placeholder::Placeholder;
 pub use self::prepared::PreparedLaunch;
-use self::setters::{CLASSES, with_packed};
+pub use self::setters::CLASSES;
+use self::setters::with_packed;
 use crate::argument;
 use crate::error::{OrRaise, detached};
 

@@ -4,7 +4,7 @@
 //! libraries' classes are looked up in [`classes`], and the rest are asked which protocols they have.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 
 use cupria::{Argument, Elements, ErrorKind, ForeignArray, Packer, Parameter, ParameterKind, Value};
 use cupria_py_bindings::handle_value;
@@ -30,6 +30,7 @@ use crate::memory::{Buffer, Parts};
 use crate::stream::Stream;
 use crate::tensor_map::TensorMapDescriptor;
 use crate::texture::{SurfaceObject, TextureObject};
+use crate::tuning::watch;
 use crate::view::{Array, StridedMemoryView};
 
 /// A class that is never released, or null.
@@ -61,6 +62,8 @@ pub struct Classes {
     float: Class,
     /// Unknown until one has been met.
     numpy_float32: Class,
+    /// For [`watch`]. It lies here since each launch reads it.
+    pub watched_threads: AtomicUsize,
 }
 
 impl Classes {
@@ -80,6 +83,7 @@ pub static CLASSES: Classes = Classes {
     int: Class::unknown(),
     float: Class::unknown(),
     numpy_float32: Class::unknown(),
+    watched_threads: AtomicUsize::new(0),
 };
 
 pub fn learn_classes(py: Python<'_>) {
@@ -149,7 +153,14 @@ pub fn with_packer<'py, T>(
         };
         pushed.or_raise()?;
     }
+    let is_watched = watch::is_any();
+    if is_watched {
+        watch::before_launch(kernel, arguments)?;
+    }
     let outcome = finish(&mut packer);
+    if is_watched && outcome.is_ok() {
+        watch::after_launch();
+    }
     drop(packer);
     // Forgetting these saves a call to code that the driver has left cold.
     if !borrows.buffers.spilled() && borrows.others.capacity() | borrows.views.capacity() == 0 {

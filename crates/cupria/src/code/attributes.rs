@@ -80,13 +80,17 @@ impl KernelAttributes {
     }
 
     fn write_shared_memory_limit(&self, bytes: i64) -> Result<()> {
+        self.write(DYNAMIC_SHARED, self.check_shared_memory(bytes)?)
+    }
+
+    pub(super) fn check_shared_memory(&self, bytes: i64) -> Result<i32> {
         let properties = self.device.properties();
         let per_block =
             properties.max_shared_memory_per_block_optin()?.max(properties.max_shared_memory_per_block()?);
         let limit = per_block - self.shared_size_bytes()?;
         let problem = match i32::try_from(bytes) {
             Ok(..0) => "are fewer than none".to_owned(),
-            Ok(wanted) if wanted <= limit => return self.write(DYNAMIC_SHARED, wanted),
+            Ok(wanted) if wanted <= limit => return Ok(wanted),
             _ => format!("exceed the limit of {limit}"),
         };
         Err(Error::refused(format_args!(

@@ -9,10 +9,10 @@ use cupria_sys::driver::{self, CUfunction, CUkernel};
 use super::attributes::{Allowance, KernelAttributes};
 use super::cxx_type::{self, CxxType, Declared};
 use super::library::Library;
-use super::{CompactSignature, ObjectCode, Parameter, signature};
+use super::{CompactSignature, Element, ObjectCode, Parameter, Pointee, signature};
 use crate::error::fetch;
 use crate::launch::{Record, Traits};
-use crate::{Device, Error, Result};
+use crate::{DataType, Device, Dim3, Error, LaunchConfig, Result};
 
 /// A function that [`Stream::launch`](crate::Stream::launch) can run on any device. Clones share it.
 #[derive(Clone)]
@@ -25,7 +25,9 @@ struct KernelState {
     functions: OnceLock<Function>,
     record: Record,
     has_spans: bool,
-    compact: Option<CompactSignature>,
+    /// An `Option` would keep its tag at the far end of the signature.
+    is_compact: bool,
+    compact: CompactSignature,
     raw: CUkernel,
     parameters: Option<Box<[Parameter]>>,
     /// Those of the parameters, in C++.
@@ -70,7 +72,8 @@ impl Kernel {
             functions,
             record,
             has_spans,
-            compact,
+            is_compact: compact.is_some(),
+            compact: compact.unwrap_or_default(),
             raw,
             parameters,
             types,
@@ -155,9 +158,32 @@ impl Kernel {
         }
     }
 
+    /// The type of the numbers that the parameter at `position` points to, if that is known.
+    pub fn pointee(&self, position: usize) -> Option<DataType> {
+        match self.parameters()?.get(position)?.cxx {
+            CxxType::Pointer(Pointee { element: Element::Number(number), .. }) => Some(number),
+            _ => None,
+        }
+    }
+
+    /// Changes with the kernel's name and code, and is the same in each process.
+    pub(crate) fn digest(&self) -> u64 {
+        let of_code = self.0.library.as_ref().map_or(0, |library| library.digest);
+        xxhash_rust::xxh3::xxh3_64_with_seed(self.name().as_bytes(), of_code)
+    }
+
+    /// Refuses a block or a size of dynamic shared memory with which no launch on `device` could run.
+    pub fn check_block(&self, device: Device, block: Dim3, shared_memory: u32) -> Result<()> {
+        let config = LaunchConfig::new(1, block);
+        if let Some(limit) = crate::launch::broken_limit(device, self, &config)? {
+            return Err(Error::invalid(format!("could not launch kernel {self}: {limit}")));
+        }
+        self.attributes(device).check_shared_memory(shared_memory.into()).map(drop)
+    }
+
     #[inline(always)]
     pub(crate) fn compact_signature(&self) -> Option<&CompactSignature> {
-        self.0.compact.as_ref()
+        self.0.is_compact.then_some(&self.0.compact)
     }
 
     #[inline(always)]

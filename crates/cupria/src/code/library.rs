@@ -76,6 +76,8 @@ impl Drop for SharedLog {
 /// Loaded code. It serves every context, present and future.
 pub(super) struct Library {
     raw: CUlibrary,
+    /// Of the code.
+    pub(super) digest: u64,
     log: Option<SharedLog>,
     is_left_loaded: AtomicBool,
     /// `None` for code that no later load could take over.
@@ -114,6 +116,7 @@ impl Library {
             let (architectures, shared) = (architectures.clone(), OnceLock::new());
             Self {
                 raw,
+                digest: xxhash_rust::xxh3::xxh3_64(code),
                 log: Some(log),
                 is_left_loaded,
                 key,

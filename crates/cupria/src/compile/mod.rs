@@ -26,6 +26,7 @@ mod user_headers;
 mod worker;
 
 pub use cache::{CacheEntry, DEFAULT_CACHE_SIZE, DiskCache, MemoryCache, ProgramCache, Recipe, StoredEntry};
+pub(crate) use jit::default_cache;
 pub use jit::{Jit, JitKernel, LazyKernel};
 pub use linker::{Linker, LinkerBackend, LinkerHandle};
 pub use nvrtc::{PchStatus, nvrtc_version};

@@ -51,7 +51,12 @@ def make_program_cache_key(
     extra_digest: bytes | None = None,
 ) -> bytes: ...
 def time_it(
-    function: Callable[[], object], *, stream: Stream, warmup: int = 5, repeats: int = 25
+    function: Callable[[], object],
+    *,
+    stream: Stream | None = None,
+    warmup: int = 5,
+    repeats: int = 25,
+    flush_l2: bool = True,
 ) -> Timing: ...
 def nvtx_mark(name: str) -> None: ...
 

@@ -14,6 +14,7 @@ use crate::interpreter::announcing;
 use crate::launch::config_of;
 use crate::launch::setters::with_packer;
 use crate::stream::{self, Accepted};
+use crate::tuning::watch;
 use crate::vectorcall::{self, Call, Parameters, present};
 use crate::{argument, current_stream};
 
@@ -91,7 +92,7 @@ fn extents_in_general(name: &str, value: &Bound<'_, PyAny>) -> PyResult<[u64; 3]
 }
 
 #[inline(always)]
-fn dimensions(name: &str, value: &Bound<'_, PyAny>, least: u64) -> PyResult<Dim3> {
+pub fn dimensions(name: &str, value: &Bound<'_, PyAny>, least: u64) -> PyResult<Dim3> {
     let extents = extents(name, value)?;
     if extents.iter().all(|extent| (least..=u32::MAX.into()).contains(extent)) {
         return Ok(Dim3(extents.map(|extent| extent as u32)));
@@ -102,7 +103,7 @@ fn dimensions(name: &str, value: &Bound<'_, PyAny>, least: u64) -> PyResult<Dim3
 }
 
 #[inline(always)]
-fn shared_memory(size: &Bound<'_, PyAny>) -> PyResult<u32> {
+pub fn shared_memory(size: &Bound<'_, PyAny>) -> PyResult<u32> {
     let bytes = small_int(size).map_or_else(|| whole_number("shmem_size", size), |bytes| Ok(bytes.into()))?;
     bytes
         .try_into()
@@ -178,6 +179,9 @@ fn launch(this: &JitKernel, call: &Call<'_, '_>) -> PyResult<()> {
         }
     };
     let config = shape.config(kernel);
+    if watch::is_any() {
+        watch::save_variables(py, || this.lazy.variables(kernel, device))?;
+    }
     with_packer(
         stream,
         kernel.kernel(),

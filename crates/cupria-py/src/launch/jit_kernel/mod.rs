@@ -16,6 +16,8 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyBytes, PyComplex, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple, PyType};
 use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit, ffi, intern};
 
+pub use self::arrays::{data_type as data_type_of, device as device_of, stream as stream_of};
+pub use self::traced::is_jax_tracer;
 pub use self::xla::xla_handlers;
 use crate::code::ObjectCode;
 use crate::error::{OrRaise, detached, expected};
@@ -273,11 +275,15 @@ impl JitKernel {
         device: Option<usize>,
         arguments: &Bound<'_, PyTuple>,
         is_recorded: bool,
+        block: &Bound<'_, PyAny>,
+        shmem_size: &Bound<'_, PyAny>,
     ) -> PyResult<Vec<bool>> {
+        let (block, shared_memory) = (call::dimensions("block", block, 1)?, call::shared_memory(shmem_size)?);
         let py = arguments.py();
         let device = device
             .map_or_else(|| Self::current_device(py), |ordinal| detached(py, || Device::new(ordinal)))?;
         self.rehearse(device, arguments, |kernel, _| {
+            detached(py, || kernel.kernel().check_block(device, block, shared_memory))?;
             if is_recorded && let Some(effect) = detached(py, || self.lazy.hidden_effect(kernel))? {
                 return Err(PyTypeError::new_err(format!(
                     "kernel {} uses {effect}, which PyTorch cannot see, so it could drop or reorder the kernel; pass \
@@ -303,9 +309,13 @@ impl JitKernel {
         config: Option<&Bound<'py, PyAny>>,
     ) -> PyResult<u64> {
         let shape = call::read_shape([grid, block, elements, shmem_size, config])?;
-        self.rehearse(Self::current_device(arguments.py())?, arguments, |kernel, packer| {
-            xla::Plan::new(kernel, shape.config(kernel), arguments, packer)
-                .map(|plan| plan.register(&self.lazy))
+        let device = Self::current_device(arguments.py())?;
+        self.rehearse(device, arguments, |kernel, packer| {
+            let config = shape.config(kernel);
+            detached(arguments.py(), || {
+                kernel.kernel().check_block(device, config.block, config.shared_memory)
+            })?;
+            xla::Plan::new(kernel, config, arguments, packer).map(|plan| plan.register(&self.lazy))
         })
     }
 

@@ -38,7 +38,7 @@ pub fn instead_of(error: PyErr, kernel: &Bound<'_, JitKernel>, call: &Call<'_, '
     })
 }
 
-fn is_jax_tracer(argument: &Bound<'_, PyAny>) -> bool {
+pub fn is_jax_tracer(argument: &Bound<'_, PyAny>) -> bool {
     let class = || argument.py().import("sys")?.getattr("modules")?.get_item("jax.core")?.getattr("Tracer");
     class().and_then(|class| argument.is_instance(&class)).unwrap_or(false)
 }

@@ -16,6 +16,7 @@ use std::sync::{Arc, Mutex};
 use smallvec::SmallVec;
 
 pub use self::lazy::LazyKernel;
+pub(crate) use self::source::default_cache;
 use super::{ProgramCache, ProgramOptions};
 use crate::track::lock;
 use crate::{CodeKind, Device, Dim3, Kernel, LaunchConfig, ObjectCode, Packer, Result, SharedOwner};

@@ -43,7 +43,7 @@ pub(super) struct Source {
 }
 
 /// One object for each folder, so that one that cannot be written warns once.
-fn default_cache() -> Result<Arc<DiskCache>> {
+pub(crate) fn default_cache() -> Result<Arc<DiskCache>> {
     static LATEST: Mutex<Option<Arc<DiskCache>>> = Mutex::new(None);
     let (folder, mut latest) = (DiskCache::default_folder()?, lock(&LATEST));
     match &*latest {
@@ -203,6 +203,13 @@ impl Source {
         let units = lock(&self.units);
         let unit = units.iter().find(|unit| unit.code == *kernel.code());
         unit.map_or(Ok(None), |unit| unit.hidden_effect(kernel.kernel().name()))
+    }
+
+    /// The symbols of the variables in global memory.
+    pub fn global_variables(&self, kernel: &JitKernel) -> Vec<String> {
+        let units = lock(&self.units);
+        let unit = units.iter().find(|unit| unit.code == *kernel.code());
+        unit.into_iter().flat_map(Unit::global_variables).cloned().collect()
     }
 
     /// Returns its index. It uses the variables of the units before it, in place of its own.

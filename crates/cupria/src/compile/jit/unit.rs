@@ -72,6 +72,13 @@ impl Unit {
         })
     }
 
+    pub fn global_variables(&self) -> impl Iterator<Item = &String> {
+        self.variables
+            .iter()
+            .filter(|(_, definition)| definition.contains(".global"))
+            .map(|(symbol, _)| symbol)
+    }
+
     /// `printf` or a variable in global memory, if the kernel or a function that it may call uses one.
     pub fn hidden_effect(&self, name: &str) -> Result<Option<String>> {
         let ptx = self.code.ptx_text()?;
@@ -82,10 +89,8 @@ impl Unit {
         });
         // A later instantiation reaches a variable through its pointer.
         let globals: HashMap<_, _> = self
-            .variables
-            .iter()
-            .filter(|(_, definition)| definition.contains(".global"))
-            .flat_map(|(symbol, _)| [(symbol.clone(), symbol), (cupria_ptx::pointer_to(symbol), symbol)])
+            .global_variables()
+            .flat_map(|symbol| [(symbol.clone(), symbol), (cupria_ptx::pointer_to(symbol), symbol)])
             .collect();
         let mut words =
             bodies.flat_map(|body| body.split(|next: char| !(next.is_alphanumeric() || "_$".contains(next))));

@@ -1,0 +1,117 @@
+//! Copies of arrays as they were before some work wrote to them.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use crate::track::lock;
+use crate::{Buffer, Context, Kernel, Result, Stream, StridedLayout, StridedView, SynchronousDeviceMemory};
+
+/// What a run has launched, and what it would take to undo that. Each of its steps waits for the whole context.
+pub struct Journal {
+    stream: Stream,
+    context: Context,
+    /// Each array with its copy, oldest first.
+    saved: Mutex<Vec<(StridedView, StridedView)>>,
+    kernels: Mutex<BTreeSet<u64>>,
+    /// Whether no work has come since its last wait, so that the copies can be freed at once.
+    is_idle: AtomicBool,
+}
+
+/// Whether two views have the same elements.
+pub(super) fn is_same_array(a: &StridedView, b: &StridedView) -> bool {
+    let (first, second) = (a.layout(), b.layout());
+    (a.address(), a.data_type(), first.item_size()) == (b.address(), b.data_type(), second.item_size())
+        && (first.shape(), first.strides()) == (second.shape(), second.strides())
+}
+
+impl Journal {
+    /// Starts by saving `arrays`. The copies lie on the device of `stream`.
+    pub fn of(arrays: impl IntoIterator<Item = StridedView>, stream: &Stream) -> Result<Self> {
+        let (stream, (saved, kernels, is_idle)) = (stream.bind()?.into_owned(), Default::default());
+        let journal = Self { context: stream.context()?, stream, saved, kernels, is_idle };
+        arrays.into_iter().try_for_each(|array| journal.save(array)).map(|()| journal)
+    }
+
+    /// Notes that a kernel is about to be launched.
+    pub fn note_kernel(&self, kernel: &Kernel) {
+        self.is_idle.store(false, Relaxed);
+        lock(&self.kernels).insert(kernel.digest());
+    }
+
+    /// Copies an array that is about to be written, unless it has been copied already or cannot be written.
+    pub fn save(&self, array: StridedView) -> Result<()> {
+        let layout = array.layout();
+        let is_broadcast =
+            layout.shape().iter().zip(layout.strides()).any(|(&extent, &step)| extent > 1 && step == 0);
+        let is_known = lock(&self.saved).iter().any(|(known, _)| is_same_array(known, &array));
+        if is_known || is_broadcast || array.is_read_only() || layout.volume() == 0 {
+            return Ok(());
+        }
+        let packed = StridedLayout::row_major(layout.shape(), layout.item_size())?;
+        // A pool would keep the memory from other libraries afterwards.
+        let memory = Arc::new(SynchronousDeviceMemory(self.context.device()));
+        let buffer = Buffer::allocate(memory, packed.required_size()?, None)
+            .map_err(|error| error.explained("tuning keeps a copy of each array that may be written"))?;
+        let copy = StridedView::from_buffer(buffer, packed, array.data_type())?;
+        self.between_syncs(|| copy.assign(&array, &self.stream))?;
+        self.is_idle.store(false, Relaxed);
+        lock(&self.saved).push((array, copy));
+        Ok(())
+    }
+
+    /// Gives each array its earlier contents. That can be done any number of times.
+    pub fn restore(&self) -> Result<()> {
+        let saved = lock(&self.saved).clone();
+        // Of arrays that overlap, the oldest copy is the right one.
+        self.between_syncs(|| {
+            saved.iter().rev().try_for_each(|(array, copy)| match copy.buffer() {
+                Some(buffer) if !array.device().has_streams() => buffer.copy_to_view(array, &self.stream),
+                _ => array.assign(copy, &self.stream),
+            })
+        })
+    }
+
+    /// Lets the run stand. The journal of an `outer` run, of which it is a part, takes over what was saved.
+    pub fn commit(&self, outer: Option<&Self>) -> Result<()> {
+        if let Some(outer) = outer {
+            let saved = std::mem::take(&mut *lock(&self.saved));
+            lock(&outer.saved).extend(saved);
+            lock(&outer.kernels).extend(self.kernels());
+        }
+        self.between_syncs(|| Ok(()))
+    }
+
+    pub(super) fn between_syncs<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let sync = || self.context.wait_interruptibly().and_then(|()| self.context.wait_until_idle());
+        self.is_idle.store(false, Relaxed);
+        sync()?;
+        let value = work()?;
+        sync()?;
+        self.is_idle.store(true, Relaxed);
+        Ok(value)
+    }
+
+    pub(super) fn stream(&self) -> &Stream {
+        &self.stream
+    }
+
+    pub(super) fn arrays(&self) -> Vec<StridedView> {
+        lock(&self.saved).iter().map(|(array, _)| array.clone()).collect()
+    }
+
+    pub(super) fn kernels(&self) -> BTreeSet<u64> {
+        lock(&self.kernels).clone()
+    }
+}
+
+impl Drop for Journal {
+    fn drop(&mut self) {
+        // Unless they are closed, the copies would take their memory until the next device sync.
+        let saved = std::mem::take(&mut *lock(&self.saved));
+        let buffers = Vec::from_iter(saved.into_iter().filter_map(|(_, copy)| copy.buffer().cloned()));
+        if self.is_idle.load(Relaxed) {
+            buffers.into_iter().for_each(Buffer::close);
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! Chooses the fastest of several ways to do the same work.
+//!
+//! 1. Each candidate runs once while a [`Journal`] saves what its kernels are about to write. One that fails is skipped.
+//! 2. Its [results](compare) are compared with those of the first that worked.
+//! 3. It is timed, and the journal restores the arrays before each run and after the last.
+//! 4. The [`Decision`] is kept on disk, with a digest of each kernel that was launched. A later process uses it for as
+//!    long as the winner launches no other kernels.
+
+mod compare;
+mod decision;
+mod journal;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use self::compare::Results;
+pub use self::decision::{Decision, Outcome};
+pub use self::journal::Journal;
+use crate::track::Capture;
+use crate::{Error, Result, Stream, StridedView, Timer, Timing};
+
+/// A candidate is timed for about this long, and in this many runs at least and at most.
+const BUDGET_MS: f64 = 20.0;
+const LEAST_RUNS: usize = 3;
+const MOST_RUNS: usize = 25;
+
+/// What a candidate has returned, or why it has failed.
+pub type Attempt = std::result::Result<Vec<StridedView>, String>;
+
+/// A function with its arguments, which can be run in several ways.
+pub trait Candidates {
+    /// Enqueues a candidate's work, and tells any `journal` of each launch before it is made. An outer error ends the
+    /// tuning.
+    fn run(&mut self, index: usize, journal: Option<&Arc<Journal>>) -> Result<Attempt>;
+
+    /// Called before each candidate is tried.
+    fn show_progress(&mut self, index: usize);
+}
+
+/// Whether candidates are to be timed. The CPU device's times say nothing of a GPU's.
+pub fn may_time() -> Result<bool> {
+    match std::env::var("CUPRIA_AUTOTUNE").unwrap_or_default().trim() {
+        "" => Ok(!crate::backend::is_cpu()),
+        "0" => Ok(false),
+        "1" => Ok(true),
+        other => Err(Error::invalid(format!("CUPRIA_AUTOTUNE must be 0 or 1, not {other:?}"))),
+    }
+}
+
+/// Whether work may go to a graph, so that nothing can be saved, restored or waited for.
+pub fn is_capturing(stream: &Stream) -> Result<bool> {
+    Ok(Capture::is_any_open() || stream.is_capturing()?)
+}
+
+struct Contest<'a, C> {
+    candidates: &'a mut C,
+    stream: &'a Stream,
+    arguments: Journal,
+    timer: Timer,
+    kernels: BTreeSet<u64>,
+    /// The first candidate that has worked, and those of its results that are the same each time.
+    reference: Option<(usize, Results)>,
+}
+
+impl<C: Candidates> Contest<'_, C> {
+    /// Runs a candidate once and undoes that.
+    fn rehearse(&mut self, index: usize) -> Result<std::result::Result<(Arc<Journal>, Results), String>> {
+        let journal = Arc::new(Journal::of([], self.stream)?);
+        let outcome = self.candidates.run(index, Some(&journal)).and_then(|attempt| match attempt {
+            Ok(returned) => Results::read(&journal, &returned).map(Ok),
+            Err(why) => Ok(Err(why)),
+        });
+        self.kernels.extend(journal.kernels());
+        // A kernel's fault comes to light here, and ends the tuning, since the context is lost.
+        let restored = journal.restore().and_then(|()| self.arguments.restore());
+        let results = outcome?;
+        restored.map(|()| results.map(|results| (journal, results)))
+    }
+
+    fn time(&mut self, index: usize, journal: &Journal) -> Result<std::result::Result<Timing, String>> {
+        let restore = || journal.restore().and_then(|()| self.arguments.restore());
+        let mut failure = None;
+        let mut time = |repeats| {
+            self.timer.time_after(repeats, restore, || {
+                self.candidates.run(index, None).map(|attempt| failure = failure.take().or(attempt.err()))
+            })
+        };
+        let timing = time(LEAST_RUNS).and_then(|first| match (BUDGET_MS / first.median_ms) as usize {
+            ..=LEAST_RUNS => Ok(first),
+            repeats => time(repeats.min(MOST_RUNS)),
+        });
+        let restored = restore();
+        let timing = timing?;
+        restored.map(|()| failure.map_or(Ok(timing), Err))
+    }
+
+    fn judge(&mut self, index: usize) -> Result<Outcome> {
+        let (journal, mut results) = match self.rehearse(index)? {
+            Ok(rehearsed) => rehearsed,
+            Err(why) => return Ok(Outcome::Failed(why)),
+        };
+        match &self.reference {
+            Some((first, expected)) => {
+                if let Some(difference) = expected.difference(&results) {
+                    return Ok(Outcome::Disagrees { with: *first, difference });
+                }
+            }
+            None => {
+                if let Ok((_, again)) = self.rehearse(index)? {
+                    results.keep_those_like(&again);
+                }
+                self.reference = Some((index, results));
+            }
+        }
+        Ok(self
+            .time(index, &journal)?
+            .map_or_else(Outcome::Failed, |timing| Outcome::Timed(timing.median_ms)))
+    }
+}
+
+/// Tries and times `count` candidates. The `arguments`, and whatever else their kernels write, are left as they were.
+pub fn tune(
+    candidates: &mut impl Candidates,
+    count: usize,
+    arguments: Vec<StridedView>,
+    stream: &Stream,
+) -> Result<Decision> {
+    let timer = Timer::new(stream, true)?;
+    let arguments = Journal::of(arguments, stream)?;
+    let mut contest =
+        Contest { candidates, stream, arguments, timer, kernels: BTreeSet::new(), reference: None };
+    let judge = |index| {
+        contest.candidates.show_progress(index);
+        contest.judge(index)
+    };
+    let outcomes = (0..count).map(judge).collect::<Result<_>>()?;
+    Ok(Decision { outcomes, kernels: contest.kernels })
+}

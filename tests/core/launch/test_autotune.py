@@ -1,0 +1,306 @@
+"""`cupria.autotune`. On the CPU device it is told to time, as it does on a GPU."""
+
+import gc
+import re
+import time
+import weakref
+
+import numpy as np
+import pytest
+from helpers.support import ONE, kernel, output_of, read, run_script
+
+import cupria
+from cupria import testing
+from cupria.core import CUDAWarning, host_launch, launch
+
+SOURCE = """
+#define EACH(i, n) int i = blockIdx.x * blockDim.x + threadIdx.x; if (i < n)
+template <class T, int STEP> __global__ void add(T* x, int n) {
+    static_assert(STEP > 0, "the step must be positive");
+    EACH(i, n) x[i] += STEP;
+}
+__global__ void shift(const float* x, float* y, float by, int n) { EACH(i, n) y[i] = x[i] + by; }
+__device__ int launches;
+__global__ void count() { launches++; }
+"""
+add, shift, count = (cupria.jit(SOURCE, name) for name in ("add", "shift", "count"))
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+@pytest.fixture(autouse=True)
+def timed(device, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUPRIA_AUTOTUNE", "1")
+    monkeypatch.setenv("CUPRIA_CACHE_DIR", str(tmp_path))
+
+
+def increment(x, BLOCK=32, STEP=1):
+    add[STEP](x, x.size, elements=x.size, block=BLOCK)
+
+
+def nap(milliseconds):
+    host_launch(cupria.core.Device().default_stream, lambda: time.sleep(milliseconds / 1000))
+
+
+def values(array):
+    return (array if isinstance(array, np.ndarray) else array.numpy()).tolist()
+
+
+def rows(tuned):
+    return [re.split(r"\s{2,}", line.strip()) for line in tuned.table().splitlines()[1:]]
+
+
+def test_the_fastest_candidate_wins_and_later_calls_run_it_alone(capsys):
+    calls = []
+
+    @cupria.autotune(NAP=[40, 5, 80])
+    def work(x, NAP):
+        calls.append(NAP)
+        nap(NAP)
+        return NAP
+
+    x = cupria.zeros(3, "float32")
+    assert work(x) == 5
+    assert "tuning work(float32[3]): NAP=5 is the best of 3" in capsys.readouterr().err
+    calls.clear()
+    assert (work(cupria.zeros(3, "float32")), calls, capsys.readouterr().err) == (5, [5], "")
+    assert [row[0] for row in rows(work)] == ["NAP=5", "NAP=40", "NAP=80"]
+    assert float(rows(work)[1][1].removesuffix(" ms")) >= 39
+
+
+def test_each_new_shape_or_dtype_is_tuned_but_not_a_new_number(capsys):
+    tuned = cupria.autotune(BLOCK=[32, 64])(lambda arrays, number, BLOCK: increment(arrays["x"][0], BLOCK))
+    for shape, dtype, number in (3, "f4", 0), (3, "f4", 1), (4, "f4", 0), (3, "i4", 0), (4, "f4", 2):
+        tuned({"x": [cupria.zeros(shape, dtype)]}, number=number)
+    assert re.findall(r"\((\w+\[\d\])\)", capsys.readouterr().err) == ["float32[3]", "float32[4]", "int32[3]"]
+
+
+@pytest.mark.parametrize("make", [cupria.asarray, np.array])
+def test_an_argument_changes_once(make):
+    x = make(np.arange(70, dtype="f4"))
+    cupria.autotune(BLOCK=[32, 64, 128])(increment)(x)
+    assert values(x) == list(range(1, 71))
+
+
+def test_views_that_overlap_and_arrays_that_are_not_arguments_change_once():
+    x, other = cupria.zeros(6, "int32"), cupria.zeros(2, "int32")
+
+    @cupria.autotune(BLOCK=[32, 64])
+    def work(start, BLOCK):
+        for array in start, x[2:], other, x:
+            increment(array, BLOCK)
+
+    work(x[:4])
+    assert (values(x), values(other)) == ([2, 2, 3, 3, 2, 2], [1, 1])
+
+
+def test_a_buffer_of_a_plain_launch_and_a_device_variable_change_once(stream):
+    buffer, bump = cupria.zeros(1, "int32"), kernel('extern "C" __global__ void k(int* x) { ++*x; }')
+    plain = stream.device.allocate(4, stream=stream)
+    plain.fill(0, stream=stream)
+    before = read(count.object_code.get_variable("launches"), stream, np.int32)[0]
+
+    @cupria.autotune(BLOCK=[1, 2])
+    def work(BLOCK):
+        launch(stream, ONE, bump, buffer)
+        launch(stream, ONE, bump, plain)
+        count(elements=1, block=1, stream=stream)
+
+    work()
+    after = read(count.object_code.get_variable("launches"), stream, np.int32)[0]
+    assert (values(buffer), read(plain, stream, np.int32), after - before) == ([1], [1], 1)
+
+
+def test_candidates_that_cannot_compile_or_launch_are_skipped_and_undone():
+    @cupria.autotune(STEP=[0, 1], BLOCK=[2048, 64])
+    def work(x, STEP, BLOCK):
+        increment(x)
+        increment(x, BLOCK, STEP)
+
+    x = cupria.zeros(2, "int32")
+    work(x)
+    assert values(x) == [2, 2]
+    table = dict(rows(work))
+    assert table["STEP=1, BLOCK=64"].endswith(" ms")
+    assert "the step must be positive" in table["STEP=0, BLOCK=64"]
+    assert "2048" in table["STEP=1, BLOCK=2048"]
+
+
+@pytest.mark.parametrize("is_timed", "01")
+def test_if_no_candidate_works_the_first_error_is_raised_and_nothing_changes(monkeypatch, is_timed):
+    monkeypatch.setenv("CUPRIA_AUTOTUNE", is_timed)
+
+    @cupria.autotune(CODE=[1, 2])
+    def work(x, CODE):
+        increment(x)
+        raise KeyError(CODE)
+
+    x = cupria.zeros(1, "int32")
+    with pytest.raises(KeyError, match="1"):
+        work(x)
+    assert values(x) == [0]
+
+
+def test_ctrl_c_ends_the_tuning_and_leaves_the_arrays_as_they_were():
+    calls = []
+
+    @cupria.autotune(BLOCK=[32, 64])
+    def work(x, BLOCK):
+        increment(x, BLOCK)
+        calls.append(BLOCK)
+        if len(calls) == 4:
+            raise KeyboardInterrupt
+
+    x = cupria.zeros(1, "int32")
+    with pytest.raises(KeyboardInterrupt):
+        work(x)
+    assert (values(x), len(calls)) == ([0], 4)
+    work(x)
+    assert values(x) == [1]
+
+
+@pytest.mark.parametrize("is_returned", [False, True])
+def test_a_candidate_that_disagrees_is_named_and_never_wins(is_returned):
+    @cupria.autotune(BY=[1.0, 1.00001, 2.0])
+    def work(x, y, BY):
+        nap(0 if BY == 2 else 5)
+        y = cupria.empty_like(x) if is_returned else y
+        shift(x, y, BY, x.size, elements=x.size)
+        return y
+
+    x = cupria.zeros(3, "float32")
+    with pytest.warns(CUDAWarning, match=r"with BY=2.0, .* has 2.0+e0 for 1.0+e0 at element 0") as caught:
+        y = work(x, cupria.empty_like(x))
+    assert (len(caught), caught[0].filename) == (1, __file__)
+    assert values(y) == pytest.approx([1, 1, 1], rel=1e-4)
+
+
+def test_results_that_change_at_each_run_are_not_compared():
+    numbers = iter(range(1000))
+    tuned = cupria.autotune(BLOCK=[32, 64])(lambda x, y, BLOCK: shift(x, y, next(numbers), 1, elements=1))
+    tuned(cupria.zeros(1, "float32"), cupria.zeros(1, "float32"))
+    assert all(time.endswith(" ms") for _, time in rows(tuned))
+
+
+def test_tuned_functions_nest_and_bind_as_methods():
+    inner, x = cupria.autotune(BLOCK=[32, 64])(increment), cupria.zeros(2, "int32")
+
+    class Layer:
+        @cupria.autotune(STEP=[1, 1])
+        def outer(self, STEP):
+            inner(x, STEP=STEP)
+            inner(x[1:])
+            return self
+
+    layer = Layer()
+    assert layer.outer() is layer
+    assert values(x) == [1, 2]
+
+
+def test_giving_all_tuned_keywords_calls_the_function_as_it_is():
+    tuned, x = cupria.autotune(BLOCK=[32, 64], STEP=[1])(increment), cupria.zeros(1, "int32")
+    tuned(x, BLOCK=8, STEP=5)
+    assert (values(x), tuned.table(), tuned.__name__) == ([5], "", "increment")
+    with pytest.raises(TypeError, match="all of its tuned keywords"):
+        tuned(x, STEP=5)
+
+
+def test_untimed_the_first_candidate_that_works_is_used(monkeypatch, capsys):
+    if testing.backend() == "cpu":
+        monkeypatch.delenv("CUPRIA_AUTOTUNE")
+    else:
+        monkeypatch.setenv("CUPRIA_AUTOTUNE", "0")
+    tuned, x = cupria.autotune(STEP=[0, 3, 1])(increment), cupria.zeros(1, "int32")
+    tuned(x)
+    tuned(x)
+    assert (values(x), capsys.readouterr().err) == ([6], "")
+    assert rows(tuned) == [["STEP=3", "not timed; the first that worked"]]
+
+
+def test_a_capture_takes_the_first_candidate_that_works_and_leaves_the_tuning_for_later(stream, capsys):
+    tuned, x = cupria.autotune(BLOCK=[2048, 32, 64])(increment), cupria.zeros(1, "int32")
+    assert values(x) == [0]
+    with stream.create_graph_builder() as builder:
+        tuned(x)
+    builder.complete().launch(stream)
+    assert (values(x), capsys.readouterr().err) == ([1], "")
+    tuned(x)
+    assert (values(x), "best of 3" in capsys.readouterr().err) == ([2], True)
+
+
+def test_a_batch_is_sent_before_the_tuning(stream):
+    tuned, x = cupria.autotune(BLOCK=[32, 64])(increment), cupria.zeros(1, "int32")
+    with stream.batch():
+        for _ in range(10):
+            increment(x)
+        for _ in range(10):
+            tuned(x)
+    assert values(x) == [20]
+
+
+STORED = """
+    import sys, time, cupria
+    from cupria.core import Device, host_launch
+    store = cupria.jit("__global__ void store(int* x) { *x = %s; }" % sys.argv[1])
+    calls = []
+    Device().set_current()
+
+    @cupria.autotune(NAP=[0.03, 0.0])
+    def work(x, NAP):
+        calls.append(NAP)
+        host_launch(Device().default_stream, lambda: time.sleep(NAP))
+        store(x, elements=1)
+
+    x = cupria.zeros(1, "int32")
+    work(x)
+    print(*x.numpy(), calls[-1], "once" if len(calls) == 1 else "often")
+"""
+
+
+def test_a_later_process_uses_the_stored_winner_until_the_code_changes():
+    def run(value, script=STORED, **variables):
+        result = run_script(script, value, **variables)
+        assert result.returncode == 0, result.stderr
+        return result.stdout.strip()
+
+    assert run("7", CUPRIA_AUTOTUNE="0") == "7 0.03 once"
+    assert run("7") == "7 0.0 often"
+    assert output_of(STORED.replace("calls = []", "calls = []\n\n"), "7") == "7 0.0 once"
+    assert run("7", CUPRIA_AUTOTUNE="0") == "7 0.0 once"
+    assert run("8") == "8 0.0 often"
+    assert run("8", STORED.replace("elements=1", "grid=1, block=1")) == "8 0.0 often"
+
+
+@pytest.mark.cpu_device
+def test_tuning_keeps_no_memory_and_no_argument(device):
+    tuned, x = cupria.autotune(BLOCK=[32, 64])(increment), np.zeros(3, "f4")
+    tuned(np.zeros(2, "f4"))
+    device.sync()
+    before, reference = testing.live_handles()["allocations"], weakref.ref(x)
+    tuned(x)
+    del x
+    gc.collect()
+    device.sync()
+    assert (testing.live_handles()["allocations"], reference()) == (before, None)
+
+
+@pytest.mark.parametrize(
+    ("choices", "error", "message"),
+    [
+        ({}, TypeError, "needs a keyword"),
+        ({"BLOCK": 32}, TypeError, "BLOCK must be a list"),
+        ({"BLOCK": "32"}, TypeError, "BLOCK must be a list"),
+        ({"BLOCK": []}, ValueError, "no values"),
+        ({"BLOCK": range(10**12)}, ValueError, "more than 10,000"),
+        ({"TILE": [1]}, TypeError, r"increment\(\) cannot be tuned.*TILE"),
+    ],
+)
+def test_bad_choices_are_refused_at_once(choices, error, message):
+    with pytest.raises(error, match=message):
+        cupria.autotune(**choices)(increment)
+
+
+def test_a_bad_setting_is_named(monkeypatch):
+    monkeypatch.setenv("CUPRIA_AUTOTUNE", "yes")
+    with pytest.raises(ValueError, match="CUPRIA_AUTOTUNE must be 0 or 1"):
+        cupria.autotune(BLOCK=[32])(increment)(cupria.zeros(1, "int32"))
