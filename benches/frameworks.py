@@ -23,9 +23,9 @@ Tensor = torch.Tensor
 Norm = Callable[[Any, Any], Any]
 
 
-def forward_in_cupria(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+def forward_in_cupria(x: Tensor, weight: Tensor, block: int = 128) -> tuple[Tensor, Tensor]:
     y, scales = torch.empty_like(x), x.new_empty(ROWS)
-    forward(x, weight, y, scales, WIDTH, EPSILON, grid=ROWS, block=128)
+    forward(x, weight, y, scales, WIDTH, EPSILON, grid=ROWS, block=block)
     return y, scales
 
 
@@ -133,6 +133,11 @@ def time_pytorch() -> None:
         fullgraph=True,
         mode="reduce-overhead",
     )
+
+    tuned = cupria.autotune(block=[128, 256])(forward_in_cupria)
+    calls = {"tuned": lambda: tuned(x, weight)[0], "plain": lambda: forward_in_cupria(x, weight)[0]}
+    with_tuning, without = in_turns(calls, pytorchs_norm(x, weight), Tensor.cpu)
+    print(f"\nOnce it has a winner, `autotune` adds {with_tuning - without:.1f} µs to an eager call.")
 
 
 def time_jax() -> None:

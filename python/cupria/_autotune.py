@@ -7,13 +7,15 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping
 from types import CodeType
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, NoReturn, Protocol, TypeVar, cast
 
 from cupria._tuning import Tuner, call_tuned
+from cupria.core import JitKernel
 
 _Result = TypeVar("_Result")
 _Result_co = TypeVar("_Result_co", covariant=True)
 _MOST_CANDIDATES = 10_000
+_USAGE = "@autotune(TILE=[16, 32]) on def multiply(a, b, TILE)"
 
 
 class Tuned(Protocol[_Result_co]):
@@ -40,7 +42,7 @@ def _label(name: str, value: object) -> str:
 
 def _candidates(choices: Mapping[str, Iterable[object]]) -> tuple[dict[str, object], ...]:
     if not choices:
-        raise TypeError("autotune needs a keyword with its values, as in autotune(TILE=[16, 32])")
+        raise TypeError(f"autotune takes only keywords with their values, as in {_USAGE}")
     lists = []
     for name, values in choices.items():
         if isinstance(values, str | bytes) or not isinstance(values, Iterable):
@@ -53,21 +55,32 @@ def _candidates(choices: Mapping[str, Iterable[object]]) -> tuple[dict[str, obje
     return tuple(dict(zip(choices, values, strict=True)) for values in itertools.product(*lists))
 
 
-def autotune(**choices: Iterable[object]) -> Callable[[Callable[..., _Result]], Tuned[_Result]]:
+def autotune(
+    *mistaken: NoReturn, **choices: Iterable[object]
+) -> Callable[[Callable[..., _Result]], Tuned[_Result]]:
     """Decorates a function that takes these keywords and launches kernels, and gives it their fastest values.
 
     For each new set of shapes and dtypes among its arguments, every combination of the values is timed. Those
     that fail are skipped, what they wrote is restored, and the winner is kept on disk.
     """
-    candidates = _candidates(choices)
+    candidates = _candidates({} if mistaken else choices)
     labels = [", ".join(itertools.starmap(_label, candidate.items())) for candidate in candidates]
 
     def decorate(function: Callable[..., _Result]) -> Tuned[_Result]:
         name = getattr(function, "__name__", type(function).__name__)
+        if isinstance(function, JitKernel):
+            raise TypeError(f"autotune decorates a function that launches kernels, as in {_USAGE}")
+        waits = inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction
+        if any(test(function) for test in waits):
+            raise TypeError(
+                f"{name}() cannot be tuned, since a call of it only makes a coroutine or a generator"
+            )
         try:
             inspect.signature(function).bind_partial(**choices)
         except TypeError as error:
-            raise TypeError(f"{name}() cannot be tuned: {error}") from None
+            raise TypeError(
+                f"{name}() cannot be tuned: {error}. It must take each keyword, as in {_USAGE}"
+            ) from None
         code = _instructions(getattr(inspect.unwrap(function), "__code__", None))
         tuner = Tuner(name, hashlib.sha256(repr(code).encode()).hexdigest(), candidates, labels)
 

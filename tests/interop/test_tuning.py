@@ -6,10 +6,11 @@ import pytest
 
 import cupria
 from cupria import testing
-from cupria.core import Device, host_launch
+from cupria.core import CUDAWarning, Device, host_launch
 
 torch = pytest.importorskip("torch", reason="needs PyTorch")
 
+import torch.utils.checkpoint  # noqa: E402
 from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
 
 SOURCE = """
@@ -77,6 +78,65 @@ def test_a_tuned_forward_and_backward_give_the_right_gradient():
     assert x.grad.tolist() == [1, 4, 13]
 
 
+def test_an_optimizers_state_changes_once():
+    def train(decorate):
+        torch.manual_seed(0)
+        model = torch.nn.BatchNorm1d(2)
+        optimizer = torch.optim.Adam(model.parameters(), lr=0.1)
+
+        def step(x, BLOCK=32):
+            optimizer.step()
+            return added(model(x + torch.rand_like(x)).detach(), BLOCK=BLOCK)
+
+        step, outputs = decorate(step), []
+        for size in 3, 3, 4:
+            model.weight.grad = torch.ones(2)
+            outputs.append(step(torch.randn(size, 2)))
+        return outputs, model.state_dict(), optimizer.state_dict()["state"]
+
+    torch.testing.assert_close(
+        train(cupria.autotune(BLOCK=[32, 64])), train(lambda step: step), rtol=0, atol=0
+    )
+
+
+@pytest.mark.parametrize("is_checkpointed", [False, True])
+def test_autograd_sees_one_run(is_checkpointed):
+    @cupria.autotune(BLOCK=[32, 64])
+    def step(x, BLOCK):
+        return x.mul_(2).square() + added(x.detach(), BLOCK=BLOCK)
+
+    w = torch.ones(2, requires_grad=True)
+    if is_checkpointed:
+        torch.utils.checkpoint.checkpoint(lambda w: step(w * 1), w, use_reentrant=False).sum().backward()
+    else:
+        step(w * 1).sum().backward()
+    assert (w.grad.tolist(), step.table().count(" ms")) == ([8, 8], 2)
+
+
+def test_a_candidate_that_fails_after_autograd_has_seen_it_is_an_error():
+    tuned = cupria.autotune(N=[0, 1])(lambda x, N: added(x.mul_(2).detach(), N))
+    with pytest.raises(RuntimeError, match="N=0 after it had added work to autograd's graph"):
+        tuned(torch.ones(2, requires_grad=True) * 1)
+
+
+def test_a_new_tensor_is_compared_by_what_the_candidate_writes_to_it():
+    @cupria.autotune(COUNT=[2, 2, 1])
+    def start_of(x, COUNT):
+        torch.rand_like(x)
+        y = torch.empty_like(x)
+        add[1](x, y, COUNT, elements=COUNT)
+        return y
+
+    with pytest.warns(CUDAWarning, match=r"with COUNT=1, .* \(1 of 3\)"):
+        start_of(torch.zeros(64))
+
+
+def test_a_tuned_function_may_call_a_compiled_one():
+    inner = torch.compile(lambda x: x.add_(1) * 2, fullgraph=True, backend="aot_eager")
+    tuned, x = cupria.autotune(BLOCK=[32, 64])(lambda x, BLOCK: added(inner(x), BLOCK=BLOCK)), torch.zeros(2)
+    assert (tuned(x).tolist(), x.tolist(), tuned.table().count(" ms")) == ([3, 3], [1, 1], 2)
+
+
 @pytest.mark.parametrize("tracer", TRACERS)
 def test_a_trace_takes_the_first_candidate_that_works(tracer, capsys):
     tuned, x = cupria.autotune(N=[0, 2, 3], BLOCK=[2048, 32])(added), torch.arange(4.0)
@@ -117,6 +177,13 @@ def test_a_trace_refuses_to_go_on_after_a_candidate_that_has_written_and_failed(
     x = torch.zeros(4)
     with pytest.raises(Exception, match="once with these shapes"):
         TRACERS[tracer](step, x)(x)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_after_a_graph_break_a_function_is_tuned_eagerly():
+    tuned = cupria.autotune(BLOCK=[2048, 32, 64])(lambda x, BLOCK: added(x.mul_(2), BLOCK=BLOCK))
+    y = torch.compile(lambda x: tuned(x) + 1, backend="aot_eager")(x := torch.ones(2))
+    assert (x.tolist(), y.tolist(), tuned.table().count(" ms")) == ([2, 2], [4, 4], 2)
 
 
 @pytest.mark.gpu

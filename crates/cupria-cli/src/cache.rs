@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::UNIX_EPOCH;
 
 use cupria::compile::{DiskCache, ProgramCache, StoredEntry};
+use cupria::tuning::Decision;
 use cupria::{CodeKind, ObjectCode};
 use indicatif::{HumanBytes, HumanDuration, ProgressIterator};
 use serde_json::json;
@@ -48,6 +49,9 @@ fn summary(entries: &[StoredEntry]) -> String {
 /// What an entry holds, and the names of its kernels where the code tells them.
 fn describe(entry: &StoredEntry) -> (&'static str, Vec<String>) {
     let Some(entry) = entry.read() else { return ("unreadable", Vec::new()) };
+    if Decision::is_stored_as(entry.code()) {
+        return ("tuning", Vec::new());
+    }
     let Some(kind) = CodeKind::of(entry.code()) else { return ("other", Vec::new()) };
     let kernels = ObjectCode::builder(kind, entry.code().to_vec()).build().list_kernels();
     (kind.as_str(), kernels.into_iter().flatten().map(|kernel| kernel.name).collect())

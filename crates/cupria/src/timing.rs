@@ -3,10 +3,10 @@
 //! One run has these steps on the timer's stream.
 //!
 //! 1. A host function holds the stream until the run is enqueued, so that the device never waits for the host.
-//! 2. A fill flushes the L2 cache, and all streams of the context are made to wait for that.
+//! 2. A fill flushes the L2 cache, and all streams of the context are made to wait for an event after that.
 //! 3. The work lies between two events.
-//! 4. A third event follows the work on all streams. If it comes later than it does after no work, the work went to another
-//!    stream, and the difference counts too.
+//! 4. A last event follows the work on all streams. If it comes later than it does after work on the timer's stream, the
+//!    work went to another. The time between the outer events then counts, less what passing between streams takes.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
@@ -18,13 +18,14 @@ use crate::{
     SynchronousDeviceMemory,
 };
 
-/// Each run takes three events.
+/// Each run takes four events.
 const MOST_REPEATS: usize = 100_000;
 /// Work that takes longer than this to enqueue may be waiting for the device, which is then held no more.
 const PATIENCE: Duration = Duration::from_millis(20);
 /// The cache does not evict strictly the oldest line, so a flush writes several times its size.
 const FLUSH_FACTOR: usize = 4;
-const IDLE_RUNS: usize = 9;
+const CALIBRATIONS: usize = 9;
+const PROBE_BYTES: usize = 1 << 20;
 /// Less than any kernel adds to the last event's delay, and more than that varies.
 const LEAST_WORK_MS: f64 = 0.0015;
 
@@ -70,14 +71,20 @@ pub struct Timer {
     collector: Stream,
     /// Not from a pool, which would keep the memory from other libraries afterwards.
     flush: Option<Buffer>,
-    /// From the second event to the third, after no work.
-    idle_delay_ms: f64,
+    /// How much longer the outer time is than the work, when that goes to the timer's stream.
+    margin_ms: f64,
+    /// The same when it goes to another.
+    margin_elsewhere_ms: f64,
 }
 
-/// The time on the timer's stream, and from there until all streams are done.
+/// The time on the timer's stream, and on all streams.
 struct Sample {
     own_ms: f64,
-    delay_ms: f64,
+    outer_ms: f64,
+}
+
+fn median(samples: &[Sample], part: impl Fn(&Sample) -> f64) -> f64 {
+    Timing::of(samples.iter().map(part)).median_ms
 }
 
 impl Timer {
@@ -89,16 +96,22 @@ impl Timer {
         }
         let context = stream.context()?;
         let collector = context.create_stream(StreamOptions::default())?;
-        let mut timer = Self { stream, context, collector, flush: None, idle_delay_ms: 0.0 };
+        let memory = Arc::new(SynchronousDeviceMemory(context.device()));
+        let mut timer =
+            Self { stream, context, collector, flush: None, margin_ms: 0.0, margin_elsewhere_ms: 0.0 };
         if flushes_l2 && !crate::backend::is_cpu() {
-            let device = timer.context.device();
-            let size = FLUSH_FACTOR * device.properties().l2_cache_size()?.unsigned_abs() as usize;
-            let flush = Buffer::allocate(Arc::new(SynchronousDeviceMemory(device)), size, None);
+            let size = FLUSH_FACTOR * memory.0.properties().l2_cache_size()?.unsigned_abs() as usize;
+            let flush = Buffer::allocate(memory.clone(), size, None);
             timer.flush =
                 Some(flush.map_err(|error| error.explained("the flush of the L2 cache needs them"))?);
         }
-        let idle = timer.sample(IDLE_RUNS, || Ok(()), || Ok(()))?;
-        timer.idle_delay_ms = Timing::of(idle.iter().map(|sample| sample.delay_ms)).median_ms;
+        let probe = Buffer::allocate(memory, PROBE_BYTES, None)?;
+        let fill_on =
+            |stream| timer.sample(CALIBRATIONS, || Ok(()), || probe.fill(FillValue::U32(0), stream));
+        let (here, elsewhere) = (fill_on(&timer.stream)?, fill_on(&timer.collector)?);
+        probe.close();
+        timer.margin_ms = median(&here, |run| run.outer_ms - run.own_ms);
+        timer.margin_elsewhere_ms = median(&elsewhere, |run| run.outer_ms) - median(&here, |run| run.own_ms);
         Ok(timer)
     }
 
@@ -124,9 +137,11 @@ impl Timer {
         enqueue: impl FnMut() -> Result<()>,
     ) -> Result<Timing> {
         let samples = self.sample(repeats, prepare, enqueue)?;
-        let elsewhere = |sample: &Sample| (sample.delay_ms - self.idle_delay_ms).max(0.0);
-        let is_elsewhere = Timing::of(samples.iter().map(elsewhere)).median_ms > LEAST_WORK_MS;
-        let total = |sample: &Sample| sample.own_ms + if is_elsewhere { elsewhere(sample) } else { 0.0 };
+        let is_elsewhere = median(&samples, |run| run.outer_ms - run.own_ms) - self.margin_ms > LEAST_WORK_MS;
+        let total = |run: &Sample| match is_elsewhere {
+            true => run.own_ms.max(run.outer_ms - self.margin_elsewhere_ms),
+            false => run.own_ms,
+        };
         Ok(Timing::of(samples.iter().map(total)))
     }
 
@@ -137,14 +152,16 @@ impl Timer {
         mut enqueue: impl FnMut() -> Result<()>,
     ) -> Result<Vec<Sample>> {
         let event = || self.context.create_event(EventOptions::default().with_timing(true));
-        let runs = (0..repeats).map(|_| Ok([event()?, event()?, event()?])).collect::<Result<Vec<_>>>()?;
+        let runs =
+            (0..repeats).map(|_| Ok([event()?, event()?, event()?, event()?])).collect::<Result<Vec<_>>>()?;
         let is_out_of_patience = Arc::new(AtomicBool::new(false));
-        for [start, end, end_of_all] in &runs {
+        for [start_of_all, start, end, end_of_all] in &runs {
             prepare()?;
             self.follow_all_streams(&self.stream)?;
             let _hold = self.hold(&is_out_of_patience)?;
             self.flush.iter().try_for_each(|flush| flush.fill(FillValue::U32(0), &self.stream))?;
-            self.context.wait_event(&self.stream.record_new(EventOptions::default())?)?;
+            self.stream.record(start_of_all)?;
+            self.context.wait_event(start_of_all)?;
             self.stream.record(start)?;
             enqueue()?;
             self.stream.record(end)?;
@@ -153,9 +170,9 @@ impl Timer {
         }
         self.collector.wait_interruptibly()?;
         self.collector.sync()?;
-        let read = |[start, end, end_of_all]: &[Event; 3]| {
+        let read = |[start_of_all, start, end, end_of_all]: &[Event; 4]| {
             let own_ms = end.elapsed_ms_since(start)?.into();
-            Ok(Sample { own_ms, delay_ms: end_of_all.elapsed_ms_since(end)?.into() })
+            Ok(Sample { own_ms, outer_ms: end_of_all.elapsed_ms_since(start_of_all)?.into() })
         };
         runs.iter().map(read).collect()
     }

@@ -34,7 +34,7 @@ def _find_order(context: Any) -> None:
     """Reads the tensors' sizes without fixing them, as traced code could not."""
     tensors = [proxy.node.meta["example_value"] for proxy in context.get_local("tensors").as_proxy()]
     tuner = context.get_local("tuner")._i_will_not_complain_if_bc_breaks_VariableTracker().realize().value
-    _state().order = tuple(tuner.order(tensors))
+    _state().order = tuple(tuner.order(tensors, context.get_local("flags").as_python_constant()))
 
 
 @folded
@@ -106,6 +106,7 @@ def _call_tuned(tuner: Any, function: Callable[..., Any], arguments: Any, keywor
         return function(*arguments, **keywords)
     if torch.compiler.is_dynamo_compiling() and not any(given):
         tensors = _tensors_in((arguments, keywords))  # noqa: F841
+        flags = [each for each in (*arguments, *keywords.values()) if type(each) is bool]  # noqa: F841
         comptime(_find_order)
         for index in _order():
             _begin_trial()

@@ -7,8 +7,9 @@ import weakref
 import numpy as np
 import pytest
 from helpers.graph_support import cell, k, run
-from helpers.support import ONE, UNDER_SANITIZER, compiled, held_back, output_of, read
+from helpers.support import ONE, STORE, UNDER_SANITIZER, compiled, held_back, kernel, output_of, pinned, read
 
+from cupria.bindings import driver
 from cupria.core import (
     CUDAError,
     DeviceMemoryResource,
@@ -367,3 +368,19 @@ def test_an_update_from_an_unfinished_builder_is_refused(device):
     graph = GraphDefinition().instantiate()
     with device.create_graph_builder() as builder, pytest.raises(ValueError, match="not finished"):
         graph.update(builder)
+
+
+def test_a_launch_past_a_limit_leaves_the_capture_valid_where_the_drivers_refusal_does_not(stream):
+    out, store = pinned(1, np.int32), kernel(STORE)
+    with stream.create_graph_builder() as builder:
+        with pytest.raises(CUDAError, match="2048 threads exceeds"):
+            launch(stream, LaunchConfig(grid=1, block=2048), store, out, 1)
+        launch(stream, ONE, store, out, 7)
+    builder.complete().launch(stream)
+    stream.sync()
+    assert out[0] == 7
+
+    function = driver.cuKernelGetFunction(kernel('extern "C" __global__ void k() {}').handle)[1]
+    driver.cuStreamBeginCapture(stream.handle, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+    driver.cuLaunchKernel(function, 1, 1, 1, 2048, 1, 1, 0, stream.handle, 0, 0)
+    assert driver.cuStreamEndCapture(stream.handle)[0].name == "CUDA_ERROR_STREAM_CAPTURE_INVALIDATED"

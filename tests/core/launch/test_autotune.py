@@ -2,12 +2,13 @@
 
 import gc
 import re
+import sys
 import time
 import weakref
 
 import numpy as np
 import pytest
-from helpers.support import ONE, kernel, output_of, read, run_script
+from helpers.support import ONE, kernel, output_of, read, run_command, run_script
 
 import cupria
 from cupria import testing
@@ -60,7 +61,7 @@ def test_the_fastest_candidate_wins_and_later_calls_run_it_alone(capsys):
         return NAP
 
     x = cupria.zeros(3, "float32")
-    assert work(x) == 5
+    assert work(x) == 40
     assert "tuning work(float32[3]): NAP=5 is the best of 3" in capsys.readouterr().err
     calls.clear()
     assert (work(cupria.zeros(3, "float32")), calls, capsys.readouterr().err) == (5, [5], "")
@@ -68,11 +69,19 @@ def test_the_fastest_candidate_wins_and_later_calls_run_it_alone(capsys):
     assert float(rows(work)[1][1].removesuffix(" ms")) >= 39
 
 
-def test_each_new_shape_or_dtype_is_tuned_but_not_a_new_number(capsys):
+def test_each_new_shape_dtype_or_flag_is_tuned_but_not_a_new_number(capsys):
     tuned = cupria.autotune(BLOCK=[32, 64])(lambda arrays, number, BLOCK: increment(arrays["x"][0], BLOCK))
-    for shape, dtype, number in (3, "f4", 0), (3, "f4", 1), (4, "f4", 0), (3, "i4", 0), (4, "f4", 2):
+    for shape, dtype, number in (
+        (3, "f4", 0),
+        (3, "f4", 1),
+        (4, "f4", 0),
+        (3, "i4", 0),
+        (4, "f4", 2),
+        (4, "f4", True),
+    ):
         tuned({"x": [cupria.zeros(shape, dtype)]}, number=number)
-    assert re.findall(r"\((\w+\[\d\])\)", capsys.readouterr().err) == ["float32[3]", "float32[4]", "int32[3]"]
+    tuned_for = re.findall(r"\((.*)\)", capsys.readouterr().err)
+    assert tuned_for == ["float32[3]", "float32[4]", "int32[3]", "float32[4], True"]
 
 
 @pytest.mark.parametrize("make", [cupria.asarray, np.array])
@@ -141,7 +150,7 @@ def test_if_no_candidate_works_the_first_error_is_raised_and_nothing_changes(mon
     assert values(x) == [0]
 
 
-def test_ctrl_c_ends_the_tuning_and_leaves_the_arrays_as_they_were():
+def test_ctrl_c_ends_the_tuning_and_leaves_the_arrays_changed_once():
     calls = []
 
     @cupria.autotune(BLOCK=[32, 64])
@@ -154,9 +163,9 @@ def test_ctrl_c_ends_the_tuning_and_leaves_the_arrays_as_they_were():
     x = cupria.zeros(1, "int32")
     with pytest.raises(KeyboardInterrupt):
         work(x)
-    assert (values(x), len(calls)) == ([0], 4)
+    assert (values(x), len(calls)) == ([1], 4)
     work(x)
-    assert values(x) == [1]
+    assert values(x) == [2]
 
 
 @pytest.mark.parametrize("is_returned", [False, True])
@@ -173,6 +182,45 @@ def test_a_candidate_that_disagrees_is_named_and_never_wins(is_returned):
         y = work(x, cupria.empty_like(x))
     assert (len(caught), caught[0].filename) == (1, __file__)
     assert values(y) == pytest.approx([1, 1, 1], rel=1e-4)
+
+
+def test_a_new_array_is_compared_by_what_the_candidate_writes_to_it():
+    @cupria.autotune(COUNT=[2, 2, 1])
+    def start_of(x, COUNT):
+        y = cupria.empty_like(x)
+        shift(x, y, 1, COUNT, elements=COUNT)
+        return y
+
+    with pytest.warns(CUDAWarning, match=r"with COUNT=1, .* \(1 of 3\)"):
+        start_of(cupria.zeros(64, "float32"))
+
+
+def test_state_that_the_first_call_sets_up_lasts():
+    state = {}
+
+    @cupria.autotune(BLOCK=[32, 64])
+    def step(x, BLOCK):
+        if not state:
+            state["master"] = cupria.empty_like(x)
+            shift(x, state["master"], 0, 1, elements=1)
+        increment(state["master"], BLOCK)
+        shift(state["master"], x, 0, 1, elements=1)
+
+    x = cupria.asarray(np.float32([100]))
+    step(x)
+    step(x)
+    assert (values(x), step.table().count(" ms")) == ([102], 2)
+
+
+@pytest.mark.parametrize(
+    ("use", "why"), [(list, "launched no kernel"), (lambda each: [next(each)], "StopIteration")]
+)
+def test_a_call_that_cannot_be_repeated_is_right_but_not_tuned(use, why):
+    tuned = cupria.autotune(BLOCK=[32, 64])(lambda arrays, BLOCK: [increment(x, BLOCK) for x in use(arrays)])
+    x = cupria.zeros(1, "int32")
+    with pytest.warns(CUDAWarning, match=f"is not tuned, and uses BLOCK=32: .*{why}"):
+        tuned(iter([x]))
+    assert values(x) == [1]
 
 
 def test_results_that_change_at_each_run_are_not_compared():
@@ -253,7 +301,9 @@ STORED = """
 
     x = cupria.zeros(1, "int32")
     work(x)
-    print(*x.numpy(), calls[-1], "once" if len(calls) == 1 else "often")
+    is_once = len(calls) == 1
+    work(x)
+    print(*x.numpy(), calls[-1], "once" if is_once else "often")
 """
 
 
@@ -267,6 +317,7 @@ def test_a_later_process_uses_the_stored_winner_until_the_code_changes():
     assert run("7") == "7 0.0 often"
     assert output_of(STORED.replace("calls = []", "calls = []\n\n"), "7") == "7 0.0 once"
     assert run("7", CUPRIA_AUTOTUNE="0") == "7 0.0 once"
+    assert " tuning" in run_command([sys.executable, "-m", "cupria", "cache", "list"]).stdout
     assert run("8") == "8 0.0 often"
     assert run("8", STORED.replace("elements=1", "grid=1, block=1")) == "8 0.0 often"
 
@@ -275,6 +326,7 @@ def test_a_later_process_uses_the_stored_winner_until_the_code_changes():
 def test_tuning_keeps_no_memory_and_no_argument(device):
     tuned, x = cupria.autotune(BLOCK=[32, 64])(increment), np.zeros(3, "f4")
     tuned(np.zeros(2, "f4"))
+    gc.collect()
     device.sync()
     before, reference = testing.live_handles()["allocations"], weakref.ref(x)
     tuned(x)
@@ -287,7 +339,7 @@ def test_tuning_keeps_no_memory_and_no_argument(device):
 @pytest.mark.parametrize(
     ("choices", "error", "message"),
     [
-        ({}, TypeError, "needs a keyword"),
+        ({}, TypeError, "takes only keywords"),
         ({"BLOCK": 32}, TypeError, "BLOCK must be a list"),
         ({"BLOCK": "32"}, TypeError, "BLOCK must be a list"),
         ({"BLOCK": []}, ValueError, "no values"),
@@ -298,6 +350,19 @@ def test_tuning_keeps_no_memory_and_no_argument(device):
 def test_bad_choices_are_refused_at_once(choices, error, message):
     with pytest.raises(error, match=message):
         cupria.autotune(**choices)(increment)
+
+
+def test_what_is_not_an_ordinary_function_is_refused():
+    async def later(BLOCK):
+        pass
+
+    for decorate, function, message in [
+        (cupria.autotune, increment, "takes only keywords"),
+        (cupria.autotune(BLOCK=[32]), shift, "a function that launches kernels"),
+        (cupria.autotune(BLOCK=[32]), later, "coroutine"),
+    ]:
+        with pytest.raises(TypeError, match=message):
+            decorate(function)
 
 
 def test_a_bad_setting_is_named(monkeypatch):

@@ -16,6 +16,7 @@ use crate::device::Device;
 use crate::error::{OrRaise, detached};
 use crate::interpreter::Held;
 use crate::stream;
+use crate::tuning::watch;
 use crate::vectorcall::{Given, fast_methods, present, required};
 
 type Native = Arc<dyn cupria::MemoryResource>;
@@ -101,6 +102,9 @@ impl MemoryResource {
         let (py, stream) = (this.py(), stream.map(stream::accept).transpose()?);
         let stream = stream.as_deref();
         let buffer = detached(py, || cupria::Buffer::allocate(native, size, stream))?;
+        if watch::is_any() {
+            watch::note_new(buffer.address(), size);
+        }
         if this.get().is_managed() {
             return super::ManagedBuffer::wrap(py, Buffer::assemble(buffer, Some(this), None));
         }

@@ -53,8 +53,8 @@ pub struct Form {
 fn extent(size: PyResult<Bound<'_, PyAny>>) -> PyResult<i64> {
     let size = size?;
     let known =
-        if numpy::derives_from(&size, c"SymInt") { size.getattr("node")?.getattr("hint")? } else { size };
-    Ok(known.extract().unwrap_or(-1))
+        if numpy::derives_from(&size, c"SymInt") { size.getattr("node")?.getattr("hint") } else { Ok(size) };
+    Ok(known.and_then(|known| known.extract()).unwrap_or(-1))
 }
 
 impl Form {

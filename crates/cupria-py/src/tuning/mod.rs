@@ -3,6 +3,7 @@
 mod arrays;
 mod call;
 mod report;
+mod trials;
 pub mod watch;
 
 use std::sync::Mutex;
@@ -11,7 +12,7 @@ use cupria::Device;
 use cupria::tuning::Decision;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyTuple};
+use pyo3::types::{PyBool, PyDict, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
 use rustc_hash::FxHashMap;
 
@@ -22,16 +23,21 @@ use crate::lock;
 
 pub fn export(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
     let py = namespace.py();
-    crate::publish(
-        namespace,
-        [py.get_type::<Tuner>().into_any(), wrap_pyfunction!(call_tuned, py)?.into_any()],
-    )
+    let functions = [
+        wrap_pyfunction!(call_tuned, py)?,
+        wrap_pyfunction!(watch::note_new, py)?,
+        wrap_pyfunction!(watch::save, py)?,
+    ];
+    let functions = functions.map(Bound::into_any);
+    crate::publish(namespace, functions.into_iter().chain([py.get_type::<Tuner>().into_any()]))
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Key {
     device: Device,
     forms: Vec<Form>,
+    /// The arguments that are bools.
+    flags: Vec<bool>,
 }
 
 struct Choice {
@@ -56,13 +62,14 @@ pub struct Tuner {
 }
 
 impl Key {
-    fn of(arrays: &[Bound<'_, PyAny>]) -> PyResult<Self> {
+    fn of(arrays: &[Bound<'_, PyAny>], flags: Vec<bool>) -> PyResult<Self> {
         let forms = arrays.iter().map(Form::of).collect::<PyResult<_>>()?;
-        Ok(Self { device: crate::launch::device_of(arrays)?, forms })
+        Ok(Self { device: crate::launch::device_of(arrays)?, forms, flags })
     }
 
     fn shapes(&self) -> String {
-        Vec::from_iter(self.forms.iter().map(Form::to_string)).join(", ")
+        let flags = self.flags.iter().map(|&flag| if flag { "True" } else { "False" }.to_owned());
+        Vec::from_iter(self.forms.iter().map(Form::to_string).chain(flags)).join(", ")
     }
 }
 
@@ -101,8 +108,8 @@ impl Tuner {
     }
 
     /// The indices of the candidates, in the order in which a compiler should try them for these arrays.
-    fn order(&self, py: Python<'_>, arrays: Vec<Bound<'_, PyAny>>) -> PyResult<Vec<usize>> {
-        let key = Key::of(&arrays)?;
+    fn order(&self, py: Python<'_>, arrays: Vec<Bound<'_, PyAny>>, flags: Vec<bool>) -> PyResult<Vec<usize>> {
+        let key = Key::of(&arrays, flags)?;
         Ok(self.starting_with(match self.chosen(&key) {
             None => self.stored(py, &key)?.map(|(winner, _)| winner),
             chosen => chosen,
@@ -145,10 +152,12 @@ fn call_tuned<'py>(
             }
         }
     }
-    let key = Key::of(&arrays)?;
+    let values = arguments.iter().chain(keywords.iter().map(|(_, value)| value));
+    let key =
+        Key::of(&arrays, values.filter_map(|value| Some(value.cast::<PyBool>().ok()?.is_true())).collect())?;
     let call = Call { tuner, function, arguments, keywords };
     match tuner.get().chosen(&key) {
         Some(index) => call.run(index),
-        None => call.first(&key, &arrays),
+        None => call::without_dynamo(tuner.py(), || call.first(&key, &arrays)),
     }
 }

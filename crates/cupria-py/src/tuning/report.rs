@@ -18,7 +18,8 @@ pub fn reason(py: Python<'_>, error: &PyErr) -> String {
 
 /// Writes to `sys.stderr`, if the program has one. A line that `is_passing` is replaced by the next, and is left out
 /// where that cannot be done.
-pub fn show(py: Python<'_>, line: &str, is_passing: bool) {
+pub fn show(py: Python<'_>, title: &str, news: &str, is_passing: bool) {
+    let line = format!("cupria: tuning {title}: {news}");
     let write = || {
         let sys = py.import("sys")?;
         let stream = sys.getattr("stderr")?;
@@ -35,33 +36,31 @@ pub fn show(py: Python<'_>, line: &str, is_passing: bool) {
     _ = write();
 }
 
+pub fn warn(py: Python<'_>, message: &str) -> PyResult<()> {
+    let message = CString::new(message.replace('\0', " ")).unwrap_or_default();
+    // The frame above is the decorator's.
+    PyErr::warn(py, &py.get_type::<CUDAWarning>(), &message, 2)
+}
+
 impl Tuner {
     pub(super) fn title(&self, key: &Key) -> String {
         format!("{}({})", self.name, key.shapes())
     }
 
-    pub(super) fn warn_of_disagreement(
-        &self,
-        py: Python<'_>,
-        key: &Key,
-        decision: &Decision,
-    ) -> PyResult<()> {
+    pub(super) fn disagreement(&self, key: &Key, decision: &Decision) -> Option<String> {
         let mut dissenters =
             self.labels.iter().zip(decision.outcomes()).filter_map(|(label, outcome)| match outcome {
                 Outcome::Disagrees { with, difference } => Some((label, &self.labels[*with], difference)),
                 _ => None,
             });
-        let Some((label, first, difference)) = dissenters.next() else { return Ok(()) };
-        let message = format!(
+        let (label, first, difference) = dissenters.next()?;
+        Some(format!(
             "the candidates of {} disagree: with {label}, {difference}, compared with {first}. Those that disagree with \
              {first} are not used ({} of {})",
             self.title(key),
             1 + dissenters.count(),
             self.labels.len()
-        );
-        let message = CString::new(message.replace('\0', " ")).unwrap_or_default();
-        // The frame above is the decorator's.
-        PyErr::warn(py, &py.get_type::<CUDAWarning>(), &message, 2)
+        ))
     }
 
     pub(super) fn table_of(&self, key: &Key, choice: &Choice) -> String {

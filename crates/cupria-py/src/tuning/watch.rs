@@ -1,20 +1,22 @@
-//! Shows this thread's launches to the journal of the candidate that it is running.
+//! Shows what this thread launches, writes and allocates to the journal of the candidate that it is running.
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use cupria::tuning::Journal;
-use cupria::{Buffer, Kernel};
+use cupria::{Buffer, DataType, FillValue, Kernel, Stream, StridedView};
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 
 use super::arrays;
 use crate::error::detached;
-use crate::interpreter::announcing;
+use crate::interpreter::{Held, announcing};
 use crate::launch::CLASSES;
 
 thread_local! {
     static JOURNAL: RefCell<Option<Arc<Journal>>> = const { RefCell::new(None) };
+    static WRITTEN: RefCell<Vec<Held>> = const { RefCell::new(Vec::new()) };
     static LAUNCHES: Cell<usize> = const { Cell::new(0) };
 }
 
@@ -29,27 +31,96 @@ pub fn journal() -> Option<Arc<Journal>> {
     JOURNAL.with_borrow(Clone::clone)
 }
 
-/// Returns what `run` does, and whether it has launched anything.
-pub(super) fn watching<T>(journal: Option<&Arc<Journal>>, run: impl FnOnce() -> T) -> (T, bool) {
-    CLASSES.watched_threads.fetch_add(1, Relaxed);
-    let (outer, launches) = (JOURNAL.replace(journal.cloned()), LAUNCHES.get());
+pub(super) struct Seen {
+    pub has_launched: bool,
+    /// The arrays that the journal was asked to save.
+    pub written: Vec<Held>,
+}
+
+/// Runs `run` inside a context manager of `cupria._pytorch.trials`, if the program uses PyTorch.
+pub(super) fn in_pytorch<'py, T>(
+    name: &str,
+    arguments: Bound<'py, PyTuple>,
+    run: impl FnOnce() -> PyResult<T>,
+) -> PyResult<T> {
+    let py = arguments.py();
+    if !py.import("sys")?.getattr("modules")?.contains("torch.utils")? {
+        return run();
+    }
+    let context = py.import("cupria._pytorch.trials")?.call_method1(name, arguments)?;
+    context.call_method0("__enter__")?;
     let outcome = run();
+    context.call_method1("__exit__", (py.None(), py.None(), py.None())).and(outcome)
+}
+
+pub(super) fn watching<T>(
+    py: Python<'_>,
+    journal: Option<&Arc<Journal>>,
+    run: impl FnOnce() -> PyResult<T>,
+) -> (PyResult<T>, Seen) {
+    CLASSES.watched_threads.fetch_add(1, Relaxed);
+    let (outer, outer_written, launches) =
+        (JOURNAL.replace(journal.cloned()), WRITTEN.take(), LAUNCHES.get());
+    let outcome = match journal {
+        Some(journal) => {
+            PyTuple::new(py, [journal.is_compared()]).and_then(|flag| in_pytorch("Writes", flag, run))
+        }
+        None => run(),
+    };
     JOURNAL.set(outer);
     CLASSES.watched_threads.fetch_sub(1, Relaxed);
-    (outcome, LAUNCHES.get() != launches)
+    (outcome, Seen { has_launched: LAUNCHES.get() != launches, written: WRITTEN.replace(outer_written) })
+}
+
+/// Has the run that is being watched take over what an inner one has written.
+pub(super) fn pass_on(journal: &Journal, py: Python<'_>, seen: Seen) -> PyResult<()> {
+    let outer = self::journal();
+    if outer.is_some() {
+        WRITTEN.with_borrow_mut(|written| written.extend(seen.written));
+    }
+    detached(py, || journal.commit(outer.as_deref()))
+}
+
+fn save_as(journal: &Journal, array: &Bound<'_, PyAny>, numbers: Option<DataType>) -> PyResult<()> {
+    let Some(view) = arrays::view_of(array, numbers)?.filter(|view| !journal.is_new(view)) else {
+        return Ok(());
+    };
+    let held = Held::new(array);
+    WRITTEN.with_borrow_mut(|written| written.push(held));
+    detached(array.py(), || journal.save(view))
+}
+
+/// Saves an array that is about to be written.
+#[crate::pyfunction]
+pub(super) fn save(array: &Bound<'_, PyAny>) -> PyResult<()> {
+    journal().map_or(Ok(()), |journal| save_as(&journal, array, None))
+}
+
+/// Notes memory that has just been allocated.
+#[cold]
+#[crate::pyfunction]
+pub fn note_new(address: u64, size: usize) {
+    if let Some(journal) = journal() {
+        journal.note_new(address, size);
+    }
+}
+
+#[cold]
+pub fn note_new_array(py: Python<'_>, array: &StridedView, stream: &Stream) -> PyResult<()> {
+    let (Some(journal), Some(buffer)) = (journal(), array.buffer()) else { return Ok(()) };
+    journal.note_new(buffer.address(), buffer.size());
+    if journal.is_compared() { detached(py, || buffer.fill(FillValue::U8(0), stream)) } else { Ok(()) }
 }
 
 #[cold]
 pub fn before_launch(kernel: &Kernel, arguments: &[Bound<'_, PyAny>]) -> PyResult<()> {
     let Some(journal) = journal() else { return Ok(()) };
     journal.note_kernel(kernel);
-    let save = |(position, argument): (usize, &Bound<'_, PyAny>)| {
-        let view = arrays::view_of(argument, kernel.pointee(position))?;
-        view.map_or(Ok(()), |view| detached(argument.py(), || journal.save(view)))
-    };
     let mut written =
         arguments.iter().enumerate().filter(|&(position, _)| kernel.may_write(position) != Some(false));
-    written.try_for_each(|each| announcing(each.1.py(), || save(each)))
+    written.try_for_each(|(position, array)| {
+        announcing(array.py(), || save_as(&journal, array, kernel.pointee(position)))
+    })
 }
 
 #[cold]

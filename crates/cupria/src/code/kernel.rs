@@ -174,10 +174,7 @@ impl Kernel {
 
     /// Refuses a block or a size of dynamic shared memory with which no launch on `device` could run.
     pub fn check_block(&self, device: Device, block: Dim3, shared_memory: u32) -> Result<()> {
-        let config = LaunchConfig::new(1, block);
-        if let Some(limit) = crate::launch::broken_limit(device, self, &config)? {
-            return Err(Error::invalid(format!("could not launch kernel {self}: {limit}")));
-        }
+        crate::launch::check_limits(device, self, &LaunchConfig::new(1, block))?;
         self.attributes(device).check_shared_memory(shared_memory.into()).map(drop)
     }
 

@@ -32,7 +32,13 @@ fn resident_blocks(stream: &Stream, kernel: &Kernel, config: &LaunchConfig) -> R
     Ok(u64::from(each) * context.device().properties().multiprocessor_count()? as u64)
 }
 
-pub(crate) fn broken_limit(device: Device, kernel: &Kernel, config: &LaunchConfig) -> Result<Option<String>> {
+/// Refuses a launch that breaks a limit, without the driver.
+pub(crate) fn check_limits(device: Device, kernel: &Kernel, config: &LaunchConfig) -> Result<()> {
+    let refusal = |limit| Error::refused(format_args!("could not launch kernel {kernel}: {limit}"));
+    broken_limit(device, kernel, config)?.map(refusal).map_or(Ok(()), Err)
+}
+
+fn broken_limit(device: Device, kernel: &Kernel, config: &LaunchConfig) -> Result<Option<String>> {
     let limits = device.properties();
     let outside = |what: &str, Dim3(extents): Dim3, limits: [i32; 3]| {
         let axis = (0..3).find(|&axis| !(1..=limits[axis] as u32).contains(&extents[axis]))?;

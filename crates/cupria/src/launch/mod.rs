@@ -23,7 +23,7 @@ mod value;
 pub use self::argument::{Argument, Arguments, ByValue};
 pub use self::call::KernelCall;
 pub use self::config::{ClusterPolicy, Dim3, LaunchConfig};
-pub(crate) use self::diagnose::broken_limit;
+pub(crate) use self::diagnose::check_limits;
 pub use self::occupancy::{BlockSuggestion, Occupancy, SharedMemoryNeed};
 pub use self::packer::Packer;
 pub use self::prepared::PreparedLaunch;

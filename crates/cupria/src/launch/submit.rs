@@ -105,6 +105,10 @@ impl Plain<'_> {
     #[inline(never)]
     unsafe fn launch(&self) -> Result<()> {
         let &Self { stream, kernel, function, config, arguments, host_arrays, is_captured } = self;
+        if is_captured {
+            // The driver's refusal would invalidate the capture.
+            diagnose::check_limits(stream.state()?.context.device(), kernel, config)?;
+        }
         let mut attributes = [const { MaybeUninit::uninit() }; MAX_ATTRIBUTES];
         let raw: &CUlaunchConfig = &config.as_raw(stream.reachable(), &mut attributes)?;
         let launched = arguments.with_parameters(

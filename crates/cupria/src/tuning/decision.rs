@@ -61,6 +61,16 @@ impl Decision {
         run.kernels().is_subset(&self.kernels)
     }
 
+    /// Whether a run has launched kernels, and the candidates none, as happens when it has used up an iterator.
+    pub fn misses(&self, run: &Journal) -> bool {
+        self.kernels.is_empty() && !self.covers(run)
+    }
+
+    /// Whether this is the code of a cache entry that holds a decision.
+    pub fn is_stored_as(code: &[u8]) -> bool {
+        code.starts_with(HEADING.as_bytes())
+    }
+
     /// The stored decision among `count` candidates. `subject` must tell the function, its candidates and the shapes.
     pub fn load(device: Device, subject: &str, count: usize) -> Result<Option<Self>> {
         let key = key(device, subject)?;

@@ -1,6 +1,7 @@
 //! Copies of arrays as they were before some work wrote to them.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
@@ -13,9 +14,12 @@ pub struct Journal {
     context: Context,
     /// Each array with its copy, oldest first.
     saved: Mutex<Vec<(StridedView, StridedView)>>,
+    /// The memory that the run has allocated. It has no earlier contents, and what the run puts there may be meant to last.
+    new_memory: Mutex<Vec<Range<u64>>>,
     kernels: Mutex<BTreeSet<u64>>,
     /// Whether no work has come since its last wait, so that the copies can be freed at once.
     is_idle: AtomicBool,
+    is_compared: bool,
 }
 
 /// Whether two views have the same elements.
@@ -28,15 +32,46 @@ pub(super) fn is_same_array(a: &StridedView, b: &StridedView) -> bool {
 impl Journal {
     /// Starts by saving `arrays`. The copies lie on the device of `stream`.
     pub fn of(arrays: impl IntoIterator<Item = StridedView>, stream: &Stream) -> Result<Self> {
-        let (stream, (saved, kernels, is_idle)) = (stream.bind()?.into_owned(), Default::default());
-        let journal = Self { context: stream.context()?, stream, saved, kernels, is_idle };
+        let (stream, (saved, new_memory, kernels, is_idle)) =
+            (stream.bind()?.into_owned(), Default::default());
+        let journal = Self {
+            context: stream.context()?,
+            stream,
+            saved,
+            new_memory,
+            kernels,
+            is_idle,
+            is_compared: false,
+        };
         arrays.into_iter().try_for_each(|array| journal.save(array)).map(|()| journal)
+    }
+
+    /// For a run whose results will be compared.
+    pub(super) fn compared(stream: &Stream) -> Result<Self> {
+        let mut journal = Self::of([], stream)?;
+        journal.is_compared = true;
+        Ok(journal)
+    }
+
+    /// If so, new arrays must be cleared. They could hold an earlier run's answer, or differ where nothing writes.
+    pub fn is_compared(&self) -> bool {
+        self.is_compared
     }
 
     /// Notes that a kernel is about to be launched.
     pub fn note_kernel(&self, kernel: &Kernel) {
         self.is_idle.store(false, Relaxed);
         lock(&self.kernels).insert(kernel.digest());
+    }
+
+    /// Notes memory that has just been allocated.
+    pub fn note_new(&self, address: u64, size: usize) {
+        lock(&self.new_memory).push(address..address.saturating_add(size as u64));
+    }
+
+    /// Whether an array lies in such memory, and so need not be saved.
+    pub fn is_new(&self, array: &StridedView) -> bool {
+        lock(&self.new_memory).iter().any(|range| range.contains(&array.address()))
     }
 
     /// Copies an array that is about to be written, unless it has been copied already or cannot be written.
@@ -62,7 +97,7 @@ impl Journal {
 
     /// Gives each array its earlier contents. That can be done any number of times.
     pub fn restore(&self) -> Result<()> {
-        let saved = lock(&self.saved).clone();
+        let saved = self.saved();
         // Of arrays that overlap, the oldest copy is the right one.
         self.between_syncs(|| {
             saved.iter().rev().try_for_each(|(array, copy)| match copy.buffer() {
@@ -75,8 +110,9 @@ impl Journal {
     /// Lets the run stand. The journal of an `outer` run, of which it is a part, takes over what was saved.
     pub fn commit(&self, outer: Option<&Self>) -> Result<()> {
         if let Some(outer) = outer {
-            let saved = std::mem::take(&mut *lock(&self.saved));
+            let saved = Vec::from_iter(lock(&self.saved).extract_if(.., |(array, _)| !outer.is_new(array)));
             lock(&outer.saved).extend(saved);
+            lock(&outer.new_memory).append(&mut lock(&self.new_memory));
             lock(&outer.kernels).extend(self.kernels());
         }
         self.between_syncs(|| Ok(()))
@@ -96,8 +132,9 @@ impl Journal {
         &self.stream
     }
 
-    pub(super) fn arrays(&self) -> Vec<StridedView> {
-        lock(&self.saved).iter().map(|(array, _)| array.clone()).collect()
+    /// Each array with its copy.
+    pub(super) fn saved(&self) -> Vec<(StridedView, StridedView)> {
+        lock(&self.saved).clone()
     }
 
     pub(super) fn kernels(&self) -> BTreeSet<u64> {

@@ -1,8 +1,10 @@
 //! Chooses the fastest of several ways to do the same work.
 //!
-//! 1. Each candidate runs once while a [`Journal`] saves what its kernels are about to write. One that fails is skipped.
-//! 2. Its [results](compare) are compared with those of the first that worked.
-//! 3. It is timed, and the journal restores the arrays before each run and after the last.
+//! 1. The call itself is made first, with a [`Journal`] that saves what it is about to write. So whatever the function sets
+//!    up or uses up at its first call is right. Its results are put aside, and its arrays get their earlier contents.
+//! 2. Each candidate runs once with a journal of its own. One that fails is skipped, and the [results](compare) of the
+//!    others are compared with those of the first that worked.
+//! 3. It is timed, and the arrays are restored before each run. After the last they get the call's results back.
 //! 4. The [`Decision`] is kept on disk, with a digest of each kernel that was launched. A later process uses it for as
 //!    long as the winner launches no other kernels.
 
@@ -54,8 +56,7 @@ pub fn is_capturing(stream: &Stream) -> Result<bool> {
 
 struct Contest<'a, C> {
     candidates: &'a mut C,
-    stream: &'a Stream,
-    arguments: Journal,
+    call: &'a Journal,
     timer: Timer,
     kernels: BTreeSet<u64>,
     /// The first candidate that has worked, and those of its results that are the same each time.
@@ -65,20 +66,20 @@ struct Contest<'a, C> {
 impl<C: Candidates> Contest<'_, C> {
     /// Runs a candidate once and undoes that.
     fn rehearse(&mut self, index: usize) -> Result<std::result::Result<(Arc<Journal>, Results), String>> {
-        let journal = Arc::new(Journal::of([], self.stream)?);
+        let journal = Arc::new(Journal::compared(self.call.stream())?);
         let outcome = self.candidates.run(index, Some(&journal)).and_then(|attempt| match attempt {
-            Ok(returned) => Results::read(&journal, &returned).map(Ok),
+            Ok(returned) => Results::read(&journal, &returned, self.reference.is_none()).map(Ok),
             Err(why) => Ok(Err(why)),
         });
         self.kernels.extend(journal.kernels());
         // A kernel's fault comes to light here, and ends the tuning, since the context is lost.
-        let restored = journal.restore().and_then(|()| self.arguments.restore());
+        let restored = journal.restore().and_then(|()| self.call.restore());
         let results = outcome?;
         restored.map(|()| results.map(|results| (journal, results)))
     }
 
     fn time(&mut self, index: usize, journal: &Journal) -> Result<std::result::Result<Timing, String>> {
-        let restore = || journal.restore().and_then(|()| self.arguments.restore());
+        let restore = || journal.restore().and_then(|()| self.call.restore());
         let mut failure = None;
         let mut time = |repeats| {
             self.timer.time_after(repeats, restore, || {
@@ -118,21 +119,17 @@ impl<C: Candidates> Contest<'_, C> {
     }
 }
 
-/// Tries and times `count` candidates. The `arguments`, and whatever else their kernels write, are left as they were.
-pub fn tune(
-    candidates: &mut impl Candidates,
-    count: usize,
-    arguments: Vec<StridedView>,
-    stream: &Stream,
-) -> Result<Decision> {
-    let timer = Timer::new(stream, true)?;
-    let arguments = Journal::of(arguments, stream)?;
-    let mut contest =
-        Contest { candidates, stream, arguments, timer, kernels: BTreeSet::new(), reference: None };
+/// Tries and times `count` candidates on the arrays as they were before a call, and leaves them as that call did.
+pub fn tune(candidates: &mut impl Candidates, count: usize, call: &Journal) -> Result<Decision> {
+    let timer = Timer::new(call.stream(), true)?;
+    let results = Journal::of(call.saved().into_iter().map(|(array, _)| array), call.stream())?;
+    let mut contest = Contest { candidates, call, timer, kernels: BTreeSet::new(), reference: None };
     let judge = |index| {
         contest.candidates.show_progress(index);
         contest.judge(index)
     };
-    let outcomes = (0..count).map(judge).collect::<Result<_>>()?;
-    Ok(Decision { outcomes, kernels: contest.kernels })
+    let outcomes = call.restore().and_then(|()| (0..count).map(judge).collect());
+    let restored = results.restore();
+    let decision = Decision { outcomes: outcomes?, kernels: contest.kernels };
+    restored.map(|()| decision)
 }

@@ -21,7 +21,8 @@ unsafe fn launch(
 ) -> Result {
     let stream = Stream::usable(stream)?;
     // SAFETY: the caller vouches for the arguments.
-    let call = unsafe { KernelCall::new(handle, stream.context.clone(), shape, pointers, extra) }?;
+    let call = unsafe { KernelCall::new(handle, stream.context.clone(), shape, pointers, extra) }
+        .map_err(|failure| capture::break_with(&stream, failure))?;
     let is_at_home = call.context().id == stream.context.primary_or_self().id;
     ensure!(is_at_home, CUDA_ERROR_INVALID_HANDLE, "the function and the stream are of different contexts");
     if capture::add(&stream, || Ok(Action::Kernel(call.clone())))? {

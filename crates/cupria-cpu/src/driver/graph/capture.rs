@@ -120,6 +120,15 @@ fn forbid(offends: impl Fn(&Capture) -> bool, failure: impl Fn() -> Failure) -> 
     outcome
 }
 
+/// A launch that is refused breaks its stream's capture.
+pub fn break_with(stream: &Stream, failure: Failure) -> Failure {
+    let mut captures = lock(&CAPTURES);
+    match locate(&captures, stream) {
+        Some((index, _)) => captures[index].invalidate(failure),
+        None => failure,
+    }
+}
+
 /// For what a graph cannot replay: `what` is the subject of "cannot be captured".
 pub fn refuse(stream: &Stream, what: &str) -> Result {
     forbid(|capture| stream.is_legacy() && capture.blocks(stream), implicit)?;

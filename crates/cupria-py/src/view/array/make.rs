@@ -10,6 +10,7 @@ use super::Array;
 use crate::error::detached;
 use crate::foreign::numpy;
 use crate::memory::Buffer;
+use crate::tuning::watch;
 use crate::view::{Element, StridedMemoryView, in_place};
 use crate::{argument, current_stream};
 
@@ -57,6 +58,9 @@ pub(super) fn allocate(
 ) -> PyResult<Array> {
     let (stream, size, data_type) = (current_stream::on(py, device)?, element.size, element.data_type);
     let view = detached(py, || StridedView::new_on(shape, size, data_type, &stream))?;
+    if watch::is_any() {
+        watch::note_new_array(py, &view, &stream)?;
+    }
     let view = StridedMemoryView {
         dtype: element.into_records(),
         ..StridedMemoryView::assemble(view, py.None().bind(py))
