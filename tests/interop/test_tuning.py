@@ -10,8 +10,9 @@ from cupria.core import CUDAWarning, Device, host_launch
 
 torch = pytest.importorskip("torch", reason="needs PyTorch")
 
-import torch.utils.checkpoint  # noqa: E402
+
 from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
+from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 SOURCE = """
 #define EACH(i, n) int i = blockIdx.x * blockDim.x + threadIdx.x; if (i < n)
@@ -107,7 +108,7 @@ def test_autograd_sees_one_run(is_checkpointed):
 
     w = torch.ones(2, requires_grad=True)
     if is_checkpointed:
-        torch.utils.checkpoint.checkpoint(lambda w: step(w * 1), w, use_reentrant=False).sum().backward()
+        checkpoint(lambda w: step(w * 1), w, use_reentrant=False).sum().backward()
     else:
         step(w * 1).sum().backward()
     assert (w.grad.tolist(), step.table().count(" ms")) == ([8, 8], 2)

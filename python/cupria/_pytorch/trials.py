@@ -16,7 +16,7 @@ def _with_memory(value: object) -> list[torch.Tensor]:
     return [each for each in values if type(each) in plain and torch._C._has_storage(each)]
 
 
-class Writes(TorchDispatchMode):  # type: ignore[misc]
+class Writes(TorchDispatchMode):
     """Saves each tensor before an operator writes to it, and notes those that are new."""
 
     supports_higher_order_operators = True
