@@ -4,10 +4,12 @@ import gc
 import threading
 
 import pytest
+from helpers.bindings_work import ok
 from helpers.ordering import COPY, busy, filled, unshared_kernel, value_of
 from helpers.support import ONE, kernel, output_of
 
 from cupria import testing
+from cupria.bindings import driver
 from cupria.core import (
     DeviceMemoryResource,
     LegacyManagedMemoryResource,
@@ -104,6 +106,23 @@ def test_a_pool_is_also_released_by_a_sync_of_the_stream_of_its_frees(device, st
     assert testing.live_handles()["pools"] == before + 1
     stream.sync()
     assert testing.live_handles()["pools"] == before
+
+
+@pytest.mark.cpu_device
+@pytest.mark.parametrize("is_freed", [True, False])
+def test_a_pool_that_a_sync_has_not_drained_waits_for_more_syncs(device, stream, is_freed):
+    before, pool = settled_count(device, "pools"), DeviceMemoryResource(0, SMALL)
+    address = ok(driver.cuMemAllocFromPoolAsync(8, pool.handle, stream.handle))
+    pool.close()
+    device.sync()
+    assert testing.live_handles()["pools"] == before + 1
+    if is_freed:
+        ok(driver.cuMemFreeAsync(address, stream.handle))
+    for _ in range(1 if is_freed else 8):
+        device.sync()
+    assert testing.live_handles()["pools"] == before
+    if not is_freed:
+        ok(driver.cuMemFree(address))
 
 
 @pytest.mark.cpu_device

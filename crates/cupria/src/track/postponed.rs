@@ -27,8 +27,10 @@ pub(crate) struct Postponed {
     since: u64,
     /// Each needs a sync first. With none, the release does its own waiting.
     contexts: Vec<Context>,
-    /// For a pool: whether syncs of streams have made it safe already.
+    /// For a pool: whether syncs have seen all its frees.
     is_drained: Option<Box<dyn Fn() -> bool + Send>>,
+    /// How many syncs of the contexts may still pass without draining the pool.
+    spare_syncs: u8,
     run: Task,
 }
 
@@ -51,6 +53,7 @@ impl Postponed {
             since: now(),
             contexts: Vec::new(),
             is_drained: None,
+            spare_syncs: 0,
             run,
         }
     }
@@ -59,8 +62,12 @@ impl Postponed {
         Self { contexts, ..self }
     }
 
-    pub(crate) fn or_when_drained(self, is_drained: impl Fn() -> bool + Send + 'static) -> Self {
-        Self { is_drained: Some(Box::new(is_drained)), ..self }
+    pub(crate) fn or_when_drained(
+        self,
+        spare_syncs: u8,
+        is_drained: impl Fn() -> bool + Send + 'static,
+    ) -> Self {
+        Self { is_drained: Some(Box::new(is_drained)), spare_syncs, ..self }
     }
 
     pub(crate) fn enqueue(self) {
@@ -78,6 +85,20 @@ impl Postponed {
     fn is_drained(&self) -> bool {
         self.is_drained.as_ref().is_some_and(|is_drained| is_drained())
     }
+
+    /// Uses up a spare sync if the last one was not enough.
+    fn is_due(&mut self) -> bool {
+        if self.is_drained() {
+            return true;
+        }
+        let is_synced = self.unsynced_contexts().next().is_none();
+        if is_synced && self.spare_syncs > 0 {
+            self.spare_syncs -= 1;
+            self.since = now();
+            return false;
+        }
+        is_synced
+    }
 }
 
 impl List {
@@ -92,16 +113,16 @@ impl List {
 }
 
 /// Returns whether any was due.
-fn carry_out(is_due: impl Fn(&Postponed) -> bool) -> bool {
-    let entries = {
+fn carry_out(is_due: impl Fn(&mut Postponed) -> bool) -> bool {
+    let mut entries = {
         let mut list = lock(&LIST);
         Waiting::PastTheBound.set(false);
         Waiting::ForPoolFrees.set(false);
         list.bytes = 0;
         std::mem::take(&mut list.entries)
     };
-    let (due, rest): (Vec<_>, Vec<_>) = entries.into_iter().partition(is_due);
-    rest.into_iter().for_each(|entry| lock(&LIST).add(entry));
+    let due: Vec<_> = entries.extract_if(.., is_due).collect();
+    entries.into_iter().for_each(|entry| lock(&LIST).add(entry));
     let is_any = !due.is_empty();
     due.into_iter().for_each(|entry| (entry.run)());
     is_any
@@ -110,7 +131,7 @@ fn carry_out(is_due: impl Fn(&Postponed) -> bool) -> bool {
 /// Carries out all that needs no further sync of a context.
 pub(crate) fn release_idle() {
     // One release may lead to another, as a pool's last buffer does to the pool.
-    blocking(|| while carry_out(|entry| entry.unsynced_contexts().next().is_none() || entry.is_drained()) {});
+    blocking(|| while carry_out(Postponed::is_due) {});
 }
 
 /// Carries out all, waiting for the devices where that is needed. Returns whether anything waited.
@@ -132,7 +153,7 @@ pub(crate) fn release_postponed() -> bool {
 
 pub(super) fn release_drained_pools() {
     if Waiting::ForPoolFrees.is_any() {
-        carry_out(Postponed::is_drained);
+        carry_out(|entry| entry.is_drained());
     }
 }
 

@@ -145,21 +145,28 @@ impl Drop for MemoryPool {
     fn drop(&mut self) {
         let Some(&raw) = self.raw.get().filter(|_| self.origin != Origin::Current) else { return };
         let (kind, is_imported) = (self.kind, self.is_imported());
-        track::release(WHAT, move || if is_imported { destroy(kind, raw) } else { retire(kind, raw) });
+        // A shared pool may never give its memory back, so more syncs would tell nothing.
+        let spare_syncs = if self.is_interprocess() { 0 } else { SPARE_SYNCS };
+        track::release(
+            WHAT,
+            move || if is_imported { destroy(kind, raw) } else { retire(kind, raw, spare_syncs) },
+        );
     }
 }
 
 const WHAT: &str = "a memory pool";
+/// One device sync is not always enough while other threads sync too. The count is bounded because another
+/// library may hold an allocation for good.
+const SPARE_SYNCS: u8 = 8;
 
 /// NVIDIA allows destroying a pool whose frees no sync has seen yet, but the driver of CUDA 13.0 can then crash in
 /// a later sync. Asking an event whether they have run does not help.
-fn retire(kind: PoolKind, raw: CUmemoryPool) -> Result<()> {
+fn retire(kind: PoolKind, raw: CUmemoryPool, spare_syncs: u8) -> Result<()> {
     let returned = track::return_all_spares(Some(raw));
     if let Ok(Some(capturing)) = returned {
-        Work::on(capturing).release(WHAT, move |_| retire(kind, raw));
+        Work::on(capturing).release(WHAT, move |_| retire(kind, raw, spare_syncs));
         return Ok(());
     }
-    // A shared pool may never give its memory back, and then waits for a device sync.
     let is_drained = move || attributes::trim_all(raw) == Ok(0);
     if is_drained() {
         return destroy(kind, raw).and(returned.map(drop));
@@ -168,7 +175,7 @@ fn retire(kind: PoolKind, raw: CUmemoryPool) -> Result<()> {
     let lowered = outside_capture(|| PoolAttribute::ReleaseThreshold.write(raw, 0));
     let contexts = Device::all()?.filter_map(Device::primary_context_if_created).cloned().collect();
     let destroy = Postponed::new(WHAT, Postponed::POOL_BYTES, move || destroy(kind, raw));
-    destroy.after_sync_of(contexts).or_when_drained(is_drained).enqueue();
+    destroy.after_sync_of(contexts).or_when_drained(spare_syncs, is_drained).enqueue();
     returned.and(lowered)
 }
 
