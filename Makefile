@@ -125,8 +125,9 @@ dist: .venv/installed
 	PATH="$$VIRTUAL_ENV/bin:$$PATH" maturin build --locked --release --zig --compatibility manylinux2014 \
 		--interpreter $(python) --out dist
 
-format: .venv/installed
+format: debug
 	cargo fmt --all
+	$(python) docs/stubs.py
 	$(python) -m ruff check --fix
 	$(python) -m ruff format
 

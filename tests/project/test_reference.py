@@ -39,3 +39,12 @@ def test_entries_have_signatures_members_and_fields(reference):
     assert "### `Stream.sync`\n\n```python\nsync()" in page
     assert "### `Buffer.size`" in page
     assert "StreamOptions(nonblocking" in page
+
+
+def test_the_stubs_have_the_current_docstrings():
+    script = runpy.run_path(str(ROOT / "docs" / "stubs.py"))
+    stale = [node.name for stub in script["stubs"]() for node, _ in script["outdated"](stub)]
+    assert stale == [], "`make format` updates them"
+    assert (cupria.core.launch.__doc__ or "").split()[:5] == re.search(
+        r'(?s)\ndef launch\(.*?"""(.*?)"""', (script["PACKAGE"] / "core" / "__init__.pyi").read_text("utf-8")
+    )[1].split()[:5]

@@ -18,6 +18,8 @@ from cupria.core.utils import StridedMemoryView
 @disjoint_base
 @dataclass
 class TensorMapDescriptorOptions:
+    """The tile of a tensor map, and how it is read and laid out. The enums default to their `NONE`."""
+
     box_dim: tuple[int, ...]
     element_strides: tuple[int, ...] | None = None
     data_type: object = None
@@ -28,6 +30,9 @@ class TensorMapDescriptorOptions:
 
 @final
 class TensorMapDescriptor:
+    """A launch argument for a `const __grid_constant__ CUtensorMap` parameter, from
+    `StridedMemoryView.as_tensor_map`. It keeps the tensor alive until its last launch has finished.
+    """
     @classmethod
     def _from_tiled(
         cls,
@@ -57,31 +62,57 @@ class TensorMapDescriptor:
         mode: TensorMapIm2ColWideMode | None = None,
         **keywords: object,
     ) -> TensorMapDescriptor: ...
-    def replace_address(self, tensor: object) -> None: ...
+    def replace_address(self, tensor: object) -> None:
+        """Points the map at another array or view, which must be large enough. Earlier launches keep the
+        former.
+        """
     @property
-    def device(self) -> Device: ...
+    def device(self) -> Device:
+        """The device that the map is for."""
 
 @final
 class GraphicsResource:
+    """An OpenGL buffer or image that is registered with CUDA. Make one with `from_gl_buffer` or
+    `from_gl_image`, and use it on a thread where its OpenGL context is current.
+    """
     @classmethod
     def from_gl_buffer(
         cls, gl_buffer: int, *, flags: str | Sequence[str] | None = None, stream: _HasStream | None = None
-    ) -> GraphicsResource: ...
+    ) -> GraphicsResource:
+        """Registers a buffer object. `flags` are one or more of "none", "read_only" and "write_discard".
+        With a `stream`, a `with` block maps it and gives the `Buffer`; without, it gives the resource
+        and closes it.
+        """
     @classmethod
     def from_gl_image(
         cls, image: int, target: int, *, flags: str | Sequence[str] | None = None
-    ) -> GraphicsResource: ...
-    def map(self, *, stream: _HasStream) -> Buffer: ...
-    def map_array(self, *, stream: _HasStream, level: int = 0, layer: int = 0) -> OpaqueArray: ...
-    def unmap(self, *, stream: _HasStream | None = None) -> None: ...
-    def close(self, stream: _HasStream | None = None) -> None: ...
+    ) -> GraphicsResource:
+        """Registers a texture or a renderbuffer. `flags` may also be "surface_load_store" and
+        "texture_gather".
+        """
+    def map(self, *, stream: _HasStream) -> Buffer:
+        """Takes a buffer object from OpenGL, until the `Buffer` is closed."""
+    def map_array(self, *, stream: _HasStream, level: int = 0, layer: int = 0) -> OpaqueArray:
+        """Takes an image from OpenGL, until the `OpaqueArray` of one level and one layer or face is
+        closed.
+        """
+    def unmap(self, *, stream: _HasStream | None = None) -> None:
+        """Gives the resource back to OpenGL, after the work that used it, and closes what it was mapped
+        as.
+        """
+    def close(self, stream: _HasStream | None = None) -> None:
+        """Unmaps the resource, on `stream` if one is given, and unregisters it."""
     def __enter__(self) -> Any: ...
     def __exit__(self, exc_type: object, exc_val: object, exc_tb: object) -> bool: ...
     @property
-    def is_mapped(self) -> bool: ...
+    def is_mapped(self) -> bool:
+        """Whether CUDA has it at present."""
     @property
-    def is_closed(self) -> bool: ...
+    def is_closed(self) -> bool:
+        """Whether `close` has been called."""
     @property
-    def handle(self) -> int: ...
+    def handle(self) -> int:
+        """The driver's handle; 0 once closed."""
     @property
-    def resource_handle(self) -> int: ...
+    def resource_handle(self) -> int:
+        """Another name for `handle`."""

@@ -10,6 +10,11 @@ from cupria.core.typing import CompilerBackendType
 @disjoint_base
 @dataclass
 class LinkerOptions:
+    """How a Linker links. A field left at None keeps the linker's default.
+
+    With no `arch`, the target is the current device's architecture, or else device 0's.
+    """
+
     name: str | None = "<default linker>"
     arch: str | None = None
     max_register_count: int | None = None
@@ -33,18 +38,35 @@ class LinkerOptions:
     no_cache: bool | None = None
     numba_debug: bool | None = None
     incremental: bool | None = None
-    def as_bytes(self, backend: str = "nvjitlink") -> list[bytes]: ...
+    def as_bytes(self, backend: str = "nvjitlink") -> list[bytes]:
+        """The flags that these options give nvJitLink."""
 
 @disjoint_base
 class Linker:
+    """Joins object code into one `ObjectCode`, with nvJitLink or else the driver's linker.
+
+    The result keeps its inputs' name expressions and kernel signatures.
+    """
     def __init__(self, *object_codes: ObjectCode, options: LinkerOptions | None = None) -> None: ...
-    def link(self, target_type: str) -> ObjectCode: ...
-    def get_error_log(self) -> str: ...
-    def get_info_log(self) -> str: ...
-    def close(self) -> None: ...
+    def link(self, target_type: str) -> ObjectCode:
+        """Links to "cubin", "ptx" or "ltoir".
+
+        The last two need the option `link_time_optimization`, and "ptx" needs the option `ptx` too.
+        """
+    def get_error_log(self) -> str:
+        """The linker's errors."""
+    def get_info_log(self) -> str:
+        """The linker's warnings and remarks."""
+    def close(self) -> None:
+        """Frees the linker's state. The logs and the object code that was linked stay."""
     @property
-    def is_closed(self) -> bool: ...
+    def is_closed(self) -> bool:
+        """Whether `close` was called."""
     @property
-    def handle(self) -> int | CUlinkState: ...
+    def handle(self) -> int | CUlinkState:
+        """nvJitLink's handle as an integer, or the driver's CUlinkState. It is null once the linker is
+        closed.
+        """
     @classmethod
-    def which_backend(cls) -> CompilerBackendType: ...
+    def which_backend(cls) -> CompilerBackendType:
+        """The library that a new linker would use. The variable CUPRIA_LINKER can demand one."""

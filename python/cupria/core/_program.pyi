@@ -19,6 +19,11 @@ _Path: TypeAlias = str | PathLike[str]
 @disjoint_base
 @dataclass
 class ProgramOptions:
+    """How to compile a Program. A field left at None keeps the compiler's default.
+
+    With no `arch`, the target is the current device's architecture, or else device 0's.
+    """
+
     name: _Path | None = "default_program"
     arch: str | None = None
     relocatable_device_code: bool | None = None
@@ -74,10 +79,16 @@ class ProgramOptions:
     extra_sources: Sequence[tuple[str, str | bytes | bytearray]] | None = None
     use_libdevice: bool | None = None
     numba_debug: bool | None = None
-    def as_bytes(self, backend: str, target_type: str | None = None) -> list[bytes]: ...
+    def as_bytes(self, backend: str, target_type: str | None = None) -> list[bytes]:
+        """The flags that these options give the compiler `backend`. NVVM's depend on `target_type`."""
 
 @disjoint_base
 class Program:
+    """Source code with its options, which compiles to an `ObjectCode`.
+
+    `code_type` is "c++", "nvvm" or "ptx". The last two may also be bytes. CUDA's own
+    headers are found without being asked for.
+    """
     def __init__(
         self,
         code: str | ReadableBuffer,
@@ -91,13 +102,24 @@ class Program:
         logs: SupportsWrite[str] | None = None,
         *,
         cache: ProgramCacheResource | None = None,
-    ) -> ObjectCode: ...
-    def close(self) -> None: ...
+    ) -> ObjectCode:
+        """Compiles to "cubin", "ptx" or "ltoir".
+
+        Each of `name_expressions`, such as "fill<float>", is instantiated, and names that kernel in
+        the result. The compiler's warnings go to `logs.write`. With a `cache`, an earlier result is
+        reused.
+        """
+    def close(self) -> None:
+        """Frees the compiler's state. Object code that was compiled stays valid."""
     @property
-    def is_closed(self) -> bool: ...
+    def is_closed(self) -> bool:
+        """Whether `close` was called."""
     @property
-    def pch_status(self) -> PCHStatusType | None: ...
+    def pch_status(self) -> PCHStatusType | None:
+        """What became of the precompiled header that the latest compile was asked to create, if any."""
     @property
-    def backend(self) -> CompilerBackendType: ...
+    def backend(self) -> CompilerBackendType:
+        """The compiler that this program uses."""
     @property
-    def handle(self) -> nvrtcProgram | CUlinkState | int: ...
+    def handle(self) -> nvrtcProgram | CUlinkState | int:
+        """The compiler's handle, which a compile may replace. It is null once the program is closed."""

@@ -11,11 +11,30 @@ __all__ = [
     "uncapped_pool_count",
 ]
 
-def backend() -> Literal["gpu", "cpu"]: ...
-def call_count() -> int: ...
-def clear_fault() -> None: ...
-def fail_call(n: int, code: int | None = None) -> None: ...
-def failed_call() -> str | None: ...
-def live_handles() -> dict[str, int]: ...
-def refused_release_count() -> int: ...
-def uncapped_pool_count() -> int: ...
+def backend() -> Literal["gpu", "cpu"]:
+    """ "gpu" or "cpu": what runs this process's kernels. This initialises the driver."""
+
+def call_count() -> int:
+    """How many driver calls this thread has made."""
+
+def clear_fault() -> None:
+    """Stops every kernel, and lets the device work again after a fault."""
+
+def fail_call(n: int, code: int | None = None) -> None:
+    """Makes this thread's `n`-th driver call from now fail with `code`, or CUDA_ERROR_UNKNOWN; 0 cancels
+    that.
+
+    A call that releases or restores something still does so.
+    """
+
+def failed_call() -> str | None:
+    """The name of the function that this thread's latest `fail_call` made fail, or None until it has."""
+
+def live_handles() -> dict[str, int]:
+    """How many of the driver's objects are alive, by kind: streams, allocations, pools and so on."""
+
+def refused_release_count() -> int:
+    """How many times the device has refused to release something, as it does for a double free."""
+
+def uncapped_pool_count() -> int:
+    """How many pools with no `max_size` this process has created, on any device."""

@@ -60,18 +60,36 @@ __all__ = [
 
 CUDA_BINDINGS_NVML_IS_COMPATIBLE: bool
 
-def get_num_devices() -> int: ...
-def get_user_mode_driver_version() -> tuple[int, ...]: ...
-def get_kernel_mode_driver_version() -> tuple[int, ...]: ...
-def get_nvml_version() -> tuple[int, ...]: ...
-def get_driver_branch() -> str: ...
-def get_process_name(pid: int) -> str: ...
-def get_topology_common_ancestor(device1: Device, device2: Device) -> _t.GpuTopologyLevel: ...
-def get_p2p_status(device1: Device, device2: Device, index: _t.GpuP2PCapsIndex | str) -> _t.GpuP2PStatus: ...
-def register_events(events: str | Iterable[str]) -> RegisteredSystemEvents: ...
+def get_num_devices() -> int:
+    """How many GPUs the machine has: 0 if it has no driver."""
+
+def get_user_mode_driver_version() -> tuple[int, ...]:
+    """The newest CUDA that the driver supports, such as `(13, 0)`."""
+
+def get_kernel_mode_driver_version() -> tuple[int, ...]:
+    """The kernel module's version, such as `(580, 65, 6)`."""
+
+def get_nvml_version() -> tuple[int, ...]:
+    """NVML's own version."""
+
+def get_driver_branch() -> str:
+    """The branch that the driver was built from."""
+
+def get_process_name(pid: int) -> str:
+    """The name of a process."""
+
+def get_topology_common_ancestor(device1: Device, device2: Device) -> _t.GpuTopologyLevel:
+    """How far apart two GPUs are."""
+
+def get_p2p_status(device1: Device, device2: Device, index: _t.GpuP2PCapsIndex | str) -> _t.GpuP2PStatus:
+    """Whether a kind of access between two GPUs works."""
+
+def register_events(events: str | Iterable[str]) -> RegisteredSystemEvents:
+    """Starts to record GPUs leaving or joining the driver."""
 
 @disjoint_base
 class Device:
+    """A GPU as NVML sees it, found by exactly one of `index`, `uuid` and `pci_bus_id`."""
     def __new__(
         cls,
         *,
@@ -82,98 +100,151 @@ class Device:
     def __eq__(self, other: object, /) -> bool: ...
     def __hash__(self) -> int: ...
     @property
-    def index(self) -> int: ...
+    def index(self) -> int:
+        """The position in NVML's order."""
     @property
-    def uuid(self) -> str: ...
+    def uuid(self) -> str:
+        """The UUID as NVML writes it, usually after `GPU-` or `MIG-`."""
     @property
-    def uuid_without_prefix(self) -> str: ...
+    def uuid_without_prefix(self) -> str:
+        """The UUID as CUDA writes it."""
     @property
-    def pci_bus_id(self) -> str: ...
+    def pci_bus_id(self) -> str:
+        """The PCI address, as `domain:bus:device.function`."""
     @property
-    def numa_node_id(self) -> int: ...
+    def numa_node_id(self) -> int:
+        """The NUMA node, where the GPU is one itself."""
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """The product name."""
     @property
-    def brand(self) -> str: ...
+    def brand(self) -> str:
+        """The product line, such as "GeForce", or "Unknown"."""
     @property
-    def serial(self) -> str: ...
+    def serial(self) -> str:
+        """The board's serial number."""
     @property
-    def module_id(self) -> int: ...
+    def module_id(self) -> int:
+        """The module's place on its baseboard."""
     @property
-    def minor_number(self) -> int: ...
+    def minor_number(self) -> int:
+        """The N of `/dev/nvidiaN`."""
     @property
-    def is_c2c_enabled(self) -> bool: ...
+    def is_c2c_enabled(self) -> bool:
+        """Whether the chip-to-chip link to the CPU is on."""
     @property
-    def is_persistence_mode_enabled(self) -> bool: ...
+    def is_persistence_mode_enabled(self) -> bool:
+        """Whether the driver stays loaded when no program uses it."""
     @is_persistence_mode_enabled.setter
     def is_persistence_mode_enabled(self, value: bool) -> None: ...
     @property
-    def cuda_compute_capability(self) -> tuple[int, int]: ...
+    def cuda_compute_capability(self) -> tuple[int, int]:
+        """The compute capability, as major and minor."""
     @property
-    def addressing_mode(self) -> _t.AddressingMode | None: ...
+    def addressing_mode(self) -> _t.AddressingMode | None:
+        """How the device reaches the memory of `malloc`, if it does."""
     @property
-    def mig(self) -> MigInfo: ...
+    def mig(self) -> MigInfo:
+        """How the GPU is split."""
     @property
-    def is_auto_boosted_clocks_enabled(self) -> tuple[bool, bool]: ...
+    def is_auto_boosted_clocks_enabled(self) -> tuple[bool, bool]:
+        """Whether clocks rise by themselves: now, and by default."""
     @property
-    def current_clock_event_reasons(self) -> list[_t.ClocksEventReasons]: ...
+    def current_clock_event_reasons(self) -> list[_t.ClocksEventReasons]:
+        """What holds the clocks down now."""
     @property
-    def supported_clock_event_reasons(self) -> list[_t.ClocksEventReasons]: ...
+    def supported_clock_event_reasons(self) -> list[_t.ClocksEventReasons]:
+        """What can hold the clocks down."""
     @property
-    def cooler(self) -> CoolerInfo: ...
+    def cooler(self) -> CoolerInfo:
+        """How the device is cooled."""
     @property
-    def attributes(self) -> DeviceAttributes: ...
+    def attributes(self) -> DeviceAttributes:
+        """The engines and memory of a MIG device."""
     @property
-    def is_display_connected(self) -> bool: ...
+    def is_display_connected(self) -> bool:
+        """Whether a monitor is plugged in."""
     @property
-    def is_display_active(self) -> bool: ...
+    def is_display_active(self) -> bool:
+        """Whether a display is set up, with or without a monitor."""
     @property
-    def num_fans(self) -> int: ...
+    def num_fans(self) -> int:
+        """How many fans the device has."""
     @property
-    def inforom(self) -> InforomInfo: ...
+    def inforom(self) -> InforomInfo:
+        """The board's records."""
     @property
-    def bar1_memory_info(self) -> BAR1MemoryInfo: ...
+    def bar1_memory_info(self) -> BAR1MemoryInfo:
+        """BAR1's size and use."""
     @property
-    def memory_info(self) -> MemoryInfo: ...
+    def memory_info(self) -> MemoryInfo:
+        """The memory's size and use."""
     @property
-    def pci_info(self) -> PciInfo: ...
+    def pci_info(self) -> PciInfo:
+        """The place on the PCI bus, and the link."""
     @property
-    def performance_state(self) -> int | None: ...
+    def performance_state(self) -> int | None:
+        """From 0, the fastest, to 15; `None` if unknown."""
     @property
-    def supported_pstates(self) -> list[int]: ...
+    def supported_pstates(self) -> list[int]:
+        """The performance states that the device has."""
     @property
-    def compute_running_processes(self) -> list[ProcessInfo]: ...
+    def compute_running_processes(self) -> list[ProcessInfo]:
+        """The processes with a compute context on the device."""
     @property
-    def repair_status(self) -> RepairStatus: ...
+    def repair_status(self) -> RepairStatus:
+        """The repairs that wait for a reset."""
     @property
-    def temperature(self) -> Temperature: ...
+    def temperature(self) -> Temperature:
+        """The device's temperatures."""
     @property
-    def utilization(self) -> Utilization: ...
+    def utilization(self) -> Utilization:
+        """How busy the device is."""
     @classmethod
-    def get_device_count(cls) -> int: ...
+    def get_device_count(cls) -> int:
+        """How many GPUs the machine has."""
     @classmethod
-    def get_all_devices(cls) -> Iterator[Device]: ...
+    def get_all_devices(cls) -> Iterator[Device]:
+        """Every GPU."""
     @classmethod
-    def get_all_devices_with_cpu_affinity(cls, cpu_index: int) -> Iterator[Device]: ...
+    def get_all_devices_with_cpu_affinity(cls, cpu_index: int) -> Iterator[Device]:
+        """The GPUs that are near a CPU."""
     @property
-    def arch(self) -> _t.DeviceArch: ...
+    def arch(self) -> _t.DeviceArch:
+        """The architecture."""
     @property
-    def dynamic_pstates_info(self) -> GpuDynamicPstatesInfo: ...
-    def to_cuda_device(self) -> core.Device: ...
-    def get_memory_affinity(self, scope: _t.AffinityScope | str = "node") -> list[int]: ...
-    def get_cpu_affinity(self, scope: _t.AffinityScope | str = "node") -> list[int]: ...
-    def set_cpu_affinity(self) -> None: ...
-    def clear_cpu_affinity(self) -> None: ...
-    def get_clock(self, clock_type: _t.ClockType | str) -> ClockInfo: ...
-    def register_events(self, events: str | Iterable[str]) -> DeviceEvents: ...
-    def get_supported_event_types(self) -> list[_t.EventType]: ...
-    def get_fan(self, fan: int = 0) -> FanInfo: ...
-    def get_field_values(self, field_ids: Iterable[int | tuple[int, int]]) -> FieldValues: ...
-    def clear_field_values(self, field_ids: Iterable[int | tuple[int, int]]) -> None: ...
-    def get_nvlink(self, link: int) -> NvlinkInfo: ...
-    def get_nvlink_count(self) -> int: ...
-    def get_nvlinks(self) -> Iterator[NvlinkInfo]: ...
-    def get_topology_nearest_gpus(self, level: _t.GpuTopologyLevel | str) -> Iterator[Device]: ...
+    def dynamic_pstates_info(self) -> GpuDynamicPstatesInfo:
+        """The load of each domain that decides the performance state."""
+    def to_cuda_device(self) -> core.Device:
+        """The `cupria.core.Device` with the same UUID."""
+    def get_memory_affinity(self, scope: _t.AffinityScope | str = "node") -> list[int]:
+        """The NUMA nodes whose memory is nearest."""
+    def get_cpu_affinity(self, scope: _t.AffinityScope | str = "node") -> list[int]:
+        """The CPUs that are nearest."""
+    def set_cpu_affinity(self) -> None:
+        """Binds the calling thread to the nearest CPUs."""
+    def clear_cpu_affinity(self) -> None:
+        """Lets the calling thread run on any CPU."""
+    def get_clock(self, clock_type: _t.ClockType | str) -> ClockInfo:
+        """One of the clocks."""
+    def register_events(self, events: str | Iterable[str]) -> DeviceEvents:
+        """Starts to record events of one type, or of a list of types."""
+    def get_supported_event_types(self) -> list[_t.EventType]:
+        """The types of event that the device reports."""
+    def get_fan(self, fan: int = 0) -> FanInfo:
+        """One of the fans."""
+    def get_field_values(self, field_ids: Iterable[int | tuple[int, int]]) -> FieldValues:
+        """Reads fields, each a `FieldId` or a pair of one and a scope."""
+    def clear_field_values(self, field_ids: Iterable[int | tuple[int, int]]) -> None:
+        """Resets counters, given as for `get_field_values`."""
+    def get_nvlink(self, link: int) -> NvlinkInfo:
+        """One of the NVLinks."""
+    def get_nvlink_count(self) -> int:
+        """How many NVLinks the device has."""
+    def get_nvlinks(self) -> Iterator[NvlinkInfo]:
+        """Every NVLink."""
+    def get_topology_nearest_gpus(self, level: _t.GpuTopologyLevel | str) -> Iterator[Device]:
+        """The GPUs that are no further away than `level`."""
 
 @type_check_only
 class ClockOffsets:
@@ -308,12 +379,16 @@ class MigInfo:
 
 @disjoint_base
 class NvlinkInfo:
+    """One of a device's NVLinks."""
+
     max_links: ClassVar[int]
     def __new__(cls, device: Device, link: int) -> Self: ...
     @property
-    def version(self) -> tuple[int, int]: ...
+    def version(self) -> tuple[int, int]:
+        """The version, as major and minor."""
     @property
-    def state(self) -> bool: ...
+    def state(self) -> bool:
+        """Whether the link is active."""
 
 @type_check_only
 class PciInfo:

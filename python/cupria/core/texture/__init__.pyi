@@ -22,6 +22,8 @@ _Destination = TypeVar("_Destination")
 @disjoint_base
 @dataclass
 class OpaqueArrayOptions:
+    """An array's shape, which starts with the width, its elements, and whether surfaces may use it."""
+
     shape: tuple[int, ...]
     format: object
     num_channels: int
@@ -30,6 +32,8 @@ class OpaqueArrayOptions:
 @disjoint_base
 @dataclass
 class MipmappedArrayOptions:
+    """The options of an array, for level 0, and the number of levels."""
+
     shape: tuple[int, ...]
     format: object
     num_channels: int
@@ -39,6 +43,8 @@ class MipmappedArrayOptions:
 @disjoint_base
 @dataclass
 class TextureObjectOptions:
+    """How a texture is sampled. Levels past the first are only read up to `max_mipmap_level_clamp`."""
+
     address_mode: AddressModeType | str | tuple[AddressModeType | str, ...] = "clamp"
     filter_mode: FilterModeType | str = "point"
     read_mode: ReadModeType | str = "element_type"
@@ -79,58 +85,94 @@ class _Array(_Closable):
 
 @final
 class OpaqueArray(_Array):
+    """Memory with no address, laid out for textures and surfaces. Get one from
+    `Device.create_opaque_array`.
+    """
     @property
-    def element_bytes(self) -> int: ...
+    def element_bytes(self) -> int:
+        """The bytes of an element."""
     @property
-    def size_bytes(self) -> int: ...
-    def copy_from(self, src: object, *, stream: _HasStream) -> None: ...
-    def copy_to(self, dst: _Destination, *, stream: _HasStream) -> _Destination: ...
+    def size_bytes(self) -> int:
+        """The bytes of all elements, packed."""
+    def copy_from(self, src: object, *, stream: _HasStream) -> None:
+        """Enqueues the filling of the array from the first `size_bytes` of `src`. Unless that is a
+        `Buffer`, the copy has finished when this returns.
+        """
+    def copy_to(self, dst: _Destination, *, stream: _HasStream) -> _Destination:
+        """Enqueues a copy of the array to the start of `dst`, and returns that. Unless it is a `Buffer`,
+        the copy has finished when this returns.
+        """
 
 @final
 class MipmappedArray(_Array):
+    """Arrays that halve from one level to the next. Get one from `Device.create_mipmapped_array`."""
     @property
-    def num_levels(self) -> int: ...
-    def get_level(self, level: int) -> OpaqueArray: ...
+    def num_levels(self) -> int:
+        """The number of levels that was asked for. None is made past the one that has a single element."""
+    def get_level(self, level: int) -> OpaqueArray:
+        """One level, which keeps the whole mipmap alive."""
 
 @final
 class ResourceDescriptor:
+    """The memory for a texture or a surface. Make one with a class method."""
     @classmethod
-    def from_opaque_array(cls, array: OpaqueArray) -> Self: ...
+    def from_opaque_array(cls, array: OpaqueArray) -> Self:
+        """An array, for a texture or a surface."""
     @classmethod
-    def from_mipmapped_array(cls, mipmapped_array: MipmappedArray) -> Self: ...
+    def from_mipmapped_array(cls, mipmapped_array: MipmappedArray) -> Self:
+        """A mipmap, for a texture."""
     @classmethod
     def from_linear(
         cls, buffer: Buffer, *, format: object, num_channels: int, size_bytes: int | None = None
-    ) -> Self: ...
+    ) -> Self:
+        """A buffer, or its first `size_bytes`, for `tex1Dfetch`, which neither filters nor wraps."""
     @classmethod
     def from_pitch2d(
         cls, buffer: Buffer, *, format: object, num_channels: int, width: int, height: int, pitch_bytes: int
-    ) -> Self: ...
+    ) -> Self:
+        """An image in a buffer, with rows that are `pitch_bytes` apart, for a texture."""
     @property
-    def kind(self) -> Literal["array", "mipmapped_array", "linear", "pitch2d"]: ...
+    def kind(self) -> Literal["array", "mipmapped_array", "linear", "pitch2d"]:
+        """ "array", "mipmapped_array", "linear" or "pitch2d"."""
     @property
-    def source(self) -> OpaqueArray | MipmappedArray | Buffer: ...
+    def source(self) -> OpaqueArray | MipmappedArray | Buffer:
+        """The array or the buffer. Only textures and surfaces keep its memory past its `close()`."""
     @property
-    def format(self) -> ArrayFormatType | None: ...
+    def format(self) -> ArrayFormatType | None:
+        """The type of each channel, for a buffer."""
     @property
-    def num_channels(self) -> int | None: ...
+    def num_channels(self) -> int | None:
+        """The channels of an element, for a buffer."""
     @property
-    def size_bytes(self) -> int | None: ...
+    def size_bytes(self) -> int | None:
+        """The bytes that are read, for the linear kind."""
     @property
-    def width(self) -> int | None: ...
+    def width(self) -> int | None:
+        """The elements in a row, for the pitched kind."""
     @property
-    def height(self) -> int | None: ...
+    def height(self) -> int | None:
+        """The rows, for the pitched kind."""
     @property
-    def pitch_bytes(self) -> int | None: ...
+    def pitch_bytes(self) -> int | None:
+        """The distance between rows, for the pitched kind."""
 
 @final
 class TextureObject(_Closable):
+    """A launch argument for a `cudaTextureObject_t`, from `Device.create_texture_object`. It holds its
+    memory, and may be closed while its launches run.
+    """
     @property
-    def resource(self) -> ResourceDescriptor: ...
+    def resource(self) -> ResourceDescriptor:
+        """The descriptor that it was made of."""
     @property
-    def options(self) -> TextureObjectOptions: ...
+    def options(self) -> TextureObjectOptions:
+        """The options that it was made with."""
 
 @final
 class SurfaceObject(_Closable):
+    """A launch argument for a `cudaSurfaceObject_t`, from `Device.create_surface_object`. It holds its
+    array, and may be closed while its launches run.
+    """
     @property
-    def resource(self) -> ResourceDescriptor: ...
+    def resource(self) -> ResourceDescriptor:
+        """The descriptor that it was made of."""

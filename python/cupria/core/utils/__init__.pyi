@@ -40,7 +40,9 @@ __all__ = [
     "time_it",
 ]
 
-def pool_usage() -> list[PoolUsage]: ...
+def pool_usage() -> list[PoolUsage]:
+    """What each pool that cupria has in use has reserved, as a list of named tuples, oldest first."""
+
 def make_program_cache_key(
     *,
     code: str | bytes,
@@ -49,7 +51,12 @@ def make_program_cache_key(
     target_type: str,
     name_expressions: Iterable[str | bytes] = (),
     extra_digest: bytes | None = None,
-) -> bytes: ...
+) -> bytes:
+    """The key under which `Program.compile` caches this compile. It covers the contents of the headers.
+
+    `extra_digest` stands for anything else that the result depends on.
+    """
+
 def time_it(
     function: Callable[[], object],
     *,
@@ -57,11 +64,20 @@ def time_it(
     warmup: int = 5,
     repeats: int = 25,
     flush_l2: bool = True,
-) -> Timing: ...
-def nvtx_mark(name: str) -> None: ...
+) -> Timing:
+    """Times on the device the work that `function()` enqueues, on any stream and through any library.
+
+    It is called `warmup` times unmeasured, and then `repeats` times, each after a flush of the L2
+    cache unless `flush_l2` is false. The host's own time is left out. `stream` chooses the device, and
+    defaults to the current stream.
+    """
+
+def nvtx_mark(name: str) -> None:
+    """Marks an instant on this thread's timeline in a profiler such as Nsight."""
 
 @final
 class nvtx_range:
+    """Shows a `with` block by name in a profiler such as Nsight. It can be used again, and nested."""
     def __new__(cls, name: str) -> Self: ...
     def __enter__(self) -> None: ...
     def __exit__(self, *args: object) -> None: ...
