@@ -1,6 +1,5 @@
 """Fixtures and markers for tests that run on a GPU or, with CUPRIA_DEVICE=cpu, without one."""
 
-import contextlib
 import os
 from collections.abc import Generator, Iterator
 
@@ -23,6 +22,12 @@ def _backend() -> str:
         if os.environ.get("CUPRIA_DEVICE"):
             raise
         pytest.skip("needs a GPU, or CUPRIA_DEVICE=cpu")
+
+
+def pytest_load_initial_conftests() -> None:
+    """A race fails a test. This comes before any conftest.py, which may start the driver or choose otherwise."""
+    if not os.environ.get("CUPRIA_CPU_CHECK"):
+        os.environ["CUPRIA_CPU_CHECK"] = "race"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -61,19 +66,30 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
 
 @pytest.fixture
 def device() -> Iterator[Device]:
-    """Device 0, made current. On the CPU device, one test's fault does not reach the next."""
+    """Device 0, made current. It is synced after the test, which fails on a fault that it has not seen."""
     backend = _backend()
     device = Device(0)
     device.set_current()
     yield device
     if backend == "cpu":
-        testing.fail_call(0)
-        # Carries out postponed releases, which would otherwise make some later test wait for the device.
-        with contextlib.suppress(CUDAError, RuntimeError):
-            device.sync()
-        testing.clear_fault()
+        _finish_and_recover(device)
     else:
         device.sync()
+
+
+def _finish_and_recover(device: Device) -> None:
+    """On the CPU device, one test's fault does not reach the next."""
+    testing.fail_call(0)
+    was_seen, unseen = testing.fault_was_seen(), None
+    try:
+        # This also carries out postponed releases, which would make some later test wait for the device.
+        device.sync()
+    except (CUDAError, RuntimeError) as error:
+        unseen = error if testing.fault_was_seen() and not was_seen else None
+    finally:
+        testing.clear_fault()
+    if unseen:
+        pytest.fail(f"the test's work ended in a fault that it did not wait for: {unseen}", pytrace=False)
 
 
 @pytest.fixture

@@ -28,8 +28,8 @@ def staging(size):
     return LegacyPinnedMemoryResource().allocate(size)
 
 
-def run_kernel(stream, config, kernel, inputs, size):
-    """Gives the kernel its inputs and `size` zeroed bytes in device memory, and returns those bytes."""
+def run_kernel(stream, config, kernel, inputs, size, more=lambda source, target: ()):
+    """Gives the kernel its inputs, `size` zeroed bytes and what `more` makes of them, and returns those bytes."""
     host_input, host_output = staging(inputs.nbytes), staging(size)
     with (
         stream.device.allocate(inputs.nbytes, stream=stream) as source,
@@ -38,7 +38,7 @@ def run_kernel(stream, config, kernel, inputs, size):
         np.from_dlpack(host_input).view(np.uint8)[:] = inputs.reshape(-1).view(np.uint8)
         source.copy_from(host_input, stream=stream)
         target.fill(0, stream=stream)
-        launch(stream, config, kernel, source, target)
+        launch(stream, config, kernel, source, target, *more(source, target))
         target.copy_to(host_output, stream=stream)
         stream.sync()
         return np.from_dlpack(host_output).view(np.uint8).copy()

@@ -135,6 +135,15 @@ LAUNCHES = {
         ("labelled_partitions", 1, 64, "u32", 128),
         ("grid_sync", 12, 64, "u32", 1536, 0, True),
     ],
+    "clusters": [
+        ("cluster_indices", (4, 2, 3), 1, "u32", 96),
+        ("distributed_histogram", 8, 64, "u32", 512, 256),
+        ("cluster_ring", 6, 48, "u32", 288),
+        ("remote_stores", 4, 32, "u32", 128),
+        ("multicast_copy", 8, 128, "u32", 1024),
+        ("bulk_pipeline", 3, 96, "u32", 256),
+        ("barrier_with_bulk_copy", 2, 64, "u32", 128),
+    ],
     "cub": [
         ("cub_reduce", 3, 128, "u64", 3),
         ("cub_scan", 2, 128, "u32", 512),

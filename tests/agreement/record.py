@@ -1,6 +1,6 @@
 """Records a GPU's answers, which the tests beside this file compare every device with.
 
-    python tests/agreement/record.py [--output DIR]
+    python tests/agreement/record.py [--output DIR] [SUITE ...]
 
 The stored answers are an H100's. Record again after changing a form, an operand or a kernel.
 """
@@ -13,14 +13,22 @@ import re
 import sys
 from pathlib import Path
 
+sys.path.append(str(Path(__file__).parents[1]))
 import answers
 from cuda_kernels import KERNEL_CASES
 from form_kernels import FORM_CASES
+from matrix_kernels import MATRIX_CASES
+from tensor_copies import TENSOR_CASES
 
 from cupria.core import Device
 
-SUITES = {"forms": FORM_CASES, "kernels": KERNEL_CASES}
-SECONDS_FOR_A_CASE = 30
+SUITES = {
+    "forms": FORM_CASES,
+    "kernels": KERNEL_CASES,
+    "matrices": MATRIX_CASES,
+    "tensor_copies": TENSOR_CASES,
+}
+SECONDS_FOR_A_CASE = 20
 
 
 def origin(device):
@@ -76,11 +84,13 @@ def record(suite, folder):
 def main():
     parser = argparse.ArgumentParser(description="Records a GPU's answers for the agreement tests.")
     parser.add_argument("--output", type=Path, default=answers.DATA, metavar="DIR")
-    folder = parser.parse_args().output
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)} (all)")
+    arguments = parser.parse_args()
+    folder = arguments.output
     if os.environ.get("CUPRIA_DEVICE", "gpu") != "gpu":
         parser.error("the answers must be a GPU's: unset CUPRIA_DEVICE")
     folder.mkdir(parents=True, exist_ok=True)
-    complete = [record(suite, folder) for suite in SUITES]
+    complete = [record(suite, folder) for suite in arguments.suites or SUITES]
     sys.exit(0 if all(complete) else 1)
 
 

@@ -6,11 +6,18 @@ import pytest
 from comparison import describe
 from cuda_kernels import KERNEL_CASES, is_cuda_12
 from form_kernels import FORM_CASES
+from matrix_kernels import MATRIX_CASES, width
+from tensor_copies import TENSOR_CASES
 
 # These are too slow to compile several times, or to run unoptimised.
 REBUILT = [case for case in KERNEL_CASES if case.file not in ("cub", "maths")]
 KERNEL_BUILDS = [(case, "plain") for case in KERNEL_CASES]
-KERNEL_BUILDS += [(case, build) for build in ("debug", "sm_80") for case in REBUILT]
+KERNEL_BUILDS += [
+    (case, build)
+    for case in REBUILT
+    for build in ("debug", "sm_80")
+    if (case.file, build) != ("clusters", "sm_80")
+]
 KERNEL_BUILDS += [(case, "lineinfo") for case in REBUILT if case.file == "language"]
 
 
@@ -26,7 +33,15 @@ def answer(suite, case):
     return data
 
 
-@pytest.mark.parametrize(("suite", "cases"), [("forms", FORM_CASES), ("kernels", KERNEL_CASES)])
+@pytest.mark.parametrize(
+    ("suite", "cases"),
+    [
+        ("forms", FORM_CASES),
+        ("kernels", KERNEL_CASES),
+        ("matrices", MATRIX_CASES),
+        ("tensor_copies", TENSOR_CASES),
+    ],
+)
 def test_the_answers_are_for_these_cases(suite, cases):
     stored = [(name, digest) for name, (digest, _) in recorded(suite).items()]
     assert sorted(stored) == sorted((case.name, case.digest) for case in cases)
@@ -58,3 +73,25 @@ def test_kernel(case, build, stream):
         wrong &= ~case.bound.holds(expected.astype(np.uint64), actual.astype(np.uint64), case.kind)
     if wrong.any():
         pytest.fail(describe(f"{case.name} ({build})", wrong, None, expected, actual), pytrace=False)
+
+
+@pytest.mark.parametrize("case", MATRIX_CASES, ids=lambda case: case.name)
+def test_matrix_instruction(case, stream):
+    words = f"u{max(16, width(case.result[0])) // 8}"
+    actual = case.run(stream).view(words)
+    expected = np.frombuffer(answer("matrices", case), words).reshape(actual.shape)
+    for style, wanted, got in zip(case.styles, expected, actual, strict=True):
+        if (wanted != got).any():
+            pytest.fail(
+                describe(f"{case.name} on {style} numbers", wanted != got, None, wanted, got), pytrace=False
+            )
+
+
+@pytest.mark.parametrize("case", TENSOR_CASES, ids=lambda case: case.name)
+def test_tensor_copy(case, stream):
+    expected, actual = (
+        np.frombuffer(answer("tensor_copies", case), np.uint32),
+        case.run(stream).view(np.uint32),
+    )
+    if (expected != actual).any():
+        pytest.fail(describe(case.name, expected != actual, None, expected, actual), pytrace=False)

@@ -30,7 +30,7 @@ unsafe impl GlobalMemory for Arrays {
 
 fn region(array: &mut [f32]) -> Region {
     let range = array.as_mut_ptr_range();
-    Region { start: range.start as u64, end: range.end as u64, is_writable: true, written: None }
+    Region { start: range.start as u64, end: range.end as u64, is_writable: true, shadow: None }
 }
 
 /// The float at `address`, if it is aligned and inside the allocation.
@@ -83,7 +83,8 @@ fn measure(instance: &Instance, count: usize) -> Result<[f64; 2], Box<dyn Error>
         multiprocessors: cupria_cpu::interpreter::ALL_MULTIPROCESSORS,
         memory: &arrays,
         cancel: &AtomicBool::new(false),
-        check_races: false,
+        reporter: None,
+        cluster: None,
         threads: 1,
     };
     let (mut interpreted, mut native) = (Vec::new(), Vec::new());

@@ -1,8 +1,8 @@
 //! Global memory as a kernel sees it. A device address is the host address of the same byte.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering};
 
+use crate::checks::Shadow;
 use crate::texture::{Image, Texture};
 
 /// One allocation.
@@ -14,8 +14,8 @@ pub struct Region {
     pub end: u64,
     /// False for a read-only host array.
     pub is_writable: bool,
-    /// Present only while reads of uninitialised memory are being sought.
-    pub written: Option<Arc<WrittenBytes>>,
+    /// Present while races and uninitialised reads are being sought. It covers the whole region.
+    pub shadow: Option<Arc<Shadow>>,
 }
 
 /// The memory that one launch may touch.
@@ -49,42 +49,4 @@ pub unsafe trait GlobalMemory: Sync {
 
     /// Places an address for an error message, such as "offset 1024 of an allocation of 1024 bytes".
     fn describe(&self, address: u64) -> String;
-}
-
-/// Which bytes of an allocation have been written, one bit for each. Offsets count from its start.
-#[derive(Debug)]
-pub struct WrittenBytes(Box<[AtomicU8]>);
-
-impl WrittenBytes {
-    /// For `size` bytes, none of them written.
-    pub fn new(size: usize) -> Self {
-        Self((0..size.div_ceil(8)).map(|_| AtomicU8::new(0)).collect())
-    }
-
-    /// Each cell that the range touches, with the range's bits in it.
-    fn cells(&self, offset: usize, size: usize) -> impl Iterator<Item = (&AtomicU8, u8)> {
-        let end = offset + size;
-        let cells = self.0.iter().enumerate().take(end.div_ceil(8)).skip(offset / 8);
-        cells.map(move |(index, cell)| {
-            let below = |limit: usize| ((1u16 << limit.saturating_sub(index * 8).min(8)) - 1) as u8;
-            (cell, below(end) & !below(offset))
-        })
-    }
-
-    /// Notes a write.
-    pub fn mark(&self, offset: usize, size: usize) {
-        for (cell, bits) in self.cells(offset, size) {
-            cell.fetch_or(bits, Ordering::Relaxed);
-        }
-    }
-
-    /// Whether every byte of the range has been written.
-    pub fn covers(&self, offset: usize, size: usize) -> bool {
-        self.cells(offset, size).all(|(cell, bits)| cell.load(Ordering::Relaxed) & bits == bits)
-    }
-
-    /// Whether any byte of the range has been written.
-    pub fn touches(&self, offset: usize, size: usize) -> bool {
-        self.cells(offset, size).any(|(cell, bits)| cell.load(Ordering::Relaxed) & bits != 0)
-    }
 }

@@ -18,7 +18,8 @@ const LARGEST_MODULE: u64 = 1 << 30;
 /// A byte of LZ4 stands for at most this many. Its decoder takes all the room that it is offered at once.
 const LZ4_MOST_GROWTH: usize = 255;
 
-fn field<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
+/// The `N` bytes at `offset`, for `from_le_bytes`.
+pub fn field<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
     bytes.get(offset..)?.first_chunk().copied()
 }
 
@@ -99,6 +100,21 @@ pub fn entries(fatbin: &[u8]) -> Option<impl Iterator<Item = Entry<'_>>> {
 pub fn ptx(fatbin: &[u8]) -> Option<String> {
     let module = entries(fatbin)?.find(|entry| entry.is_ptx())?.module()?;
     Some(String::from_utf8_lossy(module.split(|&byte| byte == 0).next()?).into_owned())
+}
+
+/// A fatbin of `ptx`, and then of a cubin or of all that is in another fatbin. Only this crate reads it.
+pub fn with_ptx(ptx: &str, code: &[u8]) -> Vec<u8> {
+    const HEADER_SIZE: usize = 64;
+    let entry = |kind: u8, payload: &[u8]| {
+        let mut header = [0; HEADER_SIZE];
+        (header[0], header[4]) = (kind, HEADER_SIZE as u8);
+        header[8..16].copy_from_slice(&(payload.len() as u64).to_le_bytes());
+        [&header, payload].concat()
+    };
+    let rest = Entry::outer(code).map_or_else(|| entry(KIND_CUBIN, code), |outer| outer.payload.to_vec());
+    let entries = [entry(KIND_PTX, ptx.as_bytes()), rest].concat();
+    [&MAGIC[..], &[1, 0, COMMON_HEADER_SIZE as u8, 0], &(entries.len() as u64).to_le_bytes(), &entries]
+        .concat()
 }
 
 /// Checks that every header describes what is there, and gives `check_plain` each payload that is not compressed.

@@ -6,7 +6,7 @@
 // A variant's comment describes its fields together.
 #![allow(missing_docs)]
 
-use crate::{Computation, Slot, Symbol, Type};
+use crate::{BulkCopy, Computation, MatrixAccess, Product, Slot, Symbol, Type};
 
 /// An index into [`Function::registers`](crate::Function::registers).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -69,16 +69,50 @@ pub enum Base {
     Zero,
 }
 
-/// How an access is ordered. The scope is dropped, as the widest is always correct.
+/// The threads for which an access or a fence holds. `.sys` counts as `.gpu`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scope {
+    Block,
+    Cluster,
+    Device,
+}
+
+/// How an access is ordered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
     /// A plain access; `.nc` and `ldu` too.
     Weak,
     Volatile,
-    Relaxed,
-    Acquire,
-    Release,
-    AcquireRelease,
+    Relaxed(Scope),
+    Acquire(Scope),
+    Release(Scope),
+    AcquireRelease(Scope),
+}
+
+impl Order {
+    /// `None` for a plain access.
+    pub const fn scope(self) -> Option<Scope> {
+        match self {
+            Self::Weak => None,
+            Self::Volatile => Some(Scope::Device),
+            Self::Relaxed(scope)
+            | Self::Acquire(scope)
+            | Self::Release(scope)
+            | Self::AcquireRelease(scope) => Some(scope),
+        }
+    }
+}
+
+/// What does a thread's asynchronous work. Each is waited for by itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Engine {
+    /// `cp.async`.
+    Copy,
+    /// Bulk copies that an `mbarrier` counts.
+    BulkLoad,
+    /// Bulk copies in groups.
+    BulkStore,
+    Wgmma,
 }
 
 /// What an instruction does. `to` is written and all else is read, before any write.
@@ -134,7 +168,7 @@ pub enum Operation {
         address: Address,
         from: Vec<Operand>,
     },
-    /// `atom`, or `red` when `to` is `None`. The second input is for `cas` and arrivals alone.
+    /// `atom`, or `red` when `to` is `None`. The second input is for `cas` alone.
     Atomic {
         op: AtomicOp,
         space: Space,
@@ -158,9 +192,21 @@ pub enum Operation {
         to: Register,
         from: Operand,
     },
-    /// `isspacep`.
+    /// `mapa`: the address of the same shared variable in another block of the cluster.
+    MapToRank {
+        to: Register,
+        address: Operand,
+        rank: Operand,
+    },
+    /// `getctarank`.
+    RankOf {
+        to: Register,
+        address: Operand,
+    },
+    /// `isspacep`. With `is_cluster`, the shared memory of the cluster's other blocks counts too.
     IsSpace {
         space: Space,
+        is_cluster: bool,
         to: Register,
         address: Operand,
     },
@@ -171,12 +217,37 @@ pub enum Operation {
         size: u32,
         source_size: Operand,
     },
-    /// `cp.async.commit_group`.
-    CommitCopies,
+    CopyBulk(Box<BulkCopy>),
+    /// `commit_group`.
+    CommitGroup(Engine),
     /// Waits until at most `pending` committed groups are left. `wait_all` is a commit and a wait for 0.
-    WaitForCopies {
+    WaitForGroups {
+        engine: Engine,
         pending: u32,
     },
+    /// The inputs are a count of arrivals, or the phase to test, and a count of bytes.
+    Mbarrier {
+        action: MbarrierAction,
+        to: Option<Register>,
+        space: Space,
+        address: Address,
+        inputs: [Operand; 2],
+    },
+    /// Registers past the fragment's own repeat them.
+    LoadMatrix {
+        access: MatrixAccess,
+        to: Vec<Register>,
+    },
+    StoreMatrix {
+        access: MatrixAccess,
+        from: Vec<Operand>,
+    },
+    /// `movmatrix`.
+    Transpose {
+        to: Register,
+        from: Operand,
+    },
+    Multiply(Box<Product>),
     /// `tex`: four channels of 32 bits, at 1 to 3 coordinates, which are floats unless it `is_indexed`.
     Sample {
         to: Vec<Register>,
@@ -196,15 +267,26 @@ pub enum Operation {
         boundary: Boundary,
     },
     /// `fence` and `membar`.
-    Fence,
+    Fence(Scope),
     /// An instruction with no effect on results, such as `prefetch`.
     Hint,
 
-    /// `bar` and `barrier`. `threads` is the whole block if absent.
+    /// `bar` and `barrier`. `threads` is the whole block if absent. All must reach the same one if it `is_aligned`.
     Barrier {
         kind: BarrierKind,
         id: Operand,
         threads: Option<Operand>,
+        is_aligned: bool,
+    },
+    /// `barrier.cluster.arrive`.
+    ClusterArrive,
+    /// `barrier.cluster.wait`.
+    ClusterWait,
+    /// `elect`: `to` gets the leader's lane.
+    Elect {
+        to: Register,
+        is_leader: Option<Register>,
+        mask: Operand,
     },
     /// `bar.warp.sync`.
     SyncWarp {
@@ -323,14 +405,25 @@ pub enum AtomicOp {
     Decrement,
     Exchange,
     CompareAndSwap,
-    /// An arrival at an `mbarrier`. From the lowest bit, its word holds the phase, the pending count and the
-    /// expected count. The inputs, of 32 bits, are what to take from each count.
-    Arrive,
 }
 
-impl AtomicOp {
-    /// The width of each of an `mbarrier`'s counts.
-    pub const BARRIER_COUNT_BITS: u32 = 20;
+/// The width of an `mbarrier`'s counts of arrivals. PTX leaves its word opaque. Here it holds, from the lowest
+/// bit, the phase, the pending count, the expected count and the pending bytes.
+pub const MBARRIER_COUNT_BITS: u32 = 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MbarrierAction {
+    Init,
+    /// Expects the bytes, and then arrives. With `drops`, later phases expect fewer arrivals.
+    Arrive {
+        drops: bool,
+    },
+    /// Arrives once the thread's `cp.async` copies are done.
+    ArriveAfterCopies,
+    /// Counts bytes as written.
+    Complete,
+    /// Whether the phase has completed.
+    Test,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -370,8 +463,6 @@ pub enum ShuffleMode {
 }
 
 /// A special register. An axis is 0, 1 or 2.
-///
-/// Those of clusters are decoded as for a launch with none, where each block is its own cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Special {
     /// `%tid`.
@@ -382,6 +473,19 @@ pub enum Special {
     BlockIndex(u8),
     /// `%nctaid`.
     GridSize(u8),
+    /// `%clusterid`.
+    ClusterIndex(u8),
+    /// `%nclusterid`.
+    ClusterCount(u8),
+    /// `%cluster_ctaid`.
+    IndexInCluster(u8),
+    /// `%cluster_nctaid`.
+    ClusterSize(u8),
+    /// `%cluster_ctarank`.
+    RankInCluster,
+    /// `%cluster_nctarank`.
+    BlocksInCluster,
+    IsExplicitCluster,
     LaneId,
     WarpId,
     /// `%nwarpid`.

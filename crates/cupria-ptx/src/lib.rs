@@ -16,8 +16,10 @@
 
 #![forbid(unsafe_code)]
 
+mod bulk;
 mod computation;
 mod constant;
+pub mod cubin;
 mod decoder;
 pub mod fatbin;
 mod indirect;
@@ -25,17 +27,20 @@ mod instruction;
 mod lexer;
 mod limits;
 mod linker;
+mod matrix;
 mod module;
 mod outline;
 mod parser;
 mod signature;
 pub mod symbol;
 
+pub use bulk::*;
 pub use computation::*;
 pub use indirect::{Definition, make_indirect, pointer_to, read_variable_definitions};
 pub use instruction::*;
 pub use limits::*;
-pub use linker::link;
+pub use linker::{link, visit_symbols};
+pub use matrix::*;
 pub use module::*;
 pub use outline::{JOINED_MARK, read_definitions, read_variables, split_modules};
 pub use parser::parse;

@@ -37,7 +37,7 @@ pub fn link(modules: Vec<Module>) -> Result<Module, Error> {
         Symbol::Frame(_) | Symbol::KernelParam(_) => {}
     };
     kept_variables.into_iter().for_each(|index| visit_variable(&mut variables[index], &mut renumber));
-    kept_functions.into_iter().for_each(|index| visit_function(&mut functions[index], &mut renumber));
+    kept_functions.into_iter().for_each(|index| visit_symbols(&mut functions[index], &mut renumber));
     Ok(Module {
         variables: numbers[0].gather(variables)?,
         functions: numbers[1].gather(functions)?,
@@ -55,7 +55,7 @@ fn append(joined: &mut Module, mut module: Module) {
     };
     module.variables.iter_mut().for_each(|variable| visit_variable(variable, &mut shift));
     for function in &mut module.functions {
-        visit_function(function, &mut shift);
+        visit_symbols(function, &mut shift);
         function.locations.iter_mut().for_each(|location| location.file += files);
     }
     joined.version = joined.version.max(module.version);
@@ -197,7 +197,8 @@ fn visit_variable(variable: &mut Variable, visit: &mut impl FnMut(&mut Symbol)) 
     variable.relocations.iter_mut().for_each(|relocation| visit(&mut relocation.symbol));
 }
 
-fn visit_function(function: &mut Function, visit: &mut impl FnMut(&mut Symbol)) {
+/// Calls `visit` for each symbol that a function's instructions name.
+pub fn visit_symbols(function: &mut Function, visit: &mut impl FnMut(&mut Symbol)) {
     fn symbol_of(address: &mut Address) -> Option<&mut Symbol> {
         if let Base::Symbol(symbol) = &mut address.base { Some(symbol) } else { None }
     }

@@ -2,6 +2,8 @@
 
 use cupria_sys::ErrorKind;
 use cupria_sys::erased::Unavailable;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use pyo3::call::PyCallArgs;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
@@ -43,5 +45,17 @@ pub(crate) fn of_returned(py: Python<'_>, module: &Module, returned: u64) -> PyE
     match (module.library, returned as u32) {
         ("cufile", CUDA_DRIVER_ERROR) => of_status(py, module, (returned as u32, (returned >> 32) as i32)),
         _ => of_status(py, module, (returned as u32,)),
+    }
+}
+
+/// Whether Python code has been given the status of a kernel's fault, since a test last cleared this.
+pub static HAS_GIVEN_FAULT: AtomicBool = AtomicBool::new(false);
+
+/// Notes a status of the driver or the runtime that Python code is about to get.
+#[inline]
+pub fn note_status(status: u32) {
+    // An illegal address, a timeout, an assertion, a misaligned address and any other failed launch.
+    if matches!(status, 700 | 702 | 710 | 716 | 719) {
+        HAS_GIVEN_FAULT.store(true, Ordering::Relaxed);
     }
 }

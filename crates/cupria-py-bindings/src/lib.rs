@@ -27,6 +27,7 @@ mod utils;
 mod vectorcall;
 
 pub use enums::{enum_class, enum_member};
+pub use errors::{HAS_GIVEN_FAULT, note_status};
 pub use function::EnterPython;
 pub use generated::HandleKind;
 pub use handle::{handle, handle_value};

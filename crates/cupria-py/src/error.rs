@@ -52,6 +52,7 @@ fn with_status(py: Python<'_>, library: &str, status: u32, message: &str) -> PyR
 #[cold]
 pub fn raise(error: cupria::Error) -> PyErr {
     let message = error.to_string();
+    error.status().inspect(|status| cupria_py_bindings::note_status(status.0));
     let convert = |py: Python<'_>| match error.kind() {
         ErrorKind::Driver(status @ CUresult::CUDA_ERROR_OUT_OF_MEMORY) => {
             with_code(out_of_memory_class(py)?, message, "CUresult", status.0)

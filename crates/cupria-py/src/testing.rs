@@ -1,12 +1,15 @@
 //! `cupria.testing`.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
+use std::sync::{Mutex, PoisonError};
 
 use cupria::{Backend, testing};
+use cupria_py_bindings::HAS_GIVEN_FAULT;
 use cupria_sys::driver::CUresult;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{PyDict, PyTuple};
 
 use crate::error::detached;
 use crate::interpreter::without_gil;
@@ -19,11 +22,15 @@ pub fn export(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
         wrap_pyfunction!(clear_fault, py)?,
         wrap_pyfunction!(fail_call, py)?,
         wrap_pyfunction!(failed_call, py)?,
+        wrap_pyfunction!(fault_was_seen, py)?,
         wrap_pyfunction!(live_handles, py)?,
         wrap_pyfunction!(refused_release_count, py)?,
         wrap_pyfunction!(uncapped_pool_count, py)?,
     ];
-    crate::publish(namespace, functions.map(Bound::into_any))
+    crate::publish(
+        namespace,
+        functions.map(Bound::into_any).into_iter().chain([py.get_type::<Allow>().into_any()]),
+    )
 }
 
 /// "gpu" or "cpu": what runs this process's kernels. This initialises the driver.
@@ -88,6 +95,7 @@ fn clear_fault(py: Python<'_>) -> PyResult<()> {
         testing::clear_fault();
         cupria::run_deferred();
     });
+    HAS_GIVEN_FAULT.store(false, Ordering::Relaxed);
     Ok(())
 }
 
@@ -95,4 +103,41 @@ fn clear_fault(py: Python<'_>) -> PyResult<()> {
 #[crate::pyfunction]
 fn uncapped_pool_count() -> u64 {
     cupria::MemoryPool::uncapped_count()
+}
+
+/// Whether Python code has got a kernel's fault, as an exception or a status, since the latest `clear_fault`.
+#[crate::pyfunction]
+fn fault_was_seen() -> bool {
+    HAS_GIVEN_FAULT.load(Ordering::Relaxed)
+}
+
+/// A context manager. Of the work that is launched in it, the CPU device reports nothing about these places.
+///
+/// Each is a kernel's name, or a file and line such as "scan.cu:12". On a GPU it does nothing.
+#[pyclass(name = "allow", module = "cupria.testing", frozen)]
+struct Allow {
+    patterns: Vec<String>,
+    entered: Mutex<Vec<Vec<testing::Allowance>>>,
+}
+
+#[pymethods]
+impl Allow {
+    #[new]
+    #[pyo3(signature = (*places))]
+    fn new(places: Vec<String>) -> Self {
+        Self { patterns: places, entered: Mutex::default() }
+    }
+
+    fn __enter__(&self, py: Python<'_>) -> PyResult<()> {
+        if backend(py)? == "cpu" {
+            let allowances = self.patterns.iter().map(|pattern| testing::allow(pattern)).collect();
+            self.entered.lock().unwrap_or_else(PoisonError::into_inner).push(allowances);
+        }
+        Ok(())
+    }
+
+    #[pyo3(signature = (*_exception))]
+    fn __exit__(&self, _exception: &Bound<'_, PyTuple>) {
+        self.entered.lock().unwrap_or_else(PoisonError::into_inner).pop();
+    }
 }

@@ -12,6 +12,7 @@ use cupria_sys::driver::{self, CUresult, SystemDriver};
 use crate::{ForeignArray, Result};
 
 pub(crate) const CPU_HINT: &str = "To run with no GPU, set CUPRIA_DEVICE=cpu (or auto).";
+pub(crate) const CAPABILITY_HINT: &str = "; CUPRIA_CPU_CAPABILITY=9.0 makes the CPU device one";
 
 /// What runs the kernels. The variable `CUPRIA_DEVICE` chooses: `gpu`, which is the default, `cpu`, or
 /// `auto` for the GPU if there is one.
@@ -120,16 +121,18 @@ pub(crate) fn is_cpu() -> bool {
     CHOSEN.get() == Some(&Backend::Cpu)
 }
 
-pub(crate) use cpu::lend_to_next_launch;
+pub(crate) use cpu::{lend_to_next_launch, when_tidying};
 
 #[cfg(feature = "cpu")]
 mod cpu {
     use cupria_cpu::memory::Region;
+    pub(crate) use cupria_cpu::when_tidying;
 
     use super::{CStr, ForeignArray, NonNull, Resolver, c_void};
 
     pub(super) fn resolve(name: &CStr, version: i32) -> Result<Option<NonNull<c_void>>, String> {
         cupria_cpu::set_interrupt_check(crate::hooks::is_interrupted);
+        cupria_cpu::set_warning_handler(crate::warn);
         cupria_cpu::CpuDriver.resolve(name, version)
     }
 
@@ -141,7 +144,7 @@ mod cpu {
             start: start(array),
             end: start(array).saturating_add(array.size.unwrap_or(0) as u64),
             is_writable: !array.is_read_only,
-            written: None,
+            shadow: None,
         };
         // SAFETY: the caller vouches for the arrays.
         unsafe { cupria_cpu::lend_to_next_launch(arrays.iter().map(region).collect()) }
@@ -157,4 +160,8 @@ mod cpu {
     }
 
     pub(crate) unsafe fn lend_to_next_launch(_arrays: &[ForeignArray]) {}
+
+    pub(crate) fn when_tidying<T>(_addresses: impl Iterator<Item = u64>, query: impl FnOnce() -> T) -> T {
+        query()
+    }
 }

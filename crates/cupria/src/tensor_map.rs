@@ -263,9 +263,9 @@ fn encode(
     words: [u64; 16],
     call: impl FnOnce(*mut CUtensorMap) -> Result<(), driver::Error>,
 ) -> Result<[u64; 16]> {
-    crate::backend::require_gpu("tensor maps")?;
     if device.compute_capability()?.major < 9 {
-        let problem = "tensor maps need a device of compute capability 9.0 or more";
+        let hint = if crate::backend::is_cpu() { crate::backend::CAPABILITY_HINT } else { "" };
+        let problem = format!("tensor maps need a device of compute capability 9.0 or more{hint}");
         return Err(Error::driver(CUresult::CUDA_ERROR_NOT_SUPPORTED, problem));
     }
     let _scope = device.primary_context()?.enter()?;
@@ -293,6 +293,7 @@ impl TensorMap {
         let promotion = CUtensorMapL2promotion(options.l2_promotion as u32);
         let fill = CUtensorMapFloatOOBfill(options.fill_with_nan.into());
         let column = |channels, pixels| {
+            crate::backend::require_gpu("im2col tensor maps")?;
             let channels = within("channels_per_pixel", channels, 1, 256)?;
             geometry.check_row(channels, options)?;
             Result::<_>::Ok((channels as u32, within("pixels_per_column", pixels, 1, 1024)? as u32))

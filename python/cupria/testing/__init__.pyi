@@ -1,15 +1,28 @@
-from typing import Literal
+from typing import Literal, final
 
 __all__ = [
+    "allow",
     "backend",
     "call_count",
     "clear_fault",
     "fail_call",
     "failed_call",
+    "fault_was_seen",
     "live_handles",
     "refused_release_count",
     "uncapped_pool_count",
 ]
+
+@final
+class allow:
+    """A context manager. Of the work that is launched in it, the CPU device reports nothing about these
+    places.
+
+    Each is a kernel's name, or a file and line such as "scan.cu:12". On a GPU it does nothing.
+    """
+    def __new__(cls, *places: str) -> allow: ...
+    def __enter__(self) -> None: ...
+    def __exit__(self, *_exception: object) -> None: ...
 
 def backend() -> Literal["gpu", "cpu"]:
     """ "gpu" or "cpu": what runs this process's kernels. This initialises the driver."""
@@ -29,6 +42,11 @@ def fail_call(n: int, code: int | None = None) -> None:
 
 def failed_call() -> str | None:
     """The name of the function that this thread's latest `fail_call` made fail, or None until it has."""
+
+def fault_was_seen() -> bool:
+    """Whether Python code has got a kernel's fault, as an exception or a status, since the latest
+    `clear_fault`.
+    """
 
 def live_handles() -> dict[str, int]:
     """How many of the driver's objects are alive, by kind: streams, allocations, pools and so on."""

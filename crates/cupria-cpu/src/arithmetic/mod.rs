@@ -13,6 +13,7 @@ mod exact;
 mod float;
 mod format;
 mod integer;
+pub(crate) mod matrix;
 #[cfg(test)]
 mod tests;
 mod video;
@@ -77,17 +78,7 @@ pub(crate) fn atomic(op: AtomicOp, ty: Type, old: u64, b: u64, c: u64) -> u64 {
         AtomicOp::Exchange => b,
         AtomicOp::CompareAndSwap if old == b => ty.extend(c),
         AtomicOp::CompareAndSwap => old,
-        AtomicOp::Arrive => arrive(old, b, c),
     }
-}
-
-/// The last arrival of a phase starts the next.
-fn arrive(word: u64, arrived: u64, dropped: u64) -> u64 {
-    const BITS: u32 = AtomicOp::BARRIER_COUNT_BITS;
-    let lessen = |count: u64, by: u64| count.wrapping_sub(by) & ((1 << BITS) - 1);
-    let (pending, expected) = (lessen(word >> 1, arrived), lessen(word >> (1 + BITS), dropped));
-    let (phase, pending) = if pending == 0 { (!word & 1, expected) } else { (word & 1, pending) };
-    phase | pending << 1 | expected << (1 + BITS)
 }
 
 /// The same for shared memory, where a GPU adds floats as `add` does, and so keeps subnormals.

@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use cupria_sys::driver::CUresult;
 
 use super::{lock, testing};
+use crate::driver::work::findings;
 
 pub type Result<T = (), E = Failure> = std::result::Result<T, E>;
 
@@ -81,13 +82,14 @@ pub fn enter(role: Role, name: &'static str, work: impl FnOnce() -> Result) -> C
         }
     };
     let outcome = catch_unwind(AssertUnwindSafe(checked));
+    findings::deliver_warnings();
     let Err(failure) =
         outcome.unwrap_or_else(|_| Err(fail!(CUDA_ERROR_UNKNOWN, "the CPU device panicked in {name}")))
     else {
         return CUresult::CUDA_SUCCESS;
     };
     // A loan must not outlast a launch that was refused.
-    super::kernel_call::take_lent();
+    crate::driver::work::kernel_call::take_lent();
     let status = failure.status;
     let _ = LATEST_FAILURE.try_with(|latest| latest.replace(Some(failure)));
     status
@@ -279,6 +281,8 @@ mod plain {
         as CUlimit, as CUfunc_cache, as CUdevice_P2PAttribute, as CUjitInputType, as CUlinkState,
         as CUgraph, as CUgraphExec, as CUgraphNode, as CUuserObject, as CUgraphMem_attribute, as CUlaunchAttributeID,
         as CUarray, as CUmipmappedArray, as CUarray_format, as CUgreenCtx, as CUdevResourceDesc, as CUdevResourceType,
+        as CUtensorMapDataType, as CUtensorMapInterleave, as CUtensorMapSwizzle, as CUtensorMapL2promotion,
+        as CUtensorMapFloatOOBfill,
         as CUstreamCaptureMode, as CUstreamCallback, as CUhostFn, as CUoccupancyB2DSize
     );
 }

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 
 use super::call::{Result, fail};
 use super::lock;
-use super::pool::Properties;
+use crate::driver::memory::pool::Properties;
 
 pub type Handle = *mut c_void;
 

@@ -1,11 +1,15 @@
-//! What a block's warps share: memory and barriers.
+//! A block's indices and barriers.
 
-use super::checks::Races;
-use super::code::MULTIPROCESSOR_ROW;
-use super::grid::Grid;
+use super::checks::{Agent, Order, View};
+use super::code::block_rows;
+use super::fault::Site;
+use super::grid::{Grid, index_in};
 use super::registers::{ALL_LANES, Bank, Banks, LANES, Reg, Row, Storage, each};
 
+/// Those that a kernel can name. Each warpgroup has one more.
 pub(super) const BARRIERS: usize = 16;
+pub(super) const WARPS_IN_A_GROUP: usize = 4;
+const ALL_BARRIERS: usize = BARRIERS + LANES / WARPS_IN_A_GROUP;
 
 /// The predicates that threads brought to a barrier.
 #[derive(Clone, Copy, Default)]
@@ -24,13 +28,17 @@ pub(super) struct Barrier {
     /// The warps that arrived and did not pass on.
     pub waiting: u32,
     pub tally: Tally,
+    /// A thread that waits there, the op of the kernel that it is in, and the barrier's own op.
+    pub witness: Option<(usize, [Site; 2])>,
 }
 
-/// Kept for the next block once its warps exit. Shared memory is not cleared.
+/// Kept for the next block once its warps exit.
 pub(super) struct Block {
     pub index: [u32; 3],
+    /// Its index as one number.
+    pub number: u32,
+    pub rank: usize,
     pub bank: Storage,
-    pub shared: Storage,
     /// The warps that have not exited, one bit for each.
     pub live: u32,
     all_warps: u32,
@@ -39,18 +47,24 @@ pub(super) struct Block {
     /// The warps whose barrier completed since their last turn, and what it counted for each.
     pub released: u32,
     pub tallies: Row<Tally>,
-    pub barriers: [Barrier; BARRIERS],
+    pub barriers: [Barrier; ALL_BARRIERS],
     /// The barriers that some warp has reached.
     open: u32,
-    pub races: Option<Races>,
+    /// What the warps that arrived at each barrier and passed on had done.
+    passed: [View; ALL_BARRIERS],
+    /// The last effects of threads that have exited since a barrier last completed, each with one such thread.
+    pub departures: Vec<(u32, usize)>,
+    /// Those that the latest barrier completed without.
+    pub absentees: Vec<(u32, usize)>,
 }
 
 impl Block {
-    pub fn new(grid: &Grid<'_>) -> Self {
+    pub fn new(grid: &Grid<'_>, rank: usize) -> Self {
         Self {
             index: [0; 3],
+            number: 0,
+            rank,
             bank: Storage::zeroed(grid.entry.prologues[1].rows.size()),
-            shared: Storage::zeroed(grid.shared_bytes),
             live: 0,
             all_warps: ALL_LANES >> (LANES - grid.warps),
             waiting: 0,
@@ -58,35 +72,55 @@ impl Block {
             tallies: Row::default(),
             barriers: Default::default(),
             open: 0,
-            races: grid.launch.check_races.then(|| Races::new(grid.warps * LANES, grid.shared_bytes)),
+            passed: Default::default(),
+            departures: Vec::new(),
+            absentees: Vec::new(),
         }
     }
 
-    pub fn start(&mut self, grid: &Grid<'_>, number: u64) {
-        let [width, height, _] = grid.launch.grid.map(u64::from);
-        let index = match number < width {
-            true => [number, 0, 0],
-            false => [number % width, number / width % height, number / width / height],
-        };
-        for (axis, position) in index.into_iter().enumerate() {
-            if std::mem::replace(&mut self.index[axis], position as u32) != position as u32 {
-                self.bank.fill(Reg::narrow(Bank::Block, axis), |_| position);
+    pub fn start(&mut self, grid: &Grid<'_>, cluster: u64) {
+        let (outer, inner) = (index_in(grid.extent, cluster), index_in(grid.cluster, self.rank as u64));
+        let mut fill =
+            |row: usize, value: u32| self.bank.fill(Reg::narrow(Bank::Block, row), |_| value.into());
+        for axis in 0..3 {
+            let position = outer[axis] * grid.cluster[axis] + inner[axis];
+            if std::mem::replace(&mut self.index[axis], position) != position {
+                fill(block_rows::INDEX + axis, position);
+            }
+            if grid.entry.reads_cluster {
+                fill(block_rows::CLUSTER_INDEX + axis, outer[axis]);
+                fill(block_rows::INDEX_IN_CLUSTER + axis, inner[axis]);
+                fill(block_rows::RANK, self.rank as u32);
             }
         }
-        let multiprocessor = grid.multiprocessors[number as usize % grid.multiprocessors.len()];
-        self.bank.fill(MULTIPROCESSOR_ROW, |_| multiprocessor.into());
+        let turn = cluster as usize * grid.ranks + self.rank;
+        fill(block_rows::MULTIPROCESSOR, grid.multiprocessors[turn % grid.multiprocessors.len()]);
+        let ([x, y, z], [width, height, _]) = (self.index, grid.launch.grid);
+        self.number = z.wrapping_mul(height).wrapping_add(y).wrapping_mul(width).wrapping_add(x);
         let mut starts = grid.bank_starts();
         starts[Bank::Block as usize] = self.bank.as_mut_ptr();
         // SAFETY: the prologue reads the launch's banks, and writes the block's own, which was sized for it.
         grid.entry.prologues[1].run(&unsafe { Banks::new(starts) });
         (self.live, self.waiting, self.released) = (self.all_warps, 0, 0);
-        each(std::mem::take(&mut self.open)).for_each(|id| self.barriers[id] = Barrier::default());
-        if let Some(races) = &mut self.races {
-            races.start_block();
-        }
+        each(std::mem::take(&mut self.open))
+            .for_each(|id| (self.barriers[id], self.passed[id]) = Default::default());
+        self.departures.clear();
+        self.absentees.clear();
     }
 
-    pub fn arrive(&mut self, id: usize, warp: usize, expected: Option<u32>, tally: Tally, waits: bool) {
+    #[inline]
+    pub fn arrive(
+        &mut self,
+        id: usize,
+        warp: usize,
+        expected: Option<u32>,
+        tally: Tally,
+        waits: bool,
+        mut order: Option<&mut Order>,
+    ) {
+        if let Some(order) = order.as_mut().filter(|_| !waits) {
+            self.passed[id].join(&order.snapshot(Agent::whole(self.rank, warp)));
+        }
         let barrier = &mut self.barriers[id];
         barrier.arrivals += 1;
         barrier.expected = expected;
@@ -96,17 +130,18 @@ impl Block {
         barrier.tally.ayes += tally.ayes;
         self.waiting |= barrier.waiting;
         self.open |= 1 << id;
-        self.try_to_complete(id);
+        self.try_to_complete(id, order);
     }
 
     #[inline]
-    pub fn exit(&mut self, warp: usize) {
+    pub fn exit(&mut self, warp: usize, mut order: Option<&mut Order>) {
         self.live &= !(1 << warp);
-        each(self.open).for_each(|id| self.try_to_complete(id));
+        each(self.open).for_each(|id| self.try_to_complete(id, order.as_deref_mut()));
     }
 
-    fn try_to_complete(&mut self, id: usize) {
-        let barrier = self.barriers[id];
+    #[inline]
+    fn try_to_complete(&mut self, id: usize, order: Option<&mut Order>) {
+        let barrier = &self.barriers[id];
         let exited = self.all_warps & !self.live & !barrier.arrived;
         let only_exited_are_missing = self.live & !barrier.arrived == 0;
         let stand_ins = if only_exited_are_missing { exited } else { 0 };
@@ -114,14 +149,20 @@ impl Block {
         if barrier.arrivals + stand_ins.count_ones() < expected {
             return;
         }
-        self.barriers[id] = Barrier::default();
+        let barrier = std::mem::take(&mut self.barriers[id]);
         self.open &= !(1 << id);
         self.waiting &= !barrier.waiting;
         self.released |= barrier.waiting;
         each(barrier.waiting).for_each(|warp| self.tallies[warp] = barrier.tally);
-        if let Some(races) = &mut self.races {
-            let threads = each(barrier.arrived | stand_ins).flat_map(|warp| warp * LANES..(warp + 1) * LANES);
-            races.synchronise(&threads.collect::<Vec<_>>());
+        let Some(order) = order else { return };
+        let mut view = std::mem::take(&mut self.passed[id]);
+        self.absentees.clear();
+        if barrier.waiting | stand_ins == self.all_warps {
+            std::mem::swap(&mut self.absentees, &mut self.departures);
+            return order.sync_block(self.rank);
         }
+        each(barrier.waiting | stand_ins)
+            .for_each(|warp| view.join(&order.snapshot(Agent::whole(self.rank, warp))));
+        each(barrier.waiting).for_each(|warp| order.learn(Agent::whole(self.rank, warp), &view));
     }
 }

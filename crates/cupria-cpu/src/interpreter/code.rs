@@ -1,7 +1,10 @@
 //! Functions in the form that the interpreter runs.
 
+use std::sync::Arc;
+
 use cupria_ptx::{
-    AtomicOp, BarrierReduction, Boundary, Computation, Location, Order, ShuffleMode, Space, Type, VoteMode,
+    AtomicOp, BarrierReduction, Boundary, Computation, Engine, Fragment, Location, MbarrierAction, Order,
+    Scope, ShuffleMode, Space, Summation, Type, VoteMode,
 };
 
 use super::execute::WarpAccess;
@@ -53,6 +56,8 @@ pub(super) struct Slot {
 pub(super) struct Source {
     pub line: u32,
     pub location: Option<u32>,
+    /// An index into the program's places, unless the op is a computation.
+    pub place: u32,
 }
 
 #[derive(Clone)]
@@ -64,13 +69,53 @@ pub(super) struct Op {
     pub negation: u32,
     pub outputs: [Reg; 4],
     pub inputs: [Reg; 5],
+    /// Further operands, for the few ops that have many.
+    pub lists: Option<Box<Lists>>,
     pub source: Source,
+}
+
+#[derive(Clone)]
+pub(super) struct Lists {
+    pub outputs: Vec<Reg>,
+    pub inputs: Vec<Reg>,
 }
 
 impl Op {
     pub fn new(kind: Kind, source: Source) -> Self {
         let absent = Reg::ABSENT;
-        Self { kind, guard: absent, negation: 0, outputs: [absent; 4], inputs: [absent; 5], source }
+        Self {
+            kind,
+            guard: absent,
+            negation: 0,
+            outputs: [absent; 4],
+            inputs: [absent; 5],
+            lists: None,
+            source,
+        }
+    }
+
+    pub fn listed_outputs(&self) -> &[Reg] {
+        self.lists.as_ref().map_or(&[], |lists| &lists.outputs)
+    }
+
+    pub fn listed_inputs(&self) -> &[Reg] {
+        self.lists.as_ref().map_or(&[], |lists| &lists.inputs)
+    }
+
+    pub fn reads(&self) -> impl Iterator<Item = &Reg> {
+        self.inputs.iter().chain([&self.guard]).chain(self.listed_inputs())
+    }
+
+    pub fn writes(&self) -> impl Iterator<Item = &Reg> {
+        self.outputs.iter().chain(self.listed_outputs())
+    }
+
+    /// What it reads, and what it writes.
+    pub fn operands_mut(&mut self) -> (impl Iterator<Item = &mut Reg>, impl Iterator<Item = &mut Reg>) {
+        let (inputs, outputs) =
+            self.lists.as_deref_mut().map(|lists| (&mut lists.inputs, &mut lists.outputs)).unzip();
+        let reads = self.inputs.iter_mut().chain([&mut self.guard]).chain(inputs.into_iter().flatten());
+        (reads, self.outputs.iter_mut().chain(outputs.into_iter().flatten()))
     }
 
     /// Whether the next op can run after it.
@@ -112,6 +157,19 @@ pub(super) enum Kind {
     Carry(Computation),
     /// The inputs are the destination's base, the source's base and the number of bytes to read.
     Copy(Box<Copy>),
+    /// The inputs are the destination's base, the source's, the size, the barrier's base and the blocks to multicast
+    /// to. A tensor's base is its map's address, and its coordinates are listed.
+    CopyBulk(Box<Bulk>),
+    CommitGroup(Engine),
+    WaitForGroups(Engine, u32),
+    /// The inputs are the base, a count of arrivals or a phase, and a count of bytes.
+    Mbarrier(Access, MbarrierAction),
+    /// The inputs are the base and, unless each lane gives a row's address, the stride. The fragment is listed.
+    LoadMatrix(Box<MatrixAccess>),
+    StoreMatrix(Box<MatrixAccess>),
+    Transpose,
+    /// The inputs are the descriptors of A and B, and whether to add C. The registers of A, B, C and D are listed.
+    Multiply(Box<Product>),
     /// The inputs are the texture's handle, three coordinates and the level.
     Sample {
         axes: u8,
@@ -121,14 +179,22 @@ pub(super) enum Kind {
     SurfaceAddress(SurfaceAccess),
     /// The local address of an offset into the frame.
     FrameAddress(i64),
-    IsSpace(Space),
+    IsSpace {
+        space: Space,
+        is_cluster: bool,
+    },
+    /// The inputs are a shared address and a rank.
+    MapToRank,
+    RankOf,
     Time {
         is_global: bool,
         shift: u32,
     },
-    Fence,
+    Fence(Scope),
     /// The inputs are the barrier's number, its count of threads and the predicate to reduce.
     Barrier(Arrival),
+    ClusterArrive,
+    ClusterWait,
     /// The inputs are the member mask, the value, and a shuffle's lane and bounds.
     Collective(Collective),
     ActiveMask,
@@ -171,6 +237,8 @@ pub(super) struct Access {
     pub is_short: bool,
     /// Whether it names a variable in the frame, so that `offset` counts from the frame's start.
     pub in_frame: bool,
+    /// Whether it is a volatile load whose value decides nothing, and so is not that of a flag.
+    pub is_data: bool,
 }
 
 impl Access {
@@ -186,6 +254,7 @@ impl Access {
         count: 1,
         is_short: false,
         in_frame: false,
+        is_data: false,
     };
 
     #[inline(always)]
@@ -208,16 +277,55 @@ pub(super) struct Copy {
     pub size: u32,
 }
 
+#[derive(Clone, Debug)]
+pub(super) struct Bulk {
+    /// `None` stands for a tensor.
+    pub to: Option<Access>,
+    pub from: Option<Access>,
+    pub reduction: Option<(AtomicOp, Option<Type>)>,
+    pub barrier: Option<Access>,
+}
+
+/// A fragment, with the place in its matrix of each element of each lane of each register.
+#[derive(Clone, Debug)]
+pub(super) struct Mapping {
+    pub fragment: Fragment,
+    pub positions: Arc<[u16]>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct MatrixAccess {
+    pub access: Access,
+    pub mapping: Mapping,
+    pub is_transposed: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Product {
+    /// Those of A, B, C and D.
+    pub mappings: [Mapping; 4],
+    pub summation: Summation,
+    pub is_negated: bool,
+    /// For each factor that is in shared memory.
+    pub is_transposed: [bool; 2],
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Arrival {
-    Wait,
+    /// With `is_aligned`, all the threads must wait at this very op.
+    Wait {
+        is_aligned: bool,
+    },
     Pass,
     Reduce(BarrierReduction),
+    /// Waits for the other three warps of a warpgroup, at a barrier of their own.
+    Warpgroup,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Collective {
     Sync,
+    Elect,
     Vote(VoteMode),
     Shuffle(ShuffleMode),
     Match { all: bool, ty: Type },
@@ -240,14 +348,26 @@ pub(super) mod launch_rows {
     pub const DYNAMIC_SHARED: usize = 8;
     pub const TOTAL_SHARED: usize = 9;
     pub const GRID_ID: usize = 10;
+    pub const CLUSTER_SIZE: usize = 11;
+    pub const CLUSTER_COUNT: usize = 14;
+    pub const BLOCKS_IN_CLUSTER: usize = 17;
+    pub const IS_EXPLICIT_CLUSTER: usize = 18;
+    pub const COUNT: usize = 19;
+}
+
+/// The narrow rows that every block's bank starts with.
+pub(super) mod block_rows {
+    pub const INDEX: usize = 0;
+    pub const MULTIPROCESSOR: usize = 3;
+    pub const CLUSTER_INDEX: usize = 4;
+    pub const INDEX_IN_CLUSTER: usize = 7;
+    pub const RANK: usize = 10;
     pub const COUNT: usize = 11;
 }
 
-/// A block's bank holds its index on three axes, then its multiprocessor.
-pub(super) const MULTIPROCESSOR_ROW: Reg = Reg::narrow(Bank::Block, 3);
 /// A warp's bank holds its threads' indices on three axes, then its own.
 pub(super) const WARP_INDEX_ROW: Reg = Reg::narrow(Bank::Warp, 3);
-pub(super) const INDEX_ROWS: usize = 4;
+pub(super) const WARP_ROWS: usize = 4;
 
 /// The computations that fill the rest of a launch's, block's or warp's bank.
 #[derive(Clone)]

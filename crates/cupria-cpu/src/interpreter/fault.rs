@@ -5,7 +5,7 @@ use std::iter::successors;
 use super::code::Routine;
 
 /// What ended a launch early.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum FaultKind {
     /// An access outside any allocation.
     IllegalAddress,
@@ -25,9 +25,11 @@ pub enum FaultKind {
     IllegalInstruction,
     /// A launch that needs more memory than the interpreter may use.
     OutOfResources,
-    /// A race on shared memory.
+    /// Two accesses that nothing orders.
     Race,
-    /// A read of memory that was never written.
+    /// A barrier that not all of a block's threads reach.
+    Divergence,
+    /// The use of a value that was never initialised.
     Uninitialised,
     /// [`Launch::cancel`](super::Launch::cancel) was set.
     Cancelled,
@@ -61,16 +63,22 @@ pub(super) struct Site {
 /// The most source lines that a message lists.
 const MAX_TRACE: usize = 6;
 
+/// An op's file and line, and then those that it was inlined at.
+pub(super) fn lines_of<'a>(
+    routine: &'a Routine,
+    files: &'a [String],
+    pc: u32,
+) -> impl Iterator<Item = (&'a str, u32)> + use<'a> {
+    let find = |index: Option<u32>| routine.locations.get(index? as usize);
+    successors(find(routine.ops[pc as usize].source.location), move |inner| find(inner.inlined_at))
+        .filter(|location| location.line != 0)
+        .filter_map(|location| Some((files.get(location.file as usize)?.as_str(), location.line)))
+}
+
 /// Names the source lines of a call stack, given innermost first, leaving out those in NVIDIA's headers.
 pub(super) fn trace(routines: &[Routine], files: &[String], stack: impl Iterator<Item = Site>) -> String {
     let stack: Vec<Site> = stack.collect();
-    let lines_at = |site: &Site| {
-        let routine = &routines[site.function as usize];
-        let find = |index: Option<u32>| routine.locations.get(index? as usize);
-        successors(find(routine.ops[site.pc as usize].source.location), move |inner| find(inner.inlined_at))
-            .filter(|location| location.line != 0)
-            .filter_map(|location| Some((files.get(location.file as usize)?.as_str(), location.line)))
-    };
+    let lines_at = |site: &Site| lines_of(&routines[site.function as usize], files, site.pc);
     let is_users = |&(file, _): &(&str, u32)| !is_toolkit_header(file);
     let name = |(file, line): (&str, u32)| format!("{file}:{line}");
 
@@ -93,7 +101,7 @@ pub(super) fn trace(routines: &[Routine], files: &[String], stack: impl Iterator
 }
 
 /// Whether it is built into NVRTC, or lies where a toolkit, a wheel or a conda package puts headers.
-fn is_toolkit_header(path: &str) -> bool {
+pub(super) fn is_toolkit_header(path: &str) -> bool {
     let root = path.rsplit_once("/include/").map_or("", |(root, _)| root);
     let unversioned = root.trim_end_matches(|letter: char| letter.is_ascii_digit() || "-.".contains(letter));
     let places = ["-packages/nvidia/", "-packages/cuda/", "/targets/"];

@@ -1,26 +1,30 @@
-//! What a launch's host threads share, and how they divide its blocks.
+//! What a launch's host threads share, and how they divide its clusters.
 
 use std::io::Write;
 use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
-use super::address::{DYNAMIC_SLOT, MAX_SHARED_BYTES, RESERVED_BYTES, RESERVED_SLOT};
-use super::checks::Races;
+use super::address::{DYNAMIC_ADDRESS, MAX_SHARED_BYTES, RESERVED_ADDRESS, RESERVED_BYTES};
+use super::checks::LaunchChecks;
 use super::code::{Routine, WARP_INDEX_ROW, launch_rows};
 use super::fault::{Fault, FaultKind, Outcome};
-use super::program::{Entry, Home, Program};
+use super::placement::Home;
+use super::program::{Entry, Program};
 use super::registers::{ALL_LANES, Bank, Banks, LANES, Reg, Storage};
 use super::worker::Worker;
-use super::{Launch, MAX_THREAD_STATE_BYTES, MULTIPROCESSORS};
+use super::{Launch, MAX_CLUSTER_BLOCKS, MAX_THREAD_STATE_BYTES, MULTIPROCESSORS};
+use crate::checks::LINE_BYTES;
 
 const MAX_BLOCK_THREADS: usize = 1024;
 /// What resident blocks may take, unless they wait for each other.
 const COMFORTABLE_BYTES: usize = 64 << 20;
+/// About what the checks take for each byte of shared memory.
+const CHECK_BYTES: usize = 16;
 
 /// A shared variable's place in a block's memory.
 pub(super) struct SharedArea<'a> {
-    pub slot: u32,
+    pub address: u32,
     pub offset: usize,
     pub size: usize,
     /// Static variables have one.
@@ -45,22 +49,28 @@ pub(super) struct Grid<'a> {
     pub entry: &'a Entry,
     pub warps: usize,
     threads: usize,
-    pub blocks: u64,
+    /// Blocks in a cluster, on each axis and in all.
+    pub cluster: [u32; 3],
+    pub ranks: usize,
+    /// Clusters in the grid, on each axis and in all.
+    pub extent: [u32; 3],
+    clusters: u64,
     /// The numbers of those that take the blocks in turn.
     pub multiprocessors: Vec<u32>,
     bank: Storage,
     /// One bank for each warp of a block.
     warp_banks: Storage,
     pub params: Storage,
-    /// In the order of their slots.
+    /// In the order of their addresses.
     pub shared: Vec<SharedArea<'a>>,
     pub shared_bytes: usize,
     /// Where `grid.sync()` counts blocks.
     pub workspace: Box<AtomicU64>,
     pub nowhere: Nowhere,
-    next_block: AtomicU64,
-    /// Blocks that are resident beside each worker's first.
-    pub extra_blocks: AtomicUsize,
+    pub checks: Option<LaunchChecks<'a>>,
+    next_cluster: AtomicU64,
+    /// Clusters that are resident beside each worker's first.
+    pub extra_clusters: AtomicUsize,
     thread_state_bytes: AtomicUsize,
     pub has_printed: AtomicBool,
     fault: OnceLock<Box<Fault>>,
@@ -80,7 +90,8 @@ pub fn run(launch: &Launch<'_>) -> Result<(), Fault> {
             let _ = grid_ref.fault.set(fault);
         }
     };
-    let helpers = launch.threads.min(grid.comfortable_blocks()).min(grid.blocks as usize).saturating_sub(1);
+    let helpers =
+        launch.threads.min(grid.comfortable_clusters()).min(grid.clusters as usize).saturating_sub(1);
     if helpers == 0 {
         work(None);
     } else {
@@ -114,9 +125,16 @@ impl<'a> Grid<'a> {
             return Err(refuse("a block must have from 1 to 1024 threads"));
         }
         let static_shared = program.kernels()[launch.kernel].static_shared;
-        if static_shared.saturating_add(launch.dynamic_shared) > MAX_SHARED_BYTES {
+        if static_shared.saturating_add(launch.dynamic_shared) > MAX_SHARED_BYTES as usize {
             return Err(refuse("a block may have at most 256 KiB of shared memory"));
         }
+        let cluster = launch.cluster.unwrap_or([1; 3]);
+        let divides =
+            (0..3).all(|axis| cluster[axis] != 0 && launch.grid[axis].is_multiple_of(cluster[axis]));
+        if !divides || product(cluster) > MAX_CLUSTER_BLOCKS.into() {
+            return Err(refuse("a cluster must divide the grid, and have at most 16 blocks"));
+        }
+        let extent = [0, 1, 2].map(|axis| launch.grid[axis] / cluster[axis]);
         let multiprocessors: Vec<_> =
             (0..MULTIPROCESSORS).filter(|number| launch.multiprocessors >> number & 1 != 0).collect();
         if multiprocessors.is_empty() {
@@ -132,7 +150,10 @@ impl<'a> Grid<'a> {
             entry,
             warps: threads.div_ceil(LANES),
             threads,
-            blocks: product(launch.grid),
+            cluster,
+            ranks: product(cluster) as usize,
+            extent,
+            clusters: product(extent),
             multiprocessors,
             bank: Storage::default(),
             warp_banks: Storage::default(),
@@ -141,8 +162,9 @@ impl<'a> Grid<'a> {
             shared_bytes,
             workspace: Box::default(),
             nowhere: Nowhere::default(),
-            next_block: AtomicU64::new(0),
-            extra_blocks: AtomicUsize::new(0),
+            checks: LaunchChecks::begin(launch),
+            next_cluster: AtomicU64::new(0),
+            extra_clusters: AtomicUsize::new(0),
             thread_state_bytes: AtomicUsize::new(0),
             has_printed: AtomicBool::new(false),
             fault: OnceLock::new(),
@@ -161,7 +183,11 @@ impl<'a> Grid<'a> {
         for axis in 0..3 {
             fill(launch_rows::BLOCK_SIZE + axis, launch.block[axis].into());
             fill(launch_rows::GRID_SIZE + axis, launch.grid[axis].into());
+            fill(launch_rows::CLUSTER_SIZE + axis, self.cluster[axis].into());
+            fill(launch_rows::CLUSTER_COUNT + axis, self.extent[axis].into());
         }
+        fill(launch_rows::BLOCKS_IN_CLUSTER, self.ranks as u64);
+        fill(launch_rows::IS_EXPLICIT_CLUSTER, launch.cluster.is_some().into());
         fill(launch_rows::WORKSPACE_HIGH, workspace >> 32);
         fill(launch_rows::WORKSPACE_LOW, workspace);
         fill(launch_rows::DYNAMIC_SHARED, launch.dynamic_shared as u64);
@@ -213,12 +239,15 @@ impl<'a> Grid<'a> {
     }
 
     pub fn thread_index(&self, thread: usize) -> [u32; 3] {
-        let ([width, height, _], thread) = (self.launch.block, thread as u32);
-        if thread < width {
-            [thread, 0, 0]
-        } else {
-            [thread % width, thread / width % height, thread / width / height]
-        }
+        index_in(self.launch.block, thread as u64)
+    }
+
+    /// The variable that holds an address of which only the low bits are known, and its whole address.
+    pub fn complete_address(&self, address: u32) -> Option<(&SharedArea<'a>, u32)> {
+        self.shared.iter().rev().find_map(|area| {
+            let offset = address.wrapping_sub(area.address) % MAX_SHARED_BYTES;
+            (offset < area.size as u32).then_some((area, area.address + offset))
+        })
     }
 
     /// The lanes of a warp that are threads.
@@ -226,30 +255,27 @@ impl<'a> Grid<'a> {
         ALL_LANES >> (LANES - (self.threads - warp * LANES).min(LANES))
     }
 
-    /// How many blocks a GPU of the device's shape would hold at once.
-    pub fn resident_blocks(&self) -> usize {
-        self.multiprocessors.len() * (64 / self.warps).min(32)
+    /// How many clusters a GPU of the device's shape would hold at once.
+    pub fn resident_clusters(&self) -> usize {
+        self.multiprocessors.len() * (64 / self.warps).min(32) / self.ranks
     }
 
-    /// How many blocks fit the memory that the interpreter allows itself.
-    pub fn comfortable_blocks(&self) -> usize {
+    /// How many clusters fit the memory that the interpreter allows itself.
+    pub fn comfortable_clusters(&self) -> usize {
         let warp = self.kernel.register_bytes.iter().sum::<usize>() + self.kernel.frame_size as usize * LANES;
-        let checks = match self.launch.check_races {
-            true => Races::footprint(self.warps * LANES, self.shared_bytes),
-            false => 0,
-        };
-        (COMFORTABLE_BYTES / (self.warps * warp + self.shared_bytes + checks + 1)).max(1)
+        let shared = self.shared_bytes * if self.checks.is_some() { CHECK_BYTES } else { 1 };
+        (COMFORTABLE_BYTES / (self.ranks * (self.warps * warp + shared) + 1)).max(1)
     }
 
-    /// Some blocks that have not started; none once all have.
+    /// Some clusters that have not started; none once all have.
     pub fn claim(&self) -> Range<u64> {
-        let count = (self.blocks / 1024).clamp(1, 16);
-        let start = self.next_block.fetch_add(count, Ordering::Relaxed).min(self.blocks);
-        start..start.saturating_add(count).min(self.blocks)
+        let count = (self.clusters / 1024).clamp(1, 16);
+        let start = self.next_cluster.fetch_add(count, Ordering::Relaxed).min(self.clusters);
+        start..start.saturating_add(count).min(self.clusters)
     }
 
-    pub fn has_unclaimed_blocks(&self) -> bool {
-        self.next_block.load(Ordering::Relaxed) < self.blocks
+    pub fn has_unclaimed_clusters(&self) -> bool {
+        self.next_cluster.load(Ordering::Relaxed) < self.clusters
     }
 
     /// Notes that warps take `bytes` more, and says whether they may.
@@ -268,19 +294,31 @@ impl<'a> Grid<'a> {
     }
 }
 
+/// The position of the `number`-th point of a box, where x changes fastest.
+#[inline]
+pub(super) fn index_in(extent: [u32; 3], number: u64) -> [u32; 3] {
+    let [width, height, _] = extent.map(u64::from);
+    match number < width {
+        true => [number as u32, 0, 0],
+        false => {
+            [number % width, number / width % height, number / width / height].map(|position| position as u32)
+        }
+    }
+}
+
 fn shared_layout<'a>(program: &'a Program, entry: &Entry, dynamic: usize) -> (Vec<SharedArea<'a>>, usize) {
-    let reserved = entry.uses_reserved_shared.then_some((RESERVED_SLOT, RESERVED_BYTES as usize, None));
+    let reserved = entry.uses_reserved_shared.then_some((RESERVED_ADDRESS, RESERVED_BYTES as usize, None));
     let statics = entry.shared.iter().filter_map(|&index| {
-        let Home::SharedSlot(slot) = program.homes[index as usize] else { return None };
+        let Home::Shared(address) = program.homes[index as usize] else { return None };
         let variable = &program.declared[index as usize];
-        Some((slot, variable.size as usize, Some(variable.name.as_str())))
+        Some((address, variable.size as usize, Some(variable.name.as_str())))
     });
     let mut end = 0;
-    let areas = reserved.into_iter().chain([(DYNAMIC_SLOT, dynamic, None)]).chain(statics).map(
-        |(slot, size, name)| {
+    let areas = reserved.into_iter().chain([(DYNAMIC_ADDRESS, dynamic, None)]).chain(statics).map(
+        |(address, size, name)| {
             let offset = end;
-            end += size.next_multiple_of(16);
-            SharedArea { slot, offset, size, name }
+            end += size.next_multiple_of(LINE_BYTES);
+            SharedArea { address, offset, size, name }
         },
     );
     (areas.collect(), end)

@@ -2,7 +2,7 @@
 //!
 //! [`Program::new`] decodes each function once: it orders the blocks so that running the lowest program
 //! counter first reconverges a warp, and packs the registers into a few rows of 32 lanes. [`run`] then
-//! gives blocks to host threads, which take turns among a block's warps.
+//! gives clusters to host threads, which take turns among their warps. A launch without clusters has one block in each.
 //!
 //! Every shared variable and call frame has its own stretch of addresses, with a gap on either side, so
 //! that an overrun is a fault and not a write to a neighbour.
@@ -10,12 +10,14 @@
 mod address;
 mod block;
 mod checks;
+mod cluster;
 mod code;
 mod decode;
 mod execute;
 mod fault;
 mod grid;
 mod heap;
+mod placement;
 mod printf;
 mod program;
 mod registers;
@@ -30,6 +32,7 @@ pub use grid::run;
 pub use heap::Heap;
 pub use program::{Instance, KernelInfo, LoadError, Program, Variable};
 
+use crate::checks::Reporter;
 use crate::memory::GlobalMemory;
 
 /// Calls that a thread may have in progress.
@@ -40,6 +43,8 @@ pub const MAX_STACK_BYTES: u32 = 512 << 10;
 pub const MAX_THREAD_STATE_BYTES: usize = 1 << 30;
 /// Shared variables in one module.
 pub const MAX_SHARED_VARIABLES: usize = 8000;
+/// Blocks in a cluster.
+pub const MAX_CLUSTER_BLOCKS: u32 = 16;
 /// Bytes that a context's kernels may hold from `malloc`: the default on a GPU.
 pub const HEAP_BYTES: usize = 8 << 20;
 /// The multiprocessors whose blocks may wait for each other, with 2048 threads or 32 blocks on each.
@@ -57,6 +62,8 @@ pub struct Launch<'a> {
     pub grid: [u32; 3],
     /// Threads in a block.
     pub block: [u32; 3],
+    /// Blocks in a cluster, if the launch has clusters. They divide the grid.
+    pub cluster: Option<[u32; 3]>,
     /// Bytes of dynamic shared memory for each block.
     pub dynamic_shared: usize,
     /// The parameters, laid out as [`KernelInfo::params`] says.
@@ -69,8 +76,8 @@ pub struct Launch<'a> {
     pub memory: &'a dyn GlobalMemory,
     /// Ends the launch once it is set.
     pub cancel: &'a AtomicBool,
-    /// Whether to look for shared-memory races and reads of uninitialised memory.
-    pub check_races: bool,
+    /// Who is told of races and uninitialised values. With none, they are not sought.
+    pub reporter: Option<&'a Reporter>,
     /// The most host threads to use.
     pub threads: usize,
 }

@@ -1,15 +1,21 @@
 //! A decoded module, and its variables in one context.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use cupria_ptx::{Function, Module, Space, Symbol};
 
-use super::address::{self, DYNAMIC_SLOT, FIRST_STATIC_SLOT};
+use super::MAX_STACK_BYTES;
+use super::address;
 use super::code::{Kind, ParamRow, Prologue, Role, Routine};
 use super::decode::{Decoded, Decoder, Needs};
+use super::fault::{Site, is_toolkit_header, lines_of};
 use super::heap::Heap;
+use super::placement::{Home, place_variables};
 use super::registers::{Class, Reg, Storage};
-use super::{MAX_SHARED_VARIABLES, MAX_STACK_BYTES};
+
+/// Ops that are inlined deeper than this may share a place.
+const MAX_INLINED_LINES: usize = 32;
 
 /// A module-scope `.global` or `.const` variable.
 #[derive(Clone, Debug)]
@@ -43,6 +49,10 @@ pub struct KernelInfo {
     pub max_threads: Option<u32>,
     /// The block that `.reqntid` demands.
     pub required_block: Option<[u32; 3]>,
+    /// The cluster that `.reqnctapercluster` demands.
+    pub required_cluster: Option<[u32; 3]>,
+    /// Whether it must be launched with clusters.
+    pub needs_clusters: bool,
     /// The architecture that it was compiled for: 80 for `sm_80`.
     pub target: u32,
     /// Why it cannot run: the first unsupported instruction or undefined function that it can reach.
@@ -66,12 +76,12 @@ impl std::fmt::Display for LoadError {
 
 impl std::error::Error for LoadError {}
 
-/// Where one of the module's variables lives.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Home {
-    /// An index into [`Program::variables`].
-    Allocation(usize),
-    SharedSlot(u32),
+/// A source line that accesses memory or synchronises.
+pub(super) struct Place {
+    /// One of its ops.
+    pub site: Site,
+    /// Whether it and all that it was inlined at are in NVIDIA's headers.
+    pub is_in_header: bool,
 }
 
 /// What a launch needs to know of its kernel.
@@ -83,6 +93,8 @@ pub(super) struct Entry {
     /// The static shared variables that it can reach, as indices into the module's, in order.
     pub shared: Vec<u32>,
     pub uses_reserved_shared: bool,
+    /// Whether it reads a block's place in its cluster.
+    pub reads_cluster: bool,
 }
 
 /// A module, decoded for running in any context.
@@ -92,6 +104,7 @@ pub struct Program {
     pub(super) entries: Vec<Entry>,
     pub(super) routines: Vec<Routine>,
     pub(super) files: Vec<String>,
+    pub(super) places: Vec<Place>,
     pub(super) declared: Vec<cupria_ptx::Variable>,
     pub(super) homes: Vec<Home>,
     pub(super) constants: Storage,
@@ -105,8 +118,8 @@ impl Program {
     /// # Errors
     ///
     /// If it is past one of the interpreter's limits.
-    pub fn new(module: Module) -> Result<Self, LoadError> {
-        let (homes, variables) = place_variables(&module)?;
+    pub fn new(mut module: Module) -> Result<Self, LoadError> {
+        let (homes, variables) = place_variables(&mut module)?;
         let mut decoder = Decoder::new(&homes);
         let decoded = module.functions.iter().map(|function| decoder.decode(function));
         let decoded = decoded.collect::<Result<Vec<_>, _>>()?;
@@ -115,9 +128,21 @@ impl Program {
         let linked = Linked { module: &module, decoded: &decoded };
         let (kernels, entries) =
             (0..).zip(&module.functions).filter_map(|(at, f)| linked.kernel(at, f)).unzip();
-        let routines = decoded.into_iter().map(|function| function.routine).collect();
+        let mut routines: Vec<_> = decoded.into_iter().map(|function| function.routine).collect();
         let (files, declared) = (module.files, module.variables);
-        Ok(Self { variables, kernels, entries, routines, files, declared, homes, constants, address_rows })
+        let places = number_places(&mut routines, &files);
+        Ok(Self {
+            variables,
+            kernels,
+            entries,
+            routines,
+            files,
+            places,
+            declared,
+            homes,
+            constants,
+            address_rows,
+        })
     }
 
     /// The variables that each instance needs memory for.
@@ -131,30 +156,35 @@ impl Program {
     }
 }
 
-fn place_variables(module: &Module) -> Result<(Vec<Home>, Vec<Variable>), LoadError> {
-    let (mut homes, mut allocations, mut shared) = (Vec::new(), Vec::new(), 0);
-    for variable in &module.variables {
-        homes.push(if variable.is_dynamic_shared() {
-            Home::SharedSlot(DYNAMIC_SLOT)
-        } else if variable.space == Space::Shared {
-            if shared == MAX_SHARED_VARIABLES {
-                let message = format!("a module may have at most {MAX_SHARED_VARIABLES} shared variables");
-                return Err(LoadError { line: variable.line, message });
-            }
-            shared += 1;
-            Home::SharedSlot(FIRST_STATIC_SLOT + shared as u32 - 1)
-        } else {
-            let (size, align) = (variable.size as usize, variable.align as usize);
-            allocations.push(Variable {
-                name: variable.name.clone(),
-                size,
-                align,
-                is_managed: variable.managed,
-            });
-            Home::Allocation(allocations.len() - 1)
-        });
+/// Gives the ops that come from one source line one number.
+fn number_places(routines: &mut [Routine], files: &[String]) -> Vec<Place> {
+    let (mut places, is_header) = (
+        Vec::new(),
+        HashMap::<_, _>::from_iter(files.iter().map(|file| (file.as_str(), is_toolkit_header(file)))),
+    );
+    for (function, routine) in (0..).zip(routines) {
+        let mut numbers = HashMap::new();
+        let ops = (0..).zip(&routine.ops).filter(|(_, op)| !matches!(op.kind, Kind::Compute(..)));
+        let numbered: Vec<_> = ops
+            .map(|(pc, op)| {
+                let lines: Vec<_> = lines_of(routine, files, pc).take(MAX_INLINED_LINES).collect();
+                let (is_in_header, ptx_line) = (
+                    lines.iter().all(|(file, _)| is_header[file]),
+                    lines.is_empty().then_some(op.source.line),
+                );
+                let number = numbers.entry((lines, ptx_line)).or_insert_with(|| {
+                    places.push(Place {
+                        site: Site { function, pc },
+                        is_in_header: is_in_header && ptx_line.is_none(),
+                    });
+                    places.len() as u32 - 1
+                });
+                (pc, *number)
+            })
+            .collect();
+        numbered.into_iter().for_each(|(pc, number)| routine.ops[pc as usize].source.place = number);
     }
-    Ok((homes, allocations))
+    places
 }
 
 /// Follows calls from function to function.
@@ -198,6 +228,8 @@ impl Linked<'_> {
             registers: ((narrow + wide) / Class::Narrow.row_bytes()).clamp(8, 64),
             max_threads: kernel.max_threads.map(|size| size.into_iter().fold(1, u32::saturating_mul)),
             required_block: kernel.required_threads,
+            required_cluster: kernel.required_cluster,
+            needs_clusters: kernel.explicit_cluster,
             target: self.module.target,
             unsupported,
         };
@@ -210,6 +242,7 @@ impl Linked<'_> {
                 prologues: prologues.clone(),
                 shared,
                 uses_reserved_shared,
+                reads_cluster: reached.iter().any(|&function| self.needs(function).reads_cluster),
             },
         ))
     }
@@ -277,10 +310,8 @@ impl Instance {
         let address_of = |symbol, is_generic| match symbol {
             Symbol::Variable(index) => match program.homes[index as usize] {
                 Home::Allocation(allocation) => addresses[allocation],
-                Home::SharedSlot(slot) if is_generic => {
-                    address::SHARED_WINDOW + u64::from(address::shared_address(slot))
-                }
-                Home::SharedSlot(slot) => address::shared_address(slot).into(),
+                Home::Shared(address) if is_generic => address::SHARED_WINDOW + u64::from(address),
+                Home::Shared(address) => address.into(),
             },
             Symbol::Function(function) => address::function_address(function),
             Symbol::Frame(_) | Symbol::KernelParam(_) => 0,

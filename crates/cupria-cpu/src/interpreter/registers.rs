@@ -279,6 +279,35 @@ impl Banks {
         }
     }
 
+    /// The low 32 bits of each lane.
+    #[inline(always)]
+    pub fn words(&self, reg: Reg) -> Row<u32> {
+        match reg.class {
+            // SAFETY: the bank holds a row of this class, as `new` requires.
+            Class::Narrow => unsafe { *self.pointer(reg) },
+            _ => self.row(reg).map(|value| value as u32),
+        }
+    }
+
+    #[inline(always)]
+    pub fn set_words(&self, reg: Reg, lanes: u32, words: &Row<u32>) {
+        match reg.class {
+            // SAFETY: the bank holds a writable row of this class, as `new` requires.
+            Class::Narrow if lanes == ALL_LANES => unsafe { *self.pointer(reg) = *words },
+            _ => self.set_each(reg, lanes, |lane| words[lane].into()),
+        }
+    }
+
+    /// Gives each of `lanes` its bit.
+    #[inline(always)]
+    pub fn set_bits(&self, reg: Reg, lanes: u32, bits: u32) {
+        match reg.class {
+            // SAFETY: the bank holds a writable row of this class, as `new` requires.
+            Class::Predicate => unsafe { *self.pointer(reg) = self.mask(reg) & !lanes | bits & lanes },
+            _ => self.set_each(reg, lanes, |lane| (bits >> lane & 1).into()),
+        }
+    }
+
     #[inline]
     pub fn set_each(&self, reg: Reg, lanes: u32, mut value: impl FnMut(usize) -> u64) {
         if reg.is_present() {

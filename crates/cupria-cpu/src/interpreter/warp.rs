@@ -134,7 +134,13 @@ pub(super) struct Warp {
     pub stack_size: usize,
     pub spin: SpinWatch,
     pub asleep_until: Option<Instant>,
+    /// Whether it last polled a barrier that only its cluster can complete.
+    pub awaits_cluster: bool,
+    /// A phase of the cluster's barrier, and the lanes that have arrived in it.
+    pub cluster_arrivals: (u32, u32),
     pub undefined: Undefined,
+    /// Its latest store or use of shared memory, as an op of the kernel, and the lanes that made it.
+    pub last_effect: (u32, u32),
 }
 
 impl Warp {

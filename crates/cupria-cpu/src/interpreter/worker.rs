@@ -1,10 +1,11 @@
-//! One host thread of a launch. It runs one block at a time, and takes on more while that one waits.
+//! One host thread of a launch. It runs one cluster at a time, and takes on more while that one waits.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::block::Block;
+use super::cluster::Cluster;
 use super::execute::{Executor, Regions, Turn};
 use super::fault::Outcome;
 use super::grid::Grid;
@@ -24,6 +25,11 @@ const NAP: Duration = Duration::from_micros(50);
 type Warps = Vec<Box<Warp>>;
 
 struct Resident {
+    cluster: Cluster,
+    members: Vec<Member>,
+}
+
+struct Member {
     block: Block,
     /// Those that have started and not exited.
     warps: Warps,
@@ -40,12 +46,12 @@ struct Round {
 pub(super) struct Worker<'a> {
     grid: &'a Grid<'a>,
     claimed: Range<u64>,
-    /// The first `active` hold blocks, and the rest are spare.
+    /// The first `active` hold clusters, and the rest are spare.
     residents: Vec<Resident>,
     active: usize,
     spare_warps: Warps,
     regions: Regions,
-    /// When a warp first spun, since a block last finished.
+    /// When a warp first spun, since a cluster last finished.
     stalled_since: Option<Instant>,
     /// When its blocks began to do nothing but spin, and when it last gave up the core.
     idle: Option<(Instant, Instant)>,
@@ -66,7 +72,7 @@ impl<'a> Worker<'a> {
         }
     }
 
-    /// Runs blocks until none is left. `recruit` starts the other workers.
+    /// Runs clusters until none is left. `recruit` starts the other workers.
     pub fn run(&mut self, mut recruit: Option<&mut dyn FnMut()>) -> Outcome {
         let start = Instant::now();
         while self.active > 0 || self.admit() {
@@ -75,8 +81,8 @@ impl<'a> Worker<'a> {
             let mut round = Round::default();
             let mut index = 0;
             while index < self.active {
-                self.run_block(index, &mut round)?;
-                if self.residents[index].block.live == 0 {
+                self.run_cluster(index, &mut round)?;
+                if self.residents[index].cluster.live_blocks == 0 {
                     self.retire(index);
                     (self.stalled_since, round.has_worked) = (None, true);
                 } else {
@@ -84,7 +90,7 @@ impl<'a> Worker<'a> {
                 }
             }
             if let Some(recruit) = recruit.take_if(|_| start.elapsed() > RECRUIT_AFTER)
-                && self.grid.has_unclaimed_blocks()
+                && self.grid.has_unclaimed_clusters()
             {
                 recruit();
             }
@@ -103,13 +109,20 @@ impl<'a> Worker<'a> {
         }
         let Some(number) = self.claimed.next() else { return false };
         if self.active == self.residents.len() {
-            self.residents.push(Resident { block: Block::new(self.grid), warps: Vec::new(), started: 0 });
+            let member = |rank| Member { block: Block::new(self.grid, rank), warps: Vec::new(), started: 0 };
+            self.residents.push(Resident {
+                cluster: Cluster::new(self.grid),
+                members: (0..self.grid.ranks).map(member).collect(),
+            });
         }
-        let resident = &mut self.residents[self.active];
-        resident.block.start(self.grid, number);
-        resident.started = 0;
+        let Resident { cluster, members } = &mut self.residents[self.active];
+        for member in members.iter_mut() {
+            member.block.start(self.grid, number);
+            member.started = 0;
+        }
+        cluster.start(self.grid, members.iter().map(|member| member.block.number));
         if self.active > 0 {
-            self.grid.extra_blocks.fetch_add(1, Ordering::Relaxed);
+            self.grid.extra_clusters.fetch_add(1, Ordering::Relaxed);
         }
         self.active += 1;
         true
@@ -119,16 +132,16 @@ impl<'a> Worker<'a> {
         self.active -= 1;
         if self.active > 0 {
             self.residents.swap(index, self.active);
-            self.grid.extra_blocks.fetch_sub(1, Ordering::Relaxed);
+            self.grid.extra_clusters.fetch_sub(1, Ordering::Relaxed);
         }
     }
 
-    /// Starts another block, in case those that spin are waiting for it.
+    /// Starts another cluster, in case those that spin are waiting for it.
     fn admit_if_stalled(&mut self) -> bool {
         let (grid, stalled) = (self.grid, self.stalled_since.get_or_insert_with(Instant::now).elapsed());
-        let resident = grid.extra_blocks.load(Ordering::Relaxed) + 1;
-        let patience = if resident < grid.comfortable_blocks() { ADMIT_AFTER } else { OVERCOMMIT_AFTER };
-        (grid.launch.cooperative || resident < grid.resident_blocks() && stalled > patience) && self.admit()
+        let resident = grid.extra_clusters.load(Ordering::Relaxed) + 1;
+        let patience = if resident < grid.comfortable_clusters() { ADMIT_AFTER } else { OVERCOMMIT_AFTER };
+        (grid.launch.cooperative || resident < grid.resident_clusters() && stalled > patience) && self.admit()
     }
 
     /// Lets the host's other threads run, in case its blocks are waiting for one of them.
@@ -146,40 +159,47 @@ impl<'a> Worker<'a> {
         self.idle = Some((since, Instant::now()));
     }
 
-    /// Gives each of a block's warps a turn.
-    fn run_block(&mut self, index: usize, round: &mut Round) -> Outcome {
+    /// Gives each of a cluster's warps a turn.
+    fn run_cluster(&mut self, index: usize, round: &mut Round) -> Outcome {
         let Self { grid, residents, spare_warps, regions, .. } = self;
-        let Resident { block, warps, started } = &mut residents[index];
-        regions.enter(block);
-        let mut can_continue = false;
-        let mut has_exited = |turn: Turn| {
-            round.has_worked |= turn == Turn::Busy;
-            round.has_spun |= turn == Turn::Spinning;
-            can_continue |= matches!(turn, Turn::Busy | Turn::Spinning);
-            turn == Turn::Exited
-        };
-        let mut next = 0;
-        while let Some(warp) = warps.get_mut(next) {
-            let is_waiting = block.waiting >> warp.index & 1 != 0;
-            if !is_waiting && has_exited(Executor::new(grid, block, warp, regions).resume()?) {
-                spare_warps.push(warps.remove(next));
-            } else {
-                next += 1;
+        let Resident { cluster, members } = &mut residents[index];
+        for Member { block, warps, started } in members.iter_mut().filter(|member| member.block.live != 0) {
+            regions.enter(cluster.shared_of(grid, block.rank));
+            let mut can_continue = false;
+            let mut has_exited = |turn: Turn, warp: &Warp, cluster: &mut Cluster| {
+                let waits_for_others = turn == Turn::Spinning && !warp.awaits_cluster;
+                round.has_worked |= turn == Turn::Busy;
+                round.has_spun |= waits_for_others;
+                can_continue |= matches!(turn, Turn::Busy | Turn::Spinning);
+                if waits_for_others || matches!(turn, Turn::Busy | Turn::Exited) {
+                    cluster.stall = None;
+                }
+                turn == Turn::Exited
+            };
+            let mut next = 0;
+            while let Some(warp) = warps.get_mut(next) {
+                let is_waiting = block.waiting >> warp.index & 1 != 0;
+                if !is_waiting
+                    && has_exited(Executor::new(grid, cluster, block, warp, regions).resume()?, warp, cluster)
+                {
+                    spare_warps.push(warps.remove(next));
+                } else {
+                    next += 1;
+                }
+            }
+            // A warp that exits in its first turn leaves its registers, still in the cache, to the next.
+            while *started < grid.warps {
+                let mut warp = spare_warps.pop().unwrap_or_default();
+                warp.index = *started;
+                *started += 1;
+                let turn = Executor::new(grid, cluster, block, &mut warp, regions).start()?;
+                if has_exited(turn, &warp, cluster) { spare_warps.push(warp) } else { warps.push(warp) }
+            }
+            if let Some(warp) = warps.first_mut().filter(|_| !can_continue && block.released == 0) {
+                return Err(Executor::new(grid, cluster, block, warp, regions).deadlock());
             }
         }
-        // A warp that exits in its first turn leaves its registers, still in the cache, to the next.
-        while *started < grid.warps {
-            let mut warp = spare_warps.pop().unwrap_or_default();
-            warp.index = *started;
-            *started += 1;
-            let turn = Executor::new(grid, block, &mut warp, regions).start()?;
-            if has_exited(turn) { spare_warps.push(warp) } else { warps.push(warp) }
-        }
-        match warps.first_mut() {
-            Some(warp) if !can_continue && block.released == 0 => {
-                Err(Executor::new(grid, block, warp, regions).deadlock())
-            }
-            _ => Ok(()),
-        }
+        round.has_worked |= std::mem::take(&mut cluster.has_advanced);
+        Ok(())
     }
 }

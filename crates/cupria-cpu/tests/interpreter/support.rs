@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use cupria_cpu::checks::{Reporter, Shadow, Writers};
 use cupria_cpu::interpreter::{Fault, FaultKind, Instance, Launch, Program, run};
-use cupria_cpu::memory::{GlobalMemory, Region, WrittenBytes};
+use cupria_cpu::memory::{GlobalMemory, Region};
 
 struct Regions(Vec<Region>);
 
@@ -76,9 +77,14 @@ impl Kernel {
         let mut memory: Vec<_> = sizes.map(|size| (vec![0u128; size / 16 + 1], size as u64)).collect();
         let mut regions = Regions(Vec::from_iter(memory.iter_mut().map(|(bytes, size)| {
             let start = bytes.as_mut_ptr() as u64;
-            Region { start, end: start + *size, is_writable: true, written: None }
+            Region { start, end: start + *size, is_writable: true, shadow: None }
         })));
-        regions.0[0].written = self.fresh.then(|| Arc::new(WrittenBytes::new(self.words * 4)));
+        let (array, mut reporter) = (&mut regions.0[0], Reporter::default());
+        array.shadow = Some(Arc::new(Shadow::new(
+            array.start..array.end,
+            if self.fresh { Writers::Device } else { Writers::Loader },
+        )));
+        reporter.is_strict = true;
         // SAFETY: each variable has a zeroed allocation of its size.
         let instance =
             unsafe { Instance::new(program, regions.0[1..].iter().map(|region| region.start).collect()) };
@@ -93,7 +99,8 @@ impl Kernel {
             multiprocessors: cupria_cpu::interpreter::ALL_MULTIPROCESSORS,
             memory: &regions,
             cancel: &self.cancel,
-            check_races: self.checked,
+            reporter: self.checked.then_some(&reporter),
+            cluster: None,
             threads: self.host_threads,
         })?;
         let words = memory[0].0.iter().flat_map(|line| [0, 32, 64, 96].map(|shift| (line >> shift) as u32));

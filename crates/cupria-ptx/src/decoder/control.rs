@@ -93,7 +93,15 @@ pub(super) fn call(decoder: &mut Decoder<'_, '_>) -> Decoded {
 }
 
 pub(super) fn barrier(decoder: &mut Decoder<'_, '_>) -> Decoded {
-    decoder.ignore(&[".cta", ".aligned"]);
+    let is_aligned = decoder.flag(".aligned") || decoder.opcode == "bar";
+    if decoder.flag(".cluster") {
+        // As for an `mbarrier`, a relaxed one orders memory too.
+        decoder.order();
+        let waits = decoder.required_choice(&[(".arrive", false), (".wait", true)])?;
+        decoder.operands(0, 0)?;
+        return decoder.emit(if waits { Operation::ClusterWait } else { Operation::ClusterArrive });
+    }
+    decoder.flag(".cta");
     let is_warp = decoder.flag(".warp");
     let action = decoder.required_choice(&[(".sync", "sync"), (".arrive", "arrive"), (".red", "red")])?;
     if is_warp && action == "sync" {
@@ -115,7 +123,15 @@ pub(super) fn barrier(decoder: &mut Decoder<'_, '_>) -> Decoded {
         }
     };
     let (id, threads) = (decoder.source(&arguments[0], U32)?, decoder.optional_word(arguments.get(1))?);
-    decoder.emit(Operation::Barrier { kind, id, threads })
+    decoder.emit(Operation::Barrier { kind, id, threads, is_aligned })
+}
+
+pub(super) fn elect(decoder: &mut Decoder<'_, '_>) -> Decoded {
+    decoder.flag(".sync");
+    let arguments = decoder.operands(2, 0)?;
+    let (to, is_leader) = decoder.destination_and_predicate(&arguments[0], B32)?;
+    let mask = decoder.source(&arguments[1], B32)?;
+    decoder.emit(Operation::Elect { to, is_leader, mask })
 }
 
 pub(super) fn vote(decoder: &mut Decoder<'_, '_>) -> Decoded {

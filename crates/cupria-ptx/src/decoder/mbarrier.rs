@@ -1,117 +1,107 @@
-//! Barriers that live in shared memory, as `cuda::barrier` uses them, reduced to operations on one word.
-//!
-//! PTX leaves that word opaque; [`AtomicOp::Arrive`] gives the layout chosen here.
+//! Barriers that live in shared memory, and the asynchronous stores that they count.
 
+use super::memory::ATOMIC_OPS;
 use super::{Decoded, Decoder, Refusal};
 use crate::Operand::Immediate;
-use crate::Type::{self, *};
-use crate::{AtomicOp, Comparison, Computation, IntegerOp, Operand, Operation, Order, Register};
+use crate::Type::*;
+use crate::parser::Argument;
+use crate::{
+    Computation, IntegerOp, MBARRIER_COUNT_BITS, MbarrierAction, Operand, Operation, Order, Register, Scope,
+    Space,
+};
 
-const COUNT_MASK: u64 = (1 << AtomicOp::BARRIER_COUNT_BITS) - 1;
+const NONE: Operand = Immediate(0);
 
 impl Decoder<'_, '_> {
-    fn emit_compute(&mut self, op: Computation, to: Register, given: &[Operand]) -> Decoded {
-        let mut inputs = [Immediate(0); 5];
-        inputs[..given.len()].copy_from_slice(given);
-        self.emit(Operation::Compute { op, outputs: [Some(to), None], inputs })
-    }
-
-    fn integer(&mut self, op: IntegerOp, ty: Type, result: Type, inputs: &[Operand]) -> Decoded<Operand> {
-        let to = self.body.temporary(result)?;
-        self.emit_compute(Computation::Integer { op, ty }, to, inputs)?;
-        Ok(Operand::Register(to))
+    fn emit_on_barrier(
+        &mut self,
+        action: MbarrierAction,
+        to: Option<Register>,
+        (barrier, stated): (&Argument, Option<Space>),
+        inputs: [Operand; 2],
+    ) -> Decoded {
+        let (space, address) = self.address_in_register(barrier, stated)?;
+        self.emit(Operation::Mbarrier { action, to, space, address, inputs })
     }
 }
 
+/// Every arrival is taken to release, and every wait to acquire, for the whole cluster.
 pub(super) fn operation(decoder: &mut Decoder<'_, '_>) -> Decoded {
-    let (stated, order) = (decoder.space(), decoder.order());
+    let (stated, _) = (decoder.space(), decoder.order());
     decoder.ty(|ty| ty == B64)?;
+    let expects = decoder.flag(".expect_tx");
     if let Some(drops) = decoder.choice(&[(".arrive", false), (".arrive_drop", true)]) {
         decoder.flag(".noComplete");
         let arguments = decoder.operands(2, 1)?;
-        let (space, address) = decoder.writable_address(&arguments[1], stated)?;
-        let count = arguments.get(2).map_or(Ok(Immediate(1)), |count| decoder.source(count, U32))?;
+        let given = arguments.get(2).map_or(Ok(Immediate(1)), |count| decoder.source(count, U32))?;
         let (to, inputs) = (
-            Some(decoder.destination(&arguments[0], B64)?),
-            [count, if drops { count } else { Immediate(0) }],
+            decoder.destination(&arguments[0], B64)?,
+            if expects { [Immediate(1), given] } else { [given, NONE] },
         );
-        let order = order.unwrap_or(Order::Release);
-        return decoder.emit(Operation::Atomic {
-            op: AtomicOp::Arrive,
-            space,
-            order,
-            ty: B64,
-            to,
-            address,
+        return decoder.emit_on_barrier(
+            MbarrierAction::Arrive { drops },
+            Some(to),
+            (&arguments[1], stated),
             inputs,
-        });
+        );
     }
     if decoder.flag(".test_wait") || decoder.flag(".try_wait") {
         // A state and a parity both hold the phase that is waited on in their lowest bit.
         let awaited_type = if decoder.flag(".parity") { U32 } else { B64 };
         let arguments = decoder.operands(3, 1)?;
-        let (space, address) = decoder.address(&arguments[1], stated)?;
-        let (awaited, word) = (decoder.source(&arguments[2], awaited_type)?, decoder.body.temporary(B64)?);
-        decoder.emit(Operation::Load {
-            space,
-            order: order.unwrap_or(Order::Acquire),
-            ty: B64,
-            to: vec![word],
-            address,
-        })?;
-        let phase = decoder.integer(IntegerOp::And, B32, B32, &[Operand::Register(word), Immediate(1)])?;
-        let awaited = decoder.integer(IntegerOp::And, B32, B32, &[awaited, Immediate(1)])?;
-        let has_passed = Computation::Compare {
-            comparison: Comparison::Ne,
-            ty: U32,
-            flush: false,
-            combine: None,
-            result: Pred,
-        };
-        let to = decoder.destination(&arguments[0], Pred)?;
-        return decoder.emit_compute(has_passed, to, &[phase, awaited]);
-    }
-    if decoder.flag(".init") {
-        let arguments = decoder.operands(2, 0)?;
-        let (space, address) = decoder.writable_address(&arguments[0], stated)?;
-        let as_both_counts = Immediate(2 | 2 << AtomicOp::BARRIER_COUNT_BITS);
-        let count = decoder.source(&arguments[1], U32)?;
-        let word = decoder.integer(IntegerOp::MulWide, U32, U64, &[count, as_both_counts])?;
-        return decoder.emit(Operation::Store {
-            space,
-            order: Order::Relaxed,
-            ty: B64,
-            address,
-            from: vec![word],
-        });
+        let (to, awaited) =
+            (decoder.destination(&arguments[0], Pred)?, decoder.source(&arguments[2], awaited_type)?);
+        return decoder.emit_on_barrier(
+            MbarrierAction::Test,
+            Some(to),
+            (&arguments[1], stated),
+            [awaited, NONE],
+        );
     }
     if decoder.flag(".pending_count") {
         let arguments = decoder.operands(2, 0)?;
         let (to, state) = (decoder.destination(&arguments[0], U32)?, decoder.source(&arguments[1], B64)?);
-        let shifted = decoder.integer(IntegerOp::Shr, U32, U32, &[state, Immediate(1)])?;
-        return decoder.emit_compute(
-            Computation::Integer { op: IntegerOp::And, ty: B32 },
-            to,
-            &[shifted, Immediate(COUNT_MASK)],
-        );
+        let op = Computation::Integer { op: IntegerOp::Bfe, ty: U32 };
+        let inputs = [state, Immediate(1), Immediate(MBARRIER_COUNT_BITS.into()), NONE, NONE];
+        return decoder.emit(Operation::Compute { op, outputs: [Some(to), None], inputs });
     }
-    // What is left counts the bytes of bulk copies, which are not supported.
-    if decoder.flag(".inval") { decoder.emit(Operation::Hint) } else { Err(Refusal::Unsupported) }
+    if decoder.flag(".inval") {
+        return decoder.emit(Operation::Hint);
+    }
+    let action = match decoder
+        .choice(&[(".init", MbarrierAction::Init), (".complete_tx", MbarrierAction::Complete)])
+    {
+        None if expects => MbarrierAction::Arrive { drops: false },
+        action => action.ok_or(Refusal::Unsupported)?,
+    };
+    let arguments = decoder.operands(2, 0)?;
+    let count = decoder.source(&arguments[1], U32)?;
+    let inputs = if action == MbarrierAction::Init { [count, NONE] } else { [NONE, count] };
+    decoder.emit_on_barrier(action, None, (&arguments[0], stated), inputs)
 }
 
-/// `cp.async.mbarrier.arrive`. Copies are complete once issued, so the arrival is at once. Without `.noinc`
-/// it cancels its own increment, and only publishes the copies.
+/// `cp.async.mbarrier.arrive`. Without `.noinc`, its arrival only cancels its own increment.
 pub(super) fn arrive_after_copies(decoder: &mut Decoder<'_, '_>) -> Decoded {
     decoder.ignore(&[".arrive", ".b64"]);
-    let (stated, inputs) = (decoder.space(), [Immediate(decoder.flag(".noinc").into()), Immediate(0)]);
-    let (space, address) = decoder.writable_address(&decoder.operands(1, 0)?[0], stated)?;
-    decoder.emit(Operation::Atomic {
-        op: AtomicOp::Arrive,
-        space,
-        order: Order::Release,
-        ty: B64,
-        to: None,
-        address,
-        inputs,
-    })
+    let (stated, inputs) = (decoder.space(), [Immediate(decoder.flag(".noinc").into()), NONE]);
+    let barrier = &decoder.operands(1, 0)?[0];
+    decoder.emit_on_barrier(MbarrierAction::ArriveAfterCopies, None, (barrier, stated), inputs)
+}
+
+/// `st.async` and `red.async`: the access, and then its bytes are counted.
+pub(super) fn counted_write(decoder: &mut Decoder<'_, '_>) -> Decoded {
+    let (stated, _, op) = (decoder.space(), decoder.order(), decoder.choice(&ATOMIC_OPS));
+    if !decoder.flag(".mbarrier::complete_tx::bytes") {
+        return Err(Refusal::Unsupported);
+    }
+    let (ty, count) = decoder.values()?;
+    let arguments = decoder.operands(3, 0)?;
+    let (space, address) = decoder.writable_address(&arguments[0], stated)?;
+    let (from, order) = (decoder.sources(&arguments[1], ty, count)?, Order::Relaxed(Scope::Cluster));
+    decoder.emit(match op {
+        Some(op) => Operation::Atomic { op, space, order, ty, to: None, address, inputs: [from[0], NONE] },
+        None => Operation::Store { space, order: Order::Weak, ty, address, from },
+    })?;
+    let bytes = Immediate(u64::from(ty.bytes()) * count as u64);
+    decoder.emit_on_barrier(MbarrierAction::Complete, None, (&arguments[2], stated), [NONE, bytes])
 }

@@ -4,10 +4,12 @@ use super::operands::assign;
 use super::{Decoded, Decoder, Refusal};
 use crate::Type::{self, *};
 use crate::parser::Argument;
-use crate::{Address, AtomicOp, Computation, MAX_ALIGNMENT, Operand, Operation, Order, Space};
+use crate::{
+    Address, AtomicOp, Base, Computation, Engine, MAX_ALIGNMENT, Operand, Operation, Order, Scope, Space,
+};
 
 impl Decoder<'_, '_> {
-    /// With no cluster, a block's shared memory is all of its cluster's.
+    /// A shared address says itself which block of the cluster it is in.
     pub(super) fn space(&mut self) -> Option<Space> {
         let is_kernel = self.body.is_kernel();
         self.take(|word| match word {
@@ -21,16 +23,25 @@ impl Decoder<'_, '_> {
         })
     }
 
-    pub(super) fn order(&mut self) -> Option<Order> {
-        self.ignore(&[".cta", ".cluster", ".gpu", ".sys", ".mmio"]);
-        self.choice(&[
+    fn scope(&mut self) -> Scope {
+        use Scope::{Block, Cluster, Device};
+        self.choice(&[(".cta", Block), (".cluster", Cluster), (".gpu", Device), (".sys", Device)])
+            .unwrap_or(Device)
+    }
+
+    /// The order, if one is stated, and the scope.
+    pub(super) fn order(&mut self) -> (Option<Order>, Scope) {
+        self.flag(".mmio");
+        let scope = self.scope();
+        let order = self.choice(&[
             (".weak", Order::Weak),
             (".volatile", Order::Volatile),
-            (".relaxed", Order::Relaxed),
-            (".acquire", Order::Acquire),
-            (".release", Order::Release),
-            (".acq_rel", Order::AcquireRelease),
-        ])
+            (".relaxed", Order::Relaxed(scope)),
+            (".acquire", Order::Acquire(scope)),
+            (".release", Order::Release(scope)),
+            (".acq_rel", Order::AcquireRelease(scope)),
+        ]);
+        (order, scope)
     }
 
     /// Drops the hints about caches, and gives the number of operands that they add.
@@ -46,7 +57,7 @@ impl Decoder<'_, '_> {
     }
 
     /// The type and the number of the values that are moved.
-    fn values(&mut self) -> Decoded<(Type, usize)> {
+    pub(super) fn values(&mut self) -> Decoded<(Type, usize)> {
         if self.flag(".b128") {
             return Ok((B64, 2));
         }
@@ -68,6 +79,21 @@ impl Decoder<'_, '_> {
             (Argument::Address(..), _) => Err(self.invalid("the variable is in another state space")),
             _ => Err(self.invalid("expected an address in brackets")),
         }
+    }
+
+    /// An address that names no symbol, for the operations in which the linker looks for none.
+    pub(super) fn address_in_register(
+        &mut self,
+        argument: &Argument,
+        stated: Option<Space>,
+    ) -> Decoded<(Space, Address)> {
+        let (space, mut address) = self.address(argument, stated)?;
+        if let Base::Symbol(symbol) = address.base {
+            let to = self.body.temporary(U64)?;
+            self.emit(Operation::AddressOf { to, symbol, offset: 0 })?;
+            address.base = Base::Register(to);
+        }
+        Ok((space, address))
     }
 
     pub(super) fn writable_address(
@@ -146,7 +172,7 @@ fn copy_vector(
 
 pub(super) fn load(decoder: &mut Decoder<'_, '_>) -> Decoded {
     let (stated, order, extra) =
-        (decoder.space(), decoder.order().unwrap_or(Order::Weak), decoder.cache_hints());
+        (decoder.space(), decoder.order().0.unwrap_or(Order::Weak), decoder.cache_hints());
     let (ty, count) = decoder.values()?;
     let arguments = decoder.operands(2, extra)?;
     let (space, address) = decoder.address(&arguments[1], stated)?;
@@ -155,8 +181,11 @@ pub(super) fn load(decoder: &mut Decoder<'_, '_>) -> Decoded {
 }
 
 pub(super) fn store(decoder: &mut Decoder<'_, '_>) -> Decoded {
+    if decoder.flag(".async") {
+        return super::mbarrier::counted_write(decoder);
+    }
     let (stated, order, extra) =
-        (decoder.space(), decoder.order().unwrap_or(Order::Weak), decoder.cache_hints());
+        (decoder.space(), decoder.order().0.unwrap_or(Order::Weak), decoder.cache_hints());
     let (ty, count) = decoder.values()?;
     let arguments = decoder.operands(2, extra)?;
     if matches!(&arguments[1], Argument::Vector(parts) if parts.iter().any(|part| matches!(part, Argument::Sink)))
@@ -183,8 +212,11 @@ pub(super) const ATOMIC_OPS: [(&str, AtomicOp); 10] = [
 
 /// A vector is atomic only value by value, so it becomes one operation for each.
 pub(super) fn atomic(decoder: &mut Decoder<'_, '_>) -> Decoded {
-    let (stated, order, extra) =
-        (decoder.space(), decoder.order().unwrap_or(Order::Relaxed), decoder.cache_hints());
+    if decoder.flag(".async") {
+        return super::mbarrier::counted_write(decoder);
+    }
+    let (stated, (order, scope), extra) = (decoder.space(), decoder.order(), decoder.cache_hints());
+    let order = order.unwrap_or(Order::Relaxed(scope));
     let (op, count) = (decoder.required_choice(&ATOMIC_OPS)?, decoder.lanes().unwrap_or(1));
     let ty = decoder.ty(|ty| match ty {
         F32 | F64 => matches!(op, AtomicOp::Add | AtomicOp::Exchange),
@@ -222,13 +254,14 @@ pub(super) fn atomic(decoder: &mut Decoder<'_, '_>) -> Decoded {
 }
 
 pub(super) fn convert_address(decoder: &mut Decoder<'_, '_>) -> Decoded {
+    let is_cluster = decoder.modifiers.contains(&".shared::cluster");
     // Here `.param` means the kernel's parameters, in a device function too.
     let space = if decoder.flag(".param") { Some(Space::Param) } else { decoder.space() };
     let space = decoder.require(space, "a state space")?;
     if decoder.opcode == "isspacep" {
         let arguments = decoder.operands(2, 0)?;
         let (to, address) = (decoder.destination(&arguments[0], Pred)?, decoder.source(&arguments[1], U64)?);
-        return decoder.emit(Operation::IsSpace { space, to, address });
+        return decoder.emit(Operation::IsSpace { space, is_cluster, to, address });
     }
     let (from_generic, ty) = (decoder.flag(".to"), decoder.ty(|ty| matches!(ty, U32 | U64))?);
     let arguments = decoder.operands(2, 0)?;
@@ -239,19 +272,43 @@ pub(super) fn convert_address(decoder: &mut Decoder<'_, '_>) -> Decoded {
     })
 }
 
+/// `mapa` and `getctarank`.
+pub(super) fn cluster_address(decoder: &mut Decoder<'_, '_>) -> Decoded {
+    let (_, ty) = (decoder.space(), decoder.ty(|ty| matches!(ty, U32 | U64))?);
+    let maps = decoder.opcode == "mapa";
+    let arguments = decoder.operands(2 + usize::from(maps), 0)?;
+    let (to, address) = (
+        decoder.destination(&arguments[0], if maps { ty } else { U32 })?,
+        decoder.source(&arguments[1], ty)?,
+    );
+    let operation = match maps {
+        true => Operation::MapToRank { to, address, rank: decoder.source(&arguments[2], U32)? },
+        false => Operation::RankOf { to, address },
+    };
+    decoder.emit(operation)
+}
+
+/// A proxy fence orders nothing between threads.
+pub(super) fn fence(decoder: &mut Decoder<'_, '_>) -> Decoded {
+    let operation = if decoder.flag(".proxy") { Operation::Hint } else { Operation::Fence(decoder.scope()) };
+    decoder.emit(operation)
+}
+
 pub(super) fn copy_async(decoder: &mut Decoder<'_, '_>) -> Decoded {
     decoder.required_choice(&[(".async", ())])?;
     if decoder.flag(".mbarrier") {
         return super::mbarrier::arrive_after_copies(decoder);
     }
-    if let Some(waits) = decoder.choice(&[(".commit_group", false), (".wait_all", true)]) {
-        decoder.operands(0, 0)?;
-        decoder.emit(Operation::CommitCopies)?;
-        return if waits { decoder.emit(Operation::WaitForCopies { pending: 0 }) } else { Ok(()) };
+    if decoder.flag(".bulk") {
+        return super::bulk::copy(decoder);
     }
-    if decoder.flag(".wait_group") {
-        let pending = decoder.literal(&decoder.operands(1, 0)?[0])?;
-        return decoder.emit(Operation::WaitForCopies { pending });
+    if decoder.flag(".wait_all") {
+        decoder.operands(0, 0)?;
+        decoder.emit(Operation::CommitGroup(Engine::Copy))?;
+        return decoder.emit(Operation::WaitForGroups { engine: Engine::Copy, pending: 0 });
+    }
+    if decoder.modifiers.iter().any(|word| word.ends_with("_group")) {
+        return decoder.group_operation(Engine::Copy);
     }
     let (spaces, extra) = ([decoder.space(), decoder.space()], decoder.cache_hints());
     if spaces != [Some(Space::Shared), Some(Space::Global)] {

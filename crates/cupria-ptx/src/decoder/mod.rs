@@ -3,9 +3,11 @@
 //! A decoder takes the modifiers that it knows. If any is left over, the instruction is a form that is not
 //! supported, perhaps of a later PTX. Operands that do not fit a known form are an error.
 
+mod bulk;
 mod control;
 mod float;
 mod integer;
+mod matrix;
 mod mbarrier;
 mod memory;
 mod operands;
@@ -23,12 +25,11 @@ pub(crate) struct Mnemonic<'a> {
     pub(crate) modifiers: Vec<&'a str>,
 }
 
-/// Opcodes of texture queries, tensor cores, TMA, clusters and the like, none of whose forms is supported.
+/// Opcodes of texture queries, of GPUs after Hopper and the like, none of whose forms is supported.
 #[rustfmt::skip]
 const LEFT_OUT: &[&str] = &[
-    "clmad", "clusterlaunchcontrol", "elect", "fabric", "getctarank", "istypep", "ldmatrix", "mapa",
-    "mma", "movmatrix", "multimem", "spcompress", "spdecompress", "stmatrix", "suq", "sured",
-    "tcgen05", "tensormap", "tld4", "txq", "vmad", "vshl", "vshr", "wgmma", "wmma",
+    "clmad", "clusterlaunchcontrol", "fabric", "istypep", "multimem", "spcompress", "spdecompress", "suq",
+    "sured", "tcgen05", "tld4", "txq", "vmad", "vshl", "vshr",
 ];
 
 impl Mnemonic<'_> {
@@ -36,9 +37,8 @@ impl Mnemonic<'_> {
     pub(crate) fn is_left_out(&self) -> bool {
         let has = |modifier| self.modifiers.contains(&modifier);
         match self.opcode {
-            "cp" => has(".bulk"),
-            "st" | "red" => has(".async") || has(".bulk"),
-            "barrier" => has(".cluster"),
+            "st" => has(".bulk"),
+            "mma" => has(".block_scale"),
             opcode => LEFT_OUT.contains(&opcode),
         }
     }
@@ -102,7 +102,14 @@ pub(crate) fn for_opcode(opcode: &str) -> Option<Decode> {
         "suld" | "sust" => texture::surface,
         "mbarrier" => mbarrier::operation,
         "alloca" | "stacksave" | "stackrestore" => memory::stack,
-        "fence" | "membar" => |decoder| decoder.emit(Operation::Fence),
+        "ldmatrix" | "stmatrix" | "movmatrix" => matrix::move_tiles,
+        "mma" => matrix::mma,
+        "wmma" => matrix::wmma,
+        "wgmma" => matrix::wgmma,
+        "tensormap" => bulk::change_tensor_map,
+        "mapa" | "getctarank" => memory::cluster_address,
+        "elect" => control::elect,
+        "fence" | "membar" => memory::fence,
         "prefetch" | "prefetchu" | "applypriority" | "discard" | "createpolicy" | "pmevent"
         | "griddepcontrol" | "setmaxnreg" => |decoder| decoder.emit(Operation::Hint),
         "bar" | "barrier" => control::barrier,

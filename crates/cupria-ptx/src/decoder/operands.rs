@@ -2,7 +2,7 @@
 
 use super::{Decoded, Decoder};
 use crate::parser::{Argument, Body};
-use crate::{Computation, Error, IntegerOp, Operand, Operation, Register, Type};
+use crate::{Computation, Error, IntegerOp, Operand, Operation, Register, Special, Type};
 
 fn check(body: &Body<'_>, register: Register, wanted: Type) -> Result<Register, Error> {
     let found = body.type_of(register);
@@ -34,7 +34,9 @@ pub(super) fn assign(body: &mut Body<'_>, to: Register, argument: &Argument, ty:
         Argument::Register(_) | Argument::Constant(_) => {
             Operation::Move { ty, to, from: source(body, argument, ty)? }
         }
-        Argument::Special(special) if ty != Type::Pred => Operation::ReadSpecial { to, special },
+        Argument::Special(special) if ty != Type::Pred || special == Special::IsExplicitCluster => {
+            Operation::ReadSpecial { to, special }
+        }
         Argument::Symbol { symbol, offset, .. } if ty != Type::Pred => {
             Operation::AddressOf { to, symbol, offset }
         }

@@ -196,7 +196,6 @@ impl<'a> Parser<'a> {
 }
 
 fn special(name: &str, axis: Option<u8>) -> Option<Argument> {
-    let constant = |value| Some(Argument::Constant(Constant::Signed(value)));
     let along = |special: fn(u8) -> Special| {
         let lane = |axis| {
             if axis < 3 { Argument::Special(special(axis)) } else { Argument::Constant(Constant::Signed(0)) }
@@ -206,10 +205,15 @@ fn special(name: &str, axis: Option<u8>) -> Option<Argument> {
     Some(Argument::Special(match name {
         "%tid" => return along(Special::ThreadIndex),
         "%ntid" => return along(Special::BlockSize),
-        "%ctaid" | "%clusterid" => return along(Special::BlockIndex),
-        "%nctaid" | "%nclusterid" => return along(Special::GridSize),
-        "%cluster_ctaid" | "%cluster_ctarank" | "%is_explicit_cluster" => return constant(0),
-        "%cluster_nctaid" | "%cluster_nctarank" => return constant(1),
+        "%ctaid" => return along(Special::BlockIndex),
+        "%nctaid" => return along(Special::GridSize),
+        "%clusterid" => return along(Special::ClusterIndex),
+        "%nclusterid" => return along(Special::ClusterCount),
+        "%cluster_ctaid" => return along(Special::IndexInCluster),
+        "%cluster_nctaid" => return along(Special::ClusterSize),
+        "%cluster_ctarank" => Special::RankInCluster,
+        "%cluster_nctarank" => Special::BlocksInCluster,
+        "%is_explicit_cluster" => Special::IsExplicitCluster,
         "%laneid" => Special::LaneId,
         "%warpid" => Special::WarpId,
         "%nwarpid" => Special::WarpCount,

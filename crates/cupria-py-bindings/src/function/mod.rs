@@ -300,6 +300,7 @@ impl Function {
     #[inline(never)]
     fn failure<'py>(&self, py: Python<'py>, returned: &Returned) -> PyResult<Object<'py>> {
         let status = returned[0] as u32;
+        crate::note_status(status);
         match self.module.status_enum().filter(|_| self.success.is_some()) {
             Some(statuses) => tuple(
                 py,

@@ -101,7 +101,7 @@ impl Library {
     ) -> Result<Self> {
         image::check(code).map_err(|problem| Error::driver(CUresult::CUDA_ERROR_INVALID_IMAGE, problem))?;
         let (architectures, stand_in) = (architecture::all_of(code), stand_in()?);
-        let code = stand_in.as_ref().map_or(code, String::as_bytes);
+        let (machine_code, code) = (code, stand_in.as_ref().map_or(code, String::as_bytes));
         crate::device::initialise()?;
         track::before_loading();
         // A fatbin may be compressed.
@@ -129,8 +129,12 @@ impl Library {
         if let Some((raw, log)) = key.and_then(Key::take) {
             return Ok(assemble(raw, log, true));
         }
-        // The driver takes no length: it reads whatever is not a binary as text, up to a NUL.
-        let terminated = [code, &[0]].concat();
+        let terminated = match &stand_in {
+            // The CPU device runs the PTX, within the limits that the machine code sets.
+            Some(ptx) if crate::backend::is_cpu() => cupria_ptx::fatbin::with_ptx(ptx, machine_code),
+            // The driver takes no length: it reads whatever is not a binary as text, up to a NUL.
+            _ => [code, &[0]].concat(),
+        };
         let log = SharedLog::new();
         // SAFETY: the driver copies the image, whose bounds are checked, and the log outlives the library.
         let raw = fetch(|raw| unsafe {

@@ -10,7 +10,7 @@ use super::release::{Task, Waiting, blocking};
 use super::{SharedOwner, lock};
 use crate::context::outside_capture;
 use crate::stream::StreamState;
-use crate::{Event, Result, Stream};
+use crate::{Event, Result, Stream, backend};
 
 /// Past this many bytes of other libraries' arrays, more work on a stream waits for its oldest.
 const MOST_BYTES: usize = 512 << 20;
@@ -62,6 +62,12 @@ impl Queue {
             }
         }
         Some(entry)
+    }
+
+    /// With the addresses that it holds, which only the CPU device is told of.
+    fn head_to_poll(&self) -> (Option<Event>, Option<Vec<u64>>) {
+        let holds = self.entries.front().filter(|_| backend::is_cpu());
+        (self.head(), holds.map(|(_, holds)| holds.iter().map(|hold| hold.range.0).collect()))
     }
 
     fn head(&self) -> Option<Event> {
@@ -122,8 +128,13 @@ impl StreamState {
             tasks.into_iter().for_each(|(_, task)| task());
         }
         loop {
-            let head = queue().head();
-            let Some(head) = head.filter(has_passed) else { return };
+            let (head, held) = queue().head_to_poll();
+            let Some(head) = head.filter(|head| match held {
+                Some(addresses) => backend::when_tidying(addresses.into_iter(), || has_passed(head)),
+                None => has_passed(head),
+            }) else {
+                return;
+            };
             let finished = queue().pop(&head);
             drop(finished);
         }

@@ -8,7 +8,7 @@ use cupria_sys::driver::{
 
 use super::graph::dependencies;
 use crate::driver::call::{Out, Result, ensure, entry_points, fail};
-use crate::driver::context::Stream;
+use crate::driver::device::context::Stream;
 use crate::driver::graph::capture::{self, Capture, THREAD_MODE};
 
 fn status_of(capture: &Capture) -> Status {

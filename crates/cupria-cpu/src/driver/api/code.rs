@@ -9,25 +9,24 @@ use cupria_sys::driver::{
 };
 
 use crate::driver::call::{In, Out, Result, ensure, entry_points};
-use crate::driver::context::{self, Context};
+use crate::driver::code::image::{self, Code};
+use crate::driver::code::module::{ForeignLibrary, Function, Kernel, Library, Module};
+use crate::driver::device::context::{self, Context};
+use crate::driver::device::preferences::cache_split;
 use crate::driver::graph::capture;
 use crate::driver::handles::{self, Handle, Object};
-use crate::driver::image;
-use crate::driver::location::ordinal;
-use crate::driver::module::{ForeignLibrary, Function, Kernel, Library, Module};
-use crate::driver::preferences::cache_split;
-use crate::interpreter::Program;
+use crate::driver::memory::location::ordinal;
 
-fn insert_library(program: Result<Program>) -> Result<CUlibrary> {
-    Ok(CUlibrary(match program {
+fn insert_library(code: Result<Code>) -> Result<CUlibrary> {
+    Ok(CUlibrary(match code {
         Err(refusal) if refusal.status == CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU => {
             handles::insert(Arc::new(ForeignLibrary(refusal)), 0)
         }
-        program => handles::insert(Library::new(program?), 0),
+        code => handles::insert(Library::new(code?), 0),
     }))
 }
 
-fn load_module(load: impl FnOnce() -> Result<Program>) -> Result<CUmodule> {
+fn load_module(load: impl FnOnce() -> Result<Code>) -> Result<CUmodule> {
     let context = Context::usable()?;
     let parent = context.primary_or_self().handle;
     Ok(CUmodule(handles::insert(Arc::new(Module::new(Library::new(load()?), context)?), parent)))

@@ -5,14 +5,14 @@ use std::sync::{Arc, Mutex};
 
 use cupria_sys::driver::{CUcontext, CUctxCreateParams, CUdevice, CUevent};
 
-use crate::driver::attributes::GREATEST_PRIORITY;
 use crate::driver::call::{Out, Result, ensure, entry_points, fail};
-use crate::driver::context::{Context, PRIMARY_HANDLES, STACK, current_handle};
+use crate::driver::device::attributes::GREATEST_PRIORITY;
+use crate::driver::device::context::{Context, PRIMARY_HANDLES, STACK, current_handle};
+use crate::driver::device::preferences::context_flags;
+use crate::driver::device::settings::MAX_DEVICES;
 use crate::driver::handles::{self, Handle};
-use crate::driver::location::ordinal;
 use crate::driver::lock;
-use crate::driver::preferences::context_flags;
-use crate::driver::settings::MAX_DEVICES;
+use crate::driver::memory::location::ordinal;
 
 /// How often each device's primary context is retained, which a reset does not change.
 static RETAINED: Mutex<[u64; MAX_DEVICES]> = Mutex::new([0; MAX_DEVICES]);

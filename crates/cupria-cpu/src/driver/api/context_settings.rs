@@ -3,9 +3,9 @@
 use cupria_sys::driver::{CUfunc_cache, CUlimit};
 
 use crate::driver::call::{Out, ensure, entry_points};
-use crate::driver::context::Context;
+use crate::driver::device::context::Context;
+use crate::driver::device::preferences::{cache_split, context_flags};
 use crate::driver::lock;
-use crate::driver::preferences::{cache_split, context_flags};
 
 const MAX_HEAP_BYTES: usize = 1 << 30;
 

@@ -10,12 +10,13 @@ use cupria_sys::driver::{
 
 use super::batch;
 use crate::driver::call::{self, Out, Result, ensure, entry_points};
-use crate::driver::context::{Context, Stream};
+use crate::driver::device::context::{Context, Stream};
 use crate::driver::graph::action::Action;
 use crate::driver::graph::capture;
-use crate::driver::queue::Point;
-use crate::driver::transfer::{Side, Transfer};
-use crate::driver::{address_space, lock};
+use crate::driver::lock;
+use crate::driver::memory::address_space;
+use crate::driver::work::queue::Point;
+use crate::driver::work::transfer::{Side, Transfer};
 
 fn copy(destination: u64, source: u64, size: usize, stream: CUstream) -> Result {
     let stream = Stream::usable(stream)?;
@@ -31,12 +32,12 @@ pub fn enqueue(mut transfer: Transfer, stream: &Stream) -> Result {
     if transfer.destination.allocation.is_none() {
         stream.before_next().iter().try_for_each(Point::wait)?;
         stream.context.check()?;
-        return transfer.run_now();
+        return transfer.run_ahead_of(stream);
     }
     let mut staged = Vec::new();
     if transfer.source.allocation.is_none() {
         if stream.before_next().iter().all(Point::is_reached) {
-            return transfer.run_now();
+            return transfer.run_ahead_of(stream);
         }
         staged = transfer.stage()?;
     }

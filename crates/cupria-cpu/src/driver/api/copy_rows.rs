@@ -7,12 +7,12 @@ use cupria_sys::driver::{
 };
 
 use super::copy::{among_peers, enqueue, finish_unless_on_device};
-use crate::driver::allocation::Kind;
-use crate::driver::array::Array;
 use crate::driver::call::{In, Result, ensure, entry_points, fail};
-use crate::driver::context::Stream;
+use crate::driver::device::context::Stream;
 use crate::driver::handles;
-use crate::driver::transfer::{Extent, Side, Transfer};
+use crate::driver::memory::allocation::Kind;
+use crate::driver::memory::array::Array;
+use crate::driver::work::transfer::{Extent, Side, Transfer};
 
 /// The first byte and the strides of one side, which starts at `[x, y, z]` in layers of `height` rows.
 fn locate(

@@ -10,10 +10,11 @@ use cupria_sys::driver::{
     CUresult, CUuuid, FUNCTIONS, entry,
 };
 
+use crate::driver::CpuDriver;
 use crate::driver::call::{self, IS_INITIALISED, In, Out, Result, ensure, entry_points, fail};
-use crate::driver::context::Context;
-use crate::driver::location::ordinal;
-use crate::driver::{CpuDriver, attributes, settings};
+use crate::driver::device::context::Context;
+use crate::driver::device::{attributes, settings};
+use crate::driver::memory::location::ordinal;
 
 /// # Safety
 /// `buffer` must be null, or have room for `room` bytes.
@@ -29,7 +30,7 @@ unsafe fn write_text(text: &str, buffer: *mut c_char, room: i32) -> Result {
 }
 
 fn attribute_of(device: CUdevice, attribute: CUdevice_attribute) -> Result<i32> {
-    attributes::value(attribute, ordinal(device)?)
+    attributes::value(attribute, ordinal(device)?, settings::get()?.capability)
         .ok_or_else(|| fail!(CUDA_ERROR_INVALID_VALUE, "{attribute:?} is not an attribute"))
 }
 

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use cupria_sys::driver::{CUevent, CUipcEventHandle, CUstream};
 
 use crate::driver::call::{Out, Result, ensure, entry_points};
-use crate::driver::context::Stream;
-use crate::driver::event::Event;
+use crate::driver::device::context::Stream;
 use crate::driver::graph::action::Action;
 use crate::driver::graph::capture;
 use crate::driver::handles;
+use crate::driver::work::event::Event;
 
 fn insert(event: Event) -> CUevent {
     let parent = event.context.primary_or_self().handle;

@@ -4,10 +4,10 @@ use cupria_sys::driver::{CU_STREAM_LEGACY, CUdeviceptr, CUstream};
 
 use super::copy::finish_unless_on_device;
 use crate::driver::call::{Result, entry_points};
-use crate::driver::context::Stream;
+use crate::driver::device::context::Stream;
 use crate::driver::graph::action::Action;
 use crate::driver::graph::capture;
-use crate::driver::transfer::{Fill, Rows};
+use crate::driver::work::transfer::{Fill, Rows};
 
 fn fill<T: Into<u32>>(
     address: u64,

@@ -8,12 +8,12 @@ use cupria_sys::driver::{
 };
 
 use crate::driver::call::{self, In, Out, Result, ensure, entry_points, fail};
-use crate::driver::context::Context;
+use crate::driver::device::context::Context;
 use crate::driver::graph::definition::{Condition, definitions};
 use crate::driver::graph::user_object::USERS;
 use crate::driver::graph::{dot, memory};
-use crate::driver::host_call::HostCall;
-use crate::driver::location::ordinal;
+use crate::driver::memory::location::ordinal;
+use crate::driver::work::host_call::HostCall;
 use crate::driver::{handles, lock};
 
 /// The handles at the ends of some edges, which must be ordinary ones.

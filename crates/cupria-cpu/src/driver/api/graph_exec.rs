@@ -9,7 +9,7 @@ use cupria_sys::driver::{
 
 use super::graph_node::action;
 use crate::driver::call::{self, Out, Result, ensure, entry_points, fail};
-use crate::driver::context::{Context, Stream};
+use crate::driver::device::context::{Context, Stream};
 use crate::driver::graph::capture;
 use crate::driver::graph::executable::{Executable, Refusal};
 use crate::driver::handles;

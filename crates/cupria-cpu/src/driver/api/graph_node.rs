@@ -10,15 +10,15 @@ use cupria_sys::driver::{
 use super::copy_rows;
 use super::graph::dependencies;
 use crate::driver::call::{self, Failure, In, Out, Result, ensure, entry_points, fail};
-use crate::driver::context::Context;
+use crate::driver::device::context::Context;
 use crate::driver::graph::action::Action;
 use crate::driver::graph::definition::definitions;
 use crate::driver::graph::memory::Block;
 use crate::driver::handles;
-use crate::driver::host_call::HostCall;
-use crate::driver::kernel_call::{KernelCall, Shape};
-use crate::driver::pool::Properties;
-use crate::driver::transfer::{Fill, Rows};
+use crate::driver::memory::pool::Properties;
+use crate::driver::work::host_call::HostCall;
+use crate::driver::work::kernel_call::{KernelCall, Shape};
+use crate::driver::work::transfer::{Fill, Rows};
 
 /// The work that `raw` describes, to replace `former` if there is one. A kernel keeps its attributes.
 ///

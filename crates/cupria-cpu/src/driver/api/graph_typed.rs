@@ -10,7 +10,7 @@ use cupria_sys::driver::{
 use super::graph::dependencies;
 use super::{graph_exec, graph_node};
 use crate::driver::call::{self, In, Out, Result, entry_points};
-use crate::driver::context::Context;
+use crate::driver::device::context::Context;
 
 fn general(type_: Type, fill: impl FnOnce(&mut CUgraphNodeParams)) -> CUgraphNodeParams {
     let mut raw = CUgraphNodeParams { type_, ..Default::default() };

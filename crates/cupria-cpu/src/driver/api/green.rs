@@ -10,10 +10,10 @@ use cupria_sys::driver::{
 use super::context::{release_primary, retain_primary};
 use super::stream::{NON_BLOCKING, create_stream};
 use crate::driver::call::{self, In, Out, Result, ensure, entry_points, fail};
-use crate::driver::context::{Context, Stream};
+use crate::driver::device::context::{Context, Stream};
+use crate::driver::device::share::{GROUP_STEP, LEAST_GROUP, Multiprocessors, Share};
 use crate::driver::handles::{self, Handle, Object};
-use crate::driver::location::ordinal;
-use crate::driver::share::{GROUP_STEP, LEAST_GROUP, Multiprocessors, Share};
+use crate::driver::memory::location::ordinal;
 
 /// A green context has a handle of its own, which calls that take a `CUcontext` refuse.
 struct Green(Arc<Context>);

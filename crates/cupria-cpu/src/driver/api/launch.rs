@@ -4,11 +4,11 @@ use std::ffi::c_void;
 
 use cupria_sys::driver::{CUfunction, CUlaunchConfig, CUstream};
 
-use crate::driver::call::{self, In, Result, ensure, entry_points};
-use crate::driver::context::Stream;
+use crate::driver::call::{In, Result, ensure, entry_points};
+use crate::driver::device::context::Stream;
 use crate::driver::graph::action::Action;
 use crate::driver::graph::capture;
-use crate::driver::kernel_call::{Conditions, KernelCall, Shape};
+use crate::driver::work::kernel_call::{Conditions, KernelCall, Shape};
 
 /// # Safety
 /// As for [`KernelCall::new`].
@@ -55,25 +55,14 @@ entry_points! {
         stream: CUstream,
         pointers: *mut *mut c_void,
     ) {
-        let shape = Shape { grid: [grid_x, grid_y, grid_z], block: [block_x, block_y, block_z], shared, is_cooperative: true, priority: 0 };
+        let shape = Shape { grid: [grid_x, grid_y, grid_z], block: [block_x, block_y, block_z], shared, is_cooperative: true, ..Shape::default() };
         // SAFETY: the caller gives the kernel's arguments.
         unsafe { launch(function, shape, stream, pointers, std::ptr::null_mut()) }
     }
 
     Work fn cuLaunchKernelEx(config: In<CUlaunchConfig>, function: CUfunction, pointers: *mut *mut c_void, extra: *mut *mut c_void) {
         let config = config.get()?;
-        let mut shape = Shape {
-            grid: [config.gridDimX, config.gridDimY, config.gridDimZ],
-            block: [config.blockDimX, config.blockDimY, config.blockDimZ],
-            shared: config.sharedMemBytes,
-            ..Shape::default()
-        };
         // SAFETY: the caller gives the attributes, each with the value that its id names, and the arguments.
-        unsafe {
-            for attribute in call::array(config.attrs, config.numAttrs as usize)? {
-                shape.set_attribute(attribute.id, &attribute.value)?;
-            }
-            launch(function, shape, config.hStream, pointers, extra)
-        }
+        unsafe { launch(function, Shape::of(config)?, config.hStream, pointers, extra) }
     }
 }

@@ -7,9 +7,10 @@ use cupria_ptx::{JOINED_MARK, Module};
 use cupria_sys::driver::{CUjit_option, CUjitInputType, CUlinkState};
 
 use crate::driver::call::{Failure, In, Out, Result, array, ensure, entry_points};
-use crate::driver::context::Context;
+use crate::driver::code::image;
+use crate::driver::device::context::Context;
 use crate::driver::handles::{self, Object};
-use crate::driver::{image, lock};
+use crate::driver::lock;
 
 /// A caller's buffer for a log. The address is 0 if there is none.
 #[derive(Default)]

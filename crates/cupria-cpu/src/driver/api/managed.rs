@@ -9,13 +9,14 @@ use cupria_sys::driver::{
 };
 
 use super::batch;
-use crate::driver::advice::Advice;
-use crate::driver::allocation::Allocation;
 use crate::driver::call::{self, Result, ensure, entry_points, fail};
-use crate::driver::context::Stream;
-use crate::driver::location::{Location, Rights};
-use crate::driver::settings::MAX_DEVICES;
-use crate::driver::{address_space, lock};
+use crate::driver::device::context::Stream;
+use crate::driver::device::settings::MAX_DEVICES;
+use crate::driver::lock;
+use crate::driver::memory::address_space;
+use crate::driver::memory::advice::Advice;
+use crate::driver::memory::allocation::Allocation;
+use crate::driver::memory::location::{Location, Rights};
 
 /// What discarded memory holds: a NaN, as a half, a float or a double.
 const DISCARDED: u8 = 0xff;

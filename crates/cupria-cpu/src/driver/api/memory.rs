@@ -4,12 +4,14 @@ use std::ffi::c_void;
 
 use cupria_sys::driver::{CU_MEMHOSTALLOC_DEVICEMAP, CUdeviceptr};
 
-use crate::driver::allocation::Kind;
+use crate::checks::progress;
 use crate::driver::call::{Out, Result, ensure, entry_points, fail};
-use crate::driver::context::{self, Context};
+use crate::driver::device::context::{self, Context};
+use crate::driver::device::settings;
 use crate::driver::graph::capture;
 use crate::driver::graph::memory::Block;
-use crate::driver::{address_space, budget, settings};
+use crate::driver::memory::allocation::Kind;
+use crate::driver::memory::{address_space, budget};
 
 /// A pitch is a multiple of this, as on a GPU.
 const ROW_ALIGNMENT: usize = 512;
@@ -30,7 +32,12 @@ fn free(address: u64, is_right_kind: fn(&Kind) -> bool) -> Result {
         address_space::free(address);
         Ok(())
     };
-    if is_pooled { free() } else { context::after_all_work(free) }
+    if !is_pooled {
+        return context::after_all_work(free);
+    }
+    let mut outcome = Ok(());
+    progress::after(progress::of_host(), || outcome = address_space::check_free(address));
+    free().and(outcome)
 }
 
 entry_points! {

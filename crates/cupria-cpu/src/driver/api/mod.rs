@@ -25,6 +25,7 @@ mod pool;
 mod pool_sharing;
 mod stream;
 mod stream_value;
+mod tensor_map;
 mod texture;
 mod virtual_memory;
 
@@ -58,6 +59,7 @@ pub fn resolve(name: &CStr, version: i32) -> Option<NonNull<c_void>> {
         pool_sharing::resolve,
         stream::resolve,
         stream_value::resolve,
+        tensor_map::resolve,
         texture::resolve,
         virtual_memory::resolve,
     ];

@@ -1,11 +1,13 @@
 //! How many blocks of a kernel fit on the device.
 
-use cupria_sys::driver::{CUfunction, CUoccupancyB2DSize};
+use cupria_sys::driver::{CUfunction, CUlaunchConfig, CUoccupancyB2DSize};
 
 use super::code::function;
-use crate::driver::attributes::SHARED_PER_MULTIPROCESSOR;
-use crate::driver::call::{Out, Result, ensure, entry_points};
-use crate::driver::context::Context;
+use crate::driver::call::{In, Out, Result, ensure, entry_points, fail};
+use crate::driver::code::module::Function;
+use crate::driver::device::attributes::SHARED_PER_MULTIPROCESSOR;
+use crate::driver::device::context::Context;
+use crate::driver::work::kernel_call::Shape;
 
 /// The one flag is about a cache that the CPU device lacks.
 fn check_flags(flags: u32) -> Result {
@@ -45,7 +47,28 @@ fn best_shape(
     block.set(threads as i32)
 }
 
+/// How many blocks of a launch the device holds at once.
+fn resident_blocks(function: &Function, shape: &Shape) -> u32 {
+    let multiprocessors =
+        Context::current().map_or(function.module.context.share, |current| current.share).multiprocessors;
+    function.resident_blocks(shape.block.into_iter().fold(1, u32::saturating_mul), shape.shared as usize)
+        * multiprocessors.count_ones()
+}
+
 entry_points! {
+    Work fn cuOccupancyMaxPotentialClusterSize(size: Out<i32>, handle: CUfunction, config: In<CUlaunchConfig>) {
+        // SAFETY: the caller gives the attributes, each with the value that its id names.
+        let (function, shape) = (function(handle)?, unsafe { Shape::of(config.get()?) }?);
+        size.set(function.kernel.max_cluster_blocks(function.device()).min(resident_blocks(&function, &shape)) as i32)
+    }
+
+    Work fn cuOccupancyMaxActiveClusters(count: Out<i32>, handle: CUfunction, config: In<CUlaunchConfig>) {
+        // SAFETY: the caller gives the attributes, each with the value that its id names.
+        let (function, shape) = (function(handle)?, unsafe { Shape::of(config.get()?) }?);
+        let cluster = shape.cluster_for(&function)?.ok_or_else(|| fail!(CUDA_ERROR_INVALID_CLUSTER_SIZE, "the launch has no clusters"))?;
+        count.set((resident_blocks(&function, &shape) / cluster.iter().product::<u32>()) as i32)
+    }
+
     Work fn cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks: Out<i32>, handle: CUfunction, threads: i32, shared: usize) {
         blocks.set(active_blocks(handle, threads, shared)?)
     }

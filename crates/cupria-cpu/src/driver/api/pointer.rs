@@ -8,10 +8,10 @@ use cupria_sys::driver::{
     CU_DEVICE_INVALID, CU_STREAM_LEGACY, CUdeviceptr, CUmemorytype, CUpointer_attribute as Attribute,
 };
 
-use crate::driver::allocation::Allocation;
 use crate::driver::call::{self, Out, Result, ensure, entry_points, fail};
-use crate::driver::context::{Context, Stream};
-use crate::driver::{address_space, reservations};
+use crate::driver::device::context::{Context, Stream};
+use crate::driver::memory::allocation::Allocation;
+use crate::driver::memory::{address_space, reservations};
 
 /// The start and the size of what holds an address. For a mapping, that is its reservation.
 fn range(address: u64, allocation: Option<&Allocation>) -> (u64, u64) {

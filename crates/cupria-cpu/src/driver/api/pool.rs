@@ -9,17 +9,18 @@ use cupria_sys::driver::{
     CUmemLocationType, CUmemPool_attribute, CUmemPoolProps, CUmemoryPool, CUstream,
 };
 
-use crate::driver::allocation::Kind;
 use crate::driver::call::{self, In, Out, Result, ensure, entry_points};
-use crate::driver::context::Stream;
+use crate::driver::device::context::Stream;
 use crate::driver::graph::action::Action;
 use crate::driver::graph::capture;
 use crate::driver::graph::memory::Block;
 use crate::driver::handles::{self, Handle, Key};
-use crate::driver::location::{Location, Rights, ordinal};
-use crate::driver::pool::{Pool, Properties};
-use crate::driver::shared_pool::PoolFile;
-use crate::driver::{address_space, lock};
+use crate::driver::lock;
+use crate::driver::memory::address_space;
+use crate::driver::memory::allocation::Kind;
+use crate::driver::memory::location::{Location, Rights, ordinal};
+use crate::driver::memory::pool::{Pool, Properties};
+use crate::driver::memory::shared_pool::PoolFile;
 
 /// The pools that were chosen in place of default ones.
 static CHOSEN: Mutex<BTreeMap<Properties, usize>> = Mutex::new(BTreeMap::new());
@@ -112,7 +113,8 @@ fn free(address: u64, stream: &Stream) -> Result {
     capture::refuse_unless_relaxed("a free on a stream that is not capturing")?;
     if let Some(block) = Block::find(address) {
         block.release()?;
-        return stream.mark(None, move || block.set_present(false)).map(drop);
+        let context = stream.context.clone();
+        return stream.mark(None, move || block.vanish(&context)).map(drop);
     }
     let found = address_space::find_to_free(address, |kind| matches!(kind, Kind::Pooled(..) | Kind::Device))?;
     address_space::free_in_order(&found, stream)

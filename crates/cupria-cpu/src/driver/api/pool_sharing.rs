@@ -8,12 +8,13 @@ use cupria_sys::driver::{CUdeviceptr, CUmemAllocationHandleType, CUmemPoolPtrExp
 
 use super::pool::insert;
 use crate::driver::call::{self, Out, Result, ensure, entry_points, fail};
-use crate::driver::location::require_file_descriptor;
-use crate::driver::pool::{Pool, Properties};
-use crate::driver::shared_pool::{Block, PoolFile, exhausted};
+use crate::driver::memory::address_space;
+use crate::driver::memory::location::require_file_descriptor;
+use crate::driver::memory::pool::{Pool, Properties};
+use crate::driver::memory::shared_pool::{Block, PoolFile, exhausted};
 use crate::driver::system::SharedFile;
 use crate::driver::ticket::Ticket;
-use crate::driver::{address_space, handles, lock};
+use crate::driver::{handles, lock};
 
 /// Writes a new descriptor of the file, which is there if the memory may be exported.
 ///

@@ -8,13 +8,13 @@ use cupria_sys::driver::{
     CUresult, CUstream, CUstream_flags, CUstreamCallback,
 };
 
-use crate::driver::address_space;
 use crate::driver::call::{In, Out, Result, ensure, entry_points, fail};
-use crate::driver::context::{Context, Stream};
+use crate::driver::device::context::{Context, Stream};
 use crate::driver::graph::action::Action;
 use crate::driver::graph::capture;
 use crate::driver::handles::{self, Handle};
-use crate::driver::host_call::{HostCall, as_host_function};
+use crate::driver::memory::address_space;
+use crate::driver::work::host_call::{HostCall, as_host_function};
 
 pub const NON_BLOCKING: u32 = CUstream_flags::CU_STREAM_NON_BLOCKING.0;
 
@@ -54,7 +54,7 @@ entry_points! {
 
     Work fn cuStreamGetCtx(stream: CUstream, context: Out<CUcontext>) {
         let stream = Stream::find(stream)?;
-        let is_refused = stream.is_green && crate::driver::settings::get()?.driver_version < 13000;
+        let is_refused = stream.is_green && crate::driver::device::settings::get()?.driver_version < 13000;
         ensure!(!is_refused, CUDA_ERROR_NOT_SUPPORTED, "before CUDA 13, a green context's stream needs cuStreamGetCtx_v2");
         context.set(CUcontext(stream.context.handle as Handle))
     }

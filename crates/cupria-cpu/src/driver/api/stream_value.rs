@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use cupria_sys::driver::{CUdeviceptr, CUmemAccess_flags, CUstream, CUstreamWaitValue_flags as Until};
 
+use crate::checks::Manner;
 use crate::driver::call::{Result, ensure, entry_points, fail};
-use crate::driver::context::{Context, Stream};
-use crate::driver::location::Rights;
-use crate::driver::transfer::Side;
+use crate::driver::device::context::{Context, Stream};
+use crate::driver::memory::location::Rights;
+use crate::driver::work::findings::{self, Watch};
+use crate::driver::work::transfer::Side;
 
 const POLL_PERIOD: Duration = Duration::from_micros(100);
 
@@ -57,7 +59,9 @@ impl Word {
     fn store(&self, value: u64, context: &Context) {
         let address = self.side.address;
         if self.side.is_still_there(self.size, context) {
-            self.side.mark(self.size, None);
+            let mut watch = Watch::begin(findings::STREAM_VALUE);
+            self.side.note(&mut watch, Manner::Post, self.size);
+            watch.end().unwrap_or_else(|race| context.set_fault(race));
             // SAFETY: the word was just checked, and is aligned.
             unsafe {
                 match self.size {
@@ -100,6 +104,7 @@ fn wait<T: Into<u64>>(stream: CUstream, address: u64, value: T, flags: u32) -> R
             }
             std::thread::sleep(POLL_PERIOD);
         }
+        word.side.follow_setters();
     };
     stream.run(poll).map(drop)
 }

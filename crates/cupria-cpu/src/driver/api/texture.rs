@@ -5,13 +5,13 @@ use cupria_sys::driver::{
     CUDA_TEXTURE_DESC, CUarray, CUarray_format, CUdevice, CUmipmappedArray,
 };
 
-use crate::driver::array::{self, Array, Mipmap};
-use crate::driver::attributes::LINEAR_1D_LIMIT;
 use crate::driver::call::{In, Out, Result, ensure, entry_points, fail};
+use crate::driver::device::attributes::LINEAR_1D_LIMIT;
 use crate::driver::graph::capture;
 use crate::driver::handles::{self, Handle, Object};
-use crate::driver::location::ordinal;
-use crate::driver::texture_object::{SurfaceObject, TextureObject, find};
+use crate::driver::memory::array::{self, Array, Mipmap};
+use crate::driver::memory::location::ordinal;
+use crate::driver::memory::texture_object::{SurfaceObject, TextureObject, find};
 
 fn destroy<T: Object>(handle: u64) -> Result {
     capture::refuse_unless_relaxed("the destruction of a texture or a surface")?;

@@ -9,9 +9,11 @@ use cupria_sys::driver::{
 
 use super::pool_sharing::export;
 use crate::driver::call::{self, In, Out, Result, ensure, entry_points, fail};
-use crate::driver::location::{Location, Rights, require_file_descriptor};
-use crate::driver::physical::{GRANULARITY, Mapping, Physical};
-use crate::driver::{address_space, context, lock, reservations};
+use crate::driver::device::context;
+use crate::driver::lock;
+use crate::driver::memory::location::{Location, Rights, require_file_descriptor};
+use crate::driver::memory::physical::{GRANULARITY, Mapping, Physical};
+use crate::driver::memory::{address_space, reservations};
 
 const PINNED: CUmemAllocationType = CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
 

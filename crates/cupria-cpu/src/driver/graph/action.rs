@@ -6,10 +6,10 @@ use cupria_sys::driver::{CUgraphConditionalNodeType, CUgraphNodeType as Type};
 
 use super::memory::Block;
 use crate::driver::call::Result;
-use crate::driver::event::Event;
-use crate::driver::host_call::HostCall;
-use crate::driver::kernel_call::KernelCall;
-use crate::driver::transfer::{Fill, Transfer};
+use crate::driver::work::event::Event;
+use crate::driver::work::host_call::HostCall;
+use crate::driver::work::kernel_call::KernelCall;
+use crate::driver::work::transfer::{Fill, Transfer};
 
 /// Graphs, events and conditions are named by their handles.
 #[derive(Clone)]
@@ -55,6 +55,10 @@ impl Action {
 
     pub fn check_code_is_loaded(&self) -> Result {
         if let Self::Kernel(call) = self { call.check_is_loaded() } else { Ok(()) }
+    }
+
+    pub fn is_about_events(&self) -> bool {
+        matches!(self, Self::Record(..) | Self::Wait(..))
     }
 
     pub fn is_about_memory(&self) -> bool {

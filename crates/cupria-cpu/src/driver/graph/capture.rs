@@ -9,7 +9,7 @@ use cupria_sys::driver::{CUgraphEdgeData, CUstreamCaptureMode as Mode};
 use super::action::Action;
 use super::definition::definitions;
 use crate::driver::call::{Failure, Result, ensure, fail};
-use crate::driver::context::{Context, Stream};
+use crate::driver::device::context::{Context, Stream};
 use crate::driver::{handles, lock};
 
 /// Taken before the lock on definitions, never after.

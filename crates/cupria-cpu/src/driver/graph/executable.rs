@@ -12,10 +12,10 @@ use super::definition::definitions;
 use super::plan::Plan;
 pub use super::plan::Refusal;
 use crate::driver::call::{Result, ensure, fail};
-use crate::driver::context::Stream;
+use crate::driver::device::context::Stream;
 use crate::driver::handles::Object;
 use crate::driver::lock;
-use crate::driver::queue::Point;
+use crate::driver::work::queue::Point;
 
 pub struct Executable {
     pub id: u32,
@@ -171,24 +171,24 @@ impl Executable {
     }
 
     pub fn launch(&self, stream: &Stream) -> Result {
-        let (mut latest, mut flat) = (lock(&self.latest), Vec::new());
+        let mut latest = lock(&self.latest);
         let plan = lock(&self.plan).clone();
         plan.steps
             .iter()
             .filter(|step| step.is_enabled)
             .try_for_each(|step| step.action.check_code_is_loaded())?;
-        plan.flatten(&plan.order, &mut flat);
         stream.mark(latest.clone(), || {})?;
-        self.account(&flat.iter().map(|&index| &plan.steps[index].action).collect::<Vec<_>>())?;
-        let is_event =
-            |&index: &usize| matches!(plan.steps[index].action, Action::Record(..) | Action::Wait(..));
+        let with_memory = plan.flatten(&plan.order, Action::is_about_memory);
+        self.account(&with_memory.iter().map(|&index| &plan.steps[index].action).collect::<Vec<_>>())?;
+        let flat = plan.flatten(&plan.order, Action::is_about_events);
+        let is_event = |&index: &usize| plan.steps[index].action.is_about_events();
         for (number, part) in flat.split_inclusive(is_event).enumerate() {
             let (shared, steps, stop) = (plan.clone(), part.to_vec(), stream.context.stop_flag());
             *latest = Some(stream.run(move |context| {
                 if number == 0 {
                     shared.reset_conditions();
                 }
-                shared.run(&steps, context, &stop);
+                shared.run(&steps, false, context, &stop);
             })?);
             match part.last().map(|&index| &plan.steps[index].action) {
                 Some(Action::Record(_, event)) => event.record(stream)?,

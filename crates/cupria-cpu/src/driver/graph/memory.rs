@@ -7,12 +7,15 @@ use std::sync::{Arc, Mutex, Weak};
 
 use cupria_sys::driver::{CUgraphMem_attribute as Attribute, CUmemAccessDesc};
 
-use crate::driver::allocation::{Allocation, Kind};
-use crate::driver::budget::Charge;
 use crate::driver::call::{Result, ensure, fail};
-use crate::driver::location::Location;
-use crate::driver::pool::{CHUNK, Gauge};
-use crate::driver::{address_space, lock, settings};
+use crate::driver::device::context::Context;
+use crate::driver::device::settings;
+use crate::driver::lock;
+use crate::driver::memory::address_space;
+use crate::driver::memory::allocation::{Allocation, Kind};
+use crate::driver::memory::budget::Charge;
+use crate::driver::memory::location::Location;
+use crate::driver::memory::pool::{CHUNK, Gauge};
 
 static BLOCKS: Mutex<BTreeMap<u64, Weak<Block>>> = Mutex::new(BTreeMap::new());
 static USAGE: Mutex<BTreeMap<usize, Usage>> = Mutex::new(BTreeMap::new());
@@ -137,6 +140,20 @@ impl Block {
         );
         lock(&USAGE).entry(self.device).or_default().allocated -= self.size as u64;
         Ok(())
+    }
+
+    /// At its turn in a stream or a graph.
+    pub fn appear(&self) {
+        address_space::find(self.address)
+            .and_then(|found| found.region.shadow.clone())
+            .inspect(|shadow| shadow.reset());
+        self.set_present(true);
+    }
+
+    /// The same.
+    pub fn vanish(&self, context: &Context) {
+        address_space::check_free(self.address).unwrap_or_else(|race| context.set_fault(race));
+        self.set_present(false);
     }
 
     /// Lets kernels and copies use the block from now on, or no longer.

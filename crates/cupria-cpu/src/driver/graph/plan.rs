@@ -1,6 +1,6 @@
 //! A graph and those inside it as one list of steps, and how to run them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
@@ -12,9 +12,10 @@ use cupria_sys::driver::{
 use super::action::Action;
 use super::definition::Definitions;
 use super::user_object::UserObject;
+use crate::checks::progress::{self, Progress};
 use crate::driver::call::{Failure, Result, fail};
-use crate::driver::context::Context;
-use crate::driver::kernel_call::Conditions;
+use crate::driver::device::context::Context;
+use crate::driver::work::kernel_call::Conditions;
 
 #[derive(Clone)]
 pub struct Step {
@@ -23,6 +24,9 @@ pub struct Step {
     pub is_enabled: bool,
     /// The places, among its own graph's nodes, of those that it waits for.
     before: Vec<usize>,
+    /// The same as indices of steps, and whether its graph is inside another.
+    follows: Vec<usize>,
+    is_nested: bool,
     /// For each graph inside it, the indices of the steps in the order that they run.
     pub inner: Vec<Vec<usize>>,
 }
@@ -117,11 +121,14 @@ impl Plan {
                 action: node.action.clone(),
                 is_enabled: true,
                 before,
+                follows: Vec::new(),
+                is_nested: false,
                 inner: Vec::new(),
             });
             let is_in_body = is_in_body || matches!(node.action, Action::Conditional { .. });
             for &inner in node.action.inner() {
                 let order = self.append(all, inner, is_in_body, conditions)?;
+                order.iter().for_each(|&inner| self.steps[inner].is_nested = true);
                 self.steps[index].inner.push(order);
             }
             waiting.push((index, node.before.len(), &node.after));
@@ -131,6 +138,8 @@ impl Plan {
         while let Some(place) = ready.pop_first() {
             let (index, _, after): (usize, usize, &BTreeSet<usize>) = waiting[place];
             order.push(index);
+            self.steps[index].follows =
+                self.steps[index].before.iter().map(|&place| waiting[place].0).collect();
             for next in after.iter().map(|to| places[to]) {
                 waiting[next].1 -= 1;
                 ready.extend((waiting[next].1 == 0).then_some(next));
@@ -168,16 +177,20 @@ impl Plan {
         difference(old, action).is_none() && !copies_rows(old) && !copies_rows(action)
     }
 
-    /// The steps of `order` that a launch takes, with those of children in their place.
-    pub fn flatten(&self, order: &[usize], flat: &mut Vec<usize>) {
-        for &index in order {
-            match &self.steps[index] {
-                Step { action: Action::Child(_), inner, .. } => {
-                    inner.iter().for_each(|order| self.flatten(order, flat))
+    /// The steps of `order`, with a child's own in its place if it holds one that is wanted.
+    pub fn flatten(&self, order: &[usize], is_wanted: fn(&Action) -> bool) -> Vec<usize> {
+        let steps = order.iter().flat_map(|&index| match &self.steps[index] {
+            Step { action: Action::Child(_), inner, .. } => {
+                let inside: Vec<_> = inner.iter().flat_map(|order| self.flatten(order, is_wanted)).collect();
+                if inside.iter().any(|&inner| is_wanted(&self.steps[inner].action)) {
+                    inside
+                } else {
+                    vec![index]
                 }
-                _ => flat.push(index),
             }
-        }
+            _ => vec![index],
+        });
+        steps.collect()
     }
 
     pub fn reset_conditions(&self) {
@@ -186,39 +199,56 @@ impl Plan {
         }
     }
 
-    /// Runs steps on a stream's thread. Events are the stream's own business.
-    pub fn run(&self, order: &[usize], context: &Context, stop: &AtomicBool) {
-        for step in order.iter().map(|&index| &self.steps[index]).filter(|step| step.is_enabled) {
+    /// Runs steps on a stream's thread, one at a time. For the checks, each follows only those that it waits for.
+    pub fn run(&self, order: &[usize], is_nested: bool, context: &Context, stop: &AtomicBool) {
+        let (start, mut ends) = (progress::current(), HashMap::<usize, Progress>::new());
+        for (index, step) in order.iter().map(|&index| (index, &self.steps[index])) {
             if context.check().is_err() {
                 return;
             }
-            match &step.action {
-                Action::Empty | Action::Record(..) | Action::Wait(..) => {}
-                Action::Kernel(call) => call.run(context, stop, &self.conditions),
-                Action::Fill(fill) => fill.run(context),
-                Action::Copy(copy) => copy.run(context),
-                Action::Host(call) => call.run(),
-                Action::Allocate(block) => block.set_present(true),
-                Action::Free(block) => block.set_present(false),
-                Action::Child(_) => step.inner.iter().for_each(|order| self.run(order, context, stop)),
-                Action::Conditional { condition, kind, .. } => {
-                    let value =
-                        || self.conditions.get(condition).map_or(0, |value| value.load(Ordering::Relaxed));
-                    let run = |body: usize| {
-                        step.inner.get(body).into_iter().for_each(|order| self.run(order, context, stop))
-                    };
-                    match *kind {
-                        Branching::CU_GRAPH_COND_TYPE_IF => run((value() == 0).into()),
-                        Branching::CU_GRAPH_COND_TYPE_SWITCH => run(value() as usize),
-                        _ => {
-                            while value() != 0 && context.check().is_ok() {
-                                run(0);
-                                if stop.load(Ordering::Acquire) {
-                                    context.set_fault(fail!(
-                                        CUDA_ERROR_LAUNCH_TIMEOUT,
-                                        "a graph's loop was interrupted"
-                                    ));
-                                }
+            // Where events have cut the graph up, a step is taken to follow all that ran before it.
+            let is_whole =
+                step.is_nested == is_nested && step.follows.iter().all(|earlier| ends.contains_key(earlier));
+            let mut before = if is_whole { start.clone() } else { progress::current() };
+            step.follows.iter().filter_map(|earlier| ends.get(earlier)).for_each(|end| before.join(end));
+            let end = progress::after(before, || {
+                if step.is_enabled {
+                    self.take(step, context, stop)
+                }
+            });
+            progress::follow(&end);
+            ends.insert(index, end);
+        }
+    }
+
+    /// Events are the stream's own business.
+    fn take(&self, step: &Step, context: &Context, stop: &AtomicBool) {
+        match &step.action {
+            Action::Empty | Action::Record(..) | Action::Wait(..) => {}
+            Action::Kernel(call) => call.run(context, stop, &self.conditions),
+            Action::Fill(fill) => fill.run(context),
+            Action::Copy(copy) => copy.run(context),
+            Action::Host(call) => call.run(),
+            Action::Allocate(block) => block.appear(),
+            Action::Free(block) => block.vanish(context),
+            Action::Child(_) => step.inner.iter().for_each(|order| self.run(order, true, context, stop)),
+            Action::Conditional { condition, kind, .. } => {
+                let value =
+                    || self.conditions.get(condition).map_or(0, |value| value.load(Ordering::Relaxed));
+                let run = |body: usize| {
+                    step.inner.get(body).into_iter().for_each(|order| self.run(order, true, context, stop))
+                };
+                match *kind {
+                    Branching::CU_GRAPH_COND_TYPE_IF => run((value() == 0).into()),
+                    Branching::CU_GRAPH_COND_TYPE_SWITCH => run(value() as usize),
+                    _ => {
+                        while value() != 0 && context.check().is_ok() {
+                            run(0);
+                            if stop.load(Ordering::Acquire) {
+                                context.set_fault(fail!(
+                                    CUDA_ERROR_LAUNCH_TIMEOUT,
+                                    "a graph's loop was interrupted"
+                                ));
                             }
                         }
                     }

@@ -6,8 +6,8 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use crate::driver::call::{Result, fail};
 use crate::driver::handles;
-use crate::driver::host_call::HostCall;
-use crate::driver::queue::Queue;
+use crate::driver::work::host_call::HostCall;
+use crate::driver::work::queue::Queue;
 
 static LIVE: AtomicUsize = AtomicUsize::new(0);
 /// The references that no graph has.

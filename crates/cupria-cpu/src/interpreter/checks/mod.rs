@@ -1,7 +1,175 @@
-//! The state behind [`Launch::check_races`](super::Launch::check_races).
+//! The state behind [`Launch::reporter`](super::Launch::reporter).
 
-mod races;
+mod clock;
+mod order;
 mod undefined;
 
-pub(super) use races::{Races, Visit};
-pub(super) use undefined::{Origin, RowKey, Undefined};
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Weak};
+
+use cupria_ptx::symbol::plain_name;
+
+pub(super) use order::{Agent, Flags, Order, Phases, View};
+pub(super) use undefined::{Cause, Origin, Origins, RowKey, Stored, Undefined};
+
+use super::fault::{FaultKind, trace};
+use super::grid::{Grid, index_in};
+use super::registers::{LANES, each};
+use super::{Launch, Program};
+use crate::checks::progress::TaskId;
+use crate::checks::{Describe, LINE_BYTES, Line, Party, Reporter, Task, Visit};
+
+/// What a report needs of a launch, also after it has ended.
+struct Description {
+    program: Weak<Program>,
+    kernel: usize,
+    grid: [u32; 3],
+    block: [u32; 3],
+}
+
+impl Describe for Description {
+    fn party(&self, visit: &Visit, lane: usize) -> Option<Party> {
+        let program = self.program.upgrade()?;
+        let (name, site) = (
+            plain_name(&program.kernels()[self.kernel].name),
+            program.places.get(visit.place as usize)?.site,
+        );
+        let source = trace(&program.routines, &program.files, [site].into_iter());
+        let thread = index_in(self.block, (usize::from(visit.warp) * LANES + lane) as u64);
+        let [block, thread] =
+            [index_in(self.grid, visit.block.into()), thread].map(|[x, y, z]| format!("({x}, {y}, {z})"));
+        Some(Party {
+            text: format!("kernel `{name}`, block {block}, thread {thread}, at {source}"),
+            name,
+            source,
+        })
+    }
+}
+
+pub(super) struct LaunchChecks<'a> {
+    pub reporter: &'a Reporter,
+    pub task: Task,
+    pub flags: Flags,
+}
+
+impl<'a> LaunchChecks<'a> {
+    pub fn begin(launch: &Launch<'a>) -> Option<Self> {
+        let (reporter, program) = (launch.reporter?, Arc::downgrade(launch.instance.program()));
+        let task = Task::begin(Description {
+            program,
+            kernel: launch.kernel,
+            grid: launch.grid,
+            block: launch.block,
+        });
+        Some(Self { reporter, task, flags: Flags::default() })
+    }
+}
+
+/// An access that races with the one being made, cut to the bytes that they share, and a lane of each.
+pub(super) struct Race {
+    pub earlier: Visit,
+    pub lanes: (usize, usize),
+}
+
+/// What has been judged already: a kind of finding, the places of both parties, and the other's task.
+pub(super) type Case = (FaultKind, u32, u32, TaskId);
+
+pub(super) struct ClusterChecks {
+    pub order: Order,
+    /// For the cluster's shared memory.
+    pub lines: Vec<Line>,
+    pub stored: Stored,
+    pub barrier: Phases,
+    /// By their host addresses.
+    pub mbarriers: HashMap<u64, Phases>,
+    /// Those of the latest access.
+    pub races: Vec<Race>,
+    pub judged: HashSet<Case>,
+    /// For a barrier and another op of the kernel, whether that lies beyond it.
+    pub is_past: HashMap<(u32, u32), bool>,
+}
+
+/// A line of global memory, or the number of one of shared memory.
+pub(super) enum Target<'a> {
+    Global(&'a mut Line),
+    Shared(usize),
+}
+
+impl ClusterChecks {
+    pub fn new(grid: &Grid<'_>) -> Self {
+        let (stored, barrier, mbarriers, races, judged, is_past) = Default::default();
+        let lines = vec![Line::default(); grid.ranks * grid.shared_bytes / LINE_BYTES];
+        Self {
+            order: Order::new(grid.ranks, grid.warps),
+            lines,
+            stored,
+            barrier,
+            mbarriers,
+            races,
+            judged,
+            is_past,
+        }
+    }
+
+    pub fn start(&mut self, block_numbers: impl Iterator<Item = u32>) {
+        self.order.start(block_numbers);
+        self.lines.iter_mut().for_each(Line::clear);
+        self.stored.clear();
+        self.barrier = Phases::default();
+        self.mbarriers.clear();
+    }
+
+    /// Records an access and collects its races. Of its bytes, those in `defined` become initialised. Returns the
+    /// bytes of the line that were.
+    #[inline(always)]
+    pub fn record(
+        &mut self,
+        target: Target<'_>,
+        task: &Task,
+        rank: usize,
+        visit: &Visit,
+        defined: u128,
+    ) -> u128 {
+        let Self { order, lines, races, judged, .. } = self;
+        let line = match target {
+            Target::Global(line) => line,
+            Target::Shared(number) => &mut lines[number],
+        };
+        let is_ordered = |earlier: &Visit| match earlier.task == visit.task {
+            true => order.is_plainly_ordered(rank, earlier, visit),
+            false => task.follows(earlier.task),
+        };
+        line.record(visit, is_ordered, |earlier| {
+            if !is_ordered(earlier) {
+                find_race(order, judged, rank, earlier, visit, races);
+            }
+        });
+        let written = line.written;
+        line.written |= defined & visit.bytes;
+        written
+    }
+}
+
+#[inline(never)]
+fn find_race(
+    order: &Order,
+    judged: &HashSet<Case>,
+    rank: usize,
+    earlier: &Visit,
+    visit: &Visit,
+    races: &mut Vec<Race>,
+) {
+    let is_judged = judged.contains(&(FaultKind::Race, visit.place, earlier.place, earlier.task));
+    if is_judged || !visit.conflicts_with(earlier, || order.has_block(earlier.block)) {
+        return;
+    }
+    let bytes = earlier.bytes & visit.bytes;
+    let first_lane = |visit: &Visit| {
+        each(visit.lanes).find(|&lane| visit.bytes_of(lane) >> bytes.trailing_zeros() & 1 != 0)
+    };
+    let lanes = match earlier.task == visit.task {
+        true => order.unordered_lanes(rank, earlier, visit),
+        false => first_lane(earlier).zip(first_lane(visit)),
+    };
+    races.extend(lanes.map(|lanes| Race { earlier: Visit { bytes, ..*earlier }, lanes }));
+}

@@ -3,18 +3,24 @@
 //! Correct code reads such memory: it copies a struct's padding, or computes on a tile's unused end and
 //! drops the result. So the value is followed, and reported once it decides something or is output.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::interpreter::code::Access;
-use crate::interpreter::fault::Site;
-use crate::interpreter::registers::{Bank, Row, each};
+use crate::interpreter::registers::{Row, each};
 
-/// The load that an undefined value came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::interpreter) enum Cause {
+    /// A read at this address.
+    Read(u64),
+    /// A shuffle from this lane, which had no part in it.
+    Shuffle(u8),
+}
+
+/// Where an undefined value came from.
 #[derive(Clone, Copy, Debug)]
 pub(in crate::interpreter) struct Origin {
-    pub site: Site,
-    pub address: u64,
+    pub place: u32,
+    pub cause: Cause,
     /// Whether it lay just after initialised bytes, and has only been moved since.
     pub may_be_padding: bool,
     /// Whether the last thing done to it was to set or clear some of its bits.
@@ -22,68 +28,125 @@ pub(in crate::interpreter) struct Origin {
 }
 
 impl Origin {
-    /// How far padding can lie from the start of the field before it.
-    pub fn padding_reach(access: &Access) -> u64 {
-        access.size().max(8)
+    pub fn new(place: u32, cause: Cause) -> Self {
+        Self { place, cause, may_be_padding: false, is_masked: false }
     }
 }
 
-/// A row's bank, and its offset from the start of the warp's registers.
-pub(in crate::interpreter) type RowKey = (Bank, u32);
+/// The origins of the undefined values that were stored in some memory, by their offsets.
+#[derive(Default)]
+pub(in crate::interpreter) struct Stored(BTreeMap<usize, (usize, Origin)>);
+
+impl Stored {
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    pub fn insert(&mut self, bytes: Range<usize>, origin: Origin) {
+        self.0.insert(bytes.start, (bytes.end, origin));
+    }
+
+    pub fn get(&self, bytes: Range<usize>) -> Option<Origin> {
+        let (_, &(end, origin)) = self.0.range(..bytes.end).next_back()?;
+        (end > bytes.start).then_some(origin)
+    }
+}
+
+/// A row's class, and its number among the warp's rows of that class.
+pub(in crate::interpreter) type RowKey = (usize, usize);
+pub(in crate::interpreter) type Origins = Row<Option<Origin>>;
 
 #[derive(Default)]
 pub(in crate::interpreter) struct Undefined {
-    /// Only the rows that have an undefined lane.
-    rows: HashMap<RowKey, Box<Row<Option<Origin>>>>,
-    /// Whether each byte of each lane's stack is defined. Those past the end are not.
-    stacks: Box<Row<Vec<bool>>>,
+    /// Only the rows that have an undefined lane, and how many those are.
+    rows: [Vec<Option<Box<Origins>>>; 3],
+    count: usize,
+    /// For each byte of the stack, the lanes in which it is defined. Those past the end are not.
+    stack: Vec<u32>,
+    /// For each lane, once there are any.
+    stored: Vec<Stored>,
 }
 
 impl Undefined {
+    #[inline]
     pub fn start_warp(&mut self) {
-        self.rows.clear();
-        self.stacks.iter_mut().for_each(Vec::clear);
+        self.rows.iter_mut().for_each(Vec::clear);
+        self.count = 0;
+        self.stack.clear();
+        self.stored.clear();
     }
 
+    #[inline]
     pub fn is_empty(&self) -> bool {
-        self.rows.is_empty()
+        self.count == 0
     }
 
-    pub fn row(&self, key: RowKey) -> Option<&Row<Option<Origin>>> {
-        self.rows.get(&key).map(|row| &**row)
+    #[inline]
+    pub fn row(&self, (class, number): RowKey) -> Option<&Origins> {
+        self.rows[class].get(number)?.as_deref()
     }
 
     pub fn set(&mut self, key: RowKey, lanes: u32, origin: impl Fn(usize) -> Option<Origin>) {
-        if self.rows.contains_key(&key) || each(lanes).any(|lane| origin(lane).is_some()) {
-            let row = self.rows.entry(key).or_default();
-            each(lanes).for_each(|lane| row[lane] = origin(lane));
-            if row.iter().all(Option::is_none) {
-                self.rows.remove(&key);
-            }
+        if self.row(key).is_none() && each(lanes).all(|lane| origin(lane).is_none()) {
+            return;
+        }
+        let (rows, number) = (&mut self.rows[key.0], key.1);
+        rows.resize(rows.len().max(number + 1), None);
+        self.count += usize::from(rows[number].is_none());
+        let row = rows[number].get_or_insert_default();
+        each(lanes).for_each(|lane| row[lane] = origin(lane));
+        if row.iter().all(Option::is_none) {
+            (rows[number], self.count) = (None, self.count - 1);
         }
     }
 
-    fn stack_to(&mut self, lane: usize, end: usize) -> &mut [bool] {
-        let stack = &mut self.stacks[lane];
-        stack.resize(stack.len().max(end), false);
-        stack
+    fn stack_to(&mut self, end: usize) -> &mut [u32] {
+        self.stack.resize(self.stack.len().max(end), 0);
+        &mut self.stack
     }
 
-    pub fn write_stack(&mut self, lane: usize, bytes: Range<usize>, is_defined: bool) {
-        self.stack_to(lane, bytes.end)[bytes].fill(is_defined);
+    #[inline]
+    pub fn define_on_stack(&mut self, lanes: u32, bytes: Range<usize>) {
+        self.stack_to(bytes.end)[bytes].iter_mut().for_each(|defined| *defined |= lanes);
     }
 
-    pub fn is_any_on_stack_defined(&self, lane: usize, bytes: Range<usize>) -> bool {
-        self.stacks[lane].iter().take(bytes.end).skip(bytes.start).any(|&is_defined| is_defined)
+    pub fn store_on_stack(&mut self, lane: usize, bytes: Range<usize>, origin: Origin) {
+        self.stack_to(bytes.end)[bytes.clone()].iter_mut().for_each(|defined| *defined &= !(1 << lane));
+        self.stored.resize_with(self.stored.len().max(lane + 1), Stored::default);
+        self.stored[lane].insert(bytes, origin);
+    }
+
+    /// The lanes in which any of these bytes is defined.
+    #[inline]
+    pub fn defined_on_stack(&self, bytes: Range<usize>) -> u32 {
+        self.stack.iter().take(bytes.end).skip(bytes.start).fold(0, |lanes, defined| lanes | defined)
+    }
+
+    pub fn stored_on_stack(&self, lane: usize, bytes: Range<usize>) -> Option<Origin> {
+        self.stored.get(lane)?.get(bytes)
     }
 
     pub fn copy_on_stack(&mut self, lanes: u32, from: Range<usize>, to: usize) {
+        let stack = self.stack_to(from.end.max(to + from.len()));
+        for (source, target) in from.clone().zip(to..) {
+            stack[target] = stack[target] & !lanes | stack[source] & lanes;
+        }
         for lane in each(lanes) {
-            self.stack_to(lane, from.end.max(to + from.len())).copy_within(from.clone(), to);
+            let Some(stored) = self.stored.get_mut(lane) else { break };
+            let moved = |offset: usize| offset.min(from.end) - from.start + to;
+            let entries: Vec<_> = stored
+                .0
+                .range(from.clone())
+                .map(|(&start, &(end, origin))| (moved(start)..moved(end), origin))
+                .collect();
+            entries.into_iter().for_each(|(bytes, origin)| stored.insert(bytes, origin));
         }
     }
 
     pub fn forget_stack_from(&mut self, lanes: u32, start: usize) {
-        each(lanes).for_each(|lane| self.stacks[lane].truncate(start));
+        self.stack.iter_mut().skip(start).for_each(|defined| *defined &= !lanes);
+        for lane in each(lanes) {
+            self.stored.get_mut(lane).map(|stored| stored.0.split_off(&start));
+        }
     }
 }

@@ -53,7 +53,7 @@ pub(super) fn fold_indexing(ops: &mut [Op], registers: usize, decoder: &Decoder<
                 access.array = array;
                 (op.inputs[0], access.shift, access.is_signed) = scaled.unwrap_or((offset, 0, false));
             }
-            for output in op.outputs.iter().filter(|reg| reg.is_own()) {
+            for output in op.writes().filter(|reg| reg.is_own()) {
                 last_write[output.offset as usize] = Some(pc);
             }
         }

@@ -17,7 +17,7 @@ pub(super) fn own<'a>(regs: impl IntoIterator<Item = &'a Reg>) -> impl Iterator<
 }
 
 fn reads(op: &Op) -> impl Iterator<Item = usize> {
-    own(op.inputs.iter().chain([&op.guard]))
+    own(op.reads())
 }
 
 /// Drops the computations whose results are never read.
@@ -54,7 +54,7 @@ pub(super) fn retain(ops: &mut Vec<Op>, is_kept: &[bool]) {
 pub(super) fn assign_rows(ops: &mut [Op], registers: usize) -> [usize; 3] {
     let spans = live_spans(ops, registers);
     let mut classes = vec![Class::Absent; registers];
-    for reg in ops.iter().flat_map(|op| op.outputs.iter().chain(&op.inputs).chain([&op.guard])) {
+    for reg in ops.iter().flat_map(|op| op.writes().chain(op.reads())) {
         own([reg]).for_each(|register| classes[register] = reg.class);
     }
     let mut offsets = vec![0; registers];
@@ -79,9 +79,8 @@ pub(super) fn assign_rows(ops: &mut [Op], registers: usize) -> [usize; 3] {
         size
     });
     for op in ops {
-        for reg in
-            op.outputs.iter_mut().chain(&mut op.inputs).chain([&mut op.guard]).filter(|reg| reg.is_own())
-        {
+        let (reads, writes) = op.operands_mut();
+        for reg in reads.chain(writes).filter(|reg| reg.is_own()) {
             reg.offset = offsets[reg.offset as usize] as u32;
         }
     }
@@ -108,7 +107,7 @@ fn live_spans(ops: &[Op], registers: usize) -> Vec<(usize, usize)> {
                 readers[register].push(block);
             }
         }
-        for register in own(&op.outputs) {
+        for register in own(op.writes()) {
             widen(&mut spans[register], pc);
             if !op.guard.is_present() && writers[register].last() != Some(&block) {
                 writers[register].push(block);

@@ -12,12 +12,12 @@ const MAX_PROLOGUE_OPS: usize = 32;
 /// `prologues`, which compute more of them.
 pub(super) fn fold(ops: &mut Vec<Op>, registers: usize, prologues: &mut [Prologue], decoder: &Decoder<'_>) {
     let mut writes = vec![0u8; registers];
-    for register in ops.iter().flat_map(|op| own(&op.outputs)) {
+    for register in ops.iter().flat_map(|op| own(op.writes())) {
         writes[register] = writes[register].saturating_add(1);
     }
     let mut homes = vec![None; registers];
     let rehome = |homes: &[Option<Reg>], op: &mut Op| {
-        for reg in op.inputs.iter_mut().chain([&mut op.guard]).filter(|reg| reg.is_own()) {
+        for reg in op.operands_mut().0.filter(|reg| reg.is_own()) {
             *reg = homes[reg.offset as usize].unwrap_or(*reg);
         }
     };

@@ -2,19 +2,22 @@
 
 mod addressing;
 mod allocate;
+mod flags;
 mod flow;
 mod invariants;
 mod lower;
 mod order;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use cupria_ptx::{Function, Linkage};
+use cupria_ptx::{Fragment, Function, Linkage};
 
-use super::code::{ParamRow, Prologue, Role, Routine, SystemCall};
+use super::code::{Mapping, ParamRow, Prologue, Role, Routine, SystemCall};
 use super::execute::choose_warp_access;
-use super::program::{Home, LoadError};
-use super::registers::{Bank, Class, Reg, Row, RowAllocator, Storage};
+use super::placement::Home;
+use super::program::LoadError;
+use super::registers::{Bank, Class, LANES, Reg, Row, RowAllocator, Storage};
 
 /// Bytes of rows for a module's distinct constants: room for a million.
 const MAX_CONSTANT_BYTES: usize = 256 << 20;
@@ -35,6 +38,7 @@ pub(super) struct Needs {
     pub pointed_to: Vec<u32>,
     pub shared: Vec<u32>,
     pub reserved_shared: bool,
+    pub reads_cluster: bool,
 }
 
 /// Holds the rows that a module's functions have in common.
@@ -46,6 +50,7 @@ pub(super) struct Decoder<'a> {
     patterns: HashMap<Row<u32>, Reg>,
     address_rows: RowAllocator,
     addresses: HashMap<usize, Reg>,
+    positions: HashMap<Fragment, Arc<[u16]>>,
 }
 
 impl<'a> Decoder<'a> {
@@ -58,6 +63,7 @@ impl<'a> Decoder<'a> {
             patterns: HashMap::new(),
             address_rows: RowAllocator::new(Bank::Instance, 0),
             addresses: HashMap::new(),
+            positions: HashMap::new(),
         }
     }
 
@@ -71,6 +77,7 @@ impl<'a> Decoder<'a> {
         routine.role = role(function);
         if !routine.ops.is_empty() {
             routine.ops = order::for_reconvergence(&routine.ops);
+            flags::mark_data(&mut routine.ops, registers);
             let prologues = if routine.role == Role::Kernel { &mut decoded.prologues[..] } else { &mut [] };
             invariants::fold(&mut routine.ops, registers, prologues, self);
             addressing::fold_indexing(&mut routine.ops, registers, self);
@@ -106,6 +113,20 @@ impl<'a> Decoder<'a> {
 
     fn pattern(&mut self, values: Row<u32>) -> Reg {
         *self.patterns.entry(values).or_insert_with(|| self.constant_rows.next(Class::Narrow))
+    }
+
+    fn mapping(&mut self, fragment: Fragment) -> Mapping {
+        let count = fragment.element.per_register();
+        let position = |at: usize| {
+            let (row, column) =
+                fragment.position(at / count % LANES, at / (count * LANES) * count + at % count);
+            (row * fragment.columns + column) as u16
+        };
+        let positions = self
+            .positions
+            .entry(fragment)
+            .or_insert_with(|| (0..fragment.per_lane() * LANES).map(position).collect());
+        Mapping { fragment, positions: positions.clone() }
     }
 
     fn address(&mut self, allocation: usize) -> Reg {

@@ -85,7 +85,7 @@ impl<'a> Executor<'a> {
             size: callee.frame_size,
         };
         self.make_room(frame)?;
-        if self.grid.launch.check_races {
+        if self.is_checked() {
             self.warp.undefined.forget_stack_from(self.path.lanes, frame.start as usize);
         }
         self.copy_slots((&caller, &call.arguments), (&frame, &callee.params));
@@ -131,7 +131,7 @@ impl<'a> Executor<'a> {
             for stack in each(self.path.lanes).map(|lane| lane * stride) {
                 stacks.copy_within(stack + start..stack + start + size, stack + destination);
             }
-            if self.grid.launch.check_races {
+            if self.is_checked() {
                 self.warp.undefined.copy_on_stack(self.path.lanes, start..start + size, destination);
             }
         }

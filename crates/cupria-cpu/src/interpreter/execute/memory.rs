@@ -2,20 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use cupria_ptx::{AtomicOp, Order, Space};
 
 use super::Executor;
 use crate::arithmetic::{atomic, shared_atomic};
+use crate::checks::Shadow;
 use crate::interpreter::address::{
-    self, DYNAMIC_SLOT, LOCAL_WINDOW, PARAM_ADDRESS, PARAM_DEPTH, SHARED_WINDOW, Span, WINDOW_MASK,
+    self, LOCAL_WINDOW, PARAM_ADDRESS, PARAM_DEPTH, SHARED_WINDOW, Span, WINDOW_MASK,
 };
-use crate::interpreter::block::Block;
-use crate::interpreter::code::{Access, Copy, Op};
+use crate::interpreter::code::{Access, Kind, Op};
 use crate::interpreter::fault::{Fault, FaultKind, Outcome};
 use crate::interpreter::grid::{Nowhere, SharedArea};
 use crate::interpreter::registers::each;
+use crate::lock;
 use crate::memory::Region;
 
 const HINTS: usize = 64;
@@ -49,8 +50,8 @@ impl Regions {
     }
 
     /// Must precede a block's turns, as each has its own memory behind the same shared addresses.
-    pub fn enter(&mut self, block: &Block) {
-        if std::mem::replace(&mut self.shared, block.shared.as_ptr()) != block.shared.as_ptr() {
+    pub fn enter(&mut self, shared: *mut u8) {
+        if std::mem::replace(&mut self.shared, shared) != shared {
             self.hints
                 .iter_mut()
                 .filter(|span| span.start & WINDOW_MASK == SHARED_WINDOW)
@@ -91,6 +92,8 @@ pub(super) struct Place {
     pub size: u64,
     pub lane: usize,
     pub host: *mut u8,
+    /// As for a span.
+    pub shadow: *const Shadow,
 }
 
 /// Runs `$body` with `$cell` as the atomic integer at a place.
@@ -111,10 +114,22 @@ macro_rules! with_cell {
 
 #[expect(clippy::useless_conversion, reason = "one body serves every width")]
 impl Place {
+    #[inline(always)]
+    pub fn new(span: &Span, address: u64, size: u64, lane: usize) -> Self {
+        Self { address, size, lane, host: span.host_address(address, lane), shadow: span.shadow }
+    }
+
+    pub fn is_shared(self) -> bool {
+        self.address & WINDOW_MASK == SHARED_WINDOW
+    }
+
+    pub fn slice(self, offset: u64, size: u64) -> Self {
+        Self { address: self.address + offset, size, host: self.host.wrapping_add(offset as usize), ..self }
+    }
+
     /// The `index`-th value of `size` bytes.
     pub fn part(self, index: usize, size: u64) -> Self {
-        let offset = index as u64 * size;
-        Self { address: self.address + offset, size, host: self.host.wrapping_add(offset as usize), ..self }
+        self.slice(index as u64 * size, size)
     }
 
     pub fn read(self) -> u64 {
@@ -128,13 +143,12 @@ impl Place {
     /// Keeps a volatile or ordered vector whole. A GPU does, and CUB passes a flag beside its value that way.
     fn hold(self, access: &Access) -> Option<MutexGuard<'static, ()>> {
         static LOCKS: [Mutex<()>; 16] = [const { Mutex::new(()) }; 16];
-        let lock = &LOCKS[self.address as usize / 32 % LOCKS.len()];
         (access.count > 1 && access.order != Order::Weak)
-            .then(|| lock.lock().unwrap_or_else(PoisonError::into_inner))
+            .then(|| lock(&LOCKS[self.address as usize / 32 % LOCKS.len()]))
     }
 
     /// Returns what was there.
-    fn update(self, change: impl Fn(u64) -> u64) -> u64 {
+    pub fn update(self, change: impl Fn(u64) -> u64) -> u64 {
         with_cell!(self, |cell| {
             let result =
                 cell.fetch_update(Ordering::SeqCst, Ordering::SeqCst, |old| Some(change(old.into()) as _));
@@ -170,7 +184,10 @@ impl<'a> Executor<'a> {
     fn find_span(&mut self, access: &Access, address: u64, slot: usize) -> usize {
         let is_windowed = !matches!(access.space, Space::Global | Space::Const);
         let (span, lasts) = match address & WINDOW_MASK {
-            SHARED_WINDOW if is_windowed => (self.shared_span(address), true),
+            // Another block's memory lasts only until it exits.
+            SHARED_WINDOW if is_windowed => {
+                (self.shared_span(address), address::remote_rank(address).is_none())
+            }
             LOCAL_WINDOW if address::frame_depth(address) == PARAM_DEPTH => (self.param_span(), true),
             LOCAL_WINDOW if is_windowed => {
                 (self.local_span(address, access.in_frame).unwrap_or(Span::EMPTY), false)
@@ -183,27 +200,34 @@ impl<'a> Executor<'a> {
     }
 
     pub(super) fn shared_area(&self, address: u64) -> Option<&'a SharedArea<'a>> {
-        let areas = &self.grid.shared;
-        areas
-            .binary_search_by_key(&address::shared_slot(address), |area| area.slot)
-            .ok()
-            .map(|index| &areas[index])
+        let (areas, slot) =
+            (&self.grid.shared, |area: &SharedArea<'_>| address::shared_slot(area.address.into()));
+        match address::remote_rank(address) {
+            Some(_) => self.grid.complete_address(address as u32).map(|(area, _)| area),
+            None => areas
+                .binary_search_by_key(&address::shared_slot(address), slot)
+                .ok()
+                .map(|index| &areas[index]),
+        }
     }
 
     #[inline]
     fn shared_span(&mut self, address: u64) -> Span {
-        self.shared_area(address).map_or(Span::EMPTY, |area| Span {
-            start: SHARED_WINDOW + u64::from(address::shared_address(area.slot)),
-            size: area.size as u64,
-            host: self.block.shared.as_mut_ptr().wrapping_add(area.offset),
-            lane_stride: 0,
-            is_writable: true,
-        })
+        let remote = address::remote_rank(address);
+        let rank = remote.unwrap_or(self.block.rank);
+        self.shared_area(address).filter(|_| self.cluster.live_blocks >> rank & 1 != 0).map_or(
+            Span::EMPTY,
+            |area| {
+                let start = remote.map_or(area.address, |rank| address::remote_address(area.address, rank));
+                let host = self.cluster.shared_of(self.grid, rank).wrapping_add(area.offset);
+                Span { host, ..Span::of_host(SHARED_WINDOW + u64::from(start), area.size as u64, true) }
+            },
+        )
     }
 
     fn param_span(&self) -> Span {
         let (start, size) = (LOCAL_WINDOW + u64::from(PARAM_ADDRESS), self.grid.launch.params.len() as u64);
-        Span { start, size, host: self.grid.params.as_ptr(), lane_stride: 0, is_writable: false }
+        Span { host: self.grid.params.as_ptr(), ..Span::of_host(start, size, false) }
     }
 
     fn local_span(&mut self, address: u64, is_named: bool) -> Option<Span> {
@@ -219,11 +243,9 @@ impl<'a> Executor<'a> {
             (0, routine.addressable)
         };
         Some(Span {
-            start: origin + u64::from(start),
-            size: (end - start).into(),
             host: self.warp.stacks.as_mut_ptr().wrapping_add((frame.start + start) as usize),
             lane_stride: self.warp.stack_size,
-            is_writable: true,
+            ..Span::of_host(origin + u64::from(start), (end - start).into(), true)
         })
     }
 
@@ -244,18 +266,29 @@ impl<'a> Executor<'a> {
             }
             if let Some(mut region) = launch.memory.find(address) {
                 region.is_writable &= !launch.instance.is_constant(address);
-                self.regions.by_start.insert(region.start, region);
+                region
+                    .shadow
+                    .iter()
+                    .zip(&self.grid.checks)
+                    .for_each(|(shadow, checks)| shadow.note_user(&checks.task));
+                // Hints may lead to the shadow of the one that it replaces.
+                if self.regions.by_start.insert(region.start, region).is_some() {
+                    self.regions.hints.fill(Span::EMPTY);
+                }
             }
         }
-        let span =
-            |region: &Region| Span::of_host(region.start, region.end - region.start, region.is_writable);
+        let span = |region: &Region| Span {
+            shadow: region.shadow.as_ref().map_or(std::ptr::null(), Arc::as_ptr),
+            ..Span::of_host(region.start, region.end - region.start, region.is_writable)
+        };
         (self.regions.holding(address).map_or(Span::EMPTY, span), true)
     }
 
-    pub(super) fn is_in(&self, space: Space, address: u64) -> bool {
+    pub(super) fn is_in(&self, space: Space, is_cluster: bool, address: u64) -> bool {
         space == Space::Generic
             || space
                 == match address & WINDOW_MASK {
+                    SHARED_WINDOW if !is_cluster && address::remote_rank(address).is_some() => Space::Generic,
                     SHARED_WINDOW => Space::Shared,
                     LOCAL_WINDOW if address::frame_depth(address) == PARAM_DEPTH => Space::Param,
                     LOCAL_WINDOW => Space::Local,
@@ -274,22 +307,41 @@ impl<'a> Executor<'a> {
         lane: usize,
         intent: Intent,
     ) -> Outcome<Place> {
-        let address = self.generic(access, base);
+        self.reach(access, self.generic(access, base), (size, size), lane, intent)
+    }
+
+    /// The same for a generic address, with a size and an alignment.
+    #[inline]
+    pub(super) fn reach(
+        &mut self,
+        access: &Access,
+        address: u64,
+        (size, align): (u64, u64),
+        lane: usize,
+        intent: Intent,
+    ) -> Outcome<Place> {
         let span = *self.span(access, address);
-        let place = Place { address, size, lane, host: span.host_address(address, lane) };
+        let place = Place::new(&span, address, size, lane);
         if span.holds(address, size)
-            && address & (size - 1) == 0
+            && address & (align - 1) == 0
             && (span.is_writable || intent == Intent::Read)
         {
             return Ok(place);
         }
-        Err(self.refuse(access, place, span, intent))
+        Err(self.refuse(access, place, align, span, intent))
     }
 
     #[cold]
-    fn refuse(&mut self, access: &Access, place: Place, span: Span, intent: Intent) -> Box<Fault> {
+    fn refuse(
+        &mut self,
+        access: &Access,
+        place: Place,
+        align: u64,
+        span: Span,
+        intent: Intent,
+    ) -> Box<Fault> {
         let Place { address, size, lane, .. } = place;
-        let (kind, problem) = if span.holds(address, 1) && !address.is_multiple_of(size) {
+        let (kind, problem) = if span.holds(address, 1) && !address.is_multiple_of(align) {
             (FaultKind::MisalignedAddress, "is misaligned")
         } else if span.holds(address, size) {
             (FaultKind::IllegalAddress, "is to read-only memory")
@@ -300,34 +352,30 @@ impl<'a> Executor<'a> {
         self.fault(kind, lane, format!("a {size}-byte {} {problem}: {whereabouts}", intent.noun()))
     }
 
-    pub(super) fn describe(&mut self, access: &Access, address: u64) -> String {
-        let span = *self.span(access, address);
-        let within = |what: &str| {
-            format!("offset {} of {} bytes of {what}", address.wrapping_sub(span.start) as i64, span.size)
+    #[inline(always)]
+    pub(super) fn load_or_store(&mut self, op: &Op, lanes: u32) -> Outcome {
+        let (Kind::Load(access, whole_warp) | Kind::Store(access, whole_warp)) = &op.kind else {
+            return Ok(());
         };
-        let is_found = span.start != 0;
-        match address & WINDOW_MASK {
-            SHARED_WINDOW if is_found => match self.shared_area(address) {
-                Some(SharedArea { name: Some(name), .. }) => within(&format!("shared memory (`{name}`)")),
-                Some(SharedArea { slot: DYNAMIC_SLOT, .. }) => within("dynamic shared memory"),
-                _ => within("reserved shared memory"),
-            },
-            SHARED_WINDOW => {
-                format!("shared address {:#x} is in none of the block's variables", address as u32)
-            }
-            LOCAL_WINDOW if is_found && !span.is_writable => within("kernel parameters"),
-            LOCAL_WINDOW if is_found => within("local memory"),
-            LOCAL_WINDOW => format!("local address {:#x} is in no call that is in progress", address as u32),
-            _ => match self.grid.launch.instance.heap.nearest(address) {
-                Some(_) if is_found => within("the nearest live block from `malloc`"),
-                Some(_) => format!("{address:#x} is in no live block from `malloc`"),
-                None => self.grid.launch.memory.describe(address),
-            },
+        // SAFETY: the decoder chose the function for the access and the classes of its rows.
+        if whole_warp.is_some_and(|run| unsafe { run(self, op, access, lanes) }) {
+            return Ok(());
+        }
+        if matches!(op.kind, Kind::Load(..)) {
+            self.load(op, access, lanes)
+        } else {
+            self.store(op, access, lanes)
         }
     }
 
+    /// Notes that the warp may be waiting for memory to change.
+    fn poll(&mut self, address: u64, value: u64) {
+        self.warp.spin.poll(address, value);
+        self.warp.awaits_cluster = false;
+    }
+
     #[inline(never)]
-    pub(super) fn load(&mut self, op: &Op, access: &Access, lanes: u32) -> Outcome {
+    fn load(&mut self, op: &Op, access: &Access, lanes: u32) -> Outcome {
         for lane in each(lanes) {
             let place =
                 self.locate(access, self.banks.get(op.inputs[0], lane), access.size(), lane, Intent::Read)?;
@@ -337,10 +385,7 @@ impl<'a> Executor<'a> {
                 let value = part.read();
                 self.banks.set(output, lane, access.ty.extend(value));
                 if access.order != Order::Weak {
-                    self.warp.spin.poll(part.address, value);
-                }
-                if self.grid.launch.check_races {
-                    self.track_read(access, part, output)?;
+                    self.poll(part.address, value);
                 }
             }
         }
@@ -354,12 +399,7 @@ impl<'a> Executor<'a> {
                 self.locate(access, self.banks.get(op.inputs[0], lane), access.size(), lane, Intent::Write)?;
             let _whole = place.hold(access);
             for (index, &input) in op.inputs[1..].iter().take(access.count.into()).enumerate() {
-                let (part, value) =
-                    (place.part(index, access.ty.bytes().into()), self.banks.get(input, lane));
-                if self.grid.launch.check_races {
-                    self.track_write(access, part, value, input)?;
-                }
-                part.write(value);
+                place.part(index, access.ty.bytes().into()).write(self.banks.get(input, lane));
             }
         }
         Ok(())
@@ -369,12 +409,9 @@ impl<'a> Executor<'a> {
         for lane in each(lanes) {
             let [base, b, c] = [0, 1, 2].map(|index| self.banks.get(op.inputs[index], lane));
             let place = self.locate(access, base, access.size(), lane, Intent::Update)?;
-            if self.grid.launch.check_races {
-                self.track_update(access, place, operation)?;
-            }
             let change = |old| atomic(operation, access.ty, old, b, c);
-            // A block's memory has only this host thread.
-            let old = if place.address & WINDOW_MASK == SHARED_WINDOW {
+            // A cluster's memory has only this host thread.
+            let old = if place.is_shared() {
                 let old = place.read();
                 place.write(shared_atomic(operation, access.ty, old, b, c));
                 old
@@ -383,31 +420,7 @@ impl<'a> Executor<'a> {
             };
             if op.outputs[0].is_present() {
                 self.banks.set(op.outputs[0], lane, access.ty.extend(old));
-                self.warp.spin.poll(place.address, old);
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) fn copy(&mut self, op: &Op, copy: &Copy, lanes: u32) -> Outcome {
-        let size = u64::from(copy.size);
-        for lane in each(lanes) {
-            let [to, from, available] = [0, 1, 2].map(|index| self.banks.get(op.inputs[index], lane));
-            let target = self.locate(&copy.to, to, size, lane, Intent::Write)?;
-            let available = u64::from(available as u32).min(size);
-            if available == size {
-                self.locate(&copy.from, from, size, lane, Intent::Read)?;
-            }
-            for offset in 0..size {
-                let byte = match offset < available {
-                    true => self.locate(&copy.from, from.wrapping_add(offset), 1, lane, Intent::Read)?.read(),
-                    false => 0,
-                };
-                let part = target.part(offset as usize, 1);
-                if self.grid.launch.check_races {
-                    self.track_write(&copy.to, part, byte, op.outputs[0])?;
-                }
-                part.write(byte);
+                self.poll(place.address, old);
             }
         }
         Ok(())

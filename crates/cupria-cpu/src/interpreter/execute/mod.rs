@@ -1,12 +1,20 @@
 //! Gives one warp a turn.
 
+mod bulk;
 mod calls;
+mod checked_access;
+mod chunk;
+mod cluster;
 mod collective;
+mod findings;
+mod flags;
+mod matrix;
+mod mbarrier;
 mod memory;
 mod sync;
 mod system;
 mod texture;
-mod tracking;
+mod undefined;
 mod warp_access;
 
 use std::sync::LazyLock;
@@ -20,6 +28,8 @@ pub(super) use warp_access::{WarpAccess, choose_warp_access};
 
 use super::address::frame_address;
 use super::block::Block;
+use super::checks::{Agent, Order};
+use super::cluster::Cluster;
 use super::code::{Kind, Op, Routine};
 use super::fault::{Fault, FaultKind, Outcome, Site, trace};
 use super::grid::Grid;
@@ -44,12 +54,15 @@ pub(super) enum Turn {
 /// Why a path stopped running.
 enum Pause {
     Park(State),
+    /// The whole warp has arrived at a barrier.
+    Arrived,
     Exited,
     EndTurn(Turn),
 }
 
 pub(super) struct Executor<'a> {
     grid: &'a Grid<'a>,
+    cluster: &'a mut Cluster,
     block: &'a mut Block,
     warp: &'a mut Warp,
     regions: &'a mut Regions,
@@ -62,13 +75,14 @@ impl<'a> Executor<'a> {
     #[inline(always)]
     pub fn new(
         grid: &'a Grid<'a>,
+        cluster: &'a mut Cluster,
         block: &'a mut Block,
         warp: &'a mut Warp,
         regions: &'a mut Regions,
     ) -> Self {
         // SAFETY: no row is named through these: `run_path` replaces them first.
         let banks = unsafe { Banks::new([std::ptr::null_mut(); 8]) };
-        Self { grid, block, warp, regions, path: Path::default(), banks }
+        Self { grid, cluster, block, warp, regions, path: Path::default(), banks }
     }
 
     /// Takes a warp's first turn.
@@ -76,12 +90,14 @@ impl<'a> Executor<'a> {
     pub fn start(&mut self) -> Outcome<Turn> {
         let lanes = self.grid.lanes_of(self.warp.index);
         (self.warp.live, self.warp.spin) = (lanes, SpinWatch::default());
+        (self.warp.awaits_cluster, self.warp.cluster_arrivals) = (false, (0, 0));
         self.path.lanes = lanes;
         self.path.frame.site.function = self.grid.entry.function;
         self.path.frame.size = self.grid.kernel.frame_size;
         self.make_room(self.path.frame)?;
-        if self.grid.launch.check_races {
+        if self.is_checked() {
             self.warp.undefined.start_warp();
+            self.warp.last_effect = (0, 0);
         }
         self.run()
     }
@@ -91,24 +107,31 @@ impl<'a> Executor<'a> {
             return Ok(Turn::Spinning);
         }
         self.warp.asleep_until = None;
-        if self.block.released >> self.warp.index & 1 != 0 {
-            self.leave_barrier();
+        if self.block.released >> self.warp.index & 1 != 0 && self.leave_barrier()? {
+            return self.run();
         }
         self.switch().map_or_else(|| self.run(), Ok)
     }
 
     fn run(&mut self) -> Outcome<Turn> {
         loop {
-            let pause = match self.grid.launch.check_races {
+            let pause = match self.is_checked() {
                 false => self.run_path::<false>()?,
                 true => self.run_path::<true>()?,
             };
             match pause {
                 Pause::Exited if self.warp.live == 0 => {
-                    self.block.exit(self.warp.index);
+                    self.block.exit(self.warp.index, self.cluster.order());
+                    if self.block.live == 0 {
+                        self.leave_cluster()?;
+                    }
                     return Ok(Turn::Exited);
                 }
                 Pause::Exited => self.settle()?,
+                Pause::Arrived => {
+                    self.warp.paths.push(Path { state: State::AtBarrier, ..std::mem::take(&mut self.path) });
+                    return Ok(Turn::Blocked);
+                }
                 Pause::Park(state) => {
                     self.park(state);
                     if matches!(state, State::AtBarrier | State::AtCollective) {
@@ -124,6 +147,15 @@ impl<'a> Executor<'a> {
                 return Ok(turn);
             }
         }
+    }
+
+    #[inline(always)]
+    fn is_checked(&self) -> bool {
+        self.cluster.checks.is_some()
+    }
+
+    fn agent(&self, lanes: u32) -> Agent {
+        Agent { rank: self.block.rank, warp: self.warp.index, lanes, is_whole: self.warp.live & !lanes == 0 }
     }
 
     fn park(&mut self, state: State) {
@@ -177,7 +209,7 @@ impl<'a> Executor<'a> {
             pc += 1;
             let mut lanes = active;
             if op.guard.is_present() {
-                if CHECKED {
+                if CHECKED && !self.warp.undefined.is_empty() {
                     self.track_guard(op)?;
                 }
                 lanes &= self.banks.mask(op.guard) ^ op.negation;
@@ -185,24 +217,15 @@ impl<'a> Executor<'a> {
                     continue;
                 }
             }
-            if CHECKED {
+            if CHECKED && !self.warp.undefined.is_empty() {
                 self.track(op, lanes)?;
             }
             match &op.kind {
                 // SAFETY: the decoder chose the function for the classes of the op's rows.
                 Kind::Compute(_, run) => unsafe { run(&self.banks, op, lanes) },
-                Kind::Load(access, whole_warp) => {
-                    // SAFETY: the decoder chose the function for the access and the classes of its rows.
-                    if CHECKED || !whole_warp.is_some_and(|run| unsafe { run(self, op, access, lanes) }) {
-                        self.load(op, access, lanes)?;
-                    }
-                }
-                Kind::Store(access, whole_warp) => {
-                    // SAFETY: as for a load.
-                    if CHECKED || !whole_warp.is_some_and(|run| unsafe { run(self, op, access, lanes) }) {
-                        self.store(op, access, lanes)?;
-                    }
-                }
+                Kind::Load(..) if CHECKED => self.checked_load(op, lanes)?,
+                Kind::Store(..) if CHECKED => self.checked_store(op, lanes)?,
+                Kind::Load(..) | Kind::Store(..) => self.load_or_store(op, lanes)?,
                 &Kind::Jump(target) => {
                     let pause = if target < pc { self.end_iteration() } else { None };
                     if pause.is_some() || lanes != active {
@@ -215,6 +238,11 @@ impl<'a> Executor<'a> {
                 Kind::Exit => {
                     self.narrow_to(lanes);
                     self.warp.live &= !lanes;
+                    self.cluster
+                        .arrive((lanes & !self.lanes_at_cluster_barrier()).count_ones(), lanes.count_ones());
+                    if CHECKED {
+                        self.note_departure(lanes);
+                    }
                     return Ok(Pause::Exited);
                 }
                 _ => {
@@ -234,35 +262,48 @@ impl<'a> Executor<'a> {
         let (banks, output) = (self.banks, op.outputs[0]);
         let frame_start = u64::from(frame_address(self.path.callers.len()));
         match &op.kind {
+            Kind::Atomic(access, operation) if self.is_checked() => {
+                self.checked_atomic(op, access, *operation, lanes)?
+            }
             Kind::Atomic(access, operation) => self.atomic(op, access, *operation, lanes)?,
             Kind::Carry(computation) => self.compute_with_carry(op, *computation, lanes),
             Kind::Copy(copy) => self.copy(op, copy, lanes)?,
+            Kind::CopyBulk(bulk) => each(lanes).try_for_each(|lane| self.copy_bulk(op, bulk, lane))?,
+            &Kind::CommitGroup(engine) => self.synchronise(lanes, |order, agent| order.commit(agent, engine)),
+            &Kind::WaitForGroups(engine, pending) => {
+                self.synchronise(lanes, |order, agent| order.wait_for_groups(agent, engine, pending))
+            }
+            Kind::Mbarrier(access, action) => self.mbarrier(op, access, *action, lanes)?,
+            Kind::LoadMatrix(matrix) => self.load_matrix(op, matrix, lanes)?,
+            Kind::StoreMatrix(matrix) => self.store_matrix(op, matrix, lanes)?,
+            Kind::Transpose => self.transpose(op, lanes)?,
+            Kind::Multiply(product) => self.multiply(op, product, lanes)?,
             &Kind::Sample { axes, is_indexed } => self.sample(op, axes.into(), is_indexed, lanes)?,
             Kind::SurfaceAddress(access) => self.locate_in_surface(op, *access, lanes)?,
             Kind::FrameAddress(offset) => {
                 banks.set_each(output, lanes, |_| frame_start.wrapping_add_signed(*offset))
             }
-            Kind::IsSpace(space) => {
-                banks
-                    .set_each(output, lanes, |lane| self.is_in(*space, banks.get(op.inputs[0], lane)).into());
+            &Kind::IsSpace { space, is_cluster } => banks.set_each(output, lanes, |lane| {
+                self.is_in(space, is_cluster, banks.get(op.inputs[0], lane)).into()
+            }),
+            Kind::MapToRank => self.map_to_rank(op, lanes),
+            Kind::RankOf => {
+                banks.set_each(output, lanes, |lane| self.rank_of(banks.get(op.inputs[0], lane)) as u64)
             }
             Kind::Time { is_global, shift } => {
                 let time = nanoseconds(*is_global) >> shift;
                 banks.set_each(output, lanes, |_| time);
                 self.warp.spin.poll(0, 0);
             }
-            Kind::Fence => {
+            &Kind::Fence(scope) => {
                 fence(Ordering::SeqCst);
                 self.warp.spin.poll(0, 0);
-                if let Some(races) = &mut self.block.races {
-                    each(lanes).for_each(|lane| races.fence(self.warp.index * LANES + lane));
-                }
+                self.synchronise(lanes, |order, agent| order.fence(agent, scope));
             }
             Kind::Collective(collective) => return self.collective(op, *collective, lanes),
-            Kind::Barrier(_) => {
-                self.narrow_to(lanes);
-                return Ok(Some(Pause::Park(State::AtBarrier)));
-            }
+            Kind::Barrier(arrival) => return self.barrier(op, *arrival, lanes).map(Some),
+            Kind::ClusterArrive => self.arrive_at_cluster_barrier(lanes),
+            Kind::ClusterWait => return self.wait_at_cluster_barrier(lanes),
             Kind::ActiveMask => banks.set_each(output, lanes, |_| lanes.into()),
             Kind::JumpTable(targets) => return self.jump_by_table(op, targets, lanes).map(Some),
             Kind::Call(call) => return self.call(op, call, lanes).map(Some),
@@ -288,6 +329,15 @@ impl<'a> Executor<'a> {
             Kind::Compute(..) | Kind::Load(..) | Kind::Store(..) | Kind::Jump(_) | Kind::Exit => {}
         }
         Ok(None)
+    }
+
+    /// Tells the checks, if there are any, of a synchronisation by these lanes.
+    #[inline(always)]
+    fn synchronise(&mut self, lanes: u32, tell: impl FnOnce(&mut Order, Agent)) {
+        let agent = self.agent(lanes);
+        if let Some(order) = self.cluster.order() {
+            tell(order, agent);
+        }
     }
 
     /// Keeps `lanes` in the running path, and sends the others on to the next op.

@@ -45,9 +45,9 @@ impl Executor<'_> {
             };
             if let Some(&slot) = call.results.first() {
                 self.slot(slot, lane).iter_mut().zip(result.to_le_bytes()).for_each(|(to, byte)| *to = byte);
-                if self.grid.launch.check_races {
+                if self.is_checked() {
                     let start = (self.path.frame.start + slot.offset) as usize;
-                    self.warp.undefined.write_stack(lane, start..start + slot.size as usize, true);
+                    self.warp.undefined.define_on_stack(1 << lane, start..start + slot.size as usize);
                 }
             }
         }

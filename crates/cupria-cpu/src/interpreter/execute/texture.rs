@@ -3,6 +3,7 @@
 use cupria_ptx::{Boundary, Space};
 
 use super::Executor;
+use super::checked_access::How;
 use super::memory::Intent;
 use crate::interpreter::code::{Access, Op, SurfaceAccess};
 use crate::interpreter::fault::{Fault, FaultKind, Outcome};
@@ -50,10 +51,11 @@ impl Executor<'_> {
                 };
                 let values = texture.sample(position, f32::from_bits(level), |channel, address| {
                     let place = self.locate(&GLOBAL, address, size, lane, Intent::Read)?;
-                    if self.grid.launch.check_races {
-                        self.track_read(&GLOBAL, place, op.outputs[channel])?;
+                    let chunk = self.fetch(place, 1 << lane, How::READ)?;
+                    if let Some(origin) = chunk.origin_of(0, size as usize) {
+                        self.set_origins(op.outputs[channel], 1 << lane, |_| Some(origin));
                     }
-                    Outcome::Ok(place.read())
+                    Outcome::Ok(chunk.value(0, size as usize))
                 })?;
                 op.outputs.iter().zip(values).for_each(|(&to, bits)| self.banks.set(to, lane, bits.into()));
             }

@@ -1,14 +1,16 @@
 //! Looks inside cubins, fatbins and what else a linker takes, with no help from NVIDIA's libraries.
 
-mod cubin;
 #[cfg(test)]
 mod fuzz;
 mod linkable;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use cubin::{Layouts, architecture, embedded_ptx, is_whole_program, kernels, variables};
-use cupria_ptx::fatbin;
+use cupria_ptx::cubin;
+pub(crate) use cupria_ptx::cubin::{
+    Layouts, architecture, embedded_ptx, is_whole_program, kernels, variables,
+};
+use cupria_ptx::fatbin::{self, field};
 pub(crate) use linkable::{check as check_for_link, definitions};
 
 use crate::CodeKind;
@@ -40,9 +42,4 @@ pub(crate) fn check(bytes: &[u8]) -> Result<(), String> {
 
 fn check_fatbin(bytes: &[u8]) -> Result<(), String> {
     fatbin::check(bytes, |entry| if entry.starts_with(&cubin::MAGIC) { cubin::check(entry) } else { Ok(()) })
-}
-
-/// The `N` bytes at `offset`, for `from_le_bytes`.
-fn field<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
-    bytes.get(offset..)?.first_chunk().copied()
 }

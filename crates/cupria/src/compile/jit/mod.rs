@@ -239,9 +239,6 @@ impl JitKernel {
             (kernel.parameter_types().map(|types| types.join(", ")), kernel.attributes(device));
         let (types, shared) = (types.as_deref().unwrap_or("..."), attributes.shared_size_bytes()?);
         let line = format!("{kernel}({types}): {shared} bytes of shared memory");
-        if crate::backend::is_cpu() {
-            return Ok(line);
-        }
         let blocks =
             kernel.occupancy(device.primary_context()?).max_active_blocks_per_multiprocessor(block, 0)?;
         let most_threads = device.properties().max_threads_per_multiprocessor()?.max(1).unsigned_abs();

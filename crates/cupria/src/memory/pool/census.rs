@@ -126,14 +126,16 @@ impl MemoryPool {
         else {
             return error;
         };
+        /// A pool grows by this much at a time.
+        const POOL_STEP: usize = 32 << 20;
         let max_size = self.max_size().map(|max_size| max_size as u64);
         let cause = match (max_size.filter(|&most| used.saturating_add(size as u64) > most), self.kind) {
             (Some(most), _) => format!("the pool is full: its max_size is {}", Bytes(most)),
             (None, PoolKind::Device(device)) => match device.free_memory() {
-                Ok(free) => {
+                Ok(free) if free < size.saturating_add(POOL_STEP) => {
                     format!("device {} is full: it has {} free", device.ordinal(), Bytes(free as u64))
                 }
-                Err(_) => return error,
+                _ => return error,
             },
             (None, _) => "the host is short of memory".to_owned(),
         };

@@ -1,0 +1,80 @@
+//! What becomes of a finding: a warning, an error, or nothing.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+
+use crate::lock;
+
+/// Who made an access.
+#[derive(Clone, Debug)]
+pub struct Party {
+    /// A kernel's demangled name, or that of an operation.
+    pub name: String,
+    /// Its source lines.
+    pub source: String,
+    /// All that is known of it.
+    pub text: String,
+}
+
+impl Party {
+    /// Whether `pattern` is its name, with or without namespaces and template arguments, or one of its lines.
+    fn matches(&self, pattern: &str) -> bool {
+        let untemplated = self.name.split('<').next().unwrap_or_default();
+        let is_line = |(start, _): (usize, &str)| {
+            let (before, after) = (
+                self.source[..start].chars().next_back(),
+                self.source[start + pattern.len()..].chars().next(),
+            );
+            matches!((before, after), (None | Some('/' | '\\' | ' '), None | Some(',')))
+        };
+        [&self.name, untemplated, untemplated.rsplit("::").next().unwrap_or_default()].contains(&pattern)
+            || pattern.contains(':') && self.source.match_indices(pattern).any(is_line)
+    }
+}
+
+/// A mistake after which the program can go on.
+pub struct Finding {
+    pub subject: &'static str,
+    pub parties: Vec<Party>,
+    pub message: String,
+}
+
+/// Decides what becomes of findings. Its clones share their warnings.
+#[derive(Clone, Default)]
+pub struct Reporter {
+    /// Whether findings are errors.
+    pub is_strict: bool,
+    /// The kernels, and lines such as `scan.cu:12`, whose findings are dropped.
+    pub allowed: Vec<String>,
+    log: Arc<Mutex<Log>>,
+}
+
+#[derive(Default)]
+struct Log {
+    /// The subject and the places of each warning so far.
+    known: BTreeSet<(&'static str, BTreeSet<(String, String)>)>,
+    warnings: Vec<String>,
+}
+
+impl Reporter {
+    /// The warnings since the last call.
+    pub fn take_warnings(&self) -> Vec<String> {
+        std::mem::take(&mut lock(&self.log).warnings)
+    }
+
+    /// Fails with the message if the finding is an error.
+    pub(crate) fn report(&self, finding: Finding) -> Result<(), String> {
+        if self.allowed.iter().any(|pattern| finding.parties.iter().any(|party| party.matches(pattern))) {
+            return Ok(());
+        }
+        if self.is_strict {
+            return Err(finding.message);
+        }
+        let (places, mut log) =
+            (finding.parties.into_iter().map(|party| (party.name, party.source)).collect(), lock(&self.log));
+        if log.known.insert((finding.subject, places)) {
+            log.warnings.push(cupria_ptx::symbol::demangle_all(&finding.message));
+        }
+        Ok(())
+    }
+}

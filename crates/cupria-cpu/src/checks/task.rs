@@ -1,0 +1,88 @@
+//! A kernel, copy, fill or free while it runs, and what is remembered of it for reports.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+
+use super::progress::{self, Progress, TaskId};
+use super::{Party, Visit};
+use crate::lock;
+
+/// The tasks that a report can name. An older one is "earlier work".
+const REMEMBERED: usize = 4096;
+
+static HISTORY: Mutex<VecDeque<(TaskId, Arc<dyn Describe>)>> = Mutex::new(VecDeque::new());
+
+/// Says who made one of a task's accesses.
+pub trait Describe: Send + Sync {
+    fn party(&self, visit: &Visit, lane: usize) -> Option<Party>;
+}
+
+/// A task that is not a kernel.
+#[derive(Clone, Copy)]
+pub struct Operation {
+    /// What the user calls it to allow its findings.
+    pub name: &'static str,
+    pub text: &'static str,
+}
+
+impl From<Operation> for Party {
+    fn from(operation: Operation) -> Self {
+        Self { name: operation.name.into(), source: operation.text.into(), text: operation.text.into() }
+    }
+}
+
+impl Describe for Operation {
+    fn party(&self, _: &Visit, _: usize) -> Option<Party> {
+        Some((*self).into())
+    }
+}
+
+pub fn describe(visit: &Visit, lane: usize) -> Party {
+    let found = lock(&HISTORY).iter().rfind(|(task, _)| *task == visit.task).map(|(_, found)| found.clone());
+    let unknown = Operation { name: "", text: "earlier work" };
+    found.and_then(|found| found.party(visit, lane)).unwrap_or_else(|| unknown.into())
+}
+
+/// It follows this thread's earlier tasks, and those after its drop follow it.
+pub struct Task {
+    pub id: TaskId,
+    before: Progress,
+    /// What it has come to follow by reading flags.
+    observed: Mutex<Progress>,
+}
+
+impl Task {
+    pub fn begin(description: impl Describe + 'static) -> Self {
+        let before = progress::current();
+        let (id, mut history) = (before.next_task(), lock(&HISTORY));
+        if history.len() == REMEMBERED {
+            history.pop_front();
+        }
+        history.push_back((id, Arc::new(description)));
+        Self { id, before, observed: Mutex::default() }
+    }
+
+    #[inline]
+    pub fn follows(&self, other: TaskId) -> bool {
+        self.before.covers(other) || lock(&self.observed).covers(other)
+    }
+
+    pub(super) fn observe(&self, progress: &Progress) {
+        lock(&self.observed).join(progress);
+    }
+
+    pub(super) fn progress(&self, includes_itself: bool) -> Progress {
+        let mut progress = self.before.clone();
+        progress.join(&lock(&self.observed));
+        if includes_itself {
+            progress.add(self.id);
+        }
+        progress
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        progress::follow(&self.progress(true));
+    }
+}

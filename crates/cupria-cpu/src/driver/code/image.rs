@@ -1,0 +1,84 @@
+//! Turns what a caller loads into a program.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::ffi::{CStr, c_void};
+
+use cupria_ptx::cubin::{self, Resources};
+use cupria_ptx::{Module, fatbin};
+
+use crate::driver::call::{self, Result, ensure, fail};
+use crate::driver::device::settings;
+use crate::interpreter::Program;
+
+const ARCHIVE: &[u8] = b"!<arch>\n";
+
+pub struct Code {
+    pub program: Program,
+    /// What the kernels take on a GPU, if machine code came with the PTX.
+    pub resources: HashMap<String, Resources>,
+}
+
+/// # Safety
+/// `image` must be null, a binary or terminated text.
+pub unsafe fn load(image: *const c_void) -> Result<Code> {
+    ensure!(!image.is_null(), CUDA_ERROR_INVALID_VALUE, "the image is null");
+    // SAFETY: the caller vouches for it. Both binary formats have a NUL in their header, which gives their size.
+    let bytes = unsafe {
+        let mut bytes = CStr::from_ptr(image.cast()).to_bytes();
+        let formats: [(_, _, fn(&[u8]) -> _); 2] = [
+            (fatbin::MAGIC, fatbin::COMMON_HEADER_SIZE, fatbin::size),
+            (cubin::MAGIC, cubin::HEADER_SIZE, cubin::size),
+        ];
+        if let Some((_, header_size, size_from)) =
+            formats.into_iter().find(|(magic, ..)| bytes.starts_with(magic))
+        {
+            let size = size_from(call::array(image.cast(), header_size)?)
+                .filter(|&size| isize::try_from(size).is_ok());
+            bytes = call::array(image.cast(), size.unwrap_or(header_size))?;
+        }
+        bytes
+    };
+    from_bytes(bytes)
+}
+
+/// The image itself, or the cubin of a fatbin that is nearest to the device's architecture.
+fn machine_code(bytes: &[u8]) -> Result<Option<Cow<'_, [u8]>>> {
+    let Some(entries) = fatbin::entries(bytes) else {
+        return Ok(bytes.starts_with(&cubin::MAGIC).then_some(bytes.into()));
+    };
+    let own = 10 * settings::get()?.capability as usize;
+    let cubins = entries.filter_map(|entry| Some((entry.machine_architecture()?.abs_diff(own), entry)));
+    Ok(cubins.min_by_key(|(distance, _)| *distance).and_then(|(_, entry)| entry.module()))
+}
+
+pub fn from_bytes(bytes: &[u8]) -> Result<Code> {
+    let cubin = machine_code(bytes)?.unwrap_or_default();
+    let mut modules = match fatbin::ptx(bytes).or_else(|| cubin::embedded_ptx(&cubin)) {
+        Some(ptx) => parse(ptx.as_bytes()),
+        None => parse(CStr::from_bytes_until_nul(bytes).map_or(bytes, CStr::to_bytes)),
+    }?;
+    let module = if modules.len() == 1 { modules.remove(0) } else { link(modules)? };
+    let program = Program::new(module).map_err(|error| fail!(CUDA_ERROR_INVALID_PTX, "{error}"))?;
+    Ok(Code { program, resources: cubin::resources(&cubin) })
+}
+
+/// The modules of a text: one, or those of linked code one after the other.
+pub fn parse(bytes: &[u8]) -> Result<Vec<Module>> {
+    ensure!(
+        ![&cubin::MAGIC, &fatbin::MAGIC, ARCHIVE].iter().any(|magic| bytes.starts_with(magic)),
+        CUDA_ERROR_NO_BINARY_FOR_GPU,
+        "the CPU device runs PTX, and this machine code came with none; use the object code that Program.compile \
+         returned, load PTX, or build the cubin with -lineinfo, which embeds it"
+    );
+    let text = String::from_utf8_lossy(bytes);
+    ensure!(text.contains(".version"), CUDA_ERROR_INVALID_IMAGE, "this is neither PTX nor a cubin");
+    let modules = cupria_ptx::split_modules(&text).into_iter().map(cupria_ptx::parse);
+    modules.collect::<Result<_, _>>().map_err(|error| fail!(CUDA_ERROR_INVALID_PTX, "{error}"))
+}
+
+pub fn link(modules: Vec<Module>) -> Result<Module> {
+    cupria_ptx::link(modules).map_err(|error| {
+        fail!(CUDA_ERROR_INVALID_PTX, "{error} (the CPU device links only the inputs that came with PTX)")
+    })
+}

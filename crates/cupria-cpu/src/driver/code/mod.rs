@@ -1,0 +1,4 @@
+//! Loaded code.
+
+pub mod image;
+pub mod module;
