@@ -10,7 +10,7 @@ use super::number;
 
 /// `order` is `None` if either value is a NaN.
 #[inline]
-pub(super) fn holds(comparison: Comparison, order: Option<Ordering>) -> bool {
+pub(crate) fn holds(comparison: Comparison, order: Option<Ordering>) -> bool {
     let Some(order) = order else { return matches!(comparison, Equ | Neu | Ltu | Leu | Gtu | Geu | Nan) };
     match comparison {
         Eq | Equ => order.is_eq(),

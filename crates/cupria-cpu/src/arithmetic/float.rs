@@ -5,7 +5,7 @@ use cupria_ptx::{FloatMode, Rounding, Type};
 
 use super::exact::Exact;
 use super::format::Format;
-use super::on_halves;
+use super::{approximate, on_halves};
 
 /// What `F64` arithmetic gives for an invalid operation.
 const INVALID_DOUBLE: u64 = 0xfff8 << 48;
@@ -149,12 +149,12 @@ fn in_software(op: FloatOp, format: Format, mode: FloatMode, inputs: [u64; 3]) -
         Div | DivApprox => a.over(b),
         Rcp => Exact::from_integer(1).over(a),
         Sqrt => a.square_root(),
-        Rsqrt => through_double(|value| 1.0 / value.sqrt()),
-        Sin => through_double(f64::sin),
-        Cos => through_double(f64::cos),
-        Lg2 => through_double(f64::log2),
-        Ex2 => through_double(f64::exp2),
-        Tanh => through_double(f64::tanh),
+        Rsqrt => through_double(approximate::rsqrt),
+        Sin => through_double(|angle| approximate::sine_or_cosine_of_any(angle, false)),
+        Cos => through_double(|angle| approximate::sine_or_cosine_of_any(angle, true)),
+        Lg2 => through_double(approximate::lg2),
+        Ex2 => through_double(approximate::ex2),
+        Tanh => through_double(approximate::tanh),
         // These round nothing, and `scalar` has dealt with them.
         Abs | Neg | Copysign | Min { .. } | Max { .. } => a,
     };

@@ -3,21 +3,21 @@
 use cupria_ptx::Type;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Format {
-    pub(super) exponent_bits: u32,
-    pub(super) fraction_bits: u32,
+pub(crate) struct Format {
+    pub(crate) exponent_bits: u32,
+    pub(crate) fraction_bits: u32,
 }
 
 impl Format {
-    pub(super) const F64: Self = Self::new(11, 52);
-    pub(super) const F32: Self = Self::new(8, 23);
+    pub(crate) const F64: Self = Self::new(11, 52);
+    pub(crate) const F32: Self = Self::new(8, 23);
     /// The upper 19 bits of its register.
-    pub(super) const TF32: Self = Self::new(8, 10);
-    pub(super) const BF16: Self = Self::new(8, 7);
-    pub(super) const F16: Self = Self::new(5, 10);
-    pub(super) const E5M2: Self = Self::new(5, 2);
+    pub(crate) const TF32: Self = Self::new(8, 10);
+    pub(crate) const BF16: Self = Self::new(8, 7);
+    pub(crate) const F16: Self = Self::new(5, 10);
+    pub(crate) const E5M2: Self = Self::new(5, 2);
     /// It has no infinity: its top exponent holds numbers, and one NaN of each sign.
-    pub(super) const E4M3: Self = Self::new(4, 3);
+    pub(crate) const E4M3: Self = Self::new(4, 3);
 
     const fn new(exponent_bits: u32, fraction_bits: u32) -> Self {
         Self { exponent_bits, fraction_bits }
@@ -25,7 +25,7 @@ impl Format {
 
     /// The format of a float, or of each in a pair.
     #[inline]
-    pub(super) fn of(ty: Type) -> Self {
+    pub(crate) fn of(ty: Type) -> Self {
         match ty {
             Type::F64 => Self::F64,
             Type::TF32 => Self::TF32,
@@ -38,77 +38,77 @@ impl Format {
     }
 
     #[inline]
-    pub(super) fn width(self) -> u32 {
+    pub(crate) fn width(self) -> u32 {
         1 + self.exponent_bits + self.fraction_bits
     }
 
     #[inline]
-    pub(super) fn bias(self) -> i32 {
+    pub(crate) fn bias(self) -> i32 {
         (1 << (self.exponent_bits - 1)) - 1
     }
 
     #[inline]
-    pub(super) fn sign(self) -> u64 {
+    pub(crate) fn sign(self) -> u64 {
         1 << (self.width() - 1)
     }
 
     /// The NaN that a GPU makes, except in `F64`. It is also the mask of all bits but the sign.
     #[inline]
-    pub(super) fn canonical_nan(self) -> u64 {
+    pub(crate) fn canonical_nan(self) -> u64 {
         self.sign() - 1
     }
 
     /// The bit that makes a NaN quiet.
     #[inline]
-    pub(super) fn quiet(self) -> u64 {
+    pub(crate) fn quiet(self) -> u64 {
         1 << (self.fraction_bits - 1)
     }
 
     #[inline]
-    pub(super) fn infinity(self) -> u64 {
+    pub(crate) fn infinity(self) -> u64 {
         ((1 << self.exponent_bits) - 1) << self.fraction_bits
     }
 
     #[inline]
-    pub(super) fn largest(self) -> u64 {
+    pub(crate) fn largest(self) -> u64 {
         if self == Self::E4M3 { self.canonical_nan() - 1 } else { self.infinity() - 1 }
     }
 
     #[inline]
-    pub(super) fn smallest_normal(self) -> u64 {
+    pub(crate) fn smallest_normal(self) -> u64 {
         1 << self.fraction_bits
     }
 
     #[inline]
-    pub(super) fn one(self) -> u64 {
+    pub(crate) fn one(self) -> u64 {
         (self.bias() as u64) << self.fraction_bits
     }
 
     #[inline]
-    pub(super) fn magnitude(self, bits: u64) -> u64 {
+    pub(crate) fn magnitude(self, bits: u64) -> u64 {
         bits & self.canonical_nan()
     }
 
     #[inline]
-    pub(super) fn is_negative(self, bits: u64) -> bool {
+    pub(crate) fn is_negative(self, bits: u64) -> bool {
         bits & self.sign() != 0
     }
 
     #[inline]
-    pub(super) fn is_nan(self, bits: u64) -> bool {
+    pub(crate) fn is_nan(self, bits: u64) -> bool {
         self.magnitude(bits) > self.infinity().max(self.largest())
     }
 
     /// Drops the bits above the format and, if asked to, makes a subnormal a zero of its sign.
     #[inline]
-    pub(super) fn read(self, bits: u64, flush: bool) -> u64 {
+    pub(crate) fn read(self, bits: u64, flush: bool) -> u64 {
         let magnitude = self.magnitude(bits);
         (bits & self.sign()) | if flush && magnitude < self.smallest_normal() { 0 } else { magnitude }
     }
 
     /// An integer that is ordered as the numbers are, with −0 below +0.
     #[inline]
-    pub(super) fn rank(self, bits: u64) -> i64 {
+    pub(crate) fn rank(self, bits: u64) -> i64 {
         let magnitude = self.magnitude(bits) as i64;
         if self.is_negative(bits) { !magnitude } else { magnitude }
     }

@@ -6,6 +6,7 @@
 
 #![forbid(unsafe_code)]
 
+pub(crate) mod approximate;
 mod bits;
 mod compare;
 mod convert;
@@ -19,6 +20,9 @@ mod tests;
 mod video;
 
 use cupria_ptx::{AtomicOp, Computation, FloatMode, FloatOp, IntegerOp, Type};
+
+pub(crate) use compare::holds;
+pub(crate) use format::Format;
 
 /// Inputs may hold anything above their type's width. Outputs are extended to 64 bits by their type.
 #[inline]

@@ -4,9 +4,9 @@ use cupria_ptx::{CarryOp, Computation, FloatMode, FloatOp, Operation, Rounding, 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::evaluate;
 use super::exact::Exact;
 use super::format::Format;
+use super::{approximate, evaluate};
 
 /// Doubles of any size, often with few bits set so that ties and cancellation occur.
 fn doubles() -> impl Strategy<Value = f64> {
@@ -72,6 +72,23 @@ proptest! {
         prop_assert!(f64::from(down) <= product && product < f64::from(down.next_up()));
         prop_assert!(f64::from(up) >= product && product > f64::from(up.next_down()));
         prop_assert_eq!(zero, if product < 0.0 { up } else { down });
+    }
+
+    #[test]
+    fn approximations_are_within_their_bound(any in prop::num::f32::ANY, small in -150_f32..150.0, turns in -40_000..40_000) {
+        let near_a_zero = (f64::from(turns) * std::f64::consts::FRAC_PI_2) as f32;
+        for x in [any, small, small / 64.0, 1.0 + small / 1e6, near_a_zero].map(f64::from) {
+            for (name, ours, host) in [
+                ("ex2", approximate::ex2(x), x.clamp(-200.0, 200.0).exp2()),
+                ("lg2", approximate::lg2(x), x.log2()),
+                ("tanh", approximate::tanh(x), x.tanh()),
+                ("sin", approximate::sine_or_cosine_of_any(x, false), x.sin()),
+                ("cos", approximate::sine_or_cosine_of_any(x, true), x.cos()),
+            ] {
+                let is_same = ours.to_bits() == host.to_bits() || (ours.is_nan() && host.is_nan());
+                prop_assert!(is_same || (ours - host).abs() < host.abs() * 2_f64.powi(-34), "{name}({x}) = {ours}");
+            }
+        }
     }
 
     #[test]
