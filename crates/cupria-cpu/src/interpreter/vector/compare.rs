@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use cupria_ptx::Comparison::{self, *};
 use cupria_ptx::{Computation, Logic, Type};
 
-use super::formats::{may_flush, widen};
+use super::formats::{decode, may_flush};
 use super::lane::{Lane, mask_of, read_row, vector};
 use super::{Vectorised, WarpFunction};
 use crate::arithmetic::{Format, holds};
@@ -108,7 +108,7 @@ unsafe fn of_any_floats(banks: &Banks, op: &Op, lanes: u32) {
     unsafe {
         let (a, b) = (read_row(banks, op.inputs[0]), read_row(banks, op.inputs[1]));
         let at =
-            |shift| outcome(comparison, &widen(format, &a, shift, flush), &widen(format, &b, shift, flush));
+            |shift| outcome(comparison, &decode(format, &a, shift, flush), &decode(format, &b, shift, flush));
         write_outcomes(banks, op, lanes, at(0), (ty.bits() > format.width()).then(|| at(16)));
     }
 }

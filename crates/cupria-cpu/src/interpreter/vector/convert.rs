@@ -1,8 +1,10 @@
-//! `cvt`. A NaN is left to the loop over lanes, since each pair of formats treats it in its own way.
+//! `cvt`. A NaN is mostly left to the loop over lanes, since each pair of formats treats it in its own way.
 
 use cupria_ptx::{Computation, FloatMode, Rounding, Type};
 
-use super::formats::{encode, may_flush, sum_to_odd, to_singles, whole_to_integer, widen};
+use super::formats::{
+    canonical, decode, encode, may_flush, narrow, sum_to_odd, to_singles, whole_to_integer, widen,
+};
 use super::lane::{mask_of, read_row, vector, write_result};
 use super::{Vectorised, WarpFunction};
 use crate::arithmetic::Format;
@@ -48,12 +50,28 @@ pub(super) fn select(
 }
 
 fn frequent(to: Type, from: Type, mode: FloatMode, integral: bool) -> Option<Vectorised> {
-    use Rounding::{Nearest, NearestAway, Zero};
-    use Type::{F32, F64, S32, S64, TF32, U16, U32, U64};
-    if mode.saturate || mode.relu || mode.finite || (integral && to.is_float()) {
+    use Rounding::{Down, Nearest, NearestAway, Up, Zero};
+    use Type::{BF16, F16, F32, F64, S16, S32, S64, TF32, U16, U32, U64};
+    // These serve with or without `.ftz`.
+    macro_rules! from_single {
+        (|$a:ident| -> $output:ty $body:block) => {
+            vector!(|$a: f32| -> $output $body unless |_| $a.is_nan() | may_flush([$a]))
+        };
+    }
+    if mode.relu || mode.finite {
         return None;
     }
+    if mode.saturate {
+        let clamp =
+            vector!(|a: f32| -> f32 { if a > 0.0 { a.min(1.0) } else { 0.0 } } unless |_| may_flush([a]));
+        return (to == F32 && from == F32 && !integral).then_some(clamp);
+    }
     Some(match (to, from, mode.rounding) {
+        (F32, F32, Nearest) if integral => from_single!(|a| -> f32 { a.round_ties_even() }),
+        (F32, F32, Zero) if integral => from_single!(|a| -> f32 { a.trunc() }),
+        (F32, F32, Down) if integral => from_single!(|a| -> f32 { a.floor() }),
+        (F32, F32, Up) if integral => from_single!(|a| -> f32 { a.ceil() }),
+        _ if integral && to.is_float() => return None,
         (U64 | S64, U32, _) => vector!(|a: u32| -> u64 { a.into() }),
         (U64 | S64, S32, _) => vector!(|a: i32| -> i64 { a.into() }),
         (U32 | S32, U64 | S64, _) => vector!(|a: u64| -> u32 { a as u32 }),
@@ -61,7 +79,15 @@ fn frequent(to: Type, from: Type, mode: FloatMode, integral: bool) -> Option<Vec
         (F32, S32, Nearest) => vector!(|a: i32| -> f32 { a as f32 }),
         (F32, U32, Nearest) => vector!(|a: u32| -> f32 { a as f32 }),
         (F64, S32, _) => vector!(|a: i32| -> f64 { a.into() }),
-        (F64, F32, _) => vector!(|a: f32| -> f64 { a.into() } unless |_| a.is_nan() | may_flush([a])),
+        (F32, S16, _) => vector!(|a: i16| -> f32 { a.into() }),
+        (F32, U16, _) => vector!(|a: u16| -> f32 { a.into() }),
+        (F32, S64, Nearest) => vector!(|a: i64| -> f32 { a as f32 }),
+        (F32, U64, Nearest) => vector!(|a: u64| -> f32 { a as f32 }),
+        (F64, F32, _) => from_single!(|a| -> f64 { a.into() }),
+        (F32, F16, _) => vector!(|a: u32| -> u32 { canonical(widen(Format::F16, a, false)) }),
+        (F32, BF16, _) if !mode.flush => vector!(|a: u32| -> u32 { a << 16 }),
+        (F16, F32, Nearest) => vector!(|a: f32| -> u32 { narrow(Format::F16, Nearest, a) }),
+        (BF16, F32, Nearest) if !mode.flush => vector!(|a: f32| -> u32 { narrow(Format::BF16, Nearest, a) }),
         (F32, F64, Nearest) => {
             vector!(|a: f64| -> f32 { a as f32 } unless |result| result.is_nan() | may_flush([result]))
         }
@@ -117,7 +143,7 @@ impl Conversion {
         // `.ftz` is for `F32` alone, and a GPU ignores it on the way to `F16`.
         let flush = self.mode.flush && self.from == Type::F32 && Format::of(self.to) != Format::F16;
         // SAFETY: the caller vouches for the class.
-        widen(Format::of(self.from), &unsafe { read_row(banks, reg) }, shift, flush)
+        decode(Format::of(self.from), &unsafe { read_row(banks, reg) }, shift, flush)
     }
 
     /// The source, made whole if it is to be. A 64-bit integer is rounded: for good if to `F64`, and else to odd.

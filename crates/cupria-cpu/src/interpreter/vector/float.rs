@@ -4,20 +4,28 @@ use cupria_ptx::FloatOp::{self, *};
 use cupria_ptx::{Computation, FloatMode, Rounding, Type};
 
 use super::Vectorised;
-use super::formats::{canonical, encode, may_flush, sum_to_odd, to_singles, widen};
+use super::formats::{
+    canonical, decode, directed_single, encode, may_flush, sum_to_odd, sum_towards_zero, to_singles,
+};
 use super::lane::{mask_of, read_row, vector, write_result};
 use crate::arithmetic::{Format, approximate};
 use crate::interpreter::code::{Formula, Kind, Op};
 use crate::interpreter::registers::{Banks, Class, LANES, Row, row_of};
 
 pub(super) fn select(op: FloatOp, ty: Type, mode: FloatMode) -> Option<Vectorised> {
-    let is_plain = FloatMode { flush: false, ..mode } == FloatMode::PLAIN;
-    let own_code = match ty {
-        _ if mode.rounding == Rounding::NearestAway => return None,
-        Type::F64 if is_plain && mode.flush => return coarse(op),
-        Type::F64 if is_plain => return double(op),
-        Type::F32 if is_plain => single(op, mode.flush),
-        Type::F32 | Type::F16 | Type::F16x2 | Type::BF16 | Type::BF16x2 => None,
+    let has_limits = mode.saturate || mode.relu || mode.finite;
+    let own_code = match (ty, mode.rounding) {
+        (_, Rounding::NearestAway) => return None,
+        (Type::F64, _) if has_limits => return None,
+        (Type::F64, Rounding::Nearest) => return if mode.flush { coarse(op) } else { double(op) },
+        // `round` is made of this.
+        (Type::F64, Rounding::Zero) if op == Add && !mode.flush => {
+            return Some(vector!(|a: f64, b: f64| -> f64 { sum_towards_zero(a, b) }
+                unless |_| !(a.abs() + b.abs()).lt(&(f64::MAX / 2.0))));
+        }
+        (Type::F32, Rounding::Nearest) if !has_limits => single(op, mode.flush),
+        (Type::F32, rounding) if !has_limits => directed(op, rounding),
+        (Type::F32 | Type::F16 | Type::F16x2 | Type::BF16 | Type::BF16x2, _) => None,
         _ => return None,
     };
     own_code.or(Some(Vectorised {
@@ -68,11 +76,37 @@ fn single(op: FloatOp, flush: bool) -> Option<Vectorised> {
         }),
         Rcp => singles!(|a| a.recip()),
         Sqrt => singles!(|a| a.sqrt()),
+        Rsqrt => singles!(|a| approximate::rsqrt(a.into()) as f32),
+        Lg2 => singles!(|a| approximate::lg2(a.into()) as f32),
+        // Underflow is common here, and is flushed in place.
+        Ex2 if flush => vector!(|a: f32| -> u32 {
+            let power = approximate::ex2(a.into()) as f32;
+            canonical(if power < f32::MIN_POSITIVE { 0.0 } else { power })
+        }),
+        Ex2 => vector!(|a: f32| -> u32 { canonical(approximate::ex2(a.into()) as f32) }),
         Abs => singles!(|a| a.abs()),
         Neg => singles!(|a| -a),
         Min { nan: false, xorsign_abs: false } => singles!(|a, b| least!(f32, a, b)),
         Max { nan: false, xorsign_abs: false } => singles!(|a, b| -least!(f32, -a, -b)),
         Copysign if !flush => vector!(|a: f32, b: f32| -> f32 { b.copysign(a) }),
+        _ => return None,
+    })
+}
+
+/// The directed roundings that `expf`, `roundf` and their kin are made of, with or without `.ftz`.
+fn directed(op: FloatOp, rounding: Rounding) -> Option<Vectorised> {
+    macro_rules! sums {
+        ($rounding:ident, |$($name:ident),*| $first:expr, $second:expr) => {
+            vector!(|$($name: f32),*| -> f32 {
+                $(let $name = f64::from($name);)*
+                directed_single(Rounding::$rounding, sum_to_odd($first, $second))
+            } unless |result| !result.is_finite() | (result == 0.0) | may_flush([result, $($name),*]))
+        };
+    }
+    Some(match (op, rounding) {
+        (Fma, Rounding::Down) => sums!(Down, |a, b, c| a * b, c),
+        (Fma, Rounding::Zero) => sums!(Zero, |a, b, c| a * b, c),
+        (Add, Rounding::Zero) => sums!(Zero, |a, b| a, b),
         _ => return None,
     })
 }
@@ -134,7 +168,7 @@ unsafe fn any_form(banks: &Banks, op: &Op, lanes: u32) {
     while shift < ty.bits() {
         let input = |index: usize| {
             // SAFETY: `compute` asks only for the operation's own inputs, which the caller vouches are narrow.
-            widen(format, &unsafe { read_row(banks, op.inputs[index]) }, shift, mode.flush)
+            decode(format, &unsafe { read_row(banks, op.inputs[index]) }, shift, mode.flush)
         };
         let values = compute(operation, format, mode.rounding, input, &mut rare);
         let (bits, borderline) = encode(format, mode, &values);

@@ -1,4 +1,4 @@
-//! Steps that take a row of floats out of any format of up to 32 bits, and round it back into one.
+//! Steps that take floats out of any format of up to 32 bits, and round them back into one.
 //!
 //! A result that is rounded more than once is first rounded to odd: an inexact value becomes the neighbour whose
 //! last bit is set. With two bits to spare, a later rounding then gives what it would for the exact value.
@@ -13,42 +13,58 @@ use crate::interpreter::registers::{Row, row_of};
 const SIGN: u32 = 1 << 31;
 const INFINITY: u32 = f32::INFINITY.to_bits();
 
-/// The lanes' values, from the format's bits at `shift` in each word. A NaN loses its payload.
-#[inline]
-#[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
-pub(super) fn widen(format: Format, words: &Row<u32>, shift: u32, flush: bool) -> Row<f32> {
-    let (to_top, spare) = (32 - format.width() - shift, 23 - format.fraction_bits);
-    let smallest_normal = format.smallest_normal() as i32;
+/// The value of the format's bits at the bottom of a word. A NaN may lose its payload.
+#[inline(always)]
+pub(super) fn widen(format: Format, word: u32, flush: bool) -> f32 {
+    let (at_top, spare) = (word << (32 - format.width()), 23 - format.fraction_bits);
     if format.exponent_bits == Format::F32.exponent_bits {
-        let (kept, least) = (!0 << spare, if flush { 1 << 23 } else { 0 });
-        return row_of(|lane| {
-            let bits = words[lane] << to_top & kept;
-            f32::from_bits(if ((bits & !SIGN) as i32) < least { bits & SIGN } else { bits })
-        });
+        let (bits, least) = (at_top & !0 << spare, if flush { 1 << 23 } else { 0 });
+        return f32::from_bits(if ((bits & !SIGN) as i32) < least { bits & SIGN } else { bits });
     }
     let rebias = (Format::F32.bias() - format.bias()) << 23;
-    let unit =
-        if flush { 0.0 } else { f32::from_bits((rebias + ((1 - format.fraction_bits as i32) << 23)) as u32) };
-    let (all_but_sign, largest) = (format.canonical_nan() as u32, format.largest() as i32);
-    row_of(|lane| {
-        let magnitude = (words[lane] >> shift & all_but_sign) as i32;
-        let (normal, subnormal) =
-            (((magnitude << spare) + rebias) as u32, (magnitude as f32 * unit).to_bits());
-        let bits = if magnitude < smallest_normal { subnormal } else { normal };
-        f32::from_bits(bits | if magnitude > largest { INFINITY } else { 0 } | words[lane] << to_top & SIGN)
-    })
+    let least_subnormal = f32::from_bits((rebias + ((1 - format.fraction_bits as i32) << 23)) as u32);
+    let magnitude = (word & format.canonical_nan() as u32) as i32;
+    let normal = ((magnitude << spare) + rebias) as u32;
+    let subnormal = magnitude as f32 * if flush { 0.0 } else { least_subnormal };
+    let bits = if magnitude < format.smallest_normal() as i32 { subnormal.to_bits() } else { normal };
+    f32::from_bits(bits | if magnitude > format.largest() as i32 { INFINITY } else { 0 } | at_top & SIGN)
 }
 
-/// The exact sum, rounded to odd.
+/// The lanes' values, from the format's bits at `shift` in each word.
+#[inline]
+#[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
+pub(super) fn decode(format: Format, words: &Row<u32>, shift: u32, flush: bool) -> Row<f32> {
+    // A constant format leaves much less to do.
+    match format {
+        Format::F32 => row_of(|lane| widen(Format::F32, words[lane], flush)),
+        Format::BF16 => row_of(|lane| widen(Format::BF16, words[lane] >> shift, flush)),
+        Format::F16 => row_of(|lane| widen(Format::F16, words[lane] >> shift, flush)),
+        _ => row_of(|lane| widen(format, words[lane] >> shift, flush)),
+    }
+}
+
+/// The exact sum rounded towards zero, as bits, and 1 if that is inexact.
 #[inline(always)]
-pub(super) fn sum_to_odd(a: f64, b: f64) -> f64 {
+fn truncated_sum(a: f64, b: f64) -> (u64, u64) {
     let sum = a + b;
     let from_b = sum - a;
     let error = (a - (sum - from_b)) + (b - from_b);
     // An infinite sum has a NaN for its error, and stays as it is.
     let is_inexact = u64::from(error.abs() > 0.0);
     let is_too_large = (sum.to_bits() ^ error.to_bits()) >> 63 & is_inexact;
-    f64::from_bits(sum.to_bits().wrapping_sub(is_too_large) | is_inexact)
+    (sum.to_bits().wrapping_sub(is_too_large), is_inexact)
+}
+
+#[inline(always)]
+pub(super) fn sum_to_odd(a: f64, b: f64) -> f64 {
+    let (bits, is_inexact) = truncated_sum(a, b);
+    f64::from_bits(bits | is_inexact)
+}
+
+/// It holds if no step can overflow.
+#[inline(always)]
+pub(super) fn sum_towards_zero(a: f64, b: f64) -> f64 {
+    f64::from_bits(truncated_sum(a, b).0)
 }
 
 /// The sign bit of the values that a rounding takes away from zero. No value has it if there are none.
@@ -82,29 +98,31 @@ pub(super) fn to_singles(format: Format, rounding: Rounding, values: &Row<f64>) 
     })
 }
 
+/// A double that is exact or rounded to odd, under a directed rounding. It holds only for a normal result.
+#[inline(always)]
+pub(super) fn directed_single(rounding: Rounding, value: f64) -> f32 {
+    const REST: u64 = (1 << (f64::MANTISSA_DIGITS - f32::MANTISSA_DIGITS)) - 1;
+    let goes_away = (value.to_bits() >> 32) as u32 & SIGN == sign_rounded_away(rounding);
+    f64::from_bits(value.to_bits().wrapping_add(if goes_away { REST } else { 0 }) & !REST) as f32
+}
+
 /// Rounds to a format that is narrower than `F32`. Ties do not go away from zero.
-#[inline]
-#[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
-fn narrow(format: Format, rounding: Rounding, values: &Row<f32>) -> Row<u32> {
-    let (least_exponent, spare) =
-        ((Format::F32.bias() + 1 - format.bias()) as u32, 23 - format.fraction_bits);
-    let (is_nearest, away) = (rounding == Rounding::Nearest, sign_rounded_away(rounding));
-    let (largest, nan, to_sign) =
-        (format.largest() as u32, format.canonical_nan() as u32, 32 - format.width());
-    let overflow = largest + u32::from(format != Format::E4M3);
-    row_of(|lane| {
-        let (sign, magnitude) = (values[lane].to_bits() & SIGN, values[lane].to_bits() & !SIGN);
-        // Below the format's normal numbers, the leading bit is spelt out and more bits are dropped.
-        let exponent = (magnitude >> 23).max(1).min(least_exponent);
-        let rebiased = magnitude - ((exponent - 1) << 23);
-        let dropped = (spare + least_exponent - exponent).min(31);
-        let rest = (1_u32 << dropped) - 1;
-        let (to_nearest, directed) =
-            (rest / 2 + (rebiased >> dropped & 1), if sign == away { rest } else { 0 });
-        let rounded = (rebiased + if is_nearest { to_nearest } else { directed }) >> dropped;
-        let limit = if is_nearest | (sign == away) | (magnitude == INFINITY) { overflow } else { largest };
-        if values[lane].is_nan() { nan } else { rounded.min(limit) | sign >> to_sign }
-    })
+#[inline(always)]
+pub(super) fn narrow(format: Format, rounding: Rounding, value: f32) -> u32 {
+    let (sign, magnitude) = (value.to_bits() & SIGN, value.to_bits() & !SIGN);
+    // Below the format's normal numbers, the leading bit is spelt out and more bits are dropped.
+    let least_exponent = (Format::F32.bias() + 1 - format.bias()) as u32;
+    let exponent = (magnitude >> 23).max(1).min(least_exponent);
+    let rebiased = magnitude - ((exponent - 1) << 23);
+    let dropped = (23 - format.fraction_bits + least_exponent - exponent).min(31);
+    let rest = (1_u32 << dropped) - 1;
+    let (is_nearest, goes_away) = (rounding == Rounding::Nearest, sign == sign_rounded_away(rounding));
+    let (to_nearest, directed) = (rest / 2 + (rebiased >> dropped & 1), if goes_away { rest } else { 0 });
+    let rounded = (rebiased + if is_nearest { to_nearest } else { directed }) >> dropped;
+    let may_be_infinite = (format != Format::E4M3) & (is_nearest | goes_away | (magnitude == INFINITY));
+    let number =
+        rounded.min(format.largest() as u32 + u32::from(may_be_infinite)) | sign >> (32 - format.width());
+    if value.is_nan() { format.canonical_nan() as u32 } else { number }
 }
 
 /// The format's bits for singles that are exact or from [`to_singles`], under the mode's modifiers.
@@ -113,10 +131,15 @@ fn narrow(format: Format, rounding: Rounding, values: &Row<f32>) -> Row<u32> {
 #[inline]
 #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
 pub(super) fn encode(format: Format, mode: FloatMode, values: &Row<f32>) -> (Row<u32>, u32) {
-    let bits = if format == Format::F32 {
-        row_of(|lane| canonical(values[lane]))
-    } else {
-        narrow(format, mode.rounding, values)
+    let bits = match (format, mode.rounding) {
+        (Format::F32, _) => row_of(|lane| canonical(values[lane])),
+        (Format::F16, Rounding::Nearest) => {
+            row_of(|lane| narrow(Format::F16, Rounding::Nearest, values[lane]))
+        }
+        (Format::BF16, Rounding::Nearest) => {
+            row_of(|lane| narrow(Format::BF16, Rounding::Nearest, values[lane]))
+        }
+        (_, rounding) => row_of(|lane| narrow(format, rounding, values[lane])),
     };
     if !(mode.flush || mode.saturate || mode.relu || mode.finite) {
         return (bits, 0);

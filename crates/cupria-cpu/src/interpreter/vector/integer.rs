@@ -25,6 +25,7 @@ macro_rules! forms {
             MulLo => vector!(|a: T, b: T| -> T { a.wrapping_mul(b) }),
             MadLo => vector!(|a: T, b: T, c: T| -> T { a.wrapping_mul(b).wrapping_add(c) }),
             MulHi => vector!(|a: T, b: T| -> T { high_product(a, b) }),
+            MadHi => vector!(|a: T, b: T, c: T| -> T { high_product(a, b).wrapping_add(c) }),
             Neg => vector!(|a: T| -> T { a.wrapping_neg() }),
             Abs => vector!(|a: T| -> T { a.abs_diff(0) as T }),
             Min => vector!(|a: T, b: T| -> T { a.min(b) }),
@@ -35,9 +36,9 @@ macro_rules! forms {
             Not => vector!(|a: T| -> T { !a }),
             Shl => vector!(|a: T, by: u32| -> T { a.unbounded_shl(by) }),
             Shr => vector!(|a: T, by: u32| -> T { a.unbounded_shr(by) }),
-            Div => vector!(|a: T, b: T| -> T { if b == 0 { !0 } else { a.quotient(b) } }),
+            Div => vector!(|a: T, b: T| -> T { a.quotient(b) | T::from(b == 0).wrapping_neg() }),
             Rem => vector!(|a: T, b: T| -> T {
-                if b == 0 { !0 } else { a.wrapping_sub(a.quotient(b).wrapping_mul(b)) }
+                a.wrapping_sub(a.quotient(b).wrapping_mul(b)) | T::from(b == 0).wrapping_neg()
             }),
             Bfe => vector!(|a: T, position: u32, length: u32| -> T {
                 let spare = T::BITS.saturating_sub(length & 0xff);
@@ -45,7 +46,7 @@ macro_rules! forms {
             }),
             Bfi => vector!(|a: T, b: T, position: u32, length: u32| -> T {
                 let mask = (!T::unbounded_shl(!0, length & 0xff)).unbounded_shl(position & 0xff);
-                b & !mask | a.unbounded_shl(position & 0xff) & mask
+                b & !mask | a.wrapping_shl(position) & mask
             }),
             _ => return None,
         }
@@ -99,6 +100,9 @@ pub(super) fn select(op: IntegerOp, ty: Type) -> Option<Vectorised> {
             (false, true) => vector!(|a: u32, b: u32, by: u32| -> u32 { funnel(a, b, by.min(32)) }),
             (false, false) => vector!(|a: u32, b: u32, by: u32| -> u32 { funnel(a, b, by % 32) }),
         },
+        (Bmsk { clamp: true }, B32) => vector!(|position: u32, length: u32| -> u32 {
+            (!u32::MAX.unbounded_shl(length)).unbounded_shl(position)
+        }),
         (Lop3, B32) => vector!(|a: u32, b: u32, c: u32, table: i32| -> u32 { look_up(a, b, c, table) }),
         (Prmt(PermuteMode::Generic), B32) => vector!(|a: u32, b: u32, selectors: u32| -> u32 {
             byte_at(a, b, selectors)
@@ -117,7 +121,7 @@ pub(super) fn select(op: IntegerOp, ty: Type) -> Option<Vectorised> {
     })
 }
 
-/// Division that rounds towards zero and wraps, by a divisor that is not 0.
+/// Division that rounds towards zero and wraps. A divisor of 0 gives any value.
 trait Quotient {
     fn quotient(self, divisor: Self) -> Self;
 }
@@ -139,14 +143,27 @@ quotients_of_doubles!(u16, i16, u32, i32);
 impl Quotient for u64 {
     #[inline(always)]
     fn quotient(self, divisor: Self) -> Self {
-        self / divisor
+        // Each estimate falls short by at most one and a 2^-49th, so two leave at most one to find.
+        let reciprocal = (1.0 - 4.0 * f64::EPSILON) / divisor as f64;
+        let estimate = |dividend: u64| {
+            let bits = (dividend as f64 * reciprocal).to_bits();
+            let (significand, shift) = (bits << 11 | 1 << 63, (1023 + 63_u64).wrapping_sub(bits >> 52));
+            if shift < 64 { significand >> shift } else { 0 }
+        };
+        let first = estimate(self);
+        let rest = self.wrapping_sub(first.wrapping_mul(divisor));
+        let second = u64::from(estimate(rest) as u32);
+        first
+            .wrapping_add(second)
+            .wrapping_add((rest.wrapping_sub(second.wrapping_mul(divisor)) >= divisor).into())
     }
 }
 
 impl Quotient for i64 {
     #[inline(always)]
     fn quotient(self, divisor: Self) -> Self {
-        self.wrapping_div(divisor)
+        let magnitude = self.unsigned_abs().quotient(divisor.unsigned_abs()) as i64;
+        if self ^ divisor < 0 { magnitude.wrapping_neg() } else { magnitude }
     }
 }
 
