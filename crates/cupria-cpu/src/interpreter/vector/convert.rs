@@ -51,7 +51,7 @@ pub(super) fn select(
 
 fn frequent(to: Type, from: Type, mode: FloatMode, integral: bool) -> Option<Vectorised> {
     use Rounding::{Down, Nearest, NearestAway, Up, Zero};
-    use Type::{BF16, F16, F32, F64, S16, S32, S64, TF32, U16, U32, U64};
+    use Type::{BF16, BF16x2, F16, F16x2, F32, F64, S16, S32, S64, TF32, U16, U32, U64};
     // These serve with or without `.ftz`.
     macro_rules! from_single {
         (|$a:ident| -> $output:ty $body:block) => {
@@ -88,6 +88,12 @@ fn frequent(to: Type, from: Type, mode: FloatMode, integral: bool) -> Option<Vec
         (F32, BF16, _) if !mode.flush => vector!(|a: u32| -> u32 { a << 16 }),
         (F16, F32, Nearest) => vector!(|a: f32| -> u32 { narrow(Format::F16, Nearest, a) }),
         (BF16, F32, Nearest) if !mode.flush => vector!(|a: f32| -> u32 { narrow(Format::BF16, Nearest, a) }),
+        (F16x2, F32, Nearest) => vector!(|a: f32, b: f32| -> u32 {
+            narrow(Format::F16, Nearest, a) << 16 | narrow(Format::F16, Nearest, b)
+        }),
+        (BF16x2, F32, Nearest) if !mode.flush => vector!(|a: f32, b: f32| -> u32 {
+            narrow(Format::BF16, Nearest, a) << 16 | narrow(Format::BF16, Nearest, b)
+        }),
         (F32, F64, Nearest) => {
             vector!(|a: f64| -> f32 { a as f32 } unless |result| result.is_nan() | may_flush([result]))
         }

@@ -12,6 +12,8 @@ use crate::interpreter::registers::{Row, row_of};
 
 const SIGN: u32 = 1 << 31;
 const INFINITY: u32 = f32::INFINITY.to_bits();
+/// The bits of a double's fraction that a single lacks.
+const BEYOND_SINGLE: u64 = (1 << (f64::MANTISSA_DIGITS - f32::MANTISSA_DIGITS)) - 1;
 
 /// The value of the format's bits at the bottom of a word. A NaN may lose its payload.
 #[inline(always)]
@@ -81,6 +83,14 @@ fn sign_rounded_away(rounding: Rounding) -> u32 {
 #[inline]
 #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
 pub(super) fn to_singles(format: Format, rounding: Rounding, values: &Row<f64>) -> Row<f32> {
+    if format != Format::F32 && rounding == Rounding::Nearest {
+        // This is quicker, but rounds again below the normal numbers.
+        let to_odd = |bits: u64| (bits | ((bits & BEYOND_SINGLE) + BEYOND_SINGLE)) & !BEYOND_SINGLE;
+        let odd = row_of(|lane| f64::from_bits(to_odd(values[lane].to_bits())) as f32);
+        if mask_of(|lane| may_flush([odd[lane]])) == 0 {
+            return odd;
+        }
+    }
     let nearest = row_of(|lane| values[lane] as f32);
     if format == Format::F32 && rounding == Rounding::Nearest {
         return nearest;
@@ -101,9 +111,9 @@ pub(super) fn to_singles(format: Format, rounding: Rounding, values: &Row<f64>) 
 /// A double that is exact or rounded to odd, under a directed rounding. It holds only for a normal result.
 #[inline(always)]
 pub(super) fn directed_single(rounding: Rounding, value: f64) -> f32 {
-    const REST: u64 = (1 << (f64::MANTISSA_DIGITS - f32::MANTISSA_DIGITS)) - 1;
     let goes_away = (value.to_bits() >> 32) as u32 & SIGN == sign_rounded_away(rounding);
-    f64::from_bits(value.to_bits().wrapping_add(if goes_away { REST } else { 0 }) & !REST) as f32
+    f64::from_bits(value.to_bits().wrapping_add(if goes_away { BEYOND_SINGLE } else { 0 }) & !BEYOND_SINGLE)
+        as f32
 }
 
 /// Rounds to a format that is narrower than `F32`. Ties do not go away from zero.

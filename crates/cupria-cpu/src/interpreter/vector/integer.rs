@@ -126,7 +126,7 @@ trait Quotient {
     fn quotient(self, divisor: Self) -> Self;
 }
 
-/// Hosts have no vector division of integers, but one of doubles is exact enough for up to 32 bits.
+/// Hosts have no vector division of integers. One of doubles is exact enough for up to 32 bits.
 macro_rules! quotients_of_doubles {
     ($($ty:ty),*) => {$(
         impl Quotient for $ty {
@@ -143,27 +143,14 @@ quotients_of_doubles!(u16, i16, u32, i32);
 impl Quotient for u64 {
     #[inline(always)]
     fn quotient(self, divisor: Self) -> Self {
-        // Each estimate falls short by at most one and a 2^-49th, so two leave at most one to find.
-        let reciprocal = (1.0 - 4.0 * f64::EPSILON) / divisor as f64;
-        let estimate = |dividend: u64| {
-            let bits = (dividend as f64 * reciprocal).to_bits();
-            let (significand, shift) = (bits << 11 | 1 << 63, (1023 + 63_u64).wrapping_sub(bits >> 52));
-            if shift < 64 { significand >> shift } else { 0 }
-        };
-        let first = estimate(self);
-        let rest = self.wrapping_sub(first.wrapping_mul(divisor));
-        let second = u64::from(estimate(rest) as u32);
-        first
-            .wrapping_add(second)
-            .wrapping_add((rest.wrapping_sub(second.wrapping_mul(divisor)) >= divisor).into())
+        self.checked_div(divisor).unwrap_or(0)
     }
 }
 
 impl Quotient for i64 {
     #[inline(always)]
     fn quotient(self, divisor: Self) -> Self {
-        let magnitude = self.unsigned_abs().quotient(divisor.unsigned_abs()) as i64;
-        if self ^ divisor < 0 { magnitude.wrapping_neg() } else { magnitude }
+        if divisor == 0 { 0 } else { self.wrapping_div(divisor) }
     }
 }
 

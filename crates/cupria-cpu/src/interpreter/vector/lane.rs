@@ -20,9 +20,9 @@ pub(in crate::interpreter) trait Lane: Copy + Default {
 }
 
 macro_rules! number_lanes {
-    ($($ty:ty),*) => {$(
+    ($bits:ty: $($ty:ty),*) => {$(
         impl Lane for $ty {
-            const CLASS: Class = Class::of_bits(8 * size_of::<$ty>() as u32);
+            const CLASS: Class = Class::of_bits(<$bits>::BITS);
 
             #[inline(always)]
             unsafe fn read(banks: &Banks, reg: Reg, lane: usize) -> Self {
@@ -32,22 +32,23 @@ macro_rules! number_lanes {
 
             #[inline(always)]
             unsafe fn write(banks: &Banks, reg: Reg, lanes: u32, value: impl FnMut(usize) -> Self) {
-                let row = banks.pointer::<Row<Self>>(reg);
-                // SAFETY: a row of this class is 32 values of this size.
-                unsafe {
-                    if lanes == ALL_LANES {
-                        *row = row_of(value);
-                    } else {
-                        let values = row_of(value);
-                        *row = row_of(|lane| if lanes >> lane & 1 != 0 { values[lane] } else { (*row)[lane] });
-                    }
+                let values: Row<$bits> = bytemuck::cast(row_of(value));
+                // SAFETY: a row of this class is 32 values of this size, and the inputs have been read.
+                let row = unsafe { &mut *banks.pointer::<Row<$bits>>(reg) };
+                if lanes == ALL_LANES {
+                    *row = values;
+                } else {
+                    // On bits, since a choice between the two values compiles to a load for each lane.
+                    let is_written = |lane: usize| <$bits>::from((lanes << (31 - lane)) as i32 >> 31);
+                    *row = row_of(|lane| row[lane] ^ (row[lane] ^ values[lane]) & is_written(lane));
                 }
             }
         }
     )*};
 }
 
-number_lanes!(u32, i32, f32, u64, i64, f64);
+number_lanes!(i32: u32, i32, f32);
+number_lanes!(i64: u64, i64, f64);
 
 /// A 16-bit value is read from the low half of a narrow row, and extended by its type when written.
 macro_rules! short_lanes {
