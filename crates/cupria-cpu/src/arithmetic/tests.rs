@@ -75,7 +75,11 @@ proptest! {
     }
 
     #[test]
-    fn approximations_are_within_their_bound(any in prop::num::f32::ANY, small in -150_f32..150.0, turns in -40_000..40_000) {
+    fn approximations_are_within_their_bound(
+        any in prop::num::f32::ANY,
+        small in -150_f32..150.0,
+        turns in -40_000..40_000,
+    ) {
         let near_a_zero = (f64::from(turns) * std::f64::consts::FRAC_PI_2) as f32;
         for x in [any, small, small / 64.0, 1.0 + small / 1e6, near_a_zero].map(f64::from) {
             for (name, ours, host) in [
@@ -86,7 +90,8 @@ proptest! {
                 ("cos", approximate::sine_or_cosine_of_any(x, true), x.cos()),
             ] {
                 let is_same = ours.to_bits() == host.to_bits() || (ours.is_nan() && host.is_nan());
-                prop_assert!(is_same || (ours - host).abs() < host.abs() * 2_f64.powi(-34), "{name}({x}) = {ours}");
+                let is_near = (ours - host).abs() < host.abs() * 2_f64.powi(-34);
+                prop_assert!(is_same || is_near, "{name}({x}) = {ours}");
             }
         }
     }

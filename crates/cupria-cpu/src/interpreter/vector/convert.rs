@@ -152,7 +152,7 @@ impl Conversion {
         decode(Format::of(self.from), &unsafe { read_row(banks, reg) }, shift, flush)
     }
 
-    /// The source, made whole if it is to be. A 64-bit integer is rounded: for good if to `F64`, and else to odd.
+    /// The source, made whole if it is to be. A 64-bit integer is rounded: for good to `F64`, else to odd.
     ///
     /// # Safety
     ///

@@ -145,7 +145,7 @@ fn coarse(op: FloatOp) -> Option<Vectorised> {
     macro_rules! upper_words {
         ($function:expr) => {
             vector!(|a: f64| -> f64 { upper($function(upper(a))) }
-                unless |result| result.is_nan() | (a.abs() < f64::MIN_POSITIVE) | (result.abs() < f64::MIN_POSITIVE))
+                unless |result| !(a.abs().ge(&f64::MIN_POSITIVE) & result.abs().ge(&f64::MIN_POSITIVE)))
         };
     }
     match op {

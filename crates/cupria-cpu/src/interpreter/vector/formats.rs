@@ -1,7 +1,7 @@
 //! Steps that take floats out of any format of up to 32 bits, and round them back into one.
 //!
-//! A result that is rounded more than once is first rounded to odd: an inexact value becomes the neighbour whose
-//! last bit is set. With two bits to spare, a later rounding then gives what it would for the exact value.
+//! A result that is rounded more than once is first rounded to odd: an inexact value becomes the neighbour
+//! whose last bit is set. With two bits to spare, a later rounding gives what it would for the exact value.
 
 use cupria_ptx::{FloatMode, Rounding};
 

@@ -169,10 +169,14 @@ macro_rules! vector {
             unsafe {
                 if false $(| { stringify!($result); true })? {
                     let values = registers::row_of(|lane| one_lane($(<$ty>::read(banks, $name, lane)),*));
-                    let rare = lane::gather_bits(|lane| is_rare(values[lane], $(<$ty>::read(banks, $name, lane)),*));
+                    let rare = lane::gather_bits(|lane| {
+                        is_rare(values[lane], $(<$ty>::read(banks, $name, lane)),*)
+                    });
                     lane::write_result(banks, op, lanes, rare, &values);
                 } else {
-                    <$output>::write(banks, op.outputs[0], lanes, |lane| one_lane($(<$ty>::read(banks, $name, lane)),*));
+                    <$output>::write(banks, op.outputs[0], lanes, |lane| {
+                        one_lane($(<$ty>::read(banks, $name, lane)),*)
+                    });
                 }
             }
         }

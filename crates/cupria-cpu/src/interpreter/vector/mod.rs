@@ -4,8 +4,8 @@
 //! whose payload matters, to the loop. It is written in one of two ways:
 //!
 //! - `vector!` compiles a function of one lane into code for one form. The most frequent forms use this.
-//! - Floats have too many formats and modifiers for that. The rest of them share a few functions, which read
-//!   the form from the op and pass whole rows through the steps in [`formats`].
+//! - Floats have too many formats and modifiers for that. The rest of them share a few functions, which
+//!   read the form from the op and pass whole rows through the steps in [`formats`].
 
 mod compare;
 mod convert;
@@ -28,7 +28,8 @@ pub(super) use lane::{Lane, gather_bits};
 ///
 /// # Safety
 ///
-/// The op's formula and outputs are those that [`select`] was given, and its inputs have the classes that it gave.
+/// The op has the formula and the classes of outputs that [`select`] was given, and the classes of inputs
+/// that it gave.
 pub(super) type WarpFunction = unsafe fn(&Banks, &Op, u32);
 
 pub(super) struct Vectorised {
