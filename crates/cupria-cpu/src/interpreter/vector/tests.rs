@@ -64,6 +64,12 @@ impl Values {
 
     /// Often at an edge of its own format or of a narrower one.
     fn float(&mut self, format: Format) -> u64 {
+        // The product of these two rounds up to a normal number, and `.ftz` flushes it all the same.
+        match self.below(32) {
+            0 => return format.smallest_normal(),
+            1 => return format.one() - 1,
+            _ => {}
+        }
         let (bias, top) = (i64::from(format.bias()), (1 << format.exponent_bits) - 1);
         let edges = [-149, -133, -126, -63, -24, -14, -9, -6, 8, 15, 23, 31, 51, 63, 127];
         let exponent = match self.below(8) {
