@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-os.environ.update(CUPRIA_DEVICE="cpu", CUPRIA_CPU_THREADS="1")
+os.environ.update(CUPRIA_DEVICE="cpu", CUPRIA_CPU_THREADS="1", CUPRIA_CPU_CHECK="bounds")
 
 from cupria.core import Device, LaunchConfig, Stream, jit
 

@@ -9,6 +9,7 @@ from helpers.paths import TESTS
 from helpers.support import UNDER_SANITIZER, run_command
 
 from cupria import testing
+from cupria.core import Device
 
 # Blocks and events are reused by default on a GPU, so the tests see that on the CPU device too.
 os.environ.setdefault("CUPRIA_REUSE_BUFFERS", "1")
@@ -46,6 +47,7 @@ def pytest_sessionstart(session):
 def pytest_configure(config):
     config.addinivalue_line("markers", "no_reuse: the test needs the CPU device's default, to free at once")
     config.addinivalue_line("markers", "replay: the test needs repeated launches to go as graphs")
+    config.addinivalue_line("markers", "hopper: the test needs compute capability 9.0")
 
 
 def pytest_pyfunc_call(pyfuncitem):
@@ -56,6 +58,10 @@ def pytest_pyfunc_call(pyfuncitem):
         for marker, (name, is_set) in wanted.items()
         if pyfuncitem.get_closest_marker(marker) and (os.environ.get(name) == "1") != is_set
     }
+    if pyfuncitem.get_closest_marker("hopper") and Device(0).compute_capability < (9, 0):
+        if testing.backend() != "cpu":
+            pytest.skip("needs compute capability 9.0")
+        variables["CUPRIA_CPU_CAPABILITY"] = "9.0"
     if not variables:
         return None
     test = pyfuncitem.config.rootpath / pyfuncitem.nodeid

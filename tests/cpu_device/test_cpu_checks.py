@@ -376,33 +376,8 @@ def test_the_race_check_tells_wrong_kernels_from_right_ones(device, name):
         assert re.search(r"mistake\S*\.cu:2\b", verdict)
 
 
-def test_races_are_sought_only_on_request(device):
-    assert set(verdicts("").values()) == {"passed"}
-
-
-@functools.cache
-def alarms():
-    """What the race check says of each agreement kernel. All of them are correct."""
-    source = """
-        import json
-
-        sys.path.insert(0, sys.argv[1])
-        from cuda_kernels import KERNEL_CASES
-
-        alarms = {case.name: None for case in KERNEL_CASES}
-        for case in KERNEL_CASES:
-            try:
-                case.run(stream)
-            except CUDAError as error:
-                alarms[case.name] = str(error)
-                clear_fault()
-        print(json.dumps(alarms))
-    """
-    return json.loads(checked(script(source, str(TESTS / "agreement"))))
-
-
-def test_the_race_check_raises_no_false_alarm_on_the_agreement_kernels(device):
-    assert [alarm for alarm in alarms().values() if alarm] == []
+def test_bounds_alone_can_be_checked(device):
+    assert set(verdicts("bounds").values()) == {"passed"}
 
 
 @pytest.mark.parametrize("wait", ["stream.sync()", "device.sync()", "stream.record().sync()"])

@@ -225,7 +225,7 @@ def test_a_running_kernel_sees_a_free():
         except CUDAError as error:
             print("freed allocation" in str(error))
     """
-    assert on_cpu(script) == ["True"]
+    assert on_cpu(script, CUPRIA_CPU_CHECK="bounds") == ["True"]
 
 
 def test_modules_share_the_device_heap():

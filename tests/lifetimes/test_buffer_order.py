@@ -147,6 +147,7 @@ def test_a_first_use_waits_for_the_allocation_while_its_stream_is_capturing(devi
 SPIN = """extern "C" __global__ void k(volatile int *flag, volatile int *give_up) {
     while (!*flag && !*give_up) __nanosleep(1000);
 }"""
+RAISE = STORE.replace("int *out", "volatile int *out")
 ORDERINGS = {
     "a sync of the stream": lambda first, second: first.sync(),
     "a sync of the device": lambda first, second: first.device.sync(),
@@ -159,14 +160,14 @@ ORDERINGS = {
 @pytest.mark.parametrize("order", ORDERINGS.values(), ids=ORDERINGS)
 def test_a_first_use_that_is_already_ordered_waits_for_nothing_more(device, stream, order):
     second, raised = device.create_stream(), pinned(1, np.int32)
-    launch(stream, ONE, kernel(STORE), raised, 1)
+    launch(stream, ONE, kernel(RAISE), raised, 1)
     launch(stream, ONE, kernel(SPIN), raised, raised)
     stream.sync()
     flag = filled(0, stream)
     order(stream, second)
     with raised_afterwards() as give_up:
         launch(stream, ONE, kernel(SPIN), flag, give_up)
-        launch(second, ONE, kernel(STORE), flag, 7)
+        launch(second, ONE, kernel(RAISE), flag, 7)
         assert value_of(flag, stream) == 7
 
 

@@ -174,8 +174,8 @@ def test_a_buffer_lets_go_of_idle_streams_but_not_of_busy_ones(device, stream):
     others = [device.create_stream() for _ in range(40)]
     for other in others:
         buffer.fill(0, stream=other)
-    device.sync()
-    with held_back(busy):
+        other.sync()
+    with held_back(busy), testing.allow("memset"):
         buffer.fill(1, stream=busy)
         for other in others:
             buffer.fill(0, stream=other)

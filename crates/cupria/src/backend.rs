@@ -121,12 +121,12 @@ pub(crate) fn is_cpu() -> bool {
     CHOSEN.get() == Some(&Backend::Cpu)
 }
 
-pub(crate) use cpu::{lend_to_next_launch, when_tidying};
+pub(crate) use cpu::{lend_to_next_launch, unreported, when_tidying};
 
 #[cfg(feature = "cpu")]
 mod cpu {
     use cupria_cpu::memory::Region;
-    pub(crate) use cupria_cpu::when_tidying;
+    pub(crate) use cupria_cpu::{unreported, when_tidying};
 
     use super::{CStr, ForeignArray, NonNull, Resolver, c_void};
 
@@ -160,6 +160,10 @@ mod cpu {
     }
 
     pub(crate) unsafe fn lend_to_next_launch(_arrays: &[ForeignArray]) {}
+
+    pub(crate) fn unreported<T>(work: impl FnOnce() -> T) -> T {
+        work()
+    }
 
     pub(crate) fn when_tidying<T>(_addresses: impl Iterator<Item = u64>, query: impl FnOnce() -> T) -> T {
         query()

@@ -293,10 +293,10 @@ impl TensorMap {
         let promotion = CUtensorMapL2promotion(options.l2_promotion as u32);
         let fill = CUtensorMapFloatOOBfill(options.fill_with_nan.into());
         let column = |channels, pixels| {
-            crate::backend::require_gpu("im2col tensor maps")?;
             let channels = within("channels_per_pixel", channels, 1, 256)?;
             geometry.check_row(channels, options)?;
-            Result::<_>::Ok((channels as u32, within("pixels_per_column", pixels, 1, 1024)? as u32))
+            let pixels = within("pixels_per_column", pixels, 1, 1024)?;
+            crate::backend::require_gpu("im2col tensor maps").map(|()| (channels as u32, pixels as u32))
         };
         #[rustfmt::skip]
         let words = match *shape {

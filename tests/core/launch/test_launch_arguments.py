@@ -177,6 +177,7 @@ def test_a_launch_comes_after_the_producers_stream(device, stream, protocol):
     array = (
         Interface(buffer.handle, stream=int(producer.handle)) if protocol == "interface" else Exporter(buffer)
     )
+    buffer.fill(0, stream=producer)
     launch(producer, ONE, increment, buffer)
     with held_back(producer):
         buffer.fill(np.int32(41), stream=producer)

@@ -108,9 +108,8 @@ def test_cooperative_launch(stream):
         launch(stream, LaunchConfig(grid=10**6, block=32, is_cooperative=True), kernel(source), out)
 
 
-def test_a_grid_counts_clusters(device, stream):
-    if not device.properties.cluster_launch:
-        pytest.skip("needs clusters")
+@pytest.mark.hopper
+def test_a_grid_counts_clusters(stream):
     source = """#include <cooperative_groups.h>
         extern "C" __global__ void k(int *out) {
             out[0] = gridDim.x; out[1] = cooperative_groups::this_cluster().num_blocks(); }"""

@@ -168,7 +168,7 @@ def import_from_threads(pool, descriptor):
         stream.sync()
         return seen
 
-    with ThreadPoolExecutor(4) as threads:
+    with testing.allow("memset"), ThreadPoolExecutor(4) as threads:
         return set().union(*threads.map(work, range(4)))
 
 

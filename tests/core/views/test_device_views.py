@@ -171,8 +171,8 @@ class Exchanging(abi.Producer):
 def test_each_use_of_a_view_waits_for_the_producer(device, stream, use):
     producer = device.create_stream()
     buffer, out = device.allocate(4, stream=producer), pinned(1, np.int32)
-    launch(producer, ONE, kernel(GATHER), buffer, 0, out)
     launch(producer, ONE, kernel(STORE), buffer, 1)
+    launch(producer, ONE, kernel(GATHER), buffer, 0, out)
     view = View.from_any_interface(described(buffer, stream=int(producer.handle)))
     device.sync()
     with held_back(producer):

@@ -1,4 +1,4 @@
-"""Tensor maps: their checks on any device, and their loads on a GPU."""
+"""Tensor maps: their checks, and their loads."""
 
 import dataclasses
 import weakref
@@ -43,12 +43,6 @@ IM2COL = LOAD.replace(
 MATRIX = np.arange(1, 16 * 32 + 1, dtype=np.float32).reshape(16, 32)
 
 
-@pytest.fixture
-def hopper(device):
-    if device.compute_capability < (9, 0):
-        pytest.skip("needs compute capability 9.0")
-
-
 def on_device(array, stream):
     buffer = stream.device.allocate(array.nbytes, stream=stream)
     buffer.copy_from(array, stream=stream)
@@ -68,8 +62,8 @@ def test_the_kernels_take_a_whole_map(device, source):
     assert code.list_kernels()[0].parameters[0].size == 128
 
 
-@pytest.mark.gpu
-def test_a_tile_is_loaded_and_filled_past_the_edge(hopper, device, stream):
+@pytest.mark.hopper
+def test_a_tile_is_loaded_and_filled_past_the_edge(device, stream):
     view = on_device(MATRIX, stream)
     descriptor = view.as_tensor_map((4, 8))
     assert descriptor.device == device
@@ -82,15 +76,16 @@ def test_a_tile_is_loaded_and_filled_past_the_edge(hopper, device, stream):
 
 
 @pytest.mark.gpu
-def test_im2col_loads_a_column_of_pixels(hopper, stream):
+@pytest.mark.hopper
+def test_im2col_loads_a_column_of_pixels(stream):
     images = MATRIX.reshape(1, 16, 4, 8)
     # Each row of pixels ends two early, so the column takes two from each.
     descriptor = TensorMapDescriptor._from_im2col(on_device(images, stream), (0, 0), (0, -2), 8, 4)
     assert load(stream, IM2COL, descriptor, 0, 1) == images[0, 1:3, :2].reshape(4, 8).tolist()
 
 
-@pytest.mark.gpu
-def test_the_address_can_be_replaced(hopper, stream):
+@pytest.mark.hopper
+def test_the_address_can_be_replaced(stream):
     descriptor = on_device(MATRIX, stream).as_tensor_map((4, 8))
     descriptor.replace_address(on_device(-MATRIX, stream))
     with pytest.raises(ValueError, match="covers 2048 bytes"):
@@ -98,8 +93,8 @@ def test_the_address_can_be_replaced(hopper, stream):
     assert load(stream, TILED, descriptor, 0, 0) == (-MATRIX[:4, :8]).tolist()
 
 
-@pytest.mark.gpu
-def test_a_map_keeps_its_tensor_until_its_launch_is_over(hopper, stream):
+@pytest.mark.hopper
+def test_a_map_keeps_its_tensor_until_its_launch_is_over(stream):
     class Tensor:
         def __init__(self):
             self.view = on_device(MATRIX, stream)
@@ -125,8 +120,8 @@ def test_a_map_keeps_its_tensor_until_its_launch_is_over(hopper, stream):
     assert out.tolist() == MATRIX[:4, :8].ravel().tolist()
 
 
-@pytest.mark.gpu
-def test_a_graph_holds_the_tensor_of_a_captured_map(hopper, stream):
+@pytest.mark.hopper
+def test_a_graph_holds_the_tensor_of_a_captured_map(stream):
     descriptor, out = on_device(MATRIX, stream).as_tensor_map((4, 8)), pinned(32, np.float32)
     with stream.create_graph_builder() as builder:
         launch(builder, ONE, kernel(TILED), descriptor, out, 0, 0)
@@ -139,8 +134,8 @@ def test_a_graph_holds_the_tensor_of_a_captured_map(hopper, stream):
 
 
 @pytest.mark.cpu_device
-def test_the_cpu_device_says_that_it_has_none(stream):
-    with pytest.raises(NotImplementedError, match="CPU device has no tensor maps"):
+def test_the_cpu_device_says_how_to_get_them(stream):
+    with pytest.raises(CUDAError, match=r"CUPRIA_CPU_CAPABILITY=9\.0"):
         on_device(MATRIX, stream).as_tensor_map((4, 8))
 
 
@@ -203,8 +198,8 @@ def test_options_are_a_dataclass():
         TensorMapDescriptor()
 
 
-@pytest.mark.gpu
-def test_a_plain_buffer_is_a_vector_of_the_data_type(hopper, stream):
+@pytest.mark.hopper
+def test_a_plain_buffer_is_a_vector_of_the_data_type(stream):
     source = LOAD.replace("COPY", COPY.format("1d.shared::cluster.global", "{%3}", ""))
     view = StridedMemoryView.from_any_interface(on_device(MATRIX, stream).exporting_obj, -1)
     descriptor = view.as_tensor_map((32,), data_type=np.float32)

@@ -17,7 +17,7 @@ pub struct Party {
 }
 
 impl Party {
-    /// Whether `pattern` is its name, with or without namespaces and template arguments, or one of its lines.
+    /// Whether `pattern` is its name, with or without namespaces and template arguments, one of its lines, or `*`.
     fn matches(&self, pattern: &str) -> bool {
         let untemplated = self.name.split('<').next().unwrap_or_default();
         let is_line = |(start, _): (usize, &str)| {
@@ -27,7 +27,7 @@ impl Party {
             );
             matches!((before, after), (None | Some('/' | '\\' | ' '), None | Some(',')))
         };
-        [&self.name, untemplated, untemplated.rsplit("::").next().unwrap_or_default()].contains(&pattern)
+        ["*", &self.name, untemplated, untemplated.rsplit("::").next().unwrap_or_default()].contains(&pattern)
             || pattern.contains(':') && self.source.match_indices(pattern).any(is_line)
     }
 }

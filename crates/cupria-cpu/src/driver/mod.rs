@@ -18,7 +18,7 @@ use std::ptr::NonNull;
 use cupria_sys::Resolver;
 
 use self::device::settings;
-pub use self::work::findings::{set_warning_handler, when_tidying};
+pub use self::work::findings::{set_warning_handler, unreported, when_tidying};
 pub use self::work::kernel_call::lend_to_next_launch;
 pub use self::work::queue::set_interrupt_check;
 use crate::lock;

@@ -189,6 +189,7 @@ impl Executable {
                     shared.reset_conditions();
                 }
                 shared.run(&steps, false, context, &stop);
+                shared.user_objects.iter().for_each(|object| object.note_launch());
             })?);
             match part.last().map(|&index| &plan.steps[index].action) {
                 Some(Action::Record(_, event)) => event.record(stream)?,

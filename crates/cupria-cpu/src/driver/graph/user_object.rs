@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock, Mutex};
 
 use crate::driver::call::{Result, fail};
-use crate::driver::handles;
+use crate::checks::progress::{self, Progress};
+use crate::driver::{handles, lock};
 use crate::driver::work::host_call::HostCall;
 use crate::driver::work::queue::Queue;
 
@@ -13,15 +14,26 @@ static LIVE: AtomicUsize = AtomicUsize::new(0);
 /// The references that no graph has.
 pub static USERS: Mutex<References> = Mutex::new(References(BTreeMap::new()));
 
-pub struct UserObject(HostCall);
+pub struct UserObject {
+    destructor: HostCall,
+    /// The launches that have held it, which come before its destructor.
+    launches: Mutex<Progress>,
+}
+
+impl UserObject {
+    /// Notes the end of a launch on this thread.
+    pub fn note_launch(&self) {
+        lock(&self.launches).join(&progress::current());
+    }
+}
 
 impl Drop for UserObject {
     fn drop(&mut self) {
         // The last reference may go under any lock, so the destructor runs elsewhere.
         static DESTRUCTORS: LazyLock<Arc<Queue>> = LazyLock::new(Arc::default);
-        let destructor = self.0;
+        let (destructor, launches) = (self.destructor, lock(&self.launches).clone());
         LIVE.fetch_sub(1, Ordering::Relaxed);
-        let _ = DESTRUCTORS.submit(Vec::new(), false, Box::new(move || destructor.run()));
+        let _ = DESTRUCTORS.submit(Vec::new(), false, Box::new(move || drop(progress::after(launches, || destructor.run()))));
     }
 }
 
@@ -37,7 +49,7 @@ impl References {
     pub fn create(&mut self, destructor: HostCall, count: u32) -> usize {
         let handle = handles::fresh();
         LIVE.fetch_add(1, Ordering::Relaxed);
-        self.add(handle, Arc::new(UserObject(destructor)), count);
+        self.add(handle, Arc::new(UserObject { destructor, launches: Mutex::default() }), count);
         handle
     }
 

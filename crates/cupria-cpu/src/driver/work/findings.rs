@@ -51,11 +51,19 @@ pub fn change_reporter<T>(change: impl FnOnce(&mut Reporter) -> T) -> T {
 }
 
 /// Runs work under the reporter that it was submitted with.
-pub fn under(reporter: Arc<Reporter>, work: impl FnOnce()) {
+pub fn under<T>(reporter: Arc<Reporter>, work: impl FnOnce() -> T) -> T {
     let replace = |reporter| IN_FORCE.try_with(|own| own.replace(reporter)).ok().flatten();
     let outer = replace(Some(reporter));
-    work();
+    let result = work();
     replace(outer);
+    result
+}
+
+/// Reports nothing of what `work` submits, for a library's own copies of arrays that may not be initialised.
+pub fn unreported<T>(work: impl FnOnce() -> T) -> T {
+    let mut lenient = Reporter::clone(&reporter());
+    lenient.allowed.push("*".to_owned());
+    under(Arc::new(lenient), work)
 }
 
 /// Gives the function that is told of each warning. It runs at the end of a driver call that waited for the device,

@@ -190,7 +190,7 @@ impl Transfer {
             Some(_) => stream.mark(None, move || progress::follow(&end)).map(drop)?,
             None => lock(&progress::HOST).join(&end),
         }
-        outcome
+        outcome.inspect_err(|failure| fault(failure, &stream.context))
     }
 
     pub fn run(&self, context: &Context) {

@@ -1,0 +1,242 @@
+"""Mistakes in the order of streams, graph nodes and copies, each beside its correct twin."""
+
+import contextlib
+import time
+
+import numpy as np
+import pytest
+from helpers.driver_calls import ok
+from helpers.support import ONE, kernel, pinned, read
+
+from cupria import testing
+from cupria.bindings import driver as cu
+from cupria.core import CUDAError, LaunchConfig, Program, ProgramOptions, launch
+from cupria.core.graph import GraphDefinition
+
+WARP, SIZE = LaunchConfig(grid=1, block=32), 128
+PUT = 'extern "C" __global__ void k(int *to, int value) { to[threadIdx.x] = value; }'
+ADD = 'extern "C" __global__ void k(int *to, const int *from) { to[threadIdx.x] = from[threadIdx.x] + 1; }'
+COUNT = 'extern "C" __global__ void k(int *count) { atomicAdd(count, 1); }'
+SIGNAL = """extern "C" __global__ void k(int *data, volatile int *flag, bool fences) {
+    for (int i = 0; i < 32; i++) data[i] = 6;
+    if (fences) __threadfence();
+    *flag = 1; }"""
+AWAIT = """extern "C" __global__ void k(int *to, const int *data, volatile int *flag) {
+    while (!*flag) {}
+    __threadfence();
+    to[threadIdx.x] = data[threadIdx.x] + 1; }"""
+
+
+class Scene:
+    """Two streams, and two zeroed arrays. Each scenario leaves sevens in `y`."""
+
+    def __init__(self, device, pause):
+        self.device, self.pause = device, pause
+        self.a, self.b = device.create_stream(), device.create_stream()
+        self.x, self.y, self.flag = (device.allocate(SIZE, stream=self.a) for _ in range(3))
+        for buffer in (self.x, self.y, self.flag):
+            buffer.fill(0, stream=self.a)
+        # Loading code may wait for the device.
+        for source in (PUT, ADD, COUNT, SIGNAL, AWAIT):
+            kernel(source).attributes.num_regs  # noqa: B018
+        device.sync()
+
+    def produce(self, stream, value=6):
+        launch(stream, WARP, kernel(PUT), self.x, value)
+        time.sleep(self.pause)
+
+    def consume(self, stream):
+        launch(stream, WARP, kernel(ADD), self.y, self.x)
+        time.sleep(self.pause)
+
+
+def a_missing_wait(s, bug):
+    s.produce(s.a)
+    if not bug:
+        s.b.wait(s.a)
+    s.consume(s.b)
+
+
+def a_missing_wait_among_launches_on_host_arrays(s, bug):
+    s.produce(s.a)
+    for _ in range(3 * (testing.backend() == "cpu")):
+        launch(s.a, WARP, kernel(PUT), np.zeros(32, np.int32), 1)
+        time.sleep(s.pause)
+    if not bug:
+        s.a.sync()
+    s.consume(s.b)
+
+
+def a_write_over_what_is_being_read(s, bug):
+    s.produce(s.a)
+    s.consume(s.a)
+    if not bug:
+        s.b.wait(s.a)
+    s.produce(s.b, 9)
+
+
+def an_event_recorded_too_early(s, bug):
+    early = s.a.record()
+    s.produce(s.a)
+    s.b.wait(early if bug else s.a.record())
+    s.consume(s.b)
+
+
+def a_wait_for_one_of_two_readers(s, bug):
+    third = s.device.create_stream()
+    s.produce(s.a)
+    third.wait(s.a)
+    launch(third, WARP, kernel(ADD), s.flag, s.x)
+    s.consume(s.a)
+    s.b.wait(s.a)
+    if not bug:
+        s.b.wait(third)
+    s.produce(s.b, 9)
+
+
+def a_query_in_place_of_a_wait(s, bug):
+    s.produce(s.a)
+    done = (s.b if bug else s.a).record()
+    while not done.is_done:
+        pass
+    s.consume(s.b)
+
+
+def a_copy_on_the_default_stream(s, bug):
+    host = np.zeros(32, np.int32)
+    s.produce(s.a, 7)
+    if not bug:
+        s.a.sync()
+    ok(cu.cuMemcpyDtoH(host.ctypes.data, s.x.handle, SIZE))
+    s.y.copy_from(host, stream=s.b)
+
+
+def a_copy_of_a_count_on_another_stream(s, bug):
+    host = pinned(1, np.int32)
+    launch(s.a, LaunchConfig(grid=1, block=6), kernel(COUNT), s.flag)
+    ok(cu.cuMemcpyAsync(host.ctypes.data, s.flag.handle, 4, (s.b if bug else s.a).handle))
+    s.device.sync()
+    s.produce(s.a, int(host[0]))
+    s.consume(s.a)
+
+
+def an_upload_on_another_stream(s, bug):
+    s.x.copy_from(np.full(32, 6, np.int32), stream=s.b if bug else s.a)
+    time.sleep(s.pause)
+    s.consume(s.a)
+
+
+def a_fill_on_another_stream(s, bug):
+    s.x.fill(np.int32(6), stream=s.b if bug else s.a)
+    time.sleep(s.pause)
+    s.consume(s.a)
+
+
+def a_free_on_another_stream(s, bug):
+    address = ok(cu.cuMemAllocAsync(SIZE, s.a.handle))
+    launch(s.a, WARP, kernel(PUT), int(address), 6)
+    launch(s.a, WARP, kernel(ADD), s.y, int(address))
+    time.sleep(s.pause)
+    if not bug:
+        s.b.wait(s.a)
+    ok(cu.cuMemFreeAsync(address, s.b.handle))
+
+
+def a_flag_between_kernels_with_no_fence(s, bug):
+    launch(s.a, ONE, kernel(SIGNAL), s.x, s.flag, not bug)
+    launch(s.b, WARP, kernel(AWAIT), s.y, s.x, s.flag)
+
+
+def a_stream_value_written_too_early(s, bug):
+    if not bug:
+        s.produce(s.a)
+    ok(cu.cuStreamWriteValue32(s.a.handle, s.flag.handle, 1, 0))
+    if bug:
+        s.produce(s.a)
+    ok(cu.cuStreamWaitValue32(s.b.handle, s.flag.handle, 1, 0))
+    s.consume(s.b)
+
+
+def a_missing_edge(s, bug):
+    graph = GraphDefinition()
+    first = graph.launch(WARP, kernel(PUT), s.x, 6)
+    (graph if bug else first).launch(WARP, kernel(ADD), s.y, s.x)
+    graph.instantiate().launch(s.a)
+
+
+def a_missing_edge_to_a_child_graph(s, bug):
+    graph, child = GraphDefinition(), GraphDefinition()
+    child.launch(WARP, kernel(PUT), s.x, 6)
+    first = graph.embed(child)
+    (graph if bug else first).launch(WARP, kernel(ADD), s.y, s.x)
+    graph.instantiate().launch(s.a)
+
+
+def a_graph_beside_a_stream(s, bug):
+    with s.device.create_graph_builder() as builder:
+        launch(builder, WARP, kernel(PUT), s.x, 6)
+    builder.complete().launch(s.a)
+    s.consume(s.b if bug else s.a)
+
+
+RACES = [function for name, function in list(globals().items()) if name.startswith(("a_", "an_"))]
+
+
+@pytest.mark.parametrize("scenario", RACES)
+def test_the_twin_is_right(device, scenario):
+    scene = Scene(device, 0)
+    scenario(scene, False)
+    device.sync()
+    assert read(scene.y, scene.a, np.int32) == [7] * 32
+
+
+@pytest.mark.cpu_device
+@pytest.mark.parametrize("pause", [0, 0.03])
+@pytest.mark.parametrize("scenario", RACES)
+def test_the_mistake_is_found_whichever_runs_first(device, scenario, pause):
+    scene = Scene(device, pause)
+    with pytest.raises(CUDAError, match=r"a race.*one must wait for the other|freed allocation"):
+        with contextlib.suppress(AssertionError):
+            scenario(scene, True)
+        device.sync()
+    testing.clear_fault()
+
+
+@pytest.mark.cpu_device
+@pytest.mark.no_reuse
+def test_uninitialised_memory_is_followed_through_copies_to_the_host(device, stream):
+    first, second = (device.allocate(256, stream=stream) for _ in range(2))
+    launch(stream, WARP, kernel(PUT), first, 7)
+    second.copy_from(first, stream=stream)
+    assert read(second[:SIZE], stream, np.int32) == [7] * 32
+    with pytest.raises(CUDAError, match="reads 128 bytes of uninitialised memory at offset 128 of"):
+        read(second, stream)
+
+
+def test_padding_may_be_copied_to_the_host(device, stream):
+    source = """struct Pair { char tag; double value; };
+        extern "C" __global__ void k(void *pairs) {
+            Pair *pair = (Pair *)pairs + threadIdx.x; pair->tag = 1; pair->value = 2; }"""
+    pairs = device.allocate(16 * 32, stream=stream)
+    launch(stream, WARP, kernel(source), pairs)
+    assert read(pairs, stream, np.float64)[1::2] == [2] * 32
+
+
+def test_registers_limit_a_block(device, stream):
+    source = """extern "C" __global__ void k(float *x, int n) {
+        float own[100];
+        for (int i = 0; i < 100; i++) own[i] = x[i];
+        for (int turn = 0; turn < n; turn++)
+            for (int i = 0; i < 100; i++) own[i] = own[i] * own[(i + 1) % 100] + 1;
+        for (int i = 0; i < 100; i++) if (threadIdx.x == n) x[i] = own[i]; }""".replace(
+        "for (int i", '_Pragma("unroll") for (int i'
+    )
+    hungry = Program(source, "c++", ProgramOptions(max_register_count=128)).compile("cubin").get_kernel("k")
+    x = pinned(100, np.float32)
+    assert 100 < hungry.attributes.num_regs <= 128
+    assert hungry.attributes.max_threads_per_block == 512
+    blocks = [hungry.occupancy.max_active_blocks_per_multiprocessor(size, 0) for size in (32, 96, 160, 256)]
+    assert blocks == [16, 5, 3, 2]
+    launch(stream, LaunchConfig(grid=1, block=512), hungry, x, 999)
+    with pytest.raises(CUDAError, match=r"CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES.*registers"):
+        launch(stream, LaunchConfig(grid=1, block=513), hungry, x, 999)
