@@ -51,6 +51,8 @@ bench: release
 	$(python) benches/frameworks.py
 	$(python) benches/graphs.py
 	$(python) benches/threads.py
+	$(python) benches/instruction_costs.py
+	$(python) benches/checks.py
 	cargo run --locked --release --package cupria-bench
 
 .PHONY: reference

@@ -18,7 +18,10 @@ G = np.arange(BLOCKS * THREADS)
 T, MIRRORED = G % THREADS, G ^ 63
 BLOCKS_RACE, WARPS_RACE, LANES_RACE = "a race.*blocks need", "a race.*warps need", "a race.*__syncwarp"
 PASSED, UNWAITED = [0, 7, 7, 7], "a race.*asynchronous write.*must wait for its group"
-SKIPPED, NO_LANE = "not all of a block's threads reach this barrier.*went round", "has exited or is outside the mask"
+SKIPPED, NO_LANE = (
+    "not all of a block's threads reach this barrier.*went round",
+    "has exited or is outside the mask",
+)
 
 # For each file's kernels: what the twin writes, and a pattern for the report on the mistake.
 CASES = {
@@ -82,7 +85,10 @@ CASES = {
         "bulk_copy_without_a_wait": (G, "asynchronous write.*`mbarrier` must be waited for"),
         "wait_for_one_phase_only": (G, "a race"),
         "wrong_count_of_bytes": (G, "deadlock.*`barrier`.*still expects 0 arrivals and 256 bytes"),
-        "tile_reused_during_a_bulk_store": (np.arange(512), "asynchronous read.*its group must be waited for"),
+        "tile_reused_during_a_bulk_store": (
+            np.arange(512),
+            "asynchronous read.*its group must be waited for",
+        ),
         "tile_reused_during_a_wgmma": ([80] * 512, "asynchronous read.*its group must be waited for"),
     },
 }
@@ -103,7 +109,9 @@ def compiled(file, has_bug, build="lineinfo"):
 
 
 def run(stream, code, name):
-    numbers, out, zeros, fresh = buffers = [stream.device.allocate(4 * WORDS, stream=stream) for _ in range(4)]
+    numbers, out, zeros, fresh = buffers = [
+        stream.device.allocate(4 * WORDS, stream=stream) for _ in range(4)
+    ]
     numbers.copy_from(np.arange(WORDS, dtype=np.int32), stream=stream)
     out.fill(0, stream=stream)
     zeros.fill(0, stream=stream)

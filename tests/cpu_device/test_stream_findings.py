@@ -121,7 +121,8 @@ def a_copy_of_a_count_on_another_stream(s, bug):
 
 
 def an_upload_on_another_stream(s, bug):
-    s.x.copy_from(np.full(32, 6, np.int32), stream=s.b if bug else s.a)
+    host = np.full(32, 6, np.int32)
+    ok(cu.cuMemcpyHtoDAsync(s.x.handle, host.ctypes.data, SIZE, (s.b if bug else s.a).handle))
     time.sleep(s.pause)
     s.consume(s.a)
 

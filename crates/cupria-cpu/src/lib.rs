@@ -11,7 +11,8 @@ pub mod texture;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use self::driver::{
-    CpuDriver, lend_to_next_launch, set_interrupt_check, set_warning_handler, testing, unreported, when_tidying,
+    CpuDriver, lend_to_next_launch, set_interrupt_check, set_warning_handler, testing, unreported,
+    when_tidying,
 };
 
 /// Locks data that is valid after every statement, so that poisoning means nothing.

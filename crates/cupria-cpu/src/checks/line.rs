@@ -3,7 +3,7 @@
 use cupria_ptx::Scope;
 use smallvec::SmallVec;
 
-use super::progress::TIMELINES;
+use super::progress::{TIMELINES, TaskId};
 use super::{Manner, Visit};
 
 pub const LINE_BYTES: usize = 128;
@@ -22,28 +22,40 @@ type Visits = SmallVec<[Visit; 1]>;
 pub struct Line {
     /// The bytes that hold initialised values.
     pub written: u128,
-    /// The latest plain write of each byte.
+    /// The latest plain write of each byte, all their bytes, and the index of the newest.
     writes: Visits,
+    wrote: u128,
+    newest: u8,
     /// Some of the reads and atomic accesses since, and all their manners.
     others: Visits,
     manners: u16,
+    crowd: Option<Box<Crowd>>,
 }
 
-/// Adds to the latest visit, if that is like it.
+/// Bytes that two blocks of a kernel have accessed in one manner, as `others` shows. While nothing orders its
+/// blocks, whatever races with a third such access races with one of those, so it need not be kept.
+#[derive(Clone)]
+struct Crowd {
+    task: TaskId,
+    manner: Manner,
+    bytes: u128,
+}
+
+/// Adds to an earlier visit, if that is like it.
 #[inline(always)]
-fn absorb(visits: &mut Visits, visit: &Visit) -> bool {
-    visits.last_mut().filter(|last| last.can_absorb(visit)).map(|last| last.bytes |= visit.bytes).is_some()
+fn absorb(earlier: Option<&mut Visit>, visit: &Visit) -> bool {
+    earlier.filter(|earlier| earlier.can_absorb(visit)).map(|earlier| earlier.bytes |= visit.bytes).is_some()
 }
 
 impl Line {
     pub fn clear(&mut self) {
-        (self.written, self.manners) = (0, 0);
+        (self.written, self.wrote, self.newest, self.manners, self.crowd) = (0, 0, 0, 0, None);
         self.writes.clear();
         self.others.clear();
     }
 
     pub fn visits(&self) -> impl Iterator<Item = &Visit> {
-        self.writes.iter().chain(&self.others)
+        self.writes.iter().chain(&self.others).filter(|visit| visit.bytes != 0)
     }
 
     /// Records an access. `compare` gets each earlier one that shares a byte and may conflict with it.
@@ -51,37 +63,32 @@ impl Line {
     pub fn record(
         &mut self,
         visit: &Visit,
+        are_blocks_apart: bool,
         is_ordered: impl Fn(&Visit) -> bool,
         mut compare: impl FnMut(&Visit),
     ) {
         if visit.manner == Manner::Write {
-            for visits in [&mut self.writes, &mut self.others] {
-                let mut has_emptied = false;
-                for earlier in visits.iter_mut().filter(|earlier| earlier.bytes & visit.bytes != 0) {
-                    compare(earlier);
-                    earlier.bytes &= !visit.bytes;
-                    has_emptied |= earlier.bytes == 0;
-                }
-                if has_emptied {
-                    drop_empty(visits);
-                }
-            }
-            if self.others.is_empty() {
-                self.manners = 0;
-            }
-            if !absorb(&mut self.writes, visit) {
-                self.writes.push(*visit);
-            }
-            return;
+            return self.record_write(visit, compare);
         }
-        let overlaps = |earlier: &&Visit| earlier.bytes & visit.bytes != 0;
-        self.writes.iter().filter(overlaps).for_each(&mut compare);
+        let mut left = self.wrote & visit.bytes;
+        for earlier in self.writes.iter().filter(|earlier| earlier.bytes & visit.bytes != 0) {
+            compare(earlier);
+            left &= !earlier.bytes;
+            if left == 0 {
+                break;
+            }
+        }
         let manners = visit.manner.bit() | if visit.scope == Scope::Device { 0 } else { NARROW };
         if self.manners & visit.manner.rivals() != 0 || (self.manners | manners) & NARROW != 0 {
-            self.others.iter().filter(overlaps).for_each(&mut compare);
+            self.others.iter().filter(|earlier| earlier.bytes & visit.bytes != 0).for_each(&mut compare);
         }
         self.manners |= manners;
-        if absorb(&mut self.others, visit) {
+        let is_one_of = |crowd: &Crowd| {
+            crowd.task == visit.task && crowd.manner.bit() == manners && visit.bytes & !crowd.bytes == 0
+        };
+        if are_blocks_apart && self.crowd.as_deref().is_some_and(is_one_of)
+            || absorb(self.others.last_mut(), visit)
+        {
             return;
         }
         if let [only] = &mut self.others[..]
@@ -95,6 +102,41 @@ impl Line {
             self.thin_out(visit, &is_ordered);
         }
         self.others.push(*visit);
+    }
+
+    #[inline(always)]
+    fn record_write(&mut self, visit: &Visit, mut compare: impl FnMut(&Visit)) {
+        // A line tends to be written in the same order each time, so the search starts after the newest write.
+        let (writes, mut left, mut index, mut vacant) =
+            (&mut self.writes[..], self.wrote & visit.bytes, usize::from(self.newest), None);
+        while left != 0 {
+            index = if index + 1 < writes.len() { index + 1 } else { 0 };
+            let earlier = &mut writes[index];
+            if earlier.bytes & left != 0 {
+                compare(earlier);
+                (left, earlier.bytes) = (left & !earlier.bytes, earlier.bytes & !left);
+            }
+            vacant = vacant.or((earlier.bytes == 0).then_some(index));
+        }
+        self.wrote |= visit.bytes;
+        if !absorb(self.writes.get_mut(usize::from(self.newest)), visit) {
+            if vacant.is_none() && self.writes.len() == self.writes.capacity() {
+                drop_empty(&mut self.writes);
+            }
+            self.newest = vacant.unwrap_or(self.writes.len()) as u8;
+            match vacant {
+                Some(index) => self.writes[index] = *visit,
+                None => self.writes.push(*visit),
+            }
+        }
+        if self.manners != 0 {
+            for earlier in self.others.iter_mut().filter(|earlier| earlier.bytes & visit.bytes != 0) {
+                compare(earlier);
+                earlier.bytes &= !visit.bytes;
+            }
+            drop_empty(&mut self.others);
+            (self.manners, self.crowd) = (if self.others.is_empty() { 0 } else { self.manners }, None);
+        }
     }
 
     /// Makes room. Of many like accesses to a byte, it keeps the latest on each timeline, and in the running
@@ -112,10 +154,7 @@ impl Line {
                 Visit { warp, .. } if warp != visit.warp => TIMELINES + 2 + usize::from(warp % 2),
                 Visit { lanes, .. } => TIMELINES + 4 + usize::from(lanes == visit.lanes),
             };
-            let class = distance << 8
-                | (earlier.manner as usize) << 4
-                | (earlier.scope as usize) << 1
-                | usize::from(earlier.engine.is_some());
+            let class = class_of(earlier, distance);
             match covered.iter_mut().find(|(other, _)| *other == class) {
                 Some((_, bytes)) => {
                     (earlier.bytes, *bytes) = (earlier.bytes & !*bytes, *bytes | earlier.bytes)
@@ -123,9 +162,24 @@ impl Line {
                 None => covered.push((class, earlier.bytes)),
             }
         }
+        let seen_by = |parity: usize| {
+            covered
+                .iter()
+                .find(|(class, _)| *class == class_of(visit, TIMELINES + parity))
+                .map_or(0, |(_, bytes)| *bytes)
+        };
+        let bytes = if visit.scope == Scope::Device { seen_by(0) & seen_by(1) } else { 0 };
+        self.crowd = (bytes != 0).then(|| Box::new(Crowd { task: visit.task, manner: visit.manner, bytes }));
         drop_empty(&mut self.others);
         self.others.reserve(self.others.len());
     }
+}
+
+fn class_of(visit: &Visit, distance: usize) -> usize {
+    distance << 8
+        | (visit.manner as usize) << 4
+        | (visit.scope as usize) << 1
+        | usize::from(visit.engine.is_some())
 }
 
 /// Whether anything that races with `earlier`, in the bytes that they share, races with `visit` too.

@@ -131,7 +131,7 @@ impl Shadow {
         self.for_lines(range, |line, addresses, bytes| {
             let visit = Visit { bytes, ..Visit::new(task.id, manner) };
             let is_ordered = |earlier: &Visit| earlier.task == task.id || task.follows(earlier.task);
-            line.record(&visit, is_ordered, |earlier| {
+            line.record(&visit, false, is_ordered, |earlier| {
                 if race.is_none() && !is_ordered(earlier) && visit.conflicts_with(earlier, || false) {
                     let bytes = earlier.bytes & bytes;
                     race = Some((

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock, Mutex};
 
-use crate::driver::call::{Result, fail};
 use crate::checks::progress::{self, Progress};
-use crate::driver::{handles, lock};
+use crate::driver::call::{Result, fail};
 use crate::driver::work::host_call::HostCall;
 use crate::driver::work::queue::Queue;
+use crate::driver::{handles, lock};
 
 static LIVE: AtomicUsize = AtomicUsize::new(0);
 /// The references that no graph has.
@@ -33,7 +33,11 @@ impl Drop for UserObject {
         static DESTRUCTORS: LazyLock<Arc<Queue>> = LazyLock::new(Arc::default);
         let (destructor, launches) = (self.destructor, lock(&self.launches).clone());
         LIVE.fetch_sub(1, Ordering::Relaxed);
-        let _ = DESTRUCTORS.submit(Vec::new(), false, Box::new(move || drop(progress::after(launches, || destructor.run()))));
+        let _ = DESTRUCTORS.submit(
+            Vec::new(),
+            false,
+            Box::new(move || drop(progress::after(launches, || destructor.run()))),
+        );
     }
 }
 

@@ -125,7 +125,7 @@ impl ClusterChecks {
     pub fn record(
         &mut self,
         target: Target<'_>,
-        task: &Task,
+        launch: &LaunchChecks<'_>,
         rank: usize,
         visit: &Visit,
         defined: u128,
@@ -137,9 +137,9 @@ impl ClusterChecks {
         };
         let is_ordered = |earlier: &Visit| match earlier.task == visit.task {
             true => order.is_plainly_ordered(rank, earlier, visit),
-            false => task.follows(earlier.task),
+            false => launch.task.follows(earlier.task),
         };
-        line.record(visit, is_ordered, |earlier| {
+        line.record(visit, order.are_blocks_apart(&launch.flags), is_ordered, |earlier| {
             if !is_ordered(earlier) {
                 find_race(order, judged, rank, earlier, visit, races);
             }

@@ -217,6 +217,12 @@ impl Order {
         self.blocks.iter().flat_map(|block| &block.warps).all(|warp| warp.views.is_empty())
     }
 
+    /// Whether no block of the launch can have come after another yet.
+    #[inline]
+    pub fn are_blocks_apart(&self, flags: &Flags) -> bool {
+        self.blocks.len() == 1 && !flags.is_used.load(Ordering::Relaxed)
+    }
+
     pub fn has_block(&self, number: u32) -> bool {
         self.blocks.iter().any(|block| block.number == number)
     }

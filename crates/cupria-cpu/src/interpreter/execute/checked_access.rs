@@ -12,6 +12,7 @@ use crate::interpreter::checks::{Cause, Origin, Target};
 use crate::interpreter::code::{Access, Kind, Op};
 use crate::interpreter::fault::Outcome;
 use crate::interpreter::registers::{ALL_LANES, LANES, Reg, Row, each, first, lanes_where, row_of};
+use crate::interpreter::vector::accelerated;
 
 /// How an access is made.
 #[derive(Clone, Copy)]
@@ -138,7 +139,7 @@ impl<'a> Held<'a> {
     }
 
     #[inline(always)]
-    pub fn page(&mut self, shadow: &'a Shadow, place: Place) -> &mut Page {
+    fn page(&mut self, shadow: &'a Shadow, place: Place) -> &mut Page {
         if self.is_other_than(place) {
             self.0 = None;
         }
@@ -177,7 +178,10 @@ impl<'a> Executor<'a> {
         let address = |lane: usize| {
             start.wrapping_add((bases[lane] ^ sign).wrapping_sub(sign) << access.shift) & kept | start & !kept
         };
-        Runs::new(row_of(address), lanes)
+        accelerated(
+            #[inline(always)]
+            || Runs::new(row_of(address), lanes),
+        )
     }
 
     /// It stops early at lanes whose access is about to fail.
@@ -226,7 +230,7 @@ impl<'a> Executor<'a> {
             Ledger::Global(shadow) => Target::Global(held.page(shadow, run.place).line(run.place.address)),
             Ledger::Local(_) | Ledger::None => return (visit, !0),
         };
-        let written = checks.record(target, &launch.task, self.block.rank, &visit, defined);
+        let written = checks.record(target, launch, self.block.rank, &visit, defined);
         (visit, written)
     }
 

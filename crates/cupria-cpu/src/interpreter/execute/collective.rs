@@ -9,6 +9,7 @@ use crate::interpreter::checks::{Cause, Origin, Origins};
 use crate::interpreter::code::{Collective, Kind, Op};
 use crate::interpreter::fault::Outcome;
 use crate::interpreter::registers::{ALL_LANES, Banks, LANES, Row, each, first, lanes_where, row_of};
+use crate::interpreter::vector::accelerated;
 use crate::interpreter::warp::{Frame, State};
 
 /// What lanes bring to a collective.
@@ -122,7 +123,10 @@ impl Executor<'_> {
                 return self.collective_in_general(op, collective, lanes);
             }
             Collective::Sync => {}
-            Collective::Shuffle(mode) => shuffle(mode, &banks, op, lanes, &banks.words(op.inputs[1])),
+            Collective::Shuffle(mode) => accelerated(
+                #[inline(always)]
+                || shuffle(mode, &banks, op, ALL_LANES, &banks.words(op.inputs[1])),
+            ),
             Collective::Vote(mode) => match (mode, tally(mode, lanes, banks.mask(op.inputs[1]))) {
                 (VoteMode::Ballot, ballot) => banks.set_words(op.outputs[0], lanes, &[ballot; LANES]),
                 (_, verdict) => banks.set_bits(op.outputs[0], lanes, verdict.wrapping_neg()),

@@ -46,6 +46,17 @@ pub(super) fn is_available() -> bool {
     true
 }
 
+/// Runs `work`, which should be inlined here, with those instructions if the host has them.
+#[inline(always)]
+pub(super) fn accelerated<T>(work: impl FnOnce() -> T) -> T {
+    #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
+    unsafe fn run<T>(work: impl FnOnce() -> T) -> T {
+        work()
+    }
+    // SAFETY: the host has the instructions.
+    if is_available() { unsafe { run(work) } } else { work() }
+}
+
 /// Vector code for a formula with these outputs, if there is any.
 pub(super) fn select(formula: Formula, outputs: &[Reg]) -> Option<Vectorised> {
     let (output, others) = outputs.split_first().filter(|_| is_available())?;
