@@ -12,7 +12,7 @@ add_up = jit("""__global__ void add_up(const int *data, int n, int *total) {
     for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += gridDim.x * blockDim.x) sum += data[i];
     partial[threadIdx.x] = sum;
     for (int half = blockDim.x / 2; half > 0; half /= 2) {
-        __syncthreads();  // Without this, CUPRIA_CPU_CHECK=race reports a race.
+        __syncthreads();  // Without this, the CPU device reports a race.
         if (threadIdx.x < half) partial[threadIdx.x] += partial[threadIdx.x + half];
     }
     if (threadIdx.x == 0) atomicAdd(total, partial[0]);

@@ -1,7 +1,6 @@
 """Mistakes in a kernel that a GPU lets pass, or reports without a place, and the CPU device finds."""
 
 import functools
-import json
 import os
 import re
 import signal
@@ -12,7 +11,6 @@ import time
 
 import numpy as np
 import pytest
-from helpers.paths import TESTS
 from helpers.support import ONE, kernel, pinned, read
 
 from cupria.core import CUDAError, LaunchConfig, ObjectCode, Program, ProgramOptions, launch

@@ -92,6 +92,16 @@ CASES = {
         "tile_reused_during_a_wgmma": ([80] * 512, "asynchronous read.*its group must be waited for"),
     },
 }
+CORRECT = {
+    "look_back_in_one_word": G + 1,
+    "look_back_behind_a_flag": G + 1,
+    "reductions_of_part_of_a_block": [1640] * 4,
+    "reduction_of_part_of_a_warp": [10] * 4,
+    "scan_of_part_of_a_tile": np.arange(150).cumsum(),
+    "sorts": np.arange(512) % 128,
+    "groups": 2017 + G % 8,
+    "semaphore_and_barrier_of_a_device": [16] * 256,
+}
 KERNELS = [(file, name) for file, kernels in CASES.items() for name in kernels]
 
 
@@ -116,7 +126,9 @@ def run(stream, code, name):
     out.fill(0, stream=stream)
     zeros.fill(0, stream=stream)
     block = 128 if name.endswith("wgmma") else THREADS
-    config = LaunchConfig(grid=BLOCKS, block=block, is_cooperative=name.endswith("grid_barrier"))
+    config = LaunchConfig(
+        grid=BLOCKS, block=block, is_cooperative=name.endswith("grid_barrier") or name in CORRECT
+    )
     launch(stream, config, code.get_kernel(name), *buffers)
     return read(out, stream, np.int32)
 
@@ -128,6 +140,13 @@ def test_the_twin_is_right(device, stream, file, name, build):
         pytest.skip("needs compute capability 9.0")
     expected = list(CASES[file][name][0])
     assert run(stream, compiled(file, False, build), name) == expected + [0] * (WORDS - len(expected))
+
+
+@pytest.mark.parametrize("build", ["lineinfo", "debug"])
+@pytest.mark.parametrize("name", CORRECT)
+def test_libraries_raise_no_false_alarm(stream, name, build):
+    expected = list(CORRECT[name])
+    assert run(stream, compiled("libraries", False, build), name) == expected + [0] * (WORDS - len(expected))
 
 
 @pytest.mark.cpu_device

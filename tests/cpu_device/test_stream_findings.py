@@ -176,7 +176,8 @@ def a_missing_edge_to_a_child_graph(s, bug):
 def a_graph_beside_a_stream(s, bug):
     with s.device.create_graph_builder() as builder:
         launch(builder, WARP, kernel(PUT), s.x, 6)
-    builder.complete().launch(s.a)
+    s.graph = builder.complete()
+    s.graph.launch(s.a)
     s.consume(s.b if bug else s.a)
 
 

@@ -11,6 +11,7 @@ pub const PAGE_BYTES: u64 = 4096;
 const LINES: usize = PAGE_BYTES as usize / LINE_BYTES;
 /// Pages that come into being together.
 const CHUNK: usize = 256;
+type Chunk = Box<[Mutex<Page>]>;
 
 /// Who writes to an allocation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,7 +52,7 @@ impl Page {
 pub struct Shadow {
     range: Range<u64>,
     writers: Writers,
-    chunks: Box<[OnceLock<Box<[Mutex<Page>]>>]>,
+    chunks: Box<[OnceLock<Chunk>]>,
     /// The tasks that have touched it, and those before them.
     users: Mutex<Progress>,
     /// What came before the flags that were set in it.

@@ -38,7 +38,7 @@ pub(super) const fn shared_address(slot: u32, depth: u32) -> u32 {
 }
 
 pub(super) const fn remote_address(address: u32, rank: usize) -> u32 {
-    (FIRST_REMOTE_SLOT + rank as u32) << SHARED_SLOT_BITS | address % (1 << SHARED_SLOT_BITS)
+    ((FIRST_REMOTE_SLOT + rank as u32) << SHARED_SLOT_BITS) + address % (1 << SHARED_SLOT_BITS)
 }
 
 /// The block that a shared address is in, unless it is that of the thread which holds it.

@@ -13,6 +13,8 @@ use crate::interpreter::Program;
 
 const ARCHIVE: &[u8] = b"!<arch>\n";
 
+type SizeFromHeader = fn(&[u8]) -> Option<usize>;
+
 pub struct Code {
     pub program: Program,
     /// What the kernels take on a GPU, if machine code came with the PTX.
@@ -26,7 +28,7 @@ pub unsafe fn load(image: *const c_void) -> Result<Code> {
     // SAFETY: the caller vouches for it. Both binary formats have a NUL in their header, which gives their size.
     let bytes = unsafe {
         let mut bytes = CStr::from_ptr(image.cast()).to_bytes();
-        let formats: [(_, _, fn(&[u8]) -> _); 2] = [
+        let formats: [(_, _, SizeFromHeader); 2] = [
             (fatbin::MAGIC, fatbin::COMMON_HEADER_SIZE, fatbin::size),
             (cubin::MAGIC, cubin::HEADER_SIZE, cubin::size),
         ];

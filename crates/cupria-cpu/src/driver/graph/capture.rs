@@ -12,7 +12,6 @@ use crate::driver::call::{Failure, Result, ensure, fail};
 use crate::driver::device::context::{Context, Stream};
 use crate::driver::{handles, lock};
 
-/// Taken before the lock on definitions, never after.
 static CAPTURES: Mutex<Vec<Capture>> = Mutex::new(Vec::new());
 
 thread_local! {

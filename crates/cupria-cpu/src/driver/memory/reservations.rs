@@ -25,7 +25,7 @@ struct Reservations {
     next: u64,
 }
 
-/// Mappings are made and removed under this lock, which comes before the address space's.
+/// Mappings are made and removed under this lock.
 static RESERVED: Mutex<Reservations> = Mutex::new(Reservations { ends: BTreeMap::new(), next: 0 });
 
 pub fn is_in_arena(address: u64) -> bool {

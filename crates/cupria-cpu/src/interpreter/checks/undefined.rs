@@ -4,6 +4,7 @@
 //! drops the result. So the value is followed, and reported once it decides something or is output.
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::ops::Range;
 
 use crate::interpreter::registers::{Row, each};
@@ -25,11 +26,18 @@ pub(in crate::interpreter) struct Origin {
     pub may_be_padding: bool,
     /// Whether the last thing done to it was to set or clear some of its bits.
     pub is_masked: bool,
+    /// Stands in for the unknown part of the value. Sums of integers add these up, so that one which cancels is seen.
+    pub unknown: u32,
 }
 
 impl Origin {
-    pub fn new(place: u32, cause: Cause) -> Self {
-        Self { place, cause, may_be_padding: false, is_masked: false }
+    /// Values with different `identities` have nothing to do with each other.
+    pub fn new(place: u32, cause: Cause, identity: impl Hash) -> Self {
+        Self { place, cause, may_be_padding: false, is_masked: false, unknown: 0 }.with_identity(identity)
+    }
+
+    pub fn with_identity(self, identity: impl Hash) -> Self {
+        Self { unknown: BuildHasherDefault::<DefaultHasher>::new().hash_one(identity) as u32 | 1, ..self }
     }
 }
 

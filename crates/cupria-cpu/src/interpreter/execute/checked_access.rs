@@ -268,7 +268,11 @@ impl<'a> Executor<'a> {
             _ => None,
         };
         let origin = stored.unwrap_or_else(|| {
-            Origin::new(self.place_of(self.op_at(&self.path.frame)), Cause::Read(place.address))
+            Origin::new(
+                self.place_of(self.op_at(&self.path.frame)),
+                Cause::Read(place.address),
+                (place.host, self.warp.index),
+            )
         });
         Origin {
             may_be_padding: may_be_padding || origin.may_be_padding,

@@ -217,15 +217,14 @@ impl Executor<'_> {
                 |value: u64| each(group & !undefined).any(|other| offers.values[other] & 1 == value);
             match (collective, sources.as_ref().map(|sources| sources[lane] as usize % LANES)) {
                 (_, Some(source)) if group >> source & 1 == 0 => {
-                    Some(Origin::new(place, Cause::Shuffle(source as u8)))
+                    Some(Origin::new(place, Cause::Shuffle(source as u8), (place, lane)))
                 }
                 (_, Some(source)) => origin_of(source),
                 _ if group & undefined == 0 => None,
                 (Collective::Vote(VoteMode::Any), _) if is_settled_by(1) => None,
                 (Collective::Vote(VoteMode::All), _) if is_settled_by(0) => None,
-                _ => {
-                    origin_of(first(group & undefined)).map(|origin| Origin::new(origin.place, origin.cause))
-                }
+                _ => origin_of(first(group & undefined))
+                    .map(|origin| Origin::new(origin.place, origin.cause, (place, origin.unknown))),
             }
         };
         for (index, key) in

@@ -85,9 +85,10 @@ impl Executor<'_> {
             // Padding that is packed beside a field leaves a word that is partly defined, which passes.
             let is_mixed =
                 (0..origins.len()).any(|index| op.inputs[index].is_own() && origins[index].is_none());
-            let masked = Origin { is_masked: true, ..origin };
-            let packed = (!origin.may_be_padding || !is_mixed).then_some(masked);
-            let computed = Some(Origin { may_be_padding: false, is_masked: false, ..origin });
+            let unknowns = origins.map(|origin| origin.map_or(0, |origin| origin.unknown));
+            let changed = || origin.with_identity((self.path.frame.site.pc, self.thread(lane), unknowns));
+            let computed = |origin| Origin { may_be_padding: false, is_masked: false, ..origin };
+            let sum = |unknown: u32| (unknown != 0).then_some(computed(Origin { unknown, ..origin }));
             match formula {
                 Formula::Move | Formula::Unpack(_) => Some(origin),
                 Formula::Pack(_) => (!is_mixed).then_some(origin),
@@ -101,11 +102,20 @@ impl Executor<'_> {
                     Computation::Integer {
                         op: IntegerOp::And | IntegerOp::Or | IntegerOp::Shl | IntegerOp::Shr,
                         ..
-                    } => packed,
+                    } => {
+                        (!origin.may_be_padding || !is_mixed).then(|| Origin { is_masked: true, ..changed() })
+                    }
+                    // A scan takes its own input out of an inclusive sum, to get the exclusive one.
+                    Computation::Integer { op: IntegerOp::Add, .. } => {
+                        sum(unknowns[0].wrapping_add(unknowns[1]))
+                    }
+                    Computation::Integer { op: IntegerOp::Sub, .. } => {
+                        sum(unknowns[0].wrapping_sub(unknowns[1]))
+                    }
                     Computation::Convert { to, from, .. } if !to.is_float() && !from.is_float() => {
                         Some(origin)
                     }
-                    _ => computed,
+                    _ => Some(computed(changed())),
                 },
             }
         })
