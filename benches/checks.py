@@ -23,7 +23,8 @@ KERNELS = {
     "saxpy": (f"{ROW} y[i] = 2 * x[i] + y[i];", False),
     "stencil": (
         f"""{TILE} int i = row * n + column;
-        if (row && column && row < n - 1 && column < n - 1) y[i] = x[i - 1] + x[i + 1] + x[i - n] + x[i + n];""",
+        if (row && column && row < n - 1 && column < n - 1)
+            y[i] = x[i - 1] + x[i + 1] + x[i - n] + x[i + n];""",
         True,
     ),
     "block reduction": (

@@ -25,7 +25,7 @@ def _backend() -> str:
 
 
 def pytest_load_initial_conftests() -> None:
-    """A race fails a test. This comes before any conftest.py, which may start the driver or choose otherwise."""
+    """A race fails a test. This comes before any conftest.py, which may start the driver."""
     if not os.environ.get("CUPRIA_CPU_CHECK"):
         os.environ["CUPRIA_CPU_CHECK"] = "race"
 
@@ -62,6 +62,13 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
             "reserves a great deal of address space. Set max_size, or use @pytest.mark.uncapped_pool",
             pytrace=False,
         )
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_teardown() -> None:
+    """A test with no `device` fixture must not leave its fault to the next either."""
+    if testing.fault_was_seen() and testing.backend() == "cpu":
+        testing.clear_fault()
 
 
 @pytest.fixture

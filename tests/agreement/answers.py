@@ -29,7 +29,7 @@ def staging(size):
 
 
 def run_kernel(stream, config, kernel, inputs, size, more=lambda source, target: ()):
-    """Gives the kernel its inputs, `size` zeroed bytes and what `more` makes of them, and returns those bytes."""
+    """Gives the kernel its inputs, `size` zeros and what `more` makes of them, and returns those bytes."""
     host_input, host_output = staging(inputs.nbytes), staging(size)
     with (
         stream.device.allocate(inputs.nbytes, stream=stream) as source,

@@ -56,7 +56,7 @@ def operand(role, kind, size, style):
 class MatrixCase:
     name: str
     code: str
-    # The kind and the bytes of each operand of a block. `%in0` and so on point to them, and `%out` to the result.
+    # The kind and the bytes of a block's operands. `%in0` and so on point to them, and `%out` to the result.
     operands: tuple[tuple[str, int], ...]
     result: tuple[str, int]
     styles: tuple[str, ...] = STYLES

@@ -124,6 +124,10 @@ def test_expected(device, stream):
         poke(device.allocate(4, stream=stream), 1000, config=ONE, stream=stream)
         stream.sync()
 
+def test_no_fixture():
+    with pytest.raises(CUDAError):
+        poke(np.zeros(1, np.int32), 1000, config=ONE)
+
 def test_right(device, stream):
     poke(device.allocate(4, stream=stream), 0, config=ONE, stream=stream)
 """

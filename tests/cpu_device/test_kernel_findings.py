@@ -1,12 +1,13 @@
-"""Each mistake in `kernels/` is found on the CPU device, and its correct twin gives the right values on any."""
+"""Each mistake in `kernels/` is found on the CPU device, and its twin gives the right values on any."""
 
 import functools
 import re
+import time
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers.support import output_of, read, run_script
+from helpers.support import kernel, output_of, pinned, read, run_script
 
 from cupria import testing
 from cupria.core import CUDAError, LaunchConfig, Program, ProgramOptions, launch
@@ -67,6 +68,7 @@ CASES = {
         "uninitialised_reduction": ([32] * 4, "uninitialised.*byte 20 of `values`"),
         "uninitialised_through_shared": (MIRRORED, "uninitialised memory at ORIGIN: byte .* of argument 4"),
         "uninitialised_through_local": (G, "uninitialised memory at ORIGIN: byte .* of argument 4"),
+        "uninitialised_through_a_logarithm": (G, "uninitialised memory at ORIGIN: .*global memory"),
         "uninitialised_accumulator": ([256], "uninitialised.*updated by an atomic"),
         "copy_without_a_wait": (MIRRORED, UNWAITED),
         "copy_without_a_barrier": (MIRRORED, UNWAITED),
@@ -89,6 +91,7 @@ CASES = {
             np.arange(512),
             "asynchronous read.*its group must be waited for",
         ),
+        "exit_during_a_bulk_store": (G, "the block's exit.*must wait for the copy's group"),
         "tile_reused_during_a_wgmma": ([80] * 512, "asynchronous read.*its group must be waited for"),
     },
 }
@@ -98,6 +101,9 @@ CORRECT = {
     "reductions_of_part_of_a_block": [1640] * 4,
     "reduction_of_part_of_a_warp": [10] * 4,
     "scan_of_part_of_a_tile": np.arange(150).cumsum(),
+    "maths_on_the_unused_end_of_a_tile": [3] * 50,
+    "masked_ballot": [31] * 256,
+    "early_return_with_the_same_end": [*range(31, -1, -1), *[-1] * 32, *[7] * 32],
     "sorts": np.arange(512) % 128,
     "groups": 2017 + G % 8,
     "semaphore_and_barrier_of_a_device": [16] * 256,
@@ -119,9 +125,7 @@ def compiled(file, has_bug, build="lineinfo"):
 
 
 def run(stream, code, name):
-    numbers, out, zeros, fresh = buffers = [
-        stream.device.allocate(4 * WORDS, stream=stream) for _ in range(4)
-    ]
+    numbers, out, zeros, _ = buffers = [stream.device.allocate(4 * WORDS, stream=stream) for _ in range(4)]
     numbers.copy_from(np.arange(WORDS, dtype=np.int32), stream=stream)
     out.fill(0, stream=stream)
     zeros.fill(0, stream=stream)
@@ -144,7 +148,7 @@ def test_the_twin_is_right(device, stream, file, name, build):
 
 @pytest.mark.parametrize("build", ["lineinfo", "debug"])
 @pytest.mark.parametrize("name", CORRECT)
-def test_libraries_raise_no_false_alarm(stream, name, build):
+def test_correct_code_raises_no_false_alarm(stream, name, build):
     expected = list(CORRECT[name])
     assert run(stream, compiled("libraries", False, build), name) == expected + [0] * (WORDS - len(expected))
 
@@ -212,7 +216,13 @@ def test_a_race_is_by_default_one_warning_that_names_both_sides():
 @pytest.mark.cpu_device
 @pytest.mark.parametrize(
     ("allowed", "is_reported"),
-    [("count", False), ("x, counting::count<1>", False), ("my count.cu:4", False), ("ount.cu:4, cou", True)],
+    [
+        ("count", False),
+        ("x, counting::count<1>", False),
+        ("count<1>", False),
+        ("my count.cu:4", False),
+        ("ount.cu:4, cou", True),
+    ],
 )
 def test_a_race_can_be_allowed_by_kernel_or_line(allowed, is_reported):
     result = run_script(PRELUDE + "\n  count(); stream.sync()", CUPRIA_CPU_ALLOW=allowed)
@@ -235,3 +245,40 @@ def test_an_allowance_holds_for_the_work_that_is_launched_in_it():
     """
     result = run_script(PRELUDE + script)
     assert (result.stdout, "a race" in result.stderr) == ("allowed\n", True)
+
+
+@pytest.mark.cpu_device
+@pytest.mark.parametrize("check", ["warn", "race"])
+def test_a_finding_that_no_call_has_given_is_printed_at_exit(check):
+    result = run_script(PRELUDE + "\n  count()", CUPRIA_CPU_CHECK=check)
+    assert result.stderr.count("a race on") == 1, result.stderr
+
+
+def test_a_barrier_may_wait_long_for_a_lane_that_polls_a_flag(stream):
+    source = """#include <cuda/barrier>
+        #pragma nv_diag_suppress static_var_with_dynamic_init
+        extern "C" __global__ void k(volatile int *flags) {
+            __shared__ cuda::barrier<cuda::thread_scope_block> barrier;
+            if (threadIdx.x == 0) init(&barrier, 64);
+            __syncthreads();
+            if (threadIdx.x == 0) while (!flags[0]) {}
+            barrier.arrive_and_wait();
+            if (threadIdx.x == 63) flags[1] = 1; }"""
+    flags = pinned(2, np.int32)
+    launch(stream, LaunchConfig(grid=1, block=64), kernel(source), flags)
+    time.sleep(2.5)
+    flags[0] = 1
+    stream.sync()
+    assert flags[1] == 1
+
+
+def test_surplus_threads_may_repeat_a_load_that_they_do_not_use(stream):
+    source = """extern "C" __global__ void k(int *x) {
+        int value, *at = x + threadIdx.x % 32;
+        asm volatile("ld.global.b32 %0, [%1];" : "=r"(value) : "l"(at));
+        asm volatile("{ .reg .pred p; setp.lt.u32 p, %2, 32; @p st.global.b32 [%0], %1; }"
+                     :: "l"(at), "r"(value + 1), "r"(threadIdx.x)); }"""
+    x = pinned(32, np.int32)
+    launch(stream, LaunchConfig(grid=1, block=128), kernel(source), x)
+    stream.sync()
+    assert x.tolist() == [1] * 32

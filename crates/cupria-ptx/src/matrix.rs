@@ -106,7 +106,7 @@ pub enum Summation {
     Aligned { terms: usize, bits: u32 },
     /// Alternate pairs of 8-bit floats go through two products of halves, and C is added last.
     AsHalves,
-    /// The products are summed as floats, and C is added last.
+    /// The products are summed as floats, and C is added last. A result of halves is rounded once.
     AsFloats,
     /// One `fma` after another.
     Doubles(Rounding),

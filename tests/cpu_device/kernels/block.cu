@@ -128,6 +128,8 @@ KERNEL(uninitialised_through_local) {
     out[G] = own[in[T] % 8];
 }
 
+KERNEL(uninitialised_through_a_logarithm) { out[G] = logf((BUG ? fresh : in)[1]) + G; }  // origin
+
 KERNEL(uninitialised_accumulator) { atomicAdd(BUG ? fresh : out, 1); }
 
 KERNEL(copy_without_a_wait) {

@@ -124,6 +124,17 @@ KERNEL(tile_reused_during_a_bulk_store) {
     }
 }
 
+KERNEL(exit_during_a_bulk_store) {
+    __shared__ alignas(16) int tile[64];
+    tile[T] = in[G];
+    asm volatile("fence.proxy.async;" ::: "memory");
+    __syncthreads();
+    if (T != 0) return;
+    ptx::cp_async_bulk(ptx::space_global, ptx::space_shared, out + 64 * B, tile, 256);
+    ptx::cp_async_bulk_commit_group();
+    if (!BUG) ptx::cp_async_bulk_wait_group_read(ptx::n32_t<0>());
+}
+
 KERNEL(tile_reused_during_a_wgmma) {
     __shared__ alignas(128) half tile[1024];
     const unsigned long long descriptor = (shared(tile) & 0x3ffff) >> 4 | 8ull << 16 | 16ull << 32;

@@ -1,4 +1,4 @@
-// Correct code, with no mistaken twin.
+// Correct code that could be taken for wrong.
 #include <cooperative_groups.h>
 #include <cooperative_groups/memcpy_async.h>
 #include <cooperative_groups/reduce.h>
@@ -116,4 +116,28 @@ KERNEL(semaphore_and_barrier_of_a_device) {
     if (T % 16 == 0) turn.acquire(), ++*zeros, turn.release();
     everyone.arrive_and_wait();
     out[G] = *zeros;
+}
+
+KERNEL(maths_on_the_unused_end_of_a_tile) {
+    __shared__ float tile[64];
+    if (T < in[50]) tile[T] = 1;
+    const float v = tile[T];
+    tile[T] = logf(v) + powf(v, 1.5f) + erff(v - 1) + sinf(v - 1) + fmodf(v, 3) + exp(v - 1.) + sin(v - 1.) + (size_t)v / in[2];
+    __syncthreads();
+    if (T < in[50] && B == 0) out[T] = tile[49 - T] + 0.5f;
+}
+
+KERNEL(masked_ballot) {
+    __shared__ int tile[64];
+    if (T % 32 < in[5]) tile[T] = 1;
+    out[G] = __ballot_sync(ALL, ((volatile int *)tile)[T] > 0) & __ballot_sync(ALL, T % 32 < in[5]);
+}
+
+KERNEL(early_return_with_the_same_end) {
+    __shared__ int tile[32];
+    if (B > 0) return;
+    if (T >= 32) { out[T] = -1; return; }
+    tile[T] = T;
+    __syncthreads();
+    out[T] = tile[31 - T], out[64 + T] = 7;
 }

@@ -183,14 +183,21 @@ pub(crate) fn multiply(
         Summation::AsFloats => {
             let (a, b) = factors(&Number::factor);
             update(&|row, column, addend| {
-                let products = a[row].iter().zip(&b[column]).map(|(a, b)| (a.value * b.value) as f32);
-                let sum = products.fold(-0.0, |sum, product| sum + product);
-                let sum = plain(
+                let products = a[row].iter().zip(&b[column]).map(|(a, b)| a.value * b.value);
+                if to == Element::F16 {
+                    let addend = Number::decode(addend_format, addend, TERM_BITS).value;
+                    return encode(
+                        products.fold(addend, |sum, product| sum + product),
+                        format,
+                        Rounding::Nearest,
+                    );
+                }
+                let sum = products.fold(-0.0, |sum, product| sum + product as f32);
+                plain(
                     FloatOp::Add,
                     Type::F32,
-                    [sum.to_bits().into(), convert(addend, addend_format, Format::F32), 0],
-                );
-                convert(sum, Format::F32, format)
+                    [sum.to_bits().into(), convert(addend, addend_format, format), 0],
+                )
             });
         }
         Summation::Doubles(rounding) => update(&|row, column, addend| {

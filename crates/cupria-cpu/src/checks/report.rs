@@ -12,6 +12,8 @@ pub struct Party {
     pub name: String,
     /// Its source lines.
     pub source: String,
+    /// Tells apart most pieces of code that have one name and one source, as generated kernels do.
+    pub edition: usize,
     /// All that is known of it.
     pub text: String,
 }
@@ -20,14 +22,15 @@ impl Party {
     /// Whether `pattern` is its name, with or without namespaces and template arguments, one of its lines, or `*`.
     fn matches(&self, pattern: &str) -> bool {
         let untemplated = self.name.split('<').next().unwrap_or_default();
+        let start = untemplated.rfind("::").map_or(0, |last| last + 2);
         let is_line = |(start, _): (usize, &str)| {
             let (before, after) = (
                 self.source[..start].chars().next_back(),
                 self.source[start + pattern.len()..].chars().next(),
             );
-            matches!((before, after), (None | Some('/' | '\\' | ' '), None | Some(',')))
+            matches!((before, after), (None | Some('/' | '\\' | ' '), None | Some(',' | ':')))
         };
-        ["*", &self.name, untemplated, untemplated.rsplit("::").next().unwrap_or_default()].contains(&pattern)
+        ["*", &self.name, untemplated, &self.name[start..], &untemplated[start..]].contains(&pattern)
             || pattern.contains(':') && self.source.match_indices(pattern).any(is_line)
     }
 }
@@ -49,10 +52,12 @@ pub struct Reporter {
     log: Arc<Mutex<Log>>,
 }
 
+type Place = (String, String, usize);
+
 #[derive(Default)]
 struct Log {
     /// The subject and the places of each warning so far.
-    known: BTreeSet<(&'static str, BTreeSet<(String, String)>)>,
+    known: BTreeSet<(&'static str, BTreeSet<Place>)>,
     warnings: Vec<String>,
 }
 
@@ -70,8 +75,10 @@ impl Reporter {
         if self.is_strict {
             return Err(finding.message);
         }
-        let (places, mut log) =
-            (finding.parties.into_iter().map(|party| (party.name, party.source)).collect(), lock(&self.log));
+        let (places, mut log) = (
+            finding.parties.into_iter().map(|party| (party.name, party.source, party.edition)).collect(),
+            lock(&self.log),
+        );
         if log.known.insert((finding.subject, places)) {
             log.warnings.push(cupria_ptx::symbol::demangle_all(&finding.message));
         }

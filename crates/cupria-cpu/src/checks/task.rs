@@ -27,7 +27,12 @@ pub struct Operation {
 
 impl From<Operation> for Party {
     fn from(operation: Operation) -> Self {
-        Self { name: operation.name.into(), source: operation.text.into(), text: operation.text.into() }
+        Self {
+            name: operation.name.into(),
+            source: operation.text.into(),
+            edition: 0,
+            text: operation.text.into(),
+        }
     }
 }
 

@@ -56,6 +56,19 @@ pub enum Role {
     Undo,
 }
 
+/// Whether a status is that of work which failed while it ran.
+fn is_fault(status: CUresult) -> bool {
+    use CUresult as R;
+    [
+        R::CUDA_ERROR_ILLEGAL_ADDRESS,
+        R::CUDA_ERROR_LAUNCH_TIMEOUT,
+        R::CUDA_ERROR_ASSERT,
+        R::CUDA_ERROR_MISALIGNED_ADDRESS,
+        R::CUDA_ERROR_LAUNCH_FAILED,
+    ]
+    .contains(&status)
+}
+
 pub fn enter(role: Role, name: &'static str, work: impl FnOnce() -> Result) -> CUresult {
     let work = || {
         work().inspect_err(|_| {
@@ -91,6 +104,7 @@ pub fn enter(role: Role, name: &'static str, work: impl FnOnce() -> Result) -> C
     // A loan must not outlast a launch that was refused.
     crate::driver::work::kernel_call::take_lent();
     let status = failure.status;
+    findings::HAS_GIVEN_FAULT.fetch_or(is_fault(status), Ordering::Relaxed);
     let _ = LATEST_FAILURE.try_with(|latest| latest.replace(Some(failure)));
     status
 }

@@ -79,6 +79,7 @@ pub fn clear_fault() {
     for context in handles::all::<Context>() {
         context.recover();
     }
+    findings::HAS_GIVEN_FAULT.store(false, Ordering::Relaxed);
 }
 
 /// While it lives, findings that involve a kernel or a source line are dropped.

@@ -239,6 +239,12 @@ pub(super) struct Access {
     pub in_frame: bool,
     /// Whether it is a volatile load whose value decides nothing, and so is not that of a flag.
     pub is_data: bool,
+    /// Whether it may stand for the ends of several paths, which the compiler has merged.
+    pub may_be_merged: bool,
+    /// Whether its address was made from that of a local variable.
+    pub is_to_local: bool,
+    /// For a load, a predicate that is fixed for each thread, and without which the value goes unused.
+    pub is_used_if: Reg,
 }
 
 impl Access {
@@ -255,6 +261,9 @@ impl Access {
         is_short: false,
         in_frame: false,
         is_data: false,
+        may_be_merged: false,
+        is_to_local: false,
+        is_used_if: Reg::ABSENT,
     };
 
     #[inline(always)]

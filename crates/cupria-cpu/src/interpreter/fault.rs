@@ -54,7 +54,7 @@ impl Fault {
 }
 
 /// One op of a program.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Site {
     pub function: u32,
     pub pc: u32,

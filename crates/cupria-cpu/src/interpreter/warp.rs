@@ -134,8 +134,8 @@ pub(super) struct Warp {
     pub stack_size: usize,
     pub spin: SpinWatch,
     pub asleep_until: Option<Instant>,
-    /// Whether it last polled a barrier that only its cluster can complete.
-    pub awaits_cluster: bool,
+    /// The lanes that last polled a barrier which only their cluster can complete.
+    pub awaiting_cluster: u32,
     /// A phase of the cluster's barrier, and the lanes that have arrived in it.
     pub cluster_arrivals: (u32, u32),
     pub undefined: Undefined,
@@ -194,6 +194,11 @@ impl Warp {
                 .then_some(pc)
         });
         ahead.min()
+    }
+
+    /// Whether all its lanes that can run are polling such a barrier.
+    pub fn only_awaits_cluster(&self) -> bool {
+        self.paths.iter().all(|path| !path.is_runnable() || path.lanes & !self.awaiting_cluster == 0)
     }
 
     /// The lanes of the parked paths that are in `state`.

@@ -167,7 +167,7 @@ impl<'a> Worker<'a> {
             regions.enter(cluster.shared_of(grid, block.rank));
             let mut can_continue = false;
             let mut has_exited = |turn: Turn, warp: &Warp, cluster: &mut Cluster| {
-                let waits_for_others = turn == Turn::Spinning && !warp.awaits_cluster;
+                let waits_for_others = turn == Turn::Spinning && !warp.only_awaits_cluster();
                 round.has_worked |= turn == Turn::Busy;
                 round.has_spun |= waits_for_others;
                 can_continue |= matches!(turn, Turn::Busy | Turn::Spinning);

@@ -80,7 +80,7 @@ fn alloca_gives_memory_that_survives_a_call() {
 #[test]
 fn what_a_kernel_cannot_run_is_named_only_if_it_can_reach_it() {
     let functions = ".extern .func missing();\n.func odd() { pmevent 1; griddepcontrol.launch_dependents;
-        wgmma.fence.sync.aligned; ret; }";
+        tcgen05.fence::before_thread_sync; ret; }";
     let obstacle = |body| Kernel::with(functions, body).program().kernels()[0].unsupported.clone();
     assert_eq!(obstacle(""), None);
     assert!(obstacle("call odd;").unwrap().contains("does not support"));

@@ -1,6 +1,6 @@
 //! Races and uninitialised reads: each is found, and its correct twin passes.
 
-use cupria_cpu::interpreter::FaultKind::{IllegalInstruction, Race, Uninitialised};
+use cupria_cpu::interpreter::FaultKind::{Divergence, Race, Uninitialised};
 
 use crate::support::Kernel;
 
@@ -22,7 +22,10 @@ fn exchange(other: u32, between: &str) -> Kernel {
 
 #[test]
 fn only_a_barrier_that_holds_both_threads_orders_them() {
-    exchange(1, "").fails(Race, &["the write by thread (1, 0, 0)", "this read", "offset 4 of 256 bytes"]);
+    exchange(1, "").fails(
+        Race,
+        &["the write by kernel `k`, block (0, 0, 0), thread (1, 0, 0)", "this read", "offset 4 of 256 bytes"],
+    );
     exchange(1, "bar.warp.sync -1;").gives(|thread| (thread % 64) ^ 1);
     exchange(32, "bar.warp.sync -1;").fails(Race, &[]);
     exchange(32, "shr.u32 %r6, %t, 5; bar.sync %r6, 32;").fails(Race, &[]);
@@ -97,5 +100,5 @@ fn padding_may_be_copied_and_bit_fields_set() {
 
 #[test]
 fn a_lane_must_be_in_its_own_mask() {
-    Kernel::new("bar.warp.sync 0xffff;").checked().fails(IllegalInstruction, &["lane 16"]);
+    Kernel::new("bar.warp.sync 0xffff;").checked().fails(Divergence, &["lane 16"]);
 }

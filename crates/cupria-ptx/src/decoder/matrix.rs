@@ -235,7 +235,7 @@ pub(super) fn wmma(decoder: &mut Decoder<'_, '_>) -> Decoded {
     }?;
     let (arguments, packed) =
         (decoder.operands(2, 1)?, if is_transposed { fragment.rows } else { fragment.columns });
-    if packed * element.bits() < 64 {
+    if !(64..=1024).contains(&(packed * element.bits())) || is_store && matrix != 'c' {
         return Err(Refusal::Unsupported);
     }
     let stride =

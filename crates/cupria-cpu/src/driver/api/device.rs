@@ -64,6 +64,7 @@ fn search(name: &str, version: i32) -> Result<NonNull<c_void>, Search> {
 entry_points! {
     Early fn cuInit(flags: u32) {
         ensure!(flags == 0, CUDA_ERROR_INVALID_VALUE, "the flags must be 0");
+        crate::driver::work::findings::report_at_exit();
         IS_INITIALISED.store(true, Ordering::Release);
         Ok(())
     }

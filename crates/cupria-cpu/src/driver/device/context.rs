@@ -205,7 +205,7 @@ impl Context {
         *lock(&self.fault) = None;
     }
 
-    fn ends(&self) -> Vec<Point> {
+    pub fn ends(&self) -> Vec<Point> {
         lock(&self.queues)
             .iter()
             .filter_map(|(queue, _)| Some(queue.upgrade()?.end()))

@@ -50,12 +50,12 @@ fn margin(size: u64) -> u64 {
 pub fn reserve(wanted: u64) -> Result<Range<u64>> {
     let mut sizes = std::iter::successors(Some(wanted), |size| Some(size / 2 / GRANULE * GRANULE))
         .take_while(|&size| size >= 64 << 20);
-    let size = sizes.find(|&size| system::Placeholder::new(2 * size).is_ok());
-    let size = size.ok_or_else(|| {
+    let taken = sizes.find_map(|size| {
+        system::Placeholder::new(2 * size).map(drop).and_then(|()| system::reserve(size)).ok().zip(Some(size))
+    });
+    let (start, size) = taken.ok_or_else(|| {
         fail!(CUDA_ERROR_OUT_OF_MEMORY, "the process has no address space left; see `ulimit -v`")
     })?;
-    let start = system::reserve(size)
-        .map_err(|error| fail!(CUDA_ERROR_OUT_OF_MEMORY, "could not reserve address space: {error}"))?;
     Ok(start..start + size)
 }
 

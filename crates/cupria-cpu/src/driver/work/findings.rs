@@ -1,13 +1,18 @@
 //! The checks of copies, fills and frees, and how all findings reach the user.
 
 use std::cell::{Cell, RefCell};
+use std::io::Write;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
+use std::time::{Duration, Instant};
 
 use super::queue::Point;
 use crate::checks::{Finding, Manner, Operation, Party, Reporter, Shadow, Task, Visit, describe, progress};
 use crate::driver::call::{Result, fail};
+use crate::driver::device::context::Context;
 use crate::driver::device::settings;
+use crate::driver::handles;
 use crate::driver::lock;
 use crate::driver::memory::address_space;
 use crate::driver::memory::allocation::Allocation;
@@ -17,9 +22,12 @@ pub const FILL: Operation = Operation { name: "memset", text: "a fill" };
 pub const STREAM_VALUE: Operation = Operation { name: "stream_value", text: "a stream's write of a value" };
 const FREE: Operation = Operation { name: "free", text: "a free" };
 
+/// How long work may still run at the process's exit, for the sake of its findings. It may never end.
+const EXIT_WAIT: Duration = Duration::from_millis(500);
+
 /// A copy of at most this many bytes may be how the host reads or sets a flag.
 const FLAG_BYTES: u64 = 8;
-/// A hole that is smaller may be a struct's padding, and so may any in a copy of one small struct.
+/// A hole that is smaller may be a struct's padding, and so may any up to the size of a small struct, if it repeats.
 const PADDING_BYTES: u64 = 16;
 const STRUCT_BYTES: u64 = 64;
 
@@ -98,6 +106,37 @@ pub fn deliver_warnings() {
     }
 }
 
+/// Whether a call has failed with a fault, since the device last recovered.
+pub static HAS_GIVEN_FAULT: AtomicBool = AtomicBool::new(false);
+
+/// Has the process print, at its exit, the findings and faults that no call has given.
+pub fn report_at_exit() {
+    static PROCESS: OnceLock<u32> = OnceLock::new();
+    extern "C" fn report() {
+        // A forked child has none of the threads that may hold the locks.
+        if PROCESS.get() != Some(&std::process::id()) {
+            return;
+        }
+        let (contexts, deadline) = (handles::all::<Context>(), Instant::now() + EXIT_WAIT);
+        for end in contexts.iter().flat_map(|context| context.ends()) {
+            end.wait_at_most(deadline.saturating_duration_since(Instant::now()));
+        }
+        let faults = contexts
+            .iter()
+            .filter_map(|context| context.check().err())
+            .filter(|_| !HAS_GIVEN_FAULT.load(Ordering::Relaxed));
+        for message in
+            lock(&LATEST).take_warnings().into_iter().chain(faults.take(1).map(|fault| fault.detail))
+        {
+            let _ = writeln!(std::io::stderr(), "cupria: {message}");
+        }
+    }
+    if PROCESS.set(std::process::id()).is_ok() {
+        // SAFETY: the function lasts as long as the library, whose unloading runs it.
+        unsafe { libc::atexit(report) };
+    }
+}
+
 pub fn are_sought() -> bool {
     settings::load().is_ok_and(|settings| settings.checks != settings::Checks::Bounds)
 }
@@ -159,16 +198,20 @@ impl Watch {
     /// Reports the uninitialised parts of a range that goes to the host, unless they look like padding.
     pub fn check_output(&mut self, range: Range<u64>, holes: &[Range<u64>]) {
         let size = range.end - range.start;
-        let is_data = |hole: &&Range<u64>| {
-            hole.end - hole.start >= PADDING_BYTES.min(size) || holes.len() == 1 && size > STRUCT_BYTES
+        let least = match holes.len() {
+            1 if size > STRUCT_BYTES => 1,
+            1 => PADDING_BYTES.min(size),
+            _ => STRUCT_BYTES,
         };
+        let is_data = |hole: &&Range<u64>| hole.end - hole.start >= least;
         let Some(hole) = holes.iter().find(is_data).filter(|_| self.outcome.is_ok()) else { return };
         let whereabouts = address_space::describe(hole.start, &[]);
         let message = format!(
             "a copy to the host reads {} bytes of uninitialised memory at {whereabouts}",
             hole.end - hole.start
         );
-        self.outcome = report("uninitialised", vec![self.operation.into()], message);
+        self.outcome =
+            report("uninitialised", vec![Party { source: whereabouts, ..self.operation.into() }], message);
     }
 }
 

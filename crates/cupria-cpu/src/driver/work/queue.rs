@@ -184,7 +184,7 @@ impl Point {
         lock(&self.0.state).finished >= self.1
     }
 
-    fn wait_at_most(&self, time: Duration) -> bool {
+    pub fn wait_at_most(&self, time: Duration) -> bool {
         let waited = self
             .0
             .has_advanced

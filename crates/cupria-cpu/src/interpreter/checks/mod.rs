@@ -10,9 +10,9 @@ use std::sync::{Arc, Weak};
 use cupria_ptx::symbol::plain_name;
 
 pub(super) use order::{Agent, Flags, Order, Phases, View};
-pub(super) use undefined::{Cause, Origin, Origins, RowKey, Stored, Undefined};
+pub(super) use undefined::{Cause, Detour, Origin, Origins, RowKey, Stored, Undefined};
 
-use super::fault::{FaultKind, trace};
+use super::fault::{FaultKind, Site, trace};
 use super::grid::{Grid, index_in};
 use super::registers::{LANES, each};
 use super::{Launch, Program};
@@ -39,6 +39,7 @@ impl Describe for Description {
         let [block, thread] =
             [index_in(self.grid, visit.block.into()), thread].map(|[x, y, z]| format!("({x}, {y}, {z})"));
         Some(Party {
+            edition: program.routines[program.entries[self.kernel].function as usize].ops.len(),
             text: format!("kernel `{name}`, block {block}, thread {thread}, at {source}"),
             name,
             source,
@@ -87,6 +88,8 @@ pub(super) struct ClusterChecks {
     pub judged: HashSet<Case>,
     /// For a barrier and another op of the kernel, whether that lies beyond it.
     pub is_past: HashMap<(u32, u32), bool>,
+    /// For a branch, where its sides meet if they only compute.
+    pub joins: HashMap<Site, Option<u32>>,
 }
 
 /// A line of global memory, or the number of one of shared memory.
@@ -97,7 +100,7 @@ pub(super) enum Target<'a> {
 
 impl ClusterChecks {
     pub fn new(grid: &Grid<'_>) -> Self {
-        let (stored, barrier, mbarriers, races, judged, is_past) = Default::default();
+        let (stored, barrier, mbarriers, races, judged, is_past, joins) = Default::default();
         let lines = vec![Line::default(); grid.ranks * grid.shared_bytes / LINE_BYTES];
         Self {
             order: Order::new(grid.ranks, grid.warps),
@@ -108,6 +111,7 @@ impl ClusterChecks {
             races,
             judged,
             is_past,
+            joins,
         }
     }
 

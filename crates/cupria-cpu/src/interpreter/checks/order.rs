@@ -380,6 +380,15 @@ impl Order {
         self.learn(agent, &if acquires { news } else { View { polled: news.seen, ..View::default() } });
     }
 
+    /// Whether a block has a group of bulk stores that it has not waited for.
+    pub fn is_storing(&self, rank: usize) -> bool {
+        self.blocks[rank]
+            .warps
+            .iter()
+            .flat_map(|warp| &warp.groups)
+            .any(|(engine, ..)| *engine == Engine::BulkStore)
+    }
+
     pub fn commit(&mut self, agent: Agent, engine: Engine) {
         let now = self.tick();
         self.warp(agent).groups.push((engine, agent.lanes, now));

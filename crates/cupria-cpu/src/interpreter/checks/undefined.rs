@@ -28,16 +28,23 @@ pub(in crate::interpreter) struct Origin {
     pub is_masked: bool,
     /// Stands in for the unknown part of the value. Sums of integers add these up, so that one which cancels is seen.
     pub unknown: u32,
+    /// The bits that are undefined, as far as masks and ballots tell.
+    pub bits: u64,
 }
 
 impl Origin {
     /// Values with different `identities` have nothing to do with each other.
     pub fn new(place: u32, cause: Cause, identity: impl Hash) -> Self {
-        Self { place, cause, may_be_padding: false, is_masked: false, unknown: 0 }.with_identity(identity)
+        Self { place, cause, may_be_padding: false, is_masked: false, unknown: 0, bits: !0 }
+            .with_identity(identity)
     }
 
     pub fn with_identity(self, identity: impl Hash) -> Self {
-        Self { unknown: BuildHasherDefault::<DefaultHasher>::new().hash_one(identity) as u32 | 1, ..self }
+        Self {
+            unknown: BuildHasherDefault::<DefaultHasher>::new().hash_one(identity) as u32 | 1,
+            bits: !0,
+            ..self
+        }
     }
 }
 
@@ -64,8 +71,18 @@ impl Stored {
 pub(in crate::interpreter) type RowKey = (usize, usize);
 pub(in crate::interpreter) type Origins = Row<Option<Origin>>;
 
+/// Lanes that an undefined value has sent down one side of a branch, whose sides only compute.
+#[derive(Clone, Copy)]
+pub(in crate::interpreter) struct Detour {
+    pub lanes: u32,
+    /// The depth of calls and the op at which the sides meet.
+    pub end: (usize, u32),
+    pub origin: Origin,
+}
+
 #[derive(Default)]
 pub(in crate::interpreter) struct Undefined {
+    pub detours: Vec<Detour>,
     /// Only the rows that have an undefined lane, and how many those are.
     rows: [Vec<Option<Box<Origins>>>; 3],
     count: usize,
@@ -80,13 +97,14 @@ impl Undefined {
     pub fn start_warp(&mut self) {
         self.rows.iter_mut().for_each(Vec::clear);
         self.count = 0;
+        self.detours.clear();
         self.stack.clear();
         self.stored.clear();
     }
 
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.count == 0
+        self.count == 0 && self.detours.is_empty()
     }
 
     #[inline]

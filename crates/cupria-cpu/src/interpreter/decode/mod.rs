@@ -2,11 +2,11 @@
 
 mod addressing;
 mod allocate;
-mod flags;
 mod flow;
 mod invariants;
 mod lower;
 mod order;
+mod uses;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -77,11 +77,14 @@ impl<'a> Decoder<'a> {
         routine.role = role(function);
         if !routine.ops.is_empty() {
             routine.ops = order::for_reconvergence(&routine.ops);
-            flags::mark_data(&mut routine.ops, registers);
+            uses::mark_data(&mut routine.ops, registers);
+            uses::mark_local(&mut routine.ops, registers);
+            uses::mark_merged(&mut routine.ops, registers);
             let prologues = if routine.role == Role::Kernel { &mut decoded.prologues[..] } else { &mut [] };
             invariants::fold(&mut routine.ops, registers, prologues, self);
             addressing::fold_indexing(&mut routine.ops, registers, self);
             allocate::drop_unused(&mut routine.ops, registers);
+            uses::mark_surplus(&mut routine.ops, registers);
             routine.register_bytes = allocate::assign_rows(&mut routine.ops, registers);
             routine.ops.iter_mut().for_each(choose_warp_access);
         }

@@ -4,10 +4,11 @@
 use cupria_ptx::{AtomicOp, Computation, Engine, FloatMode, Space, Type, tensor_map};
 
 use super::Executor;
-use super::checked_access::{Held, How, Run};
+use super::checked_access::{Held, How};
 use super::chunk::Chunk;
 use super::mbarrier::Change;
 use super::memory::{Intent, Place};
+use super::runs::Run;
 use crate::arithmetic::{atomic, evaluate, shared_atomic};
 use crate::checks::{LINE_BYTES, Manner, bytes_from};
 use crate::interpreter::code::{Access, Bulk, Op};

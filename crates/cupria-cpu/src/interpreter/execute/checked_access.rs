@@ -6,12 +6,13 @@ use cupria_ptx::{AtomicOp, Engine, Order, Scope};
 
 use super::Executor;
 use super::memory::Place;
+use super::runs::{Run, Runs};
 use crate::checks::{LINE_BYTES, Manner, PAGE_BYTES, Page, Shadow, Visit, bytes_from};
 use crate::interpreter::address::{self, LOCAL_WINDOW, PARAM_DEPTH, SHARED_WINDOW, WINDOW_MASK};
 use crate::interpreter::checks::{Cause, Origin, Target};
 use crate::interpreter::code::{Access, Kind, Op};
 use crate::interpreter::fault::Outcome;
-use crate::interpreter::registers::{ALL_LANES, LANES, Reg, Row, each, first, lanes_where, row_of};
+use crate::interpreter::registers::{LANES, Reg, each, first, row_of};
 use crate::interpreter::vector::accelerated;
 
 /// How an access is made.
@@ -48,84 +49,6 @@ pub(super) enum Ledger<'a> {
     Global(&'a Shadow),
     /// It has none, and counts as initialised.
     None,
-}
-
-/// Lanes whose accesses lie in one line, evenly spaced.
-#[derive(Clone, Copy)]
-pub(super) struct Run {
-    /// That of the first lane.
-    pub place: Place,
-    pub lanes: u32,
-    pub step: i64,
-}
-
-impl Run {
-    /// All the lanes touch all of a place.
-    pub fn whole(place: Place, lanes: u32) -> Self {
-        Self { place: Place { lane: first(lanes), ..place }, lanes, step: 0 }
-    }
-
-    #[inline(always)]
-    fn offset_of(&self, lane: usize) -> usize {
-        (self.place.address as usize % LINE_BYTES)
-            .wrapping_add_signed((lane as isize - self.place.lane as isize) * self.step as isize)
-    }
-
-    fn place_of(&self, lane: usize) -> Place {
-        let distance = (lane as i64 - self.place.lane as i64) * self.step;
-        Place {
-            address: self.place.address.wrapping_add_signed(distance),
-            host: self.place.host.wrapping_offset(distance as isize),
-            lane,
-            ..self.place
-        }
-    }
-
-    #[inline(always)]
-    fn bytes(&self) -> u128 {
-        let (start, size) = (self.place.address as usize, self.place.size as usize);
-        match self.step {
-            0 => bytes_from(start, size),
-            step if step == size as i64 => bytes_from(start, size * self.lanes.count_ones() as usize),
-            _ => each(self.lanes).fold(0, |bytes, lane| bytes | bytes_from(self.offset_of(lane), size)),
-        }
-    }
-}
-
-/// A warp's addresses, to be taken a run at a time.
-struct Runs {
-    addresses: Row<u64>,
-    left: u32,
-    /// The lanes that are in the line of the one before, and those that also keep its distance from its own.
-    in_line: u32,
-    in_step: u32,
-}
-
-impl Runs {
-    #[inline(always)]
-    fn new(addresses: Row<u64>, lanes: u32) -> Self {
-        let before = |lane: usize, by: usize| addresses[lane.saturating_sub(by)];
-        let in_line = lanes_where(|lane| addresses[lane] ^ before(lane, 1) < LINE_BYTES as u64);
-        let in_step =
-            lanes_where(|lane| addresses[lane].wrapping_add(before(lane, 2)) == before(lane, 1) << 1);
-        Self { addresses, left: lanes, in_line, in_step }
-    }
-
-    /// The first lane's address, the lanes and the step.
-    #[inline(always)]
-    fn next(&mut self) -> Option<(u64, u32, i64)> {
-        let leader = each(self.left).next()?;
-        let followers = u64::from(self.left & self.in_line) >> (leader + 1)
-            & (u64::from(self.in_step) >> (leader + 1) | 1);
-        let count = followers.trailing_ones();
-        let (lanes, address) = (ALL_LANES >> (LANES as u32 - 1 - count) << leader, self.addresses[leader]);
-        self.left &= !lanes;
-        Some((
-            address,
-            lanes,
-            if count == 0 { 0 } else { self.addresses[(leader + 1) % LANES].wrapping_sub(address) as i64 },
-        ))
-    }
 }
 
 /// The page of global memory's record that a thread has locked.
@@ -313,7 +236,9 @@ impl<'a> Executor<'a> {
             _ if access.is_data => Manner::Peek,
             _ => Manner::Poll,
         };
-        let (mut runs, mut held) = (self.runs(op, access, lanes), Held::default());
+        let users =
+            if access.is_used_if.is_present() { lanes & self.banks.mask(access.is_used_if) } else { lanes };
+        let (mut runs, mut held) = (self.runs(op, access, users), Held::default());
         while let Some(run) = self.next_run(access, &mut runs) {
             let (written, is_defined) = match self.ledger(run.place) {
                 Ledger::Local(offset) => {

@@ -3,8 +3,9 @@
 use cupria_ptx::Engine;
 
 use super::Executor;
-use super::checked_access::{Held, How, Run};
+use super::checked_access::{Held, How};
 use super::memory::{Intent, Place};
+use super::runs::Run;
 use crate::checks::{LINE_BYTES, bytes_from};
 use crate::interpreter::checks::Origin;
 use crate::interpreter::code::{Copy, Op};

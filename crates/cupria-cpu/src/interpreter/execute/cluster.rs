@@ -68,7 +68,7 @@ impl Executor<'_> {
             self.narrow_to(lanes);
             return Ok(Some(Pause::Park(State::Yielded)));
         }
-        self.warp.awaits_cluster = false;
+        self.warp.awaiting_cluster &= !self.path.lanes;
         let agent = self.agent(lanes);
         if let Some(checks) = &mut self.cluster.checks {
             checks.order.learn(agent, &checks.barrier.completed);
@@ -78,7 +78,7 @@ impl Executor<'_> {
 
     /// Notes that a barrier which only this cluster can complete has not, and fails if none of its warps will.
     pub(super) fn poll_in_vain(&mut self, lane: usize, state: impl FnOnce(&mut Self) -> String) -> Outcome {
-        self.warp.awaits_cluster = true;
+        self.warp.awaiting_cluster |= self.path.lanes;
         let (since, polls) = self.cluster.stall.get_or_insert_with(|| (Instant::now(), 0));
         *polls = polls.saturating_add(1);
         if *polls < FEWEST_POLLS || since.elapsed() < PATIENCE {
@@ -92,6 +92,8 @@ impl Executor<'_> {
     #[inline]
     pub(super) fn leave_cluster(&mut self) -> Outcome {
         self.cluster.live_blocks &= !(1 << self.block.rank);
-        if self.grid.ranks > 1 { self.check_visitors() } else { Ok(()) }
+        let (rank, is_alone) = (self.block.rank, self.grid.ranks == 1);
+        let may_have_visitors = self.cluster.order().is_some_and(|order| !is_alone || order.is_storing(rank));
+        if may_have_visitors { self.check_visitors() } else { Ok(()) }
     }
 }

@@ -223,8 +223,14 @@ impl Executor<'_> {
                 _ if group & undefined == 0 => None,
                 (Collective::Vote(VoteMode::Any), _) if is_settled_by(1) => None,
                 (Collective::Vote(VoteMode::All), _) if is_settled_by(0) => None,
-                _ => origin_of(first(group & undefined))
-                    .map(|origin| Origin::new(origin.place, origin.cause, (place, origin.unknown))),
+                _ => origin_of(first(group & undefined)).map(|origin| Origin {
+                    bits: if collective == Collective::Vote(VoteMode::Ballot) {
+                        (group & undefined).into()
+                    } else {
+                        !0
+                    },
+                    ..Origin::new(origin.place, origin.cause, (place, origin.unknown))
+                }),
             }
         };
         for (index, key) in

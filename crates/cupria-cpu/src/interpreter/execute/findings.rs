@@ -1,7 +1,5 @@
 //! Puts what the checks find into words.
 
-use std::collections::HashSet;
-
 use cupria_ptx::symbol::plain_name;
 use cupria_ptx::{Engine, Scope};
 
@@ -11,7 +9,7 @@ use crate::checks::{Finding, LINE_BYTES, Manner, Party, Visit, describe};
 use crate::interpreter::address::{self, DYNAMIC_ADDRESS, LOCAL_WINDOW, SHARED_WINDOW, WINDOW_MASK};
 use crate::interpreter::checks::{Case, Cause, Origin, Race};
 use crate::interpreter::code::{Access, Op};
-use crate::interpreter::fault::{Fault, FaultKind, Outcome, Site};
+use crate::interpreter::fault::{Fault, FaultKind, Outcome};
 use crate::interpreter::grid::SharedArea;
 use crate::interpreter::registers::first;
 
@@ -36,7 +34,9 @@ fn remedy(earlier: &Visit, visit: &Visit) -> &'static str {
             "blocks need atomics, a sync of their grid or cluster, or a flag after `__threadfence()`"
         }
         None if earlier.warp != visit.warp => "warps need atomics or a barrier such as `__syncthreads()`",
-        None => "even the lanes of one warp need atomics or `__syncwarp()`",
+        None => {
+            "threads need atomics or a barrier: `__syncthreads()`, or `__syncwarp()` if no other warp takes part"
+        }
     }
 }
 
@@ -129,15 +129,11 @@ impl Executor<'_> {
     /// Names the element of `size` bytes at an address, or with a size of 0 the byte.
     fn name_element(&mut self, address: u64, size: u32) -> String {
         let whereabouts = self.describe(&Access::GENERIC, address);
-        match self.array_at(address) {
-            Some((array, start)) if size == 0 => {
-                format!("byte {} of {array} ({whereabouts})", address - start)
-            }
-            Some((array, start)) => format!(
-                "{size}-byte element {} of {array} ({whereabouts})",
-                (address - start) / u64::from(size)
-            ),
-            None => whereabouts,
+        let Some((array, start)) = self.array_at(address) else { return whereabouts };
+        let whereabouts = whereabouts.replace(&format!(" ({array})"), "");
+        match u64::from(size) {
+            0 => format!("byte {} of {array} ({whereabouts})", address - start),
+            size => format!("{size}-byte element {} of {array} ({whereabouts})", (address - start) / size),
         }
     }
 
@@ -145,12 +141,17 @@ impl Executor<'_> {
         self.source_of([self.grid.program.places[place as usize].site].into_iter())
     }
 
-    fn party_at(&self, source: String) -> Party {
-        Party { name: plain_name(&self.grid.kernel.name), source, text: String::new() }
+    pub(super) fn party_at(&self, source: String) -> Party {
+        Party {
+            name: plain_name(&self.grid.kernel.name),
+            source,
+            edition: self.grid.kernel.ops.len(),
+            text: String::new(),
+        }
     }
 
     /// Whether a case with the running op is new to this cluster.
-    fn is_new(&mut self, kind: FaultKind, other: u32, visit: Option<&Visit>) -> bool {
+    pub(super) fn is_new(&mut self, kind: FaultKind, other: u32, visit: Option<&Visit>) -> bool {
         let case: Case = (
             kind,
             self.place_of(self.op_at(&self.path.frame)),
@@ -161,7 +162,7 @@ impl Executor<'_> {
     }
 
     /// Reports a finding of one lane at the running op, which involves another party.
-    fn report(&self, kind: FaultKind, lane: usize, other: Option<Party>, what: String) -> Outcome {
+    pub(super) fn report(&self, kind: FaultKind, lane: usize, other: Option<Party>, what: String) -> Outcome {
         let subject = match kind {
             FaultKind::Race => "race",
             FaultKind::Uninitialised => "uninitialised",
@@ -211,9 +212,13 @@ impl Executor<'_> {
         element: u32,
         image: Option<&[u8; LINE_BYTES]>,
     ) -> Outcome {
-        let races =
+        let mut races =
             self.cluster.checks.as_mut().map(|checks| std::mem::take(&mut checks.races)).unwrap_or_default();
         let offset = place.address as usize % LINE_BYTES;
+        // An update since a plain write hides the value that it wrote.
+        if races.iter().any(|race| race.earlier.manner != Manner::Write && race.earlier.manner.writes()) {
+            races.retain(|race| race.earlier.manner != Manner::Write);
+        }
         for Race { earlier, lanes } in races {
             let mut bytes = (0..LINE_BYTES).filter(|byte| earlier.bytes >> byte & 1 != 0);
             // SAFETY: the access was found to be in mapped memory, and these bytes are among its own.
@@ -244,7 +249,12 @@ impl Executor<'_> {
         let source = self.source_at(origin.place);
         let what = match origin.cause {
             Cause::Read(address) => {
-                format!("a read of uninitialised memory at {source}: {}", self.name_element(address, 0))
+                let hint = if address & WINDOW_MASK == SHARED_WINDOW {
+                    ", unless a barrier is missing before it"
+                } else {
+                    ""
+                };
+                format!("a read of uninitialised memory at {source}: {}{hint}", self.name_element(address, 0))
             }
             Cause::Shuffle(from) => {
                 format!("a shuffle at {source} reads lane {from}, which has exited or is outside the mask")
@@ -271,81 +281,7 @@ impl Executor<'_> {
         )
     }
 
-    /// Reports that a parked path waits at a `__syncthreads` which `thread` does not.
-    #[cold]
-    fn report_divergence(&mut self, path: usize, thread: usize, does: &str, sites: &[Site]) -> Outcome {
-        let running = std::mem::replace(&mut self.path, self.warp.paths[path].clone());
-        let place = sites.first().map_or(0, |site| {
-            self.grid.program.routines[site.function as usize].ops[site.pc as usize].source.place
-        });
-        if self.is_new(FaultKind::Divergence, place, None) {
-            let (source, thread) = (self.source_of(sites.iter().copied()), self.name_thread(thread));
-            let what =
-                format!("not all of a block's threads reach this barrier: {thread} {does} at {source}");
-            self.report(FaultKind::Divergence, first(self.path.lanes), Some(self.party_at(source)), what)?;
-        }
-        self.path = running;
-        Ok(())
-    }
-
-    /// Checks that the warp's paths wait at the same `__syncthreads` as the block's other threads.
-    pub(super) fn check_meeting(&mut self, id: usize) -> Outcome {
-        for index in 0..self.warp.paths.len() {
-            let path = &self.warp.paths[index];
-            if !self.is_at_syncthreads(path) {
-                continue;
-            }
-            let sites = [path.frame.site, path.callers.first().unwrap_or(&path.frame).site];
-            let own = (self.thread(first(path.lanes)), sites);
-            let (thread, others) = *self.block.barriers[id].witness.get_or_insert(own);
-            if others != sites {
-                self.report_divergence(index, thread, "waits at another", &others)?;
-            }
-        }
-        Ok(())
-    }
-
-    #[inline(always)]
-    pub(super) fn note_effect(&mut self, lanes: u32) {
-        self.warp.last_effect = (self.path.callers.first().unwrap_or(&self.path.frame).site.pc, lanes);
-    }
-
-    /// Notes how far lanes that exit had come.
-    pub(super) fn note_departure(&mut self, lanes: u32) {
-        let (pc, lanes) = (self.warp.last_effect.0, self.warp.last_effect.1 & lanes);
-        if lanes != 0 && self.block.departures.iter().all(|&(other, _)| other != pc) {
-            self.block.departures.push((pc, self.thread(first(lanes))));
-        }
-    }
-
-    /// Threads may exit before a `__syncthreads`, but not go round it.
-    #[cold]
-    pub(super) fn check_absentees(&mut self) -> Outcome {
-        let Some(path) = self.warp.paths.first().filter(|path| self.is_at_syncthreads(path)) else {
-            return Ok(());
-        };
-        let barrier = path.callers.first().unwrap_or(&path.frame).site;
-        for (pc, thread) in std::mem::take(&mut self.block.absentees) {
-            let ops = &self.grid.kernel.ops;
-            let judge = || leads_to(ops, barrier.pc, pc) && !leads_to(ops, pc, barrier.pc);
-            if self
-                .cluster
-                .checks
-                .as_mut()
-                .is_some_and(|checks| *checks.is_past.entry((barrier.pc, pc)).or_insert_with(judge))
-            {
-                self.report_divergence(
-                    0,
-                    thread,
-                    "went round it, and on to the code",
-                    &[Site { pc, ..barrier }],
-                )?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Checks that all that other blocks did to the shared memory of this one, which has exited, came first.
+    /// Checks that all that other blocks and bulk stores did to the shared memory of this one, which has exited, came first.
     pub(super) fn check_visitors(&mut self) -> Outcome {
         let (Some(launch), Some(checks)) = (&self.grid.checks, &mut self.cluster.checks) else {
             return Ok(());
@@ -355,7 +291,7 @@ impl Executor<'_> {
         let exit = Visit { bytes: !0, block: self.block.number, ..Visit::new(launch.task.id, Manner::Write) };
         let visits = checks.lines[rank * count..][..count].iter().flat_map(|line| line.visits());
         let found = visits
-            .filter(|visit| visit.block != exit.block)
+            .filter(|visit| visit.block != exit.block || visit.engine == Some(Engine::BulkStore))
             .find_map(|visit| Some((*visit, checks.order.unordered_lanes(rank, visit, &exit)?.0)));
         let Some((visit, lane)) =
             found.filter(|(visit, _)| self.is_new(FaultKind::Race, visit.place, Some(visit)))
@@ -364,9 +300,10 @@ impl Executor<'_> {
         };
         let other = describe(&visit, lane);
         let what = format!(
-            "a race on a block's shared memory: nothing orders the block's exit with the {} by {}; it must wait in a sync of the cluster",
+            "a race on a block's shared memory: nothing orders the block's exit with the {} by {}; it must wait {}",
             visit.noun(),
-            other.text
+            other.text,
+            if visit.block == exit.block { "for the copy's group" } else { "in a sync of the cluster" }
         );
         self.report(FaultKind::Race, first(self.path.lanes), Some(other), what)
     }
@@ -376,20 +313,4 @@ impl Executor<'_> {
 fn variable_name(symbol: &str) -> String {
     let name = cupria_ptx::symbol::demangle(symbol).unwrap_or_else(|| symbol.to_owned());
     if symbol.starts_with("_ZZ") { name.rsplit("::").next().unwrap_or_default().to_owned() } else { name }
-}
-
-/// Whether a thread can go from one op to another.
-fn leads_to(ops: &[Op], from: u32, to: u32) -> bool {
-    let (mut seen, mut pending) = (HashSet::new(), vec![from]);
-    while let Some(pc) = pending.pop() {
-        let op = &ops[pc as usize];
-        pending.extend(
-            op.targets()
-                .iter()
-                .copied()
-                .chain(op.falls_through().then_some(pc + 1))
-                .filter(|&next| seen.insert(next)),
-        );
-    }
-    seen.contains(&to)
 }

@@ -226,7 +226,7 @@ impl Executor<'_> {
         let (start, leading, stride) = (field(0), field(16), field(32));
         let (swizzle, phase) = ([0, 3, 2, 1][(descriptor >> 62) as usize], (descriptor >> 49 & 7) << 7);
         let (mut tile, fragment, span) = (Tile::zeros(mapping), mapping.fragment, UNIT << swizzle);
-        let (size, per_unit) = (fragment.element.bits() / 8, UNIT * 8 / fragment.element.bits());
+        let (bits, per_unit) = (fragment.element.bits(), UNIT * 8 / fragment.element.bits());
         // A core matrix is 8 lines of `span` bytes. A line runs along K unless the factor is transposed.
         let (lines, length) =
             if is_transposed { (fragment.columns, fragment.rows) } else { (fragment.rows, fragment.columns) };
@@ -235,7 +235,7 @@ impl Executor<'_> {
         for (line, at) in (0..lines).flat_map(|line| (0..length).step_by(per_unit).map(move |at| (line, at)))
         {
             let (number, byte) =
-                if is_transposed { (line, (top + at) * size) } else { (top + line, at * size) };
+                if is_transposed { (line, (top + at) * bits / 8) } else { (top + line, at * bits / 8) };
             let address =
                 (start + number % 8 * span + number / 8 * across + byte % span + byte / span * along) as u64;
             let address = swizzled(address.wrapping_sub(phase), swizzle).wrapping_add(phase) as u32;

@@ -3,9 +3,10 @@
 use cupria_ptx::{Engine, MBARRIER_COUNT_BITS, MbarrierAction};
 
 use super::Executor;
-use super::checked_access::{Held, How, Run};
+use super::checked_access::{Held, How};
 use super::chunk::Chunk;
 use super::memory::{Intent, Place};
+use super::runs::Run;
 use crate::checks::{Manner, bytes_from};
 use crate::interpreter::code::{Access, Op};
 use crate::interpreter::fault::{FaultKind, Outcome};
@@ -136,7 +137,7 @@ impl Executor<'_> {
                 .for_each(|phases| checks.order.learn(agent, &phases.completed));
         }
         if passed == lanes {
-            self.warp.awaits_cluster = false;
+            self.warp.awaiting_cluster &= !self.path.lanes;
             return Ok(());
         }
         self.warp.spin.poll(place.address, word.bits());

@@ -371,7 +371,7 @@ impl<'a> Executor<'a> {
     /// Notes that the warp may be waiting for memory to change.
     fn poll(&mut self, address: u64, value: u64) {
         self.warp.spin.poll(address, value);
-        self.warp.awaits_cluster = false;
+        self.warp.awaiting_cluster &= !self.path.lanes;
     }
 
     #[inline(never)]

@@ -6,11 +6,14 @@ mod checked_access;
 mod chunk;
 mod cluster;
 mod collective;
+mod detour;
+mod divergence;
 mod findings;
 mod flags;
 mod matrix;
 mod mbarrier;
 mod memory;
+mod runs;
 mod sync;
 mod system;
 mod texture;
@@ -90,7 +93,7 @@ impl<'a> Executor<'a> {
     pub fn start(&mut self) -> Outcome<Turn> {
         let lanes = self.grid.lanes_of(self.warp.index);
         (self.warp.live, self.warp.spin) = (lanes, SpinWatch::default());
-        (self.warp.awaits_cluster, self.warp.cluster_arrivals) = (false, (0, 0));
+        (self.warp.awaiting_cluster, self.warp.cluster_arrivals) = (0, (0, 0));
         self.path.lanes = lanes;
         self.path.frame.site.function = self.grid.entry.function;
         self.path.frame.size = self.grid.kernel.frame_size;

@@ -28,6 +28,7 @@ pub(super) fn lower(decoder: &mut Decoder<'_>, function: &Function) -> (Decoded,
         function,
         ops: Vec::new(),
         template: Op::new(Kind::Trap, Source { line: function.line, ..Source::default() }),
+        has_no_line: false,
         needs: Needs::default(),
         frame_size: function.frame_size,
         last_addressed: None,
@@ -75,6 +76,8 @@ struct Lowering<'a, 'b> {
     ops: Vec<Op>,
     /// The current instruction's guard and source.
     template: Op,
+    /// Whether the compiler gave it line 0, as it does for code that it has merged.
+    has_no_line: bool,
     needs: Needs,
     frame_size: u32,
     /// The highest offset in the frame whose address is taken.
@@ -95,6 +98,7 @@ impl Lowering<'_, '_> {
             // Code that the compiler gives no line is reported at the line before it.
             let has_line =
                 |&index: &u32| function.locations.get(index as usize).is_some_and(|at| at.line != 0);
+            self.has_no_line = instruction.location.is_some_and(|index| !has_line(&index));
             let location = instruction.location.filter(has_line).or(self.template.source.location);
             self.template.source = Source { line: instruction.line, location, place: 0 };
             self.template.guard = self.optional(instruction.guard.map(|guard| guard.predicate));
@@ -422,7 +426,20 @@ impl Lowering<'_, '_> {
         };
         let is_short = matches!(address.base, Base::Register32(_)) || address::window(space) != 0;
         let in_frame = matches!(address.base, Base::Symbol(Symbol::Frame(_)));
-        (Access { offset, space, order, ty, count: count as u8, is_short, in_frame, ..Access::GENERIC }, base)
+        (
+            Access {
+                offset,
+                space,
+                order,
+                ty,
+                count: count as u8,
+                is_short,
+                in_frame,
+                may_be_merged: self.has_no_line,
+                ..Access::GENERIC
+            },
+            base,
+        )
     }
 
     /// Turns a load of the kernel's parameters into copies, if it is plainly valid.
