@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 # Numba reads its variable on import.
-os.environ.update(CUPRIA_DEVICE="cpu", NUMBA_ENABLE_CUDASIM="1")
+os.environ.update(CUPRIA_DEVICE="cpu", CUPRIA_CPU_CHECK="bounds", NUMBA_ENABLE_CUDASIM="1")
 
 from numba import cuda
 

@@ -76,6 +76,13 @@ def test_a_tensor_map_must_keep_the_rules(device, change):
     assert status == (cu.CUresult.CUDA_ERROR_INVALID_VALUE if change else cu.CUresult.CUDA_SUCCESS)
 
 
+@pytest.mark.cpu_device
+def test_a_stream_writes_no_value_to_a_pools_memory(device, stream, own):
+    pooled, plain = device.allocate(4, stream=stream), own(cu.cuMemAlloc(4), cu.cuMemFree)
+    statuses = [cu.cuStreamWriteValue32(stream.handle, to, 1, 0)[0] for to in (pooled.handle, plain)]
+    assert statuses == [cu.CUresult.CUDA_ERROR_INVALID_VALUE, cu.CUresult.CUDA_SUCCESS]
+
+
 def test_the_driver_loads_a_cubin_with_line_information(own, stream):
     cubin, out = (
         Program(STORE, "c++", ProgramOptions(lineinfo=True)).compile("cubin").code,

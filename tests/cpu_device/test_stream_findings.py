@@ -149,12 +149,13 @@ def a_flag_between_kernels_with_no_fence(s, bug):
 
 
 def a_stream_value_written_too_early(s, bug):
+    flag = s.host_flag = pinned(1, np.int32)
     if not bug:
         s.produce(s.a)
-    ok(cu.cuStreamWriteValue32(s.a.handle, s.flag.handle, 1, 0))
+    ok(cu.cuStreamWriteValue32(s.a.handle, flag.ctypes.data, 1, 0))
     if bug:
         s.produce(s.a)
-    ok(cu.cuStreamWaitValue32(s.b.handle, s.flag.handle, 1, 0))
+    ok(cu.cuStreamWaitValue32(s.b.handle, flag.ctypes.data, 1, 0))
     s.consume(s.b)
 
 
@@ -240,5 +241,5 @@ def test_registers_limit_a_block(device, stream):
     blocks = [hungry.occupancy.max_active_blocks_per_multiprocessor(size, 0) for size in (32, 96, 160, 256)]
     assert blocks == [16, 5, 3, 2]
     launch(stream, LaunchConfig(grid=1, block=512), hungry, x, 999)
-    with pytest.raises(CUDAError, match=r"CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES.*registers"):
+    with pytest.raises(CUDAError, match=r"CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES.*512"):
         launch(stream, LaunchConfig(grid=1, block=513), hungry, x, 999)

@@ -30,11 +30,12 @@ impl Word {
             CUDA_ERROR_INVALID_VALUE,
             "{address:#x} is in no allocation that the device reaches"
         );
-        let is_managed = side.allocation.as_ref().is_some_and(|found| found.is_managed());
+        let is_refused =
+            side.allocation.as_ref().is_some_and(|found| found.is_managed() || found.kind.pool().is_some());
         ensure!(
-            !is_managed,
+            !is_refused,
             CUDA_ERROR_INVALID_VALUE,
-            "a stream cannot write or wait for a value in managed memory"
+            "a stream cannot write or wait for a value in managed memory, or in a pool's"
         );
         ensure!(
             address.is_multiple_of(size as u64),
