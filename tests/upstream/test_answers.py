@@ -38,7 +38,9 @@ def names_its_parameter(case, outcome):
 
 
 @pytest.mark.parametrize("topic", TOPICS)
-def test_each_call_answers_as_upstream_and_each_error_names_its_argument(device, topic):
+def test_each_call_answers_as_upstream_and_each_error_names_its_argument(device, topic, monkeypatch):
+    # Some calls read back more than they have written.
+    monkeypatch.setenv("CUPRIA_CPU_ALLOW", "memcpy")
     wanted = [case for case in cases(topic) if not case.needs_gpu or testing.backend() == "gpu"]
     ours, theirs = outcomes("cupria", topic, [case.code for case in wanted]), recorded()[topic]
     assert [case.code for case in wanted if case.code not in theirs] == [], "run record.py on a GPU"

@@ -21,10 +21,9 @@ pub fn reason(py: Python<'_>, error: &PyErr) -> String {
 pub fn show(py: Python<'_>, title: &str, news: &str, is_passing: bool) {
     let line = format!("cupria: tuning {title}: {news}");
     let write = || {
-        let sys = py.import("sys")?;
-        let stream = sys.getattr("stderr")?;
-        let is_live =
-            stream.call_method0("isatty")?.is_truthy()? || sys.getattr("modules")?.contains("ipykernel")?;
+        let stream = py.import("sys")?.getattr("stderr")?;
+        let is_in_notebook = stream.get_type().module()?.to_string().starts_with("ipykernel");
+        let is_live = is_in_notebook || stream.call_method0("isatty")?.is_truthy()?;
         let text = match (is_live, is_passing) {
             (true, true) => format!("\r{line}"),
             (true, false) => format!("\r{line}\n"),

@@ -2,7 +2,7 @@
 //!
 //! 1. The call itself is made first, with a [`Journal`] that saves what it is about to write. So whatever the function sets
 //!    up or uses up at its first call is right. Its results are put aside, and its arrays get their earlier contents.
-//! 2. Each candidate runs once with a journal of its own. One that fails is skipped, and the [results](compare) of the
+//! 2. Each candidate runs once with a journal of its own. One that fails is skipped, and the results of the
 //!    others are compared with those of the first that worked.
 //! 3. It is timed, and the arrays are restored before each run. After the last they get the call's results back.
 //! 4. The [`Decision`] is kept on disk, with a digest of each kernel that was launched. A later process uses it for as
