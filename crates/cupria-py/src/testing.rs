@@ -1,8 +1,8 @@
 //! `cupria.testing`.
 
 use std::collections::BTreeMap;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering;
-use std::sync::{Mutex, PoisonError};
 
 use cupria::{Backend, testing};
 use cupria_py_bindings::HAS_GIVEN_FAULT;
@@ -131,13 +131,13 @@ impl Allow {
     fn __enter__(&self, py: Python<'_>) -> PyResult<()> {
         if backend(py)? == "cpu" {
             let allowances = self.patterns.iter().map(|pattern| testing::allow(pattern)).collect();
-            self.entered.lock().unwrap_or_else(PoisonError::into_inner).push(allowances);
+            crate::lock(&self.entered).push(allowances);
         }
         Ok(())
     }
 
     #[pyo3(signature = (*_exception))]
     fn __exit__(&self, _exception: &Bound<'_, PyTuple>) {
-        self.entered.lock().unwrap_or_else(PoisonError::into_inner).pop();
+        crate::lock(&self.entered).pop();
     }
 }

@@ -20,6 +20,14 @@ fn active_blocks(handle: CUfunction, threads: i32, shared: usize) -> Result<i32>
     Ok(function(handle)?.resident_blocks(threads as u32, shared) as i32)
 }
 
+/// How many the current context has, which may be a green one.
+fn multiprocessors(function: &Function) -> u32 {
+    Context::current()
+        .map_or(function.module.context.share, |current| current.share)
+        .multiprocessors
+        .count_ones()
+}
+
 fn best_shape(
     grid: Out<i32>,
     block: Out<i32>,
@@ -41,18 +49,14 @@ fn best_shape(
         .filter(|&(blocks, _)| blocks > 0)
         .max_by_key(|(blocks, threads)| blocks * threads)
         .unwrap_or((0, 0));
-    let multiprocessors =
-        Context::current().map_or(function.module.context.share, |current| current.share).multiprocessors;
-    grid.set((blocks * multiprocessors.count_ones()) as i32)?;
+    grid.set((blocks * multiprocessors(&function)) as i32)?;
     block.set(threads as i32)
 }
 
 /// How many blocks of a launch the device holds at once.
 fn resident_blocks(function: &Function, shape: &Shape) -> u32 {
-    let multiprocessors =
-        Context::current().map_or(function.module.context.share, |current| current.share).multiprocessors;
     function.resident_blocks(shape.block.into_iter().fold(1, u32::saturating_mul), shape.shared as usize)
-        * multiprocessors.count_ones()
+        * multiprocessors(function)
 }
 
 entry_points! {

@@ -185,6 +185,11 @@ impl Executor<'_> {
         Err(self.fault(FaultKind::IllegalInstruction, job.lane, problem))
     }
 
+    /// Where the swizzle puts the unit of a box that would lie at `address`.
+    fn shared_unit(&mut self, job: Job, map: &TensorMap, address: u64, intent: Intent) -> Outcome<Place> {
+        self.reach(&Access::GENERIC, swizzled(address, map.swizzle), (UNIT, UNIT), job.lane, intent)
+    }
+
     fn load_box(&mut self, job: Job, map: &TensorMap, coordinates: &[i64], shared: u64) -> Outcome {
         self.check_box(job, map, coordinates, shared, Intent::Write)?;
         let fill = Chunk {
@@ -204,13 +209,7 @@ impl Executor<'_> {
                 }
                 chunk.splice(0, &fetched, 0, size as usize);
             }
-            let target = self.reach(
-                &Access::GENERIC,
-                swizzled(row.shared + offset, map.swizzle),
-                (UNIT, UNIT),
-                job.lane,
-                Intent::Write,
-            )?;
+            let target = self.shared_unit(job, map, row.shared + offset, Intent::Write)?;
             self.write_or_reduce(job, target, &chunk)?;
         }
         Ok(())
@@ -219,13 +218,7 @@ impl Executor<'_> {
     fn store_box(&mut self, job: Job, map: &TensorMap, coordinates: &[i64], shared: u64) -> Outcome {
         self.check_box(job, map, coordinates, shared, Intent::Read)?;
         for (row, offset) in rows(map, coordinates, shared).flat_map(|row| row.units(map)) {
-            let source = self.reach(
-                &Access::GENERIC,
-                swizzled(row.shared + offset, map.swizzle),
-                (UNIT, UNIT),
-                job.lane,
-                Intent::Read,
-            )?;
+            let source = self.shared_unit(job, map, row.shared + offset, Intent::Read)?;
             let chunk = self.fetch(source, 1 << job.lane, How::READ.by(job.engine))?;
             // An H100 writes all of a unit that is partly inside.
             if row.bytes_inside(offset) != 0 {
