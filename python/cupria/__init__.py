@@ -3,6 +3,7 @@
 Drop-in mode imports this before pytest starts, which then warns unless it reads here PYTEST_DONT_REWRITE.
 """
 
+import os as _os
 import sys as _sys
 
 from cupria import _native, _pytorch
@@ -34,6 +35,11 @@ def load_ipython_extension(shell: object) -> None:
     _notebook.install(shell)
 
 
+_native.set_package_folder(_os.path.dirname(_os.path.abspath(__file__)))
 _pytorch.watch_for_compiler()
+if _os.environ.get("CUPRIA_TRITON") == "1":
+    from cupria import _triton
+
+    _triton.watch_for_triton()
 if _shell := getattr(_sys.modules.get("IPython"), "get_ipython", lambda: None)():
     load_ipython_extension(_shell)

@@ -2,6 +2,7 @@
 
 import builtins
 import os
+import subprocess
 import sys
 from importlib.machinery import SourceFileLoader, SourcelessFileLoader
 from importlib.util import find_spec
@@ -13,7 +14,8 @@ _MACHINERY = (__name__, "runpy", "importlib._bootstrap", "importlib._bootstrap_e
 
 
 def main() -> int:
-    request = _native.command(sys.argv[1:])
+    flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    request = _native.command(sys.argv[1:], [sys.executable, *flags])
     if isinstance(request, int):
         return request
     from cupria import drop_in

@@ -5,12 +5,13 @@ from collections.abc import Generator, Iterator
 
 import pytest
 
-from cupria import testing
+from cupria import _triton, testing
 from cupria.core import CUDAError, Device, Stream
 from cupria.pathfinder import DynamicLibNotFoundError
 
 _MARKERS = {"gpu": ("gpu", "a real GPU"), "cpu_device": ("cpu", "the CPU device")}
 _CAPPED = "cupria_capped_pools"
+_TRITON = "cupria_triton"
 _UNCAPPED_BEFORE = pytest.StashKey[int]()
 
 
@@ -24,16 +25,21 @@ def _backend() -> str:
         pytest.skip("needs a GPU, or CUPRIA_DEVICE=cpu")
 
 
-def pytest_load_initial_conftests() -> None:
-    """A race fails a test. This comes before any conftest.py, which may start the driver."""
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """A race fails a test. This comes before any conftest.py, which may start the driver or import Triton."""
     if not os.environ.get("CUPRIA_CPU_CHECK"):
         os.environ["CUPRIA_CPU_CHECK"] = "race"
+    if getattr(early_config.known_args_namespace, _TRITON, False) or early_config.getini(_TRITON):
+        _triton.watch_for_triton()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     effect = "fail a test that creates a memory pool with no max_size, unless it is marked uncapped_pool"
     parser.addini(_CAPPED, effect, type="bool", default=False)
     parser.getgroup("cupria").addoption("--cupria-capped-pools", action="store_true", help=effect)
+    effect = "on the CPU device, run Triton's kernels there too, on CPU tensors"
+    parser.addini(_TRITON, effect, type="bool", default=False)
+    parser.getgroup("cupria").addoption("--cupria-triton", action="store_true", help=effect)
 
 
 def pytest_configure(config: pytest.Config) -> None:

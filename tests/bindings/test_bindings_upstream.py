@@ -130,7 +130,7 @@ def test_the_driver_gets_the_same_arguments_and_gives_the_same_shapes(stand_in):
 
 
 def test_the_runtime_gives_the_same_shapes_with_no_device():
-    pairs = walks("runtime", CUDA_VISIBLE_DEVICES="")
+    pairs = walks("runtime", CUDA_VISIBLE_DEVICES="", CUPRIA_DEVICE="gpu")
     assert (len(pairs) > 300, differing(pairs)) == (True, set())
 
 

@@ -157,6 +157,8 @@ def a_stream_value_written_too_early(s, bug):
         s.produce(s.a)
     ok(cu.cuStreamWaitValue32(s.b.handle, flag.ctypes.data, 1, 0))
     s.consume(s.b)
+    # The host too can set this flag, so the wait follows whatever the host has waited for by then.
+    s.b.sync()
 
 
 def a_missing_edge(s, bug):

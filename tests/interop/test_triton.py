@@ -1,6 +1,10 @@
-"""Kernels that Triton compiles, launched by cupria."""
+"""Triton's kernels, launched by cupria, and by Triton on the CPU device."""
+
+import sys
+from pathlib import Path
 
 import pytest
+from helpers.support import run_command
 
 from cupria import testing
 from cupria.core import LaunchConfig, ObjectCode, launch
@@ -10,6 +14,7 @@ triton = pytest.importorskip("triton", reason="needs Triton")
 tl = triton.language
 
 BLOCK = 256
+KERNELS = Path(__file__).parent / "triton_kernels"
 
 
 @triton.jit
@@ -37,3 +42,25 @@ def test_tritons_ptx_adds_tensors(stream, tmp_path, monkeypatch):
     launch(stream, config, code.get_kernel("add"), x, y, out, n, *scratch)
     stream.sync()
     assert out.tolist() == [*(x + y).tolist(), -1]
+
+
+@pytest.fixture
+def variables(device, tmp_path):
+    return {"TRITON_CACHE_DIR": str(tmp_path), "TRITON_DEFAULT_FP_FUSION": "1"}
+
+
+@pytest.mark.parametrize("capability", ["8.0", "9.0"])
+def test_unedited_kernels_run_under_the_plugin(capability, variables):
+    suite = ["-q", "-p", "no:cacheprovider", "--cupria-triton", KERNELS / "under_the_plugin.py"]
+    result = run_command(
+        [sys.executable, "-m", "pytest", *suite], CUPRIA_CPU_CAPABILITY=capability, **variables
+    )
+    assert result.returncode == 0 and " passed" in result.stdout, result.stdout + result.stderr
+
+
+@pytest.mark.cpu_device
+def test_an_unedited_script_runs_under_the_command(variables):
+    command = [sys.executable, "-m", "cupria", "run", "--cpu", KERNELS / "kernels.py"]
+    right, wrong = run_command(command, **variables), run_command([*command, "bug"], **variables)
+    assert (right.returncode, right.stdout) == (0, "right\n"), right.stderr
+    assert wrong.returncode == 1 and "out of bounds" in wrong.stderr

@@ -353,6 +353,7 @@ def test_importing_stays_light():
     imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert sorted(imported) == [
         "cupria",
+        "cupria._after_import",
         "cupria._native",
         "cupria._pytorch",
         "cupria.pathfinder",

@@ -154,32 +154,6 @@ print("cuInit" in cydriver.__pyx_capi__, "/cupria/" in driver.__file__)
     assert enabled(script) == "True True"
 
 
-@pytest.mark.cpu_device
-@pytest.mark.skipif(not importlib.util.find_spec("numba_cuda"), reason="needs numba-cuda")
-def test_numba_runs_on_the_cpu_device(device, tmp_path):
-    # Numba opens a library of this name before it calls the bindings, and asks nothing of it.
-    subprocess.run(["cc", "-shared", "-xc", "/dev/null", "-o", tmp_path / "libcuda.so"], check=True)
-    script = """
-        from cupria import drop_in
-        drop_in.enable()
-        import numpy as np
-        vars(np).setdefault("row_stack", np.vstack)
-        from numba import cuda
-
-        @cuda.jit
-        def count(values, bins):
-            i = cuda.grid(1)
-            if i < values.size:
-                cuda.atomic.add(bins, values[i] % 3, 1)
-
-        bins = cuda.to_device(np.zeros(3, np.int32))
-        count[4, 32](cuda.to_device(np.arange(100)), bins)
-        print(bins.copy_to_host())
-    """
-    variables = {"LD_LIBRARY_PATH": str(tmp_path), "NUMBA_CUDA_LOW_OCCUPANCY_WARNINGS": "0"}
-    assert output_of(script, **variables) == "[34 33 33]"
-
-
 def test_handle_return_unpacks_or_raises(device):
     from cupria.core._utils.cuda_utils import CUDAError, NVRTCError, driver, handle_return, nvrtc, runtime
 

@@ -18,6 +18,8 @@ pub struct Api {
     pub aliases: Vec<Alias>,
     pub constants: Vec<Constant>,
     pub functions: Vec<Function>,
+    /// `_ptds` or `_ptsz`, for each symbol that has a variant for the per-thread default stream.
+    pub per_thread_suffixes: HashMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -154,6 +156,8 @@ pub struct Function {
     pub other_names: Vec<String>,
     /// The name that the library is asked for.
     pub symbol: String,
+    /// The number after `_v` in the name that the library exports, or 1 if that has none.
+    pub revision: usize,
     /// The CUDA version that introduced this signature, as 1000 × major + 10 × minor.
     pub version: u32,
     /// An older entry point with the same signature, for libraries that lack this one.

@@ -124,7 +124,9 @@ pub fn share_driver_types(api: &mut Api, driver: &Api) {
 fn take_version_typedefs(api: &mut Api) -> Result<HashMap<String, Vec<(u32, Signature)>>> {
     let mut dated: HashMap<_, Vec<_>> = HashMap::new();
     for alias in api.aliases.extract_if(.., |alias| alias.name.starts_with("PFN_")) {
-        if alias.name.ends_with("_ptds") || alias.name.ends_with("_ptsz") {
+        if let Some(suffix) = ["_ptds", "_ptsz"].into_iter().find(|suffix| alias.name.ends_with(suffix)) {
+            let symbol = alias.name[4..].rsplit_once("_v").unwrap_or_default().0;
+            api.per_thread_suffixes.insert(symbol.into(), suffix.into());
             continue;
         }
         let (Some((symbol, version)), Type::Pointer { to, .. }) =
@@ -190,6 +192,7 @@ fn revisions(
             name: if is_current { symbol.into() } else { explicit_name.clone() },
             other_names: Vec::from_iter((is_current && dated.len() > 1).then_some(explicit_name)),
             symbol: symbol.into(),
+            revision,
             version: *version,
             fallback_version: stand_in.map(|older| older.version),
             is_deprecated: prototype.is_some_and(|prototype| prototype.is_deprecated),
@@ -203,6 +206,7 @@ fn revisions(
 fn undated_function(Prototype { name, signature, is_deprecated }: Prototype) -> Function {
     Function {
         symbol: name.clone(),
+        revision: split_revision(&name).1,
         name,
         other_names: Vec::new(),
         version: OLDEST_CUDA,

@@ -40,19 +40,32 @@ fn main() -> Result<()> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
     let environment: PathBuf = env::var_os("VIRTUAL_ENV").context(USAGE)?.into();
     let cudla = environment.join("cudla/nvidia/cu13/include");
-    let compiler = Compiler::new(vec![wheel_headers(&environment, "cu13/include")?, cudla])?;
+    let compiler = Compiler::new(vec![wheel_folder(&environment, "cu13/include")?, cudla])?;
     let apis = read_headers(&compiler)?;
 
-    let mut older_environment = environment.into_os_string();
+    let mut older_environment = environment.clone().into_os_string();
     older_environment.push("-cu12");
     let older_folders = ["cuda_runtime/include", "cuda_nvcc/include", "cuda_profiler_api/include"];
-    let older_folders = older_folders.iter().map(|inner| wheel_headers(older_environment.as_ref(), inner));
+    let older_folders = older_folders.iter().map(|inner| wheel_folder(older_environment.as_ref(), inner));
     let older_compiler = Compiler::new(older_folders.collect::<Result<_>>()?)?;
     let older = read_library(&older_compiler, &RUNTIME_12, cuda12::VERSION)?;
     let (_, runtime) = apis.iter().find(|(library, _)| library.name == RUNTIME.name).context("no runtime")?;
     let cuda12 = cuda12::compare(runtime, &older).context("libcudart 12 cannot serve the runtime's API")?;
 
-    let files = emit::files(&apis)?.into_iter().chain([emit::rust::cuda12_file(&cuda12)]);
+    let mut files = emit::files(&apis)?;
+    files.extend([
+        emit::rust::cuda12_file(&cuda12),
+        emit::exports::driver(&apis[0].1),
+        emit::exports::runtime(
+            &wheel_folder(&environment, "cu13/lib")?.join("libcudart.so.13"),
+            PINNED_CUDA,
+        )?,
+        emit::exports::runtime(
+            &wheel_folder(older_environment.as_ref(), "cuda_runtime/lib")?.join("libcudart.so.12"),
+            cuda12::VERSION,
+        )?,
+    ]);
+    let files = files.into_iter();
     let is_stale =
         |file: &emit::File| !fs::read_to_string(root.join(&file.path)).is_ok_and(|old| old == file.text);
     match task {
@@ -77,7 +90,7 @@ fn main() -> Result<()> {
 }
 
 /// The folder `inner` of the wheels in `environment`.
-fn wheel_headers(environment: &Path, inner: &str) -> Result<PathBuf> {
+fn wheel_folder(environment: &Path, inner: &str) -> Result<PathBuf> {
     let pythons = fs::read_dir(environment.join("lib")).into_iter().flatten().flatten();
     let mut folders = pythons.map(|python| python.path().join("site-packages/nvidia").join(inner));
     folders.find(|folder| folder.is_dir()).with_context(|| {

@@ -17,6 +17,8 @@ mod doctor;
 mod find;
 mod output;
 mod run;
+#[cfg(target_os = "linux")]
+mod run_on_cpu;
 
 use std::ffi::OsString;
 
@@ -32,7 +34,7 @@ pub use self::run::PythonProgram;
 enum CommandLine {
     #[command(flatten)]
     Job(Command),
-    /// Run a Python program with cuda.core, cuda.bindings and cuda.pathfinder served by cupria
+    /// Run a Python program with cupria in place of cuda-python or, with --cpu, any CUDA program with no GPU
     Run(run::Run),
 }
 

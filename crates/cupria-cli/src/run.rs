@@ -3,31 +3,38 @@
 use std::env;
 use std::ffi::OsString;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use crate::{Failure, Result, output};
 
 #[derive(clap::Args)]
-#[command(override_usage = "cupria run SCRIPT [ARGUMENT]...\n       cupria run -m MODULE [ARGUMENT]...")]
+#[command(
+    override_usage = "cupria run [--cpu] SCRIPT [ARGUMENT]...\n       cupria run [--cpu] -m MODULE [ARGUMENT]...\n       \
+                            cupria run --cpu EXECUTABLE [ARGUMENT]..."
+)]
 pub struct Run {
+    /// Run on the CPU device, with its libcuda and libcudart, and fail if one of its checks reports
+    #[arg(long = "cpu")]
+    is_on_cpu: bool,
     /// Run a module, as `python -m` does
     #[arg(short = 'm')]
     is_module: bool,
-    /// The script or module. All that follows is its own arguments
+    /// The script, module or executable. All that follows is its own arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "SCRIPT")]
     arguments: Vec<OsString>,
 }
 
 /// Python takes `-mpytest` for `-m pytest`, where clap would read it as more flags.
 pub fn separate_module_name(mut arguments: Vec<OsString>) -> Vec<OsString> {
-    if let [command, first, ..] = &arguments[..]
-        && command == "run"
+    let place = 1 + usize::from(arguments.get(1).is_some_and(|second| second == "--cpu"));
+    if arguments.first().is_some_and(|command| command == "run")
+        && let Some(first) = arguments.get(place)
         && let Some(module) = first.to_str().and_then(|first| first.strip_prefix("-m"))
         && !module.is_empty()
     {
         let separate = ["-m".into(), module.into()];
-        arguments.splice(1..2, separate);
+        arguments.splice(place..=place, separate);
     }
     arguments
 }
@@ -38,13 +45,15 @@ pub fn separate_module_name(mut arguments: Vec<OsString>) -> Vec<OsString> {
 pub struct PythonProgram {
     /// Whether it is named as a module, and not by a path.
     pub is_module: bool,
+    /// Whether it is to run on the CPU device, in which case it may be any executable.
+    pub is_on_cpu: bool,
     /// Its name, and then its arguments.
     pub arguments: Vec<OsString>,
 }
 
 impl From<Run> for PythonProgram {
-    fn from(Run { is_module, arguments }: Run) -> Self {
-        Self { is_module, arguments }
+    fn from(Run { is_on_cpu, is_module, arguments }: Run) -> Self {
+        Self { is_module, is_on_cpu, arguments }
     }
 }
 
@@ -53,6 +62,17 @@ impl PythonProgram {
     /// process's place, so this returns only if it could not be started.
     pub fn hand_over(self) -> u8 {
         self.start().unwrap_or_else(|failure| output::exit_code(Err(failure)))
+    }
+
+    /// Runs it with the CPU device's `libraries`, and returns the exit code. `python` is the command for a script.
+    pub fn run_on_cpu_device(self, libraries: &Path, python: &[OsString]) -> u8 {
+        #[cfg(target_os = "linux")]
+        let outcome = crate::run_on_cpu::run(self, libraries, python);
+        #[cfg(not(target_os = "linux"))]
+        let outcome = Err(Failure::new(format_args!(
+            "the CPU device needs Linux, so {libraries:?} cannot serve {python:?}"
+        )));
+        outcome.unwrap_or_else(|failure| output::exit_code(Err(failure)))
     }
 
     fn start(self) -> Result<u8> {
@@ -71,6 +91,7 @@ impl PythonProgram {
         let mut command = Command::new(&python);
         command
             .args(["-m", "cupria", "run"])
+            .args(self.is_on_cpu.then_some("--cpu"))
             .args(self.is_module.then_some("-m"))
             .arg("--")
             .args(self.arguments);

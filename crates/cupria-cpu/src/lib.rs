@@ -1,19 +1,21 @@
-//! A CUDA driver that runs PTX on the CPU.
+//! A CUDA driver and runtime that run PTX on the CPU.
 
 mod arithmetic;
 pub mod checks;
 mod driver;
+mod interface;
 pub mod interpreter;
 pub mod memory;
+mod missing;
+mod output;
+mod runtime;
 mod tensor_map;
 pub mod texture;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use self::driver::{
-    CpuDriver, lend_to_next_launch, set_interrupt_check, set_warning_handler, testing, unreported,
-    when_tidying,
-};
+pub use self::driver::testing;
+pub use self::interface::DEVICE;
 
 /// Locks data that is valid after every statement, so that poisoning means nothing.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
 
-use cupria_cpu::{CpuDriver, testing};
+use cupria_cpu::{DEVICE, testing};
 use cupria_sys::driver::{self as cu, CUresult};
 
 const PTX: &CStr = c"
@@ -17,7 +17,7 @@ fn kernels_reach_another_device_only_with_peer_access() -> Result<(), cu::Error>
     // SAFETY: no other thread exists yet, and every handle is used while it lives.
     unsafe {
         std::env::set_var("CUPRIA_CPU_DEVICES", "2");
-        assert_eq!(cu::set_resolver(&CpuDriver), Ok(()));
+        assert_eq!(cu::set_resolver(&DEVICE), Ok(()));
         cu::cuInit(0)?;
         let (mut near, mut far, mut module, mut function, mut pool) = Default::default();
         let (mut plain, mut pooled) = (0, 0);

@@ -61,8 +61,11 @@ impl<'a> Entry<'a> {
 
     /// For a cubin, the number that follows `sm_`.
     pub fn machine_architecture(self) -> Option<usize> {
-        let number = field(self.header, 28).filter(|_| self.header[0] == KIND_CUBIN)?;
-        Some(u32::from_le_bytes(number) as usize)
+        (self.header[0] == KIND_CUBIN).then(|| self.architecture())?
+    }
+
+    fn architecture(self) -> Option<usize> {
+        field(self.header, 28).map(|number| u32::from_le_bytes(number) as usize)
     }
 
     /// The PTX or the cubin, decompressed. `None` for LTO code, and for data that is damaged.
@@ -98,7 +101,18 @@ pub fn entries(fatbin: &[u8]) -> Option<impl Iterator<Item = Entry<'_>>> {
 
 /// The first PTX of a fatbin. Any others are the same code for other targets.
 pub fn ptx(fatbin: &[u8]) -> Option<String> {
-    let module = entries(fatbin)?.find(|entry| entry.is_ptx())?.module()?;
+    text_of(entries(fatbin)?.find(|entry| entry.is_ptx())?)
+}
+
+/// The PTX that a driver would choose for a device of this architecture, such as 80: the newest that is no newer than
+/// the device. If all is newer, it is the oldest.
+pub fn ptx_for(fatbin: &[u8], device: usize) -> Option<String> {
+    let distance = |entry: &Entry<'_>| entry.architecture().map(|own| (own > device, own.abs_diff(device)));
+    text_of(entries(fatbin)?.filter(|entry| entry.is_ptx()).min_by_key(distance)?)
+}
+
+fn text_of(entry: Entry<'_>) -> Option<String> {
+    let module = entry.module()?;
     Some(String::from_utf8_lossy(module.split(|&byte| byte == 0).next()?).into_owned())
 }
 

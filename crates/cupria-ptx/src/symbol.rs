@@ -54,6 +54,15 @@ pub fn plain_name(symbol: &str) -> String {
     demangle(symbol).map(name).unwrap_or_else(|| symbol.to_owned())
 }
 
+/// A name for a message, without Numba's tags, or template arguments that are too long to read, as CUB's are.
+pub fn brief(name: &str) -> String {
+    let name = name.split("[abi:").next().unwrap_or(name);
+    match name.split_once('<').filter(|_| name.len() > 160) {
+        Some((template, _)) => format!("{template}<...>"),
+        None => name.to_owned(),
+    }
+}
+
 /// A message with its declaration in place of each mangled symbol.
 pub fn demangle_all(message: &str) -> String {
     let is_in_symbol = |character: char| character.is_ascii_alphanumeric() || character == '_';

@@ -18,7 +18,7 @@ pub enum ErrorKind<S> {
     Status(S),
     /// The library could not be loaded. The next call tries again.
     NoLibrary,
-    /// The library is too old to have the function.
+    /// The library lacks the function, mostly because it is too old.
     MissingFunction,
     /// The process was forked after the driver was initialised.
     Forked,
@@ -57,12 +57,17 @@ impl<S: Status> Error<S> {
 
 impl<S: Status> fmt::Display for Error<S> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Function { name, version, fallback_version, .. } = self.description();
+        let Function { name, symbol, version, fallback_version, .. } = self.description();
         let table = S::table();
         match self.kind {
             ErrorKind::Status(status) => write!(formatter, "{} from {name}", status.describe()),
             ErrorKind::NoLibrary => formatter.write_str(table.load_failure()),
             ErrorKind::MissingFunction => {
+                if let Ok(Some(reason)) =
+                    table.resolver.ask(|resolver| Ok(resolver.why_missing(symbol, *version)))
+                {
+                    return write!(formatter, "{} lacks {name}: {reason}", table.title);
+                }
                 let needed = fallback_version.unwrap_or(*version);
                 if needed <= 12000 {
                     // Every supported release is that new, so the function is undated, or the library is not NVIDIA's.

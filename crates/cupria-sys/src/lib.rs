@@ -26,6 +26,9 @@
 
 #[macro_use]
 mod macros;
+#[cfg(feature = "driver")]
+#[doc(hidden)]
+pub mod cpu_device;
 #[cfg(feature = "erased")]
 pub mod erased;
 mod error;

@@ -21,6 +21,11 @@ pub unsafe trait Resolver: Sync {
     fn resolve_per_thread(&self, name: &CStr, version: i32) -> Result<Option<NonNull<c_void>>, String> {
         self.resolve(name, version)
     }
+
+    /// Why a function is missing, if that is not because the library is too old.
+    fn why_missing(&self, _name: &CStr, _version: i32) -> Option<&'static str> {
+        None
+    }
 }
 
 /// The resolver cannot change, because it has already answered.

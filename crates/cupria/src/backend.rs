@@ -7,9 +7,11 @@ use std::ptr::NonNull;
 use std::sync::{Once, OnceLock};
 
 use cupria_sys::Resolver;
+use cupria_sys::cpu_device::Interface;
 use cupria_sys::driver::{self, CUresult, SystemDriver};
+use cupria_sys::runtime::{self, SystemRuntime};
 
-use crate::{ForeignArray, Result};
+use crate::{Result, cpu_device};
 
 pub(crate) const CPU_HINT: &str = "To run with no GPU, set CUPRIA_DEVICE=cpu (or auto).";
 pub(crate) const CAPABILITY_HINT: &str = "; CUPRIA_CPU_CAPABILITY=9.0 makes the CPU device one";
@@ -62,6 +64,8 @@ fn request() -> String {
 /// The backend that the environment asks for, and whether that is a fallback.
 fn wanted() -> Result<(Backend, bool), String> {
     match request().as_str() {
+        // The driver that the loader finds is then the CPU device too.
+        "" | "gpu" | "auto" if cpu_device::is_on_library_path() => Ok((Backend::Cpu, false)),
         "" | "gpu" => Ok((Backend::Gpu, false)),
         "cpu" => Ok((Backend::Cpu, false)),
         "auto" => Ok(if has_gpu() { (Backend::Gpu, false) } else { (Backend::Cpu, true) }),
@@ -69,40 +73,75 @@ fn wanted() -> Result<(Backend, bool), String> {
     }
 }
 
-struct FromEnvironment;
+/// Asks the backend's library. Only an answer settles the choice, so a program that finds no driver can choose again.
+fn ask<T>(
+    on_gpu: impl Fn() -> Result<T, String>,
+    on_cpu: impl Fn(&Interface) -> Result<T, String>,
+) -> Result<T, String> {
+    let (backend, is_fallback) = CHOSEN.get().map_or_else(wanted, |&chosen| Ok((chosen, false)))?;
+    let answer = match backend {
+        Backend::Gpu => on_gpu().map_err(|problem| format!("{problem}\n{CPU_HINT}")),
+        Backend::Cpu => on_cpu(cpu_device::get()?),
+    }?;
+    if CHOSEN.set(backend).is_ok() && is_fallback {
+        let _ = writeln!(std::io::stderr(), "cupria: no GPU was found, so the CPU device is used");
+    }
+    if CHOSEN.get() == Some(&backend) { Ok(answer) } else { ask(on_gpu, on_cpu) }
+}
+
+type Resolved = Result<Option<NonNull<c_void>>, String>;
+
+struct ChosenDriver;
 
 // SAFETY: it passes on the answers of one other resolver.
-unsafe impl Resolver for FromEnvironment {
-    fn resolve(&self, name: &CStr, version: i32) -> Result<Option<NonNull<c_void>>, String> {
-        let (backend, is_fallback) = CHOSEN.get().map_or_else(wanted, |&chosen| Ok((chosen, false)))?;
-        let answer = match backend {
-            Backend::Gpu => {
-                SystemDriver.resolve(name, version).map_err(|problem| format!("{problem}\n{CPU_HINT}"))
-            }
-            Backend::Cpu => cpu::resolve(name, version),
-        }?;
-        // Only an answer settles the choice, so a program that finds no driver can choose again.
-        if CHOSEN.set(backend).is_ok() && is_fallback {
-            let _ = writeln!(std::io::stderr(), "cupria: no GPU was found, so the CPU device is used");
-        }
-        if CHOSEN.get() == Some(&backend) { Ok(answer) } else { self.resolve(name, version) }
+unsafe impl Resolver for ChosenDriver {
+    fn resolve(&self, name: &CStr, version: i32) -> Resolved {
+        ask(|| SystemDriver.resolve(name, version), |device| device.resolve(name, version))
     }
 
-    fn resolve_per_thread(&self, name: &CStr, version: i32) -> Result<Option<NonNull<c_void>>, String> {
-        let plain = self.resolve(name, version)?;
-        if CHOSEN.get() == Some(&Backend::Gpu) {
-            SystemDriver.resolve_per_thread(name, version)
-        } else {
-            Ok(plain)
+    fn resolve_per_thread(&self, name: &CStr, version: i32) -> Resolved {
+        ask(
+            || SystemDriver.resolve_per_thread(name, version),
+            |device| device.resolve_per_thread(name, version),
+        )
+    }
+
+    fn why_missing(&self, name: &CStr, version: i32) -> Option<&'static str> {
+        cpu_device::in_use()?.why_missing(name, version)
+    }
+}
+
+struct ChosenRuntime;
+
+impl ChosenRuntime {
+    /// NVIDIA's runtime loads with no driver, so its answers settle nothing.
+    fn ask(on_gpu: impl Fn() -> Resolved, name: &CStr, is_per_thread: bool) -> Resolved {
+        match CHOSEN.get().map_or_else(wanted, |&chosen| Ok((chosen, false)))? {
+            (Backend::Gpu, _) => on_gpu(),
+            (Backend::Cpu, _) => ask(on_gpu, |device| device.runtime_function(name, is_per_thread).map(Some)),
         }
     }
 }
 
-/// Has [`cupria_sys::driver`] follow `CUPRIA_DEVICE`, unless it has been called already. This crate does so
-/// itself; a program needs it only if its first call is to that module.
+// SAFETY: both runtimes give each function its signature in CUDA 13, and neither is ever unloaded.
+unsafe impl Resolver for ChosenRuntime {
+    fn resolve(&self, name: &CStr, version: i32) -> Resolved {
+        Self::ask(|| SystemRuntime.resolve(name, version), name, false)
+    }
+
+    fn resolve_per_thread(&self, name: &CStr, version: i32) -> Resolved {
+        Self::ask(|| SystemRuntime.resolve_per_thread(name, version), name, true)
+    }
+}
+
+/// Has [`cupria_sys::driver`] and [`cupria_sys::runtime`] follow `CUPRIA_DEVICE`, unless they have been called already.
+/// This crate does so itself; a program needs it only if its first call is to one of those modules.
 pub fn install() {
     static INSTALLED: Once = Once::new();
-    INSTALLED.call_once(|| _ = driver::set_resolver(&FromEnvironment));
+    INSTALLED.call_once(|| {
+        let _ = driver::set_resolver(&ChosenDriver);
+        let _ = runtime::set_resolver(&ChosenRuntime);
+    });
 }
 
 /// Whether code will run on the CPU device, as far as can be told without starting a driver.
@@ -111,6 +150,7 @@ pub(crate) fn expects_cpu() -> bool {
         return chosen == Backend::Cpu;
     }
     match request().as_str() {
+        _ if cpu_device::is_on_library_path() => true,
         "auto" => SystemDriver.resolve(c"cuInit", driver::entry::cuInit.function().version).is_err(),
         name => name == "cpu",
     }
@@ -119,53 +159,4 @@ pub(crate) fn expects_cpu() -> bool {
 /// Whether the CPU device is in use, whose launches can be lent arrays in ordinary host memory.
 pub(crate) fn is_cpu() -> bool {
     CHOSEN.get() == Some(&Backend::Cpu)
-}
-
-pub(crate) use cpu::{lend_to_next_launch, unreported, when_tidying};
-
-#[cfg(feature = "cpu")]
-mod cpu {
-    use cupria_cpu::memory::Region;
-    pub(crate) use cupria_cpu::{unreported, when_tidying};
-
-    use super::{CStr, ForeignArray, NonNull, Resolver, c_void};
-
-    pub(super) fn resolve(name: &CStr, version: i32) -> Result<Option<NonNull<c_void>>, String> {
-        cupria_cpu::set_interrupt_check(crate::hooks::is_interrupted);
-        cupria_cpu::set_warning_handler(crate::warn);
-        cupria_cpu::CpuDriver.resolve(name, version)
-    }
-
-    /// # Safety
-    /// The arrays must stay valid until the next launch of this thread has finished.
-    pub(crate) unsafe fn lend_to_next_launch(arrays: &[ForeignArray]) {
-        let start = |array: &ForeignArray| array.address.saturating_sub(array.bytes_before as u64);
-        let region = |array: &ForeignArray| Region {
-            start: start(array),
-            end: start(array).saturating_add(array.size.unwrap_or(0) as u64),
-            is_writable: !array.is_read_only,
-            shadow: None,
-        };
-        // SAFETY: the caller vouches for the arrays.
-        unsafe { cupria_cpu::lend_to_next_launch(arrays.iter().map(region).collect()) }
-    }
-}
-
-#[cfg(not(feature = "cpu"))]
-mod cpu {
-    use super::{CStr, ForeignArray, NonNull, c_void};
-
-    pub(super) fn resolve(_name: &CStr, _version: i32) -> Result<Option<NonNull<c_void>>, String> {
-        Err("the CPU device needs the crate's feature \"cpu\"".to_owned())
-    }
-
-    pub(crate) unsafe fn lend_to_next_launch(_arrays: &[ForeignArray]) {}
-
-    pub(crate) fn unreported<T>(work: impl FnOnce() -> T) -> T {
-        work()
-    }
-
-    pub(crate) fn when_tidying<T>(_addresses: impl Iterator<Item = u64>, query: impl FnOnce() -> T) -> T {
-        query()
-    }
 }

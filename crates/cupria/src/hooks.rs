@@ -65,8 +65,3 @@ pub fn warn(message: &str) {
 pub(crate) fn caller() -> Option<String> {
     hooks().caller()
 }
-
-#[cfg(feature = "cpu")]
-pub(crate) fn is_interrupted(since: Instant) -> bool {
-    hooks().is_interrupted(since)
-}

@@ -41,6 +41,7 @@ mod code;
 pub mod compile;
 mod completion;
 mod context;
+mod cpu_device;
 mod device;
 mod envelope;
 mod error;
@@ -58,6 +59,7 @@ mod platform;
 mod stream;
 pub mod system;
 mod tensor_map;
+pub mod testing;
 mod text;
 pub mod texture;
 mod timing;
@@ -65,8 +67,8 @@ mod track;
 pub mod tuning;
 mod waiting;
 
-#[cfg(feature = "cpu")]
-pub use cupria_cpu::testing;
+#[doc(hidden)]
+pub use self::cpu_device::{remember_cubin, set_cpu_library};
 pub use {bytemuck, cupria_sys as sys, half, uuid};
 
 pub use self::backend::{Backend, backend, install as install_backend};

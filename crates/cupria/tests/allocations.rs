@@ -54,7 +54,7 @@ unsafe impl Resolver for Idle {
         if skipped.contains(&name) {
             Ok(NonNull::new(succeed as *mut c_void))
         } else {
-            cupria_cpu::CpuDriver.resolve(name, version)
+            cupria_cpu::DEVICE.resolve(name, version)
         }
     }
 }

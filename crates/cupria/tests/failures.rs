@@ -89,7 +89,7 @@ extern "C" fn keeps_nothing() -> CUresult {
 }
 
 extern "C" fn attribute(value: &mut i32, attribute: CUdevice_attribute, device: CUdevice) -> CUresult {
-    let own = cupria_cpu::CpuDriver.resolve(c"cuDeviceGetAttribute", 2000).unwrap().unwrap();
+    let own = cupria_cpu::DEVICE.resolve(c"cuDeviceGetAttribute", 2000).unwrap().unwrap();
     let own = unsafe { std::mem::transmute::<NonNull<c_void>, driver::pfn::cuDeviceGetAttribute>(own) };
     let status = unsafe { own(value, attribute, device) };
     if attribute == CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR {
@@ -111,7 +111,7 @@ unsafe impl Resolver for StandIn {
             "cuGraphicsSubResourceGetMappedArray" => mapped_array as _,
             "cuDeviceGetAttribute" => attribute as _,
             text if text.starts_with("cuTensorMap") || text.starts_with("cuCheckpoint") => keeps_nothing as _,
-            _ => return cupria_cpu::CpuDriver.resolve(name, version),
+            _ => return cupria_cpu::DEVICE.resolve(name, version),
         }))
     }
 }

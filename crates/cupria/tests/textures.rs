@@ -36,7 +36,7 @@ unsafe impl Resolver for StandIn {
             cuGraphicsGLRegisterBuffer cuGraphicsUnregisterResource
             cuGraphicsMapResources cuGraphicsResourceGetMappedPointer cuGraphicsUnmapResources
         }
-        cupria_cpu::CpuDriver.resolve(name, version)
+        cupria_cpu::DEVICE.resolve(name, version)
     }
 }
 

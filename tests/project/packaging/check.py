@@ -26,6 +26,12 @@ assert cuda.core.Device is cupria.core.Device
 assert cuda.bindings.driver.cuInit(0) == (0,)
 """
 
+RUNTIME_PROGRAM = """
+import ctypes
+assert ctypes.CDLL("libcudart.so.13").cudaDeviceSynchronize() == 0
+assert ctypes.CDLL("libcuda.so").cuCtxSynchronize() == 0
+"""
+
 
 def run(*command, cwd, stdin=None, **settings):
     """A command's output. Its failure ends the check."""
@@ -81,6 +87,8 @@ def do_the_main_job(programs, home):
     (home / "theirs.py").write_text(source.replace("from cupria.", "from cuda."))
     assert "the result is right" in run(python, "ours.py", cwd=home)
     assert "the result is right" in run(cupria, "run", "theirs.py", cwd=home)
+    (home / "runtime.py").write_text(RUNTIME_PROGRAM)
+    run(cupria, "run", "--cpu", "runtime.py", cwd=home)
     assert json.loads(run(cupria, "doctor", "--json", cwd=home))["kernel"]["ok"]
     run(python, "-c", DROP_IN_PROGRAM, cwd=home, CUPRIA_DROP_IN="1")
     run(python, "-c", "import importlib.util; assert not importlib.util.find_spec('cuda')", cwd=home)
@@ -98,7 +106,16 @@ def check_wheel(home):
     tracked = run("git", "ls-files", cwd=ROOT / "python").splitlines()
     assert names.issuperset(tracked), set(tracked) - names
     assert [name for name in names if name.endswith("licenses/LICENSE")]
-    assert len([name for name in names if name.endswith((".so", ".pyc"))]) == 1
+    libraries = [
+        "libcuda.so",
+        "libcuda.so.1",
+        "libcudart.so.12",
+        "libcudart.so.13",
+        "libcupria_cpu.so",
+        "link/libcudart.so",
+    ]
+    built = sorted(name for name in names if ".so" in name or name.endswith(".pyc"))
+    assert built[:-1] == [f"cupria/_cpu/{name}" for name in libraries], built
     do_the_main_job(install(wheel.as_uri(), home), home)
 
 

@@ -1,5 +1,6 @@
 //! Emitters: each turns the description of a library into files.
 
+pub mod exports;
 pub mod python;
 pub mod rust;
 

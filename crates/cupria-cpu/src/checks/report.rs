@@ -42,6 +42,20 @@ pub struct Finding {
     pub message: String,
 }
 
+impl Finding {
+    /// Thrust's `remove_if`, `unique` and the like compact in place. A block overwrites what an earlier one has read,
+    /// and only a relaxed flag orders the two. That holds on NVIDIA's GPUs, and no user can change it.
+    fn is_within_cubs_compaction(&self) -> bool {
+        let is_compaction = |party: &Party| {
+            party.name.starts_with("cub::")
+                && ["DeviceSelectSweepKernel", "DeviceUniqueByKeySweepKernel"]
+                    .iter()
+                    .any(|name| party.matches(name))
+        };
+        self.subject == "race" && self.parties.iter().all(is_compaction)
+    }
+}
+
 /// Decides what becomes of findings. Its clones share their warnings.
 #[derive(Clone, Default)]
 pub struct Reporter {
@@ -69,7 +83,8 @@ impl Reporter {
 
     /// Fails with the message if the finding is an error.
     pub(crate) fn report(&self, finding: Finding) -> Result<(), String> {
-        if self.allowed.iter().any(|pattern| finding.parties.iter().any(|party| party.matches(pattern))) {
+        let is_allowed = |pattern: &String| finding.parties.iter().any(|party| party.matches(pattern));
+        if self.allowed.iter().any(is_allowed) || finding.is_within_cubs_compaction() {
             return Ok(());
         }
         if self.is_strict {

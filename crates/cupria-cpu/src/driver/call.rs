@@ -10,8 +10,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use cupria_sys::driver::CUresult;
 
-use super::{lock, testing};
-use crate::driver::work::findings;
+use super::{lock, system, testing};
+use crate::driver::device::context::NULL_IS_PER_THREAD;
+use crate::driver::device::settings;
+use crate::driver::work::{findings, reports};
 
 pub type Result<T = (), E = Failure> = std::result::Result<T, E>;
 
@@ -26,7 +28,7 @@ macro_rules! fail {
         $crate::driver::call::Failure { status: cupria_sys::driver::CUresult::$status, detail: format!($($detail)*) }
     };
 }
-pub(super) use fail;
+pub(crate) use fail;
 
 /// Returns a failure unless the condition holds.
 macro_rules! ensure {
@@ -36,9 +38,27 @@ macro_rules! ensure {
         }
     };
 }
-pub(super) use ensure;
+pub(crate) use ensure;
 
-pub static IS_INITIALISED: AtomicBool = AtomicBool::new(false);
+static IS_INITIALISED: AtomicBool = AtomicBool::new(false);
+static IS_FORKED: AtomicBool = AtomicBool::new(false);
+
+pub fn initialise() -> Result {
+    extern "C" fn in_child() {
+        IS_FORKED.store(true, Ordering::Relaxed);
+    }
+    settings::get().inspect_err(|failure| reports::record_or_say(&failure.detail))?;
+    if !IS_INITIALISED.swap(true, Ordering::AcqRel) {
+        reports::report_at_exit();
+        system::on_fork(in_child);
+    }
+    Ok(())
+}
+
+/// Whether this process was forked from one that used the device, and so has none of the device's threads.
+pub fn is_forked() -> bool {
+    IS_FORKED.load(Ordering::Relaxed)
+}
 
 thread_local! {
     pub static IN_HOST_FUNCTION: Cell<bool> = const { Cell::new(false) };
@@ -77,8 +97,7 @@ pub fn enter(role: Role, name: &'static str, work: impl FnOnce() -> Result) -> C
             }
         })
     };
-    let checked = || {
-        ensure!(!IN_HOST_FUNCTION.get(), CUDA_ERROR_NOT_PERMITTED, "a host function may not call CUDA");
+    conclude(name, || {
         ensure!(
             role == Role::Early || IS_INITIALISED.load(Ordering::Acquire),
             CUDA_ERROR_NOT_INITIALIZED,
@@ -93,9 +112,22 @@ pub fn enter(role: Role, name: &'static str, work: impl FnOnce() -> Result) -> C
                 Err(Failure { status, detail: "a test made this call fail".to_owned() })
             }
         }
+    })
+}
+
+/// Does the work of any call of the driver or the runtime, and turns its outcome into a status.
+pub fn conclude(name: &str, work: impl FnOnce() -> Result) -> CUresult {
+    let permitted = || {
+        ensure!(!IN_HOST_FUNCTION.get(), CUDA_ERROR_NOT_PERMITTED, "a host function may not call CUDA");
+        ensure!(
+            !is_forked(),
+            CUDA_ERROR_NOT_INITIALIZED,
+            "CUDA was initialised before this process was forked"
+        );
+        work()
     };
-    let outcome = catch_unwind(AssertUnwindSafe(checked));
-    findings::deliver_warnings();
+    let outcome = catch_unwind(AssertUnwindSafe(permitted));
+    findings::deliver();
     let Err(failure) =
         outcome.unwrap_or_else(|_| Err(fail!(CUDA_ERROR_UNKNOWN, "the CPU device panicked in {name}")))
     else {
@@ -104,36 +136,55 @@ pub fn enter(role: Role, name: &'static str, work: impl FnOnce() -> Result) -> C
     // A loan must not outlast a launch that was refused.
     crate::driver::work::kernel_call::take_lent();
     let status = failure.status;
-    findings::HAS_GIVEN_FAULT.fetch_or(is_fault(status), Ordering::Relaxed);
+    reports::HAS_GIVEN_FAULT.fetch_or(is_fault(status), Ordering::Relaxed);
     let _ = LATEST_FAILURE.try_with(|latest| latest.replace(Some(failure)));
     status
 }
 
-/// The text for `cuGetErrorString`: all that is known of this thread's latest failure, if that had this
-/// status. So callers get the details through the ordinary API.
-pub fn describe(status: CUresult) -> Option<*const c_char> {
-    let latest =
-        LATEST_FAILURE.try_with(RefCell::take).ok().flatten().filter(|failure| failure.status == status);
-    let plain = || {
-        Some(
-            status
-                .name()?
-                .trim_start_matches("CUDA_")
-                .trim_start_matches("ERROR_")
-                .replace('_', " ")
-                .to_lowercase(),
-        )
+/// All that is known of this thread's latest failure, if that had this status.
+pub fn detail_of(status: CUresult) -> Option<String> {
+    let detail = |latest: &RefCell<Option<Failure>>| {
+        latest
+            .borrow()
+            .as_ref()
+            .filter(|failure| failure.status == status)
+            .map(|failure| failure.detail.clone())
     };
-    lasting(&latest.map(|failure| cupria_ptx::symbol::demangle_all(&failure.detail)).or_else(plain)?)
+    LATEST_FAILURE.try_with(detail).ok().flatten()
+}
+
+/// The outcome of an entry point that another has just called.
+pub fn checked(status: CUresult) -> Result {
+    if status == CUresult::CUDA_SUCCESS {
+        return Ok(());
+    }
+    Err(Failure { status, detail: detail_of(status).unwrap_or_default() })
+}
+
+/// The text for `cuGetErrorString`, through which callers get the details of a failure, once.
+pub fn describe(status: CUresult) -> Option<&'static CStr> {
+    let detail = detail_of(status).map(|detail| cupria_ptx::symbol::demangle_all(&detail));
+    let _ = LATEST_FAILURE.try_with(RefCell::take);
+    let words = |name: &str| name.trim_start_matches("CUDA_").trim_start_matches("ERROR_").replace('_', " ");
+    Some(lasting(&detail.or_else(|| Some(words(status.name()?).to_lowercase()))?))
 }
 
 /// A C string whose pointer callers may keep for ever.
-pub fn lasting(text: &str) -> Option<*const c_char> {
-    static TEXTS: Mutex<BTreeSet<CString>> = Mutex::new(BTreeSet::new());
-    let text = CString::new(text.replace('\0', " ")).ok()?;
+pub fn lasting(text: &str) -> &'static CStr {
+    static TEXTS: Mutex<BTreeSet<&'static CStr>> = Mutex::new(BTreeSet::new());
+    let text = CString::new(text.replace('\0', " ")).unwrap_or_default();
     let mut texts = lock(&TEXTS);
-    texts.insert(text.clone());
-    texts.get(&text).map(|text| text.as_ptr())
+    let kept = texts.get(&*text).copied().unwrap_or_else(|| Box::leak(text.into_boxed_c_str()));
+    texts.insert(kept);
+    kept
+}
+
+/// Makes a call in its variant for the per-thread default stream.
+pub fn per_thread<T>(call: impl FnOnce() -> T) -> T {
+    let outer = NULL_IS_PER_THREAD.replace(true);
+    let status = call();
+    NULL_IS_PER_THREAD.set(outer);
+    status
 }
 
 /// A parameter of an entry point, as its body sees it.
@@ -160,6 +211,10 @@ impl<T> Out<T> {
 
     pub fn set(self, value: T) -> Result {
         self.make(|| Ok(value))
+    }
+
+    pub fn is_wanted(&self) -> bool {
+        !self.0.is_null()
     }
 
     pub fn set_if_wanted(self, value: T) {
@@ -253,7 +308,7 @@ macro_rules! entry_points {
     ($($role:ident fn $name:ident($($parameter:ident: $type:ty),* $(,)?) $body:block)*) => {
         $(
             #[allow(non_snake_case, reason = "the driver's name")]
-            unsafe extern "C" fn $name(
+            pub unsafe extern "C" fn $name(
                 $($parameter: <$type as $crate::driver::call::Parameter>::Raw),*
             ) -> cupria_sys::driver::CUresult {
                 // SAFETY: the driver's API requires its callers to pass pointers that are null or valid.
@@ -262,15 +317,31 @@ macro_rules! entry_points {
             }
         )*
 
-        pub(super) fn resolve(name: &std::ffi::CStr, version: i32) -> Option<std::ptr::NonNull<std::ffi::c_void>> {
-            None$(.or_else(|| cupria_sys::driver::entry::$name.provide(name, version, $name)))*
+        pub(super) fn resolve(
+            name: &std::ffi::CStr,
+            version: i32,
+            is_per_thread: bool,
+        ) -> Option<std::ptr::NonNull<std::ffi::c_void>> {
+            None$(.or_else(|| {
+                unsafe extern "C" fn per_thread(
+                    $($parameter: <$type as $crate::driver::call::Parameter>::Raw),*
+                ) -> cupria_sys::driver::CUresult {
+                    // SAFETY: both variants require the same of their callers.
+                    $crate::driver::call::per_thread(|| unsafe { $name($($parameter),*) })
+                }
+                cupria_sys::driver::entry::$name.provide(name, version, if is_per_thread { per_thread } else { $name })
+            }))*
         }
     };
 }
-pub(super) use entry_points;
+pub(crate) use entry_points;
 
 mod plain {
     use cupria_sys::driver::*;
+    use cupria_sys::runtime::{
+        cudaArray_t, cudaExtent, cudaFuncAttribute, cudaFuncCache, cudaMemcpyKind, cudaMipmappedArray_t,
+        cudaPitchedPtr, cudaSharedMemConfig, dim3,
+    };
 
     use super::Parameter;
 
@@ -297,6 +368,8 @@ mod plain {
         as CUarray, as CUmipmappedArray, as CUarray_format, as CUgreenCtx, as CUdevResourceDesc, as CUdevResourceType,
         as CUtensorMapDataType, as CUtensorMapInterleave, as CUtensorMapSwizzle, as CUtensorMapL2promotion,
         as CUtensorMapFloatOOBfill,
-        as CUstreamCaptureMode, as CUstreamCallback, as CUhostFn, as CUoccupancyB2DSize
+        as CUstreamCaptureMode, as CUstreamCallback, as CUhostFn, as CUoccupancyB2DSize,
+        as cudaArray_t, as cudaExtent, as cudaFuncAttribute, as cudaFuncCache, as cudaMemcpyKind, as cudaPitchedPtr,
+        as cudaMipmappedArray_t, as cudaSharedMemConfig, as dim3
     );
 }

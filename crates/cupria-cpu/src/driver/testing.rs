@@ -12,7 +12,7 @@ use super::handles;
 use crate::driver::device::context::Context;
 use crate::driver::memory::allocation::Kind;
 use crate::driver::memory::{address_space, reservations};
-use crate::driver::work::findings;
+use crate::driver::work::reports;
 
 thread_local! {
     static CALLS: Cell<u64> = const { Cell::new(0) };
@@ -79,29 +79,5 @@ pub fn clear_fault() {
     for context in handles::all::<Context>() {
         context.recover();
     }
-    findings::HAS_GIVEN_FAULT.store(false, Ordering::Relaxed);
-}
-
-/// While it lives, findings that involve a kernel or a source line are dropped.
-#[derive(Debug)]
-#[must_use]
-pub struct Allowance(String);
-
-/// Allows the findings of a kernel, given by its name, or of a line such as `scan.cu:12`. That holds for the
-/// work that is launched while the result lives.
-pub fn allow(pattern: &str) -> Allowance {
-    findings::change_reporter(|reporter| reporter.allowed.push(pattern.to_owned()));
-    Allowance(pattern.to_owned())
-}
-
-impl Drop for Allowance {
-    fn drop(&mut self) {
-        findings::change_reporter(|reporter| {
-            reporter
-                .allowed
-                .iter()
-                .rposition(|pattern| *pattern == self.0)
-                .map(|index| reporter.allowed.remove(index))
-        });
-    }
+    reports::withdraw();
 }

@@ -1,9 +1,8 @@
 //! What a launch's host threads share, and how they divide its clusters.
 
-use std::io::Write;
 use std::ops::Range;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use super::address::{DYNAMIC_ADDRESS, MAX_SHARED_BYTES, RESERVED_ADDRESS, RESERVED_BYTES};
 use super::checks::LaunchChecks;
@@ -72,7 +71,6 @@ pub(super) struct Grid<'a> {
     /// Clusters that are resident beside each worker's first.
     pub extra_clusters: AtomicUsize,
     thread_state_bytes: AtomicUsize,
-    pub has_printed: AtomicBool,
     fault: OnceLock<Box<Fault>>,
 }
 
@@ -105,10 +103,6 @@ pub fn run(launch: &Launch<'_>) -> Result<(), Fault> {
                 }
             }));
         });
-    }
-    if grid.has_printed.load(Ordering::Relaxed) {
-        // A closed stdout is no fault of the kernel.
-        let _ = std::io::stdout().flush();
     }
     grid.fault.into_inner().map_or(Ok(()), |fault| Err(*fault))
 }
@@ -166,7 +160,6 @@ impl<'a> Grid<'a> {
             next_cluster: AtomicU64::new(0),
             extra_clusters: AtomicUsize::new(0),
             thread_state_bytes: AtomicUsize::new(0),
-            has_printed: AtomicBool::new(false),
             fault: OnceLock::new(),
         };
         grid.fill_bank(static_shared);

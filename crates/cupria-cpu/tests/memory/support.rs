@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use cupria_cpu::{CpuDriver, testing};
+use cupria_cpu::testing;
 pub use cupria_sys::driver::{self as cu, CUmemAccess_flags as Access, CUmemLocationType as Place};
 
 pub const MIB: usize = 1 << 20;
@@ -81,7 +81,7 @@ impl Session {
     pub fn start() -> Self {
         static TURN: Mutex<()> = Mutex::new(());
         let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-        let _ = cu::set_resolver(&CpuDriver);
+        let _ = cu::set_resolver(&cupria_cpu::DEVICE);
         ok!(cuInit(0));
         let before = holdings();
         let context = ok!(cuCtxCreate_v2(out, 0, 0));

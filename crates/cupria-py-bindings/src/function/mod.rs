@@ -31,6 +31,9 @@ use crate::types::Type;
 use crate::vectorcall::Call;
 use crate::{errors, without_gil};
 
+/// The names, in NVRTC's two modules, of the function whose cubins the CPU device must be told of.
+const GET_CUBIN: [&str; 2] = ["nvrtcGetCUBIN", "get_cubin"];
+
 /// Room for the largest struct that a function returns.
 type Returned = [u64; 4];
 
@@ -99,7 +102,11 @@ impl Function {
             module,
             inputs: positions(Role::is_input),
             results: positions(Role::is_result),
-            direct: if name == link::DESTROY { None } else { Direct::new(py, &signature)? },
+            direct: if name == link::DESTROY || GET_CUBIN.contains(&name) {
+                None
+            } else {
+                Direct::new(py, &signature)?
+            },
             success,
             per_thread_address: is_per_thread().then(OnceLock::new),
             signature,
@@ -165,6 +172,10 @@ impl Function {
             (0..parameters.len()).filter(updated).for_each(|index| frame.copy_back(index));
             if let (link::CREATE, &[state]) = (self.signature.name, &self.results[..]) {
                 link::keep(frame.values[state].get(), std::mem::take(&mut frame.holds));
+            }
+            if GET_CUBIN.contains(&self.signature.name) {
+                // SAFETY: NVRTC has just accepted this argument as a compiled program.
+                unsafe { cupria::remember_cubin(cupria_sys::nvrtc::nvrtcProgram(frame.words[0] as _)) };
             }
         }
         self.finish(py, &returned, |index| frame.result(index))

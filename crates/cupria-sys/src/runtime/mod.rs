@@ -11,5 +11,11 @@ pub mod cuda12;
 mod resolver;
 
 pub use generated::*;
+pub use resolver::SystemRuntime;
 
-c_library!("the CUDA runtime", cudaError_t::cudaSuccess, resolver::AnyMajor);
+c_library!("the CUDA runtime", cudaError_t::cudaSuccess, SystemRuntime);
+
+/// Takes the runtime's functions from `resolver` in place of [`SystemRuntime`]. This works until a resolver has answered.
+pub fn set_resolver(resolver: &'static dyn crate::Resolver) -> Result<(), crate::ResolverInUse> {
+    TABLE.resolver.replace(resolver)
+}

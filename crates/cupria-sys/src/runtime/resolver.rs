@@ -10,11 +10,12 @@ type Address = NonNull<c_void>;
 type GetProperties12 = unsafe extern "C" fn(*mut cuda12::cudaDeviceProp, c_int) -> cudaError_t;
 type ChooseDevice12 = unsafe extern "C" fn(*mut c_int, *const cuda12::cudaDeviceProp) -> cudaError_t;
 
-/// Gives each function the signature of CUDA 13.
-pub(super) struct AnyMajor;
+/// The libcudart that is installed, and the default resolver. It gives each function the signature of CUDA 13.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SystemRuntime;
 
 // SAFETY: the library is never unloaded, and the generator compared the signatures and layouts of both majors.
-unsafe impl Resolver for AnyMajor {
+unsafe impl Resolver for SystemRuntime {
     fn resolve(&self, name: &CStr, version: i32) -> Result<Option<Address>, String> {
         find(name, version, &[""])
     }
@@ -152,8 +153,8 @@ mod tests {
         let Ok(is_12) = is_cuda_12() else { return eprintln!("skipped: libcudart is not installed") };
         let export = |name: &CStr| Some(first_export(&[name], &[""]).unwrap().unwrap());
         let by_major = |old, new| export(if is_12 { old } else { new });
-        let plain = |name| AnyMajor.resolve(name, 12000).unwrap();
-        let per_thread = |name| AnyMajor.resolve_per_thread(name, 12000).unwrap();
+        let plain = |name| SystemRuntime.resolve(name, 12000).unwrap();
+        let per_thread = |name| SystemRuntime.resolve_per_thread(name, 12000).unwrap();
 
         assert_eq!(plain(c"cudaMemAdvise"), by_major(c"cudaMemAdvise_v2", c"cudaMemAdvise"));
         assert_eq!(plain(c"cudaChooseDevice") == export(c"cudaChooseDevice"), !is_12);

@@ -143,7 +143,7 @@ impl KernelCall {
         let given = self.stream.enter(|_| {
             if !host_arrays.is_empty() {
                 // SAFETY: the graph keeps the operands, which hold the arrays.
-                unsafe { crate::backend::lend_to_next_launch(host_arrays) };
+                unsafe { crate::cpu_device::lend_to_next_launch(host_arrays) };
             }
             give(parameters)
         });

@@ -121,7 +121,7 @@ impl Plain<'_> {
                     #[inline(always)]
                     |_| unsafe {
                         if !host_arrays.is_empty() {
-                            crate::backend::lend_to_next_launch(host_arrays);
+                            crate::cpu_device::lend_to_next_launch(host_arrays);
                         }
                         driver::cuLaunchKernelEx(raw, function, pointers, extra)
                     },

@@ -130,7 +130,9 @@ impl StreamState {
         loop {
             let (head, held) = queue().head_to_poll();
             let Some(head) = head.filter(|head| match held {
-                Some(addresses) => backend::when_tidying(addresses.into_iter(), || has_passed(head)),
+                Some(addresses) => {
+                    crate::cpu_device::when_tidying(addresses.into_iter(), || has_passed(head))
+                }
                 None => has_passed(head),
             }) else {
                 return;

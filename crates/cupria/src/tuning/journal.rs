@@ -122,7 +122,7 @@ impl Journal {
         let sync = || self.context.wait_interruptibly().and_then(|()| self.context.wait_until_idle());
         self.is_idle.store(false, Relaxed);
         sync()?;
-        let value = crate::backend::unreported(work)?;
+        let value = crate::cpu_device::unreported(work)?;
         sync()?;
         self.is_idle.store(true, Relaxed);
         Ok(value)

@@ -7,7 +7,7 @@ use cupria_sys::driver::{CUcontext, CUctxCreateParams, CUdevice, CUevent};
 
 use crate::driver::call::{Out, Result, ensure, entry_points, fail};
 use crate::driver::device::attributes::GREATEST_PRIORITY;
-use crate::driver::device::context::{Context, PRIMARY_HANDLES, STACK, current_handle};
+use crate::driver::device::context::{Context, ContextStack, PRIMARY_HANDLES, STACK, current_handle};
 use crate::driver::device::preferences::context_flags;
 use crate::driver::device::settings::MAX_DEVICES;
 use crate::driver::handles::{self, Handle};
@@ -19,7 +19,7 @@ static RETAINED: Mutex<[u64; MAX_DEVICES]> = Mutex::new([0; MAX_DEVICES]);
 /// The flags that each device's primary context starts with.
 static PRIMARY_FLAGS: Mutex<[u32; MAX_DEVICES]> = Mutex::new([0; MAX_DEVICES]);
 
-fn active_primary(device: CUdevice) -> Result<Option<Arc<Context>>> {
+pub fn active_primary(device: CUdevice) -> Result<Option<Arc<Context>>> {
     Ok(handles::get(PRIMARY_HANDLES[ordinal(device)?] as Handle).ok())
 }
 
@@ -43,10 +43,16 @@ pub fn release_primary(device: CUdevice) -> Result {
     active_primary(device)?.filter(|_| left == 0).map_or(Ok(()), |primary| primary.destroy())
 }
 
-fn change_stack<T>(change: impl FnOnce(&mut Vec<usize>) -> T) -> Result<T> {
-    STACK
-        .try_with(|stack| change(&mut stack.borrow_mut()))
-        .map_err(|_| fail!(CUDA_ERROR_DEINITIALIZED, "the thread is ending"))
+fn change_stack<T>(change: impl FnOnce(&mut ContextStack) -> T) -> T {
+    STACK.with(|stack| change(&mut stack.borrow_mut()))
+}
+
+/// Replaces the top of the thread's stack, or with `None` takes it away.
+pub fn set_current(handle: Option<usize>) {
+    change_stack(|stack| {
+        stack.pop();
+        stack.extend(handle);
+    });
 }
 
 /// A primary context can be made current after a reset, though nothing works in it until it is retained.
@@ -59,7 +65,7 @@ fn check_can_be_current(context: CUcontext) -> Result<usize> {
 
 fn create(device: CUdevice, flags: u32) -> Result<CUcontext> {
     let (device, flags, handle) = (ordinal(device)?, context_flags(flags)?, handles::fresh());
-    change_stack(|stack| stack.push(handle))?;
+    change_stack(|stack| stack.push(handle));
     Context::create(handle, device, flags);
     Ok(CUcontext(handle as Handle))
 }
@@ -124,27 +130,29 @@ entry_points! {
         let found = Context::find(context.0)?;
         ensure!(found.green_handle().is_null(), CUDA_ERROR_INVALID_CONTEXT, "a green context needs cuGreenCtxDestroy");
         found.destroy()?;
-        change_stack(|stack| _ = stack.pop_if(|top| *top == context.0.addr()))
+        if current_handle() == context.0.addr() {
+            set_current(None);
+        }
+        Ok(())
     }
 
     Work fn cuCtxPushCurrent(context: CUcontext) {
         ensure!(!context.is_null(), CUDA_ERROR_INVALID_CONTEXT, "the context is null");
         let handle = check_can_be_current(context)?;
-        change_stack(|stack| stack.push(handle))
+        change_stack(|stack| stack.push(handle));
+        Ok(())
     }
 
     Undo fn cuCtxPopCurrent(context: Out<CUcontext>) {
-        let popped = change_stack(Vec::pop)?.ok_or_else(|| fail!(CUDA_ERROR_INVALID_CONTEXT, "no context is current"))?;
+        let popped = change_stack(ContextStack::pop).ok_or_else(|| fail!(CUDA_ERROR_INVALID_CONTEXT, "no context is current"))?;
         context.set_if_wanted(CUcontext(popped as Handle));
         Ok(())
     }
 
     Work fn cuCtxSetCurrent(context: CUcontext) {
         let handle = (!context.is_null()).then(|| check_can_be_current(context)).transpose()?;
-        change_stack(|stack| {
-            stack.pop();
-            stack.extend(handle);
-        })
+        set_current(handle);
+        Ok(())
     }
 
     Work fn cuCtxGetCurrent(context: Out<CUcontext>) {

@@ -4,13 +4,12 @@ use std::ffi::c_void;
 use std::sync::atomic::Ordering;
 
 use cupria_sys::driver::{
-    CU_STREAM_LEGACY, CUcontext, CUctx_flags, CUdeviceptr, CUmemcpyAttributes,
-    CUmemcpySrcAccessOrder as Order, CUstream,
+    CUcontext, CUctx_flags, CUdeviceptr, CUmemcpyAttributes, CUmemcpySrcAccessOrder as Order, CUstream,
 };
 
 use super::batch;
 use crate::driver::call::{self, Out, Result, ensure, entry_points};
-use crate::driver::device::context::{Context, Stream};
+use crate::driver::device::context::{Context, DEFAULT_STREAM, Stream};
 use crate::driver::graph::action::Action;
 use crate::driver::graph::capture;
 use crate::driver::lock;
@@ -51,7 +50,7 @@ pub fn enqueue(mut transfer: Transfer, stream: &Stream) -> Result {
 /// Ends a copy or a fill that took no stream. It is waited for if it touches the host's memory, or if the
 /// memory or the context has been set to ask for that.
 pub fn finish_unless_on_device(addresses: &[u64]) -> Result {
-    let stream = Stream::find(CU_STREAM_LEGACY)?;
+    let stream = Stream::find(DEFAULT_STREAM)?;
     let must_finish = |&address: &u64| {
         address_space::find(address)
             .is_none_or(|found| found.is_on_host() || found.syncs_transfers.load(Ordering::Relaxed))
@@ -61,13 +60,13 @@ pub fn finish_unless_on_device(addresses: &[u64]) -> Result {
 }
 
 fn copy_on_device(destination: u64, source: u64, size: usize) -> Result {
-    copy(destination, source, size, CU_STREAM_LEGACY)?;
+    copy(destination, source, size, DEFAULT_STREAM)?;
     if size == 0 { Ok(()) } else { finish_unless_on_device(&[destination, source]) }
 }
 
 fn copy_and_wait(destination: u64, source: u64, size: usize) -> Result {
-    copy(destination, source, size, CU_STREAM_LEGACY)?;
-    Stream::find(CU_STREAM_LEGACY)?.sync()
+    copy(destination, source, size, DEFAULT_STREAM)?;
+    Stream::find(DEFAULT_STREAM)?.sync()
 }
 
 /// Checks every copy before it starts any.
@@ -121,7 +120,7 @@ unsafe fn copy_batch(
 pub fn among_peers(contexts: [CUcontext; 2], copy: impl FnOnce() -> Result) -> Result {
     contexts.iter().try_for_each(|context| Context::find(context.0)?.sync())?;
     copy()?;
-    Stream::find(CU_STREAM_LEGACY)?.sync()
+    Stream::find(DEFAULT_STREAM)?.sync()
 }
 
 entry_points! {
@@ -182,7 +181,7 @@ entry_points! {
     }
 
     Work fn cuMemcpyPeer(to: CUdeviceptr, there: CUcontext, from: CUdeviceptr, here: CUcontext, size: usize) {
-        among_peers([there, here], || copy(to, from, size, CU_STREAM_LEGACY))
+        among_peers([there, here], || copy(to, from, size, DEFAULT_STREAM))
     }
 
     Work fn cuMemcpyHtoD(to: CUdeviceptr, from: *const c_void, size: usize) {

@@ -2,13 +2,11 @@
 
 use std::ffi::c_void;
 
-use cupria_sys::driver::{
-    CU_STREAM_LEGACY, CUDA_MEMCPY2D, CUDA_MEMCPY3D, CUDA_MEMCPY3D_PEER, CUarray, CUmemorytype, CUstream,
-};
+use cupria_sys::driver::{CUDA_MEMCPY2D, CUDA_MEMCPY3D, CUDA_MEMCPY3D_PEER, CUarray, CUmemorytype, CUstream};
 
 use super::copy::{among_peers, enqueue, finish_unless_on_device};
 use crate::driver::call::{In, Result, ensure, entry_points, fail};
-use crate::driver::device::context::Stream;
+use crate::driver::device::context::{DEFAULT_STREAM, Stream};
 use crate::driver::handles;
 use crate::driver::memory::allocation::Kind;
 use crate::driver::memory::array::Array;
@@ -126,8 +124,8 @@ fn from_peers(raw: &CUDA_MEMCPY3D_PEER) -> CUDA_MEMCPY3D {
     as_box!(raw, srcZ srcHeight dstZ dstHeight Depth)
 }
 
-fn copy(raw: &CUDA_MEMCPY3D, given: Option<CUstream>) -> Result {
-    let stream = Stream::usable(given.unwrap_or(CU_STREAM_LEGACY))?;
+pub fn copy(raw: &CUDA_MEMCPY3D, given: Option<CUstream>) -> Result {
+    let stream = Stream::usable(given.unwrap_or(DEFAULT_STREAM))?;
     let Some(transfer) = transfer(raw)? else { return Ok(()) };
     let addresses = [transfer.destination.address, transfer.source.address];
     enqueue(transfer, &stream)?;

@@ -2,17 +2,14 @@
 
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::NonNull;
-use std::sync::atomic::Ordering;
 
-use cupria_sys::Resolver;
 use cupria_sys::driver::{
-    CUdevice, CUdevice_P2PAttribute as Link, CUdevice_attribute, CUdriverProcAddressQueryResult as Search,
-    CUresult, CUuuid, FUNCTIONS, entry,
+    CUdevice, CUdevice_P2PAttribute as Link, CUdevice_attribute, CUdriverProcAddress_flags,
+    CUdriverProcAddressQueryResult as Search, CUresult, CUuuid, FUNCTIONS, entry,
 };
 
-use crate::driver::CpuDriver;
-use crate::driver::call::{self, IS_INITIALISED, In, Out, Result, ensure, entry_points, fail};
-use crate::driver::device::context::Context;
+use crate::driver::call::{self, In, Out, Result, ensure, entry_points, fail};
+use crate::driver::device::context::{Context, NULL_IS_PER_THREAD};
 use crate::driver::device::{attributes, settings};
 use crate::driver::memory::location::ordinal;
 
@@ -29,7 +26,7 @@ unsafe fn write_text(text: &str, buffer: *mut c_char, room: i32) -> Result {
     Ok(())
 }
 
-fn attribute_of(device: CUdevice, attribute: CUdevice_attribute) -> Result<i32> {
+pub fn attribute_of(device: CUdevice, attribute: CUdevice_attribute) -> Result<i32> {
     attributes::value(attribute, ordinal(device)?, settings::get()?.capability)
         .ok_or_else(|| fail!(CUDA_ERROR_INVALID_VALUE, "{attribute:?} is not an attribute"))
 }
@@ -47,10 +44,11 @@ fn pci_address(text: &str) -> Option<[u32; 4]> {
 }
 
 /// The function with the signature that `name` had in CUDA `version`.
-fn search(name: &str, version: i32) -> Result<NonNull<c_void>, Search> {
+fn search(name: &str, version: i32, is_per_thread: bool) -> Result<NonNull<c_void>, Search> {
     let signatures = || FUNCTIONS.iter().filter(|function| function.symbol.to_bytes() == name.as_bytes());
-    let offered =
-        |function: &cupria_sys::Function| CpuDriver.resolve(function.symbol, function.version).ok().flatten();
+    let offered = |function: &cupria_sys::Function| {
+        crate::DEVICE.driver_function(function.symbol, function.version, is_per_thread).ok().flatten()
+    };
     match signatures().filter(|function| function.version <= version).max_by_key(|function| function.version)
     {
         Some(function) => offered(function).ok_or(Search::CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND),
@@ -64,9 +62,7 @@ fn search(name: &str, version: i32) -> Result<NonNull<c_void>, Search> {
 entry_points! {
     Early fn cuInit(flags: u32) {
         ensure!(flags == 0, CUDA_ERROR_INVALID_VALUE, "the flags must be 0");
-        crate::driver::work::findings::report_at_exit();
-        IS_INITIALISED.store(true, Ordering::Release);
-        Ok(())
+        call::initialise()
     }
 
     Early fn cuDriverGetVersion(version: Out<i32>) {
@@ -134,9 +130,10 @@ entry_points! {
     }
 
     Early fn cuGetProcAddress(name: In<c_char>, address: Out<*mut c_void>, version: i32, flags: u64, status: Out<Search>) {
+        const PER_THREAD: u32 = CUdriverProcAddress_flags::CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM.0;
         ensure!(flags <= 2, CUDA_ERROR_INVALID_VALUE, "the flags can only choose a default stream");
         ensure!(version <= settings::get()?.driver_version, CUDA_ERROR_INVALID_VALUE, "version {version} is newer than the driver");
-        let found = search(&name.text()?, version);
+        let found = search(&name.text()?, version, flags == u64::from(PER_THREAD) || flags == 0 && NULL_IS_PER_THREAD.get());
         status.set_if_wanted(found.err().unwrap_or(Search::CU_GET_PROC_ADDRESS_SUCCESS));
         address.set(found.map_or(std::ptr::null_mut(), NonNull::as_ptr))
     }
@@ -153,14 +150,18 @@ entry_points! {
 
 /// It bypasses the common entry, so that asking about a failure is never itself made to fail.
 unsafe extern "C" fn error_text<const IS_NAME: bool>(status: CUresult, text: *mut *const c_char) -> CUresult {
-    let description = if IS_NAME { status.name().and_then(call::lasting) } else { call::describe(status) };
+    let description = if IS_NAME { status.name().map(call::lasting) } else { call::describe(status) };
     // SAFETY: the driver's API requires a pointer that is null or valid.
     let Some(text) = (unsafe { text.as_mut() }) else { return CUresult::CUDA_ERROR_INVALID_VALUE };
-    *text = description.unwrap_or(std::ptr::null());
+    *text = description.map_or(std::ptr::null(), CStr::as_ptr);
     description.map_or(CUresult::CUDA_ERROR_INVALID_VALUE, |_| CUresult::CUDA_SUCCESS)
 }
 
-pub(super) fn resolve_error_texts(name: &CStr, version: i32) -> Option<NonNull<c_void>> {
+pub(super) fn resolve_error_texts(
+    name: &CStr,
+    version: i32,
+    _is_per_thread: bool,
+) -> Option<NonNull<c_void>> {
     entry::cuGetErrorString
         .provide(name, version, error_text::<false>)
         .or_else(|| entry::cuGetErrorName.provide(name, version, error_text::<true>))

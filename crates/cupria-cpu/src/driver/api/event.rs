@@ -30,8 +30,9 @@ fn elapsed(start: CUevent, end: CUevent) -> Result<f32> {
 
 /// For a record or a wait that has flags.
 fn capture_as_node(stream: &Stream, flags: u32, action: Action) -> Result {
-    let is_external = flags == 1 && capture::add(stream, || Ok(action))?;
-    ensure!(is_external, CUDA_ERROR_INVALID_VALUE, "the flags must be 0, or in a capture may ask for a node");
+    ensure!(flags == 1, CUDA_ERROR_INVALID_VALUE, "{flags:#x} are not flags of a record or a wait");
+    let is_captured = capture::add(stream, || Ok(action))?;
+    ensure!(is_captured, CUDA_ERROR_ILLEGAL_STATE, "only a capture can make a node of a record or a wait");
     Ok(())
 }
 

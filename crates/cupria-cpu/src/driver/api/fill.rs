@@ -1,21 +1,21 @@
 //! Fills.
 
-use cupria_sys::driver::{CU_STREAM_LEGACY, CUdeviceptr, CUstream};
+use cupria_sys::driver::{CUdeviceptr, CUstream};
 
 use super::copy::finish_unless_on_device;
 use crate::driver::call::{Result, entry_points};
-use crate::driver::device::context::Stream;
+use crate::driver::device::context::{DEFAULT_STREAM, Stream};
 use crate::driver::graph::action::Action;
 use crate::driver::graph::capture;
 use crate::driver::work::transfer::{Fill, Rows};
 
-fn fill<T: Into<u32>>(
+pub fn fill<T: Into<u32>>(
     address: u64,
     value: T,
     [width, height, pitch]: [usize; 3],
     given: Option<CUstream>,
 ) -> Result {
-    let stream = Stream::usable(given.unwrap_or(CU_STREAM_LEGACY))?;
+    let stream = Stream::usable(given.unwrap_or(DEFAULT_STREAM))?;
     if width == 0 || height == 0 {
         return Ok(());
     }

@@ -18,13 +18,13 @@ fn general(type_: Type, fill: impl FnOnce(&mut CUgraphNodeParams)) -> CUgraphNod
     raw
 }
 
-fn kernel(given: &CUDA_KERNEL_NODE_PARAMS) -> CUgraphNodeParams {
+pub fn kernel(given: &CUDA_KERNEL_NODE_PARAMS) -> CUgraphNodeParams {
     // SAFETY: the two C structures have the same fields.
     let given = unsafe { std::mem::transmute::<CUDA_KERNEL_NODE_PARAMS, CUDA_KERNEL_NODE_PARAMS_v3>(*given) };
     general(Type::CU_GRAPH_NODE_TYPE_KERNEL, |raw| raw.anon.kernel = given)
 }
 
-fn copy(given: &CUDA_MEMCPY3D, context: CUcontext) -> Result<CUgraphNodeParams> {
+pub fn copy(given: &CUDA_MEMCPY3D, context: CUcontext) -> Result<CUgraphNodeParams> {
     Context::find(context.0)?;
     Ok(general(Type::CU_GRAPH_NODE_TYPE_MEMCPY, |raw| raw.anon.memcpy.copyParams = *given))
 }

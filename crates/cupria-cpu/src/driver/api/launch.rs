@@ -12,7 +12,7 @@ use crate::driver::work::kernel_call::{Conditions, KernelCall, Shape};
 
 /// # Safety
 /// As for [`KernelCall::new`].
-unsafe fn launch(
+pub unsafe fn launch(
     handle: CUfunction,
     shape: Shape,
     stream: CUstream,

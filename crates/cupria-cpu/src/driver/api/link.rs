@@ -65,7 +65,7 @@ fn add(state: &mut State, kind: CUjitInputType, code: &[u8], name: &str) -> Resu
         CUDA_ERROR_INVALID_VALUE,
         "{kind:?} is no kind of input"
     );
-    let text = code.split(|&byte| byte == 0).next().unwrap_or_default();
+    let text = &*image::ptx_of(code)?;
     let named = |failure: Failure| Failure { detail: format!("{name}: {}", failure.detail), ..failure };
     state.modules.extend(image::parse(text).map_err(named)?);
     state.text.extend([text, b"\n"].concat());

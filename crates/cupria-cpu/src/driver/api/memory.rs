@@ -94,7 +94,8 @@ entry_points! {
         free(address as u64, |kind| matches!(kind, Kind::Pinned))
     }
 
-    Work fn cuMemHostRegister(address: *mut c_void, size: usize, _flags: u32) {
+    Work fn cuMemHostRegister(address: *mut c_void, size: usize, flags: u32) {
+        ensure!(flags < 16, CUDA_ERROR_INVALID_VALUE, "{flags:#x} are not flags of registered memory");
         address_space::register(address as u64, size, &*Context::usable()?)
     }
 
@@ -104,7 +105,8 @@ entry_points! {
         free(address as u64, |kind| matches!(kind, Kind::Registered))
     }
 
-    Work fn cuMemHostGetDevicePointer(mapped: Out<CUdeviceptr>, address: *mut c_void, _flags: u32) {
+    Work fn cuMemHostGetDevicePointer(mapped: Out<CUdeviceptr>, address: *mut c_void, flags: u32) {
+        ensure!(flags == 0, CUDA_ERROR_INVALID_VALUE, "the flags must be 0");
         let is_pinned = address_space::find(address as u64).is_some_and(|found| found.is_on_host());
         ensure!(is_pinned, CUDA_ERROR_INVALID_VALUE, "{address:p} is not pinned memory");
         mapped.set(address as u64)

@@ -1,38 +1,40 @@
 //! The C entry points, by subject. A function that is not here is reported as missing.
 
-mod batch;
-mod capture;
-mod code;
-mod context;
-mod context_settings;
-mod copy;
-mod copy_rows;
-mod device;
-mod event;
-mod fill;
-mod graph;
-mod graph_exec;
-mod graph_node;
-mod graph_typed;
-mod green;
-mod launch;
-mod link;
-mod managed;
-mod memory;
-mod occupancy;
-mod pointer;
-mod pool;
-mod pool_sharing;
-mod stream;
-mod stream_value;
-mod tensor_map;
-mod texture;
-mod virtual_memory;
+pub mod batch;
+pub mod capture;
+pub mod code;
+pub mod context;
+pub mod context_settings;
+pub mod copy;
+pub mod copy_rows;
+pub mod device;
+pub mod event;
+pub mod export_table;
+pub mod fill;
+pub mod graph;
+pub mod graph_exec;
+pub mod graph_node;
+pub mod graph_typed;
+pub mod green;
+pub mod launch;
+pub mod link;
+pub mod managed;
+pub mod memory;
+pub mod occupancy;
+pub mod older;
+pub mod pointer;
+pub mod pool;
+pub mod pool_sharing;
+pub mod stream;
+pub mod stream_value;
+pub mod tensor_map;
+pub mod texture;
+pub mod virtual_memory;
 
 use std::ffi::{CStr, c_void};
 use std::ptr::NonNull;
 
-pub fn resolve(name: &CStr, version: i32) -> Option<NonNull<c_void>> {
+pub fn resolve(name: &CStr, version: i32, is_per_thread: bool) -> Option<NonNull<c_void>> {
     let subjects = [
         capture::resolve,
         code::resolve,
@@ -43,6 +45,7 @@ pub fn resolve(name: &CStr, version: i32) -> Option<NonNull<c_void>> {
         device::resolve,
         device::resolve_error_texts,
         event::resolve,
+        export_table::resolve,
         fill::resolve,
         graph::resolve,
         graph_exec::resolve,
@@ -54,6 +57,7 @@ pub fn resolve(name: &CStr, version: i32) -> Option<NonNull<c_void>> {
         managed::resolve,
         memory::resolve,
         occupancy::resolve,
+        older::resolve,
         pointer::resolve,
         pool::resolve,
         pool_sharing::resolve,
@@ -63,5 +67,5 @@ pub fn resolve(name: &CStr, version: i32) -> Option<NonNull<c_void>> {
         texture::resolve,
         virtual_memory::resolve,
     ];
-    subjects.iter().find_map(|resolve| resolve(name, version))
+    subjects.iter().find_map(|resolve| resolve(name, version, is_per_thread))
 }

@@ -1,10 +1,12 @@
 //! Contexts and their streams, with the ordering rules of the default streams.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, Weak};
 
 use cupria_sys::driver::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUgreenCtx, CUstream};
+use smallvec::SmallVec;
 
 use super::preferences::{ContextPreferences, StreamPreferences};
 use super::settings::MAX_DEVICES;
@@ -16,8 +18,8 @@ use crate::driver::lock;
 use crate::driver::memory::address_space;
 use crate::driver::memory::frees::{self, Free, Frees};
 use crate::driver::work::event::Event;
-use crate::driver::work::findings;
 use crate::driver::work::queue::{Point, Queue, Work};
+use crate::driver::work::{findings, reports};
 use crate::interpreter::Heap;
 
 pub struct Context {
@@ -54,8 +56,17 @@ impl Object for Context {
     const COUNTED_AS: Option<&'static str> = Some("contexts");
 }
 
+pub type ContextStack = SmallVec<[usize; 8]>;
+
+/// The null stream, which is the one that calls with no stream use.
+pub const DEFAULT_STREAM: CUstream = CUstream(std::ptr::null_mut());
+
 thread_local! {
-    pub static STACK: RefCell<Vec<usize>> = const { RefCell::new(Vec::new()) };
+    /// It has no destructor, since a program's static destructors run after those of its thread, and may call CUDA.
+    pub static STACK: ManuallyDrop<RefCell<ContextStack>> =
+        const { ManuallyDrop::new(RefCell::new(SmallVec::new_const())) };
+    /// Whether the call in progress is the variant in which a null stream is the thread's own.
+    pub static NULL_IS_PER_THREAD: Cell<bool> = const { Cell::new(false) };
     static PER_THREAD: RefCell<Vec<(u64, Arc<Queue>)>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -75,7 +86,7 @@ pub fn after_all_work(free: impl FnOnce() -> Result) -> Result {
 }
 
 pub fn current_handle() -> usize {
-    STACK.try_with(|stack| stack.borrow().last().copied()).ok().flatten().unwrap_or(0)
+    STACK.with(|stack| stack.borrow().last().copied()).unwrap_or(0)
 }
 
 impl Context {
@@ -187,7 +198,10 @@ impl Context {
     }
 
     pub fn set_fault(&self, fault: Failure) {
-        lock(&self.primary_or_self().fault).get_or_insert(fault);
+        lock(&self.primary_or_self().fault).get_or_insert_with(|| {
+            reports::record(&fault.detail);
+            fault
+        });
         self.stop_kernels();
     }
 
@@ -312,8 +326,8 @@ impl Stream {
             return Ok(stream);
         }
         let context = Context::current()?;
-        let queue =
-            if raw == CU_STREAM_PER_THREAD { context.per_thread_queue() } else { context.legacy.clone() };
+        let is_per_thread = raw == CU_STREAM_PER_THREAD || raw.is_null() && NULL_IS_PER_THREAD.get();
+        let queue = if is_per_thread { context.per_thread_queue() } else { context.legacy.clone() };
         Ok(Self { context, is_blocking: true, is_green: false, queue })
     }
 
@@ -348,7 +362,7 @@ impl Stream {
     /// The stream, for calls that refuse the legacy one.
     pub fn usable_for_batch(raw: CUstream) -> Result<Self> {
         ensure!(
-            !raw.is_null() && raw != CU_STREAM_LEGACY,
+            raw != CU_STREAM_LEGACY && (!raw.is_null() || NULL_IS_PER_THREAD.get()),
             CUDA_ERROR_INVALID_VALUE,
             "this call does not take the legacy stream"
         );

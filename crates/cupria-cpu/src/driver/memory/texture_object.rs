@@ -62,7 +62,7 @@ fn in_linear_memory(image: Image, is_within_limits: bool) -> Result<Vec<Image>> 
 }
 
 /// The levels of a resource.
-fn images(resource: &CUDA_RESOURCE_DESC) -> Result<Vec<Image>> {
+pub fn images(resource: &CUDA_RESOURCE_DESC) -> Result<Vec<Image>> {
     ensure!(resource.flags == 0, CUDA_ERROR_INVALID_VALUE, "a resource's flags must be 0");
     // SAFETY: the caller has filled the field that the type names.
     unsafe {

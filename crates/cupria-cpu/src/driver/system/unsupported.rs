@@ -94,3 +94,11 @@ impl SharedPages {
         match self.0 {}
     }
 }
+
+pub fn calling_file() -> Option<PathBuf> {
+    None
+}
+
+pub fn flush_c_stdout() {}
+
+pub fn on_fork(_handler: extern "C" fn()) {}

@@ -1,29 +1,25 @@
-//! The checks of copies, fills and frees, and how all findings reach the user.
+//! The checks of copies, fills and frees, and what becomes of all findings.
 
 use std::cell::{Cell, RefCell};
-use std::io::Write;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
-use std::time::{Duration, Instant};
+
+use cupria_sys::cpu_device::Bytes;
 
 use super::queue::Point;
+use super::reports;
 use crate::checks::{Finding, Manner, Operation, Party, Reporter, Shadow, Task, Visit, describe, progress};
 use crate::driver::call::{Result, fail};
-use crate::driver::device::context::Context;
 use crate::driver::device::settings;
-use crate::driver::handles;
 use crate::driver::lock;
 use crate::driver::memory::address_space;
 use crate::driver::memory::allocation::Allocation;
+use crate::output;
 
 pub const COPY: Operation = Operation { name: "memcpy", text: "a copy" };
 pub const FILL: Operation = Operation { name: "memset", text: "a fill" };
 pub const STREAM_VALUE: Operation = Operation { name: "stream_value", text: "a stream's write of a value" };
 const FREE: Operation = Operation { name: "free", text: "a free" };
-
-/// How long work may still run at the process's exit, for the sake of its findings. It may never end.
-const EXIT_WAIT: Duration = Duration::from_millis(500);
 
 /// A copy of at most this many bytes may be how the host reads or sets a flag.
 const FLAG_BYTES: u64 = 8;
@@ -41,21 +37,34 @@ static LATEST: LazyLock<Mutex<Arc<Reporter>>> = LazyLock::new(|| {
     Mutex::new(Arc::new(reporter))
 });
 
-static WARNING_HANDLER: OnceLock<fn(&str)> = OnceLock::new();
+static WARNING_HANDLER: OnceLock<extern "C" fn(Bytes<'_>)> = OnceLock::new();
 
 thread_local! {
     static HAS_WAITED: Cell<bool> = const { Cell::new(false) };
-    static IS_TIDYING: Cell<bool> = const { Cell::new(false) };
+    static IS_UNREPORTED: Cell<bool> = const { Cell::new(false) };
+    static ARE_QUERIES_UNORDERED: Cell<bool> = const { Cell::new(false) };
     static IN_FORCE: RefCell<Option<Arc<Reporter>>> = const { RefCell::new(None) };
 }
 
 /// The one for the work that this thread runs or submits.
 pub fn reporter() -> Arc<Reporter> {
-    IN_FORCE.try_with(|own| own.borrow().clone()).ok().flatten().unwrap_or_else(|| lock(&LATEST).clone())
+    let in_force = IN_FORCE.try_with(|own| own.borrow().clone()).ok().flatten();
+    let mut reporter = in_force.unwrap_or_else(|| lock(&LATEST).clone());
+    if IS_UNREPORTED.get() {
+        Arc::make_mut(&mut reporter).allowed.push("*".to_owned());
+    }
+    reporter
 }
 
-pub fn change_reporter<T>(change: impl FnOnce(&mut Reporter) -> T) -> T {
-    change(Arc::make_mut(&mut lock(&LATEST)))
+/// Adds a pattern to those whose findings are dropped in the work that is submitted from now on, or takes it away.
+pub fn set_allowed(pattern: &str, is_allowed: bool) {
+    let mut latest = lock(&LATEST);
+    let allowed = &mut Arc::make_mut(&mut latest).allowed;
+    if is_allowed {
+        allowed.push(pattern.to_owned());
+    } else if let Some(index) = allowed.iter().rposition(|known| known == pattern) {
+        allowed.remove(index);
+    }
 }
 
 /// Runs work under the reporter that it was submitted with.
@@ -67,73 +76,46 @@ pub fn under<T>(reporter: Arc<Reporter>, work: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Reports nothing of what `work` submits, for a library's own copies of arrays that may not be initialised.
-pub fn unreported<T>(work: impl FnOnce() -> T) -> T {
-    let mut lenient = Reporter::clone(&reporter());
-    lenient.allowed.push("*".to_owned());
-    under(Arc::new(lenient), work)
+pub extern "C" fn set_unreported(is_unreported: bool) -> bool {
+    IS_UNREPORTED.replace(is_unreported)
 }
 
-/// Gives the function that is told of each warning. It runs at the end of a driver call that waited for the device,
-/// on that call's thread, so it may take any lock that a host function may.
-pub fn set_warning_handler(handler: fn(&str)) {
+/// The handler runs at the end of a call that waited for the device, on that call's thread, so it may take any lock
+/// that a host function may.
+pub extern "C" fn set_warning_handler(handler: extern "C" fn(Bytes<'_>)) {
     let _ = WARNING_HANDLER.set(handler);
 }
 
-/// Runs queries whose answers only let go of the memory at `addresses`. If that is all ordinary host memory, the
-/// answers order no work, or a race would be found or not by when a library happens to ask.
-pub fn when_tidying<T>(mut addresses: impl Iterator<Item = u64>, query: impl FnOnce() -> T) -> T {
-    let outer =
-        IS_TIDYING.replace(addresses.all(|address| address != 0 && address_space::find(address).is_none()));
-    let answer = query();
-    IS_TIDYING.set(outer);
-    answer
+pub extern "C" fn set_queries_unordered(are_unordered: bool) -> bool {
+    ARE_QUERIES_UNORDERED.replace(are_unordered)
 }
 
 /// Notes that a query has found these points reached.
 pub fn note_query(points: &[Point]) {
-    points.iter().filter(|_| !IS_TIDYING.get()).for_each(|point| point.add_to(&mut lock(&progress::HOST)));
+    if !ARE_QUERIES_UNORDERED.get() {
+        points.iter().for_each(|point| point.add_to(&mut lock(&progress::HOST)));
+    }
+    output::flush();
 }
 
 pub fn note_wait() {
     HAS_WAITED.set(true);
 }
 
-/// Ends a driver call.
-pub fn deliver_warnings() {
-    if let Some(handler) = WARNING_HANDLER.get().filter(|_| HAS_WAITED.take()) {
-        reporter().take_warnings().iter().for_each(|warning| handler(warning));
+/// Ends a call. If it has waited, the host now gets what kernels have printed, and the warnings.
+pub fn deliver() {
+    if !HAS_WAITED.take() {
+        return;
     }
-}
-
-/// Whether a call has failed with a fault, since the device last recovered.
-pub static HAS_GIVEN_FAULT: AtomicBool = AtomicBool::new(false);
-
-/// Has the process print, at its exit, the findings and faults that no call has given.
-pub fn report_at_exit() {
-    static PROCESS: OnceLock<u32> = OnceLock::new();
-    extern "C" fn report() {
-        // A forked child has none of the threads that may hold the locks.
-        if PROCESS.get() != Some(&std::process::id()) {
-            return;
+    output::flush();
+    for warning in reporter().take_warnings() {
+        match WARNING_HANDLER.get() {
+            Some(handler) => {
+                reports::record(&warning);
+                handler(Bytes::of(&warning));
+            }
+            None => reports::record_or_say(&warning),
         }
-        let (contexts, deadline) = (handles::all::<Context>(), Instant::now() + EXIT_WAIT);
-        for end in contexts.iter().flat_map(|context| context.ends()) {
-            end.wait_at_most(deadline.saturating_duration_since(Instant::now()));
-        }
-        let faults = contexts
-            .iter()
-            .filter_map(|context| context.check().err())
-            .filter(|_| !HAS_GIVEN_FAULT.load(Ordering::Relaxed));
-        for message in
-            lock(&LATEST).take_warnings().into_iter().chain(faults.take(1).map(|fault| fault.detail))
-        {
-            let _ = writeln!(std::io::stderr(), "cupria: {message}");
-        }
-    }
-    if PROCESS.set(std::process::id()).is_ok() {
-        // SAFETY: the function lasts as long as the library, whose unloading runs it.
-        unsafe { libc::atexit(report) };
     }
 }
 
@@ -144,6 +126,7 @@ pub fn are_sought() -> bool {
 fn report(subject: &'static str, parties: Vec<Party>, message: String) -> Result {
     reporter()
         .report(Finding { subject, parties, message })
+        .inspect_err(|message| _ = reports::record(message))
         .map_err(|message| fail!(CUDA_ERROR_LAUNCH_FAILED, "{message}"))
 }
 

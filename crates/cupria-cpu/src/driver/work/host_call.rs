@@ -15,6 +15,7 @@ pub struct HostCall {
 
 /// Runs the user's code, which may not call the driver.
 pub fn as_host_function(call: impl FnOnce()) {
+    crate::output::flush();
     IN_HOST_FUNCTION.set(true);
     progress::with_host(call);
     IN_HOST_FUNCTION.set(false);

@@ -16,7 +16,7 @@ use super::findings;
 use crate::checks::{Shadow, Writers};
 use crate::driver::call::{self, Failure, Result, ensure, fail};
 use crate::driver::code::module::{Function, Module};
-use crate::driver::device::attributes::{BLOCK_LIMITS, GRID_LIMITS, SHARED_PER_BLOCK};
+use crate::driver::device::attributes::{BLOCK_LIMITS, GRID_LIMITS, SHARED_PER_BLOCK, THREADS_PER_BLOCK};
 use crate::driver::device::context::Context;
 use crate::driver::device::settings::{self, Settings};
 use crate::driver::handles::{self, Key};
@@ -34,7 +34,7 @@ thread_local! {
 ///
 /// # Safety
 /// Each range must stay valid, and writable if it says so, until that kernel has run for the last time.
-pub unsafe fn lend_to_next_launch(regions: Vec<Region>) {
+pub unsafe fn lend(regions: Vec<Region>) {
     let _ = LENT.try_with(|lent| lent.replace(regions));
 }
 
@@ -96,6 +96,15 @@ impl Shape {
             }
         }
         Ok(shape)
+    }
+
+    pub fn fits_the_device(&self) -> bool {
+        let within = |extents: [u32; 3], limits: [u32; 3]| {
+            (0..3).all(|axis| (1..=limits[axis]).contains(&extents[axis]))
+        };
+        within(self.grid, GRID_LIMITS)
+            && within(self.block, BLOCK_LIMITS)
+            && self.block.iter().product::<u32>() <= THREADS_PER_BLOCK
     }
 
     /// The cluster that a launch of `function` in this shape has.
@@ -175,11 +184,7 @@ impl Shape {
 fn check(function: &Function, shape: &Shape, multiprocessors: u32) -> Result<Option<[u32; 3]>> {
     let Shape { grid, block, shared, .. } = *shape;
     let (kernel, info) = (&function.kernel, function.kernel.info());
-    let within =
-        |extents: [u32; 3], limits: [u32; 3]| (0..3).all(|axis| (1..=limits[axis]).contains(&extents[axis]));
-    let is_valid = within(grid, GRID_LIMITS)
-        && within(block, BLOCK_LIMITS)
-        && block.iter().product::<u32>() <= kernel.declared_max_threads();
+    let is_valid = shape.fits_the_device() && block.iter().product::<u32>() <= kernel.declared_max_threads();
     ensure!(is_valid, CUDA_ERROR_INVALID_VALUE, "the grid or the block is outside the limits");
     ensure!(
         info.required_block.is_none_or(|required| required == block),

@@ -5,5 +5,6 @@ pub mod findings;
 pub mod host_call;
 pub mod kernel_call;
 pub mod queue;
+pub mod reports;
 pub mod shared_event;
 pub mod transfer;

@@ -75,17 +75,15 @@ impl Job {
 #[derive(Clone)]
 pub struct Point(Arc<Queue>, u64, Frees, Outcome);
 
-static INTERRUPT_CHECK: OnceLock<fn(Instant) -> bool> = OnceLock::new();
+static INTERRUPT_CHECK: OnceLock<extern "C" fn(u64) -> bool> = OnceLock::new();
 
-/// Gives the function that a waiting thread asks, 20 times a second, whether the user has interrupted
-/// its wait, which began at the time given. If so, all kernels are stopped and the wait fails with `CUDA_ERROR_LAUNCH_TIMEOUT`.
-pub fn set_interrupt_check(check: fn(Instant) -> bool) {
+pub extern "C" fn set_interrupt_check(check: extern "C" fn(u64) -> bool) {
     let _ = INTERRUPT_CHECK.set(check);
 }
 
 /// Stops all kernels and fails, if the user has interrupted this thread's wait.
 pub fn check_interrupt(since: Instant) -> Result {
-    if INTERRUPT_CHECK.get().is_some_and(|is_interrupted| is_interrupted(since)) {
+    if INTERRUPT_CHECK.get().is_some_and(|is_interrupted| is_interrupted(since.elapsed().as_nanos() as u64)) {
         handles::all::<Context>().iter().for_each(|context| context.stop_kernels());
         return Err(fail!(
             CUDA_ERROR_LAUNCH_TIMEOUT,
@@ -209,6 +207,7 @@ impl Point {
     pub fn wait_unseen(&self) -> Result {
         let start = Instant::now();
         while !self.wait_at_most(INTERRUPT_PERIOD) {
+            crate::output::flush();
             check_interrupt(start)?;
         }
         Ok(())

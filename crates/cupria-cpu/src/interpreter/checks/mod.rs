@@ -7,7 +7,7 @@ mod undefined;
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Weak};
 
-use cupria_ptx::symbol::plain_name;
+use cupria_ptx::symbol::{brief, plain_name};
 
 pub(super) use order::{Agent, Flags, Order, Phases, View};
 pub(super) use undefined::{Cause, Detour, Origin, Origins, RowKey, Stored, Undefined};
@@ -40,7 +40,7 @@ impl Describe for Description {
             [index_in(self.grid, visit.block.into()), thread].map(|[x, y, z]| format!("({x}, {y}, {z})"));
         Some(Party {
             edition: program.routines[program.entries[self.kernel].function as usize].ops.len(),
-            text: format!("kernel `{name}`, block {block}, thread {thread}, at {source}"),
+            text: format!("kernel `{}`, block {block}, thread {thread}, at {source}", brief(&name)),
             name,
             source,
         })

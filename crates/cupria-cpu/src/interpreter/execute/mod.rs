@@ -416,7 +416,7 @@ impl<'a> Executor<'a> {
             kind,
             format!(
                 "{what}; in kernel `{}`, block ({x}, {y}, {z}), {thread}, at {source}",
-                cupria_ptx::symbol::plain_name(kernel)
+                cupria_ptx::symbol::brief(&cupria_ptx::symbol::plain_name(kernel))
             ),
         )
     }

@@ -1,7 +1,6 @@
 //! The functions that the driver supplies to kernels.
 
 use std::io::Write;
-use std::sync::atomic::Ordering;
 
 use super::Executor;
 use super::memory::Intent;
@@ -69,9 +68,7 @@ impl Executor<'_> {
             return Ok(-1i64 as u64);
         }
         let (text, count) = printf::format(&mut LaneMemory(self, lane), format, arguments)?;
-        self.grid.has_printed.store(true, Ordering::Relaxed);
-        // A closed stdout is no fault of the kernel.
-        let _ = std::io::stdout().write_all(&text);
+        crate::output::print(&text);
         Ok(count as u64)
     }
 

@@ -212,15 +212,25 @@ impl Linker {
 
     /// The PTX to keep beside `cubin`.
     ///
-    /// Link-time optimisation makes PTX, but nvJitLink's `-ptx` takes only LTO IR, and drops the functions
-    /// that other inputs call. So the CPU device gets it from a second link, whose line information embeds it.
+    /// After link-time optimisation, the CPU device gets its PTX from a second link. nvJitLink's `-ptx` takes only LTO
+    /// IR, and drops the functions that other inputs call. With those, line information embeds the PTX in the cubin,
+    /// though without its source lines.
     fn companion(&self, cubin: &[u8]) -> Result<Companion> {
         let optimises =
             self.backend() == LinkerBackend::NvJitLink && self.options.is_on(Key::link_time_optimization);
         let mut companion = Companion::of_link(&self.inputs, optimises.then_some(cubin))?;
-        if optimises && !self.options.is_on(Key::lineinfo) && crate::backend::expects_cpu() {
-            let flags = self.options.clone().lineinfo(true).debug(false).nvjitlink_flags()?;
-            let second = JitLink::new(&self.inputs, flags)?.output(CodeKind::Cubin)?;
+        if !(optimises && crate::backend::expects_cpu()) {
+            return Ok(companion);
+        }
+        let options = self.options.clone().lineinfo(true).debug(false);
+        if !self.options.is_on(Key::incremental)
+            && self.inputs.iter().all(|input| input.kind() == CodeKind::LtoIr)
+        {
+            let ptx =
+                JitLink::new(&self.inputs, options.ptx(true).nvjitlink_flags()?)?.output(CodeKind::Ptx)?;
+            companion.run_instead(Companion::of(&ObjectCode::builder(CodeKind::Ptx, ptx).build())?);
+        } else if !self.options.is_on(Key::lineinfo) {
+            let second = JitLink::new(&self.inputs, options.nvjitlink_flags()?)?.output(CodeKind::Cubin)?;
             companion.run_instead(Companion::of_link(&self.inputs, Some(&second))?);
         }
         Ok(companion)

@@ -1,0 +1,36 @@
+//! NVIDIA's own libraries ask the driver for private tables, which this one does not have. The request shows that
+//! NVIDIA's runtime is in use, so this is where the user is told.
+
+use std::ffi::c_void;
+
+use cupria_sys::driver::CUuuid;
+
+use crate::driver::call::{In, Out, entry_points, fail};
+use crate::driver::system;
+use crate::driver::work::reports;
+
+/// How the first id that the runtime asks for begins. The compilers ask for others, and do without them.
+const RUNTIMES: [u8; 4] = [0x6b, 0xd5, 0xfb, 0x6c];
+
+entry_points! {
+    Early fn cuGetExportTable(table: Out<*const c_void>, id: In<CUuuid>) {
+        table.set_if_wanted(std::ptr::null());
+        let is_runtime = id.get()?.bytes.map(|byte| byte as u8).starts_with(&RUNTIMES);
+        let caller = is_runtime.then(system::calling_file).flatten();
+        match &caller {
+            Some(file) if caller == std::env::current_exe().ok() => reports::record_or_say(&format!(
+                "{} links NVIDIA's CUDA runtime statically, and that runs only on NVIDIA's driver. Build it again with \
+                 `nvcc -cudart shared`, or in CMake with -DCMAKE_CUDA_RUNTIME_LIBRARY=Shared",
+                file.display()
+            )),
+            // A library may only be looking for a GPU, as PyTorch does, and the program may do without it.
+            Some(file) => reports::say_once(&format!(
+                "{} will see no device: it is NVIDIA's CUDA runtime or links that statically, and that runs only on \
+                 NVIDIA's driver. If the library is yours, build it with `nvcc -cudart shared`",
+                file.display()
+            )),
+            None => {}
+        }
+        Err(fail!(CUDA_ERROR_NO_DEVICE, "the CPU device has none of NVIDIA's private tables"))
+    }
+}
