@@ -1,9 +1,9 @@
-"""Draws docs/performance.svg from the table of whole programs in docs/performance.md."""
+"""Draws docs/reference/performance.svg from the table of whole programs in docs/reference/performance.md."""
 
 from html import escape
 from pathlib import Path
 
-PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+PAGE = Path(__file__).parents[1] / "docs/reference/performance.md"
 TITLE = "Time until the GPU has finished, as a ratio to plain C's (shorter is better)"
 WORKLOADS = ("solver", "stencil", "decoder")
 # Mid-tones, since the page behind the chart may be white or black.

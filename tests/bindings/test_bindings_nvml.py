@@ -23,7 +23,7 @@ assert [name for name, _ in library.calls] == ["nvmlInit_v2"] * 2, "this is not 
 def given():
     return library.calls[-1][1]
 """
-# docs/bindings.md says how.
+# docs/reference/bindings.md says how.
 DIFFERENT = {
     "device_get_gpu_fabric_info_v4",
     "device_get_gpu_instances",

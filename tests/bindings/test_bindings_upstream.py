@@ -124,7 +124,7 @@ def test_the_driver_gets_the_same_arguments_and_gives_the_same_shapes(stand_in):
     assert differing(pairs) == {
         # Upstream puts a function of its own around the caller's.
         *("cuDeviceRegisterAsyncNotification", "cuLogsRegisterCallback", "cuStreamAddCallback"),
-        # docs/bindings.md lists these.
+        # docs/reference/bindings.md lists these.
         *("cuTexRefGetBorderColor", "cuTexRefSetBorderColor"),
     }
 

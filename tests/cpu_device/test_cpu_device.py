@@ -244,5 +244,5 @@ def test_the_manuals_example_of_an_overrun():
     message = run_script((ROOT / "examples/overrun.py").read_text(), CUPRIA_DEVICE="cpu").stderr.splitlines()[
         -1
     ]
-    manual = " ".join((ROOT / "docs/cpu-device.md").read_text().split())
+    manual = " ".join((ROOT / "docs/reference/cpu-device.md").read_text().split())
     assert message.replace(str(Path.cwd()), "...") in manual

@@ -10,7 +10,7 @@ from helpers.paths import ROOT
 @pytest.mark.parametrize(("library", "page"), [("torch", "pytorch.md"), ("jax", "jax.md")])
 def test_a_page_runs_as_one_program(device, library, page):
     pytest.importorskip(library, reason=f"needs {library}")
-    program = "\n".join(code for _, code in blocks(ROOT / "docs" / page, "python"))
+    program = "\n".join(code for _, code in blocks(ROOT / "docs/guides" / page, "python"))
     assert "assert" in program
     exec(program, {"__name__": "__main__"})
 

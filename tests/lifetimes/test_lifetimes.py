@@ -1,4 +1,4 @@
-"""The rules of docs/lifetimes.md, each under its name."""
+"""The rules of docs/reference/lifetimes.md, each under its name."""
 
 import gc
 import runpy

@@ -15,11 +15,11 @@ from helpers.support import run_command
 
 from cupria import testing
 
-PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 # The blocks of each of these make one program, which gets no prelude and a process of its own.
-PROGRAMS = ["README.md", "docs/tuning.md", "docs/tutorial-python.md"]
+PROGRAMS = ["README.md", "docs/guides/tuning.md", "docs/getting-started/tutorial-python.md"]
 # interop/test_guides.py runs these.
-TESTED_APART = ["docs/jax.md", "docs/pytorch.md"]
+TESTED_APART = ["docs/guides/jax.md", "docs/guides/pytorch.md"]
 # What a block needs, by a piece of text in it.
 NEEDS_TORCH = ["import torch", "torch.from_dlpack("]
 NEEDS_GPU = [*NEEDS_TORCH, "as_tensor_map(", "from_gl_buffer("]
@@ -85,7 +85,7 @@ def test_a_page_runs_as_one_program(page, device, tmp_path):
 
 
 def test_the_tutorial_runs_with_pytorch(device, tmp_path):
-    codes = [code for _, code in blocks(ROOT / "docs" / "tutorial-python.md", "python")]
+    codes = [code for _, code in blocks(ROOT / "docs/getting-started/tutorial-python.md", "python")]
     skip_unless_it_can_run("".join(codes))
     run_program(codes, tmp_path)
 
@@ -129,7 +129,7 @@ def test_the_readme_leads_to_every_page():
 
 
 def test_every_list_of_differences_is_reached_from_one_page():
-    hub = ROOT / "docs" / "compatibility.md"
+    hub = ROOT / "docs/reference/compatibility.md"
     lists = {(page, anchor) for page in PAGES for anchor in anchors(page) if anchor.startswith("differences")}
     assert {(page, anchor) for page, anchor in lists if page != hub} - set(links(hub)) == set()
 
@@ -137,4 +137,6 @@ def test_every_list_of_differences_is_reached_from_one_page():
 def test_the_chart_shows_the_table():
     chart = runpy.run_path(str(ROOT / "benches" / "chart.py"))
     drawn = chart["draw"](chart["read_ratios"](chart["PAGE"].read_text("utf-8")))
-    assert (ROOT / "docs" / "performance.svg").read_text("utf-8") == drawn, "run python benches/chart.py"
+    assert (ROOT / "docs/reference/performance.svg").read_text("utf-8") == drawn, (
+        "run python benches/chart.py"
+    )

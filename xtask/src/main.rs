@@ -1,4 +1,4 @@
-//! Generates cupria's C layer from the headers in NVIDIA's wheels. See docs/c-layer.md.
+//! Generates cupria's C layer from the headers in NVIDIA's wheels. See docs/development/c-layer.md.
 
 mod abi;
 mod api;

@@ -116,12 +116,12 @@ pub mod prelude {
 /// Makes doctests of the manual's Rust.
 #[cfg(doctest)]
 mod manual {
-    #[doc = include_str!("../../../docs/compiling.md")]
+    #[doc = include_str!("../../../docs/reference/compiling.md")]
     mod compiling {}
-    #[doc = include_str!("../../../docs/launching.md")]
+    #[doc = include_str!("../../../docs/reference/launching.md")]
     mod launching {}
     #[doc = include_str!("../tests/misuse.md")]
     mod misuse {}
-    #[doc = include_str!("../../../docs/tutorial-rust.md")]
+    #[doc = include_str!("../../../docs/getting-started/tutorial-rust.md")]
     mod tutorial {}
 }

@@ -1,4 +1,4 @@
-//! What a function's line in a table says. docs/binding-tables.md lists the roles.
+//! What a function's line in a table says. docs/development/binding-tables.md lists the roles.
 
 use cupria_sys::erased::{Erased, MOST_PARAMETERS};
 

@@ -1,4 +1,4 @@
-//! Reads the files in `xtask/roles`. docs/binding-tables.md gives their format.
+//! Reads the files in `xtask/roles`. docs/development/binding-tables.md gives their format.
 
 use std::cell::Cell;
 
