@@ -77,39 +77,17 @@ def node_by_node(stream):
     return {"kernel": taking("float *x", "*x = 3;"), "x": x, "y": y, "check": check}
 
 
-def saxpy_kernel():
-    return taking("float a, float *x, float *y, int n", "int i = threadIdx.x; if (i < n) y[i] += a * x[i];")
-
-
-def saxpy(stream):
-    x, y = floats(stream), floats(stream)
-    return {"kernel": saxpy_kernel(), "blocks": 1, "x": x, "y": y, "check": holds(y, stream, [3] * N)}
-
-
 def saxpy_on_tensors():
     def check(block):
         assert block["y"].tolist() == [6] * N
 
-    return {"kernel": saxpy_kernel(), "config": core.LaunchConfig(grid=1, block=N), "check": check}
-
-
-def variables(stream):
-    def check(block):
-        assert block["hits"].tolist() == [7]
-
-    return {
-        "source": "namespace ns { __constant__ float table[4]; } __device__ int hits = 7;",
-        "check": check,
-    }
+    saxpy = taking("float a, float *x, float *y, int n", "int i = threadIdx.x; if (i < n) y[i] += a * x[i];")
+    return {"kernel": saxpy, "config": core.LaunchConfig(grid=1, block=N), "check": check}
 
 
 def one_launch(stream):
     data = floats(stream, count=1)
     return {"kernel": taking("float *x", "*x = 3;"), "data": data, "check": holds(data, stream, [3])}
-
-
-def a_program(stream):
-    return {"program": core.Program(FILL, "c++")}
 
 
 def a_source_file():
@@ -144,13 +122,6 @@ def a_descriptor(stream):
     return {"exported": exported, "descriptor": exported.ipc_descriptor}
 
 
-def an_image(stream):
-    out = floats(stream, count=1)
-    sample = taking("cudaTextureObject_t texture, float *out", "*out = tex2D<float>(texture, 1.5f, 1.5f);")
-    names = {"width": 8, "height": 4, "image": np.full((4, 8), 5, np.float32)}
-    return names | {"kernel": sample, "out": out, "check": holds(out, stream, [5])}
-
-
 def tiles(stream):
     if stream.device.compute_capability < (9, 0):
         pytest.skip("needs compute capability 9.0")
@@ -179,18 +150,14 @@ PRELUDES = {
     "y.copy_from(x, stream=builder)": captured,
     "GraphDefinition()": node_by_node,
     "PreparedLaunch(": scaling_ten_times,
-    "grid=blocks": saxpy,
     "launch(side, ": saxpy_on_tensors,
-    'get_variable("hits")': variables,
     "await stream": one_launch,
     "nvtx_range(": one_launch,
-    "cache=FileStreamProgramCache()": a_program,
     'jit("kernels.cu"': a_source_file,
     "tensor[:, 0]": a_matrix,
     'Program(ir, "nvvm"': nvvm_ir,
     "queue.put(": a_queue,
     "Buffer.from_ipc_descriptor(": a_descriptor,
-    "create_texture_object(": an_image,
     "as_tensor_map(": tiles,
     "from_gl_buffer(": a_vertex_buffer,
 }
