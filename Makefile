@@ -34,7 +34,7 @@ endif
 demo: release
 	$(python) examples/saxpy.py
 
-test: lint check-generated test-rust typecheck test-python test-cu12 test-interop test-oldest-torch test-packages
+test: lint check-generated test-rust typecheck docs test-python test-cu12 test-interop test-oldest-torch test-packages
 
 # For the edit loop. It leaves out the sweeps that fail each driver call in turn.
 quick: debug
@@ -55,9 +55,10 @@ bench: release
 	$(python) benches/checks.py
 	cargo run --locked --release --package cupria-bench
 
-.PHONY: reference
-reference: debug
-	$(python) docs/reference.py target/reference
+# The manual and the Python reference, as a site: target/docs/html/index.html
+.PHONY: docs
+docs: debug
+	$(python) docs/build.py target/docs
 
 lint: .venv/installed
 	cargo fmt --all --check

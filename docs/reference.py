@@ -1,10 +1,9 @@
-"""Writes the Python reference, a page for each module, from the built package: reference.py FOLDER"""
+"""Writes the site's Python reference, a page for each module, from the built package."""
 
 import dataclasses
 import enum
 import importlib
 import inspect
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
@@ -100,8 +99,4 @@ def write(folder: Path) -> None:
         (folder / f"{module.__name__}.md").write_text("\n\n".join(page(module)) + "\n", "utf-8")
         summary = " ".join((module.__doc__ or "").split("\n\n")[0].split())
         index.append(f"| [{module.__name__}]({module.__name__}.md) | {summary} |")
-    (folder / "README.md").write_text("\n".join([*index, "", BINDINGS, ""]), "utf-8")
-
-
-if __name__ == "__main__":
-    write(Path(sys.argv[1]))
+    (folder / "index.md").write_text("\n".join([*index, "", BINDINGS, ""]), "utf-8")

@@ -15,7 +15,8 @@ from helpers.support import run_command
 
 from cupria import testing
 
-PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+README, CONTENTS = ROOT / "README.md", ROOT / "docs/index.md"
+PAGES = [README, ROOT / "examples" / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 # The blocks of each of these make one program, which gets no prelude and a process of its own.
 PROGRAMS = ["README.md", "docs/guides/tuning.md", "docs/getting-started/tutorial-python.md"]
 # interop/test_guides.py runs these.
@@ -124,8 +125,12 @@ def test_links_resolve(page):
     assert broken == []
 
 
-def test_the_readme_leads_to_every_page():
-    assert set(PAGES[1:]) - {path for path, _ in links(PAGES[0])} == set()
+def test_the_contents_list_every_page():
+    assert set(PAGES) - {path for path, _ in links(CONTENTS)} == {README, CONTENTS}
+
+
+def test_the_readme_leads_to_every_section():
+    assert {anchor for path, anchor in links(README) if path == CONTENTS} >= set(anchors(CONTENTS)[1:])
 
 
 def test_every_list_of_differences_is_reached_from_one_page():

@@ -23,7 +23,7 @@ def reference(tmp_path_factory):
 def test_every_public_module_of_core_has_a_page(reference):
     for module in pkgutil.walk_packages(cupria.core.__path__, "cupria.core."):
         if "._" not in module.name:
-            assert f"({module.name}.md)" in reference["README"]
+            assert f"({module.name}.md)" in reference["index"]
 
 
 @pytest.mark.parametrize("module", SCRIPT["MODULES"])
