@@ -67,6 +67,9 @@ def _run(is_module: bool, arguments: list[str]) -> int:
             hint = f". To run the module, use `cupria run -m {name}`" if _is_a_module(name) else ""
             print(f"error: cannot read {name}: {error.strerror}{hint}", file=sys.stderr)
             return 2
+        if source.startswith(b"\x7fELF"):
+            print(f"error: {name} is an executable, which only `cupria run --cpu` starts", file=sys.stderr)
+            return 2
         sys.path[:0] = [os.path.dirname(os.path.realpath(path))] if search_first else []
         is_compiled = path.endswith(".pyc")
         loader = (SourcelessFileLoader if is_compiled else SourceFileLoader)("__main__", path)

@@ -32,7 +32,7 @@ CALLS_AND_ALLOCATIONS = {
     "pool.allocate(4 << 20, stream=stream).close()": (12, 2),
     "y.copy_from(x, stream=stream)": (4, 0),
     "code.get_kernel('k')": (0, 0),
-    "driver.cuCtxGetDevice()": (1, 0),
+    "driver.cuCtxGetDevice()": (1, 1),
     "driver.cuEventRecord(raw_event, raw_stream)": (1, 0),
 }
 

@@ -46,6 +46,28 @@ def test_a_failed_launch_that_nobody_asked_about_is_reported(build, run):
     assert result.returncode == 1 and "a launch of `sum(int const*, int*)` failed" in result.stderr
 
 
+def test_other_mistakes_that_nobody_asked_about_are_reported(build, run):
+    program = build("unchecked.cu")
+    for mistake, words in {
+        "copy": "cudaMemcpy failed",
+        "fill": "cudaMemset failed",
+        "free": "cudaFree failed",
+        "stream": "the stream belongs to device 0",
+        "unfinished": "was not checked",
+    }.items():
+        result = run(program, mistake, CUPRIA_CPU_DEVICES="2")
+        assert result.returncode == 1 and words in result.stderr, mistake
+    assert [run(program, case).returncode for case in ("none", "asked")] == [0, 0]
+
+
+def test_devices_share_a_managed_variable(build, run):
+    assert run(build("unchecked.cu"), "managed", CUPRIA_CPU_DEVICES="2").stdout == "7\n"
+
+
+def test_source_code_is_not_taken_for_a_script(run, script):
+    assert "is source code" in run(script("int main() {}", "main.cu")).stderr
+
+
 @pytest.mark.parametrize(
     ("options", "advice"),
     [
@@ -170,6 +192,30 @@ def test_a_forked_child_is_refused(run, script):
         print(os.waitstatus_to_exitcode(os.wait()[1]))
     """
     assert run(script(source)).stdout == "3\n"
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("numba_cuda"), reason="needs numba-cuda")
+def test_numba_synchronizes_a_grid(run, script):
+    source = """
+        import numpy as np
+        vars(np).setdefault("row_stack", np.vstack)
+        from numba import cuda
+
+        @cuda.jit
+        def reverse_thrice(values):
+            grid, i = cuda.cg.this_grid(), cuda.grid(1)
+            for _ in range(3):
+                value = values[63 - i]
+                grid.sync()
+                values[i] = value
+                grid.sync()
+
+        values = cuda.to_device(np.arange(64))
+        reverse_thrice[2, 32](values)
+        print((values.copy_to_host() == np.arange(64)[::-1]).all())
+    """
+    result = run(script(source), NUMBA_CUDA_LOW_OCCUPANCY_WARNINGS="0")
+    assert (result.returncode, result.stdout, result.stderr) == (0, "True\n", "")
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("numba_cuda"), reason="needs numba-cuda")

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::sync::atomic::{AtomicI32, Ordering};
 
+use cupria_pathfinder::FoundVia;
 use cupria_sys::cpu_device::REPORTS_VARIABLE;
 use object::LittleEndian as LE;
 use object::elf::{DT_NEEDED, DT_RPATH, FileHeader64};
@@ -23,6 +24,13 @@ pub fn run(program: PythonProgram, libraries: &Path, python: &[OsString]) -> Res
     let reports = scratch.path().join("reports");
     std::fs::create_dir(&reports)?;
     let name = PathBuf::from(&program.arguments[0]);
+    if !program.is_module && ["cu", "cpp", "c"].iter().any(|suffix| name.extension() == Some(suffix.as_ref()))
+    {
+        return Err(Failure::new(format_args!(
+            "{} is source code. Build it with `cupria run --cpu nvcc -arch=sm_80 -lineinfo -cudart shared`, and run the result",
+            name.display()
+        )));
+    }
     // NVIDIA's wheel does not put nvcc on the path.
     let nvcc = cupria_pathfinder::find_program("nvcc").ok();
     let path = search_path("PATH", &[], nvcc.as_ref().and_then(|found| found.path.parent()))?;
@@ -33,6 +41,13 @@ pub fn run(program: PythonProgram, libraries: &Path, python: &[OsString]) -> Res
     command.envs([("CUPRIA_DEVICE", "cpu"), ("CUPRIA_DROP_IN", "1"), ("CUPRIA_TRITON", "1")]);
     command.env(REPORTS_VARIABLE, &reports).env("PATH", path);
     command.env("LIBRARY_PATH", search_path("LIBRARY_PATH", &[libraries, &libraries.join("link")], None)?);
+    // CMake's FindCUDAToolkit needs a libcudart.so, which a toolkit has and the wheel lacks.
+    if nvcc.is_some_and(|found| found.found_via == FoundVia::SitePackages) {
+        command.env(
+            "CMAKE_LIBRARY_PATH",
+            search_path("CMAKE_LIBRARY_PATH", &[], Some(&libraries.join("link")))?,
+        );
+    }
     if env::var_os("CUPRIA_CPU_CHECK").is_none_or(|check| check.is_empty()) {
         command.env("CUPRIA_CPU_CHECK", "race");
     }

@@ -5,13 +5,13 @@
 
 use std::ffi::c_void;
 use std::ptr::NonNull;
-use std::sync::Mutex;
 
 use cupria_sys::cpu_device::Api;
+use parking_lot::Mutex;
 
 use crate::driver::call::{self, fail};
 use crate::driver::work::reports;
-use crate::{lock, runtime};
+use crate::runtime;
 
 static NAMES: Mutex<Vec<(Api, String)>> = Mutex::new(Vec::new());
 
@@ -24,7 +24,7 @@ extern "C" fn refuse<const MAJOR: usize, const MINOR: usize>() -> u32 {
 /// The driver and the runtime have one number for "not supported".
 #[inline(never)]
 fn refuse_number(number: usize) -> u32 {
-    let (api, name) = lock(&NAMES).get(number).cloned().unwrap_or((Api::Driver, "this function".to_owned()));
+    let (api, name) = NAMES.lock().get(number).cloned().unwrap_or((Api::Driver, "this function".to_owned()));
     let failure = fail!(CUDA_ERROR_NOT_SUPPORTED, "the CPU device does not implement {name}");
     reports::say_once(&failure.detail);
     match api {
@@ -44,7 +44,7 @@ static STOCK: [[extern "C" fn() -> u32; ROW]; ROW] =
 
 /// The stub for a name. The last of the stock has no name, and serves any that come after it has run out.
 pub fn stub(api: Api, name: &str) -> NonNull<c_void> {
-    let (stock, mut names) = (STOCK.as_flattened(), lock(&NAMES));
+    let (stock, mut names) = (STOCK.as_flattened(), NAMES.lock());
     let number = names.iter().position(|(_, known)| known == name).unwrap_or(names.len());
     if number == names.len() && number + 1 < stock.len() {
         names.push((api, name.to_owned()));

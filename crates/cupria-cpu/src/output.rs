@@ -1,9 +1,8 @@
 //! What kernels print. As on a GPU, it appears when the host waits, after all that the host has printed until then.
 
 use std::io::Write;
-use std::sync::Mutex;
 
-use crate::lock;
+use parking_lot::Mutex;
 
 /// More than this is written out at once, where a GPU would lose some.
 const MOST_PENDING: usize = 1 << 20;
@@ -11,7 +10,7 @@ const MOST_PENDING: usize = 1 << 20;
 static PENDING: Mutex<Vec<u8>> = Mutex::new(Vec::new());
 
 pub fn print(text: &[u8]) {
-    let mut pending = lock(&PENDING);
+    let mut pending = PENDING.lock();
     pending.extend_from_slice(text);
     if pending.len() > MOST_PENDING {
         write(&mut pending);
@@ -19,7 +18,7 @@ pub fn print(text: &[u8]) {
 }
 
 pub fn flush() {
-    let mut pending = lock(&PENDING);
+    let mut pending = PENDING.lock();
     if !pending.is_empty() {
         write(&mut pending);
     }

@@ -2,8 +2,9 @@
 
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
-use std::sync::{PoisonError, RwLock};
 use std::{env, fmt};
+
+use parking_lot::RwLock;
 
 use crate::catalog::{Entry, Platform, RUNTIME};
 use crate::versions::{self, join};
@@ -64,7 +65,7 @@ static SITE_PACKAGES: RwLock<Option<Vec<PathBuf>>> = RwLock::new(None);
 /// Libraries that are loaded by then stay as they are.
 pub fn set_site_packages(dirs: impl IntoIterator<Item = impl Into<PathBuf>>) {
     let dirs = dirs.into_iter().map(Into::into).filter(|dir| dir.is_absolute()).collect();
-    *SITE_PACKAGES.write().unwrap_or_else(PoisonError::into_inner) = Some(dirs);
+    *SITE_PACKAGES.write() = Some(dirs);
 }
 
 /// The value of `CUDA_PATH`, or else of `CUDA_HOME`. An empty variable counts as unset.
@@ -120,7 +121,7 @@ impl Environment {
             nsight_root: Box::new(platform::nsight_root),
             driver_major: libraries::driver_major,
         };
-        let given = SITE_PACKAGES.read().unwrap_or_else(PoisonError::into_inner).clone();
+        let given = SITE_PACKAGES.read().clone();
         environment.site_packages = given.unwrap_or_else(|| {
             let prefixes =
                 ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(|name| environment.dir(name));

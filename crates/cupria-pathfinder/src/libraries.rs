@@ -3,7 +3,9 @@
 use std::ffi::{CStr, c_int, c_void};
 use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::OnceLock;
+
+use parking_lot::Mutex;
 
 use crate::catalog::{self, Entry, Family, LIBRARIES};
 use crate::environment::{Environment, resolved, unique};
@@ -66,7 +68,7 @@ pub fn load_library(name: &str) -> Result<&'static LoadedLibrary, Error> {
     if let Some(loaded) = LOADED[position(name)?].get() {
         return Ok(loaded);
     }
-    let _searching = SEARCHING.lock().unwrap_or_else(PoisonError::into_inner);
+    let _searching = SEARCHING.lock();
     load(name, &Environment::current())
 }
 

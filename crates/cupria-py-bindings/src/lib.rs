@@ -24,7 +24,6 @@ mod to_c;
 mod to_python;
 mod types;
 mod utils;
-mod vectorcall;
 
 pub use enums::{enum_class, enum_member};
 pub use errors::{HAS_GIVEN_FAULT, note_status};
@@ -35,4 +34,3 @@ pub use module::export;
 pub use sequence::of_iterable;
 pub use tables::answer_as_cuda;
 pub use to_c::{located, small_int, truncated};
-pub use vectorcall::{Call, enter, without_gil};

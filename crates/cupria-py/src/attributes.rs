@@ -1,13 +1,13 @@
 //! Classes whose properties are the rows of one of the core's lists of attributes.
 
 use cupria::Property;
+use cupria_py_interpreter::cell::cached;
 use pyo3::exceptions::PyOverflowError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyCFunction;
 use pyo3::{IntoPyObjectExt, PyClass};
 
-use crate::cell::cached;
 use crate::device::Device;
 use crate::error::{OrRaise, detached, expected, no_constructor};
 

@@ -1,15 +1,17 @@
 //! `await` on a stream or an event: one of the core's futures, driven by asyncio's loop.
 
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
 use cupria::Completion;
+use cupria_py_interpreter::gil::attach;
+use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::PyCFunction;
 
 use crate::error::raise;
-use crate::interpreter::{Held, attach, without_gil};
+use crate::interpreter::Held;
 
 struct Task {
     /// `None` once the future is done or cancelled. Until then its waker holds this task.
@@ -22,8 +24,8 @@ impl Task {
     /// Runs on the loop's thread.
     fn advance(self: &Arc<Self>, py: Python<'_>) -> PyResult<()> {
         let (future, waker) = (self.future.bind(py), Waker::from(self.clone()));
-        let progress = without_gil(py, || {
-            let mut completion = crate::lock(&self.completion);
+        let progress = py.detach(|| {
+            let mut completion = self.completion.lock();
             completion.as_mut().map_or(Poll::Pending, |completion| {
                 Pin::new(completion).poll(&mut Context::from_waker(&waker))
             })
@@ -63,13 +65,13 @@ pub fn iterator<'py>(
     work: impl IntoFuture<IntoFuture = Completion> + Send,
 ) -> PyResult<Bound<'py, PyAny>> {
     let future = py.import("asyncio")?.call_method0("get_running_loop")?.call_method0("create_future")?;
-    let completion = Mutex::new(Some(without_gil(py, || work.into_future())));
+    let completion = Mutex::new(Some(py.detach(|| work.into_future())));
     let task = Arc::new(Task { completion, future: Held::new(&future) });
     task.advance(py)?;
     // A cancelled wait is no longer polled.
     let task = Arc::downgrade(&task);
     let stop = PyCFunction::new_closure(py, None, None, move |_, _| {
-        drop(task.upgrade().map(|task| crate::lock(&task.completion).take()));
+        drop(task.upgrade().map(|task| task.completion.lock().take()));
     })?;
     future.call_method1("add_done_callback", (stop,))?;
     future.call_method0("__await__")

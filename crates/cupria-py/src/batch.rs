@@ -1,13 +1,12 @@
 //! What `Stream.batch` returns.
 
-use std::sync::Mutex;
-
+use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit};
 
+use crate::current_stream;
 use crate::error::detached;
 use crate::stream::Stream;
-use crate::{current_stream, lock};
 
 /// A `with` block whose launches on a stream are sent as graphs. Inside it, that is the current stream.
 #[pyclass(frozen, module = "cupria.core")]
@@ -27,12 +26,12 @@ impl Batch {
     fn __enter__(&self, py: Python<'_>) -> PyResult<()> {
         let stream = &*self.stream.get().open(py)?;
         let batch = detached(py, || stream.begin_batch())?;
-        current_stream::enter(self.stream.bind(py)).map(|()| lock(&self.open).push(batch))
+        current_stream::enter(self.stream.bind(py)).map(|()| self.open.lock().push(batch))
     }
 
     #[pyo3(signature = (*details))]
     fn __exit__(&self, py: Python<'_>, details: &Bound<'_, PyAny>) -> PyResult<()> {
-        let batch = lock(&self.open).pop();
+        let batch = self.open.lock().pop();
         let Some(batch) = batch else { return Ok(()) };
         let chain = |error: &PyErr| {
             let own = details.get_item(1).ok().filter(|own| !own.is_none());

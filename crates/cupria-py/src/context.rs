@@ -1,10 +1,10 @@
 //! `Context`.
 
 use cupria_py_bindings::{HandleKind, handle};
+use cupria_py_interpreter::cell::{Closable, Open};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
-use crate::cell::{Closable, Open};
 use crate::error::{OrRaise, detached, no_constructor};
 use crate::identity::Identities;
 use crate::resources::DeviceResources;

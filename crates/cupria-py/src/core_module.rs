@@ -1,9 +1,9 @@
 //! The contents of `cupria.core`.
 
+use cupria_py_interpreter::vectorcall::FastConstructor;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyType};
 
-use crate::vectorcall::FastConstructor;
 use crate::{code, context, device, error, event, hooks, kernel, launch, linker, memory, program, stream};
 
 /// The release of `cuda.core` whose API this is. Clients parse it.

@@ -2,12 +2,12 @@
 //!
 //! The blocks are a chain of `(object, thread, outer chain)` in a context variable, so that each asyncio task has its own.
 
+use cupria_py_interpreter::cell::cached;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyTuple;
 use pyo3::{ffi, intern};
 
-use crate::cell::cached;
 use crate::error::OrRaise;
 use crate::interrupt::this_thread;
 
@@ -72,5 +72,5 @@ pub fn on(py: Python<'_>, device: Option<usize>) -> PyResult<cupria::Stream> {
             _ => Ok(stream),
         }
     };
-    crate::interpreter::without_gil(py, find).or_raise()
+    py.detach(find).or_raise()
 }

@@ -8,19 +8,20 @@
 //! 3. An object that is in use, or has a holder that no wrapper leads to, has its list held from outside.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 
 use cupria::{SharedOwner, Trace, Tracer};
+use cupria_py_interpreter::gil;
+use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::pyclass::boolean_struct::True;
 use pyo3::types::{PyCFunction, PyDict, PyList, PyWeakrefReference};
 use pyo3::{PyClass, PyTraverseError, PyVisit};
 
 use crate::graph::{ExecutableGraphNode, Graph, GraphBuilder, GraphNode, Place};
-use crate::interpreter::{Held, is_door_shut, without_gil};
+use crate::interpreter::Held;
 use crate::launch::{HostFunction, PreparedLaunch};
-use crate::lock;
 use crate::memory::Buffer;
 use crate::stream::Stream;
 use crate::view::StridedMemoryView;
@@ -43,7 +44,7 @@ pub trait Wrapper: PyClass<Frozen = True> + Sync {
 
     /// For `__traverse__`.
     fn report(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
-        visit.call(lock(&MIRROR).wrappers.get(&std::ptr::from_ref(self).addr()))
+        visit.call(MIRROR.lock().wrappers.get(&std::ptr::from_ref(self).addr()))
     }
 }
 
@@ -216,11 +217,11 @@ fn around_collection(phase: &str, details: &Bound<'_, PyDict>) -> PyResult<()> {
     let py = details.py();
     let mut next = Mirror::default();
     let is_full = || details.get_item("generation")?.map_or(Ok(false), |generation| generation.eq(2));
-    if phase == "start" && Held::is_any_alive() && !is_door_shut() && is_full()? {
+    if phase == "start" && Held::is_any_alive() && !gil::is_finalizing() && is_full()? {
         let objects = py.import("gc")?.call_method0("get_objects")?.cast_into()?;
         let mut cores = Vec::new();
         for_each_core(&objects, |_, _, core| cores.push(core.share()));
-        without_gil(py, move || {
+        py.detach(move || {
             let mut polling = Polling::default();
             if !cupria_sys::driver::forked() {
                 cupria::run_deferred();
@@ -230,7 +231,7 @@ fn around_collection(phase: &str, details: &Bound<'_, PyDict>) -> PyResult<()> {
         // From here to the collection no other thread runs, so no new holder or use goes unseen.
         next = mirror(&objects)?;
     }
-    let former = std::mem::replace(&mut *lock(&MIRROR), next);
+    let former = std::mem::replace(&mut *MIRROR.lock(), next);
     drop(former);
     Ok(())
 }
@@ -246,6 +247,6 @@ pub fn watch(py: Python<'_>) {
                 .call_method1("append", (wrap_pyfunction!(around_collection, py)?,))
         };
         // It fails only when the interpreter is ending.
-        crate::interpreter::announcing(py, || crate::interpreter::keeping_exception(py, || drop(register())));
+        gil::keeping_exception(py, || drop(register()));
     }
 }

@@ -75,8 +75,10 @@ pub fn raise(error: cupria::Error) -> PyErr {
         ErrorKind::OutOfRange => Ok(PyOverflowError::new_err(message)),
         _ => Ok(PyRuntimeError::new_err(message)),
     };
-    // SAFETY: no closure of `without_gil` raises, so the thread is attached, even if the interpreter is ending.
-    unsafe { Python::attach_unchecked(convert) }.unwrap_or_else(|failure| failure)
+    match cupria_py_interpreter::gil::if_attached(convert) {
+        Some(Ok(exception) | Err(exception)) => exception,
+        None => PyRuntimeError::new_err(error.to_string()),
+    }
 }
 
 pub trait OrRaise<T> {
@@ -94,7 +96,7 @@ impl<T> OrRaise<T> for cupria::Result<T> {
 /// a host function, and that may be waiting for the GIL.
 #[inline(always)]
 pub fn detached<T: Send>(py: Python<'_>, call: impl FnOnce() -> cupria::Result<T> + Send) -> PyResult<T> {
-    crate::interpreter::without_gil(py, call).or_raise()
+    py.detach(call).or_raise()
 }
 
 #[cold]

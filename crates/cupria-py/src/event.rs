@@ -1,18 +1,19 @@
 //! `Event`.
 
 use cupria_py_bindings::{HandleKind, handle};
+use cupria_py_interpreter::cell::{Closable, Open, cached};
+use cupria_py_interpreter::fast_methods;
+use cupria_py_interpreter::parameters::{Given, Nothing};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyType;
 
-use crate::cell::{Closable, Open, cached};
 use crate::context::Context;
 use crate::device::Device;
 use crate::error::{detached, no_constructor};
 use crate::memory::ipc::IPCEventDescriptor;
 use crate::options::{Field, Initial, OptionsClass};
-use crate::vectorcall::{Given, Nothing, fast_methods};
 
 pub static EVENT_OPTIONS: OptionsClass = OptionsClass::new(
     "cupria.core",

@@ -4,11 +4,12 @@ use std::ffi::{CString, c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
+use cupria_py_interpreter::gil::{self, attach, keeping_exception, while_alive};
 use pyo3::ffi;
 use pyo3::prelude::*;
 
 use crate::error::CUDAWarning;
-use crate::interpreter::{ExitHandler, attach, is_attached, is_door_shut, keeping_exception, while_alive};
+use crate::interpreter::ExitHandler;
 use crate::interrupt::{self, exchange_interruption};
 
 pub fn install(py: Python<'_>) -> PyResult<()> {
@@ -41,12 +42,8 @@ impl cupria::Hooks for PythonHooks {
     }
 
     #[inline]
-    fn blocking(&self, work: &mut dyn FnMut()) {
-        if !is_attached() {
-            return work();
-        }
-        // SAFETY: checked just above.
-        cupria_py_bindings::without_gil(unsafe { Python::assume_attached() }, work);
+    fn blocking(&self, work: &mut (dyn FnMut() + Send)) {
+        gil::detach(work);
     }
 
     fn is_interrupted(&self, since: Instant) -> bool {
@@ -83,7 +80,6 @@ impl cupria::Hooks for PythonHooks {
 
     #[inline]
     fn is_exiting(&self) -> bool {
-        // SAFETY: may be called from any thread at any time.
-        is_door_shut() && unsafe { ffi::Py_IsInitialized() } == 0
+        gil::has_interpreter_ended()
     }
 }

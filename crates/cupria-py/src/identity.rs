@@ -2,13 +2,11 @@
 
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hash};
-use std::sync::Mutex;
 
+use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::PyWeakrefReference;
 use rustc_hash::FxHasher;
-
-use crate::lock;
 
 /// Objects by key, which must not pass to another thing while the object lives.
 pub struct Identities<K>(Mutex<Table<K>>);
@@ -24,7 +22,7 @@ impl<K: Hash + Eq> Identities<K> {
     }
 
     pub fn get<'py>(&self, py: Python<'py>, key: &K) -> Option<Bound<'py, PyAny>> {
-        lock(&self.0).objects.get(key)?.bind(py).upgrade()
+        self.0.lock().objects.get(key)?.bind(py).upgrade()
     }
 
     /// Makes `object` the one for `key`.
@@ -32,7 +30,7 @@ impl<K: Hash + Eq> Identities<K> {
         let (py, reference) = (object.py(), PyWeakrefReference::new(object)?);
         // A destructor may come back here, so nothing is released under the lock.
         let mut released = Vec::new();
-        let mut table = lock(&self.0);
+        let mut table = self.0.lock();
         if table.objects.len() >= table.prune_at {
             let mut alive = Vec::new();
             let dead = table

@@ -1,14 +1,15 @@
 //! Ctrl-C during a wait. Python runs its handlers on the main thread alone, and only when it is asked to.
 
 use std::ffi::{c_int, c_void};
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
+use cupria_py_interpreter::gil::{attach, keeping_exception};
+use parking_lot::Mutex;
 use pyo3::ffi;
 use pyo3::prelude::*;
 
-use crate::interpreter::{Held, attach, keeping_exception};
+use crate::interpreter::Held;
 
 static MAIN_THREAD: AtomicU64 = AtomicU64::new(0);
 
@@ -37,7 +38,7 @@ pub fn is_main_thread() -> bool {
 /// Passes what a signal handler raised during a wait to the call that was waiting.
 pub fn exchange_interruption(exception: Option<Held>) -> Option<Held> {
     static INTERRUPTION: Mutex<Option<Held>> = Mutex::new(None);
-    is_main_thread().then(|| std::mem::replace(&mut *crate::lock(&INTERRUPTION), exception))?
+    is_main_thread().then(|| std::mem::replace(&mut *INTERRUPTION.lock(), exception))?
 }
 
 /// A call that returns a status, as those of `cupria.bindings` do, leaves the exception to the code after it.

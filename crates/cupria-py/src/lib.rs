@@ -4,7 +4,6 @@ mod argument;
 mod attributes;
 mod awaiting;
 mod batch;
-mod cell;
 mod checkpoint;
 mod code;
 mod command;
@@ -42,11 +41,9 @@ mod testing;
 mod texture;
 mod tuning;
 mod utils_module;
-mod vectorcall;
 mod view;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use cupria_py_macros::{pyfunction, pymethods};
 use pyo3::exceptions::PyImportError;
@@ -60,7 +57,7 @@ fn export(module: &str, namespace: &Bound<'_, PyDict>) -> PyResult<()> {
     match module {
         "cupria" => view::export_array(namespace),
         "cupria._tuning" => tuning::export(namespace),
-        "cupria.core" => options::fields_class(namespace.py()).and_then(|_| core_module::export(namespace)),
+        "cupria.core" => core_module::export(namespace),
         "cupria.core._ipc" => core_module::export_ipc(namespace),
         "cupria.core.texture" => texture::export(namespace),
         "cupria.core.utils" => utils_module::export(namespace),
@@ -130,11 +127,6 @@ fn publish_value<'py>(
 ) -> PyResult<()> {
     namespace.set_item(name, value)?;
     namespace.as_any().get_item("__all__")?.call_method1("append", (name,)).map(drop)
-}
-
-/// Whatever is replaced under a lock must be dropped after it, since a destructor may run Python.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// A value's hash, for `__hash__`.

@@ -1,5 +1,6 @@
 //! Timing and NVTX, in `cupria.core.utils`.
 
+use cupria_py_interpreter::gil::attach;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
@@ -7,7 +8,7 @@ use pyo3::types::PyTuple;
 use crate::current_stream;
 use crate::error::{detached, expected};
 use crate::foreign::streams;
-use crate::interpreter::{Held, attach};
+use crate::interpreter::Held;
 
 pub fn members(py: Python<'_>) -> PyResult<[Bound<'_, PyAny>; 3]> {
     Ok([

@@ -1,10 +1,10 @@
 //! Shares of a device, and the options that make a green context of them.
 
 use std::num::NonZeroU32;
-use std::sync::Mutex;
 
 use cupria::{Group, Resource};
 use cupria_sys::driver::{CUdevWorkqueueConfigScope, CUresult};
+use parking_lot::Mutex;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PySequence, PyType};
@@ -12,7 +12,6 @@ use pyo3::types::{PySequence, PyType};
 use crate::argument;
 use crate::device::Device;
 use crate::error::{detached, no_constructor, raise};
-use crate::lock;
 use crate::options::{Field, Initial, Options, OptionsClass, typing_member};
 
 const DRY_RUN: &str = "an SMResource from a dry run cannot be used";
@@ -67,7 +66,7 @@ pub fn read_context_options(options: Option<&Bound<'_, PyAny>>) -> PyResult<Vec<
     ) {
         (Ok(share), _) if share.is_dry_run => Err(PyValueError::new_err(DRY_RUN)),
         (Ok(share), _) => Ok(Resource::Multiprocessors(share.share)),
-        (_, Ok(queues)) => Ok(Resource::WorkQueues(*lock(&queues.get().0))),
+        (_, Ok(queues)) => Ok(Resource::WorkQueues(*queues.get().0.lock())),
         _ => Err(argument::wrong("resources", "an SMResource or a WorkqueueResource", item)),
     };
     let resources = CONTEXT_OPTIONS.coerce(options)?.given("resources")?;
@@ -232,13 +231,13 @@ impl WorkqueueResource {
     /// The address of the driver's CUdevResource.
     #[getter]
     fn handle(&self) -> usize {
-        std::ptr::from_ref(lock(&self.0).raw()) as usize
+        std::ptr::from_ref(self.0.lock().raw()) as usize
     }
 
     /// "device_ctx", or "green_ctx_balanced" for queues that other such contexts keep off.
     #[getter]
     fn sharing_scope<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        let is_balanced = lock(&self.0).description().sharingScope
+        let is_balanced = self.0.lock().description().sharingScope
             == CUdevWorkqueueConfigScope::CU_WORKQUEUE_SCOPE_GREEN_CTX_BALANCED;
         let name = if is_balanced { "green_ctx_balanced" } else { "device_ctx" };
         typing_member(py, "WorkqueueSharingScopeType", name)
@@ -247,20 +246,20 @@ impl WorkqueueResource {
     /// How many streams are expected to have work at once.
     #[getter]
     fn concurrency_limit(&self) -> u32 {
-        lock(&self.0).description().wqConcurrencyLimit
+        self.0.lock().description().wqConcurrencyLimit
     }
 
     /// The device that the queues are on.
     #[getter]
     fn device<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        let device = lock(&self.0).device();
+        let device = self.0.lock().device();
         Device::wrap(py, device)
     }
 
     /// Changes the settings that `options` has, for contexts that are made from this object later.
     fn configure(&self, options: &Bound<'_, PyAny>) -> PyResult<()> {
         let (is_balanced, limit) = read_queue_settings(&WORKQUEUE_OPTIONS.coerce(options)?)?;
-        let mut queues = lock(&self.0);
+        let mut queues = self.0.lock();
         is_balanced.into_iter().for_each(|is_balanced| queues.set_balanced(is_balanced));
         limit.into_iter().for_each(|limit| queues.set_concurrency_limit(limit));
         Ok(())

@@ -3,6 +3,9 @@
 use std::ops::Deref;
 
 use cupria_py_bindings::{HandleKind, handle};
+use cupria_py_interpreter::cell::{Closable, Open};
+use cupria_py_interpreter::fast_methods;
+use cupria_py_interpreter::parameters::{Given, Nothing, present};
 use cupria_sys::driver::{CU_STREAM_PER_THREAD, CUstream};
 use pyo3::exceptions::{PyDeprecationWarning, PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
@@ -10,7 +13,6 @@ use pyo3::sync::PyOnceLock;
 use pyo3::{PyTraverseError, PyVisit, intern};
 
 use crate::argument;
-use crate::cell::{Closable, Open};
 use crate::context::Context;
 use crate::cycles::{Core, Wrapper};
 use crate::device::Device;
@@ -19,7 +21,6 @@ use crate::event::{self, Event};
 use crate::foreign::streams::{is_pytorch_stream, pytorch_device, pytorch_handle};
 use crate::interpreter::Held;
 use crate::options::{Field, Initial, OptionsClass};
-use crate::vectorcall::{Given, Nothing, fast_methods, present};
 
 pub static STREAM_OPTIONS: OptionsClass = OptionsClass::new(
     "cupria.core",

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use cupria::{Interleave, L2Promotion, Swizzle, TensorBox, TensorMap, TensorMapOptions, TensorMapType};
+use cupria_py_interpreter::cell::Guarded;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple, PyType};
 
 use crate::argument;
-use crate::cell::Guarded;
 use crate::device::Device;
 use crate::error::{OrRaise, detached, no_constructor, type_name};
 use crate::interpreter::Held;

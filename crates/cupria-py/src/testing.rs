@@ -1,18 +1,17 @@
 //! `cupria.testing`.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
 use std::sync::atomic::Ordering;
 
 use cupria::{Backend, testing};
 use cupria_py_bindings::HAS_GIVEN_FAULT;
 use cupria_sys::driver::CUresult;
+use parking_lot::Mutex;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
 use crate::error::detached;
-use crate::interpreter::without_gil;
 
 pub fn export(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
     let py = namespace.py();
@@ -91,7 +90,7 @@ fn live_handles(py: Python<'_>) -> PyResult<BTreeMap<&'static str, usize>> {
 #[crate::pyfunction]
 fn clear_fault(py: Python<'_>) -> PyResult<()> {
     require_cpu(py)?;
-    without_gil(py, || {
+    py.detach(|| {
         testing::clear_fault();
         cupria::run_deferred();
     });
@@ -131,13 +130,13 @@ impl Allow {
     fn __enter__(&self, py: Python<'_>) -> PyResult<()> {
         if backend(py)? == "cpu" {
             let allowances = self.patterns.iter().map(|pattern| testing::allow(pattern)).collect();
-            crate::lock(&self.entered).push(allowances);
+            self.entered.lock().push(allowances);
         }
         Ok(())
     }
 
     #[pyo3(signature = (*_exception))]
     fn __exit__(&self, _exception: &Bound<'_, PyTuple>) {
-        crate::lock(&self.entered).pop();
+        self.entered.lock().pop();
     }
 }

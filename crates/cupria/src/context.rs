@@ -3,9 +3,10 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
 use cupria_sys::driver::{self, CUcontext, CUresult, CUstreamCaptureMode};
+use parking_lot::Mutex;
 
 use crate::error::fetch;
 use crate::track::{Capture, Spares};
@@ -80,7 +81,7 @@ impl Device {
         };
         // SAFETY: the green context is alive, and `fetch` passes a valid pointer.
         state.raw = fetch(|raw| unsafe { driver::cuCtxFromGreenCtx(raw, green) })?;
-        let (context, mut known) = (Arc::new(state), track::lock(&GREEN));
+        let (context, mut known) = (Arc::new(state), GREEN.lock());
         known.retain(|(_, context)| context.strong_count() > 0);
         known.push((context.raw, Arc::downgrade(&context)));
         Ok(Context(context))
@@ -135,10 +136,8 @@ impl Context {
         if let Some(primary) = retained.find(|primary| primary.raw() == raw) {
             return Ok(primary.clone());
         }
-        if let Some(green) = track::lock(&GREEN)
-            .iter()
-            .filter(|(known, _)| *known == raw)
-            .find_map(|(_, green)| green.upgrade())
+        if let Some(green) =
+            GREEN.lock().iter().filter(|(known, _)| *known == raw).find_map(|(_, green)| green.upgrade())
         {
             return Ok(Self(green));
         }

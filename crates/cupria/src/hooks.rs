@@ -12,7 +12,7 @@ pub trait Hooks: Sync {
     }
 
     /// Runs `work`, which may wait for the device. An interpreter releases its global lock here.
-    fn blocking(&self, work: &mut dyn FnMut()) {
+    fn blocking(&self, work: &mut (dyn FnMut() + Send)) {
         work();
     }
 

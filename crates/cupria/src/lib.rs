@@ -118,6 +118,8 @@ pub mod prelude {
 mod manual {
     #[doc = include_str!("../../../docs/reference/compiling.md")]
     mod compiling {}
+    #[doc = include_str!("../../../docs/guides/from-cudarc.md")]
+    mod from_cudarc {}
     #[doc = include_str!("../../../docs/reference/launching.md")]
     mod launching {}
     #[doc = include_str!("../tests/misuse.md")]

@@ -4,11 +4,9 @@
 //! there are only about as many as there have been tasks that could run at once.
 
 use std::cell::RefCell;
-use std::sync::Mutex;
 
+use parking_lot::Mutex;
 use smallvec::SmallVec;
-
-use crate::lock;
 
 /// With all of them in use, a task is taken to follow the oldest. That can hide a race, but not invent one.
 pub const TIMELINES: usize = 256;
@@ -58,7 +56,7 @@ impl Progress {
     /// Numbers a task that follows this.
     pub(super) fn next_task(&self) -> TaskId {
         static LATEST: Mutex<(u64, Vec<TaskId>)> = Mutex::new((0, Vec::new()));
-        let (serial, latest) = &mut *lock(&LATEST);
+        let (serial, latest) = &mut *LATEST.lock();
         let timeline = latest.iter().position(|&task| self.covers(task)).unwrap_or_else(|| {
             latest.extend((latest.len() < TIMELINES).then(TaskId::default));
             (0..latest.len()).min_by_key(|&timeline| latest[timeline]).unwrap_or(0)
@@ -87,15 +85,15 @@ pub fn after(before: Progress, work: impl FnOnce()) -> Progress {
 }
 
 pub fn of_host() -> Progress {
-    lock(&HOST).clone()
+    HOST.lock().clone()
 }
 
 /// Runs work that the host takes part in, so that each learns what the other has waited for.
 pub fn with_host<T>(work: impl FnOnce() -> T) -> T {
-    lock(&HOST).join(&current());
+    HOST.lock().join(&current());
     follow(&of_host());
     let result = work();
-    lock(&HOST).join(&current());
+    HOST.lock().join(&current());
     follow(&of_host());
     result
 }

@@ -1,9 +1,9 @@
 //! What becomes of a finding: a warning, an error, or nothing.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use crate::lock;
+use parking_lot::Mutex;
 
 /// Who made an access.
 #[derive(Clone, Debug)]
@@ -78,7 +78,7 @@ struct Log {
 impl Reporter {
     /// The warnings since the last call.
     pub fn take_warnings(&self) -> Vec<String> {
-        std::mem::take(&mut lock(&self.log).warnings)
+        std::mem::take(&mut self.log.lock().warnings)
     }
 
     /// Fails with the message if the finding is an error.
@@ -92,7 +92,7 @@ impl Reporter {
         }
         let (places, mut log) = (
             finding.parties.into_iter().map(|party| (party.name, party.source, party.edition)).collect(),
-            lock(&self.log),
+            self.log.lock(),
         );
         if log.known.insert((finding.subject, places)) {
             log.warnings.push(cupria_ptx::symbol::demangle_all(&finding.message));

@@ -1,11 +1,12 @@
 //! What is remembered of an allocation. It takes memory only for what has been touched.
 
 use std::ops::Range;
-use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::sync::OnceLock;
+
+use parking_lot::{Mutex, MutexGuard};
 
 use super::progress::{self, Progress, TaskId};
 use super::{LINE_BYTES, Line, Manner, Task, Visit, bytes_from};
-use crate::lock;
 
 pub const PAGE_BYTES: u64 = 4096;
 const LINES: usize = PAGE_BYTES as usize / LINE_BYTES;
@@ -96,7 +97,7 @@ impl Shadow {
             let count = (pages_in(&self.range) - index / CHUNK * CHUNK).min(CHUNK);
             (0..count).map(|_| Mutex::new(self.blank())).collect()
         });
-        lock(&chunk[index % CHUNK])
+        chunk[index % CHUNK].lock()
     }
 
     fn pages(&self) -> impl Iterator<Item = &Mutex<Page>> {
@@ -122,7 +123,7 @@ impl Shadow {
 
     pub(crate) fn note_user(&self, task: &Task) {
         let progress = task.progress(true);
-        lock(&self.users).join(&progress);
+        self.users.lock().join(&progress);
     }
 
     /// Records a copy's or a fill's access. Returns an access that races with it, and where.
@@ -177,18 +178,18 @@ impl Shadow {
     /// An access that does not come before `task`, which is to free the memory, and where it is.
     pub(crate) fn use_beside(&self, task: &Task) -> Option<(Visit, u64)> {
         let is_concurrent = |user: TaskId| user != task.id && !task.follows(user);
-        let users = lock(&self.users).clone();
+        let users = self.users.lock().clone();
         users.tasks().find(|&user| is_concurrent(user))?;
         self.record(task, Manner::Write, self.range.clone())
     }
 
     /// Forgets everything, for a graph's memory that is allocated again.
     pub(crate) fn reset(&self) {
-        self.pages().for_each(|page| *lock(page) = self.blank());
+        self.pages().for_each(|page| *page.lock() = self.blank());
     }
 
     fn signals(&self) -> MutexGuard<'_, Progress> {
-        lock(if self.writers == Writers::Anyone { &progress::HOST } else { &self.signalled })
+        if self.writers == Writers::Anyone { &progress::HOST } else { &self.signalled }.lock()
     }
 
     /// Notes that a task sets a flag here. Between tasks, all the flags of an allocation count as one.
@@ -199,7 +200,7 @@ impl Shadow {
 
     /// The tasks that may have set a value here, by any kind of write, and all that came before them.
     pub(crate) fn setters(&self) -> Progress {
-        let mut setters = lock(&self.users).clone();
+        let mut setters = self.users.lock().clone();
         setters.join(&self.signals());
         setters
     }

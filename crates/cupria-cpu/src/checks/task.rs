@@ -1,11 +1,12 @@
 //! A kernel, copy, fill or free while it runs, and what is remembered of it for reports.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::progress::{self, Progress, TaskId};
 use super::{Party, Visit};
-use crate::lock;
 
 /// The tasks that a report can name. An older one is "earlier work".
 const REMEMBERED: usize = 4096;
@@ -43,7 +44,7 @@ impl Describe for Operation {
 }
 
 pub fn describe(visit: &Visit, lane: usize) -> Party {
-    let found = lock(&HISTORY).iter().rfind(|(task, _)| *task == visit.task).map(|(_, found)| found.clone());
+    let found = HISTORY.lock().iter().rfind(|(task, _)| *task == visit.task).map(|(_, found)| found.clone());
     let unknown = Operation { name: "", text: "earlier work" };
     found.and_then(|found| found.party(visit, lane)).unwrap_or_else(|| unknown.into())
 }
@@ -59,7 +60,7 @@ pub struct Task {
 impl Task {
     pub fn begin(description: impl Describe + 'static) -> Self {
         let before = progress::current();
-        let (id, mut history) = (before.next_task(), lock(&HISTORY));
+        let (id, mut history) = (before.next_task(), HISTORY.lock());
         if history.len() == REMEMBERED {
             history.pop_front();
         }
@@ -69,16 +70,16 @@ impl Task {
 
     #[inline]
     pub fn follows(&self, other: TaskId) -> bool {
-        self.before.covers(other) || lock(&self.observed).covers(other)
+        self.before.covers(other) || self.observed.lock().covers(other)
     }
 
     pub(super) fn observe(&self, progress: &Progress) {
-        lock(&self.observed).join(progress);
+        self.observed.lock().join(progress);
     }
 
     pub(super) fn progress(&self, includes_itself: bool) -> Progress {
         let mut progress = self.before.clone();
-        progress.join(&lock(&self.observed));
+        progress.join(&self.observed.lock());
         if includes_itself {
             progress.add(self.id);
         }

@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use std::ffi::{CStr, CString, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use cupria_sys::driver::CUresult;
+use parking_lot::Mutex;
 
-use super::{lock, system, testing};
+use super::{system, testing};
 use crate::driver::device::context::NULL_IS_PER_THREAD;
 use crate::driver::device::settings;
 use crate::driver::work::{findings, reports};
@@ -173,7 +173,7 @@ pub fn describe(status: CUresult) -> Option<&'static CStr> {
 pub fn lasting(text: &str) -> &'static CStr {
     static TEXTS: Mutex<BTreeSet<&'static CStr>> = Mutex::new(BTreeSet::new());
     let text = CString::new(text.replace('\0', " ")).unwrap_or_default();
-    let mut texts = lock(&TEXTS);
+    let mut texts = TEXTS.lock();
     let kept = texts.get(&*text).copied().unwrap_or_else(|| Box::leak(text.into_boxed_c_str()));
     texts.insert(kept);
     kept

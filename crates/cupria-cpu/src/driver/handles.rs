@@ -4,11 +4,12 @@
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::ffi::c_void;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
+
+use parking_lot::Mutex;
 
 use super::call::{Result, fail};
-use super::lock;
 use crate::driver::memory::pool::Properties;
 
 pub type Handle = *mut c_void;
@@ -47,13 +48,13 @@ pub fn fresh() -> usize {
 }
 
 pub fn insert_at<T: Object>(handle: usize, object: Arc<T>, parent: usize) -> Handle {
-    lock(&TABLE).entries.insert(handle, Entry { object, counted_as: T::COUNTED_AS, parents: [parent, 0] });
+    TABLE.lock().entries.insert(handle, Entry { object, counted_as: T::COUNTED_AS, parents: [parent, 0] });
     handle as Handle
 }
 
 /// For an object that its parent made, and will end.
 pub fn insert_uncounted_at<T: Object>(handle: usize, object: Arc<T>, parent: usize) {
-    lock(&TABLE).entries.insert(handle, Entry { object, counted_as: None, parents: [parent, 0] });
+    TABLE.lock().entries.insert(handle, Entry { object, counted_as: None, parents: [parent, 0] });
 }
 
 pub fn insert<T: Object>(object: Arc<T>, parent: usize) -> Handle {
@@ -61,7 +62,7 @@ pub fn insert<T: Object>(object: Arc<T>, parent: usize) -> Handle {
 }
 
 pub fn find_member(parent: usize, key: Key) -> Option<Handle> {
-    lock(&TABLE).members.get(&(parent, key)).map(|&handle| handle as Handle)
+    TABLE.lock().members.get(&(parent, key)).map(|&handle| handle as Handle)
 }
 
 /// The handle of `parents[0]`'s member with this key, which `make` makes the first time.
@@ -70,7 +71,7 @@ pub fn member<T: Object>(parents: [usize; 2], key: Key, make: impl FnOnce() -> R
         return Ok(handle);
     }
     let entry = Entry { object: Arc::new(make()?), counted_as: None, parents };
-    let mut table = lock(&TABLE);
+    let mut table = TABLE.lock();
     let handle = *table.members.entry((parents[0], key)).or_insert_with(fresh);
     table.entries.entry(handle).or_insert(entry);
     Ok(handle as Handle)
@@ -78,18 +79,18 @@ pub fn member<T: Object>(parents: [usize; 2], key: Key, make: impl FnOnce() -> R
 
 pub fn get<T: Object>(handle: Handle) -> Result<Arc<T>> {
     let object =
-        lock(&TABLE).entries.get(&handle.addr()).and_then(|entry| entry.object.clone().downcast().ok());
+        TABLE.lock().entries.get(&handle.addr()).and_then(|entry| entry.object.clone().downcast().ok());
     object.ok_or_else(|| fail!(CUDA_ERROR_INVALID_HANDLE, "{handle:p} is not a live {}", T::NAME))
 }
 
 pub fn all<T: Object>() -> Vec<Arc<T>> {
-    lock(&TABLE).entries.values().filter_map(|entry| entry.object.clone().downcast().ok()).collect()
+    TABLE.lock().entries.values().filter_map(|entry| entry.object.clone().downcast().ok()).collect()
 }
 
 /// Ends a handle that has no children.
 pub fn remove<T: Object>(handle: Handle) -> Result<Arc<T>> {
     let object = get(handle)?;
-    lock(&TABLE).entries.remove(&handle.addr());
+    TABLE.lock().entries.remove(&handle.addr());
     Ok(object)
 }
 
@@ -97,7 +98,7 @@ pub fn remove<T: Object>(handle: Handle) -> Result<Arc<T>> {
 pub fn remove_family<T: Object>(handle: Handle) -> Result<Arc<T>> {
     let object = remove(handle)?;
     let (mut ended, mut removed) = (vec![handle.addr()], Vec::new());
-    let Table { entries, members } = &mut *lock(&TABLE);
+    let Table { entries, members } = &mut *TABLE.lock();
     while let Some(parent) = ended.pop() {
         let children: Vec<_> = entries
             .iter()
@@ -130,7 +131,7 @@ pub fn census() -> BTreeMap<&'static str, usize> {
         ]
         .map(|kind| (kind, 0)),
     );
-    for kind in lock(&TABLE).entries.values().filter_map(|entry| entry.counted_as) {
+    for kind in TABLE.lock().entries.values().filter_map(|entry| entry.counted_as) {
         *counts.entry(kind).or_default() += 1;
     }
     counts

@@ -22,5 +22,3 @@ pub mod system;
 pub mod testing;
 mod ticket;
 pub mod work;
-
-use crate::lock;

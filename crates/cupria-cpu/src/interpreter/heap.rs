@@ -1,7 +1,9 @@
 //! The memory behind a kernel's `malloc` and `free`.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::OnceLock;
+
+use parking_lot::{Mutex, MutexGuard};
 
 use super::HEAP_BYTES;
 use super::address::Span;
@@ -35,7 +37,7 @@ struct Blocks {
 
 impl Arena {
     fn blocks(&self) -> MutexGuard<'_, Blocks> {
-        self.blocks.lock().unwrap_or_else(PoisonError::into_inner)
+        self.blocks.lock()
     }
 }
 
@@ -58,14 +60,14 @@ impl Blocks {
 impl Heap {
     /// The bytes that it has, or will have once a kernel uses it.
     pub fn size(&self) -> usize {
-        self.chosen_size.lock().unwrap_or_else(PoisonError::into_inner).unwrap_or(HEAP_BYTES)
+        self.chosen_size.lock().unwrap_or(HEAP_BYTES)
     }
 
     /// Changes the size, unless a kernel has used the heap. Says whether it did.
     pub fn resize(&self, size: usize) -> bool {
         let is_unused = self.arena.get().is_none();
         if is_unused {
-            *self.chosen_size.lock().unwrap_or_else(PoisonError::into_inner) = Some(size);
+            *self.chosen_size.lock() = Some(size);
         }
         is_unused
     }

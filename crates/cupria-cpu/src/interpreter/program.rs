@@ -303,6 +303,20 @@ impl Instance {
     ///
     /// There is an address for each variable, that of a zeroed, writable allocation of its size.
     pub unsafe fn new(program: Arc<Program>, addresses: Vec<u64>) -> Self {
+        // SAFETY: the contract is the same.
+        unsafe { Self::sharing(program, addresses, |_| false) }
+    }
+
+    /// Like [`new`](Self::new), but leaves alone the values of variables that another instance has already.
+    ///
+    /// # Safety
+    ///
+    /// As for [`new`](Self::new), except that the shared variables need not be zeroed.
+    pub unsafe fn sharing(
+        program: Arc<Program>,
+        addresses: Vec<u64>,
+        is_shared: impl Fn(&Variable) -> bool,
+    ) -> Self {
         let mut bank = Storage::default();
         for &(row, allocation) in &program.address_rows {
             bank.fill(row, |_| addresses[allocation]);
@@ -319,6 +333,9 @@ impl Instance {
         let mut constant_ranges = Vec::new();
         for (variable, home) in program.declared.iter().zip(&program.homes) {
             let Home::Allocation(allocation) = *home else { continue };
+            if is_shared(&program.variables()[allocation]) {
+                continue;
+            }
             let start = addresses[allocation];
             let write = |offset: u64, bytes: &[u8]| {
                 let size = bytes.len().min(variable.size.saturating_sub(offset) as usize);

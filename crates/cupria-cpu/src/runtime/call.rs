@@ -9,10 +9,9 @@ use cupria_ptx::symbol::demangle_all;
 use cupria_sys::driver::CUresult;
 use cupria_sys::runtime::{cudaError_t, pfn};
 
-use super::context;
+use super::{context, registry};
 use crate::driver::call::{self, Result};
 use crate::driver::work::reports;
-use crate::lock;
 
 /// A failure with one of the runtime's statuses.
 macro_rules! refuse {
@@ -44,8 +43,33 @@ pub fn conclude(name: &str, work: impl FnOnce() -> Result) -> cudaError_t {
     let status = cudaError_t(call::conclude(name, work).0);
     if !matches!(status, cudaError_t::cudaSuccess | cudaError_t::cudaErrorNotReady) {
         LAST_ERROR.set(status);
+        note_unchecked(name, status);
     }
     status
+}
+
+/// C++ lets a program drop the status of a copy, a fill or a free, which then does nothing in silence.
+#[cold]
+fn note_unchecked(name: &str, status: cudaError_t) {
+    use cudaError_t as E;
+    if ["cudaMemcpy", "cudaMemset", "cudaFree"].iter().any(|family| name.starts_with(family))
+        && matches!(
+            status,
+            E::cudaErrorInvalidValue | E::cudaErrorInvalidMemcpyDirection | E::cudaErrorInvalidPitchValue
+        )
+        && registry::is_in_use()
+    {
+        let detail = call::detail_of(CUresult(status.0)).unwrap_or_default();
+        reports::UNCHECKED_CALL
+            .lock()
+            .get_or_insert(format!("{name} failed, and the program never asked about the error: {detail}"));
+    }
+}
+
+fn note_asked(status: cudaError_t) {
+    if status != cudaError_t::cudaSuccess && !call::is_forked() {
+        reports::UNCHECKED_CALL.lock().take();
+    }
 }
 
 pub fn enter(needs: Needs, name: &str, work: impl FnOnce() -> Result) -> cudaError_t {
@@ -140,9 +164,7 @@ pub(super) use forwarded;
 
 extern "C" fn cudaPeekAtLastError() -> cudaError_t {
     let status = LAST_ERROR.get();
-    if status != cudaError_t::cudaSuccess && !call::is_forked() {
-        lock(&reports::UNCHECKED_LAUNCH).take();
-    }
+    note_asked(status);
     status
 }
 
@@ -155,11 +177,13 @@ extern "C" fn cudaGetLastError() -> cudaError_t {
 const UNKNOWN: &str = "unknown error code";
 
 extern "C" fn cudaGetErrorName(status: cudaError_t) -> *const c_char {
+    note_asked(status);
     call::lasting(status.name().unwrap_or(UNKNOWN)).as_ptr()
 }
 
 /// The details of this thread's latest failure, if that had this status, or else the status's name in words.
 extern "C" fn cudaGetErrorString(status: cudaError_t) -> *const c_char {
+    note_asked(status);
     let in_words = |name: &str| {
         // Programs look for these two texts.
         let letters = match status {

@@ -1,20 +1,21 @@
 //! The current device, which is that of the driver's current context, and the primary contexts that the runtime starts.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use crate::driver::api::context::{active_primary, release_primary, retain_primary, set_current};
 use crate::driver::call::Result;
 use crate::driver::device::context::{Context, PRIMARY_HANDLES, current_handle};
 use crate::driver::device::settings::MAX_DEVICES;
 use crate::driver::memory::location::ordinal;
-use crate::lock;
 
 /// The runtime retains each primary context once, and never releases it.
 static IS_RETAINED: Mutex<[bool; MAX_DEVICES]> = Mutex::new([false; MAX_DEVICES]);
 
 /// A device's primary context, which is started again after a reset.
 pub fn primary(device: i32) -> Result<Arc<Context>> {
-    let is_retained = &mut lock(&IS_RETAINED)[ordinal(device)?];
+    let is_retained = &mut IS_RETAINED.lock()[ordinal(device)?];
     if let Some(context) = active_primary(device)?.filter(|_| *is_retained) {
         return Ok(context);
     }

@@ -16,7 +16,6 @@ use crate::driver::device::context::Context;
 use crate::driver::device::settings;
 use crate::driver::handles::Handle;
 use crate::driver::memory::location::ordinal;
-use crate::lock;
 
 pub fn primary_handle(device: i32) -> Result<CUcontext> {
     Ok(CUcontext(context::primary(device)?.handle as Handle))
@@ -96,7 +95,7 @@ functions! {
     Driver fn cudaGetDeviceFlags(flags: Out<u32>) {
         let mut found = 0;
         match Context::current() {
-            Ok(context) => found = lock(&context.preferences).flags,
+            Ok(context) => found = context.preferences.lock().flags,
             // SAFETY: both results have a place.
             Err(_) => checked(unsafe { api::context::cuDevicePrimaryCtxGetState(context::device()?, &mut found, &mut 0) })?,
         }

@@ -18,11 +18,10 @@ use super::registry;
 use crate::driver::api::{self, code, occupancy};
 use crate::driver::call::{Failure, In, Out, Result, checked, ensure};
 use crate::driver::code::module::Kernel;
-use crate::driver::device::context::Context;
+use crate::driver::device::context::{Context, Stream};
 use crate::driver::handles;
 use crate::driver::work::kernel_call::Shape;
 use crate::driver::work::reports;
-use crate::lock;
 
 type Configuration = (dim3, dim3, usize, CUstream);
 
@@ -86,7 +85,7 @@ fn reporting(kernel: *const c_void, launch: impl FnOnce() -> Result) -> Result {
                 "a launch of `{}` failed, and the program never asked for the error: {detail}",
                 name.unwrap_or_default()
             );
-            lock(&reports::UNCHECKED_LAUNCH).get_or_insert(message);
+            reports::UNCHECKED_CALL.lock().get_or_insert(message);
         }
         _ => {}
     })
@@ -100,9 +99,16 @@ pub unsafe fn launch(
     arguments: *mut *mut c_void,
     stream: CUstream,
 ) -> Result {
-    // SAFETY: the contract gives the arguments.
-    reporting(kernel, || unsafe {
-        api::launch::launch(function(kernel)?, shape, stream, arguments, null_mut())
+    reporting(kernel, || {
+        let device = Stream::usable(stream)?.context.device;
+        let current = Context::usable()?.device;
+        ensure!(
+            device == current,
+            CUDA_ERROR_INVALID_HANDLE,
+            "the stream belongs to device {device}, and the current device is {current}"
+        );
+        // SAFETY: the contract gives the arguments.
+        unsafe { api::launch::launch(function(kernel)?, shape, stream, arguments, null_mut()) }
     })
 }
 

@@ -5,9 +5,10 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_void};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use cupria_sys::driver::{CUfunction, CUkernel, CUresult};
+use parking_lot::Mutex;
 
 use super::call::{self, Function, Needs, refuse};
 use super::context;
@@ -17,7 +18,6 @@ use crate::driver::code::module::{Kernel, Library, Module};
 use crate::driver::device::context::Context;
 use crate::driver::handles::{self, Handle};
 use crate::driver::work::reports;
-use crate::lock;
 
 struct Fatbin {
     /// The address of nvcc's wrapper, which lasts until the fatbin is unregistered.
@@ -93,9 +93,14 @@ impl Registry {
     }
 }
 
+/// Whether nvcc has compiled any of this process's code.
+pub fn is_in_use() -> bool {
+    !REGISTRY.lock().fatbins.is_empty()
+}
+
 /// The kernel of a `__global__` function. `None` if that address is not registered.
 pub fn kernel(address: *const c_void) -> Result<Option<CUkernel>> {
-    let mut registry = lock(&REGISTRY);
+    let mut registry = REGISTRY.lock();
     let Some((fatbin, name)) = look_up(&registry.kernels, address) else { return Ok(None) };
     Ok(Some(CUkernel(Library::kernel(registry.fatbin(fatbin)?.library()?, &name)?)))
 }
@@ -103,7 +108,7 @@ pub fn kernel(address: *const c_void) -> Result<Option<CUkernel>> {
 /// The `__global__` function of a kernel, if it has one.
 pub fn address_of(kernel: CUfunction) -> Option<*mut c_void> {
     let kernel = handles::get::<Kernel>(kernel.0).ok()?;
-    let registry = lock(&REGISTRY);
+    let registry = REGISTRY.lock();
     let is_loaded_as =
         |fatbin: &Fatbin| matches!(fatbin.library, Some(Ok(library)) if library == kernel.library_handle);
     let found = registry.kernels.iter().find(|((_, fatbin), name)| {
@@ -114,7 +119,7 @@ pub fn address_of(kernel: CUfunction) -> Option<*mut c_void> {
 
 /// A variable's address on the current device, and its size.
 pub fn variable(symbol: *const c_void) -> Result<(u64, usize)> {
-    let mut registry = lock(&REGISTRY);
+    let mut registry = REGISTRY.lock();
     // A program names a managed variable by its true address.
     let managed = || {
         let set = registry.fatbins.iter().filter(|(_, fatbin)| fatbin.managed_on.is_some());
@@ -136,7 +141,7 @@ pub fn variable(symbol: *const c_void) -> Result<(u64, usize)> {
 
 /// A reset frees managed variables, and the program goes on using its pointers to them.
 pub fn renew_managed_variables(device: i32) -> Result {
-    let mut registry = lock(&REGISTRY);
+    let mut registry = REGISTRY.lock();
     let mut stale = registry.fatbins.values_mut().filter(|fatbin| fatbin.managed_on == Some(device));
     stale.try_for_each(|fatbin| fatbin.set_managed_pointers(context::primary(device)?))
 }
@@ -150,7 +155,8 @@ unsafe fn text(name: *const c_char) -> String {
 
 extern "C" fn __cudaRegisterFatBinary(wrapper: usize) -> usize {
     let handle = handles::fresh();
-    lock(&REGISTRY)
+    REGISTRY
+        .lock()
         .fatbins
         .insert(handle, Fatbin { wrapper, library: None, managed: Vec::new(), managed_on: None });
     handle
@@ -164,7 +170,7 @@ extern "C" fn __cudaUnregisterFatBinary(fatbin: usize) {
     if is_forked() {
         return;
     }
-    let mut registry = lock(&REGISTRY);
+    let mut registry = REGISTRY.lock();
     registry.kernels.retain(|&(_, owner), _| owner != fatbin);
     registry.variables.retain(|&(_, owner), _| owner != fatbin);
     if let Some(Fatbin { library: Some(Ok(library)), .. }) = registry.fatbins.remove(&fatbin) {
@@ -176,16 +182,16 @@ extern "C" fn __cudaUnregisterFatBinary(fatbin: usize) {
 
 unsafe extern "C" fn __cudaRegisterFunction(fatbin: usize, stand_in: usize, name: *const c_char) {
     // SAFETY: nvcc passes a string literal.
-    lock(&REGISTRY).kernels.insert((stand_in, fatbin), unsafe { text(name) });
+    REGISTRY.lock().kernels.insert((stand_in, fatbin), unsafe { text(name) });
 }
 
 unsafe extern "C" fn __cudaRegisterVar(fatbin: usize, stand_in: usize, name: *const c_char) {
     // SAFETY: nvcc passes a string literal.
-    lock(&REGISTRY).variables.insert((stand_in, fatbin), unsafe { text(name) });
+    REGISTRY.lock().variables.insert((stand_in, fatbin), unsafe { text(name) });
 }
 
 unsafe extern "C" fn __cudaRegisterManagedVar(fatbin: usize, pointer: usize, name: *const c_char) {
-    if let Ok(fatbin) = lock(&REGISTRY).fatbin(fatbin) {
+    if let Ok(fatbin) = REGISTRY.lock().fatbin(fatbin) {
         // SAFETY: nvcc passes a string literal.
         fatbin.managed.push((unsafe { text(name) }, pointer));
     }
@@ -194,7 +200,7 @@ unsafe extern "C" fn __cudaRegisterManagedVar(fatbin: usize, pointer: usize, nam
 /// The host calls this before it first touches a managed variable, and goes on to touch it whatever the answer.
 extern "C" fn __cudaInitModule(fatbin: usize) -> c_char {
     let set_pointers = || {
-        let mut registry = lock(&REGISTRY);
+        let mut registry = REGISTRY.lock();
         let fatbin = registry.fatbin(fatbin)?;
         if fatbin.managed_on.is_some() { Ok(()) } else { fatbin.set_managed_pointers(Context::usable()?) }
     };

@@ -3,10 +3,8 @@
 
 use std::mem::MaybeUninit;
 use std::ptr;
-use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use cupria_sys::erased::MOST_PARAMETERS;
-use pyo3::ffi;
 use pyo3::prelude::*;
 
 use super::signature::{Parameter, Returns, Role, Signature};
@@ -16,11 +14,11 @@ use crate::holds::Holds;
 use crate::kernel_arguments;
 use crate::to_c::{Object, small_int};
 use crate::types::{Scalar, Type};
-use crate::vectorcall::into_raw;
 
 type Words = [MaybeUninit<u64>; MOST_PARAMETERS];
 
-type Raw = *mut ffi::PyObject;
+/// `None` if nothing was called.
+type Outcome<'py> = Option<PyResult<Object<'py>>>;
 
 pub(super) struct Direct {
     inputs: Vec<Input>,
@@ -28,8 +26,6 @@ pub(super) struct Direct {
     outputs: Vec<(usize, Type)>,
     /// The position of `kernelParams` among the arguments.
     kernel_arguments: Option<usize>,
-    /// The latest results. Once the caller has let go of the tuple, it serves the next call too.
-    spare: AtomicPtr<ffi::PyObject>,
 }
 
 struct Input {
@@ -44,8 +40,7 @@ struct Input {
 impl Direct {
     /// `None` for a function that always needs the frame.
     pub fn new(py: Python<'_>, signature: &Signature) -> PyResult<Option<Self>> {
-        let (inputs, outputs, spare) = Default::default();
-        let mut direct = Self { inputs, outputs, kernel_arguments: None, spare };
+        let mut direct = Self { inputs: Vec::new(), outputs: Vec::new(), kernel_arguments: None };
         for (position, &Parameter { role, ty, .. }) in signature.parameters.iter().enumerate() {
             let ((least, most), class) = match (role, ty) {
                 (Role::Value, Type::Scalar(Scalar::Bool | Scalar::F32 | Scalar::F64)) => return Ok(None),
@@ -75,10 +70,8 @@ impl Direct {
         Ok(matches!(signature.returns, Returns::Status).then_some(direct))
     }
 
-    /// `None` if nothing was called. Otherwise a new reference, or null with an exception set: moving a
-    /// `PyResult` about would take a third of a short call's time.
     #[inline(always)]
-    pub fn call(&self, py: Python<'_>, function: &Function, arguments: &[Object<'_>]) -> Option<Raw> {
+    pub fn call<'py>(&self, py: Python<'py>, function: &Function, arguments: &[Object<'py>]) -> Outcome<'py> {
         if arguments.len() != self.inputs.len() {
             return None;
         }
@@ -103,13 +96,13 @@ impl Direct {
     }
 
     #[inline(never)]
-    fn launch(
+    fn launch<'py>(
         &self,
         function: &Function,
         words: &mut Words,
         index: usize,
-        given: &Object<'_>,
-    ) -> Option<Raw> {
+        given: &Object<'py>,
+    ) -> Outcome<'py> {
         let mut room = [MaybeUninit::uninit(); 64];
         let mut holds = Holds::default();
         words[self.inputs[index].position]
@@ -118,7 +111,7 @@ impl Direct {
     }
 
     #[inline(always)]
-    fn invoke(&self, py: Python<'_>, function: &Function, words: &mut Words) -> Option<Raw> {
+    fn invoke<'py>(&self, py: Python<'py>, function: &Function, words: &mut Words) -> Outcome<'py> {
         let address = function.known_address()?;
         let mut values: Words = [MaybeUninit::uninit(); MOST_PARAMETERS];
         for &(position, _) in &self.outputs {
@@ -130,76 +123,18 @@ impl Direct {
         unsafe { function.invoke_at(py, address, words.as_ptr().cast(), &mut returned) };
         // SAFETY: it is asked only for the values that were written above.
         let value = |position: usize| unsafe { values[position % MOST_PARAMETERS].assume_init() };
+        // SAFETY: none of the results is a string.
+        let result = |position: usize, ty: Type| unsafe { ty.object_of(py, value(position)) };
         // SAFETY: a status starts with a 32-bit integer. Reading just what was written is faster.
         Some(match (&function.success, unsafe { returned.as_ptr().cast::<u32>().read() }) {
-            (Some([_, alone]), 0) if self.outputs.is_empty() => alone.clone_ref(py).into_ptr(),
-            (Some([success, _]), 0) => self.results(success.bind(py), value),
-            _ => self.finish_slowly(py, function, &returned, &value),
+            (Some([_, alone]), 0) if self.outputs.is_empty() => Ok(alone.bind(py).clone()),
+            (Some([success, _]), 0) => {
+                let results = self.outputs.iter().map(|&(position, ty)| result(position, ty));
+                tuple(py, Some(success.bind(py).clone()), results)
+            }
+            _ => function.finish(py, &returned, |position| {
+                result(position, function.signature.parameters[position].ty.target())
+            }),
         })
-    }
-
-    #[inline(never)]
-    fn finish_slowly(
-        &self,
-        py: Python<'_>,
-        function: &Function,
-        returned: &Returned,
-        value: &dyn Fn(usize) -> u64,
-    ) -> Raw {
-        // SAFETY: none of the results is a string.
-        let result = |position: usize| unsafe {
-            function.signature.parameters[position].ty.target().object_of(py, value(position))
-        };
-        into_raw(py, function.finish(py, returned, result))
-    }
-
-    #[inline(always)]
-    fn results(&self, success: &Object<'_>, value: impl Fn(usize) -> u64) -> Raw {
-        let (py, spare) = (success.py(), self.spare.load(Relaxed));
-        // SAFETY: the GIL guards the spare, which is a tuple of this function's results that it has a reference
-        // to. With no other, nothing can see a change to it, nor to an item that only it refers to.
-        unsafe {
-            if spare.is_null() || ffi::Py_REFCNT(spare) != 1 {
-                return into_raw(py, self.new_results(success, &value));
-            }
-            let results = Bound::from_borrowed_ptr(py, spare);
-            #[cfg(Py_3_14)]
-            {
-                (*spare.cast::<ffi::PyTupleObject>()).ob_hash = -1;
-            }
-            for (index, &(position, ty)) in (1..).zip(&self.outputs) {
-                let former = ffi::PyTuple_GET_ITEM(spare, index);
-                if matches!(ty, Type::Handle(_)) && ffi::Py_REFCNT(former) == 1 {
-                    handle::overwrite(former, value(position));
-                    continue;
-                }
-                let item = match ty {
-                    Type::Scalar(Scalar::I32) => {
-                        ffi::PyLong_FromLong(value(position) as i32 as std::ffi::c_long)
-                    }
-                    _ => into_raw(py, ty.object_of(py, value(position))),
-                };
-                if item.is_null() {
-                    return item;
-                }
-                ffi::PyTuple_SET_ITEM(spare, index, item);
-                ffi::Py_DECREF(former);
-            }
-            results.into_ptr()
-        }
-    }
-
-    #[inline(never)]
-    fn new_results<'py>(&self, success: &Object<'py>, value: &dyn Fn(usize) -> u64) -> PyResult<Object<'py>> {
-        let py = success.py();
-        // SAFETY: none of the results is a string.
-        let items = self.outputs.iter().map(|&(position, ty)| unsafe { ty.object_of(py, value(position)) });
-        let results = tuple(py, Some(success.clone()), items)?;
-        // With no GIL, a count of 1 proves nothing.
-        if cfg!(not(Py_GIL_DISABLED)) {
-            // SAFETY: the spare is null, or a reference of this function's.
-            unsafe { ffi::Py_XDECREF(self.spare.swap(results.clone().into_ptr(), Relaxed)) };
-        }
-        Ok(results)
     }
 }

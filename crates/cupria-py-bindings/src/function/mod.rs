@@ -13,6 +13,7 @@ use std::ffi::c_void;
 use std::ptr::NonNull;
 use std::sync::{LazyLock, OnceLock};
 
+use cupria_py_interpreter::vectorcall::Call;
 use cupria_sys::erased::MOST_PARAMETERS;
 use pyo3::exceptions::{PySystemError, PyTypeError, PyValueError};
 use pyo3::ffi;
@@ -24,12 +25,11 @@ pub use self::callback::EnterPython;
 use self::direct::Direct;
 use self::frame::Frame;
 use self::signature::{Parameter, Returns, Role, Signature};
+use crate::errors;
 use crate::holds::Holds;
 use crate::tables::Module;
 use crate::to_c::{Object, located};
 use crate::types::Type;
-use crate::vectorcall::Call;
-use crate::{errors, without_gil};
 
 /// The names, in NVRTC's two modules, of the function whose cubins the CPU device must be told of.
 const GET_CUBIN: [&str; 2] = ["nvrtcGetCUBIN", "get_cubin"];
@@ -271,9 +271,15 @@ impl Function {
         words: *const u64,
         returned: &mut Returned,
     ) {
-        // SAFETY: the caller vouches for it.
-        let mut call = || unsafe { self.signature.entry.call(address, words, returned.as_mut_ptr().cast()) };
-        if self.signature.may_block { without_gil(py, call) } else { call() }
+        // The driver may use these from any thread, so they cross as numbers.
+        let [address, words, returned] =
+            [address.as_ptr().cast_const(), words.cast(), returned.as_mut_ptr().cast_const().cast()]
+                .map(<*const c_void>::expose_provenance);
+        // SAFETY: the contract is the same, and the address is still not null.
+        let call = || unsafe {
+            self.signature.entry.call(NonNull::new_unchecked(address as _), words as _, returned as _)
+        };
+        if self.signature.may_block { py.detach(call) } else { call() }
     }
 
     /// A tuple that starts with the status or, for the libraries that raise, the results alone.

@@ -2,6 +2,7 @@
 
 use std::ffi::{CString, c_int, c_uint, c_void};
 
+use cupria_py_interpreter::vectorcall;
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -107,12 +108,9 @@ fn build(py: Python<'_>, kind: HandleKind) -> PyResult<Py<PyType>> {
         flags: (ffi::Py_TPFLAGS_DEFAULT | ffi::Py_TPFLAGS_BASETYPE | ffi::Py_TPFLAGS_IMMUTABLETYPE) as c_uint,
         slots: slots.as_mut_ptr(),
     };
-    // SAFETY: each slot has the signature that its number requires. No other thread sees the type before its
-    // `tp_vectorcall` is set, and subclasses do not inherit that slot.
-    unsafe {
-        let class = Bound::from_owned_ptr_or_err(py, ffi::PyType_FromSpecWithBases(&mut spec, base))?
-            .cast_into::<PyType>()?;
-        (*class.as_type_ptr()).tp_vectorcall = Some(slots::vectorcall);
-        Ok(class.unbind())
-    }
+    // SAFETY: each slot has the signature that its number requires.
+    let class = unsafe { Bound::from_owned_ptr_or_err(py, ffi::PyType_FromSpecWithBases(&mut spec, base)) }?;
+    let class = class.cast_into::<PyType>()?;
+    vectorcall::set_constructor::<slots::Constructor>(&class);
+    Ok(class.unbind())
 }

@@ -39,14 +39,6 @@ pub(crate) unsafe fn exact_value(object: &Bound<'_, PyAny>) -> u64 {
     unsafe { HandleObject::read(object.as_ptr()) }
 }
 
-/// # Safety
-/// `object` must be a handle from [`handle`], to which nothing else refers.
-#[inline(always)]
-pub(crate) unsafe fn overwrite(object: *mut ffi::PyObject, value: u64) {
-    // SAFETY: the caller vouches for it. A narrower kind reads the low bytes.
-    unsafe { (*object.cast::<HandleObject>()).own_value = value };
-}
-
 /// The address of a handle's value.
 #[inline]
 pub(crate) fn handle_place(object: &Bound<'_, PyAny>) -> Option<*mut c_void> {

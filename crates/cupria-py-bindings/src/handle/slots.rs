@@ -4,10 +4,11 @@
 use std::ffi::{c_int, c_void};
 use std::ptr;
 
+use cupria_py_interpreter::vectorcall::{Call, Entry};
 use pyo3::exceptions::{PyOverflowError, PyTypeError};
 use pyo3::ffi::{self, PyObject, PyTypeObject};
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyInt, PyString, PyTuple};
+use pyo3::types::{PyDict, PyInt, PyString, PyTuple, PyType};
 
 use super::HandleObject;
 use super::class::kind_of;
@@ -19,20 +20,15 @@ const PARAMETERS: [&str; 2] = ["init_value", "_ptr"];
 
 type Object<'py> = Bound<'py, PyAny>;
 
-pub(super) unsafe extern "C" fn vectorcall(
-    class: *mut PyObject,
-    arguments: *const *mut PyObject,
-    count: usize,
-    names: *mut PyObject,
-) -> *mut PyObject {
-    // SAFETY: `arguments` holds the positional values, then one for each entry of the tuple `names`.
-    unsafe {
-        let py = Python::assume_attached();
-        let count = ffi::PyVectorcall_NARGS(count) as usize;
-        let argument = |index| Bound::from_borrowed_ptr(py, *arguments.add(index));
-        let names = Borrowed::from_ptr_or_opt(py, names).map(|names| names.cast_unchecked::<PyTuple>());
-        let keywords = names.into_iter().flat_map(|names| names.to_owned()).zip((count..).map(argument));
-        construct(py, class.cast(), (0..count).map(argument), keywords)
+pub(super) struct Constructor;
+
+impl Entry for Constructor {
+    type This = PyType;
+
+    #[inline(always)]
+    fn call<'py>(class: &Bound<'py, PyType>, call: Call<'_, 'py>) -> PyResult<Object<'py>> {
+        let keywords = call.keywords().map(|(name, value)| (name.clone(), value.clone()));
+        construct(class, call.positional.iter().cloned(), keywords)
     }
 }
 
@@ -48,7 +44,14 @@ pub(super) unsafe extern "C" fn new(
         let positional = Bound::from_borrowed_ptr(py, positional).cast_into_unchecked::<PyTuple>();
         let keywords =
             Bound::from_borrowed_ptr_or_opt(py, keywords).map(|k| k.cast_into_unchecked::<PyDict>());
-        construct(py, class, positional.into_iter(), keywords.into_iter().flatten())
+        let class = PyType::from_borrowed_type_ptr(py, class);
+        match construct(&class, positional.into_iter(), keywords.into_iter().flatten()) {
+            Ok(handle) => handle.into_ptr(),
+            Err(error) => {
+                error.restore(py);
+                ptr::null_mut()
+            }
+        }
     }
 }
 
@@ -57,33 +60,25 @@ pub(super) unsafe extern "C" fn init(_: *mut PyObject, _: *mut PyObject, _: *mut
     0
 }
 
-/// # Safety
-///
-/// `class` must be a live type.
 #[inline]
-unsafe fn construct<'py>(
-    py: Python<'py>,
-    class: *mut PyTypeObject,
+fn construct<'py>(
+    class: &Bound<'py, PyType>,
     positional: impl ExactSizeIterator<Item = Object<'py>>,
     keywords: impl Iterator<Item = (Object<'py>, Object<'py>)>,
-) -> *mut PyObject {
-    let attempt = || -> PyResult<_> {
-        // SAFETY: the caller vouches for the type.
-        let kind = unsafe { kind_of(class) }.ok_or_else(|| PyTypeError::new_err("not a handle class"))?;
-        let [value, address] = bind(kind, positional, keywords)?;
-        let value = value.map_or(Ok(0), |value| integer(&value, kind, PARAMETERS[0], kind.storage()))?;
-        let address =
-            address.map_or(Ok(0), |address| integer(&address, kind, PARAMETERS[1], Storage::Pointer))?;
-        let place = (address != 0).then(|| ptr::with_exposed_provenance_mut::<c_void>(address as usize));
-        // As upstream: a view of an integer takes a value other than zero, and a view of a pointer takes none.
-        let is_stored = place.is_none() || (value != 0 && kind.storage() != Storage::Pointer);
-        // SAFETY: `kind` is the class's, and whoever passes `_ptr` vouches for it, as with ctypes.
-        Ok(unsafe { HandleObject::create(class, kind, is_stored.then_some(value), place) })
-    };
-    attempt().unwrap_or_else(|error| {
-        error.restore(py);
-        ptr::null_mut()
-    })
+) -> PyResult<Object<'py>> {
+    let kind = super::kind_of_class(class).ok_or_else(|| PyTypeError::new_err("not a handle class"))?;
+    let [value, address] = bind(kind, positional, keywords)?;
+    let value = value.map_or(Ok(0), |value| integer(&value, kind, PARAMETERS[0], kind.storage()))?;
+    let address =
+        address.map_or(Ok(0), |address| integer(&address, kind, PARAMETERS[1], Storage::Pointer))?;
+    let place = (address != 0).then(|| ptr::with_exposed_provenance_mut::<c_void>(address as usize));
+    // As upstream: a view of an integer takes a value other than zero, and a view of a pointer takes none.
+    let is_stored = place.is_none() || (value != 0 && kind.storage() != Storage::Pointer);
+    // SAFETY: `kind` is the class's. `_ptr` is a raw address, which the bindings take on trust as ctypes does.
+    unsafe {
+        let handle = HandleObject::create(class.as_type_ptr(), kind, is_stored.then_some(value), place);
+        Bound::from_owned_ptr_or_err(class.py(), handle)
+    }
 }
 
 /// Matches arguments to [`PARAMETERS`].

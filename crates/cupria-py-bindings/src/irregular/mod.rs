@@ -19,13 +19,13 @@ use std::io;
 use pyo3::exceptions::{PySystemError, PyValueError};
 use pyo3::prelude::*;
 
+use crate::errors;
 use crate::holds::Holds;
 use crate::struct_class::StructClass;
 use crate::structure::Structure;
 use crate::tables::Module;
 use crate::to_c::{self, Memory, Object, located};
 use crate::types::{Scalar, Type};
-use crate::{errors, without_gil};
 
 /// Adds them to a module that is being imported.
 pub(crate) fn export(py: Python<'_>, module: &Module) -> PyResult<()> {
@@ -109,13 +109,14 @@ impl<'py> Caller<'py> {
     /// As for `Erased::call`. The result must fit a word.
     unsafe fn call(&self, name: &str, words: &[u64]) -> PyResult<(u64, io::Error)> {
         let entry = (self.module.erased)(name).ok_or_else(|| undescribed(name))?;
-        let address = entry.address().map_err(|why| errors::unavailable(self.py, why))?;
-        Ok(without_gil(self.py, || {
+        let called = self.py.detach(|| {
+            let address = entry.address()?;
             let mut returned = 0u64;
-            // SAFETY: the address is the entry's, and the caller vouches for the rest.
+            // SAFETY: the address is the entry's, and the contract covers the rest.
             unsafe { entry.call(address, words.as_ptr(), (&raw mut returned).cast()) };
-            (returned, io::Error::last_os_error())
-        }))
+            Ok((returned, io::Error::last_os_error()))
+        });
+        called.map_err(|why| errors::unavailable(self.py, why))
     }
 
     /// Raises unless the function returns success.

@@ -3,13 +3,14 @@
 //! What they lead to is freed with the view, which therefore clears them, unless the struct has gone first.
 
 use std::ops::Range;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use parking_lot::{Mutex, MutexGuard};
 
 /// The place of each pointer, and its value.
 static LOANS: Mutex<Vec<(usize, u64)>> = Mutex::new(Vec::new());
 
 fn loans() -> MutexGuard<'static, Vec<(usize, u64)>> {
-    LOANS.lock().unwrap_or_else(PoisonError::into_inner)
+    LOANS.lock()
 }
 
 pub(super) fn note(place: usize, pointer: u64) {

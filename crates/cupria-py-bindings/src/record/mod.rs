@@ -5,8 +5,9 @@ mod host_side;
 mod loans;
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 
+use parking_lot::{Mutex, MutexGuard};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyType;
@@ -104,7 +105,7 @@ impl Drop for Record {
         if self.owns_storage() {
             return loans::forget(&self.range());
         }
-        for kept in self.kept.get_mut().unwrap_or_else(PoisonError::into_inner) {
+        for kept in self.kept.get_mut() {
             if let Some(pointer) = kept.loan {
                 // SAFETY: whoever passes `_ptr` vouches for the struct for as long as the view lives.
                 unsafe { loans::recall(kept.place, pointer) };
@@ -131,7 +132,7 @@ impl Record {
     }
 
     fn kept(&self) -> MutexGuard<'_, Vec<Arc<Kept>>> {
-        self.outermost().kept.lock().unwrap_or_else(PoisonError::into_inner)
+        self.outermost().kept.lock()
     }
 
     /// # Safety

@@ -2,8 +2,9 @@
 
 use std::borrow::Cow;
 use std::ffi::c_int;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::{Mutex, MutexGuard};
 use pyo3::exceptions::PyValueError;
 use pyo3::ffi;
 use pyo3::prelude::*;
@@ -111,7 +112,7 @@ impl Span {
     }
 
     fn kept(&self) -> MutexGuard<'_, Vec<Arc<Kept>>> {
-        self.storage.kept.lock().unwrap_or_else(PoisonError::into_inner)
+        self.storage.kept.lock()
     }
 
     pub(super) fn keep(&self, new: Kept) {

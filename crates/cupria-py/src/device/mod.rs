@@ -5,6 +5,10 @@ mod per_thread;
 use std::borrow::Cow;
 use std::cell::RefCell;
 
+use cupria_py_interpreter::cell::{Guarded, cached};
+use cupria_py_interpreter::fast_methods;
+use cupria_py_interpreter::parameters::{Given, Parameters, present, required};
+use cupria_py_interpreter::vectorcall::{Call, FastConstructor};
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -14,7 +18,6 @@ use pyo3::{PyTraverseError, PyVisit};
 use self::per_thread::devices_of_thread;
 use crate::argument;
 use crate::attributes::DeviceProperties;
-use crate::cell::{Guarded, cached};
 use crate::context::Context;
 use crate::core_module::record_class;
 use crate::error::{OrRaise, detached, refused};
@@ -24,7 +27,6 @@ use crate::pickling::{Reduced, check_version, reduced};
 use crate::resources::{DeviceResources, read_context_options};
 use crate::stream::{self, Stream};
 use crate::texture::{MipmappedArray, OpaqueArray, SurfaceObject, TextureObject};
-use crate::vectorcall::{Call, FastConstructor, Given, Parameters, fast_methods, present, required};
 
 const PICKLE_VERSION: u32 = 1;
 

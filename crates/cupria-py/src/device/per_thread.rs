@@ -2,13 +2,13 @@
 
 use std::sync::atomic::{AtomicI64, Ordering};
 
+use cupria_py_interpreter::cell::Guarded;
 use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList};
 use pyo3::{Borrowed, ffi, intern};
 
 use super::Device;
-use crate::cell::Guarded;
 use crate::error::OrRaise;
 
 /// This thread's objects, by ordinal. They live in its Python state, so they go when the thread does.

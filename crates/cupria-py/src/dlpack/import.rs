@@ -5,6 +5,7 @@ use std::ptr::NonNull;
 
 use cupria::dlpack::{DeviceId, ManagedTensor, READ_ONLY, RawTensor, Tensor, VERSION};
 use cupria::{ForeignArray, Producer, SharedOwner, StridedView};
+use cupria_py_interpreter::gil::{attach, keeping_exception};
 use cupria_sys::driver::{CU_STREAM_LEGACY, CUstream};
 use pyo3::exceptions::{PyBufferError, PyException, PyTypeError};
 use pyo3::prelude::*;
@@ -15,7 +16,6 @@ use super::abi::{ExchangeApi, NO_STREAM, UNVERSIONED, VERSIONED};
 use super::refusal;
 use crate::error::{OrRaise, detached, type_name};
 use crate::foreign::interface::ask_array;
-use crate::interpreter::{attach, keeping_exception};
 
 impl ExchangeApi {
     pub fn of(class: &Bound<'_, PyType>) -> Option<&'static Self> {

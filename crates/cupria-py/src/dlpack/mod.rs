@@ -4,6 +4,7 @@ mod abi;
 mod export;
 mod import;
 
+use cupria_py_interpreter::parameters::present;
 use cupria_sys::driver::CUstream;
 use pyo3::exceptions::{PyBufferError, PyValueError};
 use pyo3::prelude::*;
@@ -12,7 +13,6 @@ pub use self::abi::{ExchangeApi, NO_STREAM, SetError};
 pub use self::export::{Request, check_is_in_place, device_of, export, used_on};
 pub use self::import::{adopt, from_capsule, is_immutable, request, request_for, take};
 use crate::foreign::scalars::small_int;
-use crate::vectorcall::present;
 
 /// The protocol's error for an array that cannot be exchanged.
 #[cold]

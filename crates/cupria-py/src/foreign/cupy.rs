@@ -1,6 +1,7 @@
 //! CuPy's arrays, read through their own attributes in a tenth of the time that either protocol takes.
 
 use cupria::{Elements, ForeignArray};
+use cupria_py_interpreter::cell::cached;
 use cupria_sys::driver::CUstream;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -8,7 +9,6 @@ use pyo3::types::PyType;
 use pyo3::{ffi, intern};
 
 use super::{Library, numpy};
-use crate::cell::cached;
 use crate::error::expected;
 use crate::view::{Element, dtype_class};
 

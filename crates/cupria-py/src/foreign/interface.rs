@@ -1,6 +1,7 @@
 //! Arrays that describe themselves through `__cuda_array_interface__` or `__array_interface__`.
 
 use cupria::{Elements, ForeignArray, Producer, SharedOwner, StridedLayout};
+use cupria_py_interpreter::gil::attach;
 use cupria_sys::driver::{CU_STREAM_LEGACY, CUstream};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::intern;
@@ -9,7 +10,7 @@ use pyo3::types::{PyDict, PyString};
 
 use crate::argument::{read, wrong};
 use crate::error::OrRaise;
-use crate::interpreter::{Held, attach};
+use crate::interpreter::Held;
 use crate::view::{Element, StridedMemoryView};
 
 /// An object's `__cuda_array_interface__`, or its `__array_interface__`, which has the same keys.

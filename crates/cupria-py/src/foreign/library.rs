@@ -1,10 +1,10 @@
 //! The libraries that can say where an array is, and which stream they are working on, with no capsule.
 
-use std::sync::{Mutex, PoisonError};
-
 use cupria::dlpack::{DeviceId, Tensor};
 use cupria::{DataType, Elements, ForeignArray, Producer};
+use cupria_py_interpreter::gil::attach;
 use cupria_sys::driver::CUstream;
+use parking_lot::Mutex;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
@@ -12,7 +12,6 @@ use super::cupy::CuPy;
 use super::torch::PyTorch;
 use crate::dlpack::ExchangeApi;
 use crate::error::OrRaise;
-use crate::interpreter::attach;
 
 /// There is one for each library, so its address identifies the library.
 pub enum Library {
@@ -68,7 +67,7 @@ pub(super) fn on_device(index: i32) -> DeviceId {
 impl Library {
     pub(super) fn of_exchange_api(table: &'static ExchangeApi) -> &'static Self {
         static MET: Mutex<Vec<&Library>> = Mutex::new(Vec::new());
-        let mut met = MET.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut met = MET.lock();
         let is_it = |library: &&Self| matches!(library, Self::Exchange(its) if std::ptr::eq(*its, table));
         met.iter().copied().find(is_it).unwrap_or_else(|| {
             let library = Box::leak(Box::new(Self::Exchange(table)));

@@ -5,7 +5,7 @@ use cupria::graph::{Action, Callback, Fill};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
-use crate::interpreter::{Held, without_gil};
+use crate::interpreter::Held;
 use crate::launch::HostFunction;
 use crate::memory::{Buffer, address_of, fill_value};
 
@@ -70,7 +70,7 @@ pub fn callback(function: Any<'_, '_>, user_data: Option<Any<'_, '_>>) -> PyResu
 /// What a node's `repr` shows of its work, after a space.
 pub fn summary(py: Python<'_>, action: &Action) -> PyResult<String> {
     let side = |buffer: &cupria::Buffer| {
-        let placement = without_gil(py, || Placement::of(buffer.address()));
+        let placement = py.detach(|| Placement::of(buffer.address()));
         let is_on_host = matches!(placement, Ok(Placement::PinnedHost | Placement::PageableHost));
         format!("{:#x}({})", buffer.address(), if is_on_host { 'H' } else { 'D' })
     };

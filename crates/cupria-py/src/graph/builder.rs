@@ -1,9 +1,9 @@
 //! `GraphBuilder`.
 
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard};
 
 use cupria::graph::{self as core, Action, Branching, CaptureMode};
+use parking_lot::{Mutex, MutexGuard};
 use pyo3::exceptions::{PyNotImplementedError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
@@ -15,7 +15,6 @@ use super::options;
 use crate::argument::FromArgument;
 use crate::cycles::{Core, Wrapper};
 use crate::error::{OrRaise, detached};
-use crate::interpreter::without_gil;
 use crate::stream::Stream;
 
 /// Captures into a graph the work that it is given in place of a stream.
@@ -59,7 +58,7 @@ impl GraphBuilder {
     }
 
     fn slot(&self) -> MutexGuard<'_, Slot> {
-        crate::lock(&self.builder)
+        self.builder.lock()
     }
 
     fn with<T>(&self, call: impl FnOnce(&mut core::GraphBuilder) -> cupria::Result<T>) -> cupria::Result<T> {
@@ -148,7 +147,7 @@ impl GraphBuilder {
 
 impl Wrapper for GraphBuilder {
     fn with_core(&self, _py: Python<'_>, look: &mut dyn FnMut(&dyn Core)) {
-        if let Ok(Slot::Open(builder)) = self.builder.try_lock().as_deref() {
+        if let Some(Slot::Open(builder)) = self.builder.try_lock().as_deref() {
             builder.graph().into_iter().for_each(|graph| look(graph));
         }
     }
@@ -354,7 +353,7 @@ impl GraphBuilder {
         crate::current_stream::exit(this)?;
         let (py, this) = (this.py(), this.get());
         if exc_type.is_some() {
-            without_gil(py, || drop(this.take()));
+            py.detach(|| drop(this.take()));
         }
         if this.is_closed() || this.is_join_required || !this.is_building()? {
             return Ok(());

@@ -15,7 +15,6 @@ use super::options;
 use super::place::{Added, Place, Position};
 use crate::error::{detached, no_constructor};
 use crate::identity::Identities;
-use crate::interpreter::without_gil;
 
 /// A value that a kernel sets with `cudaGraphSetConditional`. Pass it to one as an argument.
 #[pyclass(frozen, weakref, eq, module = "cupria.core.graph")]
@@ -144,7 +143,7 @@ impl GraphDefinition {
     #[getter]
     fn is_valid(this: &Bound<'_, Self>) -> bool {
         let graph = Self::core(this);
-        without_gil(this.py(), || graph.is_valid())
+        this.py().detach(|| graph.is_valid())
     }
 
     /// The number by which the driver's tools know the graph. Needs CUDA 13.1.

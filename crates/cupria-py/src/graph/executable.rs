@@ -2,6 +2,9 @@
 
 use cupria::graph::{self as core, Action};
 use cupria_py_bindings::{HandleKind, handle};
+use cupria_py_interpreter::cell::Closable;
+use cupria_py_interpreter::fast_methods;
+use cupria_py_interpreter::parameters::{Given, Nothing, required};
 use cupria_sys::driver::CUgraphNodeType;
 use pyo3::prelude::*;
 use pyo3::types::PyType;
@@ -11,11 +14,9 @@ use super::actions::{self, Any};
 use super::definition::GraphDefinition;
 use super::node::GraphNode;
 use crate::argument;
-use crate::cell::Closable;
 use crate::cycles::{Core, Wrapper};
 use crate::error::{detached, no_constructor};
 use crate::event::Event;
-use crate::vectorcall::{Given, Nothing, fast_methods, required};
 use crate::{launch, stream};
 
 /// A graph that is ready to run. It may be closed or dropped while it runs.

@@ -11,7 +11,6 @@ use super::place::{Place, Position};
 use crate::argument;
 use crate::cycles::{Core, Wrapper};
 use crate::error::{detached, no_constructor};
-use crate::interpreter::without_gil;
 
 /// One piece of a graph's work. A node that is added to it waits for it.
 #[pyclass(frozen, subclass, extends = Place, module = "cupria.core.graph")]
@@ -93,14 +92,14 @@ impl GraphNode {
     /// The driver's CUgraphNode, or None once it is destroyed.
     #[getter]
     fn handle<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
-        let raw = without_gil(py, || self.0.raw_for_edits().ok());
+        let raw = py.detach(|| self.0.raw_for_edits().ok());
         raw.map(|raw| handle(py, HandleKind::CUgraphNode, raw.0 as u64)).transpose()
     }
 
     /// Whether the node still exists.
     #[getter]
     fn is_valid(&self, py: Python<'_>) -> bool {
-        without_gil(py, || self.0.is_valid())
+        py.detach(|| self.0.is_valid())
     }
 
     /// Removes the node, its edges and any graphs inside it. It may be repeated.

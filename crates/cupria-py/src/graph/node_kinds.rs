@@ -14,7 +14,6 @@ use crate::argument;
 use crate::error::detached;
 use crate::event::Event;
 use crate::identity::Identities;
-use crate::interpreter::without_gil;
 use crate::kernel::Kernel;
 use crate::launch::{self, HostFunction, LaunchConfig};
 use crate::memory::fill_value;
@@ -68,7 +67,7 @@ kinds! {
 }
 
 fn conditional(py: Python<'_>, node: &core::Node) -> Option<(core::Condition, Branching)> {
-    match without_gil(py, || node.action()) {
+    match py.detach(|| node.action()) {
         Ok(Action::Conditional(condition, branching)) => Some((condition, branching)),
         _ => None,
     }

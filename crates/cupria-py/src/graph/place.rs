@@ -1,9 +1,12 @@
 //! The methods that add a node, which a graph and its nodes share.
 
+use std::ffi::CStr;
+
 use cupria::graph::{self as core, Action, Allocation, Branching};
 use cupria::{Location, PoolKind};
+use cupria_py_interpreter::parameters::Parameters;
+use cupria_py_interpreter::vectorcall::{self, Call, Entry, Named};
 use pyo3::exceptions::PyValueError;
-use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
@@ -18,7 +21,6 @@ use crate::error::detached;
 use crate::event::Event;
 use crate::launch;
 use crate::memory::address_of;
-use crate::vectorcall::{self, Call, Parameters};
 
 /// A place in a graph where work can be added: after a node, or at the start.
 #[pyclass(frozen, weakref, subclass, name = "_Place", module = "cupria.core.graph")]
@@ -70,23 +72,25 @@ impl Place {
 
     /// Gives the class its `launch`, which takes the kernel's arguments without a tuple.
     pub(super) fn add_launch(py: Python<'_>) -> PyResult<()> {
-        unsafe extern "C" fn entry(
-            this: *mut ffi::PyObject,
-            arguments: *const *mut ffi::PyObject,
-            positional: ffi::Py_ssize_t,
-            keyword_names: *mut ffi::PyObject,
-        ) -> *mut ffi::PyObject {
-            // SAFETY: Python calls this as a method, after checking the class of `this`.
-            unsafe {
-                vectorcall::enter(arguments, positional as usize, keyword_names, |call| {
-                    Borrowed::from_ptr(call.py, this).cast_unchecked::<Place>().get().launch(call)
-                })
-            }
-        }
-        let doc = "launch($self, config, kernel, *args)\n--\n\n\
-            Adds a kernel. Its arguments are checked as `launch` checks them, and are kept alive.\0";
-        vectorcall::add_method(&py.get_type::<Self>(), "launch\0", doc, entry)
+        vectorcall::add_method::<AddKernel>(py)
     }
+}
+
+struct AddKernel;
+
+impl Entry for AddKernel {
+    type This = Place;
+
+    #[inline(always)]
+    fn call<'py>(this: &Bound<'py, Place>, call: Call<'_, 'py>) -> Added<'py> {
+        this.get().launch(call)
+    }
+}
+
+impl Named for AddKernel {
+    const NAME: &CStr = c"launch";
+    const DOC: &CStr = c"launch($self, config, kernel, *args)\n--\n\n\
+        Adds a kernel. Its arguments are checked as `launch` checks them, and are kept alive.";
 }
 
 impl Wrapper for Place {

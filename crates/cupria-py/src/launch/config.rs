@@ -1,16 +1,17 @@
 //! `LaunchConfig`.
 
 use cupria::{ClusterPolicy, Dim3};
+use cupria_py_interpreter::cell::Guarded;
+use cupria_py_interpreter::parameters::{Parameters, present};
+use cupria_py_interpreter::vectorcall::{Call, FastConstructor};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
 
 use crate::argument;
-use crate::cell::Guarded;
 use crate::error::detached;
 use crate::foreign::scalars::small_int;
-use crate::vectorcall::{Call, FastConstructor, Parameters, present};
 
 const FIELDS: [&str; 8] = [
     "grid",

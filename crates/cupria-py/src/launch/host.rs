@@ -2,6 +2,7 @@
 
 use std::ffi::c_void;
 
+use cupria_py_interpreter::gil;
 use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyInt;
@@ -10,7 +11,7 @@ use super::host_copy;
 use crate::argument::{read, wrong};
 use crate::error::detached;
 use crate::host_view::HostView;
-use crate::interpreter::{self, Held};
+use crate::interpreter::Held;
 use crate::stream;
 
 type CFunction = unsafe extern "C" fn(*mut c_void);
@@ -103,8 +104,8 @@ impl cupria::graph::HostFunction for HostFunction {
         match self.code {
             // The code may be a Python function in disguise, so it too must not outlive the interpreter.
             // SAFETY: `function` keeps the code alive, and the caller vouches for what it does.
-            Some((code, argument)) => interpreter::while_alive(|| unsafe { code(argument as _) }),
-            None => interpreter::attach(|py| {
+            Some((code, argument)) => gil::while_alive(|| unsafe { code(argument as _) }),
+            None => gil::attach(|py| {
                 let callable = self.function.bind(py);
                 if let Err(error) = callable.call0() {
                     error.write_unraisable(py, Some(&callable));
@@ -125,7 +126,7 @@ pub fn host_launch(
     r#fn: &Bound<'_, PyAny>,
     user_data: Option<&Bound<'_, PyAny>>,
 ) -> PyResult<()> {
-    if interpreter::is_door_shut() {
+    if gil::is_finalizing() {
         return Err(PyRuntimeError::new_err("the interpreter is ending, so a host function would not run"));
     }
     let (py, function) = (stream.py(), HostFunction::new(r#fn, user_data)?);

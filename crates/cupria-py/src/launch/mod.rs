@@ -8,7 +8,10 @@ mod placeholder;
 mod prepared;
 mod setters;
 
-use pyo3::ffi;
+use std::ffi::CStr;
+
+use cupria_py_interpreter::parameters::Parameters;
+use cupria_py_interpreter::vectorcall::{self, Call, Entry, Named};
 use pyo3::prelude::*;
 
 pub use self::config::LaunchConfig;
@@ -25,7 +28,6 @@ use crate::error::{OrRaise, detached};
 use crate::kernel::Kernel;
 
 use crate::stream::{self, Accepted, Stream};
-use crate::vectorcall::{self, Call, Parameters};
 
 #[inline(always)]
 fn launch<'py>(call: Call<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
@@ -109,30 +111,27 @@ pub fn with_kernel_call<'py, T: Send>(
     })
 }
 
-unsafe extern "C" fn entry(
-    _module: *mut ffi::PyObject,
-    arguments: *const *mut ffi::PyObject,
-    positional: ffi::Py_ssize_t,
-    keyword_names: *mut ffi::PyObject,
-) -> *mut ffi::PyObject {
-    // SAFETY: Python calls this as a fastcall.
-    unsafe { vectorcall::enter(arguments, positional as usize, keyword_names, launch) }
+struct Launch;
+
+impl Entry for Launch {
+    type This = PyModule;
+
+    #[inline(always)]
+    fn call<'py>(_: &Bound<'py, PyModule>, call: Call<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
+        launch(call)
+    }
 }
 
-/// The function object of `launch`.
-pub fn function(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
-    let doc = "launch(stream, config, kernel, *kernel_args)\n--\n\n\
+impl Named for Launch {
+    const NAME: &CStr = c"launch";
+    const DOC: &CStr = c"launch(stream, config, kernel, *kernel_args)\n--\n\n\
         Enqueues a kernel, after checking the arguments against its signature.\n\n\
         Numbers are converted to each parameter's type. Buffers, views and contiguous arrays of any library give\n\
-        their address, None a null pointer, and records, ctypes structures and bytes their contents.\0";
-    setters::learn_classes(py);
-    let definition = vectorcall::definition("launch\0", doc, entry);
+        their address, None a null pointer, and records, ctypes structures and bytes their contents.";
+}
 
-    // SAFETY: the definition lives for ever, and its flags match its function.
-    unsafe {
-        Bound::from_owned_ptr_or_err(
-            py,
-            ffi::PyCFunction_NewEx(definition, std::ptr::null_mut(), std::ptr::null_mut()),
-        )
-    }
+/// The function object of `launch`. Being bound to a module, it prints and pickles as a plain function.
+pub fn function(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
+    setters::learn_classes(py);
+    vectorcall::function::<Launch>(&PyModule::new(py, "cupria.core")?)
 }

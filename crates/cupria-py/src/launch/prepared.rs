@@ -1,11 +1,13 @@
 //! `PreparedLaunch`.
 
+use cupria_py_interpreter::cell::Closable;
+use cupria_py_interpreter::fast_methods;
+use cupria_py_interpreter::parameters::{Given, Nothing};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use pyo3::{PyTraverseError, PyVisit};
 
 use super::{config_of, kernel_of, with_packed};
-use crate::cell::Closable;
 use crate::cycles::{Core, Wrapper};
 use crate::error::detached;
 use crate::foreign::classes::{self, Shortcut};
@@ -13,7 +15,6 @@ use crate::foreign::streams::running_pytorch;
 use crate::foreign::{CurrentStream, Library};
 use crate::stream;
 use crate::tensor_map::TensorMapDescriptor;
-use crate::vectorcall::{Given, Nothing, fast_methods};
 use crate::view::{Array, StridedMemoryView};
 
 /// Does all of a `launch` but the enqueueing, for a loop that repeats one.

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 
 use cupria::{Argument, Elements, ErrorKind, ForeignArray, Packer, Parameter, ParameterKind, Value};
 use cupria_py_bindings::handle_value;
+use cupria_py_interpreter::cell::Open;
 use pyo3::exceptions::{PyBufferError, PyException, PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyComplex, PyFloat, PyInt, PyMemoryView, PyTuple, PyType};
@@ -16,7 +17,6 @@ use smallvec::SmallVec;
 
 use super::LaunchConfig;
 use super::placeholder::Placeholder;
-use crate::cell::Open;
 use crate::dlpack;
 use crate::error::{OrRaise, raise, type_name};
 use crate::foreign::classes::{self, INLINE_OFFSET, Shortcut};
@@ -24,7 +24,7 @@ use crate::foreign::interface::Interface;
 use crate::foreign::scalars::{self, Scalar, small_int};
 use crate::foreign::{CurrentStream, Library, numpy, torch};
 use crate::host_view::HostView;
-use crate::interpreter::{Held, Lent, announcing};
+use crate::interpreter::{Held, Lent};
 use crate::kernel::Kernel;
 use crate::memory::{Buffer, Parts};
 use crate::stream::Stream;
@@ -166,8 +166,6 @@ pub fn with_packer<'py, T>(
     if !borrows.buffers.spilled() && borrows.others.capacity() | borrows.views.capacity() == 0 {
         while borrows.buffers.pop().is_some() {}
         std::mem::forget(borrows);
-    } else if let Some(py) = arguments.first().map(Bound::py) {
-        announcing(py, || drop(borrows));
     }
     outcome
 }

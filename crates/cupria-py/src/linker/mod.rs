@@ -2,11 +2,10 @@
 
 mod options;
 
-use std::sync::Mutex;
-
 use cupria::compile::{self, LinkerBackend, LinkerHandle, LinkerOptions};
 use cupria::{CodeKind, Error};
 use cupria_py_bindings::{HandleKind, handle};
+use parking_lot::Mutex;
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -14,8 +13,6 @@ use pyo3::types::{PyDict, PyTuple, PyType};
 
 use crate::code::ObjectCode;
 use crate::error::{detached, expected};
-use crate::interpreter::without_gil;
-use crate::lock;
 use crate::options::typing_member;
 pub use options::LINKER_OPTIONS;
 
@@ -81,7 +78,7 @@ impl Linker {
         let options = options.map_or_else(|| Ok(LinkerOptions::new()), options::convert)?;
         detached(object_codes.py(), || {
             let linker = compile::Linker::new(&inputs, options)?;
-            let _old = std::mem::replace(&mut *lock(&self.state), State::Open(linker.into()));
+            let _old = std::mem::replace(&mut *self.state.lock(), State::Open(linker.into()));
             Ok(())
         })
     }
@@ -95,7 +92,7 @@ impl Linker {
                 "Unsupported target type {target_type}: the target_type of a link is cubin, ptx or ltoir"
             ))
         })?;
-        let code = detached(py, || match &mut *lock(&self.state) {
+        let code = detached(py, || match &mut *self.state.lock() {
             State::Open(linker) => linker.link(target),
             State::Closed { .. } => Err(Error::state("Linker has been closed")),
         })?;
@@ -104,7 +101,7 @@ impl Linker {
 
     /// The linker's errors.
     fn get_error_log(&self, py: Python<'_>) -> PyResult<String> {
-        detached(py, || match &*lock(&self.state) {
+        detached(py, || match &*self.state.lock() {
             State::Open(linker) => linker.error_log(),
             State::Closed { error_log, .. } => Ok(error_log.clone()),
         })
@@ -112,7 +109,7 @@ impl Linker {
 
     /// The linker's warnings and remarks.
     fn get_info_log(&self, py: Python<'_>) -> PyResult<String> {
-        detached(py, || match &*lock(&self.state) {
+        detached(py, || match &*self.state.lock() {
             State::Open(linker) => linker.info_log(),
             State::Closed { info_log, .. } => Ok(info_log.clone()),
         })
@@ -120,8 +117,8 @@ impl Linker {
 
     /// Frees the linker's state. The logs and the object code that was linked stay.
     fn close(&self, py: Python<'_>) {
-        without_gil(py, || {
-            let mut state = lock(&self.state);
+        py.detach(|| {
+            let mut state = self.state.lock();
             let State::Open(linker) = &*state else { return };
             let (error_log, info_log) =
                 (linker.error_log().unwrap_or_default(), linker.info_log().unwrap_or_default());
@@ -134,13 +131,13 @@ impl Linker {
     /// Whether `close` was called.
     #[getter]
     fn is_closed(&self, py: Python<'_>) -> bool {
-        without_gil(py, || matches!(*lock(&self.state), State::Closed { .. }))
+        py.detach(|| matches!(*self.state.lock(), State::Closed { .. }))
     }
 
     /// nvJitLink's handle as an integer, or the driver's CUlinkState. It is null once the linker is closed.
     #[getter]
     fn handle<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        let raw = without_gil(py, || match &*lock(&self.state) {
+        let raw = py.detach(|| match &*self.state.lock() {
             State::Open(linker) => linker.handle(),
             State::Closed { backend: LinkerBackend::Driver, .. } => LinkerHandle::Driver(Default::default()),
             State::Closed { .. } => LinkerHandle::NvJitLink(Default::default()),

@@ -1,6 +1,7 @@
 //! `CopyOptions` and `copy_batch`, and the reading of any batch's arguments.
 
 use cupria::{CopyOptions, SourceOrder, Transfer};
+use cupria_py_interpreter::cell::Open;
 use pyo3::exceptions::{PyAttributeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PySequence, PyString};
@@ -8,7 +9,6 @@ use pyo3::types::{PyDict, PySequence, PyString};
 use super::managed::{self, accept_location};
 use super::{Buffer, Parts};
 use crate::argument;
-use crate::cell::Open;
 use crate::error::{detached, expected};
 use crate::options::{Choices, Field, Initial, Options, OptionsClass};
 use crate::stream;

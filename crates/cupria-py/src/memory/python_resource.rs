@@ -1,11 +1,12 @@
 //! The way the core calls a memory resource that is written in Python.
 
 use cupria::Placement;
+use cupria_py_interpreter::gil;
 use pyo3::prelude::*;
 use pyo3::types::IntoPyDict;
 
 use super::MemoryResource;
-use crate::interpreter::{self, Held};
+use crate::interpreter::Held;
 use crate::stream::Stream;
 
 /// A resource written in Python. Its buffers come from its own `allocate`, so the core only frees them.
@@ -13,8 +14,8 @@ pub struct PythonResource(pub Held);
 
 impl PythonResource {
     fn call<T>(&self, call: impl FnOnce(Bound<'_, PyAny>) -> PyResult<T>) -> Option<cupria::Result<T>> {
-        interpreter::attach(|py| {
-            interpreter::keeping_exception(py, || {
+        gil::attach(|py| {
+            gil::keeping_exception(py, || {
                 call(self.0.bind(py)).map_err(|error| cupria::Error::state(error.to_string()))
             })
         })

@@ -3,6 +3,9 @@
 use std::sync::{Arc, OnceLock};
 
 use cupria::Placement;
+use cupria_py_interpreter::cell::Closable;
+use cupria_py_interpreter::fast_methods;
+use cupria_py_interpreter::parameters::{Given, present, required};
 use pyo3::exceptions::PyTypeError;
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -11,13 +14,11 @@ use pyo3::types::{IntoPyDict, PyCFunction, PyTuple};
 use super::pool::{DeviceMemoryResource, ManagedMemoryResource, PinnedMemoryResource, Pool};
 use super::python_resource::PythonResource;
 use super::{Buffer, LegacyManagedMemoryResource, LegacyPinnedMemoryResource, address_of};
-use crate::cell::Closable;
 use crate::device::Device;
 use crate::error::{OrRaise, detached};
 use crate::interpreter::Held;
 use crate::stream;
 use crate::tuning::watch;
-use crate::vectorcall::{Given, fast_methods, present, required};
 
 type Native = Arc<dyn cupria::MemoryResource>;
 

@@ -1,11 +1,11 @@
-//! What makes an option class behave as a dataclass: its attributes and special methods.
+//! Makes the dataclass of an [`OptionsClass`], and gives it versioned pickles.
 
-use pyo3::exceptions::{PyAttributeError, PyTypeError};
+use pyo3::exceptions::PyAttributeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyCFunction, PyDict, PyList, PyString, PyTuple, PyType};
+use pyo3::types::{IntoPyDict, PyCFunction, PyDict, PyString, PyTuple, PyType};
 use pyo3::{ffi, intern};
 
-use super::{Built, Options, OptionsClass, instance};
+use super::{Field, OptionsClass};
 use crate::pickling::check_version;
 
 /// The version of the state in a pickle: `(version, {attribute: value})`.
@@ -15,44 +15,59 @@ unsafe extern "C" {
     fn PyInstanceMethod_New(function: *mut ffi::PyObject) -> *mut ffi::PyObject;
 }
 
-/// Makes `function` a method of a class; its first argument is the instance.
-pub fn add_method(type_object: &Bound<'_, PyType>, function: Bound<'_, PyCFunction>) -> PyResult<()> {
-    let py = type_object.py();
+fn as_method(function: Bound<'_, PyCFunction>) -> PyResult<Bound<'_, PyAny>> {
     // SAFETY: the function is live, and the result is a new reference or null with an error set.
-    let method = unsafe { Bound::from_owned_ptr_or_err(py, PyInstanceMethod_New(function.as_ptr()))? };
-    type_object.setattr(function.getattr(intern!(py, "__name__"))?.cast::<PyString>()?, method)
+    unsafe { Bound::from_owned_ptr_or_err(function.py(), PyInstanceMethod_New(function.as_ptr())) }
 }
 
-pub(super) fn furnish(py: Python<'_>, class: &'static OptionsClass, built: &Built) -> PyResult<()> {
-    let type_object = built.type_object.bind(py);
+/// Makes `function` a method of a class; its first argument is the instance.
+pub fn add_method(type_object: &Bound<'_, PyType>, function: Bound<'_, PyCFunction>) -> PyResult<()> {
+    let name = function.getattr(intern!(function.py(), "__name__"))?;
+    type_object.setattr(name.cast::<PyString>()?, as_method(function)?)
+}
+
+pub(super) fn make<'py>(py: Python<'py>, class: &'static OptionsClass) -> PyResult<Bound<'py, PyType>> {
+    let namespace = [("__module__", class.module), ("__doc__", class.doc)].into_py_dict(py)?;
     let annotations = PyDict::new(py);
-    for (index, (field, name)) in class.fields.iter().zip(&built.names).enumerate() {
-        type_object.setattr(name, FieldAccess { class, index })?;
-        annotations.set_item(name, qualified(field.annotation))?;
+    for field in class.fields {
+        annotations.set_item(field.name, qualified(field.annotation))?;
+        if let Some(default) = field.initial.to_python(py) {
+            namespace.set_item(field.name, default)?;
+        }
     }
-    type_object.setattr("__annotations__", annotations)?;
-    type_object.setattr("_types", AnnotationTypes)?;
-    type_object.setattr("__match_args__", PyTuple::new(py, &built.names)?)?;
-    for name in ["__dataclass_fields__", "__dataclass_params__", "__signature__"] {
-        type_object.setattr(name, FromTwin { class, name })?;
+    namespace.set_item("__annotations__", annotations)?;
+    namespace.set_item("_types", AnnotationTypes)?;
+    if let Some(hook) = class.post_init {
+        let run = move |arguments: &Bound<'_, PyTuple>, _: Option<&Bound<'_, PyDict>>| {
+            hook(&class.cast(&arguments.get_item(0)?)?)
+        };
+        let function = PyCFunction::new_closure(py, Some(c"__post_init__"), None, run)?;
+        namespace.set_item("__post_init__", as_method(function)?)?;
     }
-    for method in [
-        wrap_pyfunction!(__init__, py),
-        wrap_pyfunction!(__post_init__, py),
-        wrap_pyfunction!(__repr__, py),
-        wrap_pyfunction!(__eq__, py),
-        wrap_pyfunction!(__replace__, py),
-        wrap_pyfunction!(__getstate__, py),
-        wrap_pyfunction!(__setstate__, py),
-    ] {
-        add_method(type_object, method?)?;
+    let plain = py.get_type::<PyType>().call1((class.name, PyTuple::empty(py), namespace))?;
+    let settings = [("frozen", class.frozen)].into_py_dict(py)?;
+    let made = py.import("dataclasses")?.call_method("dataclass", (plain,), Some(&settings))?.cast_into()?;
+    add_method(&made, wrap_pyfunction!(__getstate__, py)?)?;
+    add_method(&made, wrap_pyfunction!(__setstate__, py)?)?;
+    for field in class.fields.iter().filter(|field| field.fallback.is_some()) {
+        made.setattr(field.name, FieldWithFallback(field))?;
     }
-    if !class.frozen {
-        return type_object.setattr("__hash__", py.None());
-    }
-    add_method(type_object, wrap_pyfunction!(__hash__, py)?)?;
-    add_method(type_object, wrap_pyfunction!(__setattr__, py)?)?;
-    add_method(type_object, wrap_pyfunction!(__delattr__, py)?)
+    Ok(made)
+}
+
+/// `vars(object)`.
+pub(super) fn attributes<'py>(object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    object.getattr(intern!(object.py(), "__dict__"))
+}
+
+/// `object.__setattr__`, which a frozen class cannot refuse.
+pub(super) fn set_attribute(
+    object: &Bound<'_, PyAny>,
+    name: &Bound<'_, PyAny>,
+    value: &Bound<'_, PyAny>,
+) -> PyResult<()> {
+    let py = object.py();
+    py.get_type::<PyAny>().call_method1(intern!(py, "__setattr__"), (object, name, value)).map(drop)
 }
 
 /// Has an annotation find each name that is not built in through the class's `_types`.
@@ -77,188 +92,42 @@ impl AnnotationTypes {
     }
 }
 
-/// A field of an option class. Read on the class, it gives the default, or itself if it has none.
+/// A field that gives a computed value while it holds `None`. Read on the class, it gives the default.
 #[pyclass(frozen, module = "cupria._native")]
-struct FieldAccess {
-    class: &'static OptionsClass,
-    index: usize,
-}
+struct FieldWithFallback(&'static Field);
 
 #[crate::pymethods]
-impl FieldAccess {
+impl FieldWithFallback {
     fn __get__<'py>(
-        this: &Bound<'py, Self>,
+        &self,
         object: &Bound<'py, PyAny>,
         _owner: &Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let (py, &Self { class, index }) = (object.py(), this.get());
-        let field = &class.fields[index];
+        let py = object.py();
         if object.is_none() {
-            let default = field.initial.to_python(py);
-            return Ok(default.map_or_else(|| this.clone().into_any(), |default| default.into_bound(py)));
+            return Ok(self.0.initial.to_python(py).into_pyobject(py)?);
         }
-        let value = class.cast(object)?.stored(index)?;
-        match field.fallback {
+        let value = attributes(object)?.call_method1(intern!(py, "get"), (self.0.name,))?;
+        match self.0.fallback {
             Some(fallback) if value.is_none() => fallback(py),
             _ => Ok(value),
         }
     }
 
-    fn __set__<'py>(&self, object: &Bound<'py, PyAny>, value: Bound<'py, PyAny>) -> PyResult<()> {
-        self.class.cast(object).map(|options| options.set_slot(self.index, Some(value)))
+    fn __set__(&self, object: &Bound<'_, PyAny>, value: &Bound<'_, PyAny>) -> PyResult<()> {
+        attributes(object)?.set_item(self.0.name, value)
     }
-
-    fn __delete__(&self, object: &Bound<'_, PyAny>) -> PyResult<()> {
-        self.class.cast(object).map(|options| options.set_slot(self.index, None))
-    }
-}
-
-/// A class attribute that is taken from a real dataclass with the same fields, made on first use.
-#[pyclass(frozen, module = "cupria._native")]
-struct FromTwin {
-    class: &'static OptionsClass,
-    name: &'static str,
-}
-
-#[crate::pymethods]
-impl FromTwin {
-    fn __get__<'py>(
-        &self,
-        object: &Bound<'py, PyAny>,
-        owner: &Bound<'py, PyAny>,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        let py = object.py();
-        let twin = twin(py, self.class)?;
-        if self.name != "__signature__" {
-            return twin.getattr(self.name);
-        }
-        if !object.is_none()
-            || !owner.getattr("__init__")?.is(self.class.type_object(py)?.getattr("__init__")?)
-        {
-            // A subclass with its own `__init__` has that one's signature.
-            return Err(PyAttributeError::new_err(self.name));
-        }
-        py.import("inspect")?.call_method1("signature", (twin,))
-    }
-}
-
-fn twin<'py>(py: Python<'py>, class: &'static OptionsClass) -> PyResult<&'py Bound<'py, PyAny>> {
-    if let Some(twin) = class.twin.get() {
-        return Ok(twin.bind(py));
-    }
-    let fields = PyList::empty(py);
-    for field in class.fields {
-        match field.initial.to_python(py) {
-            Some(default) => fields.append((field.name, field.annotation, default))?,
-            None => fields.append((field.name, field.annotation))?,
-        }
-    }
-    let settings = PyDict::new(py);
-    settings.set_item("frozen", class.frozen)?;
-    let twin =
-        py.import("dataclasses")?.call_method("make_dataclass", (class.name, fields), Some(&settings))?;
-    Ok(class.twin.get_or_init(|| twin.unbind()).bind(py))
-}
-
-fn receiver<'py>(this: &Bound<'py, PyAny>) -> PyResult<Options<'py>> {
-    let class = instance::class_of_object(this);
-    class.ok_or_else(|| PyTypeError::new_err("this method needs an instance of its option class"))?.cast(this)
-}
-
-/// Only subclasses come here: the class itself is built by its `tp_vectorcall`.
-#[crate::pyfunction]
-#[pyo3(signature = (this, /, *args, **kwargs), text_signature = "(self, /, *args, **kwargs)")]
-fn __init__<'py>(
-    this: &Bound<'py, PyAny>,
-    args: &Bound<'py, PyTuple>,
-    kwargs: Option<&Bound<'py, PyDict>>,
-) -> PyResult<()> {
-    let options = receiver(this)?;
-    let keywords: Vec<_> = kwargs.into_iter().flatten().collect();
-    let keywords = keywords.iter().map(|(name, value)| (name, value));
-    let given = instance::construct(this.py(), options.class, args.as_slice(), keywords)?;
-    for index in 0..options.class.fields.len() {
-        options.set(index, &given.stored(index)?)?;
-    }
-    this.call_method0("__post_init__").map(drop)
 }
 
 #[crate::pyfunction]
 #[pyo3(text_signature = "(self, /)")]
-fn __post_init__(this: &Bound<'_, PyAny>) -> PyResult<()> {
-    let options = receiver(this)?;
-    options.class.post_init.map_or(Ok(()), |hook| hook(&options))
-}
-
-#[crate::pyfunction]
-#[pyo3(text_signature = "(self, /)")]
-fn __repr__(this: &Bound<'_, PyAny>) -> PyResult<String> {
-    let options = receiver(this)?;
-    // SAFETY: the object is live.
-    match unsafe { ffi::Py_ReprEnter(this.as_ptr()) } {
-        0 => {}
-        1.. => return Ok("...".to_owned()),
-        _ => return Err(PyErr::fetch(this.py())),
-    }
-    let fields = options.class.fields.iter().enumerate();
-    let shown: PyResult<Vec<_>> =
-        fields.map(|(index, field)| Ok(format!("{}={}", field.name, options.get(index)?.repr()?))).collect();
-    // SAFETY: this pairs with the `Py_ReprEnter` above.
-    unsafe { ffi::Py_ReprLeave(this.as_ptr()) };
-    Ok(format!("{}({})", this.get_type().qualname()?, shown?.join(", ")))
-}
-
-#[crate::pyfunction]
-#[pyo3(text_signature = "(self, other, /)")]
-fn __eq__<'py>(this: &Bound<'py, PyAny>, other: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-    let py = this.py();
-    if !this.get_type().is(other.get_type()) {
-        return Ok(py.NotImplemented().into_bound(py));
-    }
-    let (left, right) = (receiver(this)?, receiver(other)?);
-    for (index, name) in left.built.names.iter().enumerate() {
-        // Reading the attribute may compute a fallback, which identical values do not need.
-        if !left.get(index)?.is(right.get(index)?) && !this.getattr(name)?.eq(other.getattr(name)?)? {
-            return Ok(PyBool::new(py, false).to_owned().into_any());
-        }
-    }
-    Ok(PyBool::new(py, true).to_owned().into_any())
-}
-
-#[crate::pyfunction]
-#[pyo3(text_signature = "(self, /)")]
-fn __hash__(this: &Bound<'_, PyAny>) -> PyResult<isize> {
-    let values: PyResult<Vec<_>> =
-        receiver(this)?.built.names.iter().map(|name| this.getattr(name)).collect();
-    PyTuple::new(this.py(), values?)?.hash()
-}
-
-#[crate::pyfunction]
-#[pyo3(signature = (this, /, **changes), text_signature = "(self, /, **changes)")]
-fn __replace__<'py>(
-    this: &Bound<'py, PyAny>,
-    changes: Option<&Bound<'py, PyDict>>,
-) -> PyResult<Bound<'py, PyAny>> {
-    this.py().import("dataclasses")?.call_method("replace", (this,), changes)
-}
-
-#[crate::pyfunction]
-#[pyo3(text_signature = "(self, /)")]
-fn __getstate__<'py>(this: &Bound<'py, PyAny>) -> PyResult<(u32, Bound<'py, PyDict>)> {
-    let options = receiver(this)?;
-    let state = PyDict::new(this.py());
-    for (index, name) in options.built.names.iter().enumerate() {
-        if let Some(value) = options.slot(index) {
+fn __getstate__<'py>(this: &Bound<'py, PyAny>) -> PyResult<(u32, Bound<'py, PyAny>)> {
+    let state = attributes(this)?.call_method0("copy")?;
+    // A subclass may keep attributes in slots.
+    for name in this.py().import("copyreg")?.call_method1("_slotnames", (this.get_type(),))?.try_iter()? {
+        let name = name?.cast_into::<PyString>()?;
+        if let Some(value) = this.getattr_opt(&name)? {
             state.set_item(name, value)?;
-        }
-    }
-    if !options.is_exact() {
-        state.call_method1("update", (this.getattr("__dict__")?,))?;
-        for name in this.py().import("copyreg")?.call_method1("_slotnames", (this.get_type(),))?.try_iter()? {
-            let name = name?.cast_into::<PyString>()?;
-            if let Some(value) = this.getattr_opt(&name)? {
-                state.set_item(name, value)?;
-            }
         }
     }
     Ok((STATE_VERSION, state))
@@ -267,36 +136,17 @@ fn __getstate__<'py>(this: &Bound<'py, PyAny>) -> PyResult<(u32, Bound<'py, PyDi
 #[crate::pyfunction]
 #[pyo3(text_signature = "(self, state, /)")]
 fn __setstate__<'py>(this: &Bound<'py, PyAny>, state: (u32, Bound<'py, PyAny>)) -> PyResult<()> {
-    let (version, attributes) = state;
-    check_version(receiver(this)?.class.name, version, STATE_VERSION)?;
-    let attributes = attributes.cast::<PyDict>()?.copy()?;
-    attributes.iter().try_for_each(|(name, value)| instance::set_attribute(this, name.cast()?, &value))
-}
-
-/// A frozen class refuses every change; a subclass refuses only changes to the fields.
-fn check_thawed(this: &Bound<'_, PyAny>, name: &str, action: &str) -> PyResult<()> {
-    let options = receiver(this)?;
-    if options.is_exact() || options.class.fields.iter().any(|field| field.name == name) {
-        let error = this.py().import("dataclasses")?.getattr("FrozenInstanceError")?;
-        return Err(PyErr::from_value(error.call1((format!("cannot {action} field '{name}'"),))?));
+    let (version, stored) = state;
+    check_version(&this.get_type().name()?.to_cow()?, version, STATE_VERSION)?;
+    let stored = stored.cast::<PyDict>()?.copy()?;
+    // The state may leave out the fields that have their defaults.
+    let dataclasses = this.py().import("dataclasses")?;
+    for field in dataclasses.call_method1("fields", (this,))?.try_iter()? {
+        let field = field?;
+        let default = field.getattr("default")?;
+        if !default.is(dataclasses.getattr("MISSING")?) {
+            set_attribute(this, &field.getattr("name")?, &default)?;
+        }
     }
-    Ok(())
-}
-
-#[crate::pyfunction]
-#[pyo3(text_signature = "(self, name, value, /)")]
-fn __setattr__(
-    this: &Bound<'_, PyAny>,
-    name: &Bound<'_, PyString>,
-    value: &Bound<'_, PyAny>,
-) -> PyResult<()> {
-    check_thawed(this, &name.to_cow()?, "assign to")?;
-    instance::set_attribute(this, name, value)
-}
-
-#[crate::pyfunction]
-#[pyo3(text_signature = "(self, name, /)")]
-fn __delattr__(this: &Bound<'_, PyAny>, name: &Bound<'_, PyString>) -> PyResult<()> {
-    check_thawed(this, &name.to_cow()?, "delete")?;
-    this.py().get_type::<PyAny>().call_method1("__delattr__", (this, name)).map(drop)
+    stored.iter().try_for_each(|(name, value)| set_attribute(this, &name, &value))
 }

@@ -1,10 +1,7 @@
-//! Option classes such as `StreamOptions`: native types, made from a table, that pass for dataclasses.
-//!
-//! Real dataclasses would cost an import of `dataclasses` and microseconds for each instance.
+//! Option classes such as `StreamOptions`: dataclasses, made from a table that also names their fields for Rust.
 
 mod choices;
 mod dataclass;
-mod instance;
 
 use std::sync::OnceLock;
 
@@ -16,7 +13,6 @@ use crate::argument::{FromArgument, named};
 
 pub use choices::{Choices, TYPING, typing_member};
 pub use dataclass::add_method;
-pub use instance::fields_class;
 
 /// Runs after an instance's fields are set, as a dataclass's `__post_init__` does.
 pub type PostInit = for<'py> fn(&Options<'py>) -> PyResult<()>;
@@ -91,16 +87,12 @@ pub struct OptionsClass {
     post_init: Option<PostInit>,
     extend: Option<Extend>,
     built: OnceLock<Built>,
-    /// A real dataclass with the same fields, made when something introspects the class.
-    twin: OnceLock<Py<PyAny>>,
 }
 
-/// The Python objects of a class. `names` and `defaults` have an entry for each field.
+/// The Python objects of a class. `names` has an entry for each field.
 struct Built {
     type_object: Py<PyType>,
     names: Vec<Py<PyString>>,
-    defaults: Vec<Option<Py<PyAny>>>,
-    has_required: bool,
 }
 
 impl OptionsClass {
@@ -119,7 +111,6 @@ impl OptionsClass {
             post_init: None,
             extend: None,
             built: OnceLock::new(),
-            twin: OnceLock::new(),
         }
     }
 
@@ -143,19 +134,21 @@ impl OptionsClass {
         Ok(self.built(py)?.type_object.bind(py).clone())
     }
 
-    /// Accepts an instance of the class, or a dict of its fields.
+    /// Accepts an instance of the class, or a dict of its fields. A misspelt field is refused in either.
     pub fn coerce<'py>(&'static self, object: &Bound<'py, PyAny>) -> PyResult<Options<'py>> {
         let py = object.py();
         let type_object = self.built(py)?.type_object.bind(py);
         if let Ok(fields) = object.cast::<PyDict>() {
             return self.cast(&type_object.call((), Some(fields))?);
         }
-        self.cast(object)
+        let options = self.cast(object)?;
+        options.check_attributes()?;
+        Ok(options)
     }
 
     fn cast<'py>(&'static self, object: &Bound<'py, PyAny>) -> PyResult<Options<'py>> {
         let built = self.built(object.py())?;
-        if !instance::has_layout_of(object, &built.type_object) {
+        if !object.is_instance(built.type_object.bind(object.py()))? {
             let found = object.get_type().name()?;
             let message = format!("options must be a {} or a dict of its fields, not {found}", self.name);
             return Err(PyTypeError::new_err(message));
@@ -174,14 +167,10 @@ impl OptionsClass {
     /// Runs Python, so it stays outside the once-initialiser; the loser of a race drops its type unseen.
     #[cold]
     fn build(&'static self, py: Python<'_>) -> PyResult<&'static Built> {
-        let defaults: Vec<_> = self.fields.iter().map(|field| field.initial.to_python(py)).collect();
         let built = Built {
-            type_object: instance::new_type(py, self)?.unbind(),
+            type_object: dataclass::make(py, self)?.unbind(),
             names: self.fields.iter().map(|field| PyString::intern(py, field.name).unbind()).collect(),
-            has_required: defaults.iter().any(Option::is_none),
-            defaults,
         };
-        dataclass::furnish(py, self, &built)?;
         if let Some(extend) = self.extend {
             extend(built.type_object.bind(py))?;
         }
@@ -223,12 +212,12 @@ impl<'py> Options<'py> {
 
     pub fn get(&self, key: impl Key) -> PyResult<Bound<'py, PyAny>> {
         let index = key.index(self.class);
-        if self.is_exact() {
-            self.stored(index)
-        } else {
-            // A subclass may shadow a field with its own default or a property.
-            self.object.getattr(self.name(index)?)
+        let name = self.name(index)?;
+        // Rust reads a field without its fallback, unless a subclass may have shadowed the field.
+        if self.class.fields[index].fallback.is_some() && self.is_exact() {
+            return dataclass::attributes(&self.object)?.get_item(name);
         }
+        self.object.getattr(name)
     }
 
     /// The field, unless it is `None`.
@@ -249,7 +238,7 @@ impl<'py> Options<'py> {
 
     /// Sets a field, even a frozen one: a post-init hook normalises values with it.
     pub fn set(&self, key: impl Key, value: &Bound<'py, PyAny>) -> PyResult<()> {
-        instance::set_attribute(&self.object, self.name(key)?, value)
+        dataclass::set_attribute(&self.object, self.name(key)?, value)
     }
 
     pub fn into_object(self) -> Bound<'py, PyAny> {
@@ -266,10 +255,22 @@ impl<'py> Options<'py> {
         Ok(name.bind(self.object.py()))
     }
 
-    /// What the slot holds, else the field's default.
-    fn stored(&self, index: usize) -> PyResult<Bound<'py, PyAny>> {
-        let default = || Some(self.built.defaults.get(index)?.as_ref()?.bind(self.object.py()).clone());
-        self.slot(index).or_else(default).ok_or_else(|| self.no_field(index))
+    /// A dataclass takes any attribute, so an assignment to a misspelt field would be ignored in silence.
+    fn check_attributes(&self) -> PyResult<()> {
+        if !self.is_exact() {
+            return Ok(());
+        }
+        let attributes = dataclass::attributes(&self.object)?;
+        if attributes.len()? <= self.class.fields.len() {
+            return Ok(());
+        }
+        for name in attributes.try_iter()? {
+            let name = name?.to_string();
+            if name.as_str().index(self.class) == self.class.fields.len() && !name.starts_with('_') {
+                return Err(PyTypeError::new_err(format!("{} has no field '{name}'", self.class.name)));
+            }
+        }
+        Ok(())
     }
 
     #[cold]

@@ -6,10 +6,10 @@ use std::collections::BTreeSet;
 use std::env;
 use std::ffi::{CString, OsString};
 use std::path::PathBuf;
-use std::sync::Mutex;
 
 use cupria_pathfinder::catalog::{self, Entry, Family, Platform};
 use cupria_pathfinder::{Error, FoundVia, Located};
+use parking_lot::Mutex;
 use pyo3::exceptions::{PyRuntimeError, PyUserWarning};
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -166,7 +166,7 @@ fn load_nvidia_dynamic_lib(py: Python<'_>, libname: Name) -> PyResult<Bound<'_, 
     let handle = library.raw_handle().as_ptr().expose_provenance();
     // After `cache_clear`, the first step of a new search would find the library in the process.
     static GIVEN: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
-    let is_new = crate::lock(&GIVEN).insert(handle);
+    let is_new = GIVEN.lock().insert(handle);
     let found_via = if is_new { library.found_via() } else { FoundVia::AlreadyLoaded };
     let fields =
         (library.path().as_os_str(), found_via == FoundVia::AlreadyLoaded, handle, found_via.as_str());

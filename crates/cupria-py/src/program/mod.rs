@@ -4,11 +4,11 @@ pub mod options;
 pub mod values;
 
 use std::collections::HashSet;
-use std::sync::Mutex;
 
 use cupria::compile::{self, Language, LinkerHandle, PchStatus, ProgramHandle, ProgramOptions};
 use cupria::{CodeKind, Error};
 use cupria_py_bindings::HandleKind;
+use parking_lot::Mutex;
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyUserWarning, PyValueError};
 use pyo3::gc::{PyTraverseError, PyVisit};
@@ -18,7 +18,6 @@ use pyo3::types::{PyBytes, PyDict, PyString, PyTuple};
 use crate::code::ObjectCode;
 use crate::error::{detached, type_name};
 use crate::host_view::HostView;
-use crate::lock;
 use crate::options::typing_member;
 use crate::program_cache::{bytes_of, with_cache};
 pub use options::{PROGRAM_OPTIONS, convert as convert_options};
@@ -54,12 +53,12 @@ impl State {
 impl Program {
     /// Starts afresh if the options have changed.
     fn adopt(&self, options: ProgramOptions) -> cupria::Result<()> {
-        let (language, source) = match &lock(&self.state).program {
+        let (language, source) = match &self.state.lock().program {
             Some(program) if *program.options() != options => (program.language(), program.source().to_vec()),
             _ => return Ok(()),
         };
         let mut fresh = compile::Program::in_language(language, source, options)?;
-        if let Some(program) = &mut lock(&self.state).program {
+        if let Some(program) = &mut self.state.lock().program {
             std::mem::swap(program, &mut fresh);
         }
         Ok(())
@@ -67,7 +66,7 @@ impl Program {
 
     fn raw(&self, py: Python<'_>) -> ProgramHandle {
         py.detach(|| {
-            let state = lock(&self.state);
+            let state = self.state.lock();
             let handle = state.program.as_ref().map(compile::Program::handle).or(state.null_handle);
             handle.unwrap_or(ProgramHandle::Nvrtc(Default::default()))
         })
@@ -114,13 +113,13 @@ impl Program {
         detached(code.py(), || {
             let program = Some(compile::Program::in_language(language, source, converted)?);
             let _old = std::mem::replace(
-                &mut *lock(&self.state),
+                &mut *self.state.lock(),
                 State { program, null_handle: None, pch_status: None },
             );
             Ok(())
         })?;
         let kept = options.map(|options| options.into_object().unbind());
-        let _old = std::mem::replace(&mut *lock(&self.options), kept);
+        let _old = std::mem::replace(&mut *self.options.lock(), kept);
         Ok(())
     }
 
@@ -143,11 +142,11 @@ impl Program {
         let target = target(target_type)?;
         let Expressions { names, given_as_bytes } = Expressions::of(name_expressions)?;
         let write = logs.map_or(Ok(None), log_writer)?;
-        let options = lock(&self.options).as_ref().map(|options| options.bind(py).clone());
+        let options = self.options.lock().as_ref().map(|options| options.bind(py).clone());
         let options = options.as_ref().map(options::convert).transpose()?;
         let mut log = String::new();
         let mut compile = |recipe: Option<&compile::Recipe>| {
-            let state = &mut *lock(&self.state);
+            let state = &mut *self.state.lock();
             let program = state.open()?;
             // The result would be stored under the key of other options.
             if !recipe.map_or(Ok(true), |recipe| recipe.describes(program))? {
@@ -164,7 +163,7 @@ impl Program {
                 adopt()?;
                 // The cache may be written in Python, so the lock is not held around it.
                 let recipe = {
-                    let state = &mut *lock(&self.state);
+                    let state = &mut *self.state.lock();
                     state.pch_status = None;
                     state.open()?.recipe(target, &names)?
                 };
@@ -180,7 +179,7 @@ impl Program {
     /// Frees the compiler's state. Object code that was compiled stays valid.
     fn close(&self, py: Python<'_>) {
         py.detach(|| {
-            let mut state = lock(&self.state);
+            let mut state = self.state.lock();
             let Some(program) = state.program.take() else { return };
             state.null_handle = Some(match program.handle() {
                 ProgramHandle::Nvvm(_) => ProgramHandle::Nvvm(Default::default()),
@@ -200,13 +199,13 @@ impl Program {
     /// Whether `close` was called.
     #[getter]
     fn is_closed(&self, py: Python<'_>) -> bool {
-        py.detach(|| lock(&self.state).program.is_none())
+        py.detach(|| self.state.lock().program.is_none())
     }
 
     /// What became of the precompiled header that the latest compile was asked to create, if any.
     #[getter]
     fn pch_status<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
-        let member = py.detach(|| lock(&self.state).pch_status).map(|status| match status {
+        let member = py.detach(|| self.state.lock().pch_status).map(|status| match status {
             PchStatus::Created => "created",
             PchStatus::NotAttempted => "not_attempted",
             PchStatus::Failed => "failed",

@@ -7,15 +7,14 @@ use std::sync::OnceLock;
 
 use cupria::CodeKind;
 use cupria::compile::{CacheEntry, DiskCache, MemoryCache, ProgramCache};
+use cupria_py_interpreter::cell::cached;
 use pyo3::exceptions::{PyFileExistsError, PyKeyError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyByteArray, PyBytes, PyDict, PyMemoryView, PyString};
 
-use crate::cell::cached;
 use crate::code::ObjectCode;
 use crate::error::{OrRaise, detached, expected};
-use crate::interpreter::without_gil;
 
 /// What `FileStreamProgramCache` and `InMemoryProgramCache` inherit. They must also be abstract base
 /// classes' heirs, which a native class cannot be.
@@ -112,7 +111,7 @@ impl Store {
 
     fn __getitem__<'py>(&self, key: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBytes>> {
         let (cache, bytes) = (self.cache()?, key_bytes(key)?);
-        let entry = without_gil(key.py(), || cache.get(&bytes));
+        let entry = key.py().detach(|| cache.get(&bytes));
         entry
             .map(|entry| PyBytes::new(key.py(), entry.code()))
             .ok_or_else(|| PyKeyError::new_err(key.clone().unbind()))
@@ -120,24 +119,24 @@ impl Store {
 
     fn __setitem__(&self, key: &Bound<'_, PyAny>, value: &Bound<'_, PyAny>) -> PyResult<()> {
         let (cache, bytes, entry) = (self.cache()?, key_bytes(key)?, entry_of(value)?);
-        Ok(without_gil(key.py(), || cache.insert(&bytes, entry))?)
+        Ok(key.py().detach(|| cache.insert(&bytes, entry))?)
     }
 
     fn __delitem__(&self, key: &Bound<'_, PyAny>) -> PyResult<()> {
         let (cache, bytes) = (self.cache()?, key_bytes(key)?);
-        let was_there = without_gil(key.py(), || cache.remove(&bytes))?;
+        let was_there = key.py().detach(|| cache.remove(&bytes))?;
         if was_there { Ok(()) } else { Err(PyKeyError::new_err(key.clone().unbind())) }
     }
 
     fn __len__(&self, py: Python<'_>) -> PyResult<usize> {
         let cache = self.cache()?;
-        Ok(without_gil(py, || cache.count())?)
+        Ok(py.detach(|| cache.count())?)
     }
 
     /// Removes every entry.
     fn clear(&self, py: Python<'_>) -> PyResult<()> {
         let cache = self.cache()?;
-        Ok(without_gil(py, || cache.clear())?)
+        Ok(py.detach(|| cache.clear())?)
     }
 }
 

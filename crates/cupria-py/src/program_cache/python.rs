@@ -1,17 +1,18 @@
 //! The way the core uses a program cache that is written in Python.
 
 use std::io;
-use std::sync::Mutex;
 
 use cupria::CodeKind;
 use cupria::compile::{CacheEntry, ProgramCache};
+use cupria_py_interpreter::gil;
+use parking_lot::Mutex;
 use pyo3::exceptions::PyOSError;
 use pyo3::prelude::*;
 
 use super::entry_of;
 use crate::code::ObjectCode;
 use crate::error::detached;
-use crate::interpreter::{self, Held};
+use crate::interpreter::Held;
 
 /// A cache that is written in Python, or whose methods Python code may have overridden.
 struct PythonCache {
@@ -29,11 +30,12 @@ impl PythonCache {
             Err(error) if error.is_instance_of::<PyOSError>(py) => Err(io::Error::other(error.to_string())),
             Err(error) => {
                 let exception = Held::new(error.into_value(py).bind(py));
-                drop(self.raised.lock().map(|mut raised| raised.replace(exception)));
+                let former = self.raised.lock().replace(exception);
+                drop(former);
                 Ok(None)
             }
         };
-        interpreter::attach(attempt).unwrap_or(Ok(None))
+        gil::attach(attempt).unwrap_or(Ok(None))
     }
 }
 
@@ -75,7 +77,7 @@ pub fn with_cache<T: Send>(
     let py = cache.py();
     let adapter = PythonCache { cache: Held::new(cache), kind, raised: Mutex::default() };
     let outcome = detached(py, || work(&adapter));
-    match adapter.raised.into_inner().ok().flatten() {
+    match adapter.raised.into_inner() {
         Some(exception) => Err(PyErr::from_value(exception.bind(py))),
         None => outcome,
     }

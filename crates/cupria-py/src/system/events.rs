@@ -1,10 +1,10 @@
 //! Event sets and their events.
 
 use cupria::system;
+use cupria_py_interpreter::cell::Closable;
 use pyo3::prelude::*;
 
 use super::convert::{Answer, Object, answer};
-use crate::cell::Closable;
 
 class! {
     /// Something that happened to a device.

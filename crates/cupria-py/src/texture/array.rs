@@ -1,13 +1,13 @@
 //! `OpaqueArray` and `MipmappedArray`.
 
 use cupria::texture::{self, ArrayOptions};
+use cupria_py_interpreter::cell::Closable;
 use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
 use super::closable_methods;
 use super::options::{ARRAY_OPTIONS, FORMAT, MIPMAP_OPTIONS, count, read_array, read_mipmap};
-use crate::cell::Closable;
 use crate::device::Device;
 use crate::error::detached;
 use crate::host_view::HostView;

@@ -3,12 +3,12 @@
 use std::sync::{Arc, Weak};
 
 use cupria::texture::{self, GraphicsMapping, GraphicsUse};
+use cupria_py_interpreter::cell::{Closable, Guarded};
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyString, PyType};
 
 use super::OpaqueArray;
-use crate::cell::{Closable, Guarded};
 use crate::error::{detached, no_constructor};
 use crate::interpreter::Held;
 use crate::memory::Buffer;

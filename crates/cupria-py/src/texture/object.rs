@@ -1,12 +1,12 @@
 //! `TextureObject` and `SurfaceObject`.
 
 use cupria::texture::{Surface, Texture};
+use cupria_py_interpreter::cell::Closable;
 use pyo3::prelude::*;
 
 use super::closable_methods;
 use super::options::{TEXTURE_OPTIONS, read_texture};
 use super::resource::ResourceDescriptor;
-use crate::cell::Closable;
 use crate::device::Device;
 use crate::error::expected;
 

@@ -6,10 +6,9 @@ mod report;
 mod trials;
 pub mod watch;
 
-use std::sync::Mutex;
-
 use cupria::Device;
 use cupria::tuning::Decision;
+use parking_lot::Mutex;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyTuple};
@@ -19,7 +18,6 @@ use rustc_hash::FxHashMap;
 use self::arrays::Form;
 use self::call::Call;
 use crate::error::detached;
-use crate::lock;
 
 pub fn export(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
     let py = namespace.py();
@@ -75,11 +73,11 @@ impl Key {
 
 impl Tuner {
     fn chosen(&self, key: &Key) -> Option<usize> {
-        lock(&self.choices).get(key).map(|choice| choice.index)
+        self.choices.lock().get(key).map(|choice| choice.index)
     }
 
     fn choose(&self, key: &Key, index: usize, decision: Option<Decision>) {
-        let mut choices = lock(&self.choices);
+        let mut choices = self.choices.lock();
         let turn = choices.len();
         choices.entry(key.clone()).or_insert(Choice { index, decision, turn });
     }
@@ -118,7 +116,7 @@ impl Tuner {
 
     /// Each candidate's time or failure, for each set of shapes that the function has been called with.
     fn table(&self) -> String {
-        let choices = lock(&self.choices);
+        let choices = self.choices.lock();
         let mut choices = Vec::from_iter(&*choices);
         choices.sort_by_key(|(_, choice)| choice.turn);
         Vec::from_iter(choices.into_iter().map(|(key, choice)| self.table_of(key, choice))).join("\n\n")

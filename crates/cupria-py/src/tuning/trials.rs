@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use cupria::tuning::{self, Attempt, Candidates, Decision, Journal};
+use cupria_py_interpreter::gil::attach;
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
@@ -10,7 +11,7 @@ use pyo3::types::PyTuple;
 use super::call::Call;
 use super::{arrays, report, watch};
 use crate::error::detached;
-use crate::interpreter::{Held, attach};
+use crate::interpreter::Held;
 
 /// A [`Call`] that is made from the core, which runs without the GIL.
 struct Trials<'a> {

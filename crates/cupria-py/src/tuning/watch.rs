@@ -11,7 +11,7 @@ use pyo3::types::PyTuple;
 
 use super::arrays;
 use crate::error::detached;
-use crate::interpreter::{Held, announcing};
+use crate::interpreter::Held;
 use crate::launch::CLASSES;
 
 thread_local! {
@@ -118,9 +118,7 @@ pub fn before_launch(kernel: &Kernel, arguments: &[Bound<'_, PyAny>]) -> PyResul
     journal.note_kernel(kernel);
     let mut written =
         arguments.iter().enumerate().filter(|&(position, _)| kernel.may_write(position) != Some(false));
-    written.try_for_each(|(position, array)| {
-        announcing(array.py(), || save_as(&journal, array, kernel.pointee(position)))
-    })
+    written.try_for_each(|(position, array)| save_as(&journal, array, kernel.pointee(position)))
 }
 
 #[cold]

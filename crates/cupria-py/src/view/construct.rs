@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyMemoryView, PyTuple};
 
 use super::dtype::Element;
-use super::{Array, Producer, StridedMemoryView, device_id, in_place};
+use super::{Array, Producer, StridedMemoryView, device_id};
 use crate::dlpack::{self, refusal};
 use crate::error::{OrRaise, detached, type_name};
 use crate::foreign::classes::{self, Shortcut};
@@ -17,7 +17,7 @@ use crate::foreign::interface::Interface;
 use crate::foreign::torch::PyTorch;
 use crate::foreign::{Library, numpy};
 use crate::host_view::HostView;
-use crate::interpreter::{Held, announcing};
+use crate::interpreter::Held;
 use crate::memory::Buffer;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -54,10 +54,19 @@ unsafe fn fill_in_general(view: &mut StridedView, tensor: &Tensor) -> PyResult<(
     Ok(())
 }
 
+/// Lets `fill` change an empty view of `exporter`, and returns that unless `fill` gives up.
+#[inline(always)]
+fn build<'py>(
+    exporter: &Bound<'py, PyAny>,
+    fill: impl FnOnce(&mut StridedMemoryView) -> PyResult<bool>,
+) -> PyResult<Option<Bound<'py, StridedMemoryView>>> {
+    let mut view = StridedMemoryView::assemble(StridedView::empty(), exporter);
+    fill(&mut view)?.then(|| Bound::new(exporter.py(), view)).transpose()
+}
+
 impl StridedMemoryView {
     /// A view that orders nothing now, but knows how to find the array's stream at each use.
     pub fn for_later_use<'py>(object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, Self>> {
-        in_place::install(object.py())?;
         Self::make(object, Protocol::Any, Ordering::AtEachUse)
     }
 
@@ -83,9 +92,8 @@ impl StridedMemoryView {
         protocol: Protocol,
         ordering: Ordering,
     ) -> PyResult<Bound<'py, Self>> {
-        let py = object.py();
         let made = match (classes::known(object), protocol) {
-            (Some(Shortcut::NumPy), Protocol::DLPack | Protocol::Any) => in_place::build(
+            (Some(Shortcut::NumPy), Protocol::DLPack | Protocol::Any) => build(
                 object,
                 #[inline(always)]
                 |made| {
@@ -112,7 +120,7 @@ impl StridedMemoryView {
         if let Some(view) = made? {
             return Ok(view);
         }
-        announcing(py, || Self::of_unknown(object, protocol, ordering))
+        Self::of_unknown(object, protocol, ordering)
     }
 
     /// # Safety
@@ -124,7 +132,7 @@ impl StridedMemoryView {
         torch: &'static PyTorch,
         ordering: Ordering,
     ) -> PyResult<Option<Bound<'py, Self>>> {
-        in_place::build(
+        build(
             object,
             #[inline(always)]
             |made| {
@@ -237,7 +245,7 @@ impl StridedMemoryView {
         if let Some(parent) = Self::behind(object) {
             let view = parent.get().derive(object.py(), parent.get().view.clone());
             return Ok(Self {
-                exporter: parent.clone().into_any().unbind(),
+                exporter: parent.clone().into_any().unbind().into(),
                 producer: Producer::Parent,
                 ..view
             });

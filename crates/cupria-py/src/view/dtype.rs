@@ -1,12 +1,12 @@
 //! Between NumPy's `dtype` objects and the core's types. NumPy is imported only when one is needed.
 
 use cupria::{DataType, Elements};
+use cupria_py_interpreter::cell::cached;
 use pyo3::exceptions::{PyBufferError, PyNotImplementedError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyString, PyType};
 
-use crate::cell::cached;
 use crate::foreign::interface::{Interface, TypeString};
 use crate::foreign::numpy;
 

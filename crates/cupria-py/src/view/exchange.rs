@@ -5,13 +5,13 @@ use std::ptr::NonNull;
 
 use cupria::dlpack::{ManagedTensor, RawTensor, Tensor, VERSION, Versioned};
 use cupria::{ErrorKind, StridedView};
+use cupria_py_interpreter::gil::attach;
 use cupria_sys::driver::CU_STREAM_LEGACY;
 use pyo3::prelude::*;
 use pyo3::{Borrowed, ffi};
 
 use super::StridedMemoryView;
 use crate::dlpack::{self, ExchangeApi, SetError, refusal};
-use crate::interpreter::{attach, without_gil};
 
 static TABLE: ExchangeApi = ExchangeApi {
     version: VERSION,
@@ -78,7 +78,7 @@ unsafe extern "C" fn allocate(
     unsafe {
         let (axes, &Tensor { data_type, device, .. }) = ((*prototype).axes(), &*prototype);
         let make = || StridedView::allocate(axes.clone()?.0, data_type, device)?.to_dlpack();
-        match attach(|py| without_gil(py, make)).unwrap_or_else(make) {
+        match attach(|py| py.detach(make)).unwrap_or_else(make) {
             Ok(managed) => out.write(release(managed)),
             Err(error) => {
                 let class =

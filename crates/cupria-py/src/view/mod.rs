@@ -6,12 +6,12 @@ mod copy;
 mod dtype;
 mod entry;
 mod exchange;
-mod in_place;
 mod layout;
 mod ordering;
 
 use cupria::dlpack::DeviceId;
 use cupria::{StridedLayout, StridedView};
+use cupria_py_interpreter::gil::ChainedRef;
 use pyo3::exceptions::{PyDeprecationWarning, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyTuple, PyType};
@@ -37,9 +37,8 @@ use crate::tensor_map::TensorMapDescriptor;
 /// Make one with `from_any_interface` or another of the class methods.
 #[pyclass(frozen, subclass, module = "cupria.core.utils")]
 pub struct StridedMemoryView {
-    // `in_place` drops these fields by name.
     view: StridedView,
-    exporter: Py<PyAny>,
+    exporter: ChainedRef,
     dtype: Option<Py<PyAny>>,
     producer: Producer,
     /// For a view of a tensor's elements: the address that its storage had. PyTorch may replace that.
@@ -49,7 +48,6 @@ pub struct StridedMemoryView {
 
 pub fn members(py: Python<'_>) -> PyResult<[Bound<'_, PyAny>; 2]> {
     let class = py.get_type::<StridedMemoryView>();
-    in_place::install(py)?;
     entry::install(&class, class.call_method0("__subclasses__")?.is_truthy()?)?;
     let table = exchange::capsule(py)?;
     class.setattr("__dlpack_c_exchange_api__", &table)?;
@@ -79,7 +77,7 @@ impl StridedMemoryView {
         let device_id = device_id(view.device());
         Self {
             view,
-            exporter: exporter.clone().unbind(),
+            exporter: exporter.clone().unbind().into(),
             dtype: None,
             producer: Producer::Settled,
             storage: None,
@@ -90,7 +88,7 @@ impl StridedMemoryView {
     /// Another view of this one's memory.
     fn derive(&self, py: Python<'_>, view: StridedView) -> Self {
         let dtype = self.dtype.as_ref().map(|dtype| dtype.clone_ref(py));
-        Self { view, exporter: self.exporter.clone_ref(py), dtype, ..*self }
+        Self { view, exporter: self.exporter.clone_ref(py).into(), dtype, ..*self }
     }
 
     /// Refuses a view of memory that its tensor no longer has. Every use of a view must ask.
@@ -390,7 +388,7 @@ impl StridedMemoryView {
 
     // There is no `__clear__`: a view never changes, so any cycle through it has a mutable link elsewhere.
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
-        visit.call(&self.exporter)?;
+        visit.call(&*self.exporter)?;
         visit.call(&self.dtype)?;
         self.report(&visit)
     }

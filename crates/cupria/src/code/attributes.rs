@@ -1,14 +1,13 @@
 //! A kernel's attributes, and the record that spares a launch from asking about shared memory.
 
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use cupria_sys::driver::{self, CUfunction_attribute};
+use parking_lot::Mutex;
 
 use super::Kernel;
 use crate::device::named_attributes;
 use crate::error::fetch;
-use crate::track::lock;
 use crate::{Device, Error, ErrorKind, Result};
 
 const DYNAMIC_SHARED: CUfunction_attribute =
@@ -60,7 +59,7 @@ impl KernelAttributes {
         if attribute != DYNAMIC_SHARED {
             return self.write(attribute, value);
         }
-        let _changing = lock(&CHANGING);
+        let _changing = CHANGING.lock();
         self.write_shared_memory_limit(value.into())?;
         GENERATION.fetch_add(1, Ordering::Release);
         Ok(())
@@ -69,7 +68,7 @@ impl KernelAttributes {
     /// Raises the limit on dynamic shared memory to `bytes`, if it is lower, and notes it in `allowance`.
     #[cold]
     pub(super) fn opt_in(&self, bytes: u32, allowance: &Allowance) -> Result<()> {
-        let _changing = lock(&CHANGING);
+        let _changing = CHANGING.lock();
         let allowed = self.max_dynamic_shared_size_bytes()? as u32;
         if bytes > allowed {
             self.write_shared_memory_limit(bytes.into())?;

@@ -2,14 +2,13 @@
 //! over, so that a loop which loads code and reads a handle does not fill the device.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
 
 use cupria_sys::driver::{self, CUlibrary};
+use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
 use super::library::SharedLog;
 use super::{CodeKind, image, is_state};
-use crate::track::lock;
 
 /// Stands for code that has no variables, so that a used library of it is as good as a new one.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,11 +34,11 @@ impl Key {
     pub(super) fn offer(self, raw: CUlibrary, log: SharedLog) {
         // Another thread may have held the lock at the fork.
         if !driver::forked() {
-            lock(&UNUSED).entry(self).or_default().push((raw, log));
+            UNUSED.lock().entry(self).or_default().push((raw, log));
         }
     }
 
     pub(super) fn take(self) -> Option<(CUlibrary, SharedLog)> {
-        if driver::forked() { None } else { lock(&UNUSED).get_mut(&self)?.pop() }
+        if driver::forked() { None } else { UNUSED.lock().get_mut(&self)?.pop() }
     }
 }

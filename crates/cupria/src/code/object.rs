@@ -6,10 +6,11 @@ use std::ffi::CString;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use cupria_ptx::Param;
 use cupria_sys::driver::{self, CUlibrary, CUmodule, CUresult};
+use parking_lot::Mutex;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::image::Layouts;
@@ -18,7 +19,6 @@ use super::{Kernel, architecture, companion, cxx_type, image, signature};
 use crate::device::cached;
 use crate::error::fetch;
 use crate::launch::Traits;
-use crate::track::lock;
 use crate::{Context, Error, Result};
 
 /// The format of object code.
@@ -320,7 +320,7 @@ impl ObjectCode {
 
     /// The kernel with this name: one of the name expressions, or a symbol in the code.
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
-        if let Some(kernel) = lock(&self.0.kernels).get(name) {
+        if let Some(kernel) = self.0.kernels.lock().get(name) {
             return Ok(kernel.clone());
         }
         let symbol = self.mangled(name).unwrap_or(name);
@@ -332,7 +332,7 @@ impl ObjectCode {
         let raw = fetch(|raw| unsafe { driver::cuLibraryGetKernel(raw, library.raw(), c_symbol.as_ptr()) })
             .map_err(|error| self.explain_lookup(library.explain(error), name))?;
         let kernel = self.describe(raw, name, symbol)?;
-        Ok(lock(&self.0.kernels).entry(name.to_owned()).or_insert(kernel).clone())
+        Ok(self.0.kernels.lock().entry(name.to_owned()).or_insert(kernel).clone())
     }
 
     pub(super) fn mangled(&self, name: &str) -> Option<&str> {

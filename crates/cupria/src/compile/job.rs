@@ -2,15 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CStr, CString};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use cupria_sys::nvrtc;
+use parking_lot::Mutex;
 
 use super::nvrtc::{Unit, nvrtc_version};
 use super::options::c_string;
 use super::user_headers::UserHeaders;
 use super::{probe, standard_headers};
-use crate::track::lock;
 use crate::{Error, Result};
 
 /// Held by each compile that uses NVRTC's one heap for precompiled headers, since growing that frees it.
@@ -66,7 +66,7 @@ impl Job {
 
     /// Leaves out any probe that NVRTC objects to, and then all, so that the log is that of the source alone.
     fn run(&mut self, unit: &mut Unit, is_fresh: bool) -> Verdict {
-        let _heap = self.involves_pch.then(|| lock(&PCH_HEAP));
+        let _heap = self.involves_pch.then(|| PCH_HEAP.lock());
         let mut outcome =
             if self.headers.is_empty() { self.attempt(unit, is_fresh) } else { self.again(unit) }?;
         if outcome.is_err() {

@@ -6,16 +6,16 @@
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 use std::{mem, process};
 
 use cupria_sys::driver::CUresult;
+use parking_lot::Mutex;
 
 use crate::hooks::hooks;
 use crate::platform::keep_signal_handlers;
-use crate::track::lock;
 use crate::{Error, Result};
 
 /// Compilers recurse deeply. NVRTC takes 220 bytes for each term of a sum, and can only grow a main thread's stack.
@@ -158,7 +158,7 @@ impl<T: Default + Send + 'static> Worker<T> {
         job: impl FnOnce(&mut T) -> Result<R> + Send + 'static,
     ) -> Result<R> {
         let value = self.value.clone();
-        let outcome = self.thread.run(move || job(&mut lock(&value)));
+        let outcome = self.thread.run(move || job(&mut value.lock()));
         self.was_interrupted.store(outcome.is_err() && !self.is_inherited(), Ordering::Relaxed);
         outcome?
     }
@@ -166,7 +166,7 @@ impl<T: Default + Send + 'static> Worker<T> {
     /// Has the thread run `job` after those that it has, and does not wait.
     pub fn post(&self, job: impl FnOnce(&mut T) + Send + 'static) {
         let value = self.value.clone();
-        drop(self.thread.submit(move || job(&mut lock(&value))));
+        drop(self.thread.submit(move || job(&mut value.lock())));
     }
 
     /// Whether the latest wait was interrupted, so that the next may be long whatever its job.

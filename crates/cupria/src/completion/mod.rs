@@ -3,16 +3,17 @@
 mod waiter;
 
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{self, Poll, Waker};
 
 use cupria_sys::driver;
+use parking_lot::Mutex;
 
 use self::waiter::Source;
 pub(crate) use self::waiter::before_record;
 use crate::context::outside_capture;
 use crate::error::fetch;
-use crate::track::{self, lock};
+use crate::track::{self};
 use crate::{Context, Error, Event, EventOptions, Result, Stream};
 
 /// Resolves once some work on the device has finished, or with the fault that ended it. It suits any
@@ -36,7 +37,7 @@ struct Progress {
 fn watch(source: Source, event: Event) -> Result<Arc<Mutex<Progress>>> {
     let progress = Arc::<Mutex<Progress>>::default();
     if outside_capture(|| event.is_done())? {
-        lock(&progress).outcome = Some(Ok(()));
+        progress.lock().outcome = Some(Ok(()));
     } else {
         waiter::add(source, event, &progress)?;
     }
@@ -55,7 +56,7 @@ impl Future for Completion {
         // Dropping a waker may run any code, so that waits until the lock is released.
         let mut waker = Some(context.waker().clone());
         let outcome = {
-            let mut progress = lock(progress);
+            let mut progress = progress.lock();
             if progress.outcome.is_none() {
                 std::mem::swap(&mut progress.waker, &mut waker);
             }

@@ -10,7 +10,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Condvar, Mutex, Once, Weak};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, Once, PoisonError, Weak};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
@@ -18,7 +18,6 @@ use cupria_sys::driver;
 
 use super::Progress;
 use crate::context::outside_capture;
-use crate::track::lock;
 use crate::{Error, Event, EventOptions, Result, Stream, StreamOptions};
 
 const SHORTEST_PAUSE: Duration = Duration::from_micros(20);
@@ -40,7 +39,7 @@ pub(super) enum Source {
 struct Wait {
     event: Event,
     /// Dead if the wait was cancelled.
-    progress: Weak<Mutex<Progress>>,
+    progress: Weak<parking_lot::Mutex<Progress>>,
 }
 
 #[derive(Default)]
@@ -66,7 +65,7 @@ static IS_IN_ROUND: AtomicBool = AtomicBool::new(false);
 static IS_EXITING: AtomicBool = AtomicBool::new(false);
 
 /// Has `progress` told when `event` is done.
-pub(super) fn add(source: Source, event: Event, progress: &Arc<Mutex<Progress>>) -> Result<()> {
+pub(super) fn add(source: Source, event: Event, progress: &Arc<parking_lot::Mutex<Progress>>) -> Result<()> {
     static AT_EXIT: Once = Once::new();
     // SAFETY: the handler only reads and writes atomics, and sleeps.
     AT_EXIT.call_once(|| _ = unsafe { libc::atexit(stop_polling) });
@@ -190,7 +189,7 @@ fn end_oldest(source: Source) -> Option<Option<Waker>> {
     // Whoever sees the outcome finds the wait's handles released.
     drop((wait, emptied));
     Some(progress.and_then(|progress| {
-        let mut progress = lock(&progress);
+        let mut progress = progress.lock();
         progress.outcome = Some(is_done.map(drop));
         progress.waker.take()
     }))
@@ -203,4 +202,10 @@ extern "C" fn stop_polling() {
     while IS_IN_ROUND.load(Ordering::SeqCst) && !driver::forked() && start.elapsed() < PATIENCE_AT_EXIT {
         std::thread::sleep(SHORTEST_PAUSE);
     }
+}
+
+/// Threads sleep here for long, so these are std's locks: parking_lot keeps its sleepers in a table that `fork`
+/// would leave pointing at threads that are gone.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

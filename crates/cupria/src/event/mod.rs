@@ -4,14 +4,15 @@ mod sharing;
 
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use cupria_sys::driver::{self, CUevent, CUevent_flags, CUresult};
+use parking_lot::Mutex;
 
 pub use self::sharing::EventDescriptor;
 use crate::context::Epoch;
 use crate::error::{fetch, is_ready};
-use crate::track::{self, Milestone, lock};
+use crate::track::{self, Milestone};
 use crate::{Context, Device, Error, Result};
 
 /// How an event behaves. The default is the cheapest kind: good for ordering, with no timestamp.
@@ -205,14 +206,14 @@ impl Event {
 
     #[inline(always)]
     pub(crate) fn milestone(&self) -> Option<Milestone> {
-        self.0.has_milestone.load(Ordering::Relaxed).then(|| lock(&self.0.milestone).clone())?
+        self.0.has_milestone.load(Ordering::Relaxed).then(|| self.0.milestone.lock().clone())?
     }
 
     #[inline(always)]
     pub(crate) fn set_milestone(&self, milestone: Option<Milestone>) {
         self.0.has_milestone.store(milestone.is_some(), Ordering::Relaxed);
         if milestone.is_some() {
-            *lock(&self.0.milestone) = milestone;
+            *self.0.milestone.lock() = milestone;
         }
     }
 

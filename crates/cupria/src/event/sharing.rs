@@ -1,16 +1,16 @@
 //! Passing an event to another process.
 
 use std::fmt;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
 use bytemuck::{Pod, Zeroable};
 use cupria_sys::driver::{self, CUipcEventHandle};
+use parking_lot::Mutex;
 
 use super::{Event, EventOptions, EventState};
 use crate::device::cached;
 use crate::envelope::Envelope;
 use crate::error::fetch;
-use crate::track::lock;
 use crate::{Context, Error, Result};
 
 const ENVELOPE: Envelope = Envelope { name: "IPC descriptor of an event", tag: *b"cupE", version: 1 };
@@ -62,7 +62,7 @@ impl Event {
             let raw = fetch(|handle| unsafe { driver::cuIpcGetEventHandle(handle, self.raw()) })?;
             let blocking_sync = self.options().blocking_sync.into();
             let descriptor = EventDescriptor(Fields { handle: bytemuck::cast(raw.reserved), blocking_sync });
-            let mut exported = lock(&EXPORTED);
+            let mut exported = EXPORTED.lock();
             exported.retain(|(_, event)| event.strong_count() > 0);
             exported.push((descriptor, Arc::downgrade(&self.0)));
             Ok(Box::new(descriptor))
@@ -74,7 +74,8 @@ impl Event {
 impl Context {
     /// Opens an event that another process exported. In the process that created it, the result is that event.
     pub fn import_event(&self, descriptor: &EventDescriptor) -> Result<Event> {
-        let own = lock(&EXPORTED)
+        let own = EXPORTED
+            .lock()
             .iter()
             .filter(|(known, _)| known == descriptor)
             .find_map(|(_, event)| event.upgrade());

@@ -9,7 +9,7 @@ use super::definition::Prepared;
 use super::family::{Kept, next_serial};
 use super::{Action, Branching, Condition, GraphDefinition, Node};
 use crate::error::fetch;
-use crate::track::{self, Capture, OpenCapture, lock};
+use crate::track::{self, Capture, OpenCapture};
 use crate::{Error, EventOptions, Result, Stream, StreamOptions};
 
 /// Which threads a capture forbids the calls, such as a sync, that could not be replayed.
@@ -93,7 +93,7 @@ fn end_capture(stream: &Stream) -> Result<CUgraph> {
 /// for a branch leaves its whole family unfit to use or to destroy.
 fn finish(stream: &Stream, graph: &GraphDefinition, role: Role) -> Result<()> {
     let mut ended_early = Vec::new();
-    let mut state = lock(&graph.family.state);
+    let mut state = graph.family.state.lock();
     let was_whole = !state.graphs.is_empty();
     if role == Role::Branch {
         let Some(index) = state.open_bodies.iter().position(|open| open == stream) else {
@@ -178,7 +178,7 @@ impl GraphBuilder {
         match (&self.phase, self.role, &self.graph) {
             (&Phase::Building(capture, _), Role::Fork, _) => !Capture::is_open(capture),
             (Phase::Building(..), Role::Branch, Some(graph)) => {
-                !lock(&graph.family.state).open_bodies.contains(&self.stream)
+                !graph.family.state.lock().open_bodies.contains(&self.stream)
             }
             _ => false,
         }
@@ -219,7 +219,7 @@ impl GraphBuilder {
         })?;
         let graph = self.graph.get_or_insert_with(|| GraphDefinition::root(capture.graph, false));
         let open = OpenCapture::new(capture.id, &self.stream);
-        let (kept, mut state) = (Arc::new(Kept::Capture(open.0.clone())), lock(&graph.family.state));
+        let (kept, mut state) = (Arc::new(Kept::Capture(open.0.clone())), graph.family.state.lock());
         state.epoch.get_or_insert(self.stream.epoch());
         let held = state.prepare_to_hold().map(|()| state.hold(next_serial(), Some(kept.clone())));
         drop(state);
@@ -316,7 +316,7 @@ impl GraphBuilder {
         let fork = |_| {
             let fork = self.relative(Role::Fork, Phase::Building(capture.id, None), graph.clone())?;
             fork.stream.wait_event(&here)?;
-            lock(&graph.family.state).unjoined_forks.push(fork.stream.identity());
+            graph.family.state.lock().unjoined_forks.push(fork.stream.identity());
             Ok(fork)
         };
         (0..count).map(fork).collect()
@@ -330,7 +330,7 @@ impl GraphBuilder {
             return Err(Error::driver(driver::CUresult::CUDA_ERROR_STREAM_CAPTURE_ISOLATION, problem));
         }
         self.stream.wait_event(&fork.stream.record_new(EventOptions::default())?)?;
-        lock(&graph.family.state).unjoined_forks.retain(|&known| known != fork.stream.identity());
+        graph.family.state.lock().unjoined_forks.retain(|&known| known != fork.stream.identity());
         fork.stream.mark_joined(capture.id);
         Ok(())
     }

@@ -6,14 +6,15 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::path::Path;
 use std::ptr;
-use std::sync::{Arc, MutexGuard};
+use std::sync::Arc;
 
 use cupria_sys::driver::{self, CUgraph, CUgraphDebugDot_flags, CUgraphNode};
+use parking_lot::MutexGuard;
 
 use super::family::{Entry, Family, Kept, State, next_serial};
 use super::{Action, Allocation, Condition, KernelCall, Node};
 use crate::error::fetch;
-use crate::track::{self, lock, trace_arc};
+use crate::track::{self, trace_arc};
 use crate::{Context, Error, Result, Trace, Tracer};
 
 /// Nodes of work, and the order among them. Clones name the same graph.
@@ -58,7 +59,7 @@ impl GraphDefinition {
 
     pub(super) fn root(raw: CUgraph, is_owned: bool) -> Self {
         let family = Family::new(raw, is_owned);
-        let serial = lock(&family.state).graphs[&raw];
+        let serial = family.state.lock().graphs[&raw];
         Self { family, raw, serial }
     }
 
@@ -81,7 +82,7 @@ impl GraphDefinition {
     }
 
     pub(super) fn lock(&self) -> Result<MutexGuard<'_, State>> {
-        let state = lock(&self.family.state);
+        let state = self.family.state.lock();
         self.check(&state).map(|()| state)
     }
 

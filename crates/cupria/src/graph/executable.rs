@@ -1,13 +1,14 @@
 //! A graph that is ready to run.
 
 use std::fmt;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use cupria_sys::driver::{
     self, CUDA_GRAPH_INSTANTIATE_PARAMS, CUgraphExec, CUgraphExecUpdateResult, CUgraphExecUpdateResultInfo,
     CUgraphInstantiate_flags, CUgraphInstantiateResult,
 };
+use parking_lot::{Mutex, MutexGuard};
 
 use rustc_hash::FxHashMap;
 
@@ -16,7 +17,7 @@ use super::family::{Holdings, State, for_each_operand};
 use super::{Action, GraphDefinition, KernelCall, Node};
 use crate::context::{Epoch, outside_capture};
 use crate::error::fetch;
-use crate::track::{self, Operand, Operands, Tracked, lock, trace_arc};
+use crate::track::{self, Operand, Operands, Tracked, trace_arc};
 use crate::{Context, Error, Producer, Result, Stream, Submission, Trace, Tracer};
 
 /// How a graph is made ready to run.
@@ -42,7 +43,8 @@ const ANY_STREAM: usize = 1;
 struct GraphState {
     raw: CUgraphExec,
     source_family: u64,
-    is_busy: AtomicBool,
+    /// The driver leaves it to its callers to keep two threads from using one executable graph at once.
+    in_use: Mutex<()>,
     holdings: Arc<Mutex<Holdings>>,
     /// Owns `holdings` too. Each launch is a use of it, so they outlast the launches.
     launches: Tracked,
@@ -63,21 +65,9 @@ impl Drop for GraphState {
     }
 }
 
-/// The lock that the driver leaves to its callers. A mutex's release is an atomic exchange, which straight
-/// after a launch must wait for the driver's writes; this one's is a plain store.
-struct Turn<'a>(&'a AtomicBool);
-
 impl GraphState {
-    #[inline(always)]
-    fn turn(&self) -> Turn<'_> {
-        while self.is_busy.swap(true, Ordering::Acquire) {
-            std::thread::sleep(std::time::Duration::from_micros(1));
-        }
-        Turn(&self.is_busy)
-    }
-
-    fn checked_turn(&self) -> Result<Turn<'_>> {
-        self.epoch.check("the graph").map(|()| self.turn())
+    fn lock(&self) -> Result<MutexGuard<'_, ()>> {
+        self.epoch.check("the graph").map(|()| self.in_use.lock())
     }
 
     /// A stream that the launches still know is alive, so no other can have its identity.
@@ -91,7 +81,7 @@ impl GraphState {
     /// the latest allocation that may not have run.
     #[inline(never)]
     fn dependencies(&self, stream: &Stream) -> Operands {
-        let (holdings, mut dependencies) = (lock(&self.holdings), lock(&self.dependencies));
+        let (holdings, mut dependencies) = (self.holdings.lock(), self.dependencies.lock());
         let found = dependencies.get_or_insert_with(|| {
             let (mut producers, mut latest) = (Vec::<(Producer, Operand)>::new(), FxHashMap::default());
             for_each_operand(&holdings, |operand| match operand {
@@ -130,7 +120,7 @@ impl GraphState {
 
     /// Keeps what an update has replaced until the launches so far have finished.
     fn retire(&self, replaced: impl Send + Sync + 'static) {
-        let mut dependencies = lock(&self.dependencies);
+        let mut dependencies = self.dependencies.lock();
         self.ordered_stream.store(0, Ordering::Relaxed);
         let stale = dependencies.take();
         drop(dependencies);
@@ -144,13 +134,6 @@ fn refusal_in_capture() -> Error {
     let problem =
         "a graph cannot be launched while its stream, or that of one of its arrays, is being captured";
     Error::driver(driver::CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, problem)
-}
-
-impl Drop for Turn<'_> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        self.0.store(false, Ordering::Release);
-    }
 }
 
 fn check_finished(state: &State) -> Result<()> {
@@ -205,7 +188,7 @@ impl GraphDefinition {
         let graph = Graph(Arc::new(GraphState {
             raw,
             source_family: self.family.id,
-            is_busy: AtomicBool::new(false),
+            in_use: Mutex::new(()),
             holdings,
             launches,
             ordered_stream: AtomicUsize::new(0),
@@ -244,7 +227,7 @@ impl Graph {
         submission.add_object(&self.0.launches);
         submission.add_operands(&dependencies)?;
         // It lasts until the launch is noted, or an update could release what the launch still uses.
-        let turn = self.0.turn();
+        let in_use = self.0.in_use.lock();
         submission.submit_to(|stream, capture| {
             if capture.is_some_and(|capture| capture.is_foreign) {
                 return Err(refusal_in_capture());
@@ -252,14 +235,14 @@ impl Graph {
             // SAFETY: both handles are alive; the caller vouches for the work.
             stream.enqueue(|raw| unsafe { driver::cuGraphLaunch(self.raw(), raw) })
         })?;
-        drop(turn);
+        drop(in_use);
         crate::launch::note_graph_launch();
         stream.debug_launch(None)
     }
 
     /// Does on `stream` the set-up that the first launch would do.
     pub fn upload(&self, stream: &Stream) -> Result<()> {
-        let _turn = self.0.checked_turn()?;
+        let _in_use = self.0.lock()?;
         // SAFETY: both handles are alive.
         stream.call(|raw| Ok(unsafe { driver::cuGraphUpload(self.raw(), raw) }?))
     }
@@ -270,8 +253,8 @@ impl Graph {
         let former = {
             let state = source.lock()?;
             check_finished(&state)?;
-            let _turn = self.0.checked_turn()?;
-            let (mut holdings, mut report) = (lock(&self.0.holdings), CUgraphExecUpdateResultInfo::default());
+            let _in_use = self.0.lock()?;
+            let (mut holdings, mut report) = (self.0.holdings.lock(), CUgraphExecUpdateResultInfo::default());
             // SAFETY: both graphs are alive and locked, and the pointer is valid.
             unsafe { driver::cuGraphExecUpdate(self.raw(), source.raw, &mut report) }.map_err(|error| {
                 let cause = match report.result {
@@ -295,8 +278,8 @@ impl Graph {
             let explanation = "the node belongs to another graph than the one that was instantiated";
             return Err(Error::refused(explanation));
         }
-        let (_state, _turn) = (node.lock()?, self.0.checked_turn()?);
-        call(&mut lock(&self.0.holdings))
+        let (_state, _in_use) = (node.lock()?, self.0.lock()?);
+        call(&mut self.0.holdings.lock())
     }
 
     /// Replaces the work of one node for later launches, and leaves the definition as it is.
@@ -356,7 +339,7 @@ impl Trace for Graph {
             };
             trace_holdings(tracer);
             graph.launches.trace_with(tracer, |_, tracer| trace_holdings(tracer));
-            if let Ok(dependencies) = graph.dependencies.try_lock() {
+            if let Some(dependencies) = graph.dependencies.try_lock() {
                 dependencies.iter().flatten().for_each(|operand| operand.trace(tracer));
             }
         });

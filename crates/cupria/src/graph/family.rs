@@ -4,9 +4,10 @@
 //! family, and each handle is known by a serial number too.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use cupria_sys::driver::{self, CUgraph, CUgraphNode, CUgraphNodeType, CUuserObject};
+use parking_lot::Mutex;
 
 use rustc_hash::FxHashMap;
 
@@ -113,7 +114,7 @@ impl Family {
 
 impl Drop for Family {
     fn drop(&mut self) {
-        if let Ok(&mut State { root, owns_root: true, .. }) = self.state.get_mut() {
+        if let &mut State { root, owns_root: true, .. } = self.state.get_mut() {
             // SAFETY: this is the last reference, and executable graphs do not depend on their source.
             track::release("a graph", move || Ok(unsafe { driver::cuGraphDestroy(root) }?));
         }
@@ -122,7 +123,7 @@ impl Drop for Family {
 
 impl Trace for Family {
     fn trace(&self, tracer: &mut dyn Tracer) {
-        if let Ok(state) = self.state.try_lock() {
+        if let Some(state) = self.state.try_lock() {
             state.holdings.values().for_each(|kept| kept.trace(tracer));
         }
     }

@@ -4,9 +4,10 @@ use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::ptr;
-use std::sync::{Arc, MutexGuard};
+use std::sync::Arc;
 
 use cupria_sys::driver::{self, CUgraphEdgeData, CUgraphNode, CUgraphNodeType};
+use parking_lot::MutexGuard;
 
 use super::definition::{Prepared, list};
 use super::family::{Entry, Kept, State};
@@ -42,7 +43,7 @@ impl Node {
     }
 
     pub(super) fn lock(&self) -> Result<MutexGuard<'_, State>> {
-        let state = track::lock(&self.graph.family.state);
+        let state = self.graph.family.state.lock();
         self.check(&state).and(self.graph.check(&state)).map(|()| state)
     }
 

@@ -1,11 +1,10 @@
 //! A launch that is checked and packed now, to run in a graph.
 
 use std::ffi::c_void;
-use std::mem::MaybeUninit;
 
 use cupria_sys::driver::{self, CUDA_KERNEL_NODE_PARAMS_v3, CUfunction, CUgraphNode, CUlaunchAttributeValue};
 
-use super::config::MAX_ATTRIBUTES;
+use super::config::Attributes;
 use super::packer::Packed;
 use super::store::Store;
 use super::submit::make_ready;
@@ -157,12 +156,11 @@ impl KernelCall {
 
     /// Gives a node that part of `config`, or takes it away again.
     pub(crate) fn set_attributes(node: CUgraphNode, config: LaunchConfig, is_wanted: bool) -> Result<()> {
-        let mut attributes = [const { MaybeUninit::uninit() }; MAX_ATTRIBUTES];
-        let count = config.as_raw(Default::default(), &mut attributes)?.numAttrs;
-        attributes[..count as usize].iter().try_for_each(|attribute| {
-            // SAFETY: `as_raw` wrote that many. Callers hold the node, and the value is of the attribute's type.
+        let mut attributes = Attributes::new();
+        config.as_raw(Default::default(), &mut attributes)?;
+        attributes.iter().try_for_each(|attribute| {
+            // SAFETY: callers hold the node, and the value is of the attribute's type.
             unsafe {
-                let attribute = attribute.assume_init_ref();
                 let value = if is_wanted { attribute.value } else { CUlaunchAttributeValue::default() };
                 Ok(driver::cuGraphKernelNodeSetAttribute(node, attribute.id, &value)?)
             }

@@ -1,8 +1,8 @@
 //! The shape of a launch.
 
 use std::fmt;
-use std::mem::MaybeUninit;
 
+use arrayvec::ArrayVec;
 use cupria_sys::driver::{
     CUclusterSchedulingPolicy, CUlaunchAttribute, CUlaunchAttributeID, CUlaunchAttributeValue,
     CUlaunchConfig, CUstream,
@@ -92,8 +92,7 @@ pub struct LaunchConfig {
 }
 
 /// Room for every attribute that a [`LaunchConfig`] can ask for.
-pub(super) type Attributes = [MaybeUninit<CUlaunchAttribute>; MAX_ATTRIBUTES];
-pub(super) const MAX_ATTRIBUTES: usize = 5;
+pub(super) type Attributes = ArrayVec<CUlaunchAttribute, 5>;
 
 impl LaunchConfig {
     pub(crate) fn with_shape_of(self, Self { grid, cluster, block, shared_memory, .. }: Self) -> Self {
@@ -163,15 +162,15 @@ impl LaunchConfig {
         }
     }
 
-    /// Writes the attributes that the launch needs, and returns their number.
+    /// Writes the attributes that the launch needs.
     #[inline(never)]
-    fn write_attributes(&self, attributes: &mut Attributes) -> usize {
+    fn write_attributes(&self, attributes: &mut Attributes) {
         use CUlaunchAttributeID as Id;
 
-        let mut count = 0;
         let mut add = |id, set: &dyn Fn(&mut CUlaunchAttributeValue)| {
-            set(&mut attributes[count].write(CUlaunchAttribute { id, ..Default::default() }).value);
-            count += 1;
+            let mut attribute = CUlaunchAttribute { id, ..Default::default() };
+            set(&mut attribute.value);
+            attributes.push(attribute);
         };
         if let Some(Dim3([x, y, z])) = self.cluster {
             add(Id::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, &|value| {
@@ -194,7 +193,6 @@ impl LaunchConfig {
         if self.priority != 0 {
             add(Id::CU_LAUNCH_ATTRIBUTE_PRIORITY, &|value| value.priority = self.priority);
         }
-        count
     }
 
     /// Whether it needs none of the driver's attributes.
@@ -207,10 +205,12 @@ impl LaunchConfig {
             & (self.priority == 0)
     }
 
-    /// The driver's form, which points into `attributes`.
+    /// The driver's form, which points into `attributes`. That must be empty.
     #[inline(always)]
     pub(super) fn as_raw(&self, stream: CUstream, attributes: &mut Attributes) -> Result<CUlaunchConfig> {
-        let count = if self.is_plain() { 0 } else { self.write_attributes(attributes) };
+        if !self.is_plain() {
+            self.write_attributes(attributes);
+        }
         let ([x, y, z], [width, height, depth]) = (self.blocks()?.0, self.block.0);
         Ok(CUlaunchConfig {
             gridDimX: x,
@@ -221,8 +221,8 @@ impl LaunchConfig {
             blockDimZ: depth,
             sharedMemBytes: self.shared_memory,
             hStream: stream,
-            attrs: if count == 0 { std::ptr::null_mut() } else { attributes.as_mut_ptr().cast() },
-            numAttrs: count as u32,
+            attrs: if attributes.is_empty() { std::ptr::null_mut() } else { attributes.as_mut_ptr() },
+            numAttrs: attributes.len() as u32,
         })
     }
 }

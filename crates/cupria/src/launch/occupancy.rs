@@ -1,10 +1,8 @@
 //! How much of a device a launch would fill.
 
-use std::mem::MaybeUninit;
-
 use cupria_sys::driver::{self, CUfunction, CUlaunchConfig};
 
-use super::config::{LaunchConfig, MAX_ATTRIBUTES};
+use super::config::{Attributes, LaunchConfig};
 use crate::error::fetch;
 use crate::{Context, Error, Kernel, Result, Stream};
 
@@ -65,7 +63,7 @@ impl Kernel {
         stream: &Stream,
         ask: impl FnOnce(*mut i32, CUfunction, &CUlaunchConfig) -> Result<(), driver::Error>,
     ) -> Result<u32> {
-        let mut attributes = [const { MaybeUninit::uninit() }; MAX_ATTRIBUTES];
+        let mut attributes = Attributes::new();
         let raw = config.as_raw(stream.raw(), &mut attributes)?;
         self.occupancy(&stream.context()?)
             .with_function(config.shared_memory, |function| fetch(|answer| ask(answer, function, &raw)))

@@ -1,14 +1,13 @@
 //! The latest launches, for the message of a fault, of which a GPU says neither the kernel nor the cause.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use cupria_sys::driver::{self, CUresult};
+use parking_lot::Mutex;
 
 use super::LaunchConfig;
 use crate::code::plain_name;
-use crate::track::lock;
 
 const REMEMBERED: usize = 8;
 const SHOWN: usize = 3;
@@ -99,7 +98,7 @@ impl Record {
     pub(crate) fn new(name: &str, traits: Traits) -> Self {
         static NEXT: AtomicU32 = AtomicU32::new(2);
         let number = NEXT.fetch_add(1, Relaxed) & (u32::MAX >> FLAG_BITS);
-        lock(&NAMES).by_number.insert(number, (name.to_owned(), traits));
+        NAMES.lock().by_number.insert(number, (name.to_owned(), traits));
         Self { number, version: u32::from(!traits.reads_grid_id).into() }
     }
 
@@ -130,7 +129,7 @@ impl Drop for Record {
         if driver::forked() {
             return;
         }
-        let Names { by_number, gone } = &mut *lock(&NAMES);
+        let Names { by_number, gone } = &mut *NAMES.lock();
         gone.push(self.number);
         for number in
             gone.extract_if(.., |&mut number| RING.latest_first().all(|entry| entry >> FLAG_BITS != number))
@@ -173,7 +172,7 @@ fn describe(status: CUresult, entries: impl Iterator<Item = u32>) -> Option<Stri
     let general = general_cause(status)?;
     let (mut shown, mut causes) = (Vec::new(), Vec::new());
     for entry in entries {
-        let known = lock(&NAMES).by_number.get(&(entry >> FLAG_BITS)).cloned();
+        let known = NAMES.lock().by_number.get(&(entry >> FLAG_BITS)).cloned();
         let Some((name, traits)) =
             known.or_else(|| (entry == GRAPH).then(|| ("a graph".into(), Traits::default())))
         else {

@@ -1,10 +1,8 @@
 //! A launch on its way to a stream.
 
-use std::mem::MaybeUninit;
-
 use cupria_sys::driver::{self, CUfunction, CUlaunchConfig};
 
-use super::config::MAX_ATTRIBUTES;
+use super::config::Attributes;
 use super::replay::{Batching, Launch, Replays};
 use super::store::Stored;
 use super::{LaunchConfig, diagnose};
@@ -109,7 +107,7 @@ impl Plain<'_> {
             // The driver's refusal would invalidate the capture.
             diagnose::check_limits(stream.state()?.context.device(), kernel, config)?;
         }
-        let mut attributes = [const { MaybeUninit::uninit() }; MAX_ATTRIBUTES];
+        let mut attributes = Attributes::new();
         let raw: &CUlaunchConfig = &config.as_raw(stream.reachable(), &mut attributes)?;
         let launched = arguments.with_parameters(
             is_captured,

@@ -4,9 +4,10 @@ use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 use std::time::UNIX_EPOCH;
 use std::{env, fs, io, mem, ptr};
+
+use parking_lot::Mutex;
 
 fn is_in_nvrtc(handler: usize) -> bool {
     // SAFETY: the structure is plain data, `dladdr` takes any address, and the name that it gives ends in a NUL.
@@ -25,7 +26,7 @@ fn is_in_nvrtc(handler: usize) -> bool {
 pub(crate) fn keep_signal_handlers() {
     static KNOWN: Mutex<[Option<libc::sigaction>; 2]> = Mutex::new([None; 2]);
     // Another compile's wait is doing the same, or was when this process was forked.
-    let Ok(mut known) = KNOWN.try_lock() else { return };
+    let Some(mut known) = KNOWN.try_lock() else { return };
     for (signal, known) in [libc::SIGINT, libc::SIGTERM].into_iter().zip(known.iter_mut()) {
         // SAFETY: the structure is plain data, and any that is installed is one that the process had installed.
         unsafe {
@@ -44,9 +45,8 @@ pub(crate) fn keep_signal_handlers() {
 
 /// The host's physical memory, in bytes.
 pub(crate) fn host_memory() -> u64 {
-    // SAFETY: `sysconf` only reads the system's configuration.
-    let ask = |name| u64::try_from(unsafe { libc::sysconf(name) }).unwrap_or(0);
-    ask(libc::_SC_PHYS_PAGES) * ask(libc::_SC_PAGESIZE)
+    let system = rustix::system::sysinfo();
+    system.totalram * u64::from(system.mem_unit)
 }
 
 /// This crate's folder among the user's caches.
@@ -74,8 +74,7 @@ pub(crate) struct User(libc::uid_t);
 
 impl User {
     pub(crate) fn current() -> Self {
-        // SAFETY: it takes no arguments, and cannot fail.
-        Self(unsafe { libc::geteuid() })
+        Self(rustix::process::geteuid().as_raw())
     }
 
     /// Whether only this user and root can have written the file.

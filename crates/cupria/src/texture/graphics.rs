@@ -1,13 +1,14 @@
 //! OpenGL's buffers and images, lent to CUDA.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 
 use cupria_sys::driver::{self, CUgraphicsResource, CUresult};
+use parking_lot::Mutex;
 
 use super::{ArrayOptions, OpaqueArray, Owned};
 use crate::error::fetch;
-use crate::track::{self, lock};
+use crate::track::{self};
 use crate::{Buffer, Context, Error, MemoryResource, Placement, Result, Stream};
 
 /// What CUDA will do with an OpenGL object. With none of these, it reads and writes.
@@ -69,7 +70,7 @@ impl Registration {
 
 impl Loan {
     fn take(&self) -> Option<Arc<Registration>> {
-        lock(&self.registration).take()
+        self.registration.lock().take()
     }
 }
 
@@ -185,7 +186,9 @@ impl GraphicsResource {
 
 impl GraphicsMapping {
     fn registration(&self) -> Result<Arc<Registration>> {
-        lock(&self.loan.registration)
+        self.loan
+            .registration
+            .lock()
             .clone()
             .ok_or_else(|| Error::state("the GraphicsResource is not mapped"))
     }

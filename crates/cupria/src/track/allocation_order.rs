@@ -5,9 +5,10 @@
 //! program's own syncs and waits, and no wait is added where those have given the order already.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
-use super::lock;
+use parking_lot::Mutex;
+
 use crate::stream::StreamState;
 use crate::{Event, EventOptions, Result, Stream};
 
@@ -51,7 +52,7 @@ impl Milestone {
 
     /// Later work on `stream` comes after it.
     pub(crate) fn awaited_by(self, stream: &StreamState) {
-        let mut awaited = lock(&stream.allocations.awaited);
+        let mut awaited = stream.allocations.awaited.lock();
         let earlier = awaited.extract_if(.., |earlier| earlier.0.ptr_eq(&self.0)).next();
         if awaited.len() == REMEMBERED {
             awaited.remove(0);
@@ -91,7 +92,7 @@ impl Stream {
         let covers = |awaited: &Milestone| awaited.0.as_ptr() == Arc::as_ptr(other) && awaited.1 >= time;
         if Arc::ptr_eq(own, other)
             || other.has_allocated(time)
-            || lock(&own.allocations.awaited).iter().any(covers)
+            || own.allocations.awaited.lock().iter().any(covers)
         {
             return Ok(());
         }
@@ -99,7 +100,7 @@ impl Stream {
             return self.wait(origin);
         }
         // Another library's capture gives no notice, and CUDA has no way to wait for the work that came before it.
-        let before_capture = lock(&other.allocations.before_capture).clone();
+        let before_capture = other.allocations.before_capture.lock().clone();
         before_capture.map_or(Ok(()), |event| self.wait_event(&event))
     }
 
@@ -109,7 +110,7 @@ impl Stream {
         let state = stream.state()?;
         if state.milestone().is_some() && !stream.is_capturing()? {
             let event = stream.record_new(EventOptions::default())?;
-            let former = lock(&state.allocations.before_capture).replace(event);
+            let former = state.allocations.before_capture.lock().replace(event);
             drop(former);
         }
         Ok(())

@@ -6,16 +6,17 @@
 use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::ptr::null_mut;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
 use cupria_sys::driver::{
     self, CUfunction, CUgraph, CUresult, CUstream, CUstreamCaptureStatus, CUuserObject, CUuserObject_flags,
     CUuserObjectRetain_flags,
 };
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::release::before_capturing;
-use super::{Operand, SharedOwner, Trace, Tracer, drop_later, lock};
+use super::{Operand, SharedOwner, Trace, Tracer, drop_later};
 use crate::error::fetch;
 use crate::{Context, Error, Kernel, Result, Stream};
 
@@ -50,9 +51,9 @@ pub(crate) struct OpenCapture(pub(crate) Arc<Capture>);
 
 impl OpenCapture {
     pub(crate) fn new(id: u64, origin: &Stream) -> Self {
-        lock(&OPEN).push(Streams { id, origin: origin.clone(), joined: Vec::new() });
+        OPEN.lock().push(Streams { id, origin: origin.clone(), joined: Vec::new() });
         let capture = Arc::new(Capture { id, is_foreign: false, contents: Mutex::default() });
-        lock(&CAPTURES).insert(id, Arc::downgrade(&capture));
+        CAPTURES.lock().insert(id, Arc::downgrade(&capture));
         Self(capture)
     }
 }
@@ -60,7 +61,7 @@ impl OpenCapture {
 impl Drop for OpenCapture {
     fn drop(&mut self) {
         if !driver::forked() {
-            let closed = lock(&OPEN).extract_if(.., |open| open.id == self.0.id).next();
+            let closed = OPEN.lock().extract_if(.., |open| open.id == self.0.id).next();
             // Its streams may be destroyed, which must not happen under the lock.
             drop(closed);
         }
@@ -70,7 +71,7 @@ impl Drop for OpenCapture {
 impl Drop for Capture {
     fn drop(&mut self) {
         if !driver::forked() {
-            lock(&CAPTURES).remove(&self.id);
+            CAPTURES.lock().remove(&self.id);
         }
     }
 }
@@ -78,7 +79,7 @@ impl Drop for Capture {
 impl Capture {
     /// The capture with this id, which `stream` is in.
     pub(super) fn of(stream: &Stream, id: u64) -> Result<Arc<Self>> {
-        let known = lock(&CAPTURES).get(&id).and_then(Weak::upgrade);
+        let known = CAPTURES.lock().get(&id).and_then(Weak::upgrade);
         if let Some(known) = known {
             return Ok(known);
         }
@@ -100,7 +101,7 @@ impl Capture {
         Self::attach(graph, capture.clone()).map_err(|error| {
             error.explained("the graph that is being captured could not be given what it uses")
         })?;
-        lock(&CAPTURES).insert(id, Arc::downgrade(&capture));
+        CAPTURES.lock().insert(id, Arc::downgrade(&capture));
         Ok(capture)
     }
 
@@ -132,37 +133,37 @@ impl Capture {
     }
 
     pub(super) fn keep(&self, operands: impl IntoIterator<Item = Operand>) {
-        lock(&self.contents).operands.extend(operands.into_iter().inspect(Operand::allow_unseen_uses));
+        self.contents.lock().operands.extend(operands.into_iter().inspect(Operand::allow_unseen_uses));
     }
 
     /// A stream stays in a capture until its end, so all the further work of `guest` must be joined to `host`.
     pub(super) fn admit(&self, guest: &Stream, host: Stream) {
-        lock(&self.contents).guests.push((guest.raw(), host));
+        self.contents.lock().guests.push((guest.raw(), host));
     }
 
     pub(super) fn host_of(&self, guest: &Stream) -> Option<Stream> {
-        lock(&self.contents).guests.iter().find(|(raw, _)| *raw == guest.raw()).map(|(_, host)| host.clone())
+        self.contents.lock().guests.iter().find(|(raw, _)| *raw == guest.raw()).map(|(_, host)| host.clone())
     }
 
     pub(crate) fn keep_kernel(&self, function: CUfunction, kernel: &Kernel) {
-        lock(&self.contents).kernels.entry(function).or_insert_with(|| kernel.clone());
+        self.contents.lock().kernels.entry(function).or_insert_with(|| kernel.clone());
     }
 
     pub(crate) fn kernel(&self, function: CUfunction) -> Option<Kernel> {
-        lock(&self.contents).kernels.get(&function).cloned()
+        self.contents.lock().kernels.get(&function).cloned()
     }
 
     pub(crate) fn for_each_operand(&self, visit: impl FnMut(&Operand)) {
-        lock(&self.contents).operands.iter().for_each(visit);
+        self.contents.lock().operands.iter().for_each(visit);
     }
 
     pub(crate) fn is_open(id: u64) -> bool {
-        lock(&OPEN).iter().any(|open| open.id == id)
+        OPEN.lock().iter().any(|open| open.id == id)
     }
 
     /// Whether any is open in a context that `is_wanted`. That of a branch may have ended with its parent's.
     fn is_any_open_in(is_wanted: impl Fn(&Context) -> bool) -> bool {
-        let origins: Vec<_> = lock(&OPEN).iter().map(|open| open.origin.clone()).collect();
+        let origins: Vec<_> = OPEN.lock().iter().map(|open| open.origin.clone()).collect();
         let is_open = |origin: &Stream| origin.is_capturing().unwrap_or_else(|_| !origin.is_lost());
         origins.iter().any(|origin| {
             origin.known_state().is_some_and(|state| is_wanted(&state.context)) && is_open(origin)
@@ -185,7 +186,7 @@ impl Capture {
 
 impl Trace for Capture {
     fn trace(&self, tracer: &mut dyn Tracer) {
-        if let Ok(contents) = self.contents.try_lock() {
+        if let Some(contents) = self.contents.try_lock() {
             contents.operands.iter().for_each(|operand| operand.trace(tracer));
         }
     }
@@ -205,14 +206,14 @@ impl Stream {
 
     /// Notes that this fork has been joined to another stream of the capture.
     pub(crate) fn mark_joined(&self, capture: u64) {
-        if let Some(open) = lock(&OPEN).iter_mut().find(|open| open.id == capture) {
+        if let Some(open) = OPEN.lock().iter_mut().find(|open| open.id == capture) {
             open.joined.push(self.clone());
         }
     }
 
     /// The stream that takes this one's further work in a capture: itself, until it is joined.
     pub(crate) fn successor_in(&self, capture: u64) -> Self {
-        let open = lock(&OPEN);
+        let open = OPEN.lock();
         let open = open.iter().find(|open| open.id == capture && open.joined.contains(self));
         open.map_or(self, |open| &open.origin).clone()
     }

@@ -2,12 +2,13 @@
 
 use std::collections::VecDeque;
 use std::fmt;
-use std::sync::{Arc, LazyLock, Mutex, Weak};
+use std::sync::{Arc, LazyLock, Weak};
 
 use cupria_sys::driver::CUstream;
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::{SharedOwner, lock};
+use super::SharedOwner;
 use crate::stream::{StreamState, is_default};
 use crate::{Device, Result, Stream};
 
@@ -39,11 +40,11 @@ impl Registry {
 
 /// Lets a stream of this crate's be recognised when its handle comes back from another library.
 pub(crate) fn register_stream(state: &Arc<StreamState>) {
-    lock(&REGISTRY).add((state.raw.0.addr(), None), state);
+    REGISTRY.lock().add((state.raw.0.addr(), None), state);
 }
 
 fn find(key: Key) -> Option<Arc<StreamState>> {
-    lock(&REGISTRY).streams.get(&key).and_then(Weak::upgrade)
+    REGISTRY.lock().streams.get(&key).and_then(Weak::upgrade)
 }
 
 pub(crate) fn find_own_stream(raw: CUstream) -> Option<Arc<StreamState>> {
@@ -51,7 +52,7 @@ pub(crate) fn find_own_stream(raw: CUstream) -> Option<Arc<StreamState>> {
 }
 
 pub(crate) fn own_streams() -> Vec<Arc<StreamState>> {
-    let registry = lock(&REGISTRY);
+    let registry = REGISTRY.lock();
     registry
         .streams
         .iter()
@@ -71,7 +72,7 @@ pub(crate) fn find_or_add_stream(
         return Ok(found);
     }
     let state = make()?;
-    let mut registry = lock(&REGISTRY);
+    let mut registry = REGISTRY.lock();
     registry.add(key, &state);
     // A record would keep any other context from being destroyed.
     if state.context.is_primary() {

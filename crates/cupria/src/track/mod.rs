@@ -33,10 +33,11 @@ mod trace;
 mod uses;
 
 use std::any::Any;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 pub(crate) use self::allocation_order::{AllocationOrder, Milestone, now, tick};
 pub(crate) use self::capture::{Capture, OpenCapture};
+
 pub use self::foreign::{ArrayLibrary, AskArray, Producer};
 pub(crate) use self::foreign::{find_or_add_stream, find_own_stream, own_streams, register_stream};
 pub(crate) use self::operand::{Operand, Operands, Tracked};
@@ -57,8 +58,3 @@ pub type Owner = Box<dyn Any + Send + Sync>;
 
 /// An [`Owner`] with several holders.
 pub type SharedOwner = Arc<dyn Any + Send + Sync>;
-
-/// Locks data that is valid after every statement, so that poisoning means nothing.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

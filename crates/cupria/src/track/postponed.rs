@@ -3,12 +3,11 @@
 //! In a destructor that wait could deadlock with a kernel that waits for the host. So they are carried out at a
 //! device sync, or by the next allocation, load or sync after they have passed a bound.
 
-use std::sync::Mutex;
-
 use cupria_sys::driver;
+use parking_lot::Mutex;
 
 use super::release::{Task, Waiting, blocking, release};
-use super::{Capture, lock, now};
+use super::{Capture, now};
 use crate::hooks::hooks;
 use crate::{Context, Result};
 
@@ -74,7 +73,7 @@ impl Postponed {
         if driver::forked() || hooks().is_exiting() {
             return std::mem::forget(self);
         }
-        let mut list = lock(&LIST);
+        let mut list = LIST.lock();
         list.add(self);
     }
 
@@ -115,14 +114,14 @@ impl List {
 /// Returns whether any was due.
 fn carry_out(is_due: impl Fn(&mut Postponed) -> bool) -> bool {
     let mut entries = {
-        let mut list = lock(&LIST);
+        let mut list = LIST.lock();
         Waiting::PastTheBound.set(false);
         Waiting::ForPoolFrees.set(false);
         list.bytes = 0;
         std::mem::take(&mut list.entries)
     };
     let due: Vec<_> = entries.extract_if(.., is_due).collect();
-    entries.into_iter().for_each(|entry| lock(&LIST).add(entry));
+    entries.into_iter().for_each(|entry| LIST.lock().add(entry));
     let is_any = !due.is_empty();
     due.into_iter().for_each(|entry| (entry.run)());
     is_any
@@ -137,7 +136,7 @@ pub(crate) fn release_idle() {
 /// Carries out all, waiting for the devices where that is needed. Returns whether anything waited.
 pub(crate) fn release_postponed() -> bool {
     let mut contexts = Vec::<Context>::new();
-    let list = lock(&LIST);
+    let list = LIST.lock();
     for context in list.entries.iter().flat_map(Postponed::unsynced_contexts) {
         if !contexts.iter().any(|listed| listed.is_same_object(context)) {
             contexts.push(context.clone());
@@ -168,5 +167,5 @@ pub(super) fn keep_within_bound(may_sync_contexts: bool) {
 }
 
 pub(crate) fn waiting_pools() -> usize {
-    lock(&LIST).entries.iter().filter(|entry| entry.is_drained.is_some()).count()
+    LIST.lock().entries.iter().filter(|entry| entry.is_drained.is_some()).count()
 }

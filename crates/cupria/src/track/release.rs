@@ -4,12 +4,12 @@
 //! off limits. This module decides whether it runs now, later or never.
 
 use std::cell::Cell;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU8, Ordering};
 
 use cupria_sys::driver::{self, CUresult};
+use parking_lot::Mutex;
 
-use super::{lock, postponed, timeline};
+use super::{postponed, timeline};
 use crate::context::outside_capture;
 use crate::hooks::{hooks, warn};
 use crate::{Error, Result};
@@ -67,7 +67,7 @@ pub(crate) fn check_may_wait() -> Result<()> {
 
 /// Runs `work` through [`Hooks::blocking`](crate::Hooks::blocking), unless this thread may not call the driver.
 #[inline]
-pub(crate) fn blocking<T>(work: impl FnOnce() -> T) -> Option<T> {
+pub(crate) fn blocking<T: Send>(work: impl FnOnce() -> T + Send) -> Option<T> {
     let (mut work, mut outcome) = (Some(work), None);
     if !IN_HOST_FUNCTION.get() {
         // Hooks are safe code, so one that calls this twice must not free anything twice.
@@ -98,7 +98,7 @@ pub(crate) fn release(what: &'static str, destroy: impl FnOnce() -> Result<()> +
 
 #[cold]
 fn run_later(task: Task) {
-    let mut tasks = lock(&FOR_ANOTHER_THREAD);
+    let mut tasks = FOR_ANOTHER_THREAD.lock();
     tasks.push(task);
     Waiting::ForAnotherThread.set(true);
     drop(tasks);
@@ -122,7 +122,7 @@ fn catch_up(more: fn()) {
         }
         blocking(|| {
             let tasks = {
-                let mut tasks = lock(&FOR_ANOTHER_THREAD);
+                let mut tasks = FOR_ANOTHER_THREAD.lock();
                 Waiting::ForAnotherThread.set(false);
                 std::mem::take(&mut *tasks)
             };
@@ -175,6 +175,7 @@ pub(crate) fn after_sync() {
 
 #[cfg(test)]
 mod tests {
+    use parking_lot::Mutex;
     use std::sync::mpsc;
     use std::time::Duration;
 

@@ -5,11 +5,11 @@
 //! destroying an event takes the driver 200 ns, and Python two releases of its lock.
 
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use cupria_sys::driver::{self, CU_STREAM_LEGACY, CUevent, CUmemoryPool, CUstream};
+use parking_lot::Mutex;
 
-use super::lock;
 use crate::context::{Epoch, outside_capture};
 use crate::device::cached;
 use crate::stream::{StreamKind, StreamState};
@@ -73,7 +73,7 @@ impl Spares {
     /// An event, and whether it has been used.
     #[inline]
     pub(crate) fn take_event(&self, context_id: u64, may_be_used: bool) -> Option<(CUevent, bool)> {
-        let mut events = self.events.try_lock().ok()?;
+        let mut events = self.events.try_lock()?;
         if events.context_id != context_id {
             *events = Events { context_id, ..Events::default() };
         }
@@ -85,7 +85,7 @@ impl Spares {
     /// Takes over an event, unless it returns `false`.
     #[inline]
     pub(crate) fn keep_event(&self, context_id: u64, raw: CUevent, is_used: bool) -> bool {
-        let Ok(mut events) = self.events.try_lock() else { return false };
+        let Some(mut events) = self.events.try_lock() else { return false };
         let has_room =
             events.context_id == context_id && events.lists[usize::from(is_used)].len() < MOST_EVENTS;
         if has_room {
@@ -103,7 +103,7 @@ impl Context {
     pub(crate) unsafe fn free_spares(&self, identity: usize, stream: CUstream, epoch: Epoch) -> Result<()> {
         let Some(spares) = self.spares() else { return Ok(()) };
         let blocks: Vec<_> =
-            lock(&spares.blocks).extract_if(.., |block| block.stream.as_ptr().addr() == identity).collect();
+            spares.blocks.lock().extract_if(.., |block| block.stream.as_ptr().addr() == identity).collect();
         // Memory from a pool outlives a reset, which its stream does not.
         let scope = epoch.has_ended().then(|| self.enter()).transpose()?;
         let stream = if scope.is_some() { CU_STREAM_LEGACY } else { stream };
@@ -144,7 +144,7 @@ impl StreamState {
 
     #[inline]
     pub(crate) fn take_spare(&self, pool: CUmemoryPool, size: usize) -> Option<u64> {
-        let mut blocks = self.spares()?.blocks.try_lock().ok()?;
+        let mut blocks = self.spares()?.blocks.try_lock()?;
         let suits = |block: &Block| block.size == size && block.pool == pool && block.stream.as_ptr() == self;
         let index = blocks.iter().rposition(suits)?;
         Some(blocks.swap_remove(index).address)
@@ -156,7 +156,9 @@ impl StreamState {
     /// The block must be from `pool`, have no other owner, and have been used on this stream alone.
     #[inline]
     pub(crate) unsafe fn keep_spare(self: &Arc<Self>, pool: CUmemoryPool, address: u64, size: usize) -> bool {
-        let Some(Ok(mut blocks)) = self.spares().map(|spares| spares.blocks.try_lock()) else { return false };
+        let Some(mut blocks) = self.spares().and_then(|spares| spares.blocks.try_lock()) else {
+            return false;
+        };
         let block = Block { stream: Arc::downgrade(self), pool, address, size };
         let has_room = has_room(&blocks, &block);
         if has_room {
@@ -193,7 +195,7 @@ pub(crate) fn return_all_spares(pool: Option<CUmemoryPool>) -> Result<Option<Str
     }
     let mut holders = Vec::<Weak<StreamState>>::new();
     for spares in Device::all()?.filter_map(|device| device.primary_context_if_created()?.spares()) {
-        for block in lock(&spares.blocks).iter().filter(|block| pool.is_none_or(|pool| pool == block.pool)) {
+        for block in spares.blocks.lock().iter().filter(|block| pool.is_none_or(|pool| pool == block.pool)) {
             if !holders.iter().any(|holder| holder.ptr_eq(&block.stream)) {
                 holders.push(block.stream.clone());
             }

@@ -2,12 +2,13 @@
 
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry as Slot;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
+use super::SharedOwner;
 use super::release::{Task, Waiting, blocking};
-use super::{SharedOwner, lock};
 use crate::context::outside_capture;
 use crate::stream::StreamState;
 use crate::{Event, Result, Stream, backend};
@@ -82,7 +83,7 @@ pub(super) fn has_passed(event: &Event) -> bool {
 
 impl StreamState {
     fn add_to_timeline(self: &Arc<Self>, add: impl FnOnce(&mut Queue)) {
-        let mut queue = lock(&self.timeline.0);
+        let mut queue = self.timeline.0.lock();
         add(&mut queue);
         if !std::mem::replace(&mut queue.is_listed, true) {
             list(self.clone());
@@ -108,20 +109,20 @@ impl StreamState {
     /// those of one piece of work.
     pub(super) fn make_room<'a>(&self, ranges: impl Iterator<Item = &'a (u64, usize)> + Clone) -> Result<()> {
         loop {
-            let queue = lock(&self.timeline.0);
+            let queue = self.timeline.0.lock();
             let is_full = queue.bytes > MOST_BYTES && queue.entries.len() > 1;
             let is_new = |range: &(u64, usize)| range.1 != 0 && !queue.ranges.contains_key(range);
             let oldest = (is_full && ranges.clone().any(is_new)).then(|| queue.head());
             drop(queue);
             let Some(oldest) = oldest.flatten() else { return Ok(()) };
             outside_capture(|| oldest.wait())?;
-            let finished = lock(&self.timeline.0).pop(&oldest);
+            let finished = self.timeline.0.lock().pop(&oldest);
             drop(finished);
         }
     }
 
     fn poll(&self) {
-        let queue = || lock(&self.timeline.0);
+        let queue = || self.timeline.0.lock();
         let capturing = queue().after_capture.first().map(|(stream, _)| stream.clone());
         if capturing.is_some_and(|stream| stream.is_capturing() != Ok(true)) {
             let tasks = std::mem::take(&mut queue().after_capture);
@@ -144,7 +145,7 @@ impl StreamState {
 }
 
 fn list(stream: Arc<StreamState>) {
-    let mut listed = lock(&LISTED);
+    let mut listed = LISTED.lock();
     listed.push_back(stream);
     Waiting::InTimeline.set(true);
 }
@@ -152,14 +153,14 @@ fn list(stream: Arc<StreamState>) {
 /// Polls the stream whose turn it is.
 pub(super) fn poll_next() {
     let next = {
-        let mut listed = lock(&LISTED);
+        let mut listed = LISTED.lock();
         let next = listed.pop_front();
         Waiting::InTimeline.set(!listed.is_empty());
         next
     };
     let Some(stream) = next else { return };
     stream.poll();
-    let mut queue = lock(&stream.timeline.0);
+    let mut queue = stream.timeline.0.lock();
     queue.is_listed = !(queue.entries.is_empty() && queue.after_capture.is_empty());
     if queue.is_listed {
         list(stream.clone());
@@ -167,6 +168,6 @@ pub(super) fn poll_next() {
 }
 
 pub(super) fn poll_all() {
-    let count = lock(&LISTED).len();
+    let count = LISTED.lock().len();
     (0..count).for_each(|_| poll_next());
 }

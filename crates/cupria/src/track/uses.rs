@@ -4,11 +4,12 @@
 //! known stream is one comparison, and the events are recorded at the release. Another library may destroy its
 //! stream before then, so a use on one of those does get an event.
 
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
+use parking_lot::Mutex;
+
 use super::timeline::{Hold, has_passed};
-use super::{SharedOwner, lock, release};
+use super::{SharedOwner, release};
 use crate::context::outside_capture;
 use crate::{Event, EventOptions, Result, Stream};
 
@@ -201,7 +202,7 @@ impl Uses {
 
     /// The stream and the time of an allocation that is not known to have run.
     pub(crate) fn pending_allocation(&self) -> Option<(Stream, u64)> {
-        let work = lock(&self.work);
+        let work = self.work.lock();
         let is_pending =
             |stream: &&Stream| stream.state().is_ok_and(|state| !state.has_allocated(work.allocated_at));
         Some((work.free_on.as_ref().filter(is_pending)?.clone(), work.allocated_at))
@@ -220,7 +221,7 @@ impl Uses {
         if !free_on.is_same_stream(stream) {
             free_on.wait(stream)?;
         }
-        lock(&self.work).allocated_at = free_on.state()?.note_allocation();
+        self.work.lock().allocated_at = free_on.state()?.note_allocation();
         self.known[1..].iter().for_each(|known| known.store(0, Ordering::SeqCst));
         Ok(())
     }
@@ -229,7 +230,7 @@ impl Uses {
     /// library's.
     #[inline(never)]
     pub(super) fn note(&self, stream: &Stream, end: Option<&(Event, u64)>) {
-        let (identity, mut work) = (stream.identity(), lock(&self.work));
+        let (identity, mut work) = (stream.identity(), self.work.lock());
         let (count, mut finished) = (work.others.len(), Vec::new());
         let position = work.others.iter().position(|used| used.stream.identity() == identity);
         let mut used = Use { stream: stream.without_owner(), end: end.cloned() };
@@ -262,7 +263,7 @@ impl Uses {
 
     /// Forgets the work that has finished.
     pub(super) fn prune(&self) {
-        let finished = self.take_finished(&mut lock(&self.work), 0);
+        let finished = self.take_finished(&mut self.work.lock(), 0);
         drop(finished);
     }
 
@@ -280,7 +281,7 @@ impl Uses {
             let end = has_end.then(|| former.end_of_work()).transpose()?;
             let needs_owner = former.state()?.is_foreign() && !has_end;
             let stream = if needs_owner { former.clone() } else { former.without_owner() };
-            let mut work = lock(&self.work);
+            let mut work = self.work.lock();
             let repeats: Vec<_> =
                 work.others.extract_if(.., |used| used.stream.identity() == former.identity()).collect();
             // The first place is spared by pruning, since a launch that found this stream to be the free's may
@@ -290,7 +291,7 @@ impl Uses {
             drop(work);
             drop(repeats);
         }
-        let mut work = lock(&self.work);
+        let mut work = self.work.lock();
         work.allocated_at = allocated_at.unwrap_or(if former.is_some() { 0 } else { work.allocated_at });
         self.known[0].store(stream.identity(), Ordering::SeqCst);
         let replaced = work.free_on.replace(stream);
@@ -302,20 +303,20 @@ impl Uses {
     /// The stream of the free, if no other has a use.
     #[inline]
     pub(crate) fn sole_stream(&mut self) -> Option<&Stream> {
-        self.work.get_mut().ok().filter(|work| !work.has_other_uses())?.free_on.as_ref()
+        Some(self.work.get_mut()).filter(|work| !work.has_other_uses())?.free_on.as_ref()
     }
 
     pub(crate) fn snapshot(&self) -> Work {
-        lock(&self.work).clone()
+        self.work.lock().clone()
     }
 
     /// Shows `look` the work so far, unless another thread is changing it.
     pub(super) fn peek<T>(&self, look: impl FnOnce(&Work) -> T) -> Option<T> {
-        self.work.try_lock().ok().map(|work| look(&work))
+        self.work.try_lock().map(|work| look(&work))
     }
 
     #[inline]
     pub(crate) fn take(&mut self) -> Work {
-        self.work.get_mut().map(std::mem::take).unwrap_or_default()
+        std::mem::take(self.work.get_mut())
     }
 }

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 
-use crate::track::lock;
+use parking_lot::Mutex;
+
 use crate::{Buffer, Context, Kernel, Result, Stream, StridedLayout, StridedView, SynchronousDeviceMemory};
 
 /// What a run has launched, and what it would take to undo that. Each of its steps waits for the whole context.
@@ -61,17 +62,17 @@ impl Journal {
     /// Notes that a kernel is about to be launched.
     pub fn note_kernel(&self, kernel: &Kernel) {
         self.is_idle.store(false, Relaxed);
-        lock(&self.kernels).insert(kernel.digest());
+        self.kernels.lock().insert(kernel.digest());
     }
 
     /// Notes memory that has just been allocated.
     pub fn note_new(&self, address: u64, size: usize) {
-        lock(&self.new_memory).push(address..address.saturating_add(size as u64));
+        self.new_memory.lock().push(address..address.saturating_add(size as u64));
     }
 
     /// Whether an array lies in such memory, and so need not be saved.
     pub fn is_new(&self, array: &StridedView) -> bool {
-        lock(&self.new_memory).iter().any(|range| range.contains(&array.address()))
+        self.new_memory.lock().iter().any(|range| range.contains(&array.address()))
     }
 
     /// Copies an array that is about to be written, unless it has been copied already or cannot be written.
@@ -79,7 +80,7 @@ impl Journal {
         let layout = array.layout();
         let is_broadcast =
             layout.shape().iter().zip(layout.strides()).any(|(&extent, &step)| extent > 1 && step == 0);
-        let is_known = lock(&self.saved).iter().any(|(known, _)| is_same_array(known, &array));
+        let is_known = self.saved.lock().iter().any(|(known, _)| is_same_array(known, &array));
         if is_known || is_broadcast || array.is_read_only() || layout.volume() == 0 {
             return Ok(());
         }
@@ -91,7 +92,7 @@ impl Journal {
         let copy = StridedView::from_buffer(buffer, packed, array.data_type())?;
         self.between_syncs(|| copy.assign(&array, &self.stream))?;
         self.is_idle.store(false, Relaxed);
-        lock(&self.saved).push((array, copy));
+        self.saved.lock().push((array, copy));
         Ok(())
     }
 
@@ -110,10 +111,10 @@ impl Journal {
     /// Lets the run stand. The journal of an `outer` run, of which it is a part, takes over what was saved.
     pub fn commit(&self, outer: Option<&Self>) -> Result<()> {
         if let Some(outer) = outer {
-            let saved = Vec::from_iter(lock(&self.saved).extract_if(.., |(array, _)| !outer.is_new(array)));
-            lock(&outer.saved).extend(saved);
-            lock(&outer.new_memory).append(&mut lock(&self.new_memory));
-            lock(&outer.kernels).extend(self.kernels());
+            let saved = Vec::from_iter(self.saved.lock().extract_if(.., |(array, _)| !outer.is_new(array)));
+            outer.saved.lock().extend(saved);
+            outer.new_memory.lock().append(&mut self.new_memory.lock());
+            outer.kernels.lock().extend(self.kernels());
         }
         self.between_syncs(|| Ok(()))
     }
@@ -134,18 +135,18 @@ impl Journal {
 
     /// Each array with its copy.
     pub(super) fn saved(&self) -> Vec<(StridedView, StridedView)> {
-        lock(&self.saved).clone()
+        self.saved.lock().clone()
     }
 
     pub(super) fn kernels(&self) -> BTreeSet<u64> {
-        lock(&self.kernels).clone()
+        self.kernels.lock().clone()
     }
 }
 
 impl Drop for Journal {
     fn drop(&mut self) {
         // Unless they are closed, the copies would take their memory until the next device sync.
-        let saved = std::mem::take(&mut *lock(&self.saved));
+        let saved = std::mem::take(&mut *self.saved.lock());
         let buffers = Vec::from_iter(saved.into_iter().filter_map(|(_, copy)| copy.buffer().cloned()));
         if self.is_idle.load(Relaxed) {
             buffers.into_iter().for_each(Buffer::close);

@@ -1,9 +1,10 @@
 //! Contexts.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex};
 
 use cupria_sys::driver::{CUcontext, CUctxCreateParams, CUdevice, CUevent};
+use parking_lot::Mutex;
 
 use crate::driver::call::{Out, Result, ensure, entry_points, fail};
 use crate::driver::device::attributes::GREATEST_PRIORITY;
@@ -11,7 +12,6 @@ use crate::driver::device::context::{Context, ContextStack, PRIMARY_HANDLES, STA
 use crate::driver::device::preferences::context_flags;
 use crate::driver::device::settings::MAX_DEVICES;
 use crate::driver::handles::{self, Handle};
-use crate::driver::lock;
 use crate::driver::memory::location::ordinal;
 
 /// How often each device's primary context is retained, which a reset does not change.
@@ -25,9 +25,9 @@ pub fn active_primary(device: CUdevice) -> Result<Option<Arc<Context>>> {
 
 pub fn retain_primary(device: CUdevice) -> Result<Arc<Context>> {
     let device = ordinal(device)?;
-    let (handle, retained) = (PRIMARY_HANDLES[device], &mut lock(&RETAINED)[device]);
+    let (handle, retained) = (PRIMARY_HANDLES[device], &mut RETAINED.lock()[device]);
     if handles::get::<Context>(handle as Handle).is_err() {
-        Context::create(handle, device, lock(&PRIMARY_FLAGS)[device]);
+        Context::create(handle, device, PRIMARY_FLAGS.lock()[device]);
     }
     *retained += 1;
     handles::get(handle as Handle)
@@ -35,7 +35,7 @@ pub fn retain_primary(device: CUdevice) -> Result<Arc<Context>> {
 
 pub fn release_primary(device: CUdevice) -> Result {
     let left = {
-        let retained = &mut lock(&RETAINED)[ordinal(device)?];
+        let retained = &mut RETAINED.lock()[ordinal(device)?];
         ensure!(*retained > 0, CUDA_ERROR_INVALID_CONTEXT, "the primary context is not retained");
         *retained -= 1;
         *retained
@@ -100,15 +100,15 @@ entry_points! {
     }
 
     Work fn cuDevicePrimaryCtxGetState(device: CUdevice, flags: Out<u32>, is_active: Out<i32>) {
-        let (primary, at_start) = (active_primary(device)?, lock(&PRIMARY_FLAGS)[ordinal(device)?]);
+        let (primary, at_start) = (active_primary(device)?, PRIMARY_FLAGS.lock()[ordinal(device)?]);
         is_active.set(primary.is_some().into())?;
-        flags.set(primary.map_or(at_start, |primary| lock(&primary.preferences).flags))
+        flags.set(primary.map_or(at_start, |primary| primary.preferences.lock().flags))
     }
 
     Work fn cuDevicePrimaryCtxSetFlags(device: CUdevice, flags: u32) {
-        lock(&PRIMARY_FLAGS)[ordinal(device)?] = context_flags(flags)?;
+        PRIMARY_FLAGS.lock()[ordinal(device)?] = context_flags(flags)?;
         if let Some(primary) = active_primary(device)? {
-            lock(&primary.preferences).flags = flags;
+            primary.preferences.lock().flags = flags;
         }
         Ok(())
     }

@@ -5,26 +5,25 @@ use cupria_sys::driver::{CUfunc_cache, CUlimit};
 use crate::driver::call::{Out, ensure, entry_points};
 use crate::driver::device::context::Context;
 use crate::driver::device::preferences::{cache_split, context_flags};
-use crate::driver::lock;
 
 const MAX_HEAP_BYTES: usize = 1 << 30;
 
 entry_points! {
     Work fn cuCtxGetFlags(flags: Out<u32>) {
-        flags.set(lock(&Context::current()?.preferences).flags)
+        flags.set(Context::current()?.preferences.lock().flags)
     }
 
     Work fn cuCtxSetFlags(flags: u32) {
-        lock(&Context::current()?.preferences).flags = context_flags(flags)?;
+        Context::current()?.preferences.lock().flags = context_flags(flags)?;
         Ok(())
     }
 
     Work fn cuCtxGetCacheConfig(split: Out<CUfunc_cache>) {
-        split.set(lock(&Context::current()?.preferences).cache)
+        split.set(Context::current()?.preferences.lock().cache)
     }
 
     Work fn cuCtxSetCacheConfig(split: CUfunc_cache) {
-        lock(&Context::current()?.preferences).cache = cache_split(split)?;
+        Context::current()?.preferences.lock().cache = cache_split(split)?;
         Ok(())
     }
 
@@ -32,7 +31,7 @@ entry_points! {
         let context = Context::current()?;
         match limit {
             CUlimit::CU_LIMIT_MALLOC_HEAP_SIZE => value.set(context.heap.size()),
-            _ => value.set(*lock(&context.preferences).limit(limit)?.0),
+            _ => value.set(*context.preferences.lock().limit(limit)?.0),
         }
     }
 
@@ -44,7 +43,7 @@ entry_points! {
             ensure!(context.heap.resize(value), CUDA_ERROR_INVALID_VALUE, "a kernel has used the heap already");
             return Ok(());
         }
-        let mut preferences = lock(&context.preferences);
+        let mut preferences = context.preferences.lock();
         let (kept, most) = preferences.limit(limit)?;
         let is_clamped = limit == CUlimit::CU_LIMIT_PERSISTING_L2_CACHE_SIZE;
         ensure!(value <= most || is_clamped, CUDA_ERROR_INVALID_VALUE, "{limit:?} is at most {most}");

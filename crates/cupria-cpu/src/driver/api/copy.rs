@@ -12,7 +12,6 @@ use crate::driver::call::{self, Out, Result, ensure, entry_points};
 use crate::driver::device::context::{Context, DEFAULT_STREAM, Stream};
 use crate::driver::graph::action::Action;
 use crate::driver::graph::capture;
-use crate::driver::lock;
 use crate::driver::memory::address_space;
 use crate::driver::work::queue::Point;
 use crate::driver::work::transfer::{Side, Transfer};
@@ -55,7 +54,7 @@ pub fn finish_unless_on_device(addresses: &[u64]) -> Result {
         address_space::find(address)
             .is_none_or(|found| found.is_on_host() || found.syncs_transfers.load(Ordering::Relaxed))
     };
-    let is_asked = lock(&stream.context.preferences).flags & CUctx_flags::CU_CTX_SYNC_MEMOPS.0 != 0;
+    let is_asked = stream.context.preferences.lock().flags & CUctx_flags::CU_CTX_SYNC_MEMOPS.0 != 0;
     if is_asked || addresses.iter().any(must_finish) { stream.sync() } else { Ok(()) }
 }
 

@@ -2,6 +2,7 @@
 //! NVIDIA's runtime is in use, so this is where the user is told.
 
 use std::ffi::c_void;
+use std::path::Path;
 
 use cupria_sys::driver::CUuuid;
 
@@ -17,13 +18,17 @@ entry_points! {
         table.set_if_wanted(std::ptr::null());
         let is_runtime = id.get()?.bytes.map(|byte| byte as u8).starts_with(&RUNTIMES);
         let caller = is_runtime.then(system::calling_file).flatten();
+        let is_named = |file: &Path, start| file.file_name().is_some_and(|name| name.to_string_lossy().starts_with(start));
         match &caller {
+            // CMake runs this probe while it configures, and PyTorch's autograd looks for GPUs. Both do without.
+            Some(file) if is_named(file, "CMakeDetermineCompilerABI") => {}
+            Some(file) if is_named(file, "libcudart") && system::is_loaded(c"libc10_cuda.so") => {}
             Some(file) if caller == std::env::current_exe().ok() => reports::record_or_say(&format!(
                 "{} links NVIDIA's CUDA runtime statically, and that runs only on NVIDIA's driver. Build it again with \
                  `nvcc -cudart shared`, or in CMake with -DCMAKE_CUDA_RUNTIME_LIBRARY=Shared",
                 file.display()
             )),
-            // A library may only be looking for a GPU, as PyTorch does, and the program may do without it.
+            // A library may only be looking for a GPU, and the program may do without it.
             Some(file) => reports::say_once(&format!(
                 "{} will see no device: it is NVIDIA's CUDA runtime or links that statically, and that runs only on \
                  NVIDIA's driver. If the library is yours, build it with `nvcc -cudart shared`",

@@ -12,9 +12,9 @@ use crate::driver::device::context::Context;
 use crate::driver::graph::definition::{Condition, definitions};
 use crate::driver::graph::user_object::USERS;
 use crate::driver::graph::{dot, memory};
+use crate::driver::handles;
 use crate::driver::memory::location::ordinal;
 use crate::driver::work::host_call::HostCall;
-use crate::driver::{handles, lock};
 
 /// The handles at the ends of some edges, which must be ordinary ones.
 ///
@@ -170,18 +170,18 @@ entry_points! {
     Work fn cuUserObjectCreate(object: Out<CUuserObject>, data: *mut c_void, destructor: CUhostFn, count: u32, flags: u32) {
         ensure!(flags == 1, CUDA_ERROR_INVALID_VALUE, "the flags must say that no call waits for the destructor");
         check_count(count)?;
-        object.make(|| Ok(CUuserObject(lock(&USERS).create(HostCall::new(destructor, data)?, count) as _)))
+        object.make(|| Ok(CUuserObject(USERS.lock().create(HostCall::new(destructor, data)?, count) as _)))
     }
 
     Work fn cuUserObjectRetain(object: CUuserObject, count: u32) {
         check_count(count)?;
-        let mut held = lock(&USERS);
+        let mut held = USERS.lock();
         held.take(object.0.addr(), 0).map(|found| held.add(object.0.addr(), found, count))
     }
 
     Undo fn cuUserObjectRelease(object: CUuserObject, count: u32) {
         check_count(count)?;
-        lock(&USERS).take(object.0.addr(), count).map(drop)
+        USERS.lock().take(object.0.addr(), count).map(drop)
     }
 
     Work fn cuGraphRetainUserObject(graph: CUgraph, object: CUuserObject, count: u32, flags: u32) {
@@ -189,7 +189,7 @@ entry_points! {
         check_count(count)?;
         let mut all = definitions();
         let held = &mut all.graph_mut(graph.0.addr())?.user_objects;
-        held.add(object.0.addr(), lock(&USERS).take(object.0.addr(), count * flags)?, count);
+        held.add(object.0.addr(), USERS.lock().take(object.0.addr(), count * flags)?, count);
         Ok(())
     }
 

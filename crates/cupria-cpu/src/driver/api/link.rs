@@ -1,16 +1,16 @@
 //! The linker. It takes PTX, and its "cubin" is the inputs' text, which only this driver loads.
 
 use std::ffi::{c_char, c_void};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use cupria_ptx::{JOINED_MARK, Module};
 use cupria_sys::driver::{CUjit_option, CUjitInputType, CUlinkState};
+use parking_lot::Mutex;
 
 use crate::driver::call::{Failure, In, Out, Result, array, ensure, entry_points};
 use crate::driver::code::image;
 use crate::driver::device::context::Context;
 use crate::driver::handles::{self, Object};
-use crate::driver::lock;
 
 /// A caller's buffer for a log. The address is 0 if there is none.
 #[derive(Default)]
@@ -51,7 +51,7 @@ impl Object for Link {
 /// Takes one step of a link that is not complete, and logs its failure.
 fn step(handle: CUlinkState, work: impl FnOnce(&mut State) -> Result) -> Result {
     let link = handles::get::<Link>(handle.0)?;
-    let state = &mut *lock(&link.0);
+    let state = &mut *link.0.lock();
     ensure!(!state.is_complete, CUDA_ERROR_INVALID_HANDLE, "the link is complete");
     work(state).map_err(|Failure { status, detail }| {
         state.errors.write(&detail);

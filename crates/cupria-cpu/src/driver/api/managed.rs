@@ -12,7 +12,6 @@ use super::batch;
 use crate::driver::call::{self, Result, ensure, entry_points, fail};
 use crate::driver::device::context::Stream;
 use crate::driver::device::settings::MAX_DEVICES;
-use crate::driver::lock;
 use crate::driver::memory::address_space;
 use crate::driver::memory::advice::Advice;
 use crate::driver::memory::allocation::Allocation;
@@ -67,11 +66,11 @@ impl Span {
     }
 
     fn change(&self, change: impl Fn(&mut Advice)) {
-        lock(&self.allocation.advice).change(self.start..self.start + self.size as u64, change);
+        self.allocation.advice.lock().change(self.start..self.start + self.size as u64, change);
     }
 
     fn advice(&self) -> Advice {
-        lock(&self.allocation.advice).common(self.start..self.start + self.size as u64)
+        self.allocation.advice.lock().common(self.start..self.start + self.size as u64)
     }
 
     fn prefetch(&self, target: Target) {

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ffi::c_void;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use cupria_sys::driver::{
     CUdevice, CUdeviceptr, CUmemAccess_flags, CUmemAccessDesc, CUmemAllocationType, CUmemLocation,
     CUmemLocationType, CUmemPool_attribute, CUmemPoolProps, CUmemoryPool, CUstream,
 };
+use parking_lot::Mutex;
 
 use crate::driver::call::{self, In, Out, Result, ensure, entry_points};
 use crate::driver::device::context::Stream;
@@ -15,7 +16,6 @@ use crate::driver::graph::action::Action;
 use crate::driver::graph::capture;
 use crate::driver::graph::memory::Block;
 use crate::driver::handles::{self, Handle, Key};
-use crate::driver::lock;
 use crate::driver::memory::address_space;
 use crate::driver::memory::allocation::Kind;
 use crate::driver::memory::location::{Location, Rights, ordinal};
@@ -40,7 +40,7 @@ fn default_pool(properties: Properties) -> Result<CUmemoryPool> {
 }
 
 fn current_pool(properties: Properties) -> Result<CUmemoryPool> {
-    let chosen = lock(&CHOSEN).get(&properties).copied();
+    let chosen = CHOSEN.lock().get(&properties).copied();
     chosen.and_then(|chosen| adopt(chosen as Handle).ok()).map_or_else(|| default_pool(properties), Ok)
 }
 
@@ -52,7 +52,7 @@ fn choose(properties: Properties, handle: CUmemoryPool) -> Result {
         CUDA_ERROR_INVALID_VALUE,
         "the pool is of another location or type"
     );
-    lock(&CHOSEN).insert(properties, handle.0.addr());
+    CHOSEN.lock().insert(properties, handle.0.addr());
     Ok(())
 }
 

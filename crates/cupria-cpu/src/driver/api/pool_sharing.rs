@@ -1,20 +1,20 @@
 //! Pools and their allocations, shared between processes.
 
 use std::ffi::c_void;
-use std::sync::Mutex;
 use std::sync::atomic::Ordering;
 
 use cupria_sys::driver::{CUdeviceptr, CUmemAllocationHandleType, CUmemPoolPtrExportData, CUmemoryPool};
+use parking_lot::Mutex;
 
 use super::pool::insert;
 use crate::driver::call::{self, Out, Result, ensure, entry_points, fail};
+use crate::driver::handles;
 use crate::driver::memory::address_space;
 use crate::driver::memory::location::require_file_descriptor;
 use crate::driver::memory::pool::{Pool, Properties};
 use crate::driver::memory::shared_pool::{Block, PoolFile, exhausted};
 use crate::driver::system::SharedFile;
 use crate::driver::ticket::Ticket;
-use crate::driver::{handles, lock};
 
 /// Writes a new descriptor of the file, which is there if the memory may be exported.
 ///
@@ -44,7 +44,7 @@ fn import_pointer(pool: CUmemoryPool, ticket: &Ticket) -> Result<u64> {
     let file = pool.file.clone().filter(|file| file.is_imported);
     let file =
         file.ok_or_else(|| fail!(CUDA_ERROR_INVALID_VALUE, "only an imported pool imports pointers"))?;
-    let _importing = lock(&IMPORTING);
+    let _importing = IMPORTING.lock();
     let known = address_space::select(|live| {
         live.kind.block().is_some_and(|block| block.is_import_of(&file, ticket))
     });

@@ -10,7 +10,6 @@ use cupria_sys::driver::{
 use super::pool_sharing::export;
 use crate::driver::call::{self, In, Out, Result, ensure, entry_points, fail};
 use crate::driver::device::context;
-use crate::driver::lock;
 use crate::driver::memory::location::{Location, Rights, require_file_descriptor};
 use crate::driver::memory::physical::{GRANULARITY, Mapping, Physical};
 use crate::driver::memory::{address_space, reservations};
@@ -46,7 +45,7 @@ fn set_access(start: u64, size: u64, descriptions: &[CUmemAccessDesc]) -> Result
     let is_possible = changes.iter().all(|(location, _)| location.device().is_some())
         || found.iter().all(|each| each.is_on_host());
     ensure!(is_possible, CUDA_ERROR_NOT_SUPPORTED, "the host cannot be given access to a device's memory");
-    mappings.iter().for_each(|mapping| lock(&mapping.rights).change(&changes));
+    mappings.iter().for_each(|mapping| mapping.rights.lock().change(&changes));
     address_space::forget_regions();
     Ok(())
 }
@@ -105,7 +104,7 @@ entry_points! {
 
     Work fn cuMemGetAccess(flags: Out<u64>, location: In<CUmemLocation>, address: CUdeviceptr) {
         let location = Location::from_raw_or_current(location.get()?)?;
-        flags.set(with_mapping(address, |mapping| lock(&mapping.rights).of(location))?.0.into())
+        flags.set(with_mapping(address, |mapping| mapping.rights.lock().of(location))?.0.into())
     }
 
     Work fn cuMemExportToShareableHandle(place: *mut c_void, handle: u64, type_: CUmemAllocationHandleType, flags: u64) {

@@ -116,7 +116,8 @@ pub fn ptx_of(bytes: &[u8]) -> Result<Cow<'_, [u8]>> {
 }
 
 fn code(mut modules: Vec<Module>, cubin: &[u8]) -> Result<Code> {
-    let module = if modules.len() == 1 { modules.remove(0) } else { link(modules)? };
+    let is_whole = modules.len() == 1 && !lacks_device_runtime(&modules);
+    let module = if is_whole { modules.remove(0) } else { link(modules)? };
     let program = Program::new(module).map_err(|error| fail!(CUDA_ERROR_INVALID_PTX, "{error}"))?;
     Ok(Code { program, resources: cubin::resources(cubin) })
 }
@@ -135,7 +136,16 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Module>> {
     modules.collect::<Result<_, _>>().map_err(|error| fail!(CUDA_ERROR_INVALID_PTX, "{error}"))
 }
 
-pub fn link(modules: Vec<Module>) -> Result<Module> {
+fn lacks_device_runtime(modules: &[Module]) -> bool {
+    let functions = modules.iter().flat_map(|module| &module.functions);
+    let mut named = functions.filter(|function| function.name == "cudaCGGetIntrinsicHandle").peekable();
+    named.peek().is_some() && named.all(|function| function.instructions.is_empty())
+}
+
+pub fn link(mut modules: Vec<Module>) -> Result<Module> {
+    if lacks_device_runtime(&modules) {
+        modules.extend(parse(include_bytes!("device_runtime.ptx"))?);
+    }
     cupria_ptx::link(modules).map_err(|error| {
         fail!(CUDA_ERROR_INVALID_PTX, "{error} (the CPU device links only the inputs that came with PTX)")
     })

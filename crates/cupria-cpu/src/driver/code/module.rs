@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::CString;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use cupria_ptx::cubin::Resources;
 use cupria_sys::driver::CUfunction_attribute as Attribute;
+use parking_lot::Mutex;
 
 use super::image::Code;
 use crate::driver::call::{Failure, Result, ensure, fail};
@@ -14,16 +15,17 @@ use crate::driver::device::attributes::{
 };
 use crate::driver::device::context::Context;
 use crate::driver::handles::{self, Handle, Key, Object};
-use crate::driver::lock;
 use crate::driver::memory::address_space;
 use crate::driver::memory::allocation::Kind;
-use crate::interpreter::{Instance, KernelInfo, MAX_CLUSTER_BLOCKS, Program};
+use crate::interpreter::{Instance, KernelInfo, MAX_CLUSTER_BLOCKS, Program, Variable};
 
 pub struct Library {
     program: Arc<Program>,
     resources: Vec<Resources>,
     tunings: Vec<Tuning>,
     kernel_indices: HashMap<String, usize>,
+    /// The variables of the first module that still lives. Later modules share those that are managed.
+    first_variables: Mutex<Weak<Variables>>,
 }
 
 /// A library with nothing that this device runs. As on a GPU it loads, and then refuses every use.
@@ -55,11 +57,15 @@ pub struct Module {
     pub library: Arc<Library>,
     pub context: Arc<Context>,
     pub instance: Instance,
-    variables: Variables,
+    variables: Arc<Variables>,
 }
 
 /// The addresses of a module's variables, which go when the module and its last launch have.
-struct Variables(Vec<u64>);
+struct Variables {
+    addresses: Vec<u64>,
+    /// The owner of the managed ones, if that is another module.
+    shared: Option<Arc<Variables>>,
+}
 
 #[derive(Clone)]
 pub struct Function {
@@ -106,6 +112,7 @@ impl Library {
             kernel_indices: names.zip(0..).collect(),
             tunings: program.kernels().iter().map(|_| Tuning::default()).collect(),
             program: Arc::new(program),
+            first_variables: Mutex::default(),
         })
     }
 
@@ -147,20 +154,41 @@ impl Library {
 
 impl Drop for Variables {
     fn drop(&mut self) {
-        self.0.drain(..).for_each(address_space::free);
+        let shared = self.shared.as_ref().map_or(&[][..], |shared| &shared.addresses);
+        let own =
+            self.addresses.iter().enumerate().filter(|&(index, address)| shared.get(index) != Some(address));
+        own.for_each(|(_, &address)| address_space::free(address));
     }
 }
 
 impl Module {
     pub fn new(library: Arc<Library>, context: Arc<Context>) -> Result<Self> {
-        let (mut variables, context) = (Variables(Vec::new()), context.home());
-        for variable in library.program.variables() {
+        let context = context.home();
+        let declared = library.program.variables();
+        let has_managed = declared.iter().any(|variable| variable.is_managed);
+        let mut first = library.first_variables.lock();
+        // A reset frees the variables of a context, whoever shares them.
+        let is_live =
+            |first: &Arc<Variables>| first.addresses.iter().all(|&at| address_space::find(at).is_some());
+        let mut variables = Variables { addresses: Vec::new(), shared: first.upgrade().filter(is_live) };
+        for (index, variable) in declared.iter().enumerate() {
             let kind = Kind::Variable { is_managed: variable.is_managed };
-            variables.0.push(address_space::allocate(variable.size.max(1), kind, &context)?);
+            let address = match variables.shared.as_ref().filter(|_| variable.is_managed) {
+                Some(shared) => shared.addresses[index],
+                None => address_space::allocate(variable.size.max(1), kind, &context)?,
+            };
+            variables.addresses.push(address);
         }
-        // SAFETY: each address is that of a zeroed allocation of its variable's size, aligned to 64 KiB.
-        let instance = unsafe { Instance::new(library.program.clone(), variables.0.clone()) }
-            .with_heap(context.heap.clone());
+        let is_shared = |variable: &Variable| variable.is_managed && variables.shared.is_some();
+        // SAFETY: each address is that of an allocation of its variable's size, which is zeroed unless it is shared.
+        let instance =
+            unsafe { Instance::sharing(library.program.clone(), variables.addresses.clone(), is_shared) }
+                .with_heap(context.heap.clone());
+        let variables = Arc::new(variables);
+        if has_managed && variables.shared.is_none() {
+            *first = Arc::downgrade(&variables);
+        }
+        drop(first);
         Ok(Self { library, context, instance, variables })
     }
 
@@ -171,7 +199,7 @@ impl Module {
             .program
             .variables()
             .iter()
-            .zip(&self.variables.0)
+            .zip(&self.variables.addresses)
             .find(|(variable, _)| variable.name == name);
         found
             .map(|(variable, &address)| (address, variable.size))
@@ -257,7 +285,7 @@ impl Kernel {
     }
 
     fn chosen(&self, attribute: Attribute, device: usize) -> Option<i32> {
-        lock(&self.tuning().chosen).get(&(attribute.0, device)).copied()
+        self.tuning().chosen.lock().get(&(attribute.0, device)).copied()
     }
 
     pub fn max_dynamic_shared(&self, device: usize) -> usize {
@@ -329,7 +357,7 @@ impl Kernel {
             CUDA_ERROR_INVALID_VALUE,
             "{attribute:?} must be within {allowed:?}, not {value}"
         );
-        lock(&self.tuning().chosen).insert((attribute.0, device), value);
+        self.tuning().chosen.lock().insert((attribute.0, device), value);
         Ok(())
     }
 }

@@ -1,11 +1,10 @@
 //! The PTX of cubins that this process has compiled, through which those cubins run.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use cupria_ptx::cubin;
-
-use crate::lock;
+use parking_lot::Mutex;
 
 /// Past this many bytes, the oldest are forgotten. A program mostly loads a cubin right after it has made it.
 const MOST_BYTES: usize = 256 << 20;
@@ -28,7 +27,7 @@ pub fn add(cubin: &[u8], ptx: &[u8]) {
     if cubin.is_empty() || ptx_of(cubin).is_some() {
         return;
     }
-    let (cubin, store) = (described(cubin), &mut *lock(&STORE));
+    let (cubin, store) = (described(cubin), &mut *STORE.lock());
     while store.bytes > MOST_BYTES
         && let Some((cubin, ptx)) = store.cubins_and_ptx.pop_front()
     {
@@ -40,5 +39,5 @@ pub fn add(cubin: &[u8], ptx: &[u8]) {
 
 pub fn ptx_of(cubin: &[u8]) -> Option<Arc<[u8]>> {
     let cubin = described(cubin);
-    lock(&STORE).cubins_and_ptx.iter().rev().find(|(known, _)| **known == *cubin).map(|(_, ptx)| ptx.clone())
+    STORE.lock().cubins_and_ptx.iter().rev().find(|(known, _)| **known == *cubin).map(|(_, ptx)| ptx.clone())
 }

@@ -58,6 +58,9 @@ pub fn value(attribute: A, device: usize, capability: u32) -> Option<i32> {
         | A::CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR => REGISTERS,
         // In kHz: a kernel's clock counts nanoseconds.
         A::CU_DEVICE_ATTRIBUTE_CLOCK_RATE => 1_000_000,
+        // Nominal, so that programs which divide by the peak bandwidth do not divide by 0.
+        A::CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE => 1_000_000,
+        A::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH => 64,
         A::CU_DEVICE_ATTRIBUTE_MAX_PITCH => i32::MAX as u32,
         A::CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE1D_WIDTH
         | A::CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE2D_WIDTH

@@ -3,9 +3,10 @@
 use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, LazyLock, Weak};
 
 use cupria_sys::driver::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUgreenCtx, CUstream};
+use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
 use super::preferences::{ContextPreferences, StreamPreferences};
@@ -14,7 +15,6 @@ use super::share::Share;
 use crate::driver::call::{Failure, Result, ensure, fail};
 use crate::driver::graph::capture;
 use crate::driver::handles::{self, Handle, Object};
-use crate::driver::lock;
 use crate::driver::memory::address_space;
 use crate::driver::memory::frees::{self, Free, Frees};
 use crate::driver::work::event::Event;
@@ -120,7 +120,7 @@ impl Context {
 
     /// The context that stands for the green one with this handle, and ends with it.
     pub fn create_green(green_handle: usize, primary: Arc<Self>, share: Share) -> Arc<Self> {
-        let flags = lock(&primary.preferences).flags;
+        let flags = primary.preferences.lock().flags;
         let green = Green { handle: green_handle, primary, is_destroyed: AtomicBool::new(false) };
         let context = Arc::new(Self::new(handles::fresh(), share, flags, Some(green)));
         handles::insert_uncounted_at(context.handle, context.clone(), green_handle);
@@ -185,7 +185,7 @@ impl Context {
 
     /// Fails from a kernel's fault on, as a GPU's context does.
     pub fn check(&self) -> Result {
-        lock(&self.primary_or_self().fault).clone().map_or(Ok(()), Err)
+        self.primary_or_self().fault.lock().clone().map_or(Ok(()), Err)
     }
 
     /// A caller that is told of a fault may free what the work uses, so the work is given time to stop.
@@ -198,7 +198,7 @@ impl Context {
     }
 
     pub fn set_fault(&self, fault: Failure) {
-        lock(&self.primary_or_self().fault).get_or_insert_with(|| {
+        self.primary_or_self().fault.lock().get_or_insert_with(|| {
             reports::record(&fault.detail);
             fault
         });
@@ -206,21 +206,22 @@ impl Context {
     }
 
     pub fn stop_flag(&self) -> Arc<AtomicBool> {
-        lock(&self.primary_or_self().stop).clone()
+        self.primary_or_self().stop.lock().clone()
     }
 
     pub fn stop_kernels(&self) {
-        std::mem::take(&mut *lock(&self.primary_or_self().stop)).store(true, Ordering::Release);
+        std::mem::take(&mut *self.primary_or_self().stop.lock()).store(true, Ordering::Release);
     }
 
     pub fn recover(&self) {
         self.stop_kernels();
         let _ = self.wait_until_idle();
-        *lock(&self.fault) = None;
+        *self.fault.lock() = None;
     }
 
     pub fn ends(&self) -> Vec<Point> {
-        lock(&self.queues)
+        self.queues
+            .lock()
             .iter()
             .filter_map(|(queue, _)| Some(queue.upgrade()?.end()))
             .chain([self.legacy.end()])
@@ -232,7 +233,7 @@ impl Context {
     }
 
     fn wait_and_see_frees(&self) -> Result {
-        let own = lock(&self.frees).clone();
+        let own = self.frees.lock().clone();
         let ends = self.ends();
         ends.iter().try_for_each(Point::wait)?;
         frees::note_sync(ends.iter().map(Point::frees).chain([&own]));
@@ -262,12 +263,12 @@ impl Context {
     pub fn wait_for(self: Arc<Self>, event: &Event) -> Result {
         // Each wait follows the gate before it, so the latest stands for all if they are made one at a time.
         static TURN: Mutex<()> = Mutex::new(());
-        let (stream, _turn) = (self.inner_stream()?, lock(&TURN));
+        let (stream, _turn) = (self.inner_stream()?, TURN.lock());
         event
             .check_is_real()
             .map_err(|failure| fail!(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "{}", failure.detail))?;
         event.hold_back(&stream)?;
-        *lock(&stream.context.gate) = Some(stream.queue.end());
+        *stream.context.gate.lock() = Some(stream.queue.end());
         Ok(())
     }
 
@@ -275,7 +276,7 @@ impl Context {
     /// its green ones' queues too, so that its sync waits for them.
     fn new_queue(&self, is_blocking: bool) -> Arc<Queue> {
         let queue = self.green.as_ref().map_or_else(Arc::default, |green| green.primary.new_queue(false));
-        let mut queues = lock(&self.queues);
+        let mut queues = self.queues.lock();
         queues.retain(|(queue, _)| queue.strong_count() > 0);
         queues.push((Arc::downgrade(&queue), is_blocking));
         queue
@@ -336,7 +337,7 @@ impl Stream {
     }
 
     pub fn preferences(&self) -> MutexGuard<'_, StreamPreferences> {
-        lock(&self.queue.preferences)
+        self.queue.preferences.lock()
     }
 
     pub fn is(&self, other: &Self) -> bool {
@@ -372,7 +373,7 @@ impl Stream {
     /// What the next work here must wait for on other streams: the legacy stream and the blocking ones
     /// wait for each other.
     fn implied(&self, queues: &[(Weak<Queue>, bool)]) -> Vec<Point> {
-        let gate = lock(&self.context.gate).clone();
+        let gate = self.context.gate.lock().clone();
         if self.is_legacy() {
             let blocking = queues.iter().filter(|(_, is_blocking)| *is_blocking);
             blocking.filter_map(|(queue, _)| Some(queue.upgrade()?.end())).chain(gate).collect()
@@ -383,7 +384,7 @@ impl Stream {
 
     /// All that the next work here would wait for.
     pub fn before_next(&self) -> Vec<Point> {
-        let mut points = self.implied(&lock(&self.context.queues));
+        let mut points = self.implied(&self.context.queues.lock());
         points.push(self.queue.end());
         points
     }
@@ -406,7 +407,7 @@ impl Stream {
     pub fn note_free(&self) -> Free {
         let free = self.queue.note_free();
         for context in [&*self.context, self.context.primary_or_self()] {
-            lock(&context.frees).add(&free);
+            context.frees.lock().add(&free);
         }
         free
     }
@@ -415,7 +416,7 @@ impl Stream {
     pub fn submit(&self, after: Option<Point>, is_instant: bool, work: Work) -> Result<Point> {
         capture::refuse(self, "this call")?;
         self.queue.wait_for_room()?;
-        let queues = lock(&self.context.queues);
+        let queues = self.context.queues.lock();
         self.queue.submit(self.implied(&queues).into_iter().chain(after).collect(), is_instant, work)
     }
 

@@ -1,16 +1,16 @@
 //! Stream capture: which streams feed which graph, and what breaks a capture.
 
 use std::cell::Cell;
-use std::sync::Mutex;
 use std::thread::{self, ThreadId};
 
 use cupria_sys::driver::{CUgraphEdgeData, CUstreamCaptureMode as Mode};
+use parking_lot::Mutex;
 
 use super::action::Action;
 use super::definition::definitions;
 use crate::driver::call::{Failure, Result, ensure, fail};
 use crate::driver::device::context::{Context, Stream};
-use crate::driver::{handles, lock};
+use crate::driver::handles;
 
 static CAPTURES: Mutex<Vec<Capture>> = Mutex::new(Vec::new());
 
@@ -113,7 +113,7 @@ fn implicit() -> Failure {
 /// Breaks the captures that a call offends, and fails if there are any.
 fn forbid(offends: impl Fn(&Capture) -> bool, failure: impl Fn() -> Failure) -> Result {
     let mut outcome = Ok(());
-    for capture in lock(&CAPTURES).iter_mut().filter(|capture| offends(capture)) {
+    for capture in CAPTURES.lock().iter_mut().filter(|capture| offends(capture)) {
         outcome = Err(capture.invalidate(failure()));
     }
     outcome
@@ -121,7 +121,7 @@ fn forbid(offends: impl Fn(&Capture) -> bool, failure: impl Fn() -> Failure) -> 
 
 /// A launch that is refused breaks its stream's capture.
 pub fn break_with(stream: &Stream, failure: Failure) -> Failure {
-    let mut captures = lock(&CAPTURES);
+    let mut captures = CAPTURES.lock();
     match locate(&captures, stream) {
         Some((index, _)) => captures[index].invalidate(failure),
         None => failure,
@@ -171,7 +171,7 @@ pub fn refuse_unless_relaxed(what: &str) -> Result {
 
 /// Looks at the stream's capture, if it has one, and at its index among the members.
 pub fn inspect<T>(stream: &Stream, look: impl FnOnce(&mut Capture, usize) -> T) -> Result<Option<T>> {
-    let mut captures = lock(&CAPTURES);
+    let mut captures = CAPTURES.lock();
     if stream.is_legacy() && captures.iter().any(|capture| capture.blocks(stream)) {
         return Err(implicit());
     }
@@ -180,7 +180,7 @@ pub fn inspect<T>(stream: &Stream, look: impl FnOnce(&mut Capture, usize) -> T) 
 
 /// Changes the stream's capture, if it has one, which must be unbroken.
 fn change<T>(stream: &Stream, change: impl FnOnce(usize, &mut Member) -> Result<T>) -> Result<Option<T>> {
-    let mut captures = lock(&CAPTURES);
+    let mut captures = CAPTURES.lock();
     let Some((index, member)) = locate(&captures, stream) else { return Ok(None) };
     let capture = &mut captures[index];
     capture.check()?;
@@ -189,7 +189,7 @@ fn change<T>(stream: &Stream, change: impl FnOnce(usize, &mut Member) -> Result<
 
 /// Adds a node if the stream is capturing, and says whether it is.
 pub fn add(stream: &Stream, action: impl FnOnce() -> Result<Action>) -> Result<bool> {
-    if locate(&lock(&CAPTURES), stream).is_none() {
+    if locate(&CAPTURES.lock(), stream).is_none() {
         return Ok(false);
     }
     let action = action()?;
@@ -214,7 +214,7 @@ pub fn set_dependencies(stream: &Stream, nodes: &[usize], replaces: bool) -> Res
 pub fn begin(stream: &Stream, mode: Mode, target: Option<(usize, &[usize])>) -> Result {
     ensure!(mode.name().is_some(), CUDA_ERROR_INVALID_VALUE, "{mode:?} is not a mode of capture");
     ensure!(!stream.is_legacy(), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "the legacy stream cannot capture");
-    let (mut captures, mut member) = (lock(&CAPTURES), Member::new(stream, Vec::new()));
+    let (mut captures, mut member) = (CAPTURES.lock(), Member::new(stream, Vec::new()));
     ensure!(locate(&captures, stream).is_none(), CUDA_ERROR_ILLEGAL_STATE, "the stream is capturing already");
     let graph = match target {
         Some((graph, nodes)) => {
@@ -231,7 +231,7 @@ pub fn begin(stream: &Stream, mode: Mode, target: Option<(usize, &[usize])>) -> 
 
 /// Ends a capture and returns its graph. If that fails, the graph is destroyed unless a node owns it.
 pub fn end(stream: &Stream) -> Result<usize> {
-    let mut captures = lock(&CAPTURES);
+    let mut captures = CAPTURES.lock();
     let found = locate(&captures, stream);
     let (index, member) =
         found.ok_or_else(|| fail!(CUDA_ERROR_ILLEGAL_STATE, "the stream is not capturing"))?;
@@ -246,14 +246,14 @@ pub fn end(stream: &Stream) -> Result<usize> {
 
 /// Drops the captures that began on streams that are being destroyed.
 pub fn abandon(is_destroyed: impl Fn(&Stream) -> bool) {
-    for capture in lock(&CAPTURES).extract_if(.., |capture| is_destroyed(&capture.members[0].stream)) {
+    for capture in CAPTURES.lock().extract_if(.., |capture| is_destroyed(&capture.members[0].stream)) {
         let _ = definitions().destroy_root(capture.graph);
     }
 }
 
 /// Where the stream is in its capture, if it has one.
 pub fn place(stream: &Stream) -> Result<Option<Place>> {
-    let mut captures = lock(&CAPTURES);
+    let mut captures = CAPTURES.lock();
     let Some((index, member)) = locate(&captures, stream) else { return Ok(None) };
     let capture = &mut captures[index];
     capture.check().map(|()| Some(Place { capture: capture.id, ends: capture.members[member].ends.clone() }))
@@ -272,7 +272,7 @@ impl Place {
 
     /// Makes the stream's later work follow this place, which brings the stream into the capture.
     pub fn hold_back(&self, stream: &Stream) -> Result {
-        let mut captures = lock(&CAPTURES);
+        let mut captures = CAPTURES.lock();
         let home = captures.iter().position(|capture| capture.id == self.capture).ok_or_else(Self::stale)?;
         captures[home].check()?;
         match locate(&captures, stream) {
@@ -294,7 +294,7 @@ impl Place {
 
 /// A wait for an event that was recorded outside any capture, if at all. Says whether the stream is capturing.
 pub fn wait_for_outside(stream: &Stream, is_recorded: bool) -> Result<bool> {
-    let mut captures = lock(&CAPTURES);
+    let mut captures = CAPTURES.lock();
     let Some((index, _)) = locate(&captures, stream) else { return Ok(false) };
     captures[index].check()?;
     if is_recorded {

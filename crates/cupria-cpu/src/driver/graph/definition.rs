@@ -1,14 +1,15 @@
 //! Every graph and node, under one lock.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, Weak};
 
 use cupria_sys::driver::CUgraphConditionalNodeType as Branching;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::action::Action;
 use super::user_object::References;
 use crate::driver::call::{Result, ensure, fail};
-use crate::driver::{handles, lock};
+use crate::driver::handles;
 
 /// Graphs are walked by recursion.
 const MAX_DEPTH: usize = 64;
@@ -54,7 +55,7 @@ pub struct Definitions {
 pub fn definitions() -> MutexGuard<'static, Definitions> {
     static ALL: Mutex<Definitions> =
         Mutex::new(Definitions { graphs: BTreeMap::new(), nodes: BTreeMap::new(), ids_made: 0 });
-    lock(&ALL)
+    ALL.lock()
 }
 
 impl Definitions {

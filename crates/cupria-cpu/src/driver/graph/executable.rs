@@ -1,11 +1,12 @@
 //! An instantiated graph: its updates and its launches.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use cupria_sys::driver::{
     CUgraphExecUpdateResult as Update, CUgraphInstantiate_flags as Flag, CUgraphInstantiateResult as Outcome,
 };
+use parking_lot::Mutex;
 
 use super::action::Action;
 use super::definition::definitions;
@@ -14,7 +15,6 @@ pub use super::plan::Refusal;
 use crate::driver::call::{Result, ensure, fail};
 use crate::driver::device::context::Stream;
 use crate::driver::handles::Object;
-use crate::driver::lock;
 use crate::driver::work::queue::Point;
 
 pub struct Executable {
@@ -77,13 +77,13 @@ impl Executable {
 
     /// On failure, says why, with the node at fault or 0.
     pub fn update(&self, graph: usize) -> Result<(), (Update, usize)> {
-        let size = lock(&self.plan).order.len();
+        let size = self.plan.lock().order.len();
         if definitions().graph(graph).is_ok_and(|graph| graph.nodes.len() != size) {
             return Err((Update::CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED, 0));
         }
         let new = Plan::new(&definitions(), graph);
         let mut new = new.map_err(|Refusal(_, node, _)| (Update::CU_GRAPH_EXEC_UPDATE_ERROR, node))?;
-        let mut plan = lock(&self.plan);
+        let mut plan = self.plan.lock();
         plan.check_fits(0, &plan.order, &new)?;
         new.steps.iter_mut().zip(&plan.steps).for_each(|(new, old)| new.is_enabled = old.is_enabled);
         *plan = Arc::new(new);
@@ -100,14 +100,14 @@ impl Executable {
 
     pub fn action(&self, node: usize) -> Result<Action> {
         let index = self.index_of(node)?;
-        Ok(lock(&self.plan).steps[index].action.clone())
+        Ok(self.plan.lock().steps[index].action.clone())
     }
 
     pub fn set_action(&self, node: usize, action: Action) -> Result {
         let index = self.index_of(node)?;
         let child = action.inner().first().map(|&child| Plan::new(&definitions(), child));
         let child = child.transpose().map_err(|Refusal(.., failure)| failure)?;
-        let mut plan = lock(&self.plan);
+        let mut plan = self.plan.lock();
         let fits = |child: &Plan| {
             plan.steps[index].inner.iter().all(|order| plan.check_fits(index + 1, order, child).is_ok())
         };
@@ -137,12 +137,12 @@ impl Executable {
     }
 
     pub fn is_enabled(&self, node: usize) -> Result<bool> {
-        self.index_of_optional(node).map(|index| lock(&self.plan).steps[index].is_enabled)
+        self.index_of_optional(node).map(|index| self.plan.lock().steps[index].is_enabled)
     }
 
     pub fn set_enabled(&self, node: usize, is_enabled: bool) -> Result {
         let index = self.index_of_optional(node)?;
-        Arc::make_mut(&mut lock(&self.plan)).steps[index].is_enabled = is_enabled;
+        Arc::make_mut(&mut self.plan.lock()).steps[index].is_enabled = is_enabled;
         Ok(())
     }
 
@@ -171,8 +171,8 @@ impl Executable {
     }
 
     pub fn launch(&self, stream: &Stream) -> Result {
-        let mut latest = lock(&self.latest);
-        let plan = lock(&self.plan).clone();
+        let mut latest = self.latest.lock();
+        let plan = self.plan.lock().clone();
         plan.steps
             .iter()
             .filter(|step| step.is_enabled)

@@ -3,14 +3,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
 use cupria_sys::driver::{CUgraphMem_attribute as Attribute, CUmemAccessDesc};
+use parking_lot::Mutex;
 
 use crate::driver::call::{Result, ensure, fail};
 use crate::driver::device::context::Context;
 use crate::driver::device::settings;
-use crate::driver::lock;
 use crate::driver::memory::address_space;
 use crate::driver::memory::allocation::{Allocation, Kind};
 use crate::driver::memory::budget::Charge;
@@ -50,7 +50,7 @@ pub struct Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
-        lock(&BLOCKS).remove(&self.address);
+        BLOCKS.lock().remove(&self.address);
         address_space::free(self.address);
     }
 }
@@ -81,12 +81,12 @@ impl Block {
         let (address, grants) = (address_space::settle(allocation)?, grants.to_vec());
         let (freed_in, allocated) = Default::default();
         let block = Arc::new(Self { address, size, device, grants, presence, freed_in, allocated });
-        lock(&BLOCKS).insert(address, Arc::downgrade(&block));
+        BLOCKS.lock().insert(address, Arc::downgrade(&block));
         Ok(block)
     }
 
     pub fn find(address: u64) -> Option<Arc<Self>> {
-        lock(&BLOCKS).get(&address)?.upgrade()
+        BLOCKS.lock().get(&address)?.upgrade()
     }
 
     pub fn to_free(address: u64) -> Result<Arc<Self>> {
@@ -99,7 +99,7 @@ impl Block {
     }
 
     pub fn note_free_node(&self, graph: usize) -> Result {
-        let mut graphs = lock(&self.freed_in);
+        let mut graphs = self.freed_in.lock();
         ensure!(
             !graphs.contains(&graph),
             CUDA_ERROR_INVALID_VALUE,
@@ -111,15 +111,15 @@ impl Block {
     }
 
     pub fn is_allocated(&self) -> bool {
-        lock(&self.allocated).is_some()
+        self.allocated.lock().is_some()
     }
 
     /// Counts the block as allocated, if it is not yet.
     pub fn allocate(self: &Arc<Self>) -> Result {
-        let mut allocated = lock(&self.allocated);
+        let mut allocated = self.allocated.lock();
         if allocated.is_none() {
             *allocated = Some((self.clone(), Charge::new(Location::Device(self.device), self.size)?));
-            let mut all = lock(&USAGE);
+            let mut all = USAGE.lock();
             let usage = all.entry(self.device).or_default();
             usage.allocated += self.size as u64;
             let held = usage.reserved.current.max(usage.allocated.next_multiple_of(CHUNK));
@@ -131,14 +131,14 @@ impl Block {
 
     /// Counts the block as free.
     pub fn release(self: &Arc<Self>) -> Result {
-        let was_allocated = lock(&self.allocated).take().is_some();
+        let was_allocated = self.allocated.lock().take().is_some();
         ensure!(
             was_allocated,
             CUDA_ERROR_INVALID_VALUE,
             "no launch of a graph has allocated {:#x}",
             self.address
         );
-        lock(&USAGE).entry(self.device).or_default().allocated -= self.size as u64;
+        USAGE.lock().entry(self.device).or_default().allocated -= self.size as u64;
         Ok(())
     }
 
@@ -168,7 +168,7 @@ fn with_gauge<T>(
     attribute: Attribute,
     use_: impl FnOnce(&mut Gauge, bool) -> Result<T>,
 ) -> Result<T> {
-    let mut all = lock(&USAGE);
+    let mut all = USAGE.lock();
     let usage = all.entry(device).or_default();
     match attribute {
         Attribute::CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT => use_(&mut usage.used, false),
@@ -192,7 +192,7 @@ pub fn set_attribute(device: usize, attribute: Attribute, value: u64) -> Result 
 }
 
 pub fn trim(device: usize) {
-    if let Some(usage) = lock(&USAGE).get_mut(&device) {
+    if let Some(usage) = USAGE.lock().get_mut(&device) {
         let held = usage.allocated.next_multiple_of(CHUNK);
         usage.used.set(held);
         usage.reserved.set(held);

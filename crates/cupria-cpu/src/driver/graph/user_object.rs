@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, LazyLock};
+
+use parking_lot::Mutex;
 
 use crate::checks::progress::{self, Progress};
 use crate::driver::call::{Result, fail};
+use crate::driver::handles;
 use crate::driver::work::host_call::HostCall;
 use crate::driver::work::queue::Queue;
-use crate::driver::{handles, lock};
 
 static LIVE: AtomicUsize = AtomicUsize::new(0);
 /// The references that no graph has.
@@ -23,7 +25,7 @@ pub struct UserObject {
 impl UserObject {
     /// Notes the end of a launch on this thread.
     pub fn note_launch(&self) {
-        lock(&self.launches).join(&progress::current());
+        self.launches.lock().join(&progress::current());
     }
 }
 
@@ -31,7 +33,7 @@ impl Drop for UserObject {
     fn drop(&mut self) {
         // The last reference may go under any lock, so the destructor runs elsewhere.
         static DESTRUCTORS: LazyLock<Arc<Queue>> = LazyLock::new(Arc::default);
-        let (destructor, launches) = (self.destructor, lock(&self.launches).clone());
+        let (destructor, launches) = (self.destructor, self.launches.lock().clone());
         LIVE.fetch_sub(1, Ordering::Relaxed);
         let _ = DESTRUCTORS.submit(
             Vec::new(),

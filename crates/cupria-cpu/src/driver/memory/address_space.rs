@@ -5,10 +5,11 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
 
 use cupria_sys::driver::CUmemAccess_flags;
+use parking_lot::Mutex;
 
 use super::allocation::{Allocation, Kind};
 use super::budget::Charge;
@@ -20,11 +21,11 @@ use super::texture_object::{SurfaceObject, TextureObject};
 use crate::driver::call::{Result, ensure, fail};
 use crate::driver::device::context::{Context, Stream};
 use crate::driver::device::settings;
+use crate::driver::handles;
 use crate::driver::system::{self, GRANULE};
 use crate::driver::work::findings;
 use crate::driver::work::kernel_call::Conditions;
 use crate::driver::work::queue::Point;
-use crate::driver::{handles, lock};
 use crate::memory::{GlobalMemory, Region};
 use crate::texture::{Image, Texture};
 
@@ -102,7 +103,7 @@ impl Space {
         }
         self.freed.push_front(start..allocation.region.end);
         forget_regions();
-        *lock(&allocation.accounts) = (None, None);
+        *allocation.accounts.lock() = (None, None);
         if !self.range.contains(&start) {
             return;
         }
@@ -122,13 +123,13 @@ pub fn forget_regions() {
 
 /// Gives an allocation its address. Frees that are on their way still hold addresses, so it may wait for those.
 pub fn settle(allocation: Allocation) -> Result<u64> {
-    let (mut space, size) = (lock(&SPACE), allocation.size() as u64);
+    let (mut space, size) = (SPACE.lock(), allocation.size() as u64);
     let mut start = space.place(size)?;
     if start.is_none() {
         let coming: Vec<_> = space.live.values().filter_map(|live| live.freed_at.get().cloned()).collect();
         drop(space);
         coming.iter().try_for_each(Point::wait_unseen)?;
-        space = lock(&SPACE);
+        space = SPACE.lock();
         start = space.place(size)?;
     }
     let start = start.ok_or_else(|| {
@@ -162,13 +163,13 @@ pub fn import(pool: Arc<Pool>, block: Block) -> Result<u64> {
 
 /// Adds memory that has an address already, where there is no other.
 pub fn insert(allocation: Allocation) {
-    lock(&SPACE).live.insert(allocation.region.start, Arc::new(allocation));
+    SPACE.lock().live.insert(allocation.region.start, Arc::new(allocation));
 }
 
 /// Frees an allocation at its turn in a stream. As on a GPU, later allocations can count on its bytes at once.
 pub fn free_in_order(allocation: &Allocation, stream: &Stream) -> Result {
     // Taken first, since the free may run before this returns.
-    let (start, accounts) = (allocation.region.start, std::mem::take(&mut *lock(&allocation.accounts)));
+    let (start, accounts) = (allocation.region.start, std::mem::take(&mut *allocation.accounts.lock()));
     let context = stream.context.clone();
     let release = move || {
         check_free(start).unwrap_or_else(|race| context.set_fault(race));
@@ -181,7 +182,7 @@ pub fn free_in_order(allocation: &Allocation, stream: &Stream) -> Result {
             Ok(())
         }
         Err(failure) => {
-            *lock(&allocation.accounts) = accounts;
+            *allocation.accounts.lock() = accounts;
             Err(failure)
         }
     }
@@ -191,7 +192,7 @@ pub fn register(start: u64, size: usize, context: &Context) -> Result {
     let end = start.checked_add(size as u64).filter(|&end| start != 0 && end > start);
     let end =
         end.ok_or_else(|| fail!(CUDA_ERROR_INVALID_VALUE, "{size} bytes at {start:#x} are not a range"))?;
-    let mut space = lock(&SPACE);
+    let mut space = SPACE.lock();
     let overlaps = space.live.range(..end).next_back().is_some_and(|(_, before)| before.region.end > start);
     ensure!(
         !overlaps && !space.is_ours(start),
@@ -205,18 +206,18 @@ pub fn register(start: u64, size: usize, context: &Context) -> Result {
 }
 
 pub fn find(address: u64) -> Option<Arc<Allocation>> {
-    lock(&SPACE).containing(address).cloned()
+    SPACE.lock().containing(address).cloned()
 }
 
 pub fn overlapping(range: Range<u64>) -> Vec<Arc<Allocation>> {
-    let space = lock(&SPACE);
+    let space = SPACE.lock();
     let before_end = space.live.range(..range.end).rev().map(|(_, live)| live);
     before_end.take_while(|live| live.region.end > range.start).cloned().collect()
 }
 
 /// The allocations that pass a test, and of which no free has been enqueued.
 pub fn select(is_wanted: impl Fn(&Allocation) -> bool) -> Vec<Arc<Allocation>> {
-    let space = lock(&SPACE);
+    let space = SPACE.lock();
     space.live.values().filter(|live| live.freed_at.get().is_none() && is_wanted(live)).cloned().collect()
 }
 
@@ -236,10 +237,10 @@ pub fn find_to_free(address: u64, is_right_kind: fn(&Kind) -> bool) -> Result<Ar
 /// memory, whose bounds nobody knows. The range may run on through adjacent mappings that allow `access`.
 pub fn find_range(address: u64, size: usize, access: CUmemAccess_flags) -> Result<Option<Arc<Allocation>>> {
     let (found, fits) = {
-        let space = lock(&SPACE);
+        let space = SPACE.lock();
         let found = space.containing(address);
         let allows = |part: &&Arc<Allocation>| {
-            part.kind.mapping().is_none_or(|mapping| lock(&mapping.rights).widest().0 >= access.0)
+            part.kind.mapping().is_none_or(|mapping| mapping.rights.lock().widest().0 >= access.0)
         };
         let next = |part: &&Arc<Allocation>| part.kind.mapping().and(space.containing(part.region.end));
         let mut parts = std::iter::successors(found, next).take_while(allows);
@@ -261,11 +262,11 @@ pub fn check_free(start: u64) -> Result {
 }
 
 pub fn free(start: u64) {
-    lock(&SPACE).remove(start);
+    SPACE.lock().remove(start);
 }
 
 pub fn free_all_of(context_id: u64) {
-    let mut space = lock(&SPACE);
+    let mut space = SPACE.lock();
     let doomed: Vec<_> = space
         .live
         .values()
@@ -278,12 +279,12 @@ pub fn free_all_of(context_id: u64) {
 /// Places an address relative to the nearest allocation, live, freed or lent.
 pub fn describe(address: u64, lent: &[Region]) -> String {
     let reservation = reservations::holding(address);
-    let space = lock(&SPACE);
+    let space = SPACE.lock();
     if let Some(reserved) = reservation.filter(|_| space.containing(address).is_none()) {
         let (offset, size) = (address - reserved.start, reserved.end - reserved.start);
         return format!("offset {offset} of a reservation of {size} bytes, where nothing is mapped");
     }
-    let noun = |live: &Allocation| match live.kind.mapping().map(|mapping| lock(&mapping.rights).widest()) {
+    let noun = |live: &Allocation| match live.kind.mapping().map(|mapping| mapping.rights.lock().widest()) {
         None => "an allocation",
         Some(Rights::FULL) => "a mapping",
         Some(Rights::NONE) => "an inaccessible mapping",
@@ -309,7 +310,7 @@ pub fn describe(address: u64, lent: &[Region]) -> String {
         }
         None if address < 4096 => "at or near a null pointer".to_owned(),
         None if space.is_ours(address) => "in no live allocation".to_owned(),
-        None => "in no allocation; pass a host array itself, not its address, so that its bounds are known"
+        None => "in no allocation, so it may be a host pointer; from Python, pass a host array itself, not its address"
             .to_owned(),
     }
 }

@@ -1,9 +1,10 @@
 //! One allocation: what backs it, and which kernels reach it.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use cupria_sys::driver::CUmemAccess_flags;
+use parking_lot::Mutex;
 
 use super::advice::AdviceMap;
 use super::budget::Charge;
@@ -14,7 +15,6 @@ use super::shared_pool::Block;
 use crate::checks::{Shadow, Writers};
 use crate::driver::device::context::Context;
 use crate::driver::graph::memory::Presence;
-use crate::driver::lock;
 use crate::driver::work::findings;
 use crate::driver::work::queue::Point;
 use crate::memory::Region;
@@ -146,7 +146,7 @@ impl Allocation {
                 pool.access(Location::Device(context.device))
             }
             Kind::Graph(presence) if presence.devices >> context.device & 1 == 0 => Rights::NONE,
-            Kind::Mapped(mapping) => lock(&mapping.rights).of(Location::Device(context.device)),
+            Kind::Mapped(mapping) => mapping.rights.lock().of(Location::Device(context.device)),
             Kind::Device | Kind::Variable { is_managed: false } | Kind::Array(_)
                 if self.device != context.device && !is_peer =>
             {

@@ -1,11 +1,10 @@
 //! How much of each device's memory, and of the pinned memory, is taken.
 
-use std::sync::Mutex;
+use parking_lot::Mutex;
 
 use super::location::Location;
 use crate::driver::call::{Result, ensure};
 use crate::driver::device::settings::{self, MAX_DEVICES};
-use crate::driver::lock;
 
 static USED: Mutex<[usize; MAX_DEVICES + 1]> = Mutex::new([0; MAX_DEVICES + 1]);
 
@@ -17,7 +16,7 @@ pub struct Charge {
 
 impl Charge {
     pub fn new(location: Location, size: usize) -> Result<Self> {
-        let (limit, used) = (settings::get()?.memory, &mut lock(&USED)[location.index()]);
+        let (limit, used) = (settings::get()?.memory, &mut USED.lock()[location.index()]);
         let left = limit - *used;
         ensure!(
             size <= left,
@@ -31,10 +30,10 @@ impl Charge {
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        lock(&USED)[self.location.index()] -= self.size;
+        USED.lock()[self.location.index()] -= self.size;
     }
 }
 
 pub fn used(device: usize) -> usize {
-    lock(&USED)[device]
+    USED.lock()[device]
 }

@@ -1,13 +1,14 @@
 //! Memory with no address of its own, and its mappings.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::budget::Charge;
 use super::location::{Location, Rights};
 use super::shared_pool::{create_file, exhausted, open_file};
 use crate::driver::call::{Result, ensure, fail};
 use crate::driver::handles::{self, Handle, Object};
-use crate::driver::lock;
 use crate::driver::system::{GRANULE, SharedFile, SharedPages};
 
 /// A GPU's page: sizes and addresses of mappings are multiples of it.
@@ -68,13 +69,13 @@ impl Physical {
 
     /// Its handle, which is always the same.
     pub fn retain(self: &Arc<Self>) -> u64 {
-        let mut references = lock(&self.references);
+        let mut references = self.references.lock();
         *references += 1;
         handles::insert_at(self.handle, self.clone(), 0) as u64
     }
 
     pub fn release(&self) -> Result {
-        let mut references = lock(&self.references);
+        let mut references = self.references.lock();
         *references = references.saturating_sub(1);
         if *references == 0 { handles::remove::<Self>(self.handle as Handle).map(drop) } else { Ok(()) }
     }

@@ -2,12 +2,13 @@
 //! free is caught.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use cupria_sys::driver::{
     CUmemAccess_flags, CUmemAllocationType, CUmemLocation, CUmemLocationType,
     CUmemPool_attribute as Attribute,
 };
+use parking_lot::{Mutex, MutexGuard};
 
 use super::frees::{self, Free};
 use super::location::{Location, Rights};
@@ -15,7 +16,6 @@ use super::shared_pool::PoolFile;
 use crate::driver::call::{Result, ensure, fail};
 use crate::driver::device::settings;
 use crate::driver::handles::Object;
-use crate::driver::lock;
 use crate::driver::system::Placeholder;
 
 /// A GPU's pools grow and shrink by this much.
@@ -155,7 +155,7 @@ impl Pool {
 
     /// Syncs take effect here, so that they need not visit every pool.
     fn state(&self) -> MutexGuard<'_, State> {
-        let (mut state, syncs) = (lock(&self.state), frees::sync_count());
+        let (mut state, syncs) = (self.state.lock(), frees::sync_count());
         if std::mem::replace(&mut state.syncs_seen, syncs) != syncs {
             state.unseen.retain(|_, (free, _)| !free.is_seen());
             let keep = state.release_threshold;
@@ -206,7 +206,7 @@ impl Pool {
 
     /// What has been granted. Managed memory needs no grant.
     pub fn access(&self, from: Location) -> CUmemAccess_flags {
-        lock(&self.state).rights.of(from)
+        self.state.lock().rights.of(from)
     }
 
     pub fn set_access(&self, changes: &[(Location, CUmemAccess_flags)]) -> Result {
@@ -231,7 +231,7 @@ impl Pool {
                 );
             }
         }
-        lock(&self.state).rights.change(changes);
+        self.state.lock().rights.change(changes);
         Ok(())
     }
 

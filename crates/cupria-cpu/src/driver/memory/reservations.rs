@@ -5,14 +5,16 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::{Mutex, MutexGuard};
 
 use super::address_space;
 use super::allocation::{Allocation, Kind};
 use super::physical::{GRANULARITY, Mapping, Physical};
 use super::shared_pool::exhausted;
 use crate::driver::call::{Result, ensure, fail};
-use crate::driver::{lock, system};
+use crate::driver::system;
 
 const ARENA_SIZE: u64 = 1 << 40;
 const ROOM_TO_GROW: u64 = 1 << 30;
@@ -74,7 +76,7 @@ pub fn reserve(size: u64, alignment: u64, hint: u64) -> Result<u64> {
         CUDA_ERROR_INVALID_VALUE,
         "the alignment is not a power of two"
     );
-    let (mut reserved, alignment) = (lock(&RESERVED), alignment.max(GRANULARITY));
+    let (mut reserved, alignment) = (RESERVED.lock(), alignment.max(GRANULARITY));
     let arena = match ARENA.get() {
         Some(arena) => arena,
         None => {
@@ -99,7 +101,7 @@ pub fn reserve(size: u64, alignment: u64, hint: u64) -> Result<u64> {
 }
 
 pub fn free(start: u64, size: u64) -> Result {
-    let (mut reserved, range) = (lock(&RESERVED), pages(start, size)?);
+    let (mut reserved, range) = (RESERVED.lock(), pages(start, size)?);
     let is_whole = reserved.ends.get(&start) == Some(&range.end);
     ensure!(is_whole, CUDA_ERROR_INVALID_VALUE, "{size} bytes at {start:#x} are not one whole reservation");
     ensure!(
@@ -113,7 +115,7 @@ pub fn free(start: u64, size: u64) -> Result {
 
 /// Takes the lock, if the range is all reserved.
 fn lock_range(start: u64, size: u64) -> Result<MutexGuard<'static, Reservations>> {
-    let reserved = lock(&RESERVED);
+    let reserved = RESERVED.lock();
     ensure!(
         reserved.cover(&pages(start, size)?),
         CUDA_ERROR_INVALID_VALUE,
@@ -164,9 +166,9 @@ pub fn unmap(start: u64, size: u64) -> Result {
 }
 
 pub fn holding(address: u64) -> Option<Range<u64>> {
-    lock(&RESERVED).holding(address)
+    RESERVED.lock().holding(address)
 }
 
 pub fn count() -> usize {
-    lock(&RESERVED).ends.len()
+    RESERVED.lock().ends.len()
 }

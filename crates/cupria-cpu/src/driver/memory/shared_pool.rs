@@ -4,14 +4,14 @@
 //! Offsets are never used again, so a ticket for a freed allocation finds no record.
 
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
 
 use cupria_sys::driver::CUmemLocationType;
+use parking_lot::Mutex;
 
 use super::location::Location;
 use crate::driver::call::{Failure, Result, ensure, fail};
-use crate::driver::lock;
 use crate::driver::system::{self, GRANULE, SharedFile, SharedPages};
 use crate::driver::ticket::{self, Ticket};
 
@@ -88,7 +88,7 @@ impl Block {
     }
 
     pub fn create(pool: &Arc<PoolFile>, size: u64) -> Result<Self> {
-        let mut end = lock(&pool.end);
+        let mut end = pool.end.lock();
         let offset = *end;
         pool.file.grow_to(offset + span(size)).map_err(exhausted)?;
         *end += span(size);

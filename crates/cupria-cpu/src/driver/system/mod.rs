@@ -7,8 +7,8 @@ use std::hash::{BuildHasher, RandomState};
 mod native;
 
 pub use self::native::{
-    Placeholder, Segment, SharedFile, SharedPages, calling_file, discard, flush_c_stdout, has_ended, on_fork,
-    path_from_bytes, reserve,
+    Placeholder, Segment, SharedFile, SharedPages, calling_file, discard, flush_c_stdout, has_ended,
+    is_loaded, on_fork, path_from_bytes, reserve,
 };
 
 /// A multiple of the page size on every supported system.

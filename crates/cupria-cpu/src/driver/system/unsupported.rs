@@ -99,6 +99,10 @@ pub fn calling_file() -> Option<PathBuf> {
     None
 }
 
+pub fn is_loaded(_library: &std::ffi::CStr) -> bool {
+    false
+}
+
 pub fn flush_c_stdout() {}
 
 pub fn on_fork(_handler: extern "C" fn()) {}

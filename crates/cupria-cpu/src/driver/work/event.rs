@@ -1,10 +1,11 @@
 //! Events, whose latest record is this process's or, once they are shared, any process's.
 
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use cupria_sys::driver::CUevent_flags;
+use parking_lot::Mutex;
 
 use super::queue::{self, Point, Queue};
 use super::shared_event::{SharedEvent, SharedRecord};
@@ -13,7 +14,6 @@ use crate::driver::call::{Result, ensure, fail};
 use crate::driver::device::context::{Context, Stream};
 use crate::driver::graph::capture::{self, Place};
 use crate::driver::handles::Object;
-use crate::driver::lock;
 use crate::driver::memory::frees;
 use crate::driver::ticket::Ticket;
 
@@ -71,7 +71,7 @@ impl Event {
             CUDA_ERROR_INVALID_HANDLE,
             "the event was not made here for other processes"
         );
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         if let Some(shared) = &state.shared {
             return Ok(shared.ticket());
         }
@@ -87,13 +87,13 @@ impl Event {
         let is_at_home = self.context.primary_or_self().id == stream.context.primary_or_self().id;
         ensure!(is_at_home, CUDA_ERROR_INVALID_HANDLE, "the event and the stream are of different contexts");
         if let Some(place) = capture::place(stream)? {
-            lock(&self.state).captured = Some(place);
+            self.state.lock().captured = Some(place);
             return Ok(());
         }
         let time = Arc::new(OnceLock::new());
         let stamp = time.clone();
         let point = stream.mark(None, move || _ = stamp.set(Instant::now()))?;
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.captured = None;
         let Some(shared) = state.shared.clone() else {
             (state.point, state.time) = (Some(point), Some(time));
@@ -104,12 +104,12 @@ impl Event {
     }
 
     fn latest(&self) -> (Option<Point>, Option<SharedRecord>) {
-        let state = lock(&self.state);
+        let state = self.state.lock();
         (state.point.clone(), state.shared.as_ref().and_then(SharedEvent::latest))
     }
 
     pub fn check_is_real(&self) -> Result {
-        let captured = lock(&self.state).captured.clone();
+        let captured = self.state.lock().captured.clone();
         captured.map_or(Ok(()), |place| Err(place.refusal()))
     }
 
@@ -136,7 +136,7 @@ impl Event {
 
     /// Makes the stream's later work wait for the latest record, in a capture or outside one.
     pub fn precede(&self, stream: &Stream) -> Result {
-        let captured = lock(&self.state).captured.clone();
+        let captured = self.state.lock().captured.clone();
         if let Some(place) = captured {
             return place.hold_back(stream);
         }
@@ -168,7 +168,7 @@ impl Event {
     pub fn time(&self) -> Result<Instant> {
         self.check_is_real()?;
         self.context.check()?;
-        let time = lock(&self.state).time.clone().filter(|_| self.keeps_time);
+        let time = self.state.lock().time.clone().filter(|_| self.keeps_time);
         let time = time.ok_or_else(|| {
             fail!(CUDA_ERROR_INVALID_HANDLE, "the event has no time, or was never recorded")
         })?;

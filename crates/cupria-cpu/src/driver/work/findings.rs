@@ -2,16 +2,16 @@
 
 use std::cell::{Cell, RefCell};
 use std::ops::Range;
-use std::sync::{Arc, LazyLock, Mutex, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use cupria_sys::cpu_device::Bytes;
+use parking_lot::Mutex;
 
 use super::queue::Point;
 use super::reports;
 use crate::checks::{Finding, Manner, Operation, Party, Reporter, Shadow, Task, Visit, describe, progress};
 use crate::driver::call::{Result, fail};
 use crate::driver::device::settings;
-use crate::driver::lock;
 use crate::driver::memory::address_space;
 use crate::driver::memory::allocation::Allocation;
 use crate::output;
@@ -49,7 +49,7 @@ thread_local! {
 /// The one for the work that this thread runs or submits.
 pub fn reporter() -> Arc<Reporter> {
     let in_force = IN_FORCE.try_with(|own| own.borrow().clone()).ok().flatten();
-    let mut reporter = in_force.unwrap_or_else(|| lock(&LATEST).clone());
+    let mut reporter = in_force.unwrap_or_else(|| LATEST.lock().clone());
     if IS_UNREPORTED.get() {
         Arc::make_mut(&mut reporter).allowed.push("*".to_owned());
     }
@@ -58,7 +58,7 @@ pub fn reporter() -> Arc<Reporter> {
 
 /// Adds a pattern to those whose findings are dropped in the work that is submitted from now on, or takes it away.
 pub fn set_allowed(pattern: &str, is_allowed: bool) {
-    let mut latest = lock(&LATEST);
+    let mut latest = LATEST.lock();
     let allowed = &mut Arc::make_mut(&mut latest).allowed;
     if is_allowed {
         allowed.push(pattern.to_owned());
@@ -93,7 +93,7 @@ pub extern "C" fn set_queries_unordered(are_unordered: bool) -> bool {
 /// Notes that a query has found these points reached.
 pub fn note_query(points: &[Point]) {
     if !ARE_QUERIES_UNORDERED.get() {
-        points.iter().for_each(|point| point.add_to(&mut lock(&progress::HOST)));
+        points.iter().for_each(|point| point.add_to(&mut progress::HOST.lock()));
     }
     output::flush();
 }

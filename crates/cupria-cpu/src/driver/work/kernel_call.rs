@@ -185,7 +185,13 @@ fn check(function: &Function, shape: &Shape, multiprocessors: u32) -> Result<Opt
     let Shape { grid, block, shared, .. } = *shape;
     let (kernel, info) = (&function.kernel, function.kernel.info());
     let is_valid = shape.fits_the_device() && block.iter().product::<u32>() <= kernel.declared_max_threads();
-    ensure!(is_valid, CUDA_ERROR_INVALID_VALUE, "the grid or the block is outside the limits");
+    ensure!(
+        is_valid,
+        CUDA_ERROR_INVALID_VALUE,
+        "the grid {grid:?} or the block {block:?} is outside the limits: no extent may be 0, a grid's are at most \
+         {GRID_LIMITS:?}, a block's {BLOCK_LIMITS:?}, and a block of this kernel has at most {} threads",
+        kernel.declared_max_threads()
+    );
     ensure!(
         info.required_block.is_none_or(|required| required == block),
         CUDA_ERROR_INVALID_VALUE,
@@ -201,7 +207,13 @@ fn check(function: &Function, shape: &Shape, multiprocessors: u32) -> Result<Opt
     let cluster = shape.cluster_for(function)?;
     let fits = shared as usize <= kernel.max_dynamic_shared(function.device())
         && info.static_shared <= SHARED_PER_BLOCK;
-    ensure!(fits, CUDA_ERROR_INVALID_VALUE, "the kernel may not have that much shared memory");
+    ensure!(
+        fits,
+        CUDA_ERROR_INVALID_VALUE,
+        "the kernel may not have that much shared memory: {} static bytes and {shared} dynamic ones. Beyond \
+         {SHARED_PER_BLOCK} in all, set its attribute for the maximum dynamic shared memory first",
+        info.static_shared
+    );
     let resident = u64::from(
         function.resident_blocks(block.iter().product(), shared as usize) * multiprocessors.count_ones(),
     );

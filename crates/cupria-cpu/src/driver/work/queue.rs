@@ -1,7 +1,7 @@
 //! A stream's work, which a thread of its own runs in order.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::findings;
@@ -10,8 +10,8 @@ use crate::checks::progress::{self, Progress};
 use crate::driver::call::{Result, fail};
 use crate::driver::device::context::Context;
 use crate::driver::device::preferences::StreamPreferences;
+use crate::driver::handles;
 use crate::driver::memory::frees::{Free, Frees, Tally};
-use crate::driver::{handles, lock};
 
 /// How long a thread outlives its stream's last work, in case more comes.
 const LINGER: Duration = Duration::from_millis(200);
@@ -25,7 +25,7 @@ pub type Work = Box<dyn FnOnce() + Send>;
 pub struct Queue {
     /// These two are its stream's, and are here because all handles of a default stream share only the queue.
     pub id: OnceLock<u64>,
-    pub preferences: Mutex<StreamPreferences>,
+    pub preferences: parking_lot::Mutex<StreamPreferences>,
     tally: Arc<Tally>,
     state: Mutex<State>,
     has_work: Condvar,
@@ -198,7 +198,7 @@ impl Point {
     /// Waits on behalf of the user, who may interrupt that. All that is submitted afterwards follows this point.
     pub fn wait(&self) -> Result {
         self.wait_unseen()?;
-        self.add_to(&mut lock(&progress::HOST));
+        self.add_to(&mut progress::HOST.lock());
         findings::note_wait();
         Ok(())
     }
@@ -212,4 +212,10 @@ impl Point {
         }
         Ok(())
     }
+}
+
+/// Threads sleep here for long, so these are std's locks: parking_lot keeps its sleepers in a table that `fork`
+/// would leave pointing at threads that are gone.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -7,25 +7,28 @@ use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{LazyLock, Mutex, OnceLock};
+use std::sync::{LazyLock, OnceLock};
 use std::time::{Duration, Instant};
 
 use cupria_ptx::symbol::demangle_all;
 use cupria_sys::cpu_device::REPORTS_VARIABLE;
+use parking_lot::Mutex;
 
 use super::findings;
 use crate::driver::device::context::Context;
 use crate::driver::{handles, system};
-use crate::{lock, output};
+use crate::output;
 
 /// How long work may still run at the process's exit, for the sake of its findings. It may never end.
 const EXIT_WAIT: Duration = Duration::from_millis(500);
+/// The same under `cupria run --cpu`, which fails if work is left unchecked.
+const CHECKED_EXIT_WAIT: Duration = Duration::from_secs(10);
 
 /// Whether a call has failed with a fault, since the device last recovered.
 pub static HAS_GIVEN_FAULT: AtomicBool = AtomicBool::new(false);
 
-/// Why a launch with `<<<>>>` failed, until the program asks for its last error.
-pub static UNCHECKED_LAUNCH: Mutex<Option<String>> = Mutex::new(None);
+/// Why a launch with `<<<>>>`, a copy, a fill or a free failed, until the program asks about an error.
+pub static UNCHECKED_CALL: Mutex<Option<String>> = Mutex::new(None);
 
 static FILE: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
     let folder = std::env::var_os(REPORTS_VARIABLE).filter(|folder| !folder.is_empty())?;
@@ -47,7 +50,7 @@ pub fn withdraw() {
 
 pub fn say_once(message: &str) {
     static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    if lock(&SAID).insert(message.to_owned()) {
+    if SAID.lock().insert(message.to_owned()) {
         let _ = writeln!(std::io::stderr(), "cupria: {}", demangle_all(message));
     }
 }
@@ -65,15 +68,22 @@ pub fn report_at_exit() {
         if PROCESS.get() != Some(&std::process::id()) {
             return;
         }
-        let (contexts, deadline) = (handles::all::<Context>(), Instant::now() + EXIT_WAIT);
-        for end in contexts.iter().flat_map(|context| context.ends()) {
-            end.wait_at_most(deadline.saturating_duration_since(Instant::now()));
+        let contexts = handles::all::<Context>();
+        let wait = if FILE.is_some() { CHECKED_EXIT_WAIT } else { EXIT_WAIT };
+        let deadline = Instant::now() + wait;
+        let mut ends = contexts.iter().flat_map(|context| context.ends());
+        if !ends.all(|end| end.wait_at_most(deadline.saturating_duration_since(Instant::now()))) {
+            record(&format!(
+                "work was still running {} seconds after the program ended, so it was not checked; call \
+                 cudaDeviceSynchronize before the end",
+                wait.as_secs()
+            ));
         }
         output::flush();
         let fault = contexts.iter().find_map(|context| context.check().err());
         let fault = fault.filter(|_| !HAS_GIVEN_FAULT.load(Ordering::Relaxed)).map(|fault| fault.detail);
-        let launch = lock(&UNCHECKED_LAUNCH).take();
-        for message in findings::reporter().take_warnings().into_iter().chain(fault).chain(launch) {
+        let call = UNCHECKED_CALL.lock().take();
+        for message in findings::reporter().take_warnings().into_iter().chain(fault).chain(call) {
             record_or_say(&message);
         }
     }

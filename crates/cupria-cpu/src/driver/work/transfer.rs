@@ -8,7 +8,6 @@ use super::findings::{self, Watch};
 use crate::checks::{Manner, Shadow, progress};
 use crate::driver::call::{Failure, Result, ensure, fail};
 use crate::driver::device::context::{Context, Stream};
-use crate::driver::lock;
 use crate::driver::memory::address_space::find_range;
 use crate::driver::memory::allocation::Allocation;
 use crate::driver::memory::location::Rights;
@@ -188,7 +187,7 @@ impl Transfer {
         let end = progress::after(before, || outcome = self.run_now());
         match self.destination.allocation {
             Some(_) => stream.mark(None, move || progress::follow(&end)).map(drop)?,
-            None => lock(&progress::HOST).join(&end),
+            None => progress::HOST.lock().join(&end),
         }
         outcome.inspect_err(|failure| fault(failure, &stream.context))
     }

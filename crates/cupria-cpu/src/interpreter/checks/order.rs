@@ -4,15 +4,14 @@
 //! a floor, below which all their accesses are ordered. Anything else that a lane learns is in its [`View`].
 
 use std::collections::HashMap;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use cupria_ptx::{Engine, Scope};
+use parking_lot::Mutex;
 
 use super::clock::Clock;
 use crate::checks::{Manner, Visit};
 use crate::interpreter::registers::{ALL_LANES, LANES, each, first};
-use crate::lock;
 
 /// Stands for all the lanes of a warp in a key.
 const WHOLE_WARP: usize = LANES;
@@ -363,7 +362,7 @@ impl Order {
         self.flags.entry(address).or_default().join(message);
         if let Some(flags) = flags.filter(|_| message.reaches_far()) {
             flags.is_used.store(true, Ordering::Release);
-            lock(flags.shard(address)).entry(address).or_default().join(&message.far);
+            flags.shard(address).lock().entry(address).or_default().join(&message.far);
         }
     }
 
@@ -374,7 +373,7 @@ impl Order {
     /// Reads the messages at a flag. Unless the read `acquires`, they count only after a fence.
     pub fn collect(&mut self, agent: Agent, address: u64, flags: Option<&Flags>, acquires: bool) {
         let mut news = self.flags.get(&address).cloned().unwrap_or_default();
-        if let Some(far) = flags.and_then(|flags| lock(flags.shard(address)).get(&address).cloned()) {
+        if let Some(far) = flags.and_then(|flags| flags.shard(address).lock().get(&address).cloned()) {
             news.join(&View { seen: far.clone(), polled: Clock::default(), near: far.clone(), far });
         }
         self.learn(agent, &if acquires { news } else { View { polled: news.seen, ..View::default() } });

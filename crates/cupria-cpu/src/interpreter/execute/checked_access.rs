@@ -1,8 +1,7 @@
 //! Loads, stores and atomics under the checks. Each is recorded a run of lanes at a time.
 
-use std::sync::MutexGuard;
-
 use cupria_ptx::{AtomicOp, Engine, Order, Scope};
+use parking_lot::MutexGuard;
 
 use super::Executor;
 use super::memory::Place;

@@ -1,10 +1,11 @@
 //! Accesses made lane by lane, each checked and explained if it is wrong.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
 
 use cupria_ptx::{AtomicOp, Order, Space};
+use parking_lot::{Mutex, MutexGuard};
 
 use super::Executor;
 use crate::arithmetic::{atomic, shared_atomic};
@@ -16,7 +17,6 @@ use crate::interpreter::code::{Access, Kind, Op};
 use crate::interpreter::fault::{Fault, FaultKind, Outcome};
 use crate::interpreter::grid::{Nowhere, SharedArea};
 use crate::interpreter::registers::each;
-use crate::lock;
 use crate::memory::Region;
 
 const HINTS: usize = 64;
@@ -144,7 +144,7 @@ impl Place {
     fn hold(self, access: &Access) -> Option<MutexGuard<'static, ()>> {
         static LOCKS: [Mutex<()>; 16] = [const { Mutex::new(()) }; 16];
         (access.count > 1 && access.order != Order::Weak)
-            .then(|| lock(&LOCKS[self.address as usize / 32 % LOCKS.len()]))
+            .then(|| LOCKS[self.address as usize / 32 % LOCKS.len()].lock())
     }
 
     /// Returns what was there.

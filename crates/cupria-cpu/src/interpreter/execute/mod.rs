@@ -324,7 +324,11 @@ impl<'a> Executor<'a> {
                 banks.set_each(output, lanes, |_| frame_start + u64::from(self.path.frame.size))
             }
             Kind::StackRestore => self.restore_stack(op, lanes),
-            Kind::Trap => return Err(self.fault(FaultKind::Trap, first(lanes), "a trap instruction ran")),
+            Kind::Trap => {
+                let what =
+                    "a trap instruction ran, as in __trap() or in grid.sync() without a cooperative launch";
+                return Err(self.fault(FaultKind::Trap, first(lanes), what));
+            }
             Kind::Unsupported(name) => {
                 let what = format!("the CPU device does not support `{name}`");
                 return Err(self.fault(FaultKind::IllegalInstruction, first(lanes), what));

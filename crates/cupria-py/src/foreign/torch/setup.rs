@@ -3,13 +3,13 @@
 
 use std::sync::OnceLock;
 
+use cupria_py_interpreter::cell::cached;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
 use super::unusual::without_overrides;
 use super::{Getters, PyTorch};
-use crate::cell::cached;
 use crate::foreign::Library;
 
 /// PyTorch asserts that a `TensorImpl` is no larger.

@@ -1,8 +1,9 @@
 //! A call of a `JitKernel`: its shape, its stream and its instantiation.
 
 use cupria::{Device, Dim3};
+use cupria_py_interpreter::parameters::{Parameters, present};
+use cupria_py_interpreter::vectorcall::{Call, Entry};
 use pyo3::exceptions::{PyTypeError, PyValueError};
-use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
 
@@ -10,50 +11,23 @@ use super::{JitKernel, arrays, traced};
 use crate::error::{OrRaise, detached};
 use crate::foreign::numpy;
 use crate::foreign::scalars::small_int;
-use crate::interpreter::announcing;
 use crate::launch::config_of;
 use crate::launch::setters::with_packer;
 use crate::stream::{self, Accepted};
 use crate::tuning::watch;
-use crate::vectorcall::{self, Call, Parameters, present};
 use crate::{argument, current_stream};
 
 type Given<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
 
-/// Has Python call every object of the example's class through its `vectorcall`.
-pub fn install(example: &Bound<'_, JitKernel>) {
-    static INSTALLED: std::sync::Once = std::sync::Once::new();
-    let offset = (&raw const example.get().vectorcall).addr() - example.as_ptr().addr();
-    // SAFETY: the class is ours and has no subclasses, so each of its objects has that function there.
-    INSTALLED.call_once(|| unsafe {
-        let class = example.get_type_ptr();
-        (*class).tp_vectorcall_offset = offset as ffi::Py_ssize_t;
-        let flags = &raw mut (*class).tp_flags;
-        *flags.cast::<std::ffi::c_ulong>() |= ffi::Py_TPFLAGS_HAVE_VECTORCALL;
-    });
-}
+pub struct Launch;
 
-/// # Safety
-/// Only Python may call this, as the vectorcall of a `JitKernel`.
-pub unsafe extern "C" fn entry(
-    this: *mut ffi::PyObject,
-    arguments: *const *mut ffi::PyObject,
-    count_and_flag: usize,
-    keyword_names: *mut ffi::PyObject,
-) -> *mut ffi::PyObject {
-    // SAFETY: the caller vouches for all of them.
-    unsafe {
-        vectorcall::enter(
-            arguments,
-            ffi::PyVectorcall_NARGS(count_and_flag) as usize,
-            keyword_names,
-            |call| {
-                let this = Borrowed::from_ptr(call.py, this).cast_unchecked::<JitKernel>();
-                launch(this.get(), &call)
-                    .or_else(|error| traced::instead_of(error, &this, &call))
-                    .map(|()| call.py.None().into_bound(call.py))
-            },
-        )
+impl Entry for Launch {
+    type This = JitKernel;
+
+    #[inline(always)]
+    fn call<'py>(this: &Bound<'py, JitKernel>, call: Call<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
+        launch(this.get(), &call).or_else(|error| traced::instead_of(error, this, &call))?;
+        Ok(call.py.None().into_bound(call.py))
     }
 }
 
@@ -174,9 +148,7 @@ fn launch(this: &JitKernel, call: &Call<'_, '_>) -> PyResult<()> {
     let type_of = |position| arrays::data_type(arguments.get(position)?);
     let kernel = match this.lazy.compiled(device, type_of) {
         Some(kernel) => kernel,
-        None => {
-            announcing(py, || this.compile(py, device, &Vec::from_iter((0..arguments.len()).map(type_of))))?
-        }
+        None => this.compile(py, device, &Vec::from_iter((0..arguments.len()).map(type_of)))?,
     };
     let config = shape.config(kernel);
     if watch::is_any() {

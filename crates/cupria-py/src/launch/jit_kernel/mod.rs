@@ -6,10 +6,11 @@ mod traced;
 mod xla;
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use cupria::compile::{Jit, LazyKernel, OptionValue, ProgramCache};
 use cupria::{CodeKind, DataType, Device};
+use cupria_py_interpreter::vectorcall::CallSlot;
 use pyo3::exceptions::{PyOSError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -36,8 +37,7 @@ const PICKLE_VERSION: u32 = 1;
 /// types from the arrays, and other arguments by subscript: `kernel[numpy.float16, 128]`.
 #[pyclass(frozen, weakref, module = "cupria.core")]
 pub struct JitKernel {
-    /// Python finds this by its offset.
-    vectorcall: ffi::vectorcallfunc,
+    call: CallSlot<Self>,
     lazy: LazyKernel,
     cache: Option<Py<PyAny>>,
     key: PyOnceLock<Py<PyAny>>,
@@ -145,9 +145,12 @@ fn option_object<'py>(py: Python<'py>, value: &OptionValue) -> PyResult<Bound<'p
 
 impl JitKernel {
     fn new(py: Python<'_>, lazy: LazyKernel, cache: Option<Py<PyAny>>) -> PyResult<Py<Self>> {
-        Bound::new(py, Self { vectorcall: call::entry, lazy, cache, key: PyOnceLock::new() })
-            .inspect(call::install)
-            .map(Bound::unbind)
+        let call = CallSlot::new::<call::Launch>();
+        let kernel = Bound::new(py, Self { call, lazy, cache, key: PyOnceLock::new() })?;
+        static ROUTED: Once = Once::new();
+        // SAFETY: the slot is a field of the kernel, and no kernel leaves this function before this has run.
+        ROUTED.call_once(|| unsafe { kernel.get().call.route_calls(&kernel) });
+        Ok(kernel.unbind())
     }
 
     fn of(
@@ -257,7 +260,7 @@ impl JitKernel {
     #[getter]
     fn _key<'a>(this: &'a Bound<'_, Self>) -> PyResult<&'a Py<PyAny>> {
         let py = this.py();
-        crate::cell::cached(py, &this.get().key, || {
+        cupria_py_interpreter::cell::cached(py, &this.get().key, || {
             py.import("cupria._pytorch.keys")?.call_method1("key_of", (this,)).map(Bound::unbind)
         })
     }

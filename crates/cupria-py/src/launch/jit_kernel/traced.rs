@@ -1,41 +1,38 @@
 //! Calls that PyTorch or JAX is tracing. They fail as launches, so an eager call pays nothing to tell them apart.
 
 use cupria::{Device, Packer, Stream};
+use cupria_py_interpreter::vectorcall::Call;
 use pyo3::exceptions::{PyException, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
 use super::{JitKernel, arrays};
 use crate::foreign::{numpy, torch};
-use crate::interpreter::announcing;
 use crate::launch::setters::with_packer;
-use crate::vectorcall::Call;
 
 /// Gives PyTorch a call that has failed with `error`, if it is tracing that.
 #[cold]
 pub fn instead_of(error: PyErr, kernel: &Bound<'_, JitKernel>, call: &Call<'_, '_>) -> PyResult<()> {
     let (py, arguments) = (call.py, call.positional);
-    announcing(py, || {
-        if !error.is_instance_of::<PyException>(py) {
-            return Err(error);
-        }
-        if let Some(position) = arguments.iter().position(is_jax_tracer) {
-            return Err(PyTypeError::new_err(format!(
-                "argument {} of kernel {}: JAX is tracing, so the array has no memory yet; launch the kernel with \
+    if !error.is_instance_of::<PyException>(py) {
+        return Err(error);
+    }
+    if let Some(position) = arguments.iter().position(is_jax_tracer) {
+        return Err(PyTypeError::new_err(format!(
+            "argument {} of kernel {}: JAX is tracing, so the array has no memory yet; launch the kernel with \
                  cupria.jax.call(kernel, ...)",
-                position + 1,
-                kernel.get().lazy
-            )));
-        }
-        if !arguments.iter().any(|argument| numpy::derives_from(argument, c"torch._C.TensorBase")) {
-            return Err(error);
-        }
-        let keywords = PyDict::new(py);
-        call.keywords().try_for_each(|(name, value)| keywords.set_item(name, value))?;
-        let taken = torch::tracing::module(py)?
-            .call_method1("take", (kernel, PyTuple::new(py, arguments)?, keywords))?;
-        if taken.is_truthy()? { Ok(()) } else { Err(error) }
-    })
+            position + 1,
+            kernel.get().lazy
+        )));
+    }
+    if !arguments.iter().any(|argument| numpy::derives_from(argument, c"torch._C.TensorBase")) {
+        return Err(error);
+    }
+    let keywords = PyDict::new(py);
+    call.keywords().try_for_each(|(name, value)| keywords.set_item(name, value))?;
+    let taken =
+        torch::tracing::module(py)?.call_method1("take", (kernel, PyTuple::new(py, arguments)?, keywords))?;
+    if taken.is_truthy()? { Ok(()) } else { Err(error) }
 }
 
 pub fn is_jax_tracer(argument: &Bound<'_, PyAny>) -> bool {

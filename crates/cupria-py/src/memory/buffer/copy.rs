@@ -1,16 +1,15 @@
 //! A buffer's copies, to and from another buffer or any array.
 
+use cupria_py_interpreter::parameters::{Given, Nothing, present, required};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PySlice;
 
 use super::Buffer;
 use crate::error::detached;
-use crate::interpreter::announcing;
 use crate::memory::MemoryResource;
 use crate::memory::batch::read_options;
 use crate::stream;
-use crate::vectorcall::{Given, Nothing, present, required};
 
 impl Buffer {
     #[inline(always)]
@@ -65,9 +64,7 @@ impl Buffer {
             return Err(crate::argument::wrong(name, "a Buffer, since options were given", array));
         }
         let (buffer, stream) = (&self.open(array.py())?.buffer, &*stream::accept(stream)?);
-        announcing(array.py(), || {
-            crate::view::with_array(name, array, stream, |view| copy(buffer, view, stream))
-        })
+        crate::view::with_array(name, array, stream, |view| copy(buffer, view, stream))
     }
 
     #[inline(always)]

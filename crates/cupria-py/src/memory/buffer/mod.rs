@@ -3,6 +3,9 @@
 mod copy;
 
 use cupria::{ErrorKind, FillValue, Placement};
+use cupria_py_interpreter::cell::{Closable, Open, cached};
+use cupria_py_interpreter::fast_methods;
+use cupria_py_interpreter::parameters::{Given, Nothing, present};
 use pyo3::exceptions::{PyBufferError, PyIndexError, PyOverflowError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -14,13 +17,11 @@ use super::pool::Pool;
 use super::virtual_memory::{VirtualMemoryBuffer, import_if_virtual};
 use super::{MemoryResource, address_of};
 use crate::argument;
-use crate::cell::{Closable, Open, cached};
 use crate::cycles::{Core, Wrapper};
 use crate::error::{OrRaise, detached, expected, no_constructor};
 use crate::host_view::HostView;
-use crate::interpreter::{Held, without_gil};
+use crate::interpreter::Held;
 use crate::pickling::{Reduced, check_version, reduced};
-use crate::vectorcall::{Given, Nothing, fast_methods, present};
 use crate::{dlpack, stream};
 
 /// A range of bytes on a device or the host. Get one from `Device.allocate` or a memory resource.
@@ -37,18 +38,6 @@ pub struct Parts {
     resource: Option<Py<MemoryResource>>,
     owner: Option<Py<PyAny>>,
     descriptor: PyOnceLock<Py<IPCBufferDescriptor>>,
-}
-
-impl Drop for Parts {
-    /// Inside a fast method PyO3 does not know that the thread is attached, and would put this off.
-    #[inline]
-    fn drop(&mut self) {
-        // SAFETY: a `Closable` drops its value only on a thread that is attached.
-        let py = unsafe { Python::assume_attached() };
-        drop(self.resource.take().map(|resource| resource.into_bound(py)));
-        drop(self.owner.take().map(|owner| owner.into_bound(py)));
-        drop(self.descriptor.take().map(|descriptor| descriptor.into_bound(py)));
-    }
 }
 
 impl Buffer {
@@ -373,7 +362,7 @@ impl Buffer {
         if resource.as_ref().map_or(Ok(false), says_so)? {
             return Ok(true);
         }
-        match without_gil(py, || Placement::of(buffer.address())) {
+        match py.detach(|| Placement::of(buffer.address())) {
             Err(error) if error.kind() == ErrorKind::MissingLibrary => Ok(false),
             placement => Ok(matches!(placement.or_raise()?, Placement::Managed(_))),
         }

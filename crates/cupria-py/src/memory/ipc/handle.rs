@@ -2,12 +2,12 @@
 
 use cupria::fd::{self, AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use cupria::uuid::Uuid;
+use cupria_py_interpreter::cell::{Closable, Open};
 use pyo3::exceptions::{PyEOFError, PyOSError, PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyType;
 
 use super::{PICKLE_VERSION, travels_with_files, uuid_to_python};
-use crate::cell::{Closable, Open};
 use crate::error::{OrRaise, no_constructor};
 use crate::pickling::{Reduced, check_version, reduced};
 

@@ -1,13 +1,13 @@
 //! `Host`, and locations as Python names them.
 
 use cupria::Location;
+use cupria_py_interpreter::cell::cached;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyDict};
 
 use crate::argument::wrong;
-use crate::cell::cached;
 use crate::device::Device;
 use crate::pickling::{Reduced, check_version, reduced};
 

@@ -3,6 +3,7 @@
 mod host;
 
 use cupria::{Advice, Location};
+use cupria_py_interpreter::cell::Guarded;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyType;
@@ -10,7 +11,6 @@ use pyo3::types::PyType;
 pub use self::host::{Host, accept_location, numa_node, wrap_location};
 use super::batch::{buffers_of, one_or_each, open_all};
 use super::{Buffer, MemoryResource};
-use crate::cell::Guarded;
 use crate::error::{detached, no_constructor};
 use crate::stream;
 

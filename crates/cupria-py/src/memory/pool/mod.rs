@@ -9,6 +9,7 @@ use std::sync::{Arc, OnceLock};
 
 use cupria::{MemoryPool, PoolKind};
 use cupria_py_bindings::{HandleKind, handle};
+use cupria_py_interpreter::cell::Guarded;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 
@@ -18,7 +19,6 @@ pub use self::sharing::ShareablePool;
 pub use self::usage::pool_usage;
 use super::MemoryResource;
 use super::ipc::{IPCAllocationHandle, travels_with_files, uuid_to_python};
-use crate::cell::Guarded;
 use crate::error::detached;
 use crate::identity::Identities;
 use crate::pickling::Reduced;

@@ -7,6 +7,7 @@ use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 
 use cupria::VirtualMemory;
+use cupria_py_interpreter::cell::Guarded;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyTuple, PyType};
@@ -16,7 +17,6 @@ pub use self::descriptors::{FabricDescriptor, FdDescriptor};
 pub use self::options::VIRTUAL_OPTIONS;
 use self::options::{read_options, read_place};
 use super::{Buffer, MemoryResource};
-use crate::cell::Guarded;
 use crate::device::Device;
 use crate::error::{OrRaise, detached, expected, no_constructor};
 use crate::pickling::{Reduced, check_version, reduced};

@@ -11,12 +11,11 @@ use crate::error::detached;
 use crate::foreign::numpy;
 use crate::memory::Buffer;
 use crate::tuning::watch;
-use crate::view::{Element, StridedMemoryView, in_place};
+use crate::view::{Element, StridedMemoryView};
 use crate::{argument, current_stream};
 
 pub fn export(namespace: &Bound<'_, PyDict>) -> PyResult<()> {
     let py = namespace.py();
-    in_place::install(py)?;
     let members = [
         py.get_type::<Array>().into_any(),
         wrap_pyfunction!(asarray, py)?.into_any(),

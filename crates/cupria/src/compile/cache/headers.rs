@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
 use super::recipe::Fields;
 use super::scan::{self, Directives, Target};
 use crate::compile::standard_headers;
 use crate::platform::{self, FileId, FileStamp};
-use crate::track::lock;
 
 /// The headers that this process has read, so that later keys only check that they are unchanged.
 static KNOWN: Mutex<BTreeMap<FileId, (FileStamp, Arc<Header>)>> = Mutex::new(BTreeMap::new());
@@ -24,14 +24,14 @@ struct Header {
 
 fn read(path: &Path, facts: &fs::Metadata) -> Option<Arc<Header>> {
     let (id, stamp) = (FileId::of(path, facts), FileStamp::of(facts));
-    if let Some((_, header)) = lock(&KNOWN).get(&id).filter(|(known, _)| *known == stamp) {
+    if let Some((_, header)) = KNOWN.lock().get(&id).filter(|(known, _)| *known == stamp) {
         return Some(header.clone());
     }
     let is_settled = stamp.is_settled();
     let text = fs::read(path).ok()?;
     let header = Arc::new(Header { digest: Sha256::digest(&text).into(), directives: Directives::of(&text) });
     if is_settled {
-        let mut known = lock(&KNOWN);
+        let mut known = KNOWN.lock();
         if known.len() >= MOST_KNOWN {
             known.clear();
         }

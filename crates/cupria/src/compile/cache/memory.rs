@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
-use std::sync::Mutex;
+
+use parking_lot::Mutex;
 
 use super::{CacheEntry, ProgramCache, size_limit};
 use crate::Result;
-use crate::track::lock;
 
 /// A [`ProgramCache`] in memory, which threads may share.
 #[derive(Debug)]
@@ -49,14 +49,14 @@ impl MemoryCache {
 
 impl ProgramCache for MemoryCache {
     fn get(&self, key: &[u8]) -> Option<CacheEntry> {
-        let mut contents = lock(&self.contents);
+        let mut contents = self.contents.lock();
         let entry = contents.take(key)?;
         contents.put(key, entry.clone());
         Some(entry)
     }
 
     fn insert(&self, key: &[u8], entry: CacheEntry) -> io::Result<()> {
-        let mut contents = lock(&self.contents);
+        let mut contents = self.contents.lock();
         contents.take(key);
         if entry.size() <= self.max_size {
             contents.put(key, entry);
@@ -70,15 +70,15 @@ impl ProgramCache for MemoryCache {
     }
 
     fn remove(&self, key: &[u8]) -> io::Result<bool> {
-        Ok(lock(&self.contents).take(key).is_some())
+        Ok(self.contents.lock().take(key).is_some())
     }
 
     fn count(&self) -> io::Result<usize> {
-        Ok(lock(&self.contents).entries.len())
+        Ok(self.contents.lock().entries.len())
     }
 
     fn clear(&self) -> io::Result<()> {
-        *lock(&self.contents) = Contents::default();
+        *self.contents.lock() = Contents::default();
         Ok(())
     }
 }

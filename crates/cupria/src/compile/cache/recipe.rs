@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::Read;
-use std::sync::Mutex;
 
+use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
 use super::headers::Search;
@@ -13,7 +13,6 @@ use super::{CacheEntry, ProgramCache};
 use crate::compile::options::Key;
 use crate::compile::{Language, Program, ProgramOptions, cxx, probe};
 use crate::text::without_mark;
-use crate::track::lock;
 use crate::{CodeKind, Error, ObjectCode, Result};
 
 /// A digest of fields, each after its length, so that no two lists of them read alike.
@@ -40,13 +39,13 @@ impl Fields {
 /// hold its layout, which no two builds share.
 fn build_of(library: &'static str) -> Option<[u8; 32]> {
     static BUILDS: Mutex<BTreeMap<&str, [u8; 32]>> = Mutex::new(BTreeMap::new());
-    if let Some(&build) = lock(&BUILDS).get(library) {
+    if let Some(&build) = BUILDS.lock().get(library) {
         return Some(build);
     }
     let file = File::open(cupria_pathfinder::load_library(library).ok()?.path()).ok()?;
     let mut start = file.metadata().ok()?.len().to_le_bytes().to_vec();
     file.take(1 << 16).read_to_end(&mut start).ok()?;
-    Some(*lock(&BUILDS).entry(library).or_insert(Sha256::digest(start).into()))
+    Some(*BUILDS.lock().entry(library).or_insert(Sha256::digest(start).into()))
 }
 
 /// One compile of a [`Program`], as a cache knows it. It looks at the headers anew for each key.

@@ -12,7 +12,6 @@ use super::JitKernel;
 use super::source::Source;
 use crate::compile::declarations::{Declaration, TemplateParameter};
 use crate::compile::{ProgramCache, ProgramOptions};
-use crate::track::lock;
 use crate::{Buffer, DataType, Device, Error, ObjectCode, Result};
 
 /// A kernel or a template, from [`Jit::lazy`](super::Jit::lazy). Clones share what has been compiled.
@@ -171,10 +170,10 @@ impl Request {
 
 impl LazyKernel {
     pub(super) fn new(source: Arc<Source>, key: RequestKey) -> Self {
-        let known = lock(&source.requests).get(&key).cloned();
+        let known = source.requests.lock().get(&key).cloned();
         let request = known.unwrap_or_else(|| {
             let made = Arc::new(Request::new(&source, key.clone()));
-            lock(&source.requests).entry(key).or_insert(made).clone()
+            source.requests.lock().entry(key).or_insert(made).clone()
         });
         Self { source, request }
     }

@@ -11,14 +11,14 @@ use std::fs;
 use std::ops::Range;
 use std::panic::Location;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 pub use self::lazy::LazyKernel;
 pub(crate) use self::source::default_cache;
 use super::{ProgramCache, ProgramOptions};
-use crate::track::lock;
 use crate::{CodeKind, Device, Dim3, Kernel, LaunchConfig, ObjectCode, Packer, Result, SharedOwner};
 
 /// CUDA C++ that knows which file it is in, so that errors name that file and line.
@@ -296,7 +296,7 @@ impl JitKernel {
         const LARGE: u64 = 1 << 20;
         const OFTEN: u32 = 3;
         let size = addresses.end - addresses.start;
-        let mut copies = lock(&self.copies);
+        let mut copies = self.copies.lock();
         if size < LARGE || copies.1 == OFTEN {
             return;
         }

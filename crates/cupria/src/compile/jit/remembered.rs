@@ -2,15 +2,15 @@
 
 use std::hash::Hash;
 use std::path::Path;
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, LazyLock};
 
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_128};
 
 use super::Origin;
 use super::source::Source;
 use crate::Result;
-use crate::track::lock;
 
 /// Past this many, the sources that were asked for longest ago are let go, unless they are in use or have variables.
 const MOST_SOURCES: usize = 512;
@@ -61,7 +61,7 @@ pub(super) fn source_of(origin: Origin) -> Result<Arc<Source>> {
     let own_file = line.is_none().then_some(file);
     let anywhere =
         digest((xxh3_128(text), own_file, options, uses_disk, apart.as_ref().map(|apart| apart.0)));
-    let known = lock(&SOURCES).find(anywhere);
+    let known = SOURCES.lock().find(anywhere);
     if let Some(source) = known.as_ref().filter(|source| source.is_current()) {
         return Ok(source.clone());
     }
@@ -70,13 +70,13 @@ pub(super) fn source_of(origin: Origin) -> Result<Arc<Source>> {
         std::path::absolute(file).ok().as_deref().and_then(Path::parent),
         options.clone().with_absolute_paths(),
     ));
-    let known = known.or_else(|| lock(&SOURCES).find(in_folder));
+    let known = known.or_else(|| SOURCES.lock().find(in_folder));
     if let Some(source) = known.as_ref().filter(|source| source.is_current()) {
         return Ok(source.clone());
     }
     let source = Arc::new(Source::new(origin)?);
     let key = if source.depends_on_folder() { in_folder } else { anywhere };
-    let mut sources = lock(&SOURCES);
+    let mut sources = SOURCES.lock();
     let is_another_threads =
         |found: &Arc<Source>| !known.as_ref().is_some_and(|known| Arc::ptr_eq(known, found));
     if let Some(found) = sources.find(key).filter(is_another_threads) {

@@ -3,9 +3,10 @@
 use std::collections::{BTreeSet, HashMap};
 use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use cupria_ptx::{Definition, read_variable_definitions};
+use parking_lot::Mutex;
 
 use super::bundle::Bundle;
 use super::lazy::{Request, RequestKey};
@@ -17,7 +18,6 @@ use crate::compile::declarations::{self, Declaration};
 use crate::compile::options::Key;
 use crate::compile::user_headers::UserHeaders;
 use crate::compile::{DiskCache, Language, Linker, Program, ProgramCache, ProgramOptions, cxx, repair};
-use crate::track::lock;
 use crate::{CodeKind, Device, Error, ErrorKind, ObjectCode, Result};
 
 /// How often a compile is tried with other [`Needs`].
@@ -45,7 +45,7 @@ pub(super) struct Source {
 /// One object for each folder, so that one that cannot be written warns once.
 pub(crate) fn default_cache() -> Result<Arc<DiskCache>> {
     static LATEST: Mutex<Option<Arc<DiskCache>>> = Mutex::new(None);
-    let (folder, mut latest) = (DiskCache::default_folder()?, lock(&LATEST));
+    let (folder, mut latest) = (DiskCache::default_folder()?, LATEST.lock());
     match &*latest {
         Some(cache) if cache.folder() == folder => Ok(cache.clone()),
         _ => Ok(latest.insert(Arc::new(DiskCache::open(folder, None)?)).clone()),
@@ -106,7 +106,7 @@ impl Source {
     }
 
     fn has_same_headers(&self) -> bool {
-        self.headers.as_ref().is_none_or(|(headers, digest)| *lock(digest) == headers.survey().digest)
+        self.headers.as_ref().is_none_or(|(headers, digest)| *digest.lock() == headers.survey().digest)
     }
 
     /// Whether a second load of the code could be told from the first.
@@ -147,7 +147,7 @@ impl Source {
     /// Runs `work` on the units so far. Warnings may run any code, so they come after the lock.
     fn with_units<T>(&self, work: impl FnOnce(&mut Vec<Unit>, &mut Vec<String>) -> Result<T>) -> Result<T> {
         let mut warnings = Vec::new();
-        let outcome = work(&mut lock(&self.units), &mut warnings);
+        let outcome = work(&mut self.units.lock(), &mut warnings);
         warnings.iter().filter(|text| !text.trim().is_empty()).for_each(|text| crate::warn(text));
         outcome
     }
@@ -200,14 +200,14 @@ impl Source {
     }
 
     pub fn hidden_effect(&self, kernel: &JitKernel) -> Result<Option<String>> {
-        let units = lock(&self.units);
+        let units = self.units.lock();
         let unit = units.iter().find(|unit| unit.code == *kernel.code());
         unit.map_or(Ok(None), |unit| unit.hidden_effect(kernel.kernel().name()))
     }
 
     /// The symbols of the variables in global memory.
     pub fn global_variables(&self, kernel: &JitKernel) -> Vec<String> {
-        let units = lock(&self.units);
+        let units = self.units.lock();
         let unit = units.iter().find(|unit| unit.code == *kernel.code());
         unit.into_iter().flat_map(Unit::global_variables).cloned().collect()
     }
@@ -226,7 +226,7 @@ impl Source {
                 "a header has changed since this kernel's source was first compiled; call jit again",
             ));
         }
-        self.headers.iter().for_each(|(headers, digest)| *lock(digest) = headers.survey().digest);
+        self.headers.iter().for_each(|(headers, digest)| *digest.lock() = headers.survey().digest);
         let (mut code, options, needs) = match (&self.bundle, self.origin.compiled_kind()) {
             (Some(bundle), _) => (bundle.code_for(architecture)?, self.options.clone(), Needs::default()),
             (None, Some(kind)) => {

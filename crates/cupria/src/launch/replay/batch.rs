@@ -9,12 +9,13 @@
 
 use std::hash::{BuildHasher, Hasher};
 use std::ptr::null_mut;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use cupria_sys::driver::{self, CUfunction, CUstream, CUstreamCaptureMode, CUstreamCaptureStatus};
+use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
@@ -22,7 +23,7 @@ use super::{HOT_RUN, Launch, Outcome, Replays, Shape, foreign, route, this_threa
 use crate::launch::store::Store;
 use crate::launch::{Dim3, LaunchConfig};
 use crate::stream::{StreamState, is_capturing};
-use crate::track::{self, lock};
+use crate::track::{self};
 use crate::{Error, Kernel, Result, SharedOwner, Stream, Submission};
 
 /// A longer run saves little more, and keeps the device waiting for its start.
@@ -86,7 +87,7 @@ impl Collected {
         let (launch, Shape { grid, block, shared_memory, .. }) = (self.launch(), self.shape);
         let raw = LaunchConfig::new(grid, block)
             .with_shared_memory(shared_memory)
-            .as_raw(state.raw, &mut [const { std::mem::MaybeUninit::uninit() }; _])?;
+            .as_raw(state.raw, &mut Default::default())?;
         // SAFETY: the arguments are complete, and whoever made the launch answers for its kernel.
         let plain =
             |pointers, extra| Ok(unsafe { driver::cuLaunchKernelEx(&raw, self.function, pointers, extra) }?);
@@ -121,7 +122,7 @@ impl Drop for Visit<'_> {
 /// The stream with this handle, if it has a batch. The driver cannot tell which it is, since it may be capturing.
 #[inline(always)]
 pub(crate) fn find_open(raw: CUstream) -> Option<Arc<StreamState>> {
-    let find = || lock(&OPEN).iter().find(|state| state.raw == raw).cloned();
+    let find = || OPEN.lock().iter().find(|state| state.raw == raw).cloned();
     (OPEN_COUNT.load(Relaxed) != 0).then(find).flatten()
 }
 
@@ -129,7 +130,7 @@ pub(crate) fn find_open(raw: CUstream) -> Option<Arc<StreamState>> {
 pub(crate) fn hold_all_batches() -> Visit<'static> {
     let visit = Visit::of(&DEVICE_VISITS);
     if OPEN_COUNT.load(SeqCst) != 0 {
-        let open = lock(&OPEN).clone();
+        let open = OPEN.lock().clone();
         open.iter().for_each(|state| drop(state.visit()));
     }
     visit
@@ -165,7 +166,7 @@ impl Batching {
                 is_late = Instant::now() > deadline;
             }
         }
-        let mut list = lock(&self.list);
+        let mut list = self.list.lock();
         list.send(state);
         if is_late {
             list.take_a_rest(self);
@@ -186,7 +187,7 @@ impl Batching {
 
     /// Notes that the driver has taken `launch` in the plain way.
     pub(in crate::launch) fn accept(&self, launch: Launch<'_>) {
-        let accepted = &mut lock(&self.list).accepted;
+        let accepted = &mut self.list.lock().accepted;
         if accepted.len() == MOST_ACCEPTED {
             accepted.clear();
         }
@@ -200,7 +201,7 @@ impl Batching {
         launch: Launch<'_>,
         submission: &Submission<'_>,
     ) -> bool {
-        let mut list = lock(&state.batching.list);
+        let mut list = state.batching.list.lock();
         let is_sure =
             is_within_limits(launch.shape.grid) && list.accepted.contains(&launch.shape.without_grid());
         if !is_sure
@@ -230,7 +231,7 @@ impl Batching {
         if !(is_full || new.is_empty()) {
             let owners: SmallVec<[_; 8]> =
                 new.iter().map(|array| (array.identity(), array.to_owner())).collect();
-            let mut list = lock(&state.batching.list);
+            let mut list = state.batching.list.lock();
             list.arrays.extend(owners.iter().cloned());
         }
         drop(sent_arrays);
@@ -351,12 +352,12 @@ impl Stream {
             return Ok(Batch(None));
         }
         state.batching.is_watched.store(true, SeqCst);
-        let mut list = lock(&state.batching.list);
+        let mut list = state.batching.list.lock();
         match list.open {
             (_, 0) if list.rest > 0 => list.rest -= 1,
             (_, 0) => {
                 list.open = (this_thread(), 1);
-                lock(&OPEN).push(state.clone());
+                OPEN.lock().push(state.clone());
                 OPEN_COUNT.fetch_add(1, SeqCst);
                 state.batching.collector.store(this_thread(), Relaxed);
                 return Ok(Batch(Some(self.clone())));
@@ -390,12 +391,12 @@ impl Batch {
     fn finish(&mut self) -> Result<()> {
         let Some(stream) = self.0.take().filter(|_| !driver::forked()) else { return Ok(()) };
         let state = stream.state()?;
-        let mut list = lock(&state.batching.list);
+        let mut list = state.batching.list.lock();
         list.open.1 -= 1;
         if list.open.1 == 0 {
             state.batching.collector.store(0, Relaxed);
             list.send(state);
-            lock(&OPEN).retain(|open| !Arc::ptr_eq(open, state));
+            OPEN.lock().retain(|open| !Arc::ptr_eq(open, state));
             OPEN_COUNT.fetch_sub(1, SeqCst);
         }
         let (sent_arrays, failure) =

@@ -4,10 +4,11 @@
 //! within 32 MiB together. A pool that grows waits for the whole device, so a chain is made only when that is idle.
 
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use cupria_sys::driver::{self, CU_STREAM_LEGACY, CUstream};
+use parking_lot::Mutex;
 
 use crate::context::outside_capture;
 use crate::error::is_ready;
@@ -65,7 +66,7 @@ impl Holders {
 
 /// Room for a chain on `stream` whose nodes have arguments of these sizes, unless it must not be made now.
 pub(super) fn take(stream: &Arc<StreamState>, sizes: impl Iterator<Item = usize>) -> Option<Share> {
-    let mut holders = HOLDERS.try_lock().ok().filter(|_| stream.context.is_primary())?;
+    let mut holders = HOLDERS.try_lock().filter(|_| stream.context.is_primary())?;
     if holders.paused_until.is_some_and(|end| Instant::now() < end) {
         return None;
     }

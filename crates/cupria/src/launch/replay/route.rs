@@ -1,8 +1,10 @@
 //! Whether launches may go as graphs, and whether that is faster on this machine.
 
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicUsize, Ordering::Relaxed};
-use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 use super::this_thread;
 use crate::launch::debug;
@@ -107,7 +109,7 @@ pub(super) fn try_both(as_graph: impl FnOnce() -> bool, plain: impl FnOnce() -> 
         ROUTE.store(route as u8, Relaxed);
         return plain();
     }
-    let Ok(mut times) = TIMES.try_lock() else { return plain() };
+    let Some(mut times) = TIMES.try_lock() else { return plain() };
     let start = Instant::now();
     if !(times.len() / RUN).is_multiple_of(2) {
         plain()?;

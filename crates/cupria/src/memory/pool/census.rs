@@ -2,12 +2,12 @@
 
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
 use cupria_sys::driver::CUresult;
+use parking_lot::Mutex;
 
 use super::{MemoryPool, Origin, PoolAttribute, PoolKind};
-use crate::track::lock;
 use crate::{Device, Error, Result};
 
 /// Pools take memory in multiples of this.
@@ -27,7 +27,7 @@ pub(super) fn enter(pool: &Arc<MemoryPool>) {
     if pool.origin == (Origin::Created { max_size: 0 }) {
         UNCAPPED_CREATED.fetch_add(1, Ordering::Relaxed);
     }
-    let mut pools = lock(&POOLS);
+    let mut pools = POOLS.lock();
     pools.retain(|pool| pool.strong_count() > 0);
     pools.push(Arc::downgrade(pool));
 }
@@ -95,7 +95,7 @@ pub struct PoolUsage {
 impl MemoryPool {
     /// The pools that this crate holds and has used, oldest first.
     pub fn all() -> Vec<Arc<Self>> {
-        let alive: Vec<_> = lock(&POOLS).iter().filter_map(Weak::upgrade).collect();
+        let alive: Vec<_> = POOLS.lock().iter().filter_map(Weak::upgrade).collect();
         let mut seen = std::collections::HashSet::new();
         alive.into_iter().filter(|pool| pool.raw.get().is_some_and(|raw| seen.insert(raw.0))).collect()
     }

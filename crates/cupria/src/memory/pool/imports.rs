@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 use cupria_sys::driver::{self, CUmemPoolPtrExportData};
+use parking_lot::Mutex;
 use uuid::Uuid;
 
 use super::sharing::not_shared;
@@ -15,7 +16,7 @@ use crate::context::outside_capture;
 use crate::envelope::Envelope;
 use crate::error::fetch;
 use crate::memory::buffer::WeakBuffer;
-use crate::track::{self, lock};
+use crate::track::{self};
 use crate::{Buffer, Context, Device, Error, MemoryResource, Placement, Result, Stream};
 
 const ENVELOPE: Envelope = Envelope { name: "IPC descriptor of a buffer", tag: *b"cupB", version: 1 };
@@ -96,7 +97,7 @@ struct Mapped {
 
 impl Traffic {
     pub(super) fn forget_export(&self, address: u64) {
-        lock(&self.exported).remove(&address);
+        self.exported.lock().remove(&address);
     }
 }
 
@@ -114,7 +115,7 @@ impl Drop for Import {
         let (pool, token, context) = (self.pool.clone(), self.fields.token, self.context.clone());
         track::release("an imported buffer", move || {
             context.releasing(|| {
-                let mut imported = lock(&pool.sharing()?.traffic.imported);
+                let mut imported = pool.sharing()?.traffic.imported.lock();
                 let Entry::Occupied(mut entry) = imported.entry(token) else { return Ok(()) };
                 entry.get_mut().users -= 1;
                 if entry.get().users > 0 {
@@ -141,7 +142,7 @@ impl Buffer {
                 if allocation_size > 0 {
                     // SAFETY: `self` keeps the allocation alive, and `data` is a valid place.
                     outside_capture(|| Ok(unsafe { driver::cuMemPoolExportPointer(&mut data, start) }?))?;
-                    lock(&sharing.traffic.exported).insert(start, (data.reserved, self.downgrade()));
+                    sharing.traffic.exported.lock().insert(start, (data.reserved, self.downgrade()));
                 }
                 let (pool, allocation_size) =
                     (pool.id().unwrap_or_default().into_bytes(), allocation_size as u64);
@@ -176,7 +177,7 @@ impl MemoryPool {
         } else if self.is_imported() {
             self.map(fields, stream)?
         } else {
-            let exported = lock(&sharing.traffic.exported).get(&fields.home).cloned();
+            let exported = sharing.traffic.exported.lock().get(&fields.home).cloned();
             let buffer =
                 exported.filter(|(token, _)| *token == fields.token).and_then(|(_, weak)| weak.upgrade());
             buffer.ok_or_else(|| Error::state("the buffer that the IPC descriptor names has been freed"))?
@@ -200,7 +201,7 @@ impl MemoryPool {
         let (raw, context) = (self.raw()?, stream.context()?);
         self.admit(context.device())?;
         let _scope = context.enter()?;
-        let address = match lock(&self.sharing()?.traffic.imported).entry(fields.token) {
+        let address = match self.sharing()?.traffic.imported.lock().entry(fields.token) {
             Entry::Occupied(mut entry) => {
                 entry.get_mut().users += 1;
                 entry.get().address

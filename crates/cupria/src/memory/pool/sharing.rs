@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use cupria_sys::driver::{self, CUmemAllocationHandleType};
+use parking_lot::Mutex;
 use uuid::Uuid;
 
 use super::imports::Traffic;
@@ -12,7 +13,6 @@ use super::{MemoryPool, Origin, PoolKind};
 use crate::context::outside_capture;
 use crate::error::fetch;
 use crate::fd::{self, AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use crate::track::lock;
 use crate::{Error, Result};
 
 const FILE: CUmemAllocationHandleType = CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
@@ -121,7 +121,7 @@ impl MemoryPool {
         if own != id {
             return Err(Error::invalid(format!("cannot register the pool as {id}, since its UUID is {own}")));
         }
-        let mut registry = lock(&REGISTRY);
+        let mut registry = REGISTRY.lock();
         if let Some(earlier) = registry.get(&id).and_then(Weak::upgrade) {
             return Ok(earlier);
         }
@@ -132,7 +132,7 @@ impl MemoryPool {
 
     /// The registered pool with this identifier.
     pub fn from_registry(id: Uuid) -> Result<Arc<Self>> {
-        lock(&REGISTRY).get(&id).and_then(Weak::upgrade).ok_or_else(|| {
+        REGISTRY.lock().get(&id).and_then(Weak::upgrade).ok_or_else(|| {
             Error::state(format!("memory resource {id} was not found: import it first, and keep it open"))
         })
     }

@@ -1,7 +1,8 @@
 //! Copies between a buffer and the elements of an array, in row-major order.
 
 use std::ops::Range;
-use std::sync::{PoisonError, RwLock};
+
+use parking_lot::RwLock;
 
 use super::StridedView;
 use crate::memory::buffer::check_same_size;
@@ -65,8 +66,7 @@ impl StridedView {
     /// # Safety
     /// The host must be able to write the elements, and `mirror` be as long as the span.
     pub(crate) unsafe fn copy_from_mirror(&self, mirror: &[u8]) {
-        let (start, _writing) =
-            (self.span().start, HOST_ACCESS.write().unwrap_or_else(PoisonError::into_inner));
+        let (start, _writing) = (self.span().start, HOST_ACCESS.write());
         self.for_each_run(self.packed_size(), |run, range| {
             let part = &mirror[(run as u64 - start) as usize..][..range.len()];
             // SAFETY: each run lies within the view, and no other thread is using it.
@@ -88,7 +88,7 @@ impl Buffer {
         };
         // Earlier work may still be writing the array.
         stream.submit_and_wait(&[source], |_| Ok(()))?;
-        let reading = HOST_ACCESS.read().unwrap_or_else(PoisonError::into_inner);
+        let reading = HOST_ACCESS.read();
         // SAFETY: each run lies within the view, which the host can read, and no other thread is writing.
         source.for_each_run(packed.len(), |run, part| unsafe {
             run.copy_to(packed[part.clone()].as_mut_ptr(), part.len())
@@ -122,7 +122,7 @@ impl Buffer {
                 self.size(),
             )
         }?;
-        let _writing = HOST_ACCESS.write().unwrap_or_else(PoisonError::into_inner);
+        let _writing = HOST_ACCESS.write();
         // SAFETY: each run lies within the view, which the host can write, and no other thread is using.
         destination.for_each_run(packed.len(), |run, part| unsafe {
             run.copy_from(packed[part.clone()].as_ptr(), part.len())

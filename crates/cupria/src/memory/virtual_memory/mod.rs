@@ -6,9 +6,10 @@ mod sharing;
 
 use std::any::Any;
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use cupria_sys::driver;
+use parking_lot::Mutex;
 
 use self::mapping::{Chunk, Mapping, Physical, Reservation};
 pub use self::options::{HandleType, VirtualAccess, VirtualOptions};
@@ -16,7 +17,7 @@ pub use self::sharing::{ChunkHandle, ChunkLayout, VirtualDescriptor};
 use super::with_room;
 use super::{Buffer, MemoryResource, Placement};
 use crate::context::outside_capture;
-use crate::track::{self, lock};
+use crate::track::{self};
 use crate::{Error, Result, Stream};
 
 /// A source of buffers that can grow with no copy, be read-only, and be shared with other processes.
@@ -224,7 +225,7 @@ unsafe impl MemoryResource for VirtualMemory {
     fn allocate(&self, size: usize, _stream: Option<&Stream>) -> Result<u64> {
         let mappings = self.map_new(size)?;
         let address = mappings.first().map_or(0, |mapping| mapping.address);
-        lock(&self.lent).insert(address, mappings);
+        self.lent.lock().insert(address, mappings);
         Ok(address)
     }
 
@@ -232,7 +233,7 @@ unsafe impl MemoryResource for VirtualMemory {
     unsafe fn deallocate(&self, address: u64, size: usize, stream: Option<&Stream>) -> Result<()> {
         let wait = |stream: Option<Stream>| outside_capture(|| stream.as_ref().map_or(Ok(()), Stream::sync));
         let waited = self.free_stream(stream).and_then(wait);
-        let lent = lock(&self.lent).remove(&address);
+        let lent = self.lent.lock().remove(&address);
         if lent.is_none() {
             // SAFETY: the caller vouches for the range.
             outside_capture(|| unsafe {

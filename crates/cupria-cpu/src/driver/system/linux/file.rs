@@ -2,15 +2,14 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::{BorrowedFd, IntoRawFd};
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::AtomicU64;
 
-use super::pages::{Placeholder, mapped};
+use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
+use rustix::mm::{self, MapFlags, MremapFlags};
 
-pub(super) fn checked(result: i32) -> io::Result<i32> {
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
-}
+use super::pages::{Placeholder, READ_WRITE};
 
 /// A file that cannot shrink, so that no access through a mapping of it raises a signal.
 pub struct SharedFile(File);
@@ -18,32 +17,28 @@ pub struct SharedFile(File);
 impl SharedFile {
     /// A file that starts with these words.
     pub fn create(header: &[u64]) -> io::Result<Self> {
-        // SAFETY: the name is terminated, and the new descriptor has no other owner.
-        let file = unsafe {
-            let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
-            let file = File::from_raw_fd(checked(libc::memfd_create(c"cupria".as_ptr(), flags))?);
-            checked(libc::fcntl(file.as_raw_fd(), libc::F_ADD_SEALS, libc::F_SEAL_SHRINK))?;
-            file
-        };
+        let file = File::from(fs::memfd_create("cupria", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
+        fs::fcntl_add_seals(&file, SealFlags::SHRINK)?;
         file.write_all_at(&header.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>(), 0)?;
         Ok(Self(file))
     }
 
     /// Another descriptor for the file behind the caller's, which may be any number.
     pub fn open(descriptor: i32) -> io::Result<Self> {
-        // SAFETY: these calls touch no memory, and the duplicate has no other owner.
-        unsafe {
-            if checked(libc::fcntl(descriptor, libc::F_GET_SEALS))? & libc::F_SEAL_SHRINK == 0 {
-                return Err(io::ErrorKind::InvalidInput.into());
-            }
-            Ok(Self(File::from_raw_fd(checked(libc::fcntl(descriptor, libc::F_DUPFD_CLOEXEC, 0))?)))
+        if descriptor < 0 {
+            return Err(rustix::io::Errno::BADF.into());
         }
+        // SAFETY: it is only duplicated, which for a number that is not open is an error.
+        let copy = unsafe { BorrowedFd::borrow_raw(descriptor) }.try_clone_to_owned()?;
+        if !fs::fcntl_get_seals(&copy)?.contains(SealFlags::SHRINK) {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
+        Ok(Self(copy.into()))
     }
 
     /// A descriptor that the caller owns. Like those from NVIDIA's driver, it stays open across `exec`.
     pub fn export(&self) -> io::Result<i32> {
-        // SAFETY: the call takes no pointer.
-        checked(unsafe { libc::dup(self.0.as_raw_fd()) })
+        Ok(rustix::io::dup(&self.0)?.into_raw_fd())
     }
 
     pub fn read<const N: usize>(&self, offset: u64) -> io::Result<[u64; N]> {
@@ -58,9 +53,7 @@ impl SharedFile {
 
     /// Gives the range's memory back. It then reads as zero.
     pub fn punch(&self, offset: u64, size: u64) {
-        let mode = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
-        // SAFETY: the call takes no pointer.
-        unsafe { libc::fallocate(self.0.as_raw_fd(), mode, offset as i64, size as i64) };
+        let _ = fs::fallocate(&self.0, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, offset, size);
     }
 
     pub fn map(&self, offset: u64, size: u64) -> io::Result<SharedPages> {
@@ -68,12 +61,11 @@ impl SharedFile {
         if offset.checked_add(size).is_none_or(|end| end > length) {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
-        let (access, file) = (libc::PROT_READ | libc::PROT_WRITE, self.0.as_raw_fd());
         // SAFETY: the range is the system's choice.
         let start = unsafe {
-            libc::mmap(std::ptr::null_mut(), size as usize, access, libc::MAP_SHARED, file, offset as i64)
-        };
-        Ok(SharedPages(Placeholder(mapped(start)?, size)))
+            mm::mmap(std::ptr::null_mut(), size as usize, READ_WRITE, MapFlags::SHARED, &self.0, offset)
+        }?;
+        Ok(SharedPages(Placeholder(start as u64, size)))
     }
 }
 
@@ -92,12 +84,10 @@ impl SharedPages {
     /// The bytes must be among these pages. The range at `address` must lie within one from
     /// [`reserve`](super::reserve), and hold nothing that is still needed.
     pub unsafe fn show_at(&self, offset: u64, size: u64, address: u64) -> io::Result<()> {
-        let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
-        // SAFETY: the caller vouches for both ranges. An old size of 0 leaves the old mapping in place.
-        let shown = unsafe {
-            libc::mremap((self.0.0 + offset) as _, 0, size as usize, flags, address as *mut libc::c_void)
-        };
+        let source = (self.0.0 + offset) as _;
+        // SAFETY: the contract covers both ranges. An old size of 0 leaves the old mapping in place.
+        let shown = unsafe { mm::mremap_fixed(source, 0, size as usize, MremapFlags::MAYMOVE, address as _) };
         // SAFETY: as above. A failure may have left a hole, where the system would put something else.
-        mapped(shown).map(drop).inspect_err(|_| unsafe { super::discard(address, size) })
+        Ok(shown.map(drop).inspect_err(|_| unsafe { super::discard(address, size) })?)
     }
 }

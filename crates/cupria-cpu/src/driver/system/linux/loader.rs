@@ -30,6 +30,14 @@ pub fn calling_file() -> Option<PathBuf> {
     if start == object_at(program_headers as _)?.0 { std::env::current_exe().ok() } else { Some(file) }
 }
 
+pub fn is_loaded(library: &CStr) -> bool {
+    // SAFETY: the name is a C string, the flag keeps the library's code from running, and the handle is closed once.
+    unsafe {
+        let handle = libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+        !handle.is_null() && libc::dlclose(handle) == 0
+    }
+}
+
 /// Writes out what the program has printed with C's or C++'s functions.
 pub fn flush_c_stdout() {
     unsafe extern "C" {

@@ -10,7 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 pub use self::file::{SharedFile, SharedPages};
-pub use self::loader::{calling_file, flush_c_stdout, on_fork};
+pub use self::loader::{calling_file, flush_c_stdout, is_loaded, on_fork};
 pub use self::pages::{Placeholder, discard, reserve};
 pub use self::process::{Segment, has_ended};
 

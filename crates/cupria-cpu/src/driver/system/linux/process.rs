@@ -3,8 +3,9 @@
 use std::io;
 use std::sync::atomic::AtomicU64;
 
-use super::file::checked;
-use super::pages::mapped;
+fn checked(result: i32) -> io::Result<i32> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
 
 /// Whether a process is gone, or only waits for its parent to notice.
 pub fn has_ended(process: u32) -> bool {
@@ -40,7 +41,10 @@ impl Segment {
             if status.shm_segsz != size {
                 return Err(io::ErrorKind::InvalidInput.into());
             }
-            Ok(Self { id, start: mapped(libc::shmat(id, std::ptr::null(), 0))?, size })
+            match libc::shmat(id, std::ptr::null(), 0) {
+                libc::MAP_FAILED => Err(io::Error::last_os_error()),
+                start => Ok(Self { id, start: start as u64, size }),
+            }
         }
     }
 

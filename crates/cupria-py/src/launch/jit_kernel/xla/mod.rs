@@ -10,17 +10,17 @@ mod abi;
 use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::ptr::null_mut;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use cupria::compile::{JitKernel, LazyKernel};
 use cupria::{Backend, Device, Error, Kernel, LaunchConfig, Packer, Stream};
+use parking_lot::Mutex;
 use pyo3::exceptions::{PyNotImplementedError, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyTuple};
 
 use self::abi::CallFrame;
 use crate::launch::Placeholder;
-use crate::lock;
 
 #[derive(PartialEq, Hash)]
 enum Slot {
@@ -70,7 +70,7 @@ impl Plan {
     pub fn register(self, source: &LazyKernel) -> u64 {
         // JAX takes no attribute past 2**63.
         let mut number = crate::hash_of(&(source.text(), self.kernel.name(), self.config, &self.slots)) >> 2;
-        let (plan, mut plans) = (Arc::new(self), lock(&PLANS));
+        let (plan, mut plans) = (Arc::new(self), PLANS.lock());
         // Other options or headers make another kernel of the same text.
         while *plans.entry(number).or_insert_with(|| plan.clone()) != plan {
             number += 1;
@@ -80,7 +80,7 @@ impl Plan {
 
     /// `device` is that of the buffers, unless they are the host's.
     fn launch(frame: &CallFrame, stream: &Stream, device: Option<usize>) -> cupria::Result<()> {
-        let plan = frame.number().and_then(|number| lock(&PLANS).get(&number).cloned());
+        let plan = frame.number().and_then(|number| PLANS.lock().get(&number).cloned());
         let plan = plan.ok_or_else(|| {
             Error::state(
                 "this process has not traced the call of cupria.jax.call, so it does not have the kernel",

@@ -1,6 +1,6 @@
 //! Mutable state inside frozen classes, at no cost where the GIL already excludes other threads.
 
-use std::cell::UnsafeCell;
+use std::cell::{RefCell, UnsafeCell};
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -28,6 +28,7 @@ pub struct Open<'a, T> {
 }
 
 impl<T> Closable<T> {
+    /// An open value.
     #[inline]
     pub fn new(value: T) -> Self {
         Self { state: AtomicUsize::new(0), value: UnsafeCell::new(ManuallyDrop::new(value)) }
@@ -52,7 +53,7 @@ impl<T> Closable<T> {
     /// The caller's change must have led to "closed with no user". Only one ever does, and nothing leaves that state.
     #[inline(always)]
     unsafe fn drop_value(&self) {
-        // SAFETY: the caller vouches that nothing else uses the value, now or later.
+        // SAFETY: in that state nothing else uses the value, now or later.
         drop(unsafe { ManuallyDrop::take(&mut *self.value.get()) });
     }
 
@@ -61,10 +62,11 @@ impl<T> Closable<T> {
     #[cold]
     #[inline(never)]
     unsafe fn drop_value_late(&self) {
-        // SAFETY: the caller vouches for it.
+        // SAFETY: the contract is the same.
         unsafe { self.drop_value() }
     }
 
+    /// The value, unless it has been closed.
     #[inline(always)]
     pub fn try_open<'a>(&'a self, py: Python<'a>) -> Option<Open<'a, T>> {
         self.update(py, |state| (state & CLOSED == 0).then_some(state + ONE_USER))?;
@@ -77,6 +79,7 @@ impl<T> Closable<T> {
         self.try_open(py).ok_or_else(|| closed(class))
     }
 
+    /// Drops the value, now or when its last user is done.
     #[inline]
     pub fn close(&self, py: Python<'_>) {
         if self.update(py, |state| (state & CLOSED == 0).then_some(state | CLOSED)) == Some(CLOSED) {
@@ -85,6 +88,7 @@ impl<T> Closable<T> {
         }
     }
 
+    /// Whether `close` has been called.
     pub fn is_closed(&self) -> bool {
         self.state.load(Ordering::Acquire) & CLOSED != 0
     }
@@ -137,29 +141,29 @@ impl<T> Drop for Open<'_, T> {
 pub struct Guarded<T> {
     #[cfg(Py_GIL_DISABLED)]
     lock: std::sync::Mutex<()>,
-    value: UnsafeCell<T>,
+    value: RefCell<T>,
 }
 
-// SAFETY: every access holds the GIL or the lock.
+// SAFETY: every access to the `RefCell` holds the GIL or the lock, or comes from the collector.
 unsafe impl<T: Send> Sync for Guarded<T> {}
 
 impl<T> Guarded<T> {
+    /// A cell that holds `value`.
     #[inline]
     pub const fn new(value: T) -> Self {
         Self {
             #[cfg(Py_GIL_DISABLED)]
             lock: std::sync::Mutex::new(()),
-            value: UnsafeCell::new(value),
+            value: RefCell::new(value),
         }
     }
 
-    /// `access` must neither run Python nor reach this cell again, so only this module passes one.
+    /// `access` must not reach this cell again, so only this module passes one.
     #[inline(always)]
     fn with<R>(&self, _py: Python<'_>, access: impl FnOnce(&mut T) -> R) -> R {
         #[cfg(Py_GIL_DISABLED)]
         let _locked = self.lock.lock();
-        // SAFETY: the GIL or the lock is held throughout.
-        access(unsafe { &mut *self.value.get() })
+        access(&mut self.value.borrow_mut())
     }
 
     /// Returns the former value, to be dropped outside the cell.
@@ -168,6 +172,7 @@ impl<T> Guarded<T> {
         self.with(py, |held| std::mem::replace(held, value))
     }
 
+    /// A clone of the value.
     #[inline(always)]
     pub fn get(&self, py: Python<'_>) -> T
     where
@@ -178,14 +183,16 @@ impl<T> Guarded<T> {
 }
 
 impl<C> Guarded<Option<Py<C>>> {
+    /// A new reference to the object.
     #[inline(always)]
     pub fn bind<'py>(&self, py: Python<'py>) -> Option<Bound<'py, C>> {
         self.with(py, |held| held.as_ref().map(|object| object.bind(py).clone()))
     }
 
+    /// Shows the object to the garbage collector.
     pub fn traverse(&self, visit: &pyo3::PyVisit<'_>) -> Result<(), pyo3::PyTraverseError> {
-        // SAFETY: no other thread runs Python while the collector traverses.
-        visit.call(unsafe { &*self.value.get() })
+        // No other thread runs Python while the collector traverses.
+        self.value.try_borrow().map_or(Ok(()), |value| visit.call(&*value))
     }
 }
 
