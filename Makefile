@@ -11,8 +11,8 @@ python := .venv/bin/python
 pytest := -m pytest --numprocesses auto
 # Python in another environment, with the extension that `debug` built.
 python_in = VIRTUAL_ENV="$$PWD/$(1)" PYTHONPATH="$$PWD/python" $(1)/bin/python
-# These two link only inside Python, so pytest covers them.
-rust_crates := --workspace --exclude cupria-py --exclude cupria-py-bindings
+# These link only inside Python, so pytest covers them.
+rust_crates := --workspace --exclude cupria-py --exclude cupria-py-bindings --exclude cupria-py-interpreter
 
 # Rust programs find NVIDIA's wheels through VIRTUAL_ENV.
 export VIRTUAL_ENV := $(CURDIR)/.venv

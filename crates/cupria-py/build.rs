@@ -38,7 +38,8 @@ fn build_device(target_folder: &Path, folder: &Path) -> Result {
     for source in ["../cupria-cpu", "../cupria-ptx", "../cupria-sys", "../../Cargo.lock", "libraries"] {
         println!("cargo::rerun-if-changed={source}");
     }
-    let (target, profile) = (env::var("TARGET")?, env::var("PROFILE")?);
+    let target = env::var("TARGET")?;
+    let profile = env::var("PROFILE")?;
     let mut cargo = Command::new(env::var_os("CARGO").ok_or("cargo has not set CARGO")?);
     cargo.args([
         "rustc",

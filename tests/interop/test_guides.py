@@ -7,7 +7,9 @@ from helpers.manual import blocks
 from helpers.paths import ROOT
 
 
-@pytest.mark.parametrize(("library", "page"), [("torch", "pytorch.md"), ("jax", "jax.md")])
+@pytest.mark.parametrize(
+    ("library", "page"), [("torch", "pytorch.md"), ("torch", "from-load-inline.md"), ("jax", "jax.md")]
+)
 def test_a_page_runs_as_one_program(device, library, page):
     pytest.importorskip(library, reason=f"needs {library}")
     program = "\n".join(code for _, code in blocks(ROOT / "docs/guides" / page, "python"))

@@ -20,7 +20,7 @@ PAGES = [README, ROOT / "examples" / "README.md", *sorted(ROOT.glob("docs/**/*.m
 # The blocks of each of these make one program, which gets no prelude and a process of its own.
 PROGRAMS = ["README.md", "docs/guides/tuning.md", "docs/getting-started/tutorial-python.md"]
 # interop/test_guides.py runs these.
-TESTED_APART = ["docs/guides/jax.md", "docs/guides/pytorch.md"]
+TESTED_APART = ["docs/guides/from-load-inline.md", "docs/guides/jax.md", "docs/guides/pytorch.md"]
 # What a block needs, by a piece of text in it.
 NEEDS_TORCH = ["import torch", "torch.from_dlpack("]
 NEEDS_GPU = [*NEEDS_TORCH, "as_tensor_map(", "from_gl_buffer("]

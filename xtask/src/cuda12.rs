@@ -91,7 +91,8 @@ fn serving_symbols(new: &Api, function: &Function, old: &Api) -> Vec<String> {
     let signature = |api: &Api, function: &Function| {
         machine_type(api, &Type::Function(Box::new(function.signature.clone())))
     };
-    let (family, wanted) = (split_revision(&function.symbol).0, signature(new, function));
+    let family = split_revision(&function.symbol).0;
+    let wanted = signature(new, function);
     let mut symbols: Vec<_> = (old.functions.iter())
         .filter(|older| split_revision(&older.symbol).0 == family && signature(old, older) == wanted)
         .map(|older| older.symbol.clone())
@@ -129,7 +130,8 @@ fn compare_layouts(new: &Api, old: &Api, function: &Function) -> Result<()> {
                 continue;
             }
             let ty = Type::Named(record.name.clone());
-            let (before, now) = (Layout::of(old, &ty)?, Layout::of(new, &ty)?);
+            let before = Layout::of(old, &ty)?;
+            let now = Layout::of(new, &ty)?;
             if let Some(moved) = before.leaves.iter().find(|leaf| !now.leaves.contains(leaf)) {
                 bail!("{}{} moved or changed its type", record.name, moved.path);
             }

@@ -38,7 +38,8 @@ pub fn describe(library: &Library, mut declarations: Declarations) -> Result<Api
 /// The name is that of the first typedef; without one it is the tag, or the parent's name and the field's.
 fn name_types(declarations: &mut Declarations) -> Result<()> {
     let api = &mut declarations.api;
-    let (mut names, mut handles) = (HashMap::new(), HashMap::new());
+    let mut names = HashMap::new();
+    let mut handles = HashMap::new();
     for alias in std::mem::take(&mut api.aliases) {
         let is_tag = |name: &str| name.contains(' ');
         match &alias.ty {

@@ -101,7 +101,8 @@ fn run() -> Result {
 }
 
 fn read_command_line() -> Result<(usize, Vec<(Call, &'static str)>)> {
-    let (mut rounds, mut words) = (501, Vec::new());
+    let mut rounds = 501;
+    let mut words = Vec::new();
     let mut arguments = env::args_os().skip(1).map(|argument| argument.to_string_lossy().to_lowercase());
     while let Some(argument) = arguments.next() {
         if argument == "--rounds" {

@@ -50,10 +50,8 @@ pub fn rates(code: &ObjectCode, device: Device) -> Result<[f64; 3]> {
             .collect::<std::result::Result<_, _>>()
     })?;
     let rate = |round: usize| {
-        let (first, last) = (
-            spans.iter().map(|spans| spans[round].0).min()?,
-            spans.iter().map(|spans| spans[round].1).max()?,
-        );
+        let first = spans.iter().map(|spans| spans[round].0).min()?;
+        let last = spans.iter().map(|spans| spans[round].1).max()?;
         Some(THREADS as f64 * f64::from(BURSTS * BURST) / (last - first).as_secs_f64())
     };
     Ok([0, 1, 2].map(|contender| {

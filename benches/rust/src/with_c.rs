@@ -72,7 +72,8 @@ pub fn set_up(cubin: &[u8], stream: CUstream, has_graphs: bool) -> Result<Box<dy
         buffers: Default::default(),
         graphs: has_graphs.then(Default::default),
     };
-    let (mut pool, mut keep_all) = (Default::default(), u64::MAX);
+    let mut pool = Default::default();
+    let mut keep_all = u64::MAX;
     // SAFETY: each result has a valid place, the cubin is NVRTC's, and the threshold is a 64-bit integer.
     unsafe {
         driver::cuDeviceGet(&mut c.device, 0)?;
@@ -187,8 +188,8 @@ impl Contender for C {
             Call::Launch4 => counting_burst(|n| c.launch::<1>(1, n)),
             Call::Launch16 => counting_burst(|n| c.launch::<4>(2, n)),
             Call::Allocate | Call::AllocateLarge => burst(move || {
-                let (mut address, size) =
-                    (0, if matches!(call, Call::Allocate) { SIZE } else { 4 * crate::burst::LARGE_LENGTH });
+                let mut address = 0;
+                let size = if matches!(call, Call::Allocate) { SIZE } else { 4 * crate::burst::LARGE_LENGTH };
                 call!(c.cuMemAllocAsync(&mut address, size, c.stream))?;
                 call!(c.cuMemFreeAsync(address, c.stream))
             }),

@@ -51,7 +51,8 @@ struct Timer {
 impl Timer {
     /// Nanoseconds for one call: the host's time, or for a copy the time until it has finished.
     fn once<T>(&self, is_copy: bool, mut call: impl FnMut() -> cupria::Result<T>) -> Result<f64> {
-        let (count, start) = (if is_copy { 1 } else { BURST }, Instant::now());
+        let count = if is_copy { 1 } else { BURST };
+        let start = Instant::now();
         for _ in 0..count {
             black_box(call()?);
         }
@@ -90,12 +91,18 @@ impl Timer {
     fn launch(&mut self) -> Result {
         let stream = self.stream.clone();
         let code = Program::new(SOURCE, ProgramOptions::new())?.compile(CodeKind::Cubin)?;
-        let (kernel, mut function) = (code.kernel("idle")?, Default::default());
+        let kernel = code.kernel("idle")?;
+        let mut function = Default::default();
         // SAFETY: the module lives as long as `code`, and the result has a valid place.
         unsafe { driver::cuModuleGetFunction(&mut function, code.raw_module()?, c"idle".as_ptr()) }?;
-        let (x, mut y) = (stream.alloc::<u8>(32)?, stream.alloc::<u8>(32)?);
-        let (a, addresses, n) = (2_f32, [x.address(), y.address()], 32_i32);
-        let (launch, raw, config) = (entry::cuLaunchKernel.get()?, stream.raw(), LaunchConfig::new(1, 32));
+        let x = stream.alloc::<u8>(32)?;
+        let mut y = stream.alloc::<u8>(32)?;
+        let a = 2_f32;
+        let addresses = [x.address(), y.address()];
+        let n = 32_i32;
+        let launch = entry::cuLaunchKernel.get()?;
+        let raw = stream.raw();
+        let config = LaunchConfig::new(1, 32);
         fn place<T>(value: &T) -> *mut c_void {
             from_ref(value).cast_mut().cast()
         }
@@ -112,7 +119,8 @@ impl Timer {
     }
 
     fn event(&mut self, device: Device) -> Result {
-        let (create, destroy) = (entry::cuEventCreate.get()?, entry::cuEventDestroy.get()?);
+        let create = entry::cuEventCreate.get()?;
+        let destroy = entry::cuEventDestroy.get()?;
         let bare = || {
             let mut event = Default::default();
             // SAFETY: the result has a valid place, and is destroyed only if it was made.
@@ -127,7 +135,8 @@ impl Timer {
     }
 
     fn allocations(&mut self, device: Device) -> Result {
-        let (mut pool, mut keep_all) = (Default::default(), u64::MAX);
+        let mut pool = Default::default();
+        let mut keep_all = u64::MAX;
         // Else the waits between bursts would hand this process's pool back to the system, at the bare calls' cost.
         // SAFETY: the result has a valid place, and the threshold is a 64-bit integer.
         unsafe {
@@ -135,8 +144,10 @@ impl Timer {
             let threshold = CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
             driver::cuMemPoolSetAttribute(pool, threshold, (&raw mut keep_all).cast())?;
         }
-        let (allocate, free) = (entry::cuMemAllocAsync.get()?, entry::cuMemFreeAsync.get()?);
-        let (stream, raw) = (self.stream.clone(), self.stream.raw());
+        let allocate = entry::cuMemAllocAsync.get()?;
+        let free = entry::cuMemFreeAsync.get()?;
+        let stream = self.stream.clone();
+        let raw = self.stream.raw();
         for (name, size) in ALLOCATIONS {
             let bare = || {
                 let mut address = 0;
@@ -152,8 +163,12 @@ impl Timer {
     }
 
     fn copy(&mut self, name: &'static str, from: &impl Readable<u8>, to: &mut impl Writable<u8>) -> Result {
-        let (stream, copy) = (self.stream.clone(), entry::cuMemcpyAsync.get()?);
-        let (source, destination, size, raw) = (from.address(), to.address(), from.len(), stream.raw());
+        let stream = self.stream.clone();
+        let copy = entry::cuMemcpyAsync.get()?;
+        let source = from.address();
+        let destination = to.address();
+        let size = from.len();
+        let raw = stream.raw();
         // SAFETY: the buffers have one size and stay borrowed, and each copy is waited for.
         let bare = || entry::cuMemcpyAsync.check(unsafe { copy(destination, source, size, raw) });
         self.compare(name, Some(size), bare, || stream.copy(from, to))
@@ -161,7 +176,8 @@ impl Timer {
 
     fn copies(&mut self) -> Result {
         let mut host = PinnedBuffer::zeros(COPY_SIZE)?;
-        let (mut first, mut second) = (self.stream.alloc(COPY_SIZE)?, self.stream.alloc(COPY_SIZE)?);
+        let mut first = self.stream.alloc(COPY_SIZE)?;
+        let mut second = self.stream.alloc(COPY_SIZE)?;
         self.copy("copy 32 MiB to the device", &host, &mut first)?;
         self.copy("copy 32 MiB on the device", &first, &mut second)?;
         self.copy("copy 32 MiB to the host", &second, &mut host)

@@ -49,7 +49,8 @@ fn checked(address: u64, allocation: &Region) -> Option<*mut f32> {
 #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
 unsafe fn compiled(a: f32, x: u64, y: u64, count: u64, [x_array, y_array]: &[Region; 2]) -> Option<()> {
     for index in 0..count {
-        let (x, y) = (checked(x + 4 * index, x_array)?, checked(y + 4 * index, y_array)?);
+        let x = checked(x + 4 * index, x_array)?;
+        let y = checked(y + 4 * index, y_array)?;
         if !y_array.is_writable {
             return None;
         }
@@ -67,8 +68,10 @@ fn median(mut values: Vec<f64>) -> f64 {
 /// Nanoseconds for each element, interpreted and compiled, from alternating runs.
 fn measure(instance: &Instance, count: usize) -> Result<[f64; 2], Box<dyn Error>> {
     let mut x: Vec<f32> = (0..count).map(|index| (index % 1000) as f32).collect();
-    let (mut y, mut expected) = (vec![1.0; count], vec![1.0; count]);
-    let (arrays, reference) = (Arrays([region(&mut x), region(&mut y)]), region(&mut expected));
+    let mut y = vec![1.0; count];
+    let mut expected = vec![1.0; count];
+    let arrays = Arrays([region(&mut x), region(&mut y)]);
+    let reference = region(&mut expected);
     let reference = [arrays.0[0].clone(), reference];
     let params =
         [A.to_bits().into(), arrays.0[0].start, arrays.0[1].start, count as u64].map(u64::to_le_bytes);
@@ -87,7 +90,8 @@ fn measure(instance: &Instance, count: usize) -> Result<[f64; 2], Box<dyn Error>
         cluster: None,
         threads: 1,
     };
-    let (mut interpreted, mut native) = (Vec::new(), Vec::new());
+    let mut interpreted = Vec::new();
+    let mut native = Vec::new();
     for _ in 0..ROUNDS {
         let start = Instant::now();
         run(&launch).map_err(|fault| fault.message)?;

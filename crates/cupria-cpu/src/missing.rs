@@ -44,7 +44,8 @@ static STOCK: [[extern "C" fn() -> u32; ROW]; ROW] =
 
 /// The stub for a name. The last of the stock has no name, and serves any that come after it has run out.
 pub fn stub(api: Api, name: &str) -> NonNull<c_void> {
-    let (stock, mut names) = (STOCK.as_flattened(), NAMES.lock());
+    let stock = STOCK.as_flattened();
+    let mut names = NAMES.lock();
     let number = names.iter().position(|(_, known)| known == name).unwrap_or(names.len());
     if number == names.len() && number + 1 < stock.len() {
         names.push((api, name.to_owned()));

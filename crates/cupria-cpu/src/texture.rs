@@ -191,7 +191,9 @@ impl Texture {
         indices: [i64; 3],
         read: &mut impl FnMut(usize, u64) -> Result<u64, E>,
     ) -> Result<[u32; 4], E> {
-        let (counts, texel, mut bits) = (image.counts(), image.texel, [0; 4]);
+        let counts = image.counts();
+        let texel = image.texel;
+        let mut bits = [0; 4];
         let inside = [0, 1, 2].map(|axis| self.modes[axis].resolve(indices[axis], counts[axis]));
         let [Some(x), Some(y), Some(z)] = inside else { return Ok(self.border.map(f32::to_bits)) };
         let address = image.address_of([x * texel.size(), y, z]);

@@ -75,7 +75,8 @@ pub fn cuda_path() -> Option<OsString> {
 
 /// The value of `CUDA_HOME`, if it goes unused because `CUDA_PATH` names another folder.
 pub fn overridden_cuda_home() -> Option<OsString> {
-    let (path, home) = (variable("CUDA_PATH")?, variable("CUDA_HOME")?);
+    let path = variable("CUDA_PATH")?;
+    let home = variable("CUDA_HOME")?;
     (resolved(path.as_ref()) != resolved(home.as_ref())).then_some(home)
 }
 

@@ -74,7 +74,9 @@ impl<'a> Search<'a> {
     }
 
     pub(crate) fn miss(self) -> Error {
-        let (name, files, advice) = (self.entry.name, self.names(), advice(self.entry));
+        let name = self.entry.name;
+        let files = self.names();
+        let advice = advice(self.entry);
         Error::NotFound { name, files, searched: unique(self.searched.into_iter()), advice }
     }
 

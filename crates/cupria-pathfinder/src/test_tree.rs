@@ -30,7 +30,9 @@ impl Tree {
     }
 
     pub(crate) fn on(&self, platform: Platform) -> Environment {
-        let (root, loader, nsight) = (self.path(""), self.path("loader/bin"), self.path("nsight"));
+        let root = self.path("");
+        let loader = self.path("loader/bin");
+        let nsight = self.path("nsight");
         let variable = move |name: &str| {
             let dir = match name {
                 "CONDA_PREFIX" => "conda",

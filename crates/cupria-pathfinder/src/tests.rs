@@ -139,7 +139,8 @@ fn windows_libraries_are_found_in_order() {
 
 #[test]
 fn a_library_for_another_processor_is_passed_over() {
-    let (tree, nvvm) = (Tree::new(), named(LIBRARIES, "nvvm"));
+    let tree = Tree::new();
+    let nvvm = named(LIBRARIES, "nvvm");
     let arm = tree.file("cuda-path/nvvm/bin/nvvm70.dll", &dll(0xAA64));
     let miss = libraries::locate(nvvm, &tree.on(WindowsX64)).unwrap_err().to_string();
     assert!(miss.contains("nvvm70.dll is for another processor"), "{miss}");
@@ -159,7 +160,8 @@ fn a_platform_that_lacks_a_library_says_so() {
 
 #[test]
 fn a_driver_library_is_sought_by_the_loader_alone() {
-    let (tree, driver) = (Tree::new(), named(LIBRARIES, "cuda"));
+    let tree = Tree::new();
+    let driver = named(LIBRARIES, "cuda");
     tree.file("conda/Library/bin/nvcuda.dll", "");
     let error = libraries::locate(driver, &tree.on(WindowsX64)).unwrap_err();
     assert!(matches!(&error, Error::NotFound { searched, .. } if searched.len() == 1), "{error}");
@@ -191,7 +193,8 @@ fn the_runtime_that_the_loader_finds_leads_to_its_toolkit() {
         (WindowsX64, "other/bin/x64/cudart64_13.dll".to_owned(), "other/nvvm/bin/x64/nvvm70.dll"),
     ] {
         let tree = Tree::new();
-        let (dir, path) = (tree.file(&runtime, "").parent().unwrap().to_owned(), tree.file(nvvm, ""));
+        let dir = tree.file(&runtime, "").parent().unwrap().to_owned();
+        let path = tree.file(nvvm, "");
         let environment =
             Environment { loader_dirs: Box::new(move |_| vec![dir.clone()]), ..tree.on(platform) };
         let found = libraries::locate(named(LIBRARIES, "nvvm"), &environment);
@@ -209,7 +212,8 @@ fn headers_are_found_where_installers_put_them() {
         (WindowsX64, "cccl", "conda/Library/include/targets/x64/cccl", Conda),
         (WindowsArm64, "nvvm", "cuda-path/nvvm/include", CudaPath),
     ] {
-        let (tree, set) = (Tree::new(), named(HEADER_SETS, name));
+        let tree = Tree::new();
+        let set = named(HEADER_SETS, name);
         tree.file(&format!("{dir}/{}", set.layout(platform).names[0]), "");
         let found = headers::installed(set, &tree.on(platform)).next().unwrap();
         assert_eq!((found.path, found.found_via), (tree.path(dir), found_via));

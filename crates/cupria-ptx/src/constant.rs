@@ -170,7 +170,8 @@ fn read_unary(lexer: &mut Lexer<'_>, depth: usize) -> Result<Constant, Error> {
 
 fn apply(operator: &str, left: Constant, right: Constant) -> Option<Constant> {
     let (Some(a), Some(b)) = (left.integer(), right.integer()) else {
-        let (a, b) = (left.double(), right.double());
+        let a = left.double();
+        let b = right.double();
         return match operator {
             "+" => Some(Double(a + b)),
             "-" => Some(Double(a - b)),

@@ -149,11 +149,12 @@ pub struct Resources {
 
 /// Those of each function, by its symbol.
 pub fn resources(cubin: &[u8]) -> HashMap<String, Resources> {
-    let (names, mut found) =
-        (symbol_names(cubin, |_| true).unwrap_or_default(), HashMap::<usize, Resources>::new());
+    let names = symbol_names(cubin, |_| true).unwrap_or_default();
+    let mut found = HashMap::<usize, Resources>::new();
     for (attribute, payload) in sections(cubin, &[".nv.info\0"]).into_iter().flat_map(records).flatten() {
         let Some((symbol, value)) = field(payload, 0).zip(field(payload, 4)) else { continue };
-        let (symbol, value) = (u32::from_le_bytes(symbol) as usize, u32::from_le_bytes(value));
+        let symbol = u32::from_le_bytes(symbol) as usize;
+        let value = u32::from_le_bytes(value);
         match attribute {
             ATTRIBUTE_REGISTERS => found.entry(symbol).or_default().registers = value,
             ATTRIBUTE_FRAME_SIZE => found.entry(symbol).or_default().local = value,

@@ -36,8 +36,11 @@ struct Outline<'a> {
 }
 
 fn outline(ptx: &str) -> Result<Outline<'_>, Error> {
-    let (mut lexer, mut found) = (Lexer::new(ptx), Outline::default());
-    let (mut variables, mut is_extern, mut in_function) = (BTreeSet::new(), false, false);
+    let mut lexer = Lexer::new(ptx);
+    let mut found = Outline::default();
+    let mut variables = BTreeSet::new();
+    let mut is_extern = false;
+    let mut in_function = false;
     loop {
         match lexer.next()? {
             Token::Dotted(".extern") => is_extern = true,
@@ -88,7 +91,8 @@ struct Body<'a> {
 }
 
 fn read_body<'a>(text: &'a str, is_wanted: impl Fn(&str) -> bool) -> Result<Body<'a>, Error> {
-    let (mut lexer, mut body) = (Lexer::new(text), Body::default());
+    let mut lexer = Lexer::new(text);
+    let mut body = Body::default();
     // For each open block, the names that it declares itself, which hide variables.
     let mut scopes = vec![Vec::new()];
     let (mut previous, mut is_declaring) = (Token::End, false);
@@ -137,12 +141,15 @@ pub fn make_indirect(
     let Outline { definitions, bodies } = outline(ptx)?;
     let wanted: HashMap<_, _> =
         definitions.iter().filter(|found| is_wanted(found)).map(|found| (found.name, found.text)).collect();
-    let (mut edits, mut used, mut constant_spaces) = (Vec::new(), BTreeSet::new(), Vec::new());
+    let mut edits = Vec::new();
+    let mut used = BTreeSet::new();
+    let mut constant_spaces = Vec::new();
     let register = |name: &str| format!("%{}", pointer_to(name));
     for start in bodies {
         let mut body = read_body(&ptx[start..], |name| wanted.contains_key(name))?;
         for name in BTreeSet::from_iter(body.uses.iter().copied()) {
-            let (register, pointer) = (register(name), pointer_to(name));
+            let register = register(name);
+            let pointer = pointer_to(name);
             edits.push((
                 start..start,
                 format!(" .reg .u64 {register}; ld.const.u64 {register}, [{pointer}];"),
@@ -167,7 +174,8 @@ pub fn make_indirect(
         edits.push((end..end, format!(" .const .align 8 .u64 {} = {name};", pointer_to(name))));
     }
     edits.sort_by_key(|(range, _)| (range.start, range.end));
-    let (mut result, mut copied) = (String::new(), 0);
+    let mut result = String::new();
+    let mut copied = 0;
     for (range, text) in edits {
         result.extend([&ptx[copied..range.start], &text]);
         copied = range.end;
@@ -197,7 +205,8 @@ mod tests {
     #[test]
     fn only_operands_that_name_the_variable_are_replaced() {
         let indirect = |name| make_indirect(PTX, |found| found.name == name).unwrap();
-        let (constant, global) = (indirect("add").unwrap(), indirect("t").unwrap());
+        let constant = indirect("add").unwrap();
+        let global = indirect("t").unwrap();
         assert!(
             constant.starts_with(".global .u32 add[2] = {1, 2}; .const .align 8 .u64 __cupria_at_add = add;")
         );

@@ -84,7 +84,8 @@ impl Fragment {
         let first_of_quad = quad % 4 * 8 + quad / 4 * 4;
         match self.layout {
             Layout::Tiles { height, run } => {
-                let (height, run) = (usize::from(height), usize::from(run));
+                let height = usize::from(height);
+                let run = usize::from(run);
                 let (down, along, number) = (height / 8, self.columns / (4 * run), index / run);
                 let row = quad + 8 * (number % down) + height * (number / (down * along));
                 (row, (number / down % along * 4 + member) * run + index % run)

@@ -51,7 +51,9 @@ pub fn read_definitions(ptx: &str) -> Result<Vec<&str>, Error> {
 /// If a comment or string is left open.
 pub fn read_variables(ptx: &str) -> Result<Vec<&str>, Error> {
     let mut lexer = Lexer::new(ptx);
-    let (mut names, mut depth, mut is_declaring) = (Vec::new(), 0_usize, false);
+    let mut names = Vec::new();
+    let mut depth = 0_usize;
+    let mut is_declaring = false;
     // Where the last name ends, with the modifiers that are joined to it, as in `ld.global`.
     let mut end_of_name = std::ptr::null();
     loop {

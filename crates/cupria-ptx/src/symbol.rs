@@ -16,7 +16,8 @@ pub fn split_list(text: &str, open: char) -> Option<(&str, Vec<&str>)> {
     let (start, ..) = depths(text).filter(|&(_, character, depth)| character == open && depth == 1).last()?;
     let inside = text[start + 1..].strip_suffix([')', '>'])?;
     let commas = depths(inside).filter(|&(_, character, depth)| character == ',' && depth == 0);
-    let (mut items, mut from) = (Vec::new(), 0);
+    let mut items = Vec::new();
+    let mut from = 0;
     for end in commas.map(|(at, ..)| at).chain([inside.len()]) {
         items.extend(Some(inside[from..end].trim()).filter(|item| !item.is_empty()));
         from = end + 1;

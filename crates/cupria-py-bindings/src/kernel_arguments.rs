@@ -7,7 +7,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyFloat, PyInt, PyTuple};
 
 use crate::handle::handle_place;
-use crate::holds::Holds;
+use crate::keep_alive::KeepAlive;
 use crate::to_c::{self, Object, expected, located};
 use crate::to_python::load;
 use crate::types::{Scalar, Type};
@@ -42,20 +42,20 @@ fn ctypes(py: Python<'_>) -> PyResult<&[Py<PyAny>]> {
 /// The address of the array. `object` is that address, a buffer that holds the array, `None`, or a pair of
 /// tuples: the values and their ctypes types.
 #[inline]
-pub(crate) fn pack(object: &Object<'_>, holds: &mut Holds) -> PyResult<u64> {
+pub(crate) fn pack(object: &Object<'_>, keep_alive: &mut KeepAlive) -> PyResult<u64> {
     let Some((values, types)) = pair(object)? else {
         // A NumPy array with no dimensions holds the one pointer, though it has `__index__` too.
         let is_array = to_c::small_int(object).is_none()
             && !object.is_none()
             && object.get_type().hasattr(intern!(object.py(), "__len__"))?;
-        return match if is_array { holds.buffer(object)? } else { None } {
+        return match if is_array { keep_alive.buffer(object)? } else { None } {
             Some(lent) => Ok(lent.start as u64),
-            None => Ok(to_c::memory(object, holds)?.address()),
+            None => Ok(to_c::memory(object, keep_alive)?.address()),
         };
     };
-    let block = holds.block(Type::Scalar(Scalar::U64), 2 * values.len() as u64)?;
+    let block = keep_alive.block(Type::Scalar(Scalar::U64), 2 * values.len() as u64)?;
     // SAFETY: the block has two words for each value.
-    unsafe { fill(values, types, block.cast(), holds) }
+    unsafe { fill(values, types, block.cast(), keep_alive) }
 }
 
 /// Like [`pack`], and with no allocation if the arguments fit in `room`.
@@ -63,14 +63,14 @@ pub(crate) fn pack(object: &Object<'_>, holds: &mut Holds) -> PyResult<u64> {
 pub(crate) fn pack_in(
     room: &mut [std::mem::MaybeUninit<u64>],
     object: &Object<'_>,
-    holds: &mut Holds,
+    keep_alive: &mut KeepAlive,
 ) -> PyResult<u64> {
     match pair(object)? {
         // SAFETY: there are two words for each value.
         Some((values, types)) if 2 * values.len() <= room.len() => unsafe {
-            fill(values, types, room.as_mut_ptr().cast(), holds)
+            fill(values, types, room.as_mut_ptr().cast(), keep_alive)
         },
-        _ => pack(object, holds),
+        _ => pack(object, keep_alive),
     }
 }
 
@@ -97,7 +97,7 @@ unsafe fn fill(
     values: Items<'_, '_>,
     types: Items<'_, '_>,
     words: *mut u64,
-    holds: &mut Holds,
+    keep_alive: &mut KeepAlive,
 ) -> PyResult<u64> {
     let Some(first) = values.first() else { return Ok(0) };
     let known = ctypes(first.py())?;
@@ -110,7 +110,7 @@ unsafe fn fill(
             Some(scalar) if value.is_exact_instance_of::<PyInt>() => {
                 plain_int(scalar, value).map(Argument::Word)
             }
-            _ => other(value, class, scalar, holds),
+            _ => other(value, class, scalar, keep_alive),
         };
         // SAFETY: the caller vouches for the room.
         unsafe {
@@ -174,7 +174,7 @@ fn other(
     value: &Object<'_>,
     class: &Object<'_>,
     scalar: Option<Scalar>,
-    holds: &mut Holds,
+    keep_alive: &mut KeepAlive,
 ) -> PyResult<Argument> {
     if class.is_none() {
         // A plain integer would leave its width to be guessed, but an enum's member is a C `int`.
@@ -182,10 +182,10 @@ fn other(
             return number(Scalar::I32, value).map(Argument::Word);
         }
         if let Some(address) = storage_of(value)? {
-            holds.object(value);
+            keep_alive.object(value);
             return Ok(Argument::At(address));
         }
-        let lent = holds
+        let lent = keep_alive
             .buffer(value)?
             .ok_or_else(|| expected("a struct, a handle or an enum for the type None", value))?;
         return Ok(Argument::At(lent.start as u64));
@@ -195,7 +195,7 @@ fn other(
     let converted = match scalar {
         _ if is_instance => value.clone(),
         Some(Scalar::Address) if value.hasattr(intern!(value.py(), "getPtr"))? => {
-            holds.object(value);
+            keep_alive.object(value);
             return Ok(Argument::Word(storage_of(value)?.unwrap_or(0)));
         }
         // A ctypes number of another type.
@@ -206,7 +206,7 @@ fn other(
         None if class.hasattr(intern!(value.py(), "_type_"))? => class.call1((value,))?,
         None => return Err(expected("a ctypes type or None", class)),
     };
-    let lent = holds.buffer(&converted)?.ok_or_else(|| expected("a ctypes type or None", class))?;
+    let lent = keep_alive.buffer(&converted)?.ok_or_else(|| expected("a ctypes type or None", class))?;
     if lent.size > 8 {
         return Ok(Argument::At(lent.start as u64));
     }

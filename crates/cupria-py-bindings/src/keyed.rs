@@ -14,7 +14,7 @@ use crate::types::{Scalar, Type};
 
 /// The enum that picks the type.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Family {
+pub(crate) enum KeyEnum {
     Coredump,
     Endpoint,
     GraphMemory,
@@ -40,7 +40,7 @@ fn record(name: &str) -> Option<Type> {
     Module::named("driver")?.record(name).map(Type::Record)
 }
 
-impl Family {
+impl KeyEnum {
     pub fn named(name: &str) -> Option<Self> {
         Some(match name {
             "coredump" => Self::Coredump,

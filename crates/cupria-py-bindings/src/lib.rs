@@ -11,8 +11,8 @@ mod function;
 #[rustfmt::skip]
 mod generated;
 mod handle;
-mod holds;
 mod irregular;
+mod keep_alive;
 mod kernel_arguments;
 mod keyed;
 mod module;

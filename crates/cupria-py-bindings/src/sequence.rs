@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyBytes, PyIterator, PyList, PyMemoryView, PyString, PyTuple};
 use pyo3::{ffi, intern};
 
-use crate::holds::MOST_ELEMENTS;
+use crate::keep_alive::MOST_ELEMENTS;
 use crate::to_c::{Object, expected};
 use crate::types::{Scalar, Type};
 
@@ -69,7 +69,8 @@ pub(crate) fn to_convert<'py>(element: Type, object: &Object<'py>) -> PyResult<O
 
 /// Whether the object is a buffer of such elements, or of plain bytes. An array of `int64` is not one of `int`.
 pub(crate) fn is_c_array(element: Type, object: &Object<'_>) -> PyResult<bool> {
-    let (py, is_of_structs) = (object.py(), matches!(element, Type::Record(_)));
+    let py = object.py();
+    let is_of_structs = matches!(element, Type::Record(_));
     // SAFETY: the object is alive.
     if unsafe { ffi::PyObject_CheckBuffer(object.as_ptr()) } == 0 {
         return Ok(false);

@@ -11,7 +11,7 @@ use pyo3::{ffi, intern};
 
 use crate::generated::HandleKind;
 use crate::handle::handle_value;
-use crate::holds::{Holds, Lent};
+use crate::keep_alive::{BufferExport, KeepAlive};
 use crate::record::Record;
 use crate::sequence;
 use crate::structure::Structure;
@@ -73,7 +73,8 @@ pub fn small_int(object: &Object<'_>) -> Option<i64> {
 
 /// The `int` for any number or handle. A float loses its fraction, as it does upstream.
 pub fn truncated<'py>(object: &Object<'py>) -> PyResult<Object<'py>> {
-    let (py, class) = (object.py(), object.get_type());
+    let py = object.py();
+    let class = object.get_type();
     for method in [intern!(py, "__int__"), intern!(py, "__index__")] {
         if class.hasattr(method)? {
             return object.call_method0(method);
@@ -186,8 +187,8 @@ fn other_handle(kind: HandleKind, object: &Object<'_>) -> PyResult<u64> {
 
 /// The code of a ctypes function, which is the one kind of object that is both callable and a buffer.
 pub(crate) fn function_pointer(object: &Object<'_>) -> PyResult<Option<u64>> {
-    let mut holds = Holds::default();
-    let lent = if object.is_callable() { holds.buffer(object)? } else { None };
+    let mut keep_alive = KeepAlive::default();
+    let lent = if object.is_callable() { keep_alive.buffer(object)? } else { None };
     // SAFETY: the buffer is held, and has that size.
     Ok(lent.filter(|lent| lent.size == 8).map(|lent| unsafe { lent.start.cast::<u64>().read_unaligned() }))
 }
@@ -195,37 +196,37 @@ pub(crate) fn function_pointer(object: &Object<'_>) -> PyResult<Option<u64>> {
 /// What a pointer is made from.
 pub(crate) enum Memory {
     Address(u64),
-    Lent(Lent),
+    BufferExport(BufferExport),
 }
 
 impl Memory {
     pub fn address(&self) -> u64 {
         match self {
             Self::Address(address) => *address,
-            Self::Lent(lent) => lent.start as u64,
+            Self::BufferExport(lent) => lent.start as u64,
         }
     }
 }
 
 /// `None`, an integer, a struct or a buffer.
-pub(crate) fn memory(object: &Object<'_>, holds: &mut Holds) -> PyResult<Memory> {
+pub(crate) fn memory(object: &Object<'_>, keep_alive: &mut KeepAlive) -> PyResult<Memory> {
     if let Some(address @ 0..) = small_int(object) {
         return Ok(Memory::Address(address as u64));
     }
     if let Ok(record) = object.cast::<Record>() {
-        holds.object(object);
-        return Ok(Memory::Lent(record.get().lent()));
+        keep_alive.object(object);
+        return Ok(Memory::BufferExport(record.get().lent()));
     }
     if let Some(address) = function_pointer(object)? {
-        holds.object(object);
+        keep_alive.object(object);
         return Ok(Memory::Address(address));
     }
     // A NumPy integer is a buffer too, and an array has `__index__` too, but only the array has a length.
     // SAFETY: the object is alive.
     let has_index = unsafe { ffi::PyIndex_Check(object.as_ptr()) != 0 };
     let is_integer = has_index && object.len().is_err() && object.call_method0("__index__").is_ok();
-    if !is_integer && let Some(lent) = holds.buffer(object)? {
-        return Ok(Memory::Lent(lent));
+    if !is_integer && let Some(lent) = keep_alive.buffer(object)? {
+        return Ok(Memory::BufferExport(lent));
     }
     if object.is_none() {
         return Ok(Memory::Address(0));
@@ -239,15 +240,15 @@ pub(crate) fn memory(object: &Object<'_>, holds: &mut Holds) -> PyResult<Memory>
 }
 
 /// Like [`memory`], for a `void *`, where upstream takes an integer that is no address for a wrong type.
-pub(crate) fn void_pointer(object: &Object<'_>, holds: &mut Holds) -> PyResult<Memory> {
+pub(crate) fn void_pointer(object: &Object<'_>, keep_alive: &mut KeepAlive) -> PyResult<Memory> {
     let py = object.py();
-    memory(object, holds).map_err(|error| match error.is_instance_of::<PyOverflowError>(py) {
+    memory(object, keep_alive).map_err(|error| match error.is_instance_of::<PyOverflowError>(py) {
         true => PyTypeError::new_err(error.value(py).to_string()),
         false => error,
     })
 }
 
-fn text(object: &Object<'_>, holds: &mut Holds) -> PyResult<u64> {
+fn text(object: &Object<'_>, keep_alive: &mut KeepAlive) -> PyResult<u64> {
     // Each of these ends in a NUL that its length leaves out.
     let start = if let Ok(bytes) = object.cast::<PyBytes>() {
         bytes.as_bytes().as_ptr()
@@ -258,24 +259,28 @@ fn text(object: &Object<'_>, holds: &mut Holds) -> PyResult<u64> {
         }
         string.as_ptr()
     } else if object.is_instance_of::<PyByteArray>() {
-        return memory(object, holds).map(|memory| memory.address());
+        return memory(object, keep_alive).map(|memory| memory.address());
     } else if object.hasattr(intern!(object.py(), "__fspath__"))? {
-        return text(&object.py().import("os")?.call_method1("fsencode", (object,))?, holds);
+        return text(&object.py().import("os")?.call_method1("fsencode", (object,))?, keep_alive);
     } else {
         return Err(expected("bytes or a str", object));
     };
-    holds.object(object);
+    keep_alive.object(object);
     Ok(start as u64)
 }
 
 /// A C array of the elements, or null if there are none.
-pub(crate) fn array(element: Type, elements: &Bound<'_, PyTuple>, holds: &mut Holds) -> PyResult<*mut u8> {
+pub(crate) fn array(
+    element: Type,
+    elements: &Bound<'_, PyTuple>,
+    keep_alive: &mut KeepAlive,
+) -> PyResult<*mut u8> {
     if elements.is_empty() {
         return Ok(std::ptr::null_mut());
     }
-    let start = holds.block(element, elements.len() as u64)?;
+    let start = keep_alive.block(element, elements.len() as u64)?;
     // SAFETY: the block has room for all of them.
-    unsafe { store_each(element, elements, start, holds) }.map(|()| start)
+    unsafe { store_each(element, elements, start, keep_alive) }.map(|()| start)
 }
 
 /// # Safety
@@ -284,36 +289,36 @@ unsafe fn store_each(
     element: Type,
     all: &Bound<'_, PyTuple>,
     start: *mut u8,
-    holds: &mut Holds,
+    keep_alive: &mut KeepAlive,
 ) -> PyResult<()> {
     all.iter().enumerate().try_for_each(|(index, object)| {
         let is_address = matches!(element, Type::Str) && object.is_instance_of::<PyInt>();
         let stored = if is_address { Type::Scalar(Scalar::Address) } else { element };
         // SAFETY: the caller vouches for the room.
-        unsafe { stored.store(&object, start.add(index * element.size()), holds) }
+        unsafe { stored.store(&object, start.add(index * element.size()), keep_alive) }
             .map_err(|error| located(object.py(), format_args!("element {index}"), error))
     })
 }
 
 impl Type {
     /// The word for a value of this type: the value itself or, for a larger struct, its address.
-    pub fn word_of(self, object: &Object<'_>, holds: &mut Holds) -> PyResult<u64> {
+    pub fn word_of(self, object: &Object<'_>, keep_alive: &mut KeepAlive) -> PyResult<u64> {
         match self {
             Self::Scalar(scalar) => scalar.word_of(object),
             // Upstream calls `int()` on an enum's value, so other text is a `ValueError`.
             Self::Enum(_) if object.is_instance_of::<PyString>() => {
-                self.word_of(&object.py().get_type::<PyInt>().call1((object,))?, holds)
+                self.word_of(&object.py().get_type::<PyInt>().call1((object,))?, keep_alive)
             }
             Self::Enum(_) => integer(object, i32::MIN.into(), u32::MAX.into()),
             Self::Handle(kind) => handle(kind, object),
-            Self::Bytes | Self::Str => text(object, holds),
+            Self::Bytes | Self::Str => text(object, keep_alive),
             Self::Record(class) if self.size() > 8 => Ok(class.cast(object)?.start() as u64),
             Self::Record(class) => {
                 // SAFETY: the object has that size.
                 Ok(unsafe { crate::to_python::load(class.cast(object)?.start(), self.size()) })
             }
             Self::Void | Self::Pointer(_) | Self::Array(..) => {
-                memory(object, holds).map(|memory| memory.address())
+                memory(object, keep_alive).map(|memory| memory.address())
             }
         }
     }
@@ -322,28 +327,33 @@ impl Type {
     ///
     /// # Safety
     /// `place` must have room for one.
-    pub unsafe fn store(self, object: &Object<'_>, place: *mut u8, holds: &mut Holds) -> PyResult<()> {
+    pub unsafe fn store(
+        self,
+        object: &Object<'_>,
+        place: *mut u8,
+        keep_alive: &mut KeepAlive,
+    ) -> PyResult<()> {
         let (word, mut scratch);
         let source: *const u8 = match self {
             Self::Record(class) if class.is_structure() => {
                 let structure = Structure::cast(class, object, 1)?;
-                structure.span().share_kept(holds);
+                structure.span().share_kept(keep_alive);
                 structure.start()
             }
             Self::Record(class) => {
                 let record = class.cast(object)?;
-                record.share_holds(holds);
+                record.share_holds(keep_alive);
                 record.start()
             }
             Self::Array(&element, length) => {
-                scratch = Holds::default();
+                scratch = KeepAlive::default();
                 let staged = scratch.block(element, length as u64)?;
                 // SAFETY: the block has room for the whole array.
-                unsafe { stage_array(element, length, object, staged, holds) }?;
+                unsafe { stage_array(element, length, object, staged, keep_alive) }?;
                 staged
             }
             _ => {
-                word = self.word_of(object, holds)?.to_le_bytes();
+                word = self.word_of(object, keep_alive)?.to_le_bytes();
                 word.as_ptr()
             }
         };
@@ -360,14 +370,14 @@ unsafe fn stage_array(
     length: usize,
     object: &Object<'_>,
     place: *mut u8,
-    holds: &mut Holds,
+    keep_alive: &mut KeepAlive,
 ) -> PyResult<()> {
     let is_of_bytes = element.size() == 1;
     let wrong_length = |given: &dyn Display| {
         let message = format!("expected {length} elements, got {given}");
         Err(if is_of_bytes { PyValueError::new_err(message) } else { PyIndexError::new_err(message) })
     };
-    let mut view = Holds::default();
+    let mut view = KeepAlive::default();
     let lent =
         if is_of_bytes && sequence::is_c_array(element, object)? { view.buffer(object)? } else { None };
     let Some(lent) = lent else {
@@ -376,7 +386,7 @@ unsafe fn stage_array(
         let all = sequence::first(each, length + 1)?;
         return match all.len() {
             // SAFETY: the caller vouches for the room.
-            given if given == length => unsafe { store_each(element, &all, place, holds) },
+            given if given == length => unsafe { store_each(element, &all, place, keep_alive) },
             given if given < length => wrong_length(&given),
             _ => wrong_length(&"more"),
         };

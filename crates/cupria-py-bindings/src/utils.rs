@@ -9,7 +9,7 @@ use pyo3::exceptions::{PyRuntimeError, PyUserWarning, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyString};
 
-use crate::holds::MOST_ELEMENTS;
+use crate::keep_alive::MOST_ELEMENTS;
 use crate::tables::{Module, Storage};
 use crate::to_c::{Object, expected, located};
 use crate::types::Type;
@@ -120,8 +120,8 @@ fn check_nvvm_compiler_options(py: Python<'_>, options: &Object<'_>) -> PyResult
 
 fn compile_nothing(options: &[CString]) -> Result<(), nvvm::Error> {
     let mut options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
-    let (mut program, [mut major, mut minor, mut unused, mut also_unused]) =
-        (nvvm::nvvmProgram::default(), [0; 4]);
+    let mut program = nvvm::nvvmProgram::default();
+    let [mut major, mut minor, mut unused, mut also_unused] = [0; 4];
     // SAFETY: every pointer is valid for its call, and the program is destroyed once.
     unsafe {
         nvvm::nvvmIRVersion(&mut major, &mut minor, &mut unused, &mut also_unused)?;

@@ -47,7 +47,8 @@ impl<const N: usize> Parameters<N> {
         positional: &'a [Bound<'py, PyAny>],
     ) -> PyResult<Given<'a, 'py, N>> {
         if positional.len() > self.positional {
-            let (most, given) = (self.positional, positional.len());
+            let most = self.positional;
+            let given = positional.len();
             return Err(
                 self.refusal(format_args!("takes at most {most} positional arguments, but got {given}"))
             );

@@ -12,7 +12,8 @@ use syn::{Attribute, FnArg, ImplItem, ItemFn, ItemImpl, Pat, Signature, parse_ma
 #[proc_macro_attribute]
 pub fn pymethods(_: TokenStream, item: TokenStream) -> TokenStream {
     let mut block = parse_macro_input!(item as ItemImpl);
-    let (class, mut readers) = (block.self_ty.clone(), Tokens::new());
+    let class = block.self_ty.clone();
+    let mut readers = Tokens::new();
     for item in &mut block.items {
         let ImplItem::Fn(method) = item else { continue };
         let has = |name| method.attrs.iter().any(|attribute| attribute.path().is_ident(name));
@@ -40,14 +41,16 @@ fn attach_readers(
     receivers: usize,
     scope: &Tokens,
 ) -> Tokens {
-    let (function_name, mut readers) = (function.ident.unraw().to_string(), Tokens::new());
+    let function_name = function.ident.unraw().to_string();
+    let mut readers = Tokens::new();
     let is_setter = attributes.iter().any(|attribute| attribute.path().is_ident("setter"));
     let variadic: Vec<_> =
         attributes.iter().flat_map(|attribute| starred(attribute.to_token_stream())).collect();
     for parameter in function.inputs.iter_mut().skip(receivers) {
         let FnArg::Typed(parameter) = parameter else { continue };
         let Pat::Ident(pattern) = &*parameter.pat else { continue };
-        let (name, kind) = (pattern.ident.unraw().to_string(), parameter.ty.to_token_stream().to_string());
+        let name = pattern.ident.unraw().to_string();
+        let kind = parameter.ty.to_token_stream().to_string();
         let takes_anything = kind.contains("Any") && !kind.contains("Vec");
         if takes_anything || kind.starts_with("Python") || variadic.contains(&name) {
             continue;
@@ -70,7 +73,8 @@ fn attach_readers(
 
 /// The names that follow a `*`, as `args` and `kwargs` do in a signature.
 fn starred(tokens: Tokens) -> Vec<String> {
-    let (mut names, mut follows_star) = (Vec::new(), false);
+    let mut names = Vec::new();
+    let mut follows_star = false;
     for token in tokens {
         match &token {
             TokenTree::Group(group) => names.extend(starred(group.stream())),

@@ -11,19 +11,20 @@ use pyo3::prelude::*;
 use pyo3::types::PyCFunction;
 
 use crate::error::raise;
-use crate::interpreter::Held;
+use crate::interpreter::PythonOwner;
 
 struct Task {
     /// `None` once the future is done or cancelled. Until then its waker holds this task.
     completion: Mutex<Option<Completion>>,
     /// The asyncio future that the caller awaits.
-    future: Held,
+    future: PythonOwner,
 }
 
 impl Task {
     /// Runs on the loop's thread.
     fn advance(self: &Arc<Self>, py: Python<'_>) -> PyResult<()> {
-        let (future, waker) = (self.future.bind(py), Waker::from(self.clone()));
+        let future = self.future.bind(py);
+        let waker = Waker::from(self.clone());
         let progress = py.detach(|| {
             let mut completion = self.completion.lock();
             completion.as_mut().map_or(Poll::Pending, |completion| {
@@ -66,7 +67,7 @@ pub fn iterator<'py>(
 ) -> PyResult<Bound<'py, PyAny>> {
     let future = py.import("asyncio")?.call_method0("get_running_loop")?.call_method0("create_future")?;
     let completion = Mutex::new(Some(py.detach(|| work.into_future())));
-    let task = Arc::new(Task { completion, future: Held::new(&future) });
+    let task = Arc::new(Task { completion, future: PythonOwner::new(&future) });
     task.advance(py)?;
     // A cancelled wait is no longer polled.
     let task = Arc::downgrade(&task);

@@ -175,15 +175,16 @@ impl ObjectCode {
     /// code loaded.
     #[pyo3(signature = (name, device=None))]
     fn get_variable(&self, name: &Bound<'_, PyAny>, device: Option<&Bound<'_, PyAny>>) -> PyResult<Buffer> {
-        let (py, name) = (name.py(), symbol_text(name, "the variable's name")?);
+        let py = name.py();
+        let name = symbol_text(name, "the variable's name")?;
         let device = Device::accept_optional(py, device)?;
         Ok(Buffer::assemble(detached(py, || self.code.variable(&name, device))?, None, None))
     }
 
     /// A named tuple (name, symbol, parameters) for each kernel, sorted by name. This needs no driver.
     fn list_kernels<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        let (signature, parameter) =
-            (record_class(py, "KernelSignature")?, record_class(py, "KernelParameter")?);
+        let signature = record_class(py, "KernelSignature")?;
+        let parameter = record_class(py, "KernelParameter")?;
         let describe = |kernel: cupria::KernelSignature| {
             let parameters =
                 kernel.parameters.iter().map(|p| parameter.call1((p.offset, p.size, p.kind.as_str())));
@@ -245,8 +246,11 @@ impl ObjectCode {
     }
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> Reduced<'py> {
-        let (kind, ptx, types) = (self.code_type(), self.code.companion_ptx(), self.code.companion_types());
-        let (mapping, checksum) = (self.symbol_mapping(py)?, self.code.checksum());
+        let kind = self.code_type();
+        let ptx = self.code.stored_ptx();
+        let types = self.code.stored_types();
+        let mapping = self.symbol_mapping(py)?;
+        let checksum = self.code.checksum();
         let state = (PICKLE_VERSION, kind, self.code(py)?, self.name(), mapping, ptx, types, checksum);
         reduced(py.get_type::<Self>(), state)
     }

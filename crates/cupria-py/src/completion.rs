@@ -8,8 +8,8 @@ use pyo3::types::{PyTuple, PyType};
 #[pyo3(signature = (this, /))]
 fn __dir__<'py>(this: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
     let py = this.py();
-    let (getter, property) =
-        (py.import("types")?.getattr("GetSetDescriptorType")?, py.import("builtins")?.getattr("property")?);
+    let getter = py.import("types")?.getattr("GetSetDescriptorType")?;
+    let property = py.import("builtins")?.getattr("property")?;
     for class in this.get_type().mro() {
         let members = class.getattr("__dict__")?.call_method0("copy")?.call_method0("items")?;
         for member in members.try_iter()? {

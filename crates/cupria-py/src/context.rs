@@ -20,7 +20,8 @@ pub struct Context {
 
 impl From<cupria::Context> for Context {
     fn from(context: cupria::Context) -> Self {
-        let (address, ordinal) = (context.raw().0.addr(), context.device().ordinal());
+        let address = context.raw().0.addr();
+        let ordinal = context.device().ordinal();
         Self { context: Closable::new(context), address, ordinal }
     }
 }
@@ -101,7 +102,8 @@ impl Context {
     /// Creates a stream in this context.
     #[pyo3(signature = (options=None))]
     fn create_stream(&self, py: Python<'_>, options: Option<&Bound<'_, PyAny>>) -> PyResult<Stream> {
-        let (context, options) = (&*self.open(py)?, stream::read_options(options)?);
+        let context = &*self.open(py)?;
+        let options = stream::read_options(options)?;
         detached(py, || context.create_stream(options)).map(Stream::from)
     }
 

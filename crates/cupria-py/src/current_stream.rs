@@ -44,7 +44,8 @@ pub fn enter(object: &Bound<'_, PyAny>) -> PyResult<()> {
 pub fn exit(object: &Bound<'_, PyAny>) -> PyResult<()> {
     let py = object.py();
     let Some(variable) = BLOCKS.get(py).map(|variable| variable.bind(py)) else { return Ok(()) };
-    let (mut inner, mut rest) = (Vec::new(), chain(variable));
+    let mut inner = Vec::new();
+    let mut rest = chain(variable);
     while let Some(link) = rest.take() {
         rest = link.get_item(2)?.cast_into().ok();
         if link.get_item(0)?.is(object) {

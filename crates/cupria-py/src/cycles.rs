@@ -20,7 +20,7 @@ use pyo3::types::{PyCFunction, PyDict, PyList, PyWeakrefReference};
 use pyo3::{PyClass, PyTraverseError, PyVisit};
 
 use crate::graph::{ExecutableGraphNode, Graph, GraphBuilder, GraphNode, Place};
-use crate::interpreter::Held;
+use crate::interpreter::PythonOwner;
 use crate::launch::{HostFunction, PreparedLaunch};
 use crate::memory::Buffer;
 use crate::stream::Stream;
@@ -80,7 +80,7 @@ struct Mirror {
 static MIRROR: Mutex<Mirror> =
     Mutex::new(Mirror { wrappers: BTreeMap::new(), held_from_outside: Vec::new() });
 
-fn held_by(owner: &SharedOwner) -> Option<&Held> {
+fn held_by(owner: &SharedOwner) -> Option<&PythonOwner> {
     let function = || {
         let function: &dyn std::any::Any = &**owner.downcast_ref::<Box<dyn cupria::graph::HostFunction>>()?;
         function.downcast_ref().map(HostFunction::held)
@@ -188,7 +188,8 @@ impl Tracer for Polling {
 }
 
 fn mirror(objects: &Bound<'_, PyList>) -> PyResult<Mirror> {
-    let (py, mut mirror) = (objects.py(), Mirror::default());
+    let py = objects.py();
+    let mut mirror = Mirror::default();
     let (nodes, current, reported, buffers) = Default::default();
     let mut mirroring = Mirroring { py, nodes, current, reported, buffers, outcome: Ok(()) };
     for_each_core(objects, |wrapper, address, core| {
@@ -217,7 +218,7 @@ fn around_collection(phase: &str, details: &Bound<'_, PyDict>) -> PyResult<()> {
     let py = details.py();
     let mut next = Mirror::default();
     let is_full = || details.get_item("generation")?.map_or(Ok(false), |generation| generation.eq(2));
-    if phase == "start" && Held::is_any_alive() && !gil::is_finalizing() && is_full()? {
+    if phase == "start" && PythonOwner::is_any_alive() && !gil::is_finalizing() && is_full()? {
         let objects = py.import("gc")?.call_method0("get_objects")?.cast_into()?;
         let mut cores = Vec::new();
         for_each_core(&objects, |_, _, core| cores.push(core.share()));

@@ -184,7 +184,8 @@ impl Event {
     }
 
     fn __sub__(&self, py: Python<'_>, other: &Self) -> PyResult<f32> {
-        let (end, start) = (&*self.open(py)?, &*other.open(py)?);
+        let end = &*self.open(py)?;
+        let start = &*other.open(py)?;
         detached(py, || end.elapsed_ms_since(start))
     }
 

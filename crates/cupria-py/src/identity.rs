@@ -27,7 +27,8 @@ impl<K: Hash + Eq> Identities<K> {
 
     /// Makes `object` the one for `key`.
     pub fn set(&self, key: K, object: &Bound<'_, PyAny>) -> PyResult<()> {
-        let (py, reference) = (object.py(), PyWeakrefReference::new(object)?);
+        let py = object.py();
+        let reference = PyWeakrefReference::new(object)?;
         // A destructor may come back here, so nothing is released under the lock.
         let mut released = Vec::new();
         let mut table = self.0.lock();

@@ -54,24 +54,24 @@ fn prepare_to_finalize(py: Python<'_>) {
 }
 
 /// A Python object that the core holds. Any thread may drop it; after the interpreter's end it leaks.
-pub struct Held(Option<Py<PyAny>>);
+pub struct PythonOwner(Option<Py<PyAny>>);
 
-static HELD_COUNT: AtomicUsize = AtomicUsize::new(0);
+static OWNER_COUNT: AtomicUsize = AtomicUsize::new(0);
 
-impl Held {
+impl PythonOwner {
     /// For an interpreter that is ending, and frees nothing more.
     fn nothing() -> Self {
-        HELD_COUNT.fetch_add(1, Ordering::Relaxed);
+        OWNER_COUNT.fetch_add(1, Ordering::Relaxed);
         Self(None)
     }
 
     pub fn is_any_alive() -> bool {
-        HELD_COUNT.load(Ordering::Relaxed) > 0
+        OWNER_COUNT.load(Ordering::Relaxed) > 0
     }
 
     pub fn new(object: &Bound<'_, PyAny>) -> Self {
         crate::cycles::watch(object.py());
-        HELD_COUNT.fetch_add(1, Ordering::Relaxed);
+        OWNER_COUNT.fetch_add(1, Ordering::Relaxed);
         Self(Some(object.clone().unbind()))
     }
 
@@ -84,9 +84,9 @@ impl Held {
     }
 }
 
-impl Drop for Held {
+impl Drop for PythonOwner {
     fn drop(&mut self) {
-        HELD_COUNT.fetch_sub(1, Ordering::Relaxed);
+        OWNER_COUNT.fetch_sub(1, Ordering::Relaxed);
         attach(|py| self.0.take().into_iter().for_each(|object| release(object.into_bound(py))));
         std::mem::forget(self.0.take());
     }
@@ -94,9 +94,9 @@ impl Drop for Held {
 
 /// A call's argument as the core borrows it, which takes a reference only if it has to keep the object.
 #[repr(transparent)]
-pub struct Lent(DetachedRef);
+pub struct BorrowedOwner(DetachedRef);
 
-impl Lent {
+impl BorrowedOwner {
     #[inline(always)]
     pub fn of<'a>(object: &'a Bound<'_, PyAny>) -> &'a Self {
         // SAFETY: `Self` is a transparent wrapper.
@@ -104,9 +104,9 @@ impl Lent {
     }
 }
 
-impl cupria::Borrowed for Lent {
+impl cupria::Borrowed for BorrowedOwner {
     fn to_owner(&self) -> cupria::SharedOwner {
-        Arc::new(attach(|py| Held::new(&self.0.bind(py))).unwrap_or_else(Held::nothing))
+        Arc::new(attach(|py| PythonOwner::new(&self.0.bind(py))).unwrap_or_else(PythonOwner::nothing))
     }
 
     fn identity(&self) -> usize {

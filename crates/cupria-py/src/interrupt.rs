@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use pyo3::ffi;
 use pyo3::prelude::*;
 
-use crate::interpreter::Held;
+use crate::interpreter::PythonOwner;
 
 static MAIN_THREAD: AtomicU64 = AtomicU64::new(0);
 
@@ -36,14 +36,14 @@ pub fn is_main_thread() -> bool {
 }
 
 /// Passes what a signal handler raised during a wait to the call that was waiting.
-pub fn exchange_interruption(exception: Option<Held>) -> Option<Held> {
-    static INTERRUPTION: Mutex<Option<Held>> = Mutex::new(None);
+pub fn exchange_interruption(exception: Option<PythonOwner>) -> Option<PythonOwner> {
+    static INTERRUPTION: Mutex<Option<PythonOwner>> = Mutex::new(None);
     is_main_thread().then(|| std::mem::replace(&mut *INTERRUPTION.lock(), exception))?
 }
 
 /// A call that returns a status, as those of `cupria.bindings` do, leaves the exception to the code after it.
 extern "C" fn raise_unclaimed_interruption(_: *mut c_void) -> c_int {
-    let restore = |exception: Held| attach(|py| PyErr::from_value(exception.bind(py)).restore(py));
+    let restore = |exception: PythonOwner| attach(|py| PyErr::from_value(exception.bind(py)).restore(py));
     exchange_interruption(None).and_then(restore).map_or(0, |()| -1)
 }
 
@@ -52,7 +52,7 @@ pub fn is_interrupted(since: Instant) -> bool {
         return other_threads::is_interrupted(since);
     }
     let raised = attach(|py| {
-        keeping_exception(py, || py.check_signals().err().map(|error| Held::new(error.value(py))))
+        keeping_exception(py, || py.check_signals().err().map(|error| PythonOwner::new(error.value(py))))
     });
     let Some(exception) = raised.flatten() else { return false };
     drop(exchange_interruption(Some(exception)));

@@ -43,10 +43,12 @@ impl Kernel {
         if handle.is_instance_of::<pyo3::types::PyFloat>() {
             return Err(argument::wrong("handle", "an integer", handle));
         }
-        let (raw, code) = (CUkernel(address_of("handle", handle)? as _), r#mod.map(|code| &code.get().code));
+        let raw = CUkernel(address_of("handle", handle)? as _);
+        let code = r#mod.map(|code| &code.get().code);
         // SAFETY: the caller vouches for the handle, as this method's documentation asks.
         let kernel = detached(handle.py(), || unsafe { cupria::Kernel::from_raw(raw, code) })?;
-        let (py, has_name) = (handle.py(), !kernel.name().starts_with("0x"));
+        let py = handle.py();
+        let has_name = !kernel.name().starts_with("0x");
         let is_foreign = |code: &cupria::ObjectCode| {
             !detached(py, || code.kernel(kernel.name())).is_ok_and(|own| own.raw() == raw)
         };
@@ -172,8 +174,8 @@ impl KernelOccupancy {
         block_size_limit: i32,
     ) -> PyResult<Bound<'py, PyAny>> {
         let block_size_limit = count("block_size_limit", block_size_limit)?;
-        let (py, need) =
-            (dynamic_shared_memory_needed.py(), shared_memory_need(dynamic_shared_memory_needed)?);
+        let py = dynamic_shared_memory_needed.py();
+        let need = shared_memory_need(dynamic_shared_memory_needed)?;
         let best = self.ask(py, |occupancy| occupancy.max_potential_block_size(need, block_size_limit))?;
         record_class(py, "MaxPotentialBlockSizeOccupancyResult")?
             .call1((best.min_grid_size, best.max_block_size))
@@ -186,24 +188,26 @@ impl KernelOccupancy {
         num_blocks_per_multiprocessor: i32,
         block_size: i32,
     ) -> PyResult<usize> {
-        let (blocks, block_size) = (
-            count("num_blocks_per_multiprocessor", num_blocks_per_multiprocessor)?,
-            count("block_size", block_size)?,
-        );
+        let blocks = count("num_blocks_per_multiprocessor", num_blocks_per_multiprocessor)?;
+        let block_size = count("block_size", block_size)?;
         self.ask(py, |occupancy| occupancy.available_shared_memory_per_block(blocks, block_size))
     }
 
     /// The largest cluster that a launch of this shape could have.
     #[pyo3(signature = (config, *, stream))]
     fn max_potential_cluster_size(&self, config: &LaunchConfig, stream: &Bound<'_, PyAny>) -> PyResult<u32> {
-        let (py, config, stream) = (stream.py(), config.read(stream.py()), &*stream::accept(stream)?);
+        let py = stream.py();
+        let config = config.read(stream.py());
+        let stream = &*stream::accept(stream)?;
         detached(py, || self.0.max_potential_cluster_size(&config, stream))
     }
 
     /// How many of the config's clusters can run at once.
     #[pyo3(signature = (config, *, stream))]
     fn max_active_clusters(&self, config: &LaunchConfig, stream: &Bound<'_, PyAny>) -> PyResult<u32> {
-        let (py, config, stream) = (stream.py(), config.read(stream.py()), &*stream::accept(stream)?);
+        let py = stream.py();
+        let config = config.read(stream.py());
+        let stream = &*stream::accept(stream)?;
         detached(py, || self.0.max_active_clusters(&config, stream))
     }
 }

@@ -8,7 +8,7 @@ use pyo3::types::PyTuple;
 use crate::current_stream;
 use crate::error::{detached, expected};
 use crate::foreign::streams;
-use crate::interpreter::Held;
+use crate::interpreter::PythonOwner;
 
 pub fn members(py: Python<'_>) -> PyResult<[Bound<'_, PyAny>; 3]> {
     Ok([
@@ -51,7 +51,9 @@ fn time_it<'py>(
     let (Ok(warmup), Ok(repeats)) = (warmup.try_into(), repeats.try_into()) else {
         return Err(PyValueError::new_err("warmup and repeats cannot be negative"));
     };
-    let (py, function, mut raised) = (function.py(), Held::new(function), None);
+    let py = function.py();
+    let function = PythonOwner::new(function);
+    let mut raised = None;
     let stream = &match stream {
         Some(stream) => crate::stream::accept(stream)?.clone(),
         None => likeliest_stream(py)?,
@@ -59,7 +61,7 @@ fn time_it<'py>(
     let enqueue = || {
         let call = |py: Python<'_>| {
             let outcome = py.check_signals().and_then(|()| function.bind(py).call0());
-            raised = outcome.err().map(|error| Held::new(error.into_value(py).bind(py)));
+            raised = outcome.err().map(|error| PythonOwner::new(error.into_value(py).bind(py)));
             raised.is_none().then_some(())
         };
         attach(call).flatten().ok_or_else(|| cupria::Error::state("the function could not be called"))

@@ -192,7 +192,8 @@ impl SMResource {
                 DRY_RUN,
             )));
         }
-        let (share, groups) = (&self.share, read_groups(&SM_OPTIONS.coerce(options)?)?);
+        let share = &self.share;
+        let groups = read_groups(&SM_OPTIONS.coerce(options)?)?;
         let (parts, rest) = detached(options.py(), || share.split(&groups))?;
         let wrap = |share| Self { share, is_dry_run: dry_run };
         Ok((parts.into_iter().map(wrap).collect(), wrap(rest)))

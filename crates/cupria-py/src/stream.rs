@@ -19,7 +19,7 @@ use crate::device::Device;
 use crate::error::{OrRaise, detached, no_constructor, type_name};
 use crate::event::{self, Event};
 use crate::foreign::streams::{is_pytorch_stream, pytorch_device, pytorch_handle};
-use crate::interpreter::Held;
+use crate::interpreter::PythonOwner;
 use crate::options::{Field, Initial, OptionsClass};
 
 pub static STREAM_OPTIONS: OptionsClass = OptionsClass::new(
@@ -35,7 +35,8 @@ pub fn read_options(options: Option<&Bound<'_, PyAny>>) -> PyResult<cupria::Stre
     let defaults = cupria::StreamOptions::default();
     let Some(options) = options else { return Ok(defaults) };
     let options = STREAM_OPTIONS.coerce(options)?;
-    let (nonblocking, priority) = (options.get(0)?, options.extract::<Option<i32>>(1)?);
+    let nonblocking = options.get(0)?;
+    let priority = options.extract::<Option<i32>>(1)?;
     let nonblocking = nonblocking.extract().or_else(|_| options.extract(0).map(|number: i64| number != 0))?;
     Ok(defaults.with_nonblocking(nonblocking).with_priority(priority.unwrap_or(0)))
 }
@@ -144,7 +145,7 @@ fn from_protocol(object: &Bound<'_, PyAny>) -> PyResult<Option<cupria::Stream>> 
     let wrap = |owner| unsafe { cupria::Stream::from_raw(raw, owner) };
     let stream = wrap(None);
     if !stream.is_default() {
-        return Ok(Some(wrap(Some(Box::new(Held::new(object))))));
+        return Ok(Some(wrap(Some(Box::new(PythonOwner::new(object))))));
     }
     // The runtime API makes a context current when it needs one, so its libraries' threads may have none.
     let device = match is_pytorch_stream(object) {
@@ -217,7 +218,8 @@ impl Stream {
         this: &Bound<'py, Self>,
         [event, options]: Given<'_, 'py, 2>,
     ) -> PyResult<Bound<'py, Event>> {
-        let (py, this) = (this.py(), this.get());
+        let py = this.py();
+        let this = this.get();
         let Some(event) = present(event) else {
             let options = event::read_options(present(options))?;
             return Bound::new(py, Event::from(this.call(py, |stream| stream.record_new(options))?));

@@ -11,7 +11,7 @@ use pyo3::types::{PyDict, PyTuple, PyType};
 use crate::argument;
 use crate::device::Device;
 use crate::error::{OrRaise, detached, no_constructor, type_name};
-use crate::interpreter::Held;
+use crate::interpreter::PythonOwner;
 use crate::options::{Field, Initial, Options, OptionsClass};
 use crate::view::{Element, StridedMemoryView};
 
@@ -109,7 +109,7 @@ fn from_keywords(py: Python<'_>, keywords: Option<&Bound<'_, PyDict>>) -> PyResu
 /// A map, and the view whose producer its launches come after.
 pub struct Described {
     pub map: TensorMap,
-    pub view: Held,
+    pub view: PythonOwner,
 }
 
 /// A launch argument for a `const __grid_constant__ CUtensorMap` parameter, from
@@ -144,12 +144,15 @@ impl TensorMapDescriptor {
             _ => "im2col_wide",
         };
         let name = |class, value: usize| enum_class(view.py(), class)?.call1((value,))?.getattr("name");
-        let (rank, data_type) =
-            (held.layout().shape().len(), name("TensorMapDataType", map.data_type() as usize)?);
+        let rank = held.layout().shape().len();
+        let data_type = name("TensorMapDataType", map.data_type() as usize)?;
         let swizzle = name("TensorMapSwizzle", options.swizzle as usize)?;
         let summary =
             format!("TensorMapDescriptor({kind}, rank={rank}, dtype={data_type}, swizzle={swizzle})");
-        Ok(Self { described: Guarded::new(Arc::new(Described { map, view: Held::new(view) })), summary })
+        Ok(Self {
+            described: Guarded::new(Arc::new(Described { map, view: PythonOwner::new(view) })),
+            summary,
+        })
     }
 }
 
@@ -245,9 +248,10 @@ impl TensorMapDescriptor {
                 .call_method1("from_any_interface", (tensor,))?
                 .cast_into()?,
         };
-        let (held, former) = (held_by_map(&view)?, self.described.get(py));
+        let held = held_by_map(&view)?;
+        let former = self.described.get(py);
         let map = detached(py, || former.map.moved_to(&held))?;
-        drop(self.described.replace(py, Arc::new(Described { map, view: Held::new(&view) })));
+        drop(self.described.replace(py, Arc::new(Described { map, view: PythonOwner::new(&view) })));
         Ok(())
     }
 

@@ -73,7 +73,8 @@ fn look_up<S: Status>(index: u16, is_per_thread: bool) -> Result<NonNull<c_void>
         };
         (kind, error.to_string())
     })?;
-    let (table, mut variant) = (S::table(), None);
+    let table = S::table();
+    let mut variant = None;
     let function = &table.functions[usize::from(index)];
     for version in [function.version].into_iter().chain(function.fallback_version).filter(|_| is_per_thread) {
         // The driver dates these variants from CUDA 7.0, and has none for an earlier version.

@@ -73,7 +73,8 @@ pub struct Table {
 
 impl Table {
     pub(crate) const fn new(title: &'static str, functions: &'static [Function], resolver: Choice) -> Self {
-        let (load_failure, is_forked) = (AtomicPtr::new(ptr::null_mut()), AtomicBool::new(false));
+        let load_failure = AtomicPtr::new(ptr::null_mut());
+        let is_forked = AtomicBool::new(false);
         Self { title, functions, resolver, load_failure, is_forked }
     }
 
@@ -105,7 +106,8 @@ pub(crate) fn mark_forked<S: Status>() {
 #[inline(never)]
 pub(crate) fn resolve<S: Status>(index: u16) -> Result<NonNull<c_void>, Error<S>> {
     let table = S::table();
-    let (function, slot) = (&table.functions[usize::from(index)], &S::slots()[usize::from(index)]);
+    let function = &table.functions[usize::from(index)];
+    let slot = &S::slots()[usize::from(index)];
     if table.is_forked() {
         return Err(Error::new(index, ErrorKind::Forked));
     }

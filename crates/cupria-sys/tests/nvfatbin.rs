@@ -9,7 +9,8 @@ fn packs_ptx() {
         return eprintln!("skipped: nvFatbin is not installed");
     }
     let ptx = c".version 8.0\n.target sm_80\n.address_size 64\n.visible .entry empty() { ret; }\n";
-    let (mut handle, mut size) = (nvFatbinHandle::default(), 0);
+    let mut handle = nvFatbinHandle::default();
+    let mut size = 0;
     // SAFETY: the strings end in NUL, and the buffer has the size that nvFatbin reports.
     let image = unsafe {
         nvFatbinCreate(&mut handle, [c"-compress=false".as_ptr()].as_mut_ptr(), 1).unwrap();

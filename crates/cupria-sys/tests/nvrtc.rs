@@ -6,7 +6,8 @@ use std::ptr::null;
 use cupria_sys::nvrtc::*;
 
 fn compile(source: &CStr) -> Result<String, Error> {
-    let (mut program, mut size) = (nvrtcProgram::default(), 0);
+    let mut program = nvrtcProgram::default();
+    let mut size = 0;
     // SAFETY: the strings end in NUL, the buffer has the size that NVRTC reports, and the program lives to the end.
     unsafe {
         nvrtcCreateProgram(&mut program, source.as_ptr(), c"test.cu".as_ptr(), 0, null(), null())?;

@@ -30,7 +30,8 @@ fn main() -> cupria::Result<()> {
     let text = SOURCE.repeat(100);
     // An upload has finished when it returns, so any stream may read it.
     let bytes = Device::new(0)?.create_stream()?.upload(text.as_bytes())?;
-    let (front, back) = (bytes.slice(..text.len() / 2)?, bytes.slice(text.len() / 2..)?);
+    let front = bytes.slice(..text.len() / 2)?;
+    let back = bytes.slice(text.len() / 2..)?;
 
     let (front, back) = thread::scope(|scope| {
         let other = scope.spawn(|| count(&kernel, &back));

@@ -9,7 +9,7 @@ use cupria_sys::driver::{self, CUcontext, CUresult, CUstreamCaptureMode};
 use parking_lot::Mutex;
 
 use crate::error::fetch;
-use crate::track::{Capture, Spares};
+use crate::track::{Capture, ReuseCache};
 use crate::{Device, Error, Resource, Result, track};
 
 /// An address space on a device, with the streams, events and code that live in it.
@@ -27,22 +27,23 @@ struct ContextState {
 }
 
 enum Origin {
-    Primary(Spares),
+    Primary(ReuseCache),
     /// A share of the primary context, which is never released.
-    Green(driver::CUgreenCtx, Epoch),
+    Green(driver::CUgreenCtx, ContextLifetime),
     /// Another library created it, and keeps it alive.
     Borrowed,
 }
 
 impl Drop for ContextState {
     fn drop(&mut self) {
-        let (raw, device) = (self.raw, self.device.raw());
+        let raw = self.raw;
+        let device = self.device.raw();
         match self.origin {
             Origin::Primary(_) => track::release("a context", move || {
                 // SAFETY: balances the retain that made this state.
                 Ok(unsafe { driver::cuDevicePrimaryCtxRelease(device) }?)
             }),
-            Origin::Green(green, epoch) => epoch.release("a green context", move || {
+            Origin::Green(green, lifetime) => lifetime.release("a green context", move || {
                 let left = if current_raw() == Ok(raw) { Context::clear_current() } else { Ok(()) };
                 // SAFETY: this is the last reference, and each stream and event had one.
                 outside_capture(|| Ok(unsafe { driver::cuGreenCtxDestroy(green) }?))?;
@@ -64,7 +65,7 @@ impl Device {
         }
         let mut raw: Vec<_> =
             resources.iter().map(|resource| resource.raw_on(self)).collect::<Result<_>>()?;
-        let epoch = self.primary_context()?.epoch()?;
+        let lifetime = self.primary_context()?.lifetime()?;
         let flags = driver::CUgreenCtxCreate_flags::CU_GREEN_CTX_DEFAULT_STREAM.0;
         // SAFETY: the array has that length, and `fetch` passes valid pointers.
         let green = unsafe {
@@ -76,12 +77,13 @@ impl Device {
         let mut state = ContextState {
             raw: CUcontext(std::ptr::dangling_mut()),
             device: self,
-            origin: Origin::Green(green, epoch),
+            origin: Origin::Green(green, lifetime),
             synced_at: 0.into(),
         };
         // SAFETY: the green context is alive, and `fetch` passes a valid pointer.
         state.raw = fetch(|raw| unsafe { driver::cuCtxFromGreenCtx(raw, green) })?;
-        let (context, mut known) = (Arc::new(state), GREEN.lock());
+        let context = Arc::new(state);
+        let mut known = GREEN.lock();
         known.retain(|(_, context)| context.strong_count() > 0);
         known.push((context.raw, Arc::downgrade(&context)));
         Ok(Context(context))
@@ -102,7 +104,7 @@ impl Context {
     pub(crate) fn retain_primary(device: Device) -> Result<Self> {
         // SAFETY: `fetch` passes a valid pointer.
         let raw = fetch(|raw| unsafe { driver::cuDevicePrimaryCtxRetain(raw, device.raw()) })?;
-        Ok(Self::assemble(raw, device, Origin::Primary(Spares::default())))
+        Ok(Self::assemble(raw, device, Origin::Primary(ReuseCache::default())))
     }
 
     /// This thread's current context, whoever made it current.
@@ -114,6 +116,7 @@ impl Context {
     }
 
     /// The current context, or device 0's primary one on a thread that has none.
+    #[doc(hidden)]
     pub fn current_or_first() -> Result<Self> {
         Self::current()?.map_or_else(|| Device::new(0)?.primary_context().cloned(), Ok)
     }
@@ -167,12 +170,12 @@ impl Context {
 
     /// Only a primary context has any, since it is never destroyed.
     #[inline]
-    pub(crate) fn spares(&self) -> Option<&Spares> {
-        if let Origin::Primary(spares) = &self.0.origin { Some(spares) } else { None }
+    pub(crate) fn reuse_cache(&self) -> Option<&ReuseCache> {
+        if let Origin::Primary(reuse_cache) = &self.0.origin { Some(reuse_cache) } else { None }
     }
 
     pub(crate) fn is_primary(&self) -> bool {
-        self.spares().is_some()
+        self.reuse_cache().is_some()
     }
 
     pub(crate) fn is_same_object(&self, other: &Self) -> bool {
@@ -198,7 +201,7 @@ impl Context {
     /// Makes this the calling thread's current context, in place of any other.
     #[inline]
     pub fn set_current(&self) -> Result<()> {
-        self.epoch()?;
+        self.lifetime()?;
         // SAFETY: `self` keeps the context alive.
         Ok(unsafe { driver::cuCtxSetCurrent(self.raw()) }?)
     }
@@ -213,11 +216,11 @@ impl Context {
     /// Makes this context current until the returned scope is dropped.
     #[inline(always)]
     pub fn enter(&self) -> Result<Scope<'_>> {
-        self.epoch()?;
+        self.lifetime()?;
         self.enter_unchecked()
     }
 
-    /// For a caller that has just checked the context's [`Epoch`].
+    /// For a caller that has just checked the context's [`ContextLifetime`].
     #[inline(always)]
     pub(crate) fn enter_unchecked(&self) -> Result<Scope<'_>> {
         Scope::enter(self.raw())
@@ -269,7 +272,7 @@ impl Context {
     pub fn sync(&self) -> Result<()> {
         // What this lets go of may enqueue frees, which the wait should cover.
         track::run_deferred();
-        let returned = track::return_all_spares(None);
+        let returned = track::free_all_cached_blocks(None);
         self.wait_until_idle()?;
         track::run_deferred();
         track::release_idle();
@@ -278,7 +281,8 @@ impl Context {
 
     pub(crate) fn wait_until_idle(&self) -> Result<()> {
         track::check_may_wait()?;
-        let (_scope, _visit) = (self.enter()?, crate::launch::hold_all_batches());
+        let _scope = self.enter()?;
+        let _visit = crate::launch::hold_all_batches();
         Capture::check_none_open_in(self)?;
         let time = track::tick();
         // SAFETY: takes no arguments.
@@ -298,29 +302,29 @@ impl Context {
     /// A number that no other context of this process has had. Handles are reused, and a primary
     /// context keeps its handle across a reset, so caches use this.
     pub(crate) fn unique_id(&self) -> Result<u64> {
-        match self.epoch()? {
-            epoch if self.is_primary() => Ok(epoch.id),
+        match self.lifetime()? {
+            lifetime if self.is_primary() => Ok(lifetime.id),
             _ => id_of(self.raw()),
         }
     }
 
-    /// The epoch of what is made in this context now. A primary context is started anew after a reset.
+    /// The lifetime of what is made in this context now. A primary context is started anew after a reset.
     #[inline(always)]
-    pub(crate) fn epoch(&self) -> Result<Epoch> {
+    pub(crate) fn lifetime(&self) -> Result<ContextLifetime> {
         match self.0.origin {
             Origin::Primary(_) => {
                 let id = id_of(self.raw()).or_else(|error| self.restart(error))?;
-                Ok(Epoch { primary: self.raw(), id })
+                Ok(ContextLifetime { primary: self.raw(), id })
             }
-            Origin::Green(_, epoch) => epoch.check("the green context").map(|()| epoch),
-            Origin::Borrowed => Ok(Epoch::NONE),
+            Origin::Green(_, lifetime) => lifetime.check("the green context").map(|()| lifetime),
+            Origin::Borrowed => Ok(ContextLifetime::NONE),
         }
     }
 
-    /// The epoch of a primary context, if that takes no call that may wait.
+    /// The lifetime of a primary context, if that takes no call that may wait.
     #[inline(always)]
-    pub(crate) fn epoch_if_running(&self) -> Option<Epoch> {
-        Some(Epoch { primary: self.raw(), id: id_of(self.raw()).ok()? })
+    pub(crate) fn lifetime_if_running(&self) -> Option<ContextLifetime> {
+        Some(ContextLifetime { primary: self.raw(), id: id_of(self.raw()).ok()? })
     }
 
     #[cold]
@@ -343,12 +347,12 @@ fn id_of(context: CUcontext) -> Result<u64> {
 /// The time between two resets of a device. Any library can reset it, which destroys what was made in its
 /// primary context and leaves those handles dangling.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Epoch {
+pub(crate) struct ContextLifetime {
     primary: CUcontext,
     pub(crate) id: u64,
 }
 
-impl Epoch {
+impl ContextLifetime {
     /// That of what no reset destroys.
     pub(crate) const NONE: Self = Self { primary: CUcontext(std::ptr::null_mut()), id: 0 };
 
@@ -363,7 +367,7 @@ impl Epoch {
         }
     }
 
-    /// Refuses the use of `what`, which was made in this epoch, after its end.
+    /// Refuses the use of `what`, which was made in this lifetime, after its end.
     #[inline(always)]
     pub(crate) fn check(self, what: &str) -> Result<()> {
         #[cold]

@@ -112,7 +112,7 @@ pub(crate) fn unreported<T>(work: impl FnOnce() -> T) -> T {
 
 /// Runs queries whose answers only let go of the memory at `addresses`. If that is all ordinary host memory, the
 /// answers order no work, or a race would be found or not by when we happen to ask.
-pub(crate) fn when_tidying<T>(mut addresses: impl Iterator<Item = u64>, query: impl FnOnce() -> T) -> T {
+pub(crate) fn as_housekeeping<T>(mut addresses: impl Iterator<Item = u64>, query: impl FnOnce() -> T) -> T {
     let device =
         in_use().filter(|device| addresses.all(|address| address != 0 && !(device.is_allocated)(address)));
     with_setting(device.map(|device| device.set_queries_unordered), query)

@@ -63,6 +63,7 @@ impl Error {
     }
 
     /// An error of kind [`ErrorKind::WrongType`].
+    #[doc(hidden)]
     pub fn wrong_type(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::WrongType, message)
     }

@@ -64,14 +64,13 @@ mod text;
 pub mod texture;
 mod timing;
 mod track;
+#[doc(hidden)]
 pub mod tuning;
 mod waiting;
 
-#[doc(hidden)]
-pub use self::cpu_device::{remember_cubin, set_cpu_library};
 pub use {bytemuck, cupria_sys as sys, half, uuid};
 
-pub use self::backend::{Backend, backend, install as install_backend};
+pub use self::backend::{Backend, backend};
 pub use self::code::{
     CodeKind, Kernel, KernelAttributes, KernelSignature, ObjectCode, ObjectCodeBuilder, Parameter,
     ParameterKind,
@@ -88,21 +87,29 @@ pub use self::hooks::{Hooks, set_hooks, warn};
 pub use self::launch::printing::flush_printf;
 pub use self::launch::{
     Argument, Arguments, Batch, BlockSuggestion, ByValue, ClusterPolicy, Dim3, LaunchConfig, Occupancy,
-    Packer, PreparedLaunch, SharedMemoryNeed, Value,
+    PreparedLaunch, SharedMemoryNeed, Value,
 };
 pub use self::memory::*;
-#[doc(hidden)]
-pub use self::platform::fd;
 pub use self::stream::{Stream, StreamOptions};
 pub use self::tensor_map::{
     Interleave, L2Promotion, Swizzle, TensorBox, TensorMap, TensorMapOptions, TensorMapType,
 };
 pub use self::timing::{Timer, Timing};
-pub use self::track::{
-    ArrayLibrary, AskArray, Borrowed, Owner, Producer, SharedOwner, Submission, Trace, Tracer,
-    as_host_function, drop_later, run_deferred,
+pub use self::track::{Owner, SharedOwner};
+
+// What the Python package is built on. It is no part of this crate's API, and any release may change it.
+#[doc(hidden)]
+pub use self::{
+    backend::install as install_backend,
+    cpu_device::{remember_cubin, set_cpu_library},
+    launch::Packer,
+    memory::array::{Elements, ForeignArray},
+    memory::host_copy::HostCopy,
+    platform::fd,
+    track::{ArrayLibrary, AskArray, Borrowed, Producer, Submission, Trace, Tracer},
+    track::{as_host_function, drop_later, run_deferred},
+    waiting::finish_before_exit,
 };
-pub use self::waiting::finish_before_exit;
 
 /// What an ordinary program needs.
 pub mod prelude {

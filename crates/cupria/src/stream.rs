@@ -12,10 +12,10 @@ use cupria_sys::driver::{
     CUstreamCaptureStatus,
 };
 
-use crate::context::Epoch;
+use crate::context::ContextLifetime;
 use crate::device::cached;
 use crate::error::{fetch, is_ready};
-use crate::launch::{Batching, Replays, Visit, find_open};
+use crate::launch::{Batching, CallGuard, Replays, find_open};
 use crate::track::{self, AllocationOrder, Timeline};
 use crate::{Context, Device, Error, Event, EventOptions, Owner, Result, SharedOwner, Trace, Tracer};
 
@@ -61,7 +61,7 @@ pub struct Stream {
 /// The one record of a stream. What each launch reads comes first.
 #[repr(C)]
 pub(crate) struct StreamState {
-    pub(crate) epoch: Epoch,
+    pub(crate) lifetime: ContextLifetime,
     pub(crate) context_id: u64,
     /// The ordinal of the context's device.
     pub(crate) device: usize,
@@ -72,8 +72,8 @@ pub(crate) struct StreamState {
     pub(crate) kind: StreamKind,
     /// The driver does not tell while the stream is capturing.
     is_nonblocking: OnceLock<bool>,
-    /// Set from the first spare block that is kept until all are returned, so that an idle sync takes no lock.
-    pub(crate) may_have_spares: AtomicBool,
+    /// Set from the first cached block that is kept until all are returned, so that an idle sync takes no lock.
+    pub(crate) may_have_cached_blocks: AtomicBool,
     pub(crate) allocations: AllocationOrder,
     pub(crate) timeline: Timeline,
 }
@@ -88,11 +88,12 @@ pub(crate) enum StreamKind {
 
 impl StreamState {
     fn new(raw: CUstream, kind: StreamKind, context: Context) -> Result<Self> {
-        let (epoch, device) = (context.epoch()?, context.device().ordinal());
-        let context_id = if context.is_primary() { epoch.id } else { context.unique_id()? };
-        let (batching, replays, may_have_spares, allocations, timeline) = Default::default();
+        let lifetime = context.lifetime()?;
+        let device = context.device().ordinal();
+        let context_id = if context.is_primary() { lifetime.id } else { context.unique_id()? };
+        let (batching, replays, may_have_cached_blocks, allocations, timeline) = Default::default();
         Ok(Self {
-            epoch,
+            lifetime,
             context_id,
             device,
             batching,
@@ -101,7 +102,7 @@ impl StreamState {
             raw,
             kind,
             is_nonblocking: OnceLock::new(),
-            may_have_spares,
+            may_have_cached_blocks,
             allocations,
             timeline,
         })
@@ -112,7 +113,7 @@ impl StreamState {
     fn find(raw: CUstream) -> Result<Arc<Self>> {
         crate::device::initialise()?;
         if let Some(own) =
-            find_open(raw).or_else(|| track::find_own_stream(raw)).filter(|own| !own.epoch.has_ended())
+            find_open(raw).or_else(|| track::find_own_stream(raw)).filter(|own| !own.lifetime.has_ended())
         {
             return Ok(own);
         }
@@ -141,13 +142,15 @@ impl Drop for StreamState {
         if self.kind != StreamKind::Created || self.raw.is_null() {
             return;
         }
-        let (raw, epoch, context) = (self.raw, self.epoch, self.context.clone());
-        let identity = self.may_have_spares.get_mut().then_some(std::ptr::from_ref(self).addr());
+        let raw = self.raw;
+        let lifetime = self.lifetime;
+        let context = self.context.clone();
+        let identity = self.may_have_cached_blocks.get_mut().then_some(std::ptr::from_ref(self).addr());
         track::release("a stream", move || {
             // SAFETY: the handle is destroyed only below.
-            let freed =
-                identity.map_or(Ok(()), |identity| unsafe { context.free_spares(identity, raw, epoch) });
-            if !epoch.has_ended() {
+            let freed = identity
+                .map_or(Ok(()), |identity| unsafe { context.free_blocks_of_cache(identity, raw, lifetime) });
+            if !lifetime.has_ended() {
                 // SAFETY: this is the last reference, and the driver lets queued work finish.
                 context.releasing(|| Ok(unsafe { driver::cuStreamDestroy(raw) }?))?;
             }
@@ -267,6 +270,7 @@ impl Stream {
 
     /// Whether `raw` is this stream's handle. A null one is the legacy default stream's.
     #[inline]
+    #[doc(hidden)]
     pub fn has_handle(&self, raw: CUstream) -> bool {
         let canonical = |raw: CUstream| if raw.is_null() { CU_STREAM_LEGACY } else { raw };
         canonical(raw) == canonical(self.raw())
@@ -298,6 +302,7 @@ impl Stream {
 
     /// This stream in a form that can be stored: a default stream is tied to the current context.
     #[inline(always)]
+    #[doc(hidden)]
     pub fn bind(&self) -> Result<Cow<'_, Self>> {
         if self.known_state().is_none() {
             if self.is_default() {
@@ -310,6 +315,7 @@ impl Stream {
 
     /// Like [`bind`](Self::bind), but a default stream is that of `device`: in the current context if that is on
     /// `device`, and else in its primary one.
+    #[doc(hidden)]
     pub fn bind_to(&self, device: Device) -> Result<Self> {
         if self.known_state().is_some() || !self.is_default() {
             return self.bind().map(Cow::into_owned);
@@ -355,6 +361,7 @@ impl Stream {
 
     /// The stream's device, if that needs no call of the driver.
     #[inline(always)]
+    #[doc(hidden)]
     pub fn known_device(&self) -> Option<Device> {
         self.known_state().map(|state| state.context.device())
     }
@@ -370,18 +377,18 @@ impl Stream {
         self.identity() == other.identity() || (!self.is_default() && self.raw == other.raw)
     }
 
-    pub(crate) fn epoch(&self) -> Epoch {
-        self.known_state().map_or(Epoch::NONE, |state| state.epoch)
+    pub(crate) fn lifetime(&self) -> ContextLifetime {
+        self.known_state().map_or(ContextLifetime::NONE, |state| state.lifetime)
     }
 
     /// Whether a reset of the device has destroyed the stream.
     pub(crate) fn is_lost(&self) -> bool {
-        self.epoch().has_ended()
+        self.lifetime().has_ended()
     }
 
     #[inline(always)]
     fn check_not_lost(&self) -> Result<()> {
-        self.epoch().check("the stream")
+        self.lifetime().check("the stream")
     }
 
     /// The handle that reaches this stream's work from the calling thread. Another thread's default
@@ -411,7 +418,8 @@ impl Stream {
     #[inline(always)]
     pub(crate) fn enter<T>(&self, calls: impl FnOnce(CUstream) -> Result<T>) -> Result<T> {
         let state = self.state()?;
-        let (_visit, _scope) = (state.visit(), state.context.enter_unchecked()?);
+        let _visit = state.visit();
+        let _scope = state.context.enter_unchecked()?;
         calls(self.reachable())
     }
 
@@ -443,7 +451,7 @@ impl Stream {
 
     /// [Visits](StreamState::visit) a stream that may not have been looked up.
     #[inline(always)]
-    pub(crate) fn visit(&self) -> Option<Visit<'_>> {
+    pub(crate) fn visit(&self) -> Option<CallGuard<'_>> {
         match self.known_state() {
             Some(state) => state.visit(),
             None => find_open(self.raw).and_then(|open| self.state.get_or_init(|| open).visit()),
@@ -495,7 +503,7 @@ impl Stream {
     /// Waits for all work given to the stream, and reports a kernel's failure.
     #[inline(always)]
     pub fn sync(&self) -> Result<()> {
-        let returned = self.known_state().map_or(Ok(()), StreamState::return_spares);
+        let returned = self.known_state().map_or(Ok(()), StreamState::free_cached_blocks);
         self.wait_until_idle()?;
         track::after_sync();
         returned
@@ -506,10 +514,10 @@ impl Stream {
     pub(crate) fn wait_until_idle(&self) -> Result<()> {
         track::check_may_wait()?;
         self.with_default_bound(|stream| {
-            let milestone = stream.known_state().and_then(StreamState::milestone);
+            let allocation_point = stream.known_state().and_then(StreamState::allocation_point);
             // SAFETY: `self` keeps the stream alive.
             stream.call(|raw| Ok(unsafe { driver::cuStreamSynchronize(raw) }?))?;
-            milestone.into_iter().for_each(track::Milestone::reached);
+            allocation_point.into_iter().for_each(track::AllocationPoint::reached);
             Ok(())
         })
     }
@@ -525,18 +533,20 @@ impl Stream {
     #[inline(always)]
     pub fn record(&self, event: &Event) -> Result<()> {
         self.with_default_bound(|stream| {
-            if event.epoch() != stream.epoch() {
+            if event.lifetime() != stream.lifetime() {
                 event.check_not_lost()?;
             }
             crate::completion::before_record(event)?;
             stream.call(|raw| {
-                let milestone = match stream.known_state().and_then(StreamState::milestone) {
-                    Some(milestone) if stream.is_legacy() || !is_capturing(raw)? => Some(milestone),
+                let allocation_point = match stream.known_state().and_then(StreamState::allocation_point) {
+                    Some(allocation_point) if stream.is_legacy() || !is_capturing(raw)? => {
+                        Some(allocation_point)
+                    }
                     _ => None,
                 };
                 // SAFETY: both handles are alive.
                 unsafe { driver::cuEventRecord(event.raw(), raw) }?;
-                event.set_milestone(milestone);
+                event.set_allocation_point(allocation_point);
                 Ok(())
             })
         })
@@ -559,16 +569,16 @@ impl Stream {
     /// Holds back later work on this stream until `event` is done. The host does not wait.
     pub fn wait_event(&self, event: &Event) -> Result<()> {
         self.with_default_bound(|stream| {
-            if event.epoch() != stream.epoch() {
+            if event.lifetime() != stream.lifetime() {
                 event.check_not_lost()?;
             }
-            let milestone = event.milestone();
+            let allocation_point = event.allocation_point();
             // SAFETY: both handles are alive.
             stream.call(|raw| Ok(unsafe { driver::cuStreamWaitEvent(raw, event.raw(), 0) }?))?;
-            milestone
+            allocation_point
                 .zip(stream.known_state())
                 .into_iter()
-                .for_each(|(milestone, own)| milestone.awaited_by(own));
+                .for_each(|(allocation_point, own)| allocation_point.awaited_by(own));
             Ok(())
         })
     }
@@ -591,8 +601,8 @@ fn latest_default(raw: CUstream, takes_primary: bool) -> Option<Stream> {
     let latest = LATEST_DEFAULTS.try_with(|latest| latest.borrow()[raw.0.addr()].clone()).ok()??;
     let mut context_id = 0;
     // SAFETY: a null context means the current one, and `context_id` is a valid place.
-    let (has_context, state) =
-        (unsafe { driver::cuCtxGetId(CUcontext::default(), &mut context_id) }.is_ok(), latest.known_state()?);
+    let has_context = unsafe { driver::cuCtxGetId(CUcontext::default(), &mut context_id) }.is_ok();
+    let state = latest.known_state()?;
     let is_right = if has_context {
         state.context_id == context_id
     } else {

@@ -205,7 +205,8 @@ impl Geometry {
         for (axis, &extent) in layout.shape().iter().enumerate() {
             within(&format!("the extent of axis {axis}"), extent, 1, 1 << 31)?;
         }
-        let (mut extents, mut strides) = (Vec::new(), Vec::new());
+        let mut extents = Vec::new();
+        let mut strides = Vec::new();
         for axis in (0..rank).rev() {
             let extent = layout.shape()[axis];
             let stride = i128::from(layout.strides()[axis]) * size as i128;
@@ -235,7 +236,8 @@ impl Geometry {
 
     /// Checks a box's innermost extent against the layouts.
     fn check_row(&self, elements: i32, options: &TensorMapOptions) -> Result<()> {
-        let (bytes, span) = (elements as usize * self.data_type.size(), 16 << options.swizzle as usize);
+        let bytes = elements as usize * self.data_type.size();
+        let span = 16 << options.swizzle as usize;
         match (options.interleave, options.swizzle) {
             (Interleave::Bytes32, swizzle) if swizzle != Swizzle::Bytes32 => {
                 Err(Error::refused("an interleave of 32 bytes needs a swizzle of 32 bytes"))
@@ -283,10 +285,13 @@ impl TensorMap {
         let geometry = Geometry::of(view, options, if is_plain { 1 } else { 3 }, alignment)?;
         let device = view.device().ordinal().map_or_else(Device::current_or_first, Device::new)?;
 
-        let (axes, address) = (geometry.extents.len(), view.address() as *mut c_void);
-        let (kind, rank) = (CUtensorMapDataType(geometry.data_type as u32), axes as u32);
+        let axes = geometry.extents.len();
+        let address = view.address() as *mut c_void;
+        let kind = CUtensorMapDataType(geometry.data_type as u32);
+        let rank = axes as u32;
         // The driver takes no stride for the fastest axis.
-        let (extents, strides) = (geometry.extents.as_ptr(), geometry.strides[1..].as_ptr());
+        let extents = geometry.extents.as_ptr();
+        let strides = geometry.strides[1..].as_ptr();
         let steps = geometry.steps.as_ptr().cast();
         let interleave = CUtensorMapInterleave(options.interleave as u32);
         let swizzle = CUtensorMapSwizzle(options.swizzle as u32);
@@ -369,7 +374,8 @@ impl TensorMap {
                 "the tensor is on device {ordinal}, not on the map's, {own}"
             )));
         }
-        let (size, reach) = (view.span().end.saturating_sub(view.address()), self.reach);
+        let size = view.span().end.saturating_sub(view.address());
+        let reach = self.reach;
         if size < reach {
             return Err(Error::invalid(format!("the map covers {reach} bytes, but the tensor only {size}")));
         }

@@ -48,7 +48,8 @@ impl Timing {
         sorted.sort_by(f64::total_cmp);
         let quantile = |share: f64| {
             let place = share * (sorted.len() - 1) as f64;
-            let (below, above) = (sorted[place.floor() as usize], sorted[place.ceil() as usize]);
+            let below = sorted[place.floor() as usize];
+            let above = sorted[place.ceil() as usize];
             below + (above - below) * place.fract()
         };
         Self { median_ms: quantile(0.5), spread_ms: quantile(0.75) - quantile(0.25), samples_ms }
@@ -108,7 +109,8 @@ impl Timer {
         let probe = Buffer::allocate(memory, PROBE_BYTES, None)?;
         let fill_on =
             |stream| timer.sample(CALIBRATIONS, || Ok(()), || probe.fill(FillValue::U32(0), stream));
-        let (here, elsewhere) = (fill_on(&timer.stream)?, fill_on(&timer.collector)?);
+        let here = fill_on(&timer.stream)?;
+        let elsewhere = fill_on(&timer.collector)?;
         probe.close();
         timer.margin_ms = median(&here, |run| run.outer_ms - run.own_ms);
         timer.margin_elsewhere_ms = median(&elsewhere, |run| run.outer_ms) - median(&here, |run| run.own_ms);

@@ -29,7 +29,8 @@ fn poll(
     if is_done()? {
         return Ok(true);
     }
-    let (start, may_sleep) = (Instant::now(), may_sleep());
+    let start = Instant::now();
+    let may_sleep = may_sleep();
     let mut asked = start;
     while !is_done()? {
         let now = Instant::now();

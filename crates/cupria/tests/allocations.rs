@@ -75,11 +75,15 @@ fn only_a_new_object_allocates_and_once() -> cupria::Result<()> {
     driver::set_resolver(&Idle).unwrap();
     unsafe { driver::cuInit(0) }?;
     let (stream, other, config) = (common::stream()?, common::stream()?, LaunchConfig::new(1, 1));
-    let (device, plain) = (stream.device()?, EventOptions::default());
+    let device = stream.device()?;
+    let plain = EventOptions::default();
     device.set_current()?;
     let kernel = common::kernel(r#"extern "C" __global__ void k(float, const float *, size_t) {}"#, "k")?;
-    let (x, mut y, event) = (stream.alloc::<f32>(4)?, stream.alloc::<f32>(4)?, device.create_event(plain)?);
-    let (arguments, definition) = ((2.0, &x, 4), GraphDefinition::new()?);
+    let x = stream.alloc::<f32>(4)?;
+    let mut y = stream.alloc::<f32>(4)?;
+    let event = device.create_event(plain)?;
+    let arguments = (2.0, &x, 4);
+    let definition = GraphDefinition::new()?;
     definition.add(Action::Kernel(KernelCall::new(&kernel, config, arguments)?), &[])?;
     let graph = definition.instantiate(&InstantiateOptions::default())?;
     let prepared = stream.prepare(&kernel, config, arguments)?;

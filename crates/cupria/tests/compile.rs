@@ -44,7 +44,7 @@ fn a_cubin_comes_with_its_ptx_every_time() {
     for _ in 0..3 {
         let mut program = Program::new(KERNEL, options()).unwrap();
         let cubin = program.compile(CodeKind::Cubin).unwrap();
-        assert_mentions(cubin.companion_ptx().unwrap(), &[".entry twice"]);
+        assert_mentions(cubin.stored_ptx().unwrap(), &[".entry twice"]);
     }
 }
 
@@ -165,7 +165,8 @@ fn a_precompiled_header_is_created_though_the_heap_is_too_small() {
     }
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("two.h"), "constexpr int two = 2;\n").unwrap();
-    let (source, file) = (format!("#include <two.h>\n{KERNEL}"), folder.path().join("two.pch"));
+    let source = format!("#include <two.h>\n{KERNEL}");
+    let file = folder.path().join("two.pch");
     let options = options().include_path(folder.path());
     // SAFETY: no other test uses the heap.
     unsafe { nvrtc::nvrtcSetPCHHeapSize(4096) }.unwrap();

@@ -108,7 +108,8 @@ fn mistakes_get_the_same_codes() -> Result<()> {
         assert_eq!(status(made!(cuMemAlloc(4))), R::CUDA_ERROR_INVALID_CONTEXT);
         assert_eq!(status(made!(cuDeviceGet(99))), R::CUDA_ERROR_INVALID_DEVICE);
         device.set_current()?;
-        let (address, timed) = (made!(cuMemAlloc(1 << 21))?, made!(cuEventCreate(0))?);
+        let address = made!(cuMemAlloc(1 << 21))?;
+        let timed = made!(cuEventCreate(0))?;
         let created = made!(cuCtxCreate_v2(0, device.raw()))?;
         let elsewhere = made!(cuStreamCreate(0))?;
         assert_eq!(made!(cuCtxPopCurrent())?, created);

@@ -205,7 +205,8 @@ fn a_failure_at_any_call_is_reported_and_leaks_nothing() {
         device.create_stream().unwrap().upload(&[0u32]).unwrap().into_bytes(),
         device.primary_context().unwrap().create_array(image).unwrap(),
     ));
-    let (before, mut outcomes) = (holdings(device), BTreeMap::new());
+    let before = holdings(device);
+    let mut outcomes = BTreeMap::new();
     for (index, job) in [opengl_buffer as Job, opengl_image, tensor_maps, checkpoints].iter().enumerate() {
         for n in 1.. {
             let streams = [(); 2].map(|()| device.create_stream().unwrap());

@@ -18,8 +18,10 @@ fn a_graph_keeps_what_its_nodes_use_and_takes_updates() -> Result<()> {
         KernelCall::new(&add, LaunchConfig::new(1, 1), (&mut total, &stream.upload(&[amount])?))
             .map(Action::Kernel)
     };
-    let (definition, launches) = (GraphDefinition::new()?, Arc::new(AtomicU32::new(0)));
-    let (node, counter) = (definition.add(adding(1)?, &[])?, launches.clone());
+    let definition = GraphDefinition::new()?;
+    let launches = Arc::new(AtomicU32::new(0));
+    let node = definition.add(adding(1)?, &[])?;
+    let counter = launches.clone();
     node.then(Action::Callback(Callback::new(move || _ = counter.fetch_add(1, Ordering::Relaxed))))?;
     let graph = definition.instantiate(&InstantiateOptions::default())?;
     // SAFETY: the kernel stays within its two integers, and no reference to them is in use.

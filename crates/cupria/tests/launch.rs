@@ -23,7 +23,8 @@ struct Pair(i32, f32);
 fn arguments_arrive_by_value() -> Result<()> {
     let stream = common::stream()?;
     let kernel = common::kernel(SOURCE, "mix")?;
-    let (mut out, numbers) = (stream.alloc::<f64>(6)?, stream.upload(&[8, 9])?);
+    let mut out = stream.alloc::<f64>(6)?;
+    let numbers = stream.upload(&[8, 9])?;
     for (last, expected) in [(Some(numbers.slice(1..)?), 9.0), (None, -1.0)] {
         let arguments = (&mut out, 2, 3usize, ByValue(Pair(-4, 0.5)), f16::from_f32(1.5), last);
         // SAFETY: the kernel writes 6 elements, and reads one if the pointer is not null.
@@ -36,7 +37,8 @@ fn arguments_arrive_by_value() -> Result<()> {
 #[test]
 fn a_refused_launch_names_its_cause_and_runs_nothing() -> Result<()> {
     let stream = common::stream()?;
-    let (kernel, out) = (common::kernel(SOURCE, "store")?, stream.upload(&[7])?);
+    let kernel = common::kernel(SOURCE, "store")?;
+    let out = stream.upload(&[7])?;
     let out = out.into_bytes();
     let refusal = |block: u32, arguments: &[&dyn Argument]| {
         // SAFETY: the kernel writes one element.
@@ -60,9 +62,11 @@ fn a_refused_launch_names_its_cause_and_runs_nothing() -> Result<()> {
 
 #[test]
 fn a_typed_buffer_must_suit_its_pointer() -> Result<()> {
-    let (stream, one) = (common::stream()?, LaunchConfig::new(1, 1));
+    let stream = common::stream()?;
+    let one = LaunchConfig::new(1, 1);
     let kernel = common::kernel(SOURCE, "store")?;
-    let (mut doubles, mut unsigned) = (stream.upload(&[0f64])?, stream.upload(&[0u32])?);
+    let mut doubles = stream.upload(&[0f64])?;
+    let mut unsigned = stream.upload(&[0u32])?;
     assert_eq!(kernel.parameter_types().unwrap(), ["int*", "int"]);
     // SAFETY: the kernel writes one element.
     let refusals = unsafe {
@@ -85,7 +89,8 @@ fn a_typed_buffer_must_suit_its_pointer() -> Result<()> {
 #[test]
 fn threads_launch_with_no_context_of_their_own() -> Result<()> {
     let stream = common::stream()?;
-    let (kernel, mut out) = (common::kernel(SOURCE, "store")?, stream.alloc_zeros::<i32>(2)?);
+    let kernel = common::kernel(SOURCE, "store")?;
+    let mut out = stream.alloc_zeros::<i32>(2)?;
     let (front, back) = out.split_at_mut(1)?;
     std::thread::scope(|scope| {
         for (half, value) in [(front, 5), (back, 6)] {
@@ -104,7 +109,8 @@ fn threads_launch_with_no_context_of_their_own() -> Result<()> {
 #[test]
 fn a_host_function_may_own_a_buffer() -> Result<()> {
     let stream = common::stream()?;
-    let (buffer, (sender, receiver)) = (stream.alloc::<u8>(64)?, std::sync::mpsc::channel());
+    let buffer = stream.alloc::<u8>(64)?;
+    let (sender, receiver) = std::sync::mpsc::channel();
     stream.launch_host(move || sender.send(buffer.len()).unwrap())?;
     stream.sync()?;
     assert_eq!(receiver.try_recv(), Ok(64));

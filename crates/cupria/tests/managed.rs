@@ -24,7 +24,8 @@ fn last_byte(buffer: &Buffer, stream: &Stream) -> Result<u8> {
 
 #[test]
 fn advice_is_read_back_and_withdrawn() -> Result<()> {
-    let (device, stream) = (Location::from(Device::new(0)?), common::stream()?);
+    let device = Location::from(Device::new(0)?);
+    let stream = common::stream()?;
     let buffer = managed(0, &stream)?;
     assert!(matches!(Placement::of(buffer.address())?, Placement::Managed(_)));
     let advice =
@@ -47,8 +48,10 @@ fn advice_is_read_back_and_withdrawn() -> Result<()> {
 
 #[test]
 fn prefetches_keep_the_bytes_and_a_refused_batch_moves_nothing() -> Result<()> {
-    let (device, stream) = (Device::new(0)?, common::stream()?);
-    let (first, second) = (managed(1, &stream)?, managed(2, &stream)?);
+    let device = Device::new(0)?;
+    let stream = common::stream()?;
+    let first = managed(1, &stream)?;
+    let second = managed(2, &stream)?;
     let plain = Buffer::allocate(device.memory_resource()?.clone(), 8, Some(&stream))?;
     let refused = stream.prefetch_batch(&[(&first, Location::Host), (&plain, Location::Host)]).unwrap_err();
     assert!(refused.to_string().contains("index 1 requires a managed-memory"), "{refused}");

@@ -23,7 +23,8 @@ fn slices_are_copied_and_filled_in_place() -> Result<()> {
 #[test]
 fn pinned_memory_waits_for_its_copies() -> Result<()> {
     let stream = common::stream()?;
-    let (source, mut destination) = (PinnedBuffer::from_slice(&[1.5f32, 2.5])?, PinnedBuffer::zeros(2)?);
+    let source = PinnedBuffer::from_slice(&[1.5f32, 2.5])?;
+    let mut destination = PinnedBuffer::zeros(2)?;
     let mut between = stream.alloc(2)?;
     stream.launch_host(|| std::thread::sleep(std::time::Duration::from_millis(50)))?;
     stream.copy(&source, &mut between)?;

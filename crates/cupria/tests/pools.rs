@@ -27,7 +27,8 @@ fn a_slice_holds_its_allocation_and_that_its_pool() -> Result<()> {
         let whole = pool.alloc(4, &stream)?;
         whole.copy_from_host(&[1, 2, 3, 4], &stream)?;
         assert_eq!(whole.slice(2..5).unwrap_err().kind(), ErrorKind::InvalidValue);
-        let (part, watched) = (whole.slice(1..3)?, std::sync::Arc::downgrade(&pool));
+        let part = whole.slice(1..3)?;
+        let watched = std::sync::Arc::downgrade(&pool);
         assert_eq!(pool.attribute(PoolAttribute::Used)?, 4);
         drop((whole, pool));
         assert_eq!(read(&part, &stream)?, [2, 3]);
@@ -55,7 +56,8 @@ fn a_child_process_writes_to_a_shared_buffer() -> Result<(), Box<dyn std::error:
     if let Some(path) = std::env::var_os(DESCRIPTORS) {
         let bytes = std::fs::read(path)?;
         let (buffer, event) = bytes[1..].split_at(bytes[0].into());
-        let (buffer, event) = (BufferDescriptor::from_bytes(buffer)?, EventDescriptor::from_bytes(event)?);
+        let buffer = BufferDescriptor::from_bytes(buffer)?;
+        let event = EventDescriptor::from_bytes(event)?;
         let pool = MemoryPool::import(
             device,
             PoolHandle { file: std::io::stdin().as_fd(), id: Some(buffer.pool_id()) },
@@ -70,7 +72,8 @@ fn a_child_process_writes_to_a_shared_buffer() -> Result<(), Box<dyn std::error:
     let buffer = pool.alloc(4, &stream)?;
     buffer.fill(FillValue::U8(1), &stream)?;
     let filled = stream.record_new(EventOptions::default().with_interprocess(true))?;
-    let (descriptor, mut file) = (buffer.slice(2..)?.export()?.to_bytes(), tempfile::NamedTempFile::new()?);
+    let descriptor = buffer.slice(2..)?.export()?.to_bytes();
+    let mut file = tempfile::NamedTempFile::new()?;
     file.write_all(&[vec![descriptor.len().try_into()?], descriptor, filled.export()?.to_bytes()].concat())?;
     let child = Command::new(std::env::current_exe()?)
         .args(["--exact", NAME])

@@ -20,7 +20,9 @@ impl Wake for Bell {
 
 #[test]
 fn a_future_is_woken_when_the_work_has_finished() -> Result<()> {
-    let (stream, (open, gate), (bell, rung)) = (common::stream()?, channel::<()>(), channel());
+    let stream = common::stream()?;
+    let (open, gate) = channel::<()>();
+    let (bell, rung) = channel();
     stream.launch_host(move || _ = gate.recv())?;
     let event = stream.record_new(EventOptions::default())?;
     let waker = Waker::from(Arc::new(Bell(bell)));
@@ -35,8 +37,8 @@ fn a_future_is_woken_when_the_work_has_finished() -> Result<()> {
 
 #[test]
 fn timing_runs_the_work_as_often_as_it_says() -> Result<()> {
-    let (stream, count) =
-        (common::stream()?, common::kernel("extern \"C\" __global__ void k(int *n) { ++*n; }", "k")?);
+    let stream = common::stream()?;
+    let count = common::kernel("extern \"C\" __global__ void k(int *n) { ++*n; }", "k")?;
     let mut runs = stream.upload(&[0i32])?;
     // SAFETY: the kernel touches one element.
     let timing =
@@ -55,10 +57,11 @@ fn debugging_names_the_line_of_a_launch() -> Result<()> {
         assert!(String::from_utf8_lossy(&output.stdout).contains("1 passed"), "{output:?}");
         return Ok(());
     }
-    let (stream, stop) =
-        (common::stream()?, common::kernel("extern \"C\" __global__ void stop() { __trap(); }", "stop")?);
+    let stream = common::stream()?;
+    let stop = common::kernel("extern \"C\" __global__ void stop() { __trap(); }", "stop")?;
     // SAFETY: the kernel touches no memory.
-    let (outcome, line) = (unsafe { stream.launch(&stop, LaunchConfig::new(1, 1), ()) }, line!());
+    let outcome = unsafe { stream.launch(&stop, LaunchConfig::new(1, 1), ()) };
+    let line = line!();
     let message = outcome.unwrap_err().to_string();
     assert!(message.ends_with(&format!("kernel stop, launched at {}:{line}", file!())), "{message}");
     Ok(())

@@ -15,12 +15,14 @@ mod common;
 #[test]
 fn a_captured_node_gives_no_second_handle_to_its_memory() -> Result<()> {
     let stream = common::stream()?;
-    let (numbers, mut pinned) = (stream.upload(&[1, 2])?, PinnedBuffer::zeros(2)?);
+    let numbers = stream.upload(&[1, 2])?;
+    let mut pinned = PinnedBuffer::zeros(2)?;
     let graph = stream.capture(|_| stream.copy(&numbers, &mut pinned).and(stream.fill(&mut pinned, 0)))?;
     let kinds: Vec<_> = graph.nodes()?.iter().map(|node| node.action().err().map(|e| e.kind())).collect();
     assert_eq!(kinds, [Some(ErrorKind::Unsupported); 2]);
 
-    let (source, destination) = (numbers.into_bytes(), stream.alloc::<u8>(8)?.into_bytes());
+    let source = numbers.into_bytes();
+    let destination = stream.alloc::<u8>(8)?.into_bytes();
     let by_hand = GraphDefinition::new()?.add(Action::Copy { destination, source, size: 8 }, &[])?;
     assert!(matches!(by_hand.action()?, Action::Copy { source, .. } if source.size() == 8));
     Ok(())
@@ -59,7 +61,8 @@ fn the_host_waits_for_a_write_whatever_became_of_its_borrow() -> Result<()> {
 #[test]
 fn a_graph_keeps_the_buffers_of_a_copy_captured_as_a_host_function() -> Result<()> {
     let stream = common::stream()?;
-    let (memory, destination) = (Arc::new(LegacyPinnedMemory), stream.alloc::<u8>(4)?.into_bytes());
+    let memory = Arc::new(LegacyPinnedMemory);
+    let destination = stream.alloc::<u8>(4)?.into_bytes();
     let source = Buffer::allocate(memory.clone(), 4, None)?;
     let graph = stream.capture(|_| {
         cupria::as_host_function(|| destination.copy_from(&source, &stream).unwrap());

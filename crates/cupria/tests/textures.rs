@@ -58,7 +58,8 @@ fn start() -> (&'static Context, Stream, Texel) {
 #[test]
 fn a_texture_holds_its_memory_and_a_mapping_its_registration() {
     let (context, stream, texel) = start();
-    let (options, sampling) = (ArrayOptions::new(&[4, 2], texel).unwrap(), TextureOptions::default());
+    let options = ArrayOptions::new(&[4, 2], texel).unwrap();
+    let sampling = TextureOptions::default();
     let level = context.create_mipmapped_array(options, 3).unwrap().level(1).unwrap();
     let texture = context.create_texture(level.into(), &sampling).unwrap();
     let (open, gate) = mpsc::channel::<()>();

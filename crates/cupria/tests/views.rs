@@ -17,7 +17,8 @@ fn a_strided_view_is_launched_and_copied() -> Result<()> {
     let vector = |values: [i32; 4]| {
         StridedView::from_buffer(stream.upload(&values)?.into_bytes(), layout.clone(), Some(DataType::I32))
     };
-    let (view, copy) = (vector([1, 2, 3, 4])?, vector([0; 4])?);
+    let view = vector([1, 2, 3, 4])?;
+    let copy = vector([0; 4])?;
     let odd =
         view.view(layout.sliced(&[AxisSlice::Range { start: 3, count: 2, step: -2 }])?, view.data_type())?;
     // SAFETY: the kernel writes the two elements of the view.

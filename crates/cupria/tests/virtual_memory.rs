@@ -25,7 +25,8 @@ fn ends(buffer: &Buffer, stream: &Stream) -> Result<[u8; 2]> {
 
 #[test]
 fn a_mapping_holds_its_allocation_and_range() -> Result<()> {
-    let (memory, stream) = (memory()?, common::stream()?);
+    let memory = memory()?;
+    let stream = common::stream()?;
     let small = memory.allocate_buffer(1, None)?;
     // The second growth finds the next addresses taken, if the first did not.
     let grown = [(); 2].map(|()| memory.grow(&small, small.size() + 1).unwrap());
@@ -41,7 +42,8 @@ fn a_mapping_holds_its_allocation_and_range() -> Result<()> {
 #[test]
 fn closing_waits_for_uses_on_any_stream() -> Result<()> {
     static HAS_RUN: AtomicBool = AtomicBool::new(false);
-    let (stream, buffer) = (common::stream()?, memory()?.allocate_buffer(1, None)?);
+    let stream = common::stream()?;
+    let buffer = memory()?.allocate_buffer(1, None)?;
     stream.launch_host(|| {
         std::thread::sleep(std::time::Duration::from_millis(50));
         HAS_RUN.store(true, Ordering::SeqCst);
@@ -54,7 +56,9 @@ fn closing_waits_for_uses_on_any_stream() -> Result<()> {
 
 #[test]
 fn an_import_outlives_its_exporter_and_descriptor() -> Result<()> {
-    let (exporter, importer, stream) = (memory()?, memory()?, common::stream()?);
+    let exporter = memory()?;
+    let importer = memory()?;
+    let stream = common::stream()?;
     let small = exporter.allocate_buffer(1, None)?;
     let buffer = exporter.grow(&small, small.size() + 1)?;
     let mut descriptor = exporter.export(&buffer)?;
@@ -73,7 +77,8 @@ fn an_import_outlives_its_exporter_and_descriptor() -> Result<()> {
 
 #[test]
 fn it_serves_as_any_resource_does() -> Result<()> {
-    let (memory, stream) = (Arc::new(memory()?), common::stream()?);
+    let memory = Arc::new(memory()?);
+    let stream = common::stream()?;
     let buffer = Buffer::allocate(memory.clone(), 100, Some(&stream))?;
     buffer.fill(FillValue::U8(5), &stream)?;
     assert_eq!((buffer.size(), ends(&buffer, &stream)?), (100, [5, 5]));
@@ -83,7 +88,8 @@ fn it_serves_as_any_resource_does() -> Result<()> {
 
 #[test]
 fn mistakes_are_errors() -> Result<()> {
-    let (memory, mut host) = (memory()?, VirtualOptions::new(Location::Host));
+    let memory = memory()?;
+    let mut host = VirtualOptions::new(Location::Host);
     let buffer = memory.allocate_buffer(1, None)?;
     let elsewhere = memory.with_options(host.clone()).map(drop);
     host.handle_type = Some(HandleType::PosixFd);

@@ -13,7 +13,7 @@ from cupria.core import CUDAError, Device
 
 def test_import_loads_nothing_heavy():
     script = """
-        import sys
+        import dataclasses, sys
         before = set(sys.modules)
         import cupria.core
         print(sorted(name for name in set(sys.modules) - before if not name.startswith("cupria")))

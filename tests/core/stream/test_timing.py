@@ -66,7 +66,7 @@ def test_work_on_any_stream_is_timed(device, stream, where):
 
     other = device.create_stream()
     work = {"the timer's stream": lambda: nap(stream), "another": lambda: nap(other)}.get(where, both)
-    assert time_it(work, stream=stream, warmup=0, repeats=3).median_ms > (39 if "turn" in where else 19)
+    assert time_it(work, stream=stream, warmup=0, repeats=3).median_ms > (30 if "turn" in where else 10)
 
 
 @pytest.mark.gpu

@@ -30,7 +30,8 @@ impl Compiler {
     pub fn preprocess(&self, library: &Library) -> Result<String> {
         let output = run(self.command(library, "")?.args(["-E", "-dD"]))?;
         let mut kept = format!("{}\n", library.borrowed_types);
-        let (mut keeping, mut is_kept) = (false, HashMap::new());
+        let mut keeping = false;
+        let mut is_kept = HashMap::new();
         for line in output.lines() {
             // A line marker reads `# 12 "path" flags`. Flag 3 marks a system header, but also the use of one's
             // macro, such as `bool`, so a file's first marker decides.

@@ -231,7 +231,8 @@ impl<'a> Parser<'a> {
 
     /// A name, empty if there is none, and its type. Parentheses may only make a function pointer.
     fn declarator(&mut self, specifiers: &Specifiers) -> Result<(String, Type)> {
-        let (mut ty, mut is_const) = (specifiers.ty.clone(), specifiers.is_const);
+        let mut ty = specifiers.ty.clone();
+        let mut is_const = specifiers.is_const;
         while self.eat("*") {
             ty = Type::Pointer { to: Box::new(ty), to_const: is_const };
             is_const = self.eat("const");

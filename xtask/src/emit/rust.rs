@@ -52,7 +52,8 @@ pub fn cuda12_file(Cuda12 { symbols, converted, shared_fields }: &Cuda12) -> Fil
     text += &format!("];\n\n{}", record(converted));
     let copy = |field: &String| format!("            {0}: other.{0},\n", identifier(field));
     let copies: String = shared_fields.iter().map(copy).collect();
-    let (old, new) = (&converted.name, &format!("super::{}", converted.name));
+    let old = &converted.name;
+    let new = &format!("super::{}", converted.name);
     for (from, to) in [(old, new), (new, old)] {
         text += &format!(
             "\nimpl From<&{from}> for {to} {{\n    fn from(other: &{from}) -> Self {{\n        Self {{\n\

@@ -56,7 +56,8 @@ fn run_kernel(ordinal: usize) -> cupria::Result<()> {
     let stream = device.create_stream()?;
     let kernel = Program::new(SOURCE, ProgramOptions::new())?.compile(CodeKind::Cubin)?.kernel("saxpy")?;
     let numbers: Vec<_> = (0..ELEMENTS).map(|number| number as f32).collect();
-    let (x, mut y) = (stream.upload(&numbers)?, stream.upload(&vec![1_f32; numbers.len()])?);
+    let x = stream.upload(&numbers)?;
+    let mut y = stream.upload(&vec![1_f32; numbers.len()])?;
     // SAFETY: the kernel stays within the elements of `x` and `y`, and writes only to `y`.
     unsafe { stream.launch(&kernel, LaunchConfig::for_elements(x.len()), (2.0, &x, &mut y, ELEMENTS)) }?;
     match numbers.iter().zip(stream.download(&y)?).find(|&(x, y)| y != 2.0 * x + 1.0) {

@@ -26,7 +26,8 @@ pub(crate) fn holds(comparison: Comparison, order: Option<Ordering>) -> bool {
 
 #[inline]
 fn float_order(format: Format, flush: bool, a: u64, b: u64) -> Option<Ordering> {
-    let (a, b) = (format.read(a, flush), format.read(b, flush));
+    let a = format.read(a, flush);
+    let b = format.read(b, flush);
     if format.is_nan(a) || format.is_nan(b) {
         None
     } else if format.magnitude(a | b) == 0 {

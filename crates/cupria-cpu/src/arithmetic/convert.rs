@@ -15,7 +15,8 @@ pub(super) fn evaluate(to: Type, from: Type, mode: FloatMode, integral: bool, a:
         (false, true) => to_integer(to, Format::of(from), mode, a),
         (true, false) => from_integer(Format::of(to), from, mode, a),
         (true, true) => {
-            let (target, source) = (Format::of(to), Format::of(from));
+            let target = Format::of(to);
+            let source = Format::of(from);
             let convert = |bits| between_floats(target, source, mode, integral, bits);
             match to {
                 Type::TF32 if mode.rounding == Rounding::NearestAway => to_tf32_away(a, mode.finite),

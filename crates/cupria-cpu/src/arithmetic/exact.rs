@@ -76,7 +76,8 @@ impl Exact {
     }
 
     pub(super) fn decode(format: Format, bits: u64) -> Self {
-        let (negative, magnitude) = (format.is_negative(bits), format.magnitude(bits));
+        let negative = format.is_negative(bits);
+        let magnitude = format.magnitude(bits);
         if magnitude > format.largest() {
             return if format.is_nan(bits) { Nan } else { Infinite { negative } };
         }

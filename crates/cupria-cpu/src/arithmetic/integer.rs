@@ -16,8 +16,10 @@ pub(super) fn evaluate(op: IntegerOp, ty: Type, inputs: [u64; 4]) -> u64 {
 
 #[inline]
 fn scalar(op: IntegerOp, ty: Type, [a, b, c, d]: [u64; 4]) -> u64 {
-    let (width, signed) = (ty.bits(), ty.is_signed());
-    let (x, y) = (number(ty, a), number(ty, b));
+    let width = ty.bits();
+    let signed = ty.is_signed();
+    let x = number(ty, a);
+    let y = number(ty, b);
     let product_24 = || field(a, 24, signed) * field(b, 24, signed);
     let saturating_add = |high: u64| saturate(number(ty, high) + number(ty, c), width, signed);
     let dot = |count: u32, b: u64, b_signed: bool| {
@@ -69,7 +71,8 @@ fn scalar(op: IntegerOp, ty: Type, [a, b, c, d]: [u64; 4]) -> u64 {
         Shl => a.unbounded_shl(b as u32),
         Shr => (x >> (b as u32).min(64)) as u64,
         Funnel { left, clamp } => {
-            let (joined, shift) = ((b << 32) | (a & 0xffff_ffff), bits::amount(c, clamp));
+            let joined = (b << 32) | (a & 0xffff_ffff);
+            let shift = bits::amount(c, clamp);
             if left { joined << shift >> 32 } else { joined >> shift }
         }
         Popc => (a << (64 - width)).count_ones().into(),

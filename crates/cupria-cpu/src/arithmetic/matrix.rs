@@ -53,7 +53,8 @@ fn power_of_two(exponent: i32) -> f64 {
 
 impl Number {
     fn decode(format: Format, bits: u64, point: u32) -> Self {
-        let (magnitude, sign) = (format.magnitude(bits), if format.is_negative(bits) { -1 } else { 1 });
+        let magnitude = format.magnitude(bits);
+        let sign = if format.is_negative(bits) { -1 } else { 1 };
         if magnitude > format.largest() {
             let value = if format.is_nan(bits) { f64::NAN } else { f64::INFINITY * f64::from(sign) };
             return Self { significand: 0, exponent: NO_EXPONENT, value };
@@ -89,8 +90,8 @@ fn convert(bits: u64, from: Format, to: Format) -> u64 {
 
 /// Aligns the products and `addend` to the largest exponent, cuts them to `bits` bits after its point, and sums them.
 fn aligned_sum(a: &[Number], b: &[Number], addend: Number, bits: u32, format: Format) -> u64 {
-    let (mut top, mut rough) =
-        (addend.exponent.max(if format == Format::F16 { -21 } else { -133 }), addend.value);
+    let mut top = addend.exponent.max(if format == Format::F16 { -21 } else { -133 });
+    let mut rough = addend.value;
     for (a, b) in a.iter().zip(b) {
         (top, rough) = (top.max(a.exponent + b.exponent), rough + a.value * b.value);
     }
@@ -122,7 +123,8 @@ pub(crate) fn multiply(
     to: Element,
 ) {
     let (depth, columns) = (a.columns, c.columns);
-    let (addend_format, format) = (format_of(std::mem::replace(&mut c.element, to)), format_of(to));
+    let addend_format = format_of(std::mem::replace(&mut c.element, to));
+    let format = format_of(to);
     let mut update = |dot: &dyn Fn(std::ops::Range<usize>, std::ops::Range<usize>, u64) -> u64| {
         for (index, value) in c.values.iter_mut().enumerate() {
             let (row, column) = (index / columns, index % columns);
@@ -201,8 +203,8 @@ pub(crate) fn multiply(
             });
         }
         Summation::Doubles(rounding) => update(&|row, column, addend| {
-            let (pairs, mode) =
-                (a.values[row].iter().zip(&b.values[column]), FloatMode { rounding, ..FloatMode::PLAIN });
+            let pairs = a.values[row].iter().zip(&b.values[column]);
+            let mode = FloatMode { rounding, ..FloatMode::PLAIN };
             pairs.fold(addend, |sum, (&a, &b)| float::evaluate(FloatOp::Fma, Type::F64, mode, [a, b, sum]))
         }),
         Summation::Integers { saturate, xor } => {

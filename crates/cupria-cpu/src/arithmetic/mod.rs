@@ -59,7 +59,8 @@ pub(crate) fn evaluate(op: Computation, inputs: [u64; 5], carry: &mut bool) -> [
 /// What an atomic operation leaves in global memory that held `old`.
 #[inline]
 pub(crate) fn atomic(op: AtomicOp, ty: Type, old: u64, b: u64, c: u64) -> u64 {
-    let (old, b) = (ty.extend(old), ty.extend(b));
+    let old = ty.extend(old);
+    let b = ty.extend(b);
     let mode = FloatMode { flush: ty == Type::F32, ..FloatMode::PLAIN };
     let either = |float_op, integer_op| match ty.is_float() {
         true => float::evaluate(float_op, ty, mode, [old, b, 0]),

@@ -5,10 +5,12 @@ use cupria_ptx::{Video, VideoOp};
 use super::{bits, compare, field, saturate};
 
 pub(super) fn evaluate(video: Video, [a, b, c]: [u64; 3]) -> u64 {
-    let (width, [result_signed, a_signed, b_signed]) = (32 / u32::from(video.lanes.max(1)), video.signed);
+    let width = 32 / u32::from(video.lanes.max(1));
+    let [result_signed, a_signed, b_signed] = video.signed;
     let mut total = if video.accumulate { c } else { 0 };
     for shift in (0..32).step_by(width as usize) {
-        let (x, y) = (field(a >> shift, width, a_signed), field(b >> shift, width, b_signed));
+        let x = field(a >> shift, width, a_signed);
+        let y = field(b >> shift, width, b_signed);
         let exact = match video.op {
             // An H100 drops this one's carry before it saturates.
             VideoOp::Add if width == 32 && video.signed == [false; 3] => (x + y) & 0xffff_ffff,

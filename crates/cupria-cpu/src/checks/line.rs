@@ -4,7 +4,7 @@ use cupria_ptx::Scope;
 use smallvec::SmallVec;
 
 use super::progress::{TIMELINES, TaskId};
-use super::{Manner, Visit};
+use super::{AccessKind, AccessRecord};
 
 pub const LINE_BYTES: usize = 128;
 /// Among a line's manners, it marks an access of less than the device's scope.
@@ -16,7 +16,7 @@ pub fn bytes_from(offset: usize, size: usize) -> u128 {
     u128::MAX >> (LINE_BYTES.wrapping_sub(size) % LINE_BYTES) << (offset % LINE_BYTES)
 }
 
-type Visits = SmallVec<[Visit; 1]>;
+type Visits = SmallVec<[AccessRecord; 1]>;
 
 #[derive(Clone, Default)]
 pub struct Line {
@@ -29,21 +29,21 @@ pub struct Line {
     /// Some of the reads and atomic accesses since, and all their manners.
     others: Visits,
     manners: u16,
-    crowd: Option<Box<Crowd>>,
+    crowd: Option<Box<SharedAccess>>,
 }
 
 /// Bytes that two blocks of a kernel have accessed in one manner, as `others` shows. While nothing orders its
 /// blocks, whatever races with a third such access races with one of those, so it need not be kept.
 #[derive(Clone)]
-struct Crowd {
+struct SharedAccess {
     task: TaskId,
-    manner: Manner,
+    access_kind: AccessKind,
     bytes: u128,
 }
 
 /// Adds to an earlier visit, if that is like it.
 #[inline(always)]
-fn absorb(earlier: Option<&mut Visit>, visit: &Visit) -> bool {
+fn absorb(earlier: Option<&mut AccessRecord>, visit: &AccessRecord) -> bool {
     earlier.filter(|earlier| earlier.can_absorb(visit)).map(|earlier| earlier.bytes |= visit.bytes).is_some()
 }
 
@@ -54,7 +54,7 @@ impl Line {
         self.others.clear();
     }
 
-    pub fn visits(&self) -> impl Iterator<Item = &Visit> {
+    pub fn visits(&self) -> impl Iterator<Item = &AccessRecord> {
         self.writes.iter().chain(&self.others).filter(|visit| visit.bytes != 0)
     }
 
@@ -62,12 +62,12 @@ impl Line {
     #[inline(always)]
     pub fn record(
         &mut self,
-        visit: &Visit,
+        visit: &AccessRecord,
         are_blocks_apart: bool,
-        is_ordered: impl Fn(&Visit) -> bool,
-        mut compare: impl FnMut(&Visit),
+        is_ordered: impl Fn(&AccessRecord) -> bool,
+        mut compare: impl FnMut(&AccessRecord),
     ) {
-        if visit.manner == Manner::Write {
+        if visit.access_kind == AccessKind::Write {
             return self.record_write(visit, compare);
         }
         let mut left = self.wrote & visit.bytes;
@@ -78,13 +78,13 @@ impl Line {
                 break;
             }
         }
-        let manners = visit.manner.bit() | if visit.scope == Scope::Device { 0 } else { NARROW };
-        if self.manners & visit.manner.rivals() != 0 || (self.manners | manners) & NARROW != 0 {
+        let manners = visit.access_kind.bit() | if visit.scope == Scope::Device { 0 } else { NARROW };
+        if self.manners & visit.access_kind.rivals() != 0 || (self.manners | manners) & NARROW != 0 {
             self.others.iter().filter(|earlier| earlier.bytes & visit.bytes != 0).for_each(&mut compare);
         }
         self.manners |= manners;
-        let is_one_of = |crowd: &Crowd| {
-            crowd.task == visit.task && crowd.manner.bit() == manners && visit.bytes & !crowd.bytes == 0
+        let is_one_of = |crowd: &SharedAccess| {
+            crowd.task == visit.task && crowd.access_kind.bit() == manners && visit.bytes & !crowd.bytes == 0
         };
         if are_blocks_apart && self.crowd.as_deref().is_some_and(is_one_of)
             || absorb(self.others.last_mut(), visit)
@@ -105,10 +105,12 @@ impl Line {
     }
 
     #[inline(always)]
-    fn record_write(&mut self, visit: &Visit, mut compare: impl FnMut(&Visit)) {
+    fn record_write(&mut self, visit: &AccessRecord, mut compare: impl FnMut(&AccessRecord)) {
         // A line tends to be written in the same order each time, so the search starts after the newest write.
-        let (writes, mut left, mut index, mut vacant) =
-            (&mut self.writes[..], self.wrote & visit.bytes, usize::from(self.newest), None);
+        let writes = &mut self.writes[..];
+        let mut left = self.wrote & visit.bytes;
+        let mut index = usize::from(self.newest);
+        let mut vacant = None;
         while left != 0 {
             index = if index + 1 < writes.len() { index + 1 } else { 0 };
             let earlier = &mut writes[index];
@@ -142,17 +144,17 @@ impl Line {
     /// Makes room. Of many like accesses to a byte, it keeps the latest on each timeline, and in the running
     /// kernel one or two at each distance from `visit`. So a write that races with them all still races with one.
     #[inline(never)]
-    fn thin_out(&mut self, visit: &Visit, is_ordered: &dyn Fn(&Visit) -> bool) {
+    fn thin_out(&mut self, visit: &AccessRecord, is_ordered: &dyn Fn(&AccessRecord) -> bool) {
         let mut covered = SmallVec::<[(usize, u128); 16]>::new();
         for earlier in self.others.iter_mut().rev() {
             if earlier.bytes & visit.bytes != 0 && is_replaced(earlier, visit, is_ordered) {
                 earlier.bytes &= !visit.bytes;
             }
             let distance = match *earlier {
-                Visit { task, .. } if task != visit.task => task.timeline(),
-                Visit { block, .. } if block != visit.block => TIMELINES + block as usize % 2,
-                Visit { warp, .. } if warp != visit.warp => TIMELINES + 2 + usize::from(warp % 2),
-                Visit { lanes, .. } => TIMELINES + 4 + usize::from(lanes == visit.lanes),
+                AccessRecord { task, .. } if task != visit.task => task.timeline(),
+                AccessRecord { block, .. } if block != visit.block => TIMELINES + block as usize % 2,
+                AccessRecord { warp, .. } if warp != visit.warp => TIMELINES + 2 + usize::from(warp % 2),
+                AccessRecord { lanes, .. } => TIMELINES + 4 + usize::from(lanes == visit.lanes),
             };
             let class = class_of(earlier, distance);
             match covered.iter_mut().find(|(other, _)| *other == class) {
@@ -169,23 +171,28 @@ impl Line {
                 .map_or(0, |(_, bytes)| *bytes)
         };
         let bytes = if visit.scope == Scope::Device { seen_by(0) & seen_by(1) } else { 0 };
-        self.crowd = (bytes != 0).then(|| Box::new(Crowd { task: visit.task, manner: visit.manner, bytes }));
+        self.crowd = (bytes != 0)
+            .then(|| Box::new(SharedAccess { task: visit.task, access_kind: visit.access_kind, bytes }));
         drop_empty(&mut self.others);
         self.others.reserve(self.others.len());
     }
 }
 
-fn class_of(visit: &Visit, distance: usize) -> usize {
+fn class_of(visit: &AccessRecord, distance: usize) -> usize {
     distance << 8
-        | (visit.manner as usize) << 4
+        | (visit.access_kind as usize) << 4
         | (visit.scope as usize) << 1
         | usize::from(visit.engine.is_some())
 }
 
 /// Whether anything that races with `earlier`, in the bytes that they share, races with `visit` too.
 #[inline(always)]
-fn is_replaced(earlier: &Visit, visit: &Visit, is_ordered: impl Fn(&Visit) -> bool) -> bool {
-    (earlier.manner, earlier.scope) == (visit.manner, visit.scope) && is_ordered(earlier)
+fn is_replaced(
+    earlier: &AccessRecord,
+    visit: &AccessRecord,
+    is_ordered: impl Fn(&AccessRecord) -> bool,
+) -> bool {
+    (earlier.access_kind, earlier.scope) == (visit.access_kind, visit.scope) && is_ordered(earlier)
 }
 
 #[inline(always)]

@@ -13,8 +13,8 @@ mod visit;
 
 pub(crate) use line::{LINE_BYTES, Line, bytes_from};
 pub use report::Reporter;
-pub(crate) use report::{Finding, Party};
+pub(crate) use report::{Accessor, Finding};
 pub(crate) use shadow::{PAGE_BYTES, Page};
 pub use shadow::{Shadow, Writers};
 pub(crate) use task::{Describe, Operation, Task, describe};
-pub(crate) use visit::{Manner, Visit};
+pub(crate) use visit::{AccessKind, AccessRecord};

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 /// Who made an access.
 #[derive(Clone, Debug)]
-pub struct Party {
+pub struct Accessor {
     /// A kernel's demangled name, or that of an operation.
     pub name: String,
     /// Its source lines.
@@ -18,16 +18,14 @@ pub struct Party {
     pub text: String,
 }
 
-impl Party {
+impl Accessor {
     /// Whether `pattern` is its name, with or without namespaces and template arguments, one of its lines, or `*`.
     fn matches(&self, pattern: &str) -> bool {
         let untemplated = self.name.split('<').next().unwrap_or_default();
         let start = untemplated.rfind("::").map_or(0, |last| last + 2);
         let is_line = |(start, _): (usize, &str)| {
-            let (before, after) = (
-                self.source[..start].chars().next_back(),
-                self.source[start + pattern.len()..].chars().next(),
-            );
+            let before = self.source[..start].chars().next_back();
+            let after = self.source[start + pattern.len()..].chars().next();
             matches!((before, after), (None | Some('/' | '\\' | ' '), None | Some(',' | ':')))
         };
         ["*", &self.name, untemplated, &self.name[start..], &untemplated[start..]].contains(&pattern)
@@ -38,7 +36,7 @@ impl Party {
 /// A mistake after which the program can go on.
 pub struct Finding {
     pub subject: &'static str,
-    pub parties: Vec<Party>,
+    pub parties: Vec<Accessor>,
     pub message: String,
 }
 
@@ -46,7 +44,7 @@ impl Finding {
     /// Thrust's `remove_if`, `unique` and the like compact in place. A block overwrites what an earlier one has read,
     /// and only a relaxed flag orders the two. That holds on NVIDIA's GPUs, and no user can change it.
     fn is_within_cubs_compaction(&self) -> bool {
-        let is_compaction = |party: &Party| {
+        let is_compaction = |party: &Accessor| {
             party.name.starts_with("cub::")
                 && ["DeviceSelectSweepKernel", "DeviceUniqueByKeySweepKernel"]
                     .iter()
@@ -90,10 +88,9 @@ impl Reporter {
         if self.is_strict {
             return Err(finding.message);
         }
-        let (places, mut log) = (
-            finding.parties.into_iter().map(|party| (party.name, party.source, party.edition)).collect(),
-            self.log.lock(),
-        );
+        let places =
+            finding.parties.into_iter().map(|party| (party.name, party.source, party.edition)).collect();
+        let mut log = self.log.lock();
         if log.known.insert((finding.subject, places)) {
             log.warnings.push(cupria_ptx::symbol::demangle_all(&finding.message));
         }

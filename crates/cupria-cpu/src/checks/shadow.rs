@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::progress::{self, Progress, TaskId};
-use super::{LINE_BYTES, Line, Manner, Task, Visit, bytes_from};
+use super::{AccessKind, AccessRecord, LINE_BYTES, Line, Task, bytes_from};
 
 pub const PAGE_BYTES: u64 = 4096;
 const LINES: usize = PAGE_BYTES as usize / LINE_BYTES;
@@ -127,22 +127,27 @@ impl Shadow {
     }
 
     /// Records a copy's or a fill's access. Returns an access that races with it, and where.
-    pub(crate) fn record(&self, task: &Task, manner: Manner, range: Range<u64>) -> Option<(Visit, u64)> {
+    pub(crate) fn record(
+        &self,
+        task: &Task,
+        access_kind: AccessKind,
+        range: Range<u64>,
+    ) -> Option<(AccessRecord, u64)> {
         self.note_user(task);
         let mut race = None;
         self.for_lines(range, |line, addresses, bytes| {
-            let visit = Visit { bytes, ..Visit::new(task.id, manner) };
-            let is_ordered = |earlier: &Visit| earlier.task == task.id || task.follows(earlier.task);
+            let visit = AccessRecord { bytes, ..AccessRecord::new(task.id, access_kind) };
+            let is_ordered = |earlier: &AccessRecord| earlier.task == task.id || task.follows(earlier.task);
             line.record(&visit, false, is_ordered, |earlier| {
                 if race.is_none() && !is_ordered(earlier) && visit.conflicts_with(earlier, || false) {
                     let bytes = earlier.bytes & bytes;
                     race = Some((
-                        Visit { bytes, ..*earlier },
+                        AccessRecord { bytes, ..*earlier },
                         addresses.start + u64::from(bytes.trailing_zeros()),
                     ));
                 }
             });
-            line.written |= if manner.writes() { bytes } else { 0 };
+            line.written |= if access_kind.writes() { bytes } else { 0 };
         });
         race
     }
@@ -154,8 +159,8 @@ impl Shadow {
             for start in addresses.step_by(LINE_BYTES) {
                 let mut missing = bytes & !line.written;
                 while missing != 0 {
-                    let (offset, size) =
-                        (missing.trailing_zeros(), (missing >> missing.trailing_zeros()).trailing_ones());
+                    let offset = missing.trailing_zeros();
+                    let size = (missing >> missing.trailing_zeros()).trailing_ones();
                     missing &= !bytes_from(offset as usize, size as usize);
                     let hole = start + u64::from(offset)..start + u64::from(offset + size);
                     match holes.last_mut().filter(|last| last.end == hole.start) {
@@ -176,11 +181,11 @@ impl Shadow {
     }
 
     /// An access that does not come before `task`, which is to free the memory, and where it is.
-    pub(crate) fn use_beside(&self, task: &Task) -> Option<(Visit, u64)> {
+    pub(crate) fn use_beside(&self, task: &Task) -> Option<(AccessRecord, u64)> {
         let is_concurrent = |user: TaskId| user != task.id && !task.follows(user);
         let users = self.users.lock().clone();
         users.tasks().find(|&user| is_concurrent(user))?;
-        self.record(task, Manner::Write, self.range.clone())
+        self.record(task, AccessKind::Write, self.range.clone())
     }
 
     /// Forgets everything, for a graph's memory that is allocated again.

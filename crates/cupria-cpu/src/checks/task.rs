@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::progress::{self, Progress, TaskId};
-use super::{Party, Visit};
+use super::{AccessRecord, Accessor};
 
 /// The tasks that a report can name. An older one is "earlier work".
 const REMEMBERED: usize = 4096;
@@ -15,7 +15,7 @@ static HISTORY: Mutex<VecDeque<(TaskId, Arc<dyn Describe>)>> = Mutex::new(VecDeq
 
 /// Says who made one of a task's accesses.
 pub trait Describe: Send + Sync {
-    fn party(&self, visit: &Visit, lane: usize) -> Option<Party>;
+    fn party(&self, visit: &AccessRecord, lane: usize) -> Option<Accessor>;
 }
 
 /// A task that is not a kernel.
@@ -26,7 +26,7 @@ pub struct Operation {
     pub text: &'static str,
 }
 
-impl From<Operation> for Party {
+impl From<Operation> for Accessor {
     fn from(operation: Operation) -> Self {
         Self {
             name: operation.name.into(),
@@ -38,12 +38,12 @@ impl From<Operation> for Party {
 }
 
 impl Describe for Operation {
-    fn party(&self, _: &Visit, _: usize) -> Option<Party> {
+    fn party(&self, _: &AccessRecord, _: usize) -> Option<Accessor> {
         Some((*self).into())
     }
 }
 
-pub fn describe(visit: &Visit, lane: usize) -> Party {
+pub fn describe(visit: &AccessRecord, lane: usize) -> Accessor {
     let found = HISTORY.lock().iter().rfind(|(task, _)| *task == visit.task).map(|(_, found)| found.clone());
     let unknown = Operation { name: "", text: "earlier work" };
     found.and_then(|found| found.party(visit, lane)).unwrap_or_else(|| unknown.into())
@@ -60,7 +60,8 @@ pub struct Task {
 impl Task {
     pub fn begin(description: impl Describe + 'static) -> Self {
         let before = progress::current();
-        let (id, mut history) = (before.next_task(), HISTORY.lock());
+        let id = before.next_task();
+        let mut history = HISTORY.lock();
         if history.len() == REMEMBERED {
             history.pop_front();
         }

@@ -7,7 +7,7 @@ use super::progress::TaskId;
 
 /// What an access does, as far as that decides which others may be concurrent with it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Manner {
+pub enum AccessKind {
     Read,
     Write,
     /// A volatile read of data: its value decides nothing.
@@ -24,7 +24,7 @@ pub enum Manner {
     FlagWrite,
 }
 
-impl Manner {
+impl AccessKind {
     pub const fn bit(self) -> u16 {
         1 << self as u16
     }
@@ -32,7 +32,7 @@ impl Manner {
     /// Those that it races with at any scope. The relation is symmetric.
     #[inline]
     pub const fn rivals(self) -> u16 {
-        use Manner::*;
+        use AccessKind::*;
         Write.bit()
             | match self {
                 Write => !0,
@@ -63,7 +63,7 @@ impl Manner {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Visit {
+pub struct AccessRecord {
     /// One bit for each byte of the line.
     pub bytes: u128,
     pub task: TaskId,
@@ -78,16 +78,16 @@ pub struct Visit {
     pub step: i8,
     pub size: u8,
     pub warp: u8,
-    pub manner: Manner,
+    pub access_kind: AccessKind,
     pub scope: Scope,
     /// What made it on the thread's behalf, if it is asynchronous.
     pub engine: Option<Engine>,
 }
 
-impl Visit {
+impl AccessRecord {
     /// By one agent, with no bytes yet.
     #[inline]
-    pub fn new(task: TaskId, manner: Manner) -> Self {
+    pub fn new(task: TaskId, access_kind: AccessKind) -> Self {
         let (bytes, block, time, place, origin, step, size, warp, engine) = Default::default();
         Self {
             bytes,
@@ -100,7 +100,7 @@ impl Visit {
             step,
             size,
             warp,
-            manner,
+            access_kind,
             scope: Scope::Device,
             engine,
         }
@@ -135,15 +135,15 @@ impl Visit {
     #[inline]
     pub(super) fn can_absorb(&self, other: &Self) -> bool {
         let key =
-            |v: &Self| (v.time, v.place, v.lanes, v.origin, v.step, v.size, v.manner, v.scope, v.engine);
+            |v: &Self| (v.time, v.place, v.lanes, v.origin, v.step, v.size, v.access_kind, v.scope, v.engine);
         self.is_by_warp_of(other) && key(self) == key(other)
     }
 
     /// Whether the two must be ordered, if they share a byte.
     #[inline]
     pub fn conflicts_with(&self, other: &Self, are_in_one_cluster: impl FnOnce() -> bool) -> bool {
-        self.manner.rivals() & other.manner.bit() != 0
-            || (self.manner.writes() || other.manner.writes())
+        self.access_kind.rivals() & other.access_kind.bit() != 0
+            || (self.access_kind.writes() || other.access_kind.writes())
                 && match self.scope.min(other.scope) {
                     Scope::Device => false,
                     _ if self.task != other.task => true,
@@ -159,6 +159,6 @@ impl Visit {
             Scope::Cluster => " at cluster scope",
             Scope::Device => "",
         };
-        format!("{asynchronous}{}{scope}", self.manner.noun())
+        format!("{asynchronous}{}{scope}", self.access_kind.noun())
     }
 }

@@ -133,7 +133,7 @@ pub fn conclude(name: &str, work: impl FnOnce() -> Result) -> CUresult {
     else {
         return CUresult::CUDA_SUCCESS;
     };
-    // A loan must not outlast a launch that was refused.
+    // Lent host arrays must not outlast a launch that was refused.
     crate::driver::work::kernel_call::take_lent();
     let status = failure.status;
     reports::HAS_GIVEN_FAULT.fetch_or(is_fault(status), Ordering::Relaxed);

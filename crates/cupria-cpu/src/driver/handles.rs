@@ -16,7 +16,7 @@ pub type Handle = *mut c_void;
 
 pub trait Object: Any + Send + Sync {
     const NAME: &'static str;
-    /// What [`census`] counts it as, if users create and destroy such objects.
+    /// What [`live_counts`] counts it as, if users create and destroy such objects.
     const COUNTED_AS: Option<&'static str> = None;
 }
 
@@ -95,9 +95,10 @@ pub fn remove<T: Object>(handle: Handle) -> Result<Arc<T>> {
 }
 
 /// Ends a handle and all that descend from it.
-pub fn remove_family<T: Object>(handle: Handle) -> Result<Arc<T>> {
+pub fn remove_with_members<T: Object>(handle: Handle) -> Result<Arc<T>> {
     let object = remove(handle)?;
-    let (mut ended, mut removed) = (vec![handle.addr()], Vec::new());
+    let mut ended = vec![handle.addr()];
+    let mut removed = Vec::new();
     let Table { entries, members } = &mut *TABLE.lock();
     while let Some(parent) = ended.pop() {
         let children: Vec<_> = entries
@@ -112,7 +113,7 @@ pub fn remove_family<T: Object>(handle: Handle) -> Result<Arc<T>> {
     Ok(object)
 }
 
-pub fn census() -> BTreeMap<&'static str, usize> {
+pub fn live_counts() -> BTreeMap<&'static str, usize> {
     let mut counts = BTreeMap::from(
         [
             "contexts",

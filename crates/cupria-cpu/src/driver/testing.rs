@@ -61,7 +61,7 @@ pub fn failed_call() -> Option<&'static str> {
 /// arrays, textures, surfaces, `mipmapped_arrays`, `green_contexts`, `executable_graphs`, `user_objects` and
 /// `physical_allocations` have been created or imported and not yet released, under those names.
 pub fn live_handles() -> BTreeMap<&'static str, usize> {
-    let mut counts = handles::census();
+    let mut counts = handles::live_counts();
     let live = address_space::select(|live| !matches!(live.kind, Kind::Variable { .. } | Kind::Array(_)));
     let mappings = live.iter().filter_map(|live| live.kind.mapping()).count();
     counts.extend([

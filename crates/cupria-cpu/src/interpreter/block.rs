@@ -79,7 +79,8 @@ impl Block {
     }
 
     pub fn start(&mut self, grid: &Grid<'_>, cluster: u64) {
-        let (outer, inner) = (index_in(grid.extent, cluster), index_in(grid.cluster, self.rank as u64));
+        let outer = index_in(grid.extent, cluster);
+        let inner = index_in(grid.cluster, self.rank as u64);
         let mut fill =
             |row: usize, value: u32| self.bank.fill(Reg::narrow(Bank::Block, row), |_| value.into());
         for axis in 0..3 {

@@ -8,7 +8,7 @@ use super::address::{DYNAMIC_ADDRESS, MAX_SHARED_BYTES, RESERVED_ADDRESS, RESERV
 use super::checks::LaunchChecks;
 use super::code::{Routine, WARP_INDEX_ROW, launch_rows};
 use super::fault::{Fault, FaultKind, Outcome};
-use super::placement::Home;
+use super::placement::Placement;
 use super::program::{Entry, Program};
 use super::registers::{ALL_LANES, Bank, Banks, LANES, Reg, Storage};
 use super::worker::Worker;
@@ -302,7 +302,7 @@ pub(super) fn index_in(extent: [u32; 3], number: u64) -> [u32; 3] {
 fn shared_layout<'a>(program: &'a Program, entry: &Entry, dynamic: usize) -> (Vec<SharedArea<'a>>, usize) {
     let reserved = entry.uses_reserved_shared.then_some((RESERVED_ADDRESS, RESERVED_BYTES as usize, None));
     let statics = entry.shared.iter().filter_map(|&index| {
-        let Home::Shared(address) = program.homes[index as usize] else { return None };
+        let Placement::Shared(address) = program.placements[index as usize] else { return None };
         let variable = &program.declared[index as usize];
         Some((address, variable.size as usize, Some(variable.name.as_str())))
     });

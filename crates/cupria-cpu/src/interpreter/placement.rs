@@ -10,7 +10,7 @@ use super::program::{LoadError, Variable};
 const GAP: u64 = 16;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Home {
+pub(super) enum Placement {
     /// An index into [`Program::variables`](super::Program::variables).
     Allocation(usize),
     /// A shared address.
@@ -41,17 +41,20 @@ fn users(module: &mut Module) -> Vec<Users> {
 
 /// Each shared variable has a slot of its own. A `wgmma` descriptor and an address in another block keep only the
 /// place in the slot, so the variables of one kernel differ in that too: they are stacked downwards from the middle.
-pub(super) fn place_variables(module: &mut Module) -> Result<(Vec<Home>, Vec<Variable>), LoadError> {
-    let (mut homes, mut allocations, mut statics) = (Vec::new(), Vec::new(), Vec::new());
+pub(super) fn place_variables(module: &mut Module) -> Result<(Vec<Placement>, Vec<Variable>), LoadError> {
+    let mut placements = Vec::new();
+    let mut allocations = Vec::new();
+    let mut statics = Vec::new();
     for (index, variable) in module.variables.iter().enumerate() {
         if variable.space != Space::Shared {
-            let (name, size, align) =
-                (variable.name.clone(), variable.size as usize, variable.align as usize);
-            homes.push(Home::Allocation(allocations.len()));
+            let name = variable.name.clone();
+            let size = variable.size as usize;
+            let align = variable.align as usize;
+            placements.push(Placement::Allocation(allocations.len()));
             allocations.push(Variable { name, size, align, is_managed: variable.managed });
             continue;
         }
-        homes.push(Home::Shared(DYNAMIC_ADDRESS));
+        placements.push(Placement::Shared(DYNAMIC_ADDRESS));
         statics.extend(
             (!variable.is_dynamic_shared()).then_some((index, FIRST_STATIC_SLOT + statics.len() as u32)),
         );
@@ -62,7 +65,8 @@ pub(super) fn place_variables(module: &mut Module) -> Result<(Vec<Home>, Vec<Var
     }
     let users = users(module);
     statics.sort_by_key(|&(index, _)| users[index] != Users::Several);
-    let (mut common, mut depths) = (u64::from(RESERVED_BYTES), vec![0; module.functions.len()]);
+    let mut common = u64::from(RESERVED_BYTES);
+    let mut depths = vec![0; module.functions.len()];
     for (index, slot) in statics {
         let (variable, mut unused, floor) = (&module.variables[index], 0, common);
         let depth = match users[index] {
@@ -75,7 +79,8 @@ pub(super) fn place_variables(module: &mut Module) -> Result<(Vec<Home>, Vec<Var
         *depth = Some(below(floor.max(*depth)))
             .filter(|&depth| depth <= MAX_SHARED_BYTES.into())
             .unwrap_or_else(|| below(0));
-        homes[index] = Home::Shared(shared_address(slot, (*depth).min(MAX_SHARED_BYTES.into()) as u32));
+        placements[index] =
+            Placement::Shared(shared_address(slot, (*depth).min(MAX_SHARED_BYTES.into()) as u32));
     }
-    Ok((homes, allocations))
+    Ok((placements, allocations))
 }

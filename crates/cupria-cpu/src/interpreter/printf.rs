@@ -105,7 +105,8 @@ impl<'a, M: Memory> Printer<'a, M> {
         let specifier = |length: &[u8]| [b"%", flags, b"*.*", length, &[letter, 0]].concat();
         macro_rules! print_in_c {
             ($length:expr, $value:expr) => {{
-                let (specifier, value) = (specifier($length), $value);
+                let specifier = specifier($length);
+                let value = $value;
                 // SAFETY: the specifier ends in NUL and takes a width, a precision and a value of this type.
                 // A string ends in NUL too, and the buffer's size goes with it.
                 let print = |buffer: &mut [u8]| unsafe {

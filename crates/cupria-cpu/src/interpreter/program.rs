@@ -11,7 +11,7 @@ use super::code::{Kind, ParamRow, Prologue, Role, Routine};
 use super::decode::{Decoded, Decoder, Needs};
 use super::fault::{Site, is_toolkit_header, lines_of};
 use super::heap::Heap;
-use super::placement::{Home, place_variables};
+use super::placement::{Placement, place_variables};
 use super::registers::{Class, Reg, Storage};
 
 /// Ops that are inlined deeper than this may share a place.
@@ -106,7 +106,7 @@ pub struct Program {
     pub(super) files: Vec<String>,
     pub(super) places: Vec<Place>,
     pub(super) declared: Vec<cupria_ptx::Variable>,
-    pub(super) homes: Vec<Home>,
+    pub(super) placements: Vec<Placement>,
     pub(super) constants: Storage,
     /// The rows of an instance's bank, each an allocation's address.
     address_rows: Vec<(Reg, usize)>,
@@ -119,8 +119,8 @@ impl Program {
     ///
     /// If it is past one of the interpreter's limits.
     pub fn new(mut module: Module) -> Result<Self, LoadError> {
-        let (homes, variables) = place_variables(&mut module)?;
-        let mut decoder = Decoder::new(&homes);
+        let (placements, variables) = place_variables(&mut module)?;
+        let mut decoder = Decoder::new(&placements);
         let decoded = module.functions.iter().map(|function| decoder.decode(function));
         let decoded = decoded.collect::<Result<Vec<_>, _>>()?;
         let (constants, address_rows) = decoder.finish();
@@ -139,7 +139,7 @@ impl Program {
             files,
             places,
             declared,
-            homes,
+            placements,
             constants,
             address_rows,
         })
@@ -158,20 +158,17 @@ impl Program {
 
 /// Gives the ops that come from one source line one number.
 fn number_places(routines: &mut [Routine], files: &[String]) -> Vec<Place> {
-    let (mut places, is_header) = (
-        Vec::new(),
-        HashMap::<_, _>::from_iter(files.iter().map(|file| (file.as_str(), is_toolkit_header(file)))),
-    );
+    let mut places = Vec::new();
+    let is_header =
+        HashMap::<_, _>::from_iter(files.iter().map(|file| (file.as_str(), is_toolkit_header(file))));
     for (function, routine) in (0..).zip(routines) {
         let mut numbers = HashMap::new();
         let ops = (0..).zip(&routine.ops).filter(|(_, op)| !matches!(op.kind, Kind::Compute(..)));
         let numbered: Vec<_> = ops
             .map(|(pc, op)| {
                 let lines: Vec<_> = lines_of(routine, files, pc).take(MAX_INLINED_LINES).collect();
-                let (is_in_header, ptx_line) = (
-                    lines.iter().all(|(file, _)| is_header[file]),
-                    lines.is_empty().then_some(op.source.line),
-                );
+                let is_in_header = lines.iter().all(|(file, _)| is_header[file]);
+                let ptx_line = lines.is_empty().then_some(op.source.line);
                 let number = numbers.entry((lines, ptx_line)).or_insert_with(|| {
                     places.push(Place {
                         site: Site { function, pc },
@@ -322,17 +319,17 @@ impl Instance {
             bank.fill(row, |_| addresses[allocation]);
         }
         let address_of = |symbol, is_generic| match symbol {
-            Symbol::Variable(index) => match program.homes[index as usize] {
-                Home::Allocation(allocation) => addresses[allocation],
-                Home::Shared(address) if is_generic => address::SHARED_WINDOW + u64::from(address),
-                Home::Shared(address) => address.into(),
+            Symbol::Variable(index) => match program.placements[index as usize] {
+                Placement::Allocation(allocation) => addresses[allocation],
+                Placement::Shared(address) if is_generic => address::SHARED_WINDOW + u64::from(address),
+                Placement::Shared(address) => address.into(),
             },
             Symbol::Function(function) => address::function_address(function),
             Symbol::Frame(_) | Symbol::KernelParam(_) => 0,
         };
         let mut constant_ranges = Vec::new();
-        for (variable, home) in program.declared.iter().zip(&program.homes) {
-            let Home::Allocation(allocation) = *home else { continue };
+        for (variable, placement) in program.declared.iter().zip(&program.placements) {
+            let Placement::Allocation(allocation) = *placement else { continue };
             if is_shared(&program.variables()[allocation]) {
                 continue;
             }

@@ -154,7 +154,8 @@ impl Warp {
         }
         // An odd number of cache lines keeps the lanes in different sets.
         let size = size.max(self.stack_size * 3 / 2).next_multiple_of(64) | 64;
-        let (mut stacks, old) = (Storage::zeroed(size * LANES), self.stack_size);
+        let mut stacks = Storage::zeroed(size * LANES);
+        let old = self.stack_size;
         for lane in 0..LANES {
             stacks
                 .bytes(lane * size..lane * size + old)

@@ -138,7 +138,8 @@ impl<'a> Worker<'a> {
 
     /// Starts another cluster, in case those that spin are waiting for it.
     fn admit_if_stalled(&mut self) -> bool {
-        let (grid, stalled) = (self.grid, self.stalled_since.get_or_insert_with(Instant::now).elapsed());
+        let grid = self.grid;
+        let stalled = self.stalled_since.get_or_insert_with(Instant::now).elapsed();
         let resident = grid.extra_clusters.load(Ordering::Relaxed) + 1;
         let patience = if resident < grid.comfortable_clusters() { ADMIT_AFTER } else { OVERCOMMIT_AFTER };
         (grid.launch.cooperative || resident < grid.resident_clusters() && stalled > patience) && self.admit()

@@ -130,9 +130,11 @@ pub fn box_to_driver(copy: &cudaMemcpy3DParms) -> Result<CUDA_MEMCPY3D> {
 }
 
 pub fn box_from_driver(raw: &CUDA_MEMCPY3D) -> Result<cudaMemcpy3DParms> {
-    let (to_array, from_array) = (cudaArray_t(raw.dstArray.0), cudaArray_t(raw.srcArray.0));
+    let to_array = cudaArray_t(raw.dstArray.0);
+    let from_array = cudaArray_t(raw.srcArray.0);
     let element_of = |array: cudaArray_t| if array.is_null() { Ok(1) } else { array::element_size(array) };
-    let (to_element, from_element) = (element_of(to_array)?, element_of(from_array)?);
+    let to_element = element_of(to_array)?;
+    let from_element = element_of(from_array)?;
     let linear = |address: u64, pitch, ysize| cudaPitchedPtr {
         ptr: address as _,
         pitch,
@@ -183,7 +185,8 @@ fn copy_run(
     let row_size = |(side, _): Place| {
         if let Side::Array(array) = side { array::row_size(array) } else { Ok(usize::MAX) }
     };
-    let (to_row, from_row) = (row_size(to)?, row_size(from)?);
+    let to_row = row_size(to)?;
+    let from_row = row_size(from)?;
     let advance = |[byte, row, _]: &mut [usize; 3], by: usize, row_size: usize| {
         (*byte, *row) = if *byte + by == row_size { (0, row.saturating_add(1)) } else { (*byte + by, *row) };
     };

@@ -134,7 +134,8 @@ functions! {
 
     Context fn cudaPointerGetAttributes(attributes: *mut cudaPointerAttributes, address: *const c_void) {
         ensure!(!attributes.is_null(), CUDA_ERROR_INVALID_VALUE, "the pointer for a result is null");
-        let (found, context) = (address_space::find(address as u64), Context::current()?);
+        let found = address_space::find(address as u64);
+        let context = Context::current()?;
         let kind = match &found {
             None => cudaMemoryType::cudaMemoryTypeUnregistered,
             Some(found) if found.is_managed() => cudaMemoryType::cudaMemoryTypeManaged,

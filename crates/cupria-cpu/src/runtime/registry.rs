@@ -174,7 +174,7 @@ extern "C" fn __cudaUnregisterFatBinary(fatbin: usize) {
     registry.kernels.retain(|&(_, owner), _| owner != fatbin);
     registry.variables.retain(|&(_, owner), _| owner != fatbin);
     if let Some(Fatbin { library: Some(Ok(library)), .. }) = registry.fatbins.remove(&fatbin) {
-        let _ = handles::remove_family::<Library>(library as Handle);
+        let _ = handles::remove_with_members::<Library>(library as Handle);
     }
 }
 

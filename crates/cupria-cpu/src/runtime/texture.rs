@@ -85,8 +85,8 @@ fn can_be_scaled(texel: Texel) -> bool {
 }
 
 fn sampling_to_driver(given: &cudaTextureDesc, resource: &CUDA_RESOURCE_DESC) -> Result<CUDA_TEXTURE_DESC> {
-    let (texel, scales) =
-        (images(resource)?[0].texel, given.readMode == cudaTextureReadMode::cudaReadModeNormalizedFloat);
+    let texel = images(resource)?[0].texel;
+    let scales = given.readMode == cudaTextureReadMode::cudaReadModeNormalizedFloat;
     if scales && !can_be_scaled(texel) {
         return Err(refuse!(
             cudaErrorInvalidNormSetting,

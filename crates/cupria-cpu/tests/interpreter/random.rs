@@ -65,7 +65,8 @@ fn ptx(blocks: &[Block]) -> String {
         writeln!(text, "b{label}: add.u32 %r2, %r2, 1; setp.gt.u32 %p0, %r2, {FUEL}; @%p0 bra end;").unwrap();
         for Step { operation, to, from: [a, b], is_guarded } in steps {
             let (guard, operation) = (if *is_guarded { "@%p1" } else { "" }, OPERATIONS[*operation].0);
-            let (a, b) = (name(*a), name(*b));
+            let a = name(*a);
+            let b = name(*b);
             writeln!(text, "{{ .reg .b32 %x; {operation} %x, {a}, {b}; {guard} mov.u32 %v{to}, %x; }}")
                 .unwrap();
         }

@@ -79,7 +79,8 @@ impl Kernel {
             let start = bytes.as_mut_ptr() as u64;
             Region { start, end: start + *size, is_writable: true, shadow: None }
         })));
-        let (array, mut reporter) = (&mut regions.0[0], Reporter::default());
+        let array = &mut regions.0[0];
+        let mut reporter = Reporter::default();
         array.shadow = Some(Arc::new(Shadow::new(
             array.start..array.end,
             if self.fresh { Writers::Device } else { Writers::Loader },

@@ -10,10 +10,14 @@ fn ordered(order: Order) -> cu::CUmemcpyAttributes {
 #[test]
 fn a_batch_copies_everything_or_nothing() {
     let session = Session::start();
-    let (target, source, pageable) = (ok!(cuMemAlloc(out, 8)), ok!(cuMemAlloc(out, 4)), 2u32);
+    let target = ok!(cuMemAlloc(out, 8));
+    let source = ok!(cuMemAlloc(out, 4));
+    let pageable = 2u32;
     session.fill(source, 1, 1);
     let (mut to, mut from) = ([target, target + 4], [source, &raw const pageable as u64]);
-    let (to, from, mut failed) = (to.as_mut_ptr(), from.as_mut_ptr(), 0);
+    let to = to.as_mut_ptr();
+    let from = from.as_mut_ptr();
+    let mut failed = 0;
     let mut attributes = ordered(Order::CU_MEMCPY_SRC_ACCESS_ORDER_STREAM);
     let attributes = &raw mut attributes;
     refused!(
@@ -46,7 +50,9 @@ fn a_batch_copies_everything_or_nothing() {
 #[test]
 fn a_source_may_be_read_during_the_call() {
     let copy = |session: &Session, _: &mut Peer| {
-        let (target, mut word, hold) = (ok!(cuMemAlloc(out, 4)), 3u32, session.hold());
+        let target = ok!(cuMemAlloc(out, 4));
+        let mut word = 3u32;
+        let hold = session.hold();
         let attributes = &mut ordered(Order::CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL);
         ok!(cuMemcpyWithAttributesAsync(target, &raw const word as u64, 4, attributes, session.stream));
         *std::hint::black_box(&mut word) = 4;

@@ -54,7 +54,9 @@ fn instantiate(graph: cu::CUgraph) -> cu::CUgraphExec {
 #[test]
 fn a_forked_capture_replays_with_memory_of_its_own() {
     let session = Session::start();
-    let (stream, fork, event) = (session.stream, ok!(cuStreamCreate(out, 1)), ok!(cuEventCreate(out, 2)));
+    let stream = session.stream;
+    let fork = ok!(cuStreamCreate(out, 1));
+    let event = ok!(cuEventCreate(out, 2));
     let result = ok!(cuMemAlloc(out, 8));
     session.fill(result, 0, 2);
     ok!(cuStreamBeginCapture(stream, RELAXED));
@@ -82,7 +84,9 @@ fn a_forked_capture_replays_with_memory_of_its_own() {
 #[test]
 fn a_broken_capture_leaves_no_graph_and_a_usable_stream() {
     let session = Session::start();
-    let (stream, fork, event) = (session.stream, ok!(cuStreamCreate(out, 1)), ok!(cuEventCreate(out, 2)));
+    let stream = session.stream;
+    let fork = ok!(cuStreamCreate(out, 1));
+    let event = ok!(cuEventCreate(out, 2));
     let word = ok!(cuMemAlloc(out, 4));
     ok!(cuStreamBeginCapture(stream, RELAXED));
     refused!(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, cuStreamSynchronize(stream));
@@ -102,7 +106,8 @@ fn a_loop_runs_until_a_kernel_clears_its_condition() {
     let session = Session::start();
     let kernel =
         ok!(cuModuleGetFunction(out, ok!(cuModuleLoadData(out, COUNT.as_ptr().cast())), c"count".as_ptr()));
-    let (graph, mut word) = (ok!(cuGraphCreate(out, 0)), ok!(cuMemAlloc(out, 4)));
+    let graph = ok!(cuGraphCreate(out, 0));
+    let mut word = ok!(cuMemAlloc(out, 4));
     let mut handle = ok!(cuGraphConditionalHandleCreate(out, graph, Default::default(), 1, 1));
     refused!(CUDA_ERROR_INVALID_VALUE, cuGraphInstantiateWithParams(out, graph, &mut Default::default()));
     let mut parameters = Parameters { type_: Type::CU_GRAPH_NODE_TYPE_CONDITIONAL, ..Default::default() };
@@ -127,9 +132,10 @@ fn a_loop_runs_until_a_kernel_clears_its_condition() {
 #[test]
 fn edges_decide_the_order_and_updates_keep_the_shape() {
     let session = Session::start();
-    let (graph, words) = (ok!(cuGraphCreate(out, 0)), ok!(cuMemAlloc(out, 16)));
-    let (rows, all) =
-        (add(graph, &[], &mut fill(words, 1, 1, 2)), add(graph, &[], &mut fill(words, 2, 4, 1)));
+    let graph = ok!(cuGraphCreate(out, 0));
+    let words = ok!(cuMemAlloc(out, 16));
+    let rows = add(graph, &[], &mut fill(words, 1, 1, 2));
+    let all = add(graph, &[], &mut fill(words, 2, 4, 1));
     ok!(cuGraphAddDependencies(graph, &raw const all, &raw const rows, null(), 1));
     let executable = instantiate(graph);
     let run = || {
@@ -157,12 +163,14 @@ fn a_user_object_lasts_until_the_last_launch_has_finished() {
         // SAFETY: it is the box that was made for this one call.
         let _ = unsafe { Box::from_raw(sender.cast::<Sender<()>>()) }.send(());
     }
-    let (session, (sender, receiver)) = (Session::start(), channel::<()>());
+    let session = Session::start();
+    let (sender, receiver) = channel::<()>();
     let (graph, destructor): (_, cu::CUhostFn) = (ok!(cuGraphCreate(out, 0)), Some(tell));
     add(graph, &[], &mut fill(ok!(cuMemAlloc(out, 4)), 0, 1, 1));
     let object = ok!(cuUserObjectCreate(out, Box::into_raw(Box::new(sender)).cast(), destructor, 1, 1));
     ok!(cuGraphRetainUserObject(graph, object, 1, 1));
-    let (executable, hold) = (instantiate(graph), session.hold());
+    let executable = instantiate(graph);
+    let hold = session.hold();
     ok!(cuGraphLaunch(executable, session.stream));
     ok!(cuGraphExecDestroy(executable));
     ok!(cuGraphDestroy(graph));

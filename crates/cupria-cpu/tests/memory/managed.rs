@@ -43,14 +43,16 @@ fn a_managed_pool_gives_its_preference_and_a_discard_spoils_the_contents() {
     let session = Session::start();
     let pool =
         ok!(cuMemPoolCreate(out, &cu::CUmemPoolProps { allocType: MANAGED, ..pool_properties(HOST, 0) }));
-    let (mut starts, mut sizes) = ([(); 3].map(|()| session.allocate(8, pool)), [4; 3]);
+    let mut starts = [(); 3].map(|()| session.allocate(8, pool));
+    let mut sizes = [4; 3];
     assert_eq!(pointer_attribute(starts[0], cu::CUpointer_attribute::CU_POINTER_ATTRIBUTE_IS_MANAGED), 1);
     assert_eq!(get(A::CU_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION, starts[0], 8), [-1]);
     session.fill(starts[0], 5, 2);
     assert_eq!(session.kernel_copy(starts[1], starts[0], 2), Ok(()));
 
-    let (ranges, sizes, places) =
-        (starts.as_mut_ptr(), sizes.as_mut_ptr(), &mut [DEVICE, HOST].map(location));
+    let ranges = starts.as_mut_ptr();
+    let sizes = sizes.as_mut_ptr();
+    let places = &mut [DEVICE, HOST].map(location);
     let places = places.as_mut_ptr();
     refused!(CUDA_ERROR_INVALID_VALUE, cuMemDiscardBatchAsync(ranges, sizes, 3, 0, cu::CU_STREAM_LEGACY));
     for mut firsts in [[1, 2], [0, 0], [0, 3]] {

@@ -24,7 +24,8 @@ fn reserved_memory_goes_at_a_sync_down_to_the_threshold_or_at_a_trim() {
     let high =
         || (get(pool, A::CU_MEMPOOL_ATTR_USED_MEM_HIGH), get(pool, A::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH));
     set(pool, A::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, 64 * MIB);
-    let (small, large) = (session.allocate(1000, pool), session.allocate(120 * MIB, pool));
+    let small = session.allocate(1000, pool);
+    let large = session.allocate(120 * MIB, pool);
     refused!(CUDA_ERROR_OUT_OF_MEMORY, cuMemAllocFromPoolAsync(out, 8 * MIB, pool, session.stream));
     ok!(cuMemFreeAsync(large, session.stream));
     assert_eq!(now(), (1000, 128 * MIB));

@@ -40,8 +40,10 @@ fn either_side_records_and_the_other_waits() {
     if Peer::is_child_doing(child) {
         return;
     }
-    let (session, mut child) = (Session::start(), Peer::spawn(&[]));
-    let (event, hold) = (ok!(cuEventCreate(out, INTERPROCESS)), session.hold());
+    let session = Session::start();
+    let mut child = Peer::spawn(&[]);
+    let event = ok!(cuEventCreate(out, INTERPROCESS));
+    let hold = session.hold();
     // Recorded before it is exported.
     ok!(cuEventRecord(event, session.stream));
     send(&mut child, event);
@@ -55,7 +57,8 @@ fn either_side_records_and_the_other_waits() {
 #[test]
 fn a_wait_fails_when_the_recorder_dies() {
     let child = |session: &Session, parent: &mut Peer| {
-        let (event, _hold) = (ok!(cuEventCreate(out, INTERPROCESS)), session.hold());
+        let event = ok!(cuEventCreate(out, INTERPROCESS));
+        let _hold = session.hold();
         ok!(cuEventRecord(event, session.stream));
         send(parent, event);
         parent.wait();
@@ -63,7 +66,8 @@ fn a_wait_fails_when_the_recorder_dies() {
     if Peer::is_child_doing(child) {
         return;
     }
-    let (session, mut child) = (Session::start(), Peer::spawn(&[]));
+    let session = Session::start();
+    let mut child = Peer::spawn(&[]);
     let handle = receive(&mut child);
     let event = ok!(cuIpcOpenEventHandle(out, handle));
     ok!(cuStreamWaitEvent(session.stream, event, 0));

@@ -24,8 +24,8 @@ fn export(address: u64) -> cu::CUmemPoolPtrExportData {
 fn a_child_shares_memory_within_its_bounds() {
     let child = |session: &Session, parent: &mut Peer| {
         let descriptor = i32::from_le_bytes(parent.receive());
-        let (pool, mut data) =
-            (import_pool(descriptor), cu::CUmemPoolPtrExportData { reserved: parent.receive() });
+        let pool = import_pool(descriptor);
+        let mut data = cu::CUmemPoolPtrExportData { reserved: parent.receive() };
         let address = ok!(cuMemPoolImportPointer(out, pool, &raw mut data));
         assert_eq!(ok!(cuMemPoolImportPointer(out, pool, &raw mut data)), address);
         assert_eq!(pointer_attribute(address, cu::CUpointer_attribute::CU_POINTER_ATTRIBUTE_RANGE_SIZE), 12);
@@ -43,7 +43,8 @@ fn a_child_shares_memory_within_its_bounds() {
     }
     let session = Session::start();
     let (pool, descriptor) = export_pool(DEVICE);
-    let (address, mut child) = (session.allocate(12, pool), Peer::spawn(&[]));
+    let address = session.allocate(12, pool);
+    let mut child = Peer::spawn(&[]);
     session.fill(address, 9, 1);
     child.send(&descriptor.to_le_bytes());
     child.send(&export(address).reserved);
@@ -67,15 +68,16 @@ fn an_importer_outlives_the_exporter() {
     if Peer::is_child_doing(child) {
         return;
     }
-    let (session, mut child) = (Session::start(), Peer::spawn(&[]));
+    let session = Session::start();
+    let mut child = Peer::spawn(&[]);
     let [process, descriptor] = [(); 2].map(|()| u32::from_le_bytes(child.receive()));
     let file = std::fs::File::options()
         .read(true)
         .write(true)
         .open(format!("/proc/{process}/fd/{descriptor}"))
         .unwrap();
-    let (pool, mut data) =
-        (import_pool(file.as_raw_fd()), cu::CUmemPoolPtrExportData { reserved: child.receive() });
+    let pool = import_pool(file.as_raw_fd());
+    let mut data = cu::CUmemPoolPtrExportData { reserved: child.receive() };
     let address = ok!(cuMemPoolImportPointer(out, pool, &raw mut data));
     child.kill();
     assert_eq!(session.kernel_copy(address + 4, address, 1), Ok(()));
@@ -87,9 +89,12 @@ fn an_importer_outlives_the_exporter() {
 #[test]
 fn damaged_foreign_and_stale_data_are_refused_and_the_last_holder_frees() {
     let session = Session::start();
-    let ((pool, descriptor), (other, other_descriptor)) = (export_pool(DEVICE), export_pool(NUMA));
-    let (address, foreign) = (session.allocate(MIB, pool), session.allocate(MIB, other));
-    let (imported, other_imported) = (import_pool(descriptor), import_pool(other_descriptor));
+    let (pool, descriptor) = export_pool(DEVICE);
+    let (other, other_descriptor) = export_pool(NUMA);
+    let address = session.allocate(MIB, pool);
+    let foreign = session.allocate(MIB, other);
+    let imported = import_pool(descriptor);
+    let other_imported = import_pool(other_descriptor);
     let mut data = export(address);
     for index in 0..64 {
         let mut damaged = data;

@@ -28,7 +28,8 @@ fn unmap_and_free(start: u64, size: usize) {
 #[test]
 fn a_range_grows_in_place_and_an_array_spans_its_mappings() {
     let session = Session::start();
-    let (start, aligned) = (reserve(PAGE, 0), ok!(cuMemAddressReserve(out, PAGE, 1 << 33, 0, 0)));
+    let start = reserve(PAGE, 0);
+    let aligned = ok!(cuMemAddressReserve(out, PAGE, 1 << 33, 0, 0));
     let seam = start + PAGE as u64;
     assert_eq!((reserve(PAGE, seam), aligned % (1 << 33)), (seam, 0));
     let elsewhere = reserve(PAGE, seam);
@@ -49,7 +50,8 @@ fn a_range_grows_in_place_and_an_array_spans_its_mappings() {
 #[test]
 fn two_mappings_of_one_allocation_have_their_own_rights() {
     let session = Session::start();
-    let (first, handle) = (reserve(2 * PAGE, 0), ok!(cuMemCreate(out, PAGE, &properties(DEVICE), 0)));
+    let first = reserve(2 * PAGE, 0);
+    let handle = ok!(cuMemCreate(out, PAGE, &properties(DEVICE), 0));
     let second = first + PAGE as u64;
     map_and_release(first, handle);
     refused!(CUDA_ERROR_INVALID_VALUE, cuMemRelease(handle));
@@ -106,7 +108,8 @@ fn a_child_maps_exported_memory() {
     if Peer::is_child_doing(child) {
         return;
     }
-    let (session, mut descriptor) = (Session::start(), -1i32);
+    let session = Session::start();
+    let mut descriptor = -1i32;
     let handle = ok!(cuMemCreate(
         out,
         PAGE,
@@ -115,7 +118,8 @@ fn a_child_maps_exported_memory() {
     ));
     ok!(cuMemExportToShareableHandle((&raw mut descriptor).cast(), handle, FD, 0));
     refused!(CUDA_ERROR_UNKNOWN, cuMemPoolImportFromShareableHandle(out, descriptor as usize as _, FD, 0));
-    let (start, mut child) = (reserve(PAGE, 0), Peer::spawn(&[]));
+    let start = reserve(PAGE, 0);
+    let mut child = Peer::spawn(&[]);
     map_and_release(start, handle);
     child.send(&descriptor.to_le_bytes());
     child.join();

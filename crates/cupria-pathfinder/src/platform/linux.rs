@@ -84,7 +84,9 @@ fn search_path() -> Vec<PathBuf> {
     }
     const RTLD_DL_LINKMAP: c_int = 2;
 
-    let (mut object, mut info, mut head) = (ptr::null_mut(), MaybeUninit::uninit(), Head::default());
+    let mut object = ptr::null_mut();
+    let mut info = MaybeUninit::uninit();
+    let mut head = Head::default();
     // SAFETY: both outputs are writable. A link map is what glibc uses for a handle, and this one is that of
     // the running code.
     let sized = unsafe {

@@ -54,8 +54,11 @@ pub(crate) fn nsight_root(product: &str) -> Option<PathBuf> {
 fn registry_text(key: &Path, value: &str) -> Option<OsString> {
     const HKEY_LOCAL_MACHINE: isize = 0x8000_0002_u32 as i32 as isize;
     const RRF_RT_REG_SZ: u32 = 2;
-    let (key, value, mut text) = (wide(key), wide(value.as_ref()), vec![0_u16; LONGEST_PATH]);
-    let (mut size, data) = (size_of_val(text.as_slice()) as u32, text.as_mut_ptr().cast());
+    let key = wide(key);
+    let value = wide(value.as_ref());
+    let mut text = vec![0_u16; LONGEST_PATH];
+    let mut size = size_of_val(text.as_slice()) as u32;
+    let data = text.as_mut_ptr().cast();
     // SAFETY: both names end in a NUL, and `size` is the buffer's.
     let status = unsafe {
         RegGetValueW(

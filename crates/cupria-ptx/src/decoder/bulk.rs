@@ -49,7 +49,8 @@ pub(super) fn copy(decoder: &mut Decoder<'_, '_>) -> Decoded {
     };
     let is_counted =
         decoder.required_choice(&[(".mbarrier::complete_tx::bytes", true), (".bulk_group", false)])?;
-    let (is_multicast, has_hint) = (decoder.flag(".multicast::cluster"), decoder.flag(".L2::cache_hint"));
+    let is_multicast = decoder.flag(".multicast::cluster");
+    let has_hint = decoder.flag(".L2::cache_hint");
     let has_type = reduction.is_none_or(|(_, ty)| ty.map_or(axes.is_some(), |ty| ty.bits() >= 16));
     if !has_type
         || !matches!(
@@ -112,9 +113,11 @@ pub(super) fn change_tensor_map(decoder: &mut Decoder<'_, '_>) -> Decoded {
 /// Each lane of the warp copies one word.
 fn copy_tensor_map(decoder: &mut Decoder<'_, '_>) -> Decoded {
     decoder.ignore(&[".tensormap::generic", ".sync", ".aligned"]);
-    let (spaces, _) = ([decoder.space(), decoder.space()], decoder.order());
+    let spaces = [decoder.space(), decoder.space()];
+    let _ = decoder.order();
     let arguments = decoder.operands(3, 0)?;
-    let (lane, word) = (decoder.body.temporary(U32)?, decoder.body.temporary(B32)?);
+    let lane = decoder.body.temporary(U32)?;
+    let word = decoder.body.temporary(B32)?;
     decoder.emit(Operation::ReadSpecial { to: lane, special: Special::LaneId })?;
     let mut word_of = |side: usize| -> Decoded<(Space, Address)> {
         let (space, start) = decoder.address_in_register(&arguments[side], spaces[side])?;
@@ -122,13 +125,16 @@ fn copy_tensor_map(decoder: &mut Decoder<'_, '_>) -> Decoded {
             Base::Register(base) | Base::Register32(base) => Operand::Register(base),
             _ => Immediate(0),
         };
-        let (to, op) =
-            (decoder.body.temporary(U64)?, Computation::Integer { op: IntegerOp::MadWide, ty: U32 });
+        let to = decoder.body.temporary(U64)?;
+        let op = Computation::Integer { op: IntegerOp::MadWide, ty: U32 };
         let inputs = [Operand::Register(lane), Immediate(4), base, Immediate(0), Immediate(0)];
         decoder.emit(Operation::Compute { op, outputs: [Some(to), None], inputs })?;
         Ok((space, Address { base: Base::Register(to), ..start }))
     };
-    let (to, from, order, mask) = (word_of(0)?, word_of(1)?, Order::Weak, Immediate(u32::MAX.into()));
+    let to = word_of(0)?;
+    let from = word_of(1)?;
+    let order = Order::Weak;
+    let mask = Immediate(u32::MAX.into());
     decoder.emit(Operation::SyncWarp { mask })?;
     decoder.emit(Operation::Load { space: from.0, order, ty: B32, to: vec![word], address: from.1 })?;
     decoder.emit(Operation::Store {

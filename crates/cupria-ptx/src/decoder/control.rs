@@ -68,7 +68,8 @@ pub(super) fn call(decoder: &mut Decoder<'_, '_>) -> Decoded {
     };
     let function =
         if let Callee::Direct(index) = callee { decoder.functions.get(index as usize) } else { None };
-    let (mut arguments, mut results) = (Vec::new(), Vec::new());
+    let mut arguments = Vec::new();
+    let mut results = Vec::new();
     for argument in passed {
         match argument {
             Argument::Constant(_) => {
@@ -82,7 +83,8 @@ pub(super) fn call(decoder: &mut Decoder<'_, '_>) -> Decoded {
         if function.kernel.is_some() {
             return Err(decoder.invalid(format!("`{}` is a kernel", function.name)));
         }
-        let (takes, gives) = (function.params.len(), function.results.len());
+        let takes = function.params.len();
+        let gives = function.results.len();
         if (takes, gives) != (arguments.len(), results.len()) {
             return Err(
                 decoder.invalid(format!("`{}` has {takes} parameters and {gives} results", function.name))
@@ -117,12 +119,13 @@ pub(super) fn barrier(decoder: &mut Decoder<'_, '_>) -> Decoded {
             let ty = decoder.ty(|ty| ty == if op == Count { U32 } else { Pred })?;
             let arguments = decoder.operands(3, 1)?;
             let last = arguments.len() - 1;
-            let (to, predicate) =
-                (decoder.destination(&arguments[0], ty)?, decoder.source(&arguments[last], Pred)?);
+            let to = decoder.destination(&arguments[0], ty)?;
+            let predicate = decoder.source(&arguments[last], Pred)?;
             (BarrierKind::Reduce { op, to, predicate }, &arguments[1..last])
         }
     };
-    let (id, threads) = (decoder.source(&arguments[0], U32)?, decoder.optional_word(arguments.get(1))?);
+    let id = decoder.source(&arguments[0], U32)?;
+    let threads = decoder.optional_word(arguments.get(1))?;
     decoder.emit(Operation::Barrier { kind, id, threads, is_aligned })
 }
 
@@ -141,7 +144,8 @@ pub(super) fn vote(decoder: &mut Decoder<'_, '_>) -> Decoded {
         decoder.required_choice(&[(".all", All), (".any", Any), (".uni", Uniform), (".ballot", Ballot)])?;
     let ty = decoder.ty(|ty| ty == if mode == Ballot { B32 } else { Pred })?;
     let arguments = decoder.operands(2 + usize::from(has_mask), 0)?;
-    let (to, predicate) = (decoder.destination(&arguments[0], ty)?, decoder.source(&arguments[1], Pred)?);
+    let to = decoder.destination(&arguments[0], ty)?;
+    let predicate = decoder.source(&arguments[1], Pred)?;
     let mask = decoder.optional_word(arguments.get(2))?;
     decoder.emit(Operation::Vote { mode, to, predicate, mask })
 }
@@ -165,7 +169,8 @@ pub(super) fn match_values(decoder: &mut Decoder<'_, '_>) -> Decoded {
     let ty = decoder.ty(|ty| matches!(ty, B32 | B64))?;
     let arguments = decoder.operands(3, 0)?;
     let (to, agreed) = decoder.destination_and_predicate(&arguments[0], B32)?;
-    let (value, mask) = (decoder.source(&arguments[1], ty)?, decoder.source(&arguments[2], B32)?);
+    let value = decoder.source(&arguments[1], ty)?;
+    let mask = decoder.source(&arguments[2], B32)?;
     decoder.emit(Operation::Match { all, ty, to, agreed, value, mask })
 }
 
@@ -175,7 +180,8 @@ pub(super) fn reduce(decoder: &mut Decoder<'_, '_>) -> Decoded {
     let ty = decoder.ty(|ty| matches!(ty, B32 | U32 | S32))?;
     let arguments = decoder.operands(3, 0)?;
     let to = decoder.destination(&arguments[0], ty)?;
-    let (value, mask) = (decoder.source(&arguments[1], ty)?, decoder.source(&arguments[2], B32)?);
+    let value = decoder.source(&arguments[1], ty)?;
+    let mask = decoder.source(&arguments[2], B32)?;
     decoder.emit(Operation::Reduce { op, ty, to, value, mask })
 }
 

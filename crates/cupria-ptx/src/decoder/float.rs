@@ -62,7 +62,8 @@ pub(super) fn arithmetic(decoder: &mut Decoder<'_, '_>) -> Decoded {
         "ex2" => (FloatOp::Ex2, 1),
         "tanh" => (FloatOp::Tanh, 1),
         opcode => {
-            let (nan, xorsign_abs) = (decoder.flag(".NaN"), decoder.flag(".xorsign") && decoder.flag(".abs"));
+            let nan = decoder.flag(".NaN");
+            let xorsign_abs = decoder.flag(".xorsign") && decoder.flag(".abs");
             let op = if opcode == "min" {
                 FloatOp::Min { nan, xorsign_abs }
             } else {
@@ -101,7 +102,8 @@ fn on_pairs(decoder: &mut Decoder<'_, '_>, op: Computation, count: usize) -> Dec
 /// `min` or `max` of three values, as two steps.
 fn extreme_of_three(decoder: &mut Decoder<'_, '_>, op: Computation) -> Decoded {
     let arguments = decoder.operands(4, 0)?;
-    let (partial, result) = (decoder.body.temporary(F32)?, decoder.destination(&arguments[0], F32)?);
+    let partial = decoder.body.temporary(F32)?;
+    let result = decoder.destination(&arguments[0], F32)?;
     let mut inputs = [Operand::Immediate(0); 5];
     inputs[0] = decoder.source(&arguments[1], F32)?;
     for (argument, to) in arguments[2..].iter().zip([partial, result]) {
@@ -140,7 +142,8 @@ pub(super) fn select(decoder: &mut Decoder<'_, '_>) -> Decoded {
     if decoder.opcode == "selp" {
         return decoder.compute(Computation::Select { ty }, ty, &[ty, ty, Pred]);
     }
-    let (by, flush) = (decoder.ty(|by| matches!(by, S32 | F32))?, decoder.flag(".ftz"));
+    let by = decoder.ty(|by| matches!(by, S32 | F32))?;
+    let flush = decoder.flag(".ftz");
     decoder.compute(Computation::SelectBySign { ty, by, flush }, ty, &[ty, ty, by])
 }
 
@@ -166,7 +169,8 @@ pub(super) fn convert(decoder: &mut Decoder<'_, '_>) -> Decoded {
         .or_else(|| decoder.choice(&ROUNDINGS))
         .or_else(|| decoder.choice(&[(".rna", Rounding::NearestAway)]));
     let mode = take_mode(decoder, rounding);
-    let (to, from) = (decoder.ty(|_| true)?, decoder.ty(|_| true)?);
+    let to = decoder.ty(|_| true)?;
+    let from = decoder.ty(|_| true)?;
     let is_scalar = |ty| is_integer(ty) || matches!(ty, F16 | BF16 | F32 | F64);
     let count = match (to, from) {
         (F16x2 | BF16x2 | E4M3x2 | E5M2x2, F32) => 2,

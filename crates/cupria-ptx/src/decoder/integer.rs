@@ -74,7 +74,8 @@ pub(super) fn carry(decoder: &mut Decoder<'_, '_>) -> Decoded {
         "mad" | "madc" => (decoder.required_choice(&[(".lo", CarryOp::MadLo), (".hi", CarryOp::MadHi)])?, 3),
         _ => return Err(Refusal::Unsupported),
     };
-    let (carry_in, carry_out) = (decoder.opcode.ends_with('c'), decoder.flag(".cc"));
+    let carry_in = decoder.opcode.ends_with('c');
+    let carry_out = decoder.flag(".cc");
     decoder.compute(Computation::Carry { op, ty, carry_in, carry_out }, ty, &[ty; 3][..count])
 }
 
@@ -137,7 +138,8 @@ pub(super) fn video(decoder: &mut Decoder<'_, '_>) -> Decoded {
     for is_signed in &mut signed[usize::from(name == "vset")..] {
         *is_signed = decoder.ty(is_word)? == S32;
     }
-    let (saturate, accumulate) = (decoder.flag(".sat"), decoder.flag(".add"));
+    let saturate = decoder.flag(".sat");
+    let accumulate = decoder.flag(".add");
     let count = if lanes == 1 && !accumulate { 2 } else { 3 };
     decoder.compute(
         Computation::Video(Video { op, lanes, signed, saturate, accumulate }),

@@ -35,8 +35,8 @@ impl Shape {
 
     /// The fragment of A, with `m` rows, or of B, with `n`.
     fn factor(self, element: Element, rows: usize, is_a: bool) -> Decoded<Fragment> {
-        let (height, run) =
-            (if rows >= 16 && (is_a || self.m == 8) { 16 } else { 8 }, element.per_register());
+        let height = if rows >= 16 && (is_a || self.m == 8) { 16 } else { 8 };
+        let run = element.per_register();
         let is_whole = self.k > 0 && self.k.is_multiple_of(4 * run) && rows.is_multiple_of(height.into());
         let layout = Layout::Tiles { height, run: run as u8 };
         is_whole.then_some(Fragment { element, rows, columns: self.k, layout }).ok_or(Refusal::Unsupported)
@@ -135,7 +135,8 @@ impl Decoder<'_, '_> {
 
     /// Emits a product whose operands are D, A, B and C, all in registers.
     fn multiply(&mut self, fragments: [Fragment; 4], summation: Summation) -> Decoded {
-        let (arguments, [a, b, c, d]) = (self.operands(4, 0)?, &fragments);
+        let arguments = self.operands(4, 0)?;
+        let [a, b, c, d] = &fragments;
         let factors = [self.fragment_in(&arguments[1], a, true)?, self.fragment_in(&arguments[2], b, true)?];
         let product = Product {
             factors: factors.map(Factor::Registers),
@@ -153,15 +154,16 @@ impl Decoder<'_, '_> {
 /// `ldmatrix`, `stmatrix` and `movmatrix`.
 pub(super) fn move_tiles(decoder: &mut Decoder<'_, '_>) -> Decoded {
     decoder.ignore(&[".sync", ".aligned"]);
-    let (stated, is_transposed) = (decoder.space(), decoder.flag(".trans"));
+    let stated = decoder.space();
+    let is_transposed = decoder.flag(".trans");
     let count = decoder.choice(&[(".x1", 1), (".x2", 2), (".x4", 4)]).unwrap_or(1);
     if !(decoder.flag(".m8n8") && decoder.flag(".b16")) {
         return Err(Refusal::Unsupported);
     }
     let arguments = decoder.operands(2, 0)?;
     if decoder.opcode == "movmatrix" {
-        let (to, from) =
-            (decoder.destination(&arguments[0], Type::B32)?, decoder.source(&arguments[1], Type::B32)?);
+        let to = decoder.destination(&arguments[0], Type::B32)?;
+        let from = decoder.source(&arguments[1], Type::B32)?;
         return decoder.emit(Operation::Transpose { to, from });
     }
     let is_store = decoder.opcode == "stmatrix";
@@ -215,7 +217,8 @@ pub(super) fn wmma(decoder: &mut Decoder<'_, '_>) -> Decoded {
     let shape = decoder.shape()?;
     if decoder.flag(".mma") {
         decoder.ignore(&[".row", ".col"]);
-        let (d, second) = (decoder.element()?, decoder.element()?);
+        let d = decoder.element()?;
+        let second = decoder.element()?;
         let elements = match decoder.choice(&ELEMENTS) {
             Some(b) => [second, b, decoder.element()?, d],
             None => [F16, F16, second, d],
@@ -226,15 +229,16 @@ pub(super) fn wmma(decoder: &mut Decoder<'_, '_>) -> Decoded {
     }
     let is_store = decoder.required_choice(&[(".load", false), (".store", true)])?;
     let matrix = decoder.required_choice(&[(".a", 'a'), (".b", 'b'), (".c", 'c'), (".d", 'c')])?;
-    let (stated, element) = (decoder.space(), decoder.element()?);
+    let stated = decoder.space();
+    let element = decoder.element()?;
     let is_transposed = decoder.required_choice(&IS_COLUMN_MAJOR)? != (matrix == 'b');
     let fragment = match matrix {
         'a' => shape.factor(element, shape.m, true),
         'b' => shape.factor(element, shape.n, false),
         _ => shape.accumulator(element),
     }?;
-    let (arguments, packed) =
-        (decoder.operands(2, 1)?, if is_transposed { fragment.rows } else { fragment.columns });
+    let arguments = decoder.operands(2, 1)?;
+    let packed = if is_transposed { fragment.rows } else { fragment.columns };
     if !(64..=1024).contains(&(packed * element.bits())) || is_store && matrix != 'c' {
         return Err(Refusal::Unsupported);
     }

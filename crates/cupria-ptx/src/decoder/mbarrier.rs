@@ -27,17 +27,16 @@ impl Decoder<'_, '_> {
 
 /// Every arrival is taken to release, and every wait to acquire, for the whole cluster.
 pub(super) fn operation(decoder: &mut Decoder<'_, '_>) -> Decoded {
-    let (stated, _) = (decoder.space(), decoder.order());
+    let stated = decoder.space();
+    let _ = decoder.order();
     decoder.ty(|ty| ty == B64)?;
     let expects = decoder.flag(".expect_tx");
     if let Some(drops) = decoder.choice(&[(".arrive", false), (".arrive_drop", true)]) {
         decoder.flag(".noComplete");
         let arguments = decoder.operands(2, 1)?;
         let given = arguments.get(2).map_or(Ok(Immediate(1)), |count| decoder.source(count, U32))?;
-        let (to, inputs) = (
-            decoder.destination(&arguments[0], B64)?,
-            if expects { [Immediate(1), given] } else { [given, NONE] },
-        );
+        let to = decoder.destination(&arguments[0], B64)?;
+        let inputs = if expects { [Immediate(1), given] } else { [given, NONE] };
         return decoder.emit_on_barrier(
             MbarrierAction::Arrive { drops },
             Some(to),
@@ -49,8 +48,8 @@ pub(super) fn operation(decoder: &mut Decoder<'_, '_>) -> Decoded {
         // A state and a parity both hold the phase that is waited on in their lowest bit.
         let awaited_type = if decoder.flag(".parity") { U32 } else { B64 };
         let arguments = decoder.operands(3, 1)?;
-        let (to, awaited) =
-            (decoder.destination(&arguments[0], Pred)?, decoder.source(&arguments[2], awaited_type)?);
+        let to = decoder.destination(&arguments[0], Pred)?;
+        let awaited = decoder.source(&arguments[2], awaited_type)?;
         return decoder.emit_on_barrier(
             MbarrierAction::Test,
             Some(to),
@@ -60,7 +59,8 @@ pub(super) fn operation(decoder: &mut Decoder<'_, '_>) -> Decoded {
     }
     if decoder.flag(".pending_count") {
         let arguments = decoder.operands(2, 0)?;
-        let (to, state) = (decoder.destination(&arguments[0], U32)?, decoder.source(&arguments[1], B64)?);
+        let to = decoder.destination(&arguments[0], U32)?;
+        let state = decoder.source(&arguments[1], B64)?;
         let op = Computation::Integer { op: IntegerOp::Bfe, ty: U32 };
         let inputs = [state, Immediate(1), Immediate(MBARRIER_COUNT_BITS.into()), NONE, NONE];
         return decoder.emit(Operation::Compute { op, outputs: [Some(to), None], inputs });
@@ -83,21 +83,25 @@ pub(super) fn operation(decoder: &mut Decoder<'_, '_>) -> Decoded {
 /// `cp.async.mbarrier.arrive`. Without `.noinc`, its arrival only cancels its own increment.
 pub(super) fn arrive_after_copies(decoder: &mut Decoder<'_, '_>) -> Decoded {
     decoder.ignore(&[".arrive", ".b64"]);
-    let (stated, inputs) = (decoder.space(), [Immediate(decoder.flag(".noinc").into()), NONE]);
+    let stated = decoder.space();
+    let inputs = [Immediate(decoder.flag(".noinc").into()), NONE];
     let barrier = &decoder.operands(1, 0)?[0];
     decoder.emit_on_barrier(MbarrierAction::ArriveAfterCopies, None, (barrier, stated), inputs)
 }
 
 /// `st.async` and `red.async`: the access, and then its bytes are counted.
 pub(super) fn counted_write(decoder: &mut Decoder<'_, '_>) -> Decoded {
-    let (stated, _, op) = (decoder.space(), decoder.order(), decoder.choice(&ATOMIC_OPS));
+    let stated = decoder.space();
+    let _ = decoder.order();
+    let op = decoder.choice(&ATOMIC_OPS);
     if !decoder.flag(".mbarrier::complete_tx::bytes") {
         return Err(Refusal::Unsupported);
     }
     let (ty, count) = decoder.values()?;
     let arguments = decoder.operands(3, 0)?;
     let (space, address) = decoder.writable_address(&arguments[0], stated)?;
-    let (from, order) = (decoder.sources(&arguments[1], ty, count)?, Order::Relaxed(Scope::Cluster));
+    let from = decoder.sources(&arguments[1], ty, count)?;
+    let order = Order::Relaxed(Scope::Cluster);
     decoder.emit(match op {
         Some(op) => Operation::Atomic { op, space, order, ty, to: None, address, inputs: [from[0], NONE] },
         None => Operation::Store { space, order: Order::Weak, ty, address, from },

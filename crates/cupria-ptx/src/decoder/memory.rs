@@ -171,8 +171,9 @@ fn copy_vector(
 }
 
 pub(super) fn load(decoder: &mut Decoder<'_, '_>) -> Decoded {
-    let (stated, order, extra) =
-        (decoder.space(), decoder.order().0.unwrap_or(Order::Weak), decoder.cache_hints());
+    let stated = decoder.space();
+    let order = decoder.order().0.unwrap_or(Order::Weak);
+    let extra = decoder.cache_hints();
     let (ty, count) = decoder.values()?;
     let arguments = decoder.operands(2, extra)?;
     let (space, address) = decoder.address(&arguments[1], stated)?;
@@ -184,8 +185,9 @@ pub(super) fn store(decoder: &mut Decoder<'_, '_>) -> Decoded {
     if decoder.flag(".async") {
         return super::mbarrier::counted_write(decoder);
     }
-    let (stated, order, extra) =
-        (decoder.space(), decoder.order().0.unwrap_or(Order::Weak), decoder.cache_hints());
+    let stated = decoder.space();
+    let order = decoder.order().0.unwrap_or(Order::Weak);
+    let extra = decoder.cache_hints();
     let (ty, count) = decoder.values()?;
     let arguments = decoder.operands(2, extra)?;
     if matches!(&arguments[1], Argument::Vector(parts) if parts.iter().any(|part| matches!(part, Argument::Sink)))
@@ -215,9 +217,12 @@ pub(super) fn atomic(decoder: &mut Decoder<'_, '_>) -> Decoded {
     if decoder.flag(".async") {
         return super::mbarrier::counted_write(decoder);
     }
-    let (stated, (order, scope), extra) = (decoder.space(), decoder.order(), decoder.cache_hints());
+    let stated = decoder.space();
+    let (order, scope) = decoder.order();
+    let extra = decoder.cache_hints();
     let order = order.unwrap_or(Order::Relaxed(scope));
-    let (op, count) = (decoder.required_choice(&ATOMIC_OPS)?, decoder.lanes().unwrap_or(1));
+    let op = decoder.required_choice(&ATOMIC_OPS)?;
+    let count = decoder.lanes().unwrap_or(1);
     let ty = decoder.ty(|ty| match ty {
         F32 | F64 => matches!(op, AtomicOp::Add | AtomicOp::Exchange),
         F16 | F16x2 | BF16 | BF16x2 => matches!(op, AtomicOp::Add | AtomicOp::Min | AtomicOp::Max),
@@ -226,7 +231,8 @@ pub(super) fn atomic(decoder: &mut Decoder<'_, '_>) -> Decoded {
     if ty != F32 {
         decoder.flag(".noftz");
     }
-    let (first, swaps) = (usize::from(decoder.opcode == "atom"), op == AtomicOp::CompareAndSwap);
+    let first = usize::from(decoder.opcode == "atom");
+    let swaps = op == AtomicOp::CompareAndSwap;
     let arguments = decoder.operands(first + 2 + usize::from(swaps), extra)?;
     let (space, start) = decoder.writable_address(&arguments[first], stated)?;
     let mut values = decoder.sources(&arguments[first + 1], ty, count)?;
@@ -260,12 +266,15 @@ pub(super) fn convert_address(decoder: &mut Decoder<'_, '_>) -> Decoded {
     let space = decoder.require(space, "a state space")?;
     if decoder.opcode == "isspacep" {
         let arguments = decoder.operands(2, 0)?;
-        let (to, address) = (decoder.destination(&arguments[0], Pred)?, decoder.source(&arguments[1], U64)?);
+        let to = decoder.destination(&arguments[0], Pred)?;
+        let address = decoder.source(&arguments[1], U64)?;
         return decoder.emit(Operation::IsSpace { space, is_cluster, to, address });
     }
-    let (from_generic, ty) = (decoder.flag(".to"), decoder.ty(|ty| matches!(ty, U32 | U64))?);
+    let from_generic = decoder.flag(".to");
+    let ty = decoder.ty(|ty| matches!(ty, U32 | U64))?;
     let arguments = decoder.operands(2, 0)?;
-    let (to, from) = (decoder.destination(&arguments[0], ty)?, decoder.source(&arguments[1], ty)?);
+    let to = decoder.destination(&arguments[0], ty)?;
+    let from = decoder.source(&arguments[1], ty)?;
     decoder.emit(match from_generic {
         true => Operation::FromGeneric { space, ty, to, from },
         false => Operation::ToGeneric { space, ty, to, from },
@@ -274,13 +283,12 @@ pub(super) fn convert_address(decoder: &mut Decoder<'_, '_>) -> Decoded {
 
 /// `mapa` and `getctarank`.
 pub(super) fn cluster_address(decoder: &mut Decoder<'_, '_>) -> Decoded {
-    let (_, ty) = (decoder.space(), decoder.ty(|ty| matches!(ty, U32 | U64))?);
+    let _ = decoder.space();
+    let ty = decoder.ty(|ty| matches!(ty, U32 | U64))?;
     let maps = decoder.opcode == "mapa";
     let arguments = decoder.operands(2 + usize::from(maps), 0)?;
-    let (to, address) = (
-        decoder.destination(&arguments[0], if maps { ty } else { U32 })?,
-        decoder.source(&arguments[1], ty)?,
-    );
+    let to = decoder.destination(&arguments[0], if maps { ty } else { U32 })?;
+    let address = decoder.source(&arguments[1], ty)?;
     let operation = match maps {
         true => Operation::MapToRank { to, address, rank: decoder.source(&arguments[2], U32)? },
         false => Operation::RankOf { to, address },
@@ -310,7 +318,8 @@ pub(super) fn copy_async(decoder: &mut Decoder<'_, '_>) -> Decoded {
     if decoder.modifiers.iter().any(|word| word.ends_with("_group")) {
         return decoder.group_operation(Engine::Copy);
     }
-    let (spaces, extra) = ([decoder.space(), decoder.space()], decoder.cache_hints());
+    let spaces = [decoder.space(), decoder.space()];
+    let extra = decoder.cache_hints();
     if spaces != [Some(Space::Shared), Some(Space::Global)] {
         return Err(Refusal::Unsupported);
     }
@@ -321,13 +330,15 @@ pub(super) fn copy_async(decoder: &mut Decoder<'_, '_>) -> Decoded {
     if !matches!(size, 4 | 8 | 16) {
         return Err(decoder.invalid("the size must be 4, 8 or 16"));
     }
-    let (nothing, all) = (Operand::Immediate(0), Operand::Immediate(size.into()));
+    let nothing = Operand::Immediate(0);
+    let all = Operand::Immediate(size.into());
     let source_size = match arguments[..arguments.len() - extra].get(3) {
         None => all,
         Some(ignores @ &(Argument::Register(register) | Argument::Negated(register)))
             if decoder.body.type_of(register) == Pred =>
         {
-            let (to, ignores) = (decoder.body.temporary(U32)?, decoder.source(ignores, Pred)?);
+            let to = decoder.body.temporary(U32)?;
+            let ignores = decoder.source(ignores, Pred)?;
             let inputs = [nothing, all, ignores, nothing, nothing];
             decoder.emit(Operation::Compute {
                 op: Computation::Select { ty: U32 },
@@ -355,7 +366,8 @@ pub(super) fn stack(decoder: &mut Decoder<'_, '_>) -> Decoded {
                     decoder.invalid(format!("the alignment must be a power of two up to {MAX_ALIGNMENT}"))
                 );
             }
-            let (to, size) = (decoder.destination(&arguments[0], ty)?, decoder.source(&arguments[1], ty)?);
+            let to = decoder.destination(&arguments[0], ty)?;
+            let size = decoder.source(&arguments[1], ty)?;
             Operation::Alloca { ty, to, size, align: align.max(8) }
         }
     };

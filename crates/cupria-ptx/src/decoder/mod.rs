@@ -130,7 +130,8 @@ pub(crate) fn run<'a>(
     body: &mut Body<'a>,
     functions: &[Function],
 ) -> Result<(), Error> {
-    let (opcode, modifiers) = (mnemonic.opcode, mnemonic.modifiers.clone());
+    let opcode = mnemonic.opcode;
+    let modifiers = mnemonic.modifiers.clone();
     let outcome = if arguments.iter().any(|argument| matches!(argument, Argument::Opaque)) {
         Err(Refusal::Unsupported)
     } else {

@@ -28,7 +28,8 @@ impl Decoder<'_, '_> {
 
 pub(super) fn sample(decoder: &mut Decoder<'_, '_>) -> Decoded {
     decoder.ignore(&[".base"]);
-    let (has_level, axes) = (decoder.flag(".level"), decoder.axes()?);
+    let has_level = decoder.flag(".level");
+    let axes = decoder.axes()?;
     let required = 2 + usize::from(has_level);
     // Further operands are offsets, gradients or a depth to compare with.
     if !decoder.flag(".v4") || decoder.arguments.len() > required {
@@ -43,7 +44,8 @@ pub(super) fn sample(decoder: &mut Decoder<'_, '_>) -> Decoded {
         Argument::Both(both) => (&both[0], Some(decoder.destination(&both[1], Type::Pred)?)),
         values => (values, None),
     };
-    let (to, is_indexed) = (decoder.destinations(values, ty, 4)?, coordinate == Type::S32);
+    let to = decoder.destinations(values, ty, 4)?;
+    let is_indexed = coordinate == Type::S32;
     decoder.emit(Operation::Sample { to, texture, coordinates, is_indexed, level })?;
     // Only a sparse array has elements that are not resident.
     let always = |to| Operation::Move { ty: Type::Pred, to, from: Operand::Immediate(1) };
@@ -55,16 +57,20 @@ pub(super) fn surface(decoder: &mut Decoder<'_, '_>) -> Decoded {
         return Err(Refusal::Unsupported);
     }
     decoder.ignore(&[".ca", ".cg", ".cs", ".cv", ".wb", ".wt"]);
-    let (axes, count) = (decoder.axes()?, decoder.choice(&[(".v2", 2), (".v4", 4)]).unwrap_or(1));
+    let axes = decoder.axes()?;
+    let count = decoder.choice(&[(".v2", 2), (".v4", 4)]).unwrap_or(1);
     let modes = [(".trap", Boundary::Trap), (".clamp", Boundary::Clamp), (".zero", Boundary::Zero)];
     let boundary = decoder.choice(&modes).unwrap_or(Boundary::Trap);
     let ty =
         decoder.ty(|ty| matches!(ty, Type::B8 | Type::B16 | Type::B32) || ty == Type::B64 && count < 4)?;
-    let (arguments, is_write) = (decoder.operands(2, 0)?, decoder.opcode == "sust");
+    let arguments = decoder.operands(2, 0)?;
+    let is_write = decoder.opcode == "sust";
     let (surface, coordinates) = decoder.place(&arguments[usize::from(!is_write)], axes, Type::S32)?;
-    let (to, size) = (decoder.body.temporary(Type::U64)?, ty.bytes() * count as u32);
-    let (space, order, address) =
-        (Space::Global, Order::Weak, Address { base: Base::Register(to), offset: 0 });
+    let to = decoder.body.temporary(Type::U64)?;
+    let size = ty.bytes() * count as u32;
+    let space = Space::Global;
+    let order = Order::Weak;
+    let address = Address { base: Base::Register(to), offset: 0 };
     let access = match is_write {
         true => {
             Operation::Store { space, order, ty, address, from: decoder.sources(&arguments[1], ty, count)? }

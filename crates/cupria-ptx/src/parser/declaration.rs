@@ -79,7 +79,8 @@ impl<'a> Declarator<'a> {
         if element.ty == Type::Pred {
             return Err(lexer.error(format!("the predicate `{name}` must be a register")));
         }
-        let (mut dimensions, mut is_open) = (Vec::new(), false);
+        let mut dimensions = Vec::new();
+        let mut is_open = false;
         while lexer.eat(Token::Punct(b'['))? {
             if dimensions.len() == MAX_NESTING {
                 return Err(lexer.error(format!("`{name}` has more than {MAX_NESTING} dimensions")));

@@ -103,7 +103,8 @@ impl<'a> Parser<'a> {
             }
             _ => Err(self.lexer.error("`.alias` takes two functions that are declared")),
         });
-        let (alias, original) = (alias? as usize, original?);
+        let alias = alias? as usize;
+        let original = original?;
         let (header, target) = (&self.module.functions[alias], &self.module.functions[original as usize]);
         if header.linkage != Linkage::External || header.kernel.is_some() {
             return Err(defined_twice(self.lexer.line(), &header.name));
@@ -111,7 +112,8 @@ impl<'a> Parser<'a> {
         target.check_prototype(header)?;
         let linkage = if target.linkage == Linkage::Private { Linkage::Private } else { Linkage::Weak };
         let mut body = Body::new(Function { linkage, ..header.clone() });
-        let (arguments, results) = (header.params.clone(), header.results.clone());
+        let arguments = header.params.clone();
+        let results = header.results.clone();
         body.emit(Operation::Call { callee: Callee::Direct(original), arguments, results });
         self.module.functions[alias] = body.finish()?;
         Ok(())
@@ -165,7 +167,8 @@ impl<'a> Parser<'a> {
         body: &mut Body<'a>,
     ) -> Result<Slot, Error> {
         let Declarator { name, size, .. } = Declarator::read(&mut self.lexer, element)?;
-        let (offset, size) = (body.add_to_frame(size, element.align, is_local)?, size as u32);
+        let offset = body.add_to_frame(size, element.align, is_local)?;
+        let size = size as u32;
         let symbol = Symbol::Frame(offset);
         body.bind(name, Binding::Symbol { symbol, space: Space::Local, stride: element.size(), size })?;
         Ok(Slot::Frame { offset, size })

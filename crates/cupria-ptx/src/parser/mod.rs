@@ -209,7 +209,8 @@ impl<'a> Parser<'a> {
         }
         let index = self.module.variables.len() as u32;
         self.module.variables.push(variable.clone());
-        let (symbol, space) = (Symbol::Variable(index), variable.space);
+        let symbol = Symbol::Variable(index);
+        let space = variable.space;
         let binding = Binding::Symbol { symbol, space, stride: element.size(), size: 0 };
         match body {
             Some(body) => body.bind(name, binding)?,

@@ -62,7 +62,9 @@ impl PythonCallback {
             _ => None,
         };
         let code = if leading.is_some() { after_stream as *const () } else { alone as *const () } as u64;
-        let (py, function, data) = (function.py(), function.clone().unbind(), data.clone().unbind());
+        let py = function.py();
+        let function = function.clone().unbind();
+        let data = data.clone().unbind();
         let is_captured = stream.is_some_and(|stream| py.detach(|| is_capturing(stream)));
         let pending = Box::leak(Box::new(Pending { function, data, leading, is_captured })).into();
         Ok(Some(Self { code, pending }))

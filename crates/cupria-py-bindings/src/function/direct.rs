@@ -10,7 +10,7 @@ use pyo3::prelude::*;
 use super::signature::{Parameter, Returns, Role, Signature};
 use super::{Function, Returned, tuple};
 use crate::handle::{self, exact_value};
-use crate::holds::Holds;
+use crate::keep_alive::KeepAlive;
 use crate::kernel_arguments;
 use crate::to_c::{Object, small_int};
 use crate::types::{Scalar, Type};
@@ -104,9 +104,9 @@ impl Direct {
         given: &Object<'py>,
     ) -> Outcome<'py> {
         let mut room = [MaybeUninit::uninit(); 64];
-        let mut holds = Holds::default();
+        let mut keep_alive = KeepAlive::default();
         words[self.inputs[index].position]
-            .write(kernel_arguments::pack_in(&mut room, given, &mut holds).ok()?);
+            .write(kernel_arguments::pack_in(&mut room, given, &mut keep_alive).ok()?);
         self.invoke(given.py(), function, words)
     }
 

@@ -10,8 +10,8 @@ use pyo3::types::{PyBytes, PyFloat, PyInt, PyList, PyString};
 use super::callback::PythonCallback;
 use super::signature::{Length, Parameter, Role};
 use crate::handle::handle_place;
-use crate::holds::{Block, Holds};
-use crate::keyed::{self, Family};
+use crate::keep_alive::{Block, KeepAlive};
+use crate::keyed::{self, KeyEnum};
 use crate::record::Record;
 use crate::sequence;
 use crate::structure::{Span, Structure};
@@ -29,7 +29,7 @@ pub(super) struct Frame<'a, 'py> {
     /// Where C leaves a small result. For an array, its length. C writes these while the frame is borrowed,
     /// so they lie outside it.
     pub values: &'a [Cell<u64>; MOST_PARAMETERS],
-    pub holds: Holds,
+    pub keep_alive: KeepAlive,
     /// The memory of the parameters that were made, by position. A later entry replaces an earlier one.
     pub spans: Vec<(usize, Span)>,
     pub callback: Option<PythonCallback>,
@@ -103,17 +103,19 @@ impl<'a, 'py> Frame<'a, 'py> {
 
     /// Prepares a parameter that may depend on values, and on arrays unless it is one itself.
     pub fn prepare(&mut self, index: usize) -> PyResult<()> {
-        let (Parameter { ty, role, .. }, none) =
-            (&self.parameters[index], self.py.None().into_bound(self.py));
-        let (target, object) = (ty.target(), self.given[index].unwrap_or(&none));
+        let Parameter { ty, role, .. } = &self.parameters[index];
+        let none = self.py.None().into_bound(self.py);
+        let target = ty.target();
+        let object = self.given[index].unwrap_or(&none);
         self.words[index] = match *role {
-            Role::Value => ty.word_of(object, &mut self.holds)?,
+            Role::Value => ty.word_of(object, &mut self.keep_alive)?,
             Role::Indirect | Role::InOut { .. } => {
-                self.values[index]
-                    .set(self.given[index].map_or(Ok(0), |value| target.word_of(value, &mut self.holds))?);
+                self.values[index].set(
+                    self.given[index].map_or(Ok(0), |value| target.word_of(value, &mut self.keep_alive))?,
+                );
                 self.place_of_value(index)
             }
-            Role::Made(made) => self.make(index, made, object)?,
+            Role::ImplicitParameter(made) => self.make(index, made, object)?,
             Role::Pointee { .. } => self.pointee(target, object)?,
             Role::Memory { is_written, length } => self.memory(object, is_written, length)?,
             Role::List { is_optional: true, .. }
@@ -125,28 +127,28 @@ impl<'a, 'py> Frame<'a, 'py> {
                 self.values[index].set(self.length(length).unwrap_or(0));
                 self.list(target, object, is_written, length)?
             }
-            Role::KernelArguments => crate::kernel_arguments::pack(object, &mut self.holds)?,
+            Role::KernelArguments => crate::kernel_arguments::pack(object, &mut self.keep_alive)?,
             Role::Callback { data, stream } => {
-                let (user_data, stream) =
-                    (self.given[data].unwrap_or(&none), stream.map(|index| self.words[index]));
+                let user_data = self.given[data].unwrap_or(&none);
+                let stream = stream.map(|index| self.words[index]);
                 self.callback = PythonCallback::wrap(*ty, object, user_data, stream)?;
                 self.callback
                     .as_ref()
-                    .map_or_else(|| ty.word_of(object, &mut self.holds), |callback| Ok(callback.code))?
+                    .map_or_else(|| ty.word_of(object, &mut self.keep_alive), |callback| Ok(callback.code))?
             }
             Role::CallbackData => match &self.callback {
                 Some(callback) => callback.data(),
-                None => to_c::void_pointer(object, &mut self.holds)?.address(),
+                None => to_c::void_pointer(object, &mut self.keep_alive)?.address(),
             },
-            Role::Out if matches!(target, Type::Record(_)) => self.holds.block(target, 1)? as u64,
+            Role::Out if matches!(target, Type::Record(_)) => self.keep_alive.block(target, 1)? as u64,
             Role::Out | Role::OutBorrowed(_) => self.place_of_value(index),
             Role::OutText(length @ Length::Query(..)) => {
                 self.values[index].set(self.length(length).unwrap_or(0));
-                self.holds.adopt(Block::unlimited(target, self.values[index].get())?) as u64
+                self.keep_alive.adopt(Block::unlimited(target, self.values[index].get())?) as u64
             }
             Role::OutList(length) | Role::OutText(length) => {
                 self.values[index].set(self.length(length).unwrap_or(0));
-                let start = self.holds.block(target, self.values[index].get())?;
+                let start = self.keep_alive.block(target, self.values[index].get())?;
                 if let Role::OutText(_) = role {
                     // SAFETY: the block has that many bytes.
                     unsafe { start.write_bytes(b' ', self.values[index].get() as usize) };
@@ -154,11 +156,11 @@ impl<'a, 'py> Frame<'a, 'py> {
                 // Null asks for the length alone.
                 if self.values[index].get() == 0 { 0 } else { start as u64 }
             }
-            Role::Attribute { family, key } => {
-                let ty = family.type_of(self.words[key], 0)?;
-                let start = self.holds.block(ty, 1)?;
+            Role::Attribute { key_enum, key } => {
+                let ty = key_enum.type_of(self.words[key], 0)?;
+                let start = self.keep_alive.block(ty, 1)?;
                 // SAFETY: the block is of that type.
-                unsafe { ty.store(object, start, &mut self.holds) }?;
+                unsafe { ty.store(object, start, &mut self.keep_alive) }?;
                 self.values[index]
                     .set(if let Type::Array(..) = ty { object.len()? } else { ty.size() } as u64);
                 start as u64
@@ -167,31 +169,31 @@ impl<'a, 'py> Frame<'a, 'py> {
                 self.values[index].set(self.values[value].get());
                 self.place_of_value(index)
             }
-            Role::OutAttribute { family, key, size } => {
+            Role::OutAttribute { key_enum, key, size } => {
                 let size = size.map_or(0, |size| self.words[size]);
-                self.values[index].set(family.type_of(self.words[key], size)?.size() as u64);
-                self.attribute_room(family, self.words[key], size)?
+                self.values[index].set(key_enum.type_of(self.words[key], size)?.size() as u64);
+                self.attribute_room(key_enum, self.words[key], size)?
             }
-            Role::OutAttributes { family, keys, sizes, length } => {
+            Role::OutAttributes { key_enum, keys, sizes, length } => {
                 self.values[index].set(self.length(length).unwrap_or(0));
                 let pointers =
-                    self.holds.block(Type::Scalar(Scalar::U64), self.values[index].get())?.cast::<u64>();
+                    self.keep_alive.block(Type::Scalar(Scalar::U64), self.values[index].get())?.cast::<u64>();
                 for position in 0..self.values[index].get() {
                     let size = sizes.map_or(Ok(0), |sizes| self.element(sizes, position))?;
-                    let room = self.attribute_room(family, self.element(keys, position)?, size)?;
+                    let room = self.attribute_room(key_enum, self.element(keys, position)?, size)?;
                     // SAFETY: the block has that many words.
                     unsafe { pointers.add(position as usize).write(room) };
                 }
                 pointers as u64
             }
-            Role::Options { family, keys, length } => self.options(family, keys, object, length)?,
+            Role::Options { key_enum, keys, length } => self.options(key_enum, keys, object, length)?,
         };
         Ok(())
     }
 
-    fn attribute_room(&mut self, family: Family, key: u64, size: u64) -> PyResult<u64> {
-        let size = size.max(family.type_of(key, size.min(u32::MAX.into()))?.size() as u64);
-        Ok(self.holds.block(Type::Void, size)? as u64)
+    fn attribute_room(&mut self, key_enum: KeyEnum, key: u64, size: u64) -> PyResult<u64> {
+        let size = size.max(key_enum.type_of(key, size.min(u32::MAX.into()))?.size() as u64);
+        Ok(self.keep_alive.block(Type::Void, size)? as u64)
     }
 
     pub fn pointee(&mut self, target: Type, object: &Object<'_>) -> PyResult<u64> {
@@ -213,18 +215,18 @@ impl<'a, 'py> Frame<'a, 'py> {
                     .map(|place| place as u64)
                     .ok_or_else(|| expected(format_args!("a {}", kind.name()), object))
             }
-            _ => to_c::memory(object, &mut self.holds).map(|memory| memory.address()),
+            _ => to_c::memory(object, &mut self.keep_alive).map(|memory| memory.address()),
         }
     }
 
     fn memory(&mut self, object: &Object<'_>, is_written: bool, length: Option<Length>) -> PyResult<u64> {
-        let memory = to_c::void_pointer(object, &mut self.holds)?;
-        let Memory::Lent(lent) = memory else { return Ok(memory.address()) };
+        let memory = to_c::void_pointer(object, &mut self.keep_alive)?;
+        let Memory::BufferExport(lent) = memory else { return Ok(memory.address()) };
         length.and_then(|length| self.length(length)).map_or(Ok(()), |needed| lent.check_room(needed))?;
         match (is_written && lent.is_read_only, object.is_exact_instance_of::<PyBytes>()) {
             (false, _) => Ok(memory.address()),
             // Python shares its shortest bytes objects, so writing to one would change them everywhere.
-            (true, true) if lent.size <= 1 => Ok(self.holds.block(Type::Void, 1)? as u64),
+            (true, true) if lent.size <= 1 => Ok(self.keep_alive.block(Type::Void, 1)? as u64),
             // Programs for cuda-python receive results in `b" " * size`.
             (true, true) => Ok(memory.address()),
             (true, false) => lent.check_writable().map(|()| memory.address()),
@@ -244,7 +246,7 @@ impl<'a, 'py> Frame<'a, 'py> {
         }
         if let Some(elements) = sequence::to_convert(element, object)? {
             check_length(elements.len(), needed)?;
-            return Ok(to_c::array(element, &elements, &mut self.holds)? as u64);
+            return Ok(to_c::array(element, &elements, &mut self.keep_alive)? as u64);
         }
         let is_whole = object.cast::<Record>().ok().map(|record| record.get().owns_storage());
         if let Some(is_whole) =
@@ -262,8 +264,8 @@ impl<'a, 'py> Frame<'a, 'py> {
         if is_other_number || object.is_instance_of::<PyBytes>() || object.is_instance_of::<PyString>() {
             return Err(expected("a list", object));
         }
-        match to_c::memory(object, &mut self.holds).map_err(|_| expected("a list", object))? {
-            Memory::Lent(lent) => {
+        match to_c::memory(object, &mut self.keep_alive).map_err(|_| expected("a list", object))? {
+            Memory::BufferExport(lent) => {
                 if is_written {
                     lent.check_writable()?;
                 }
@@ -276,7 +278,13 @@ impl<'a, 'py> Frame<'a, 'py> {
         }
     }
 
-    fn options(&mut self, family: Family, keys: usize, object: &Object<'_>, length: Length) -> PyResult<u64> {
+    fn options(
+        &mut self,
+        key_enum: KeyEnum,
+        keys: usize,
+        object: &Object<'_>,
+        length: Length,
+    ) -> PyResult<u64> {
         let count = self.length(length).unwrap_or(0);
         if count == 0 {
             return Ok(0);
@@ -285,17 +293,17 @@ impl<'a, 'py> Frame<'a, 'py> {
         check_length(values.len(), count)?;
         let keys: Vec<_> =
             (0..count).map(|position| self.element(keys, position)).collect::<PyResult<_>>()?;
-        let words = self.holds.block(Type::Scalar(Scalar::U64), count)?.cast::<u64>();
+        let words = self.keep_alive.block(Type::Scalar(Scalar::U64), count)?.cast::<u64>();
         for (position, (&key, value)) in keys.iter().zip(values.as_slice()).enumerate() {
-            let counter = keyed::jit_counter(key).filter(|_| family == Family::Jit);
+            let counter = keyed::jit_counter(key).filter(|_| key_enum == KeyEnum::Jit);
             let counter = keys.iter().position(|&key| Some(key) == counter);
             let needed = counter.map_or(Ok(0), |counter| Scalar::U32.word_of(&values.as_slice()[counter]))?;
-            let word = match family.type_of(key, 0)? {
+            let word = match key_enum.type_of(key, 0)? {
                 Type::Pointer(Type::Void) => {
                     self.memory(value, counter.is_some(), Some(Length::Fixed(needed)))
                 }
                 Type::Pointer(&element) => self.list(element, value, false, Length::Fixed(needed)),
-                ty => ty.word_of(value, &mut self.holds),
+                ty => ty.word_of(value, &mut self.keep_alive),
             };
             let word =
                 word.map_err(|error| to_c::located(self.py, format_args!("element {position}"), error))?;
@@ -307,7 +315,8 @@ impl<'a, 'py> Frame<'a, 'py> {
 
     /// Shows the caller what C changed in the structs of a list.
     pub fn copy_back(&self, index: usize) {
-        let (element, start) = (self.parameters[index].ty.target(), self.words[index] as *const u8);
+        let element = self.parameters[index].ty.target();
+        let start = self.words[index] as *const u8;
         let elements =
             self.given[index].filter(|given| !start.is_null() && !given.is_instance_of::<Structure>());
         let elements = elements.and_then(|given| sequence::to_convert(element, given).ok()?);
@@ -329,14 +338,16 @@ impl<'a, 'py> Frame<'a, 'py> {
     /// The result that a parameter gives after a call that worked.
     pub fn result(&self, index: usize) -> PyResult<Object<'py>> {
         let (Parameter { ty, role, .. }, py) = (&self.parameters[index], self.py);
-        let (target, start, value) = (ty.target(), self.words[index] as *const u8, self.values[index].get());
+        let target = ty.target();
+        let start = self.words[index] as *const u8;
+        let value = self.values[index].get();
         // SAFETY: `prepare` made each place for its type and length, and the library vouches for its own arrays.
         unsafe {
             match *role {
                 Role::Pointee { .. } => {
                     Ok(self.given[index].cloned().unwrap_or_else(|| py.None().into_bound(py)))
                 }
-                Role::Made(made) => self.made_result(index, made),
+                Role::ImplicitParameter(made) => self.made_result(index, made),
                 Role::Out | Role::InOut { .. } => target.copy_of(py, start),
                 Role::OutList(_) => target.list_of(py, start, value as usize),
                 Role::OutText(_) if value == 0 => Ok(PyBytes::new(py, b"").into_any()),
@@ -347,16 +358,16 @@ impl<'a, 'py> Frame<'a, 'py> {
                     let length = if value == 0 { 0 } else { self.length(length).unwrap_or(0) };
                     target.target().list_of(py, value as _, length as usize)
                 }
-                Role::OutAttribute { family, key, size } => {
-                    match family.type_of(self.words[key], size.map_or(0, |size| self.words[size]))? {
+                Role::OutAttribute { key_enum, key, size } => {
+                    match key_enum.type_of(self.words[key], size.map_or(0, |size| self.words[size]))? {
                         Type::Array(Type::Scalar(Scalar::Char), _) => Type::Bytes.object_of(py, start as u64),
                         ty => ty.copy_of(py, start),
                     }
                 }
-                Role::OutAttributes { family, keys, sizes, .. } => {
+                Role::OutAttributes { key_enum, keys, sizes, .. } => {
                     let read = |position: u64| {
                         let size = sizes.map_or(Ok(0), |sizes| self.element(sizes, position))?;
-                        family
+                        key_enum
                             .type_of(self.element(keys, position)?, size)?
                             .copy_of(py, self.element(index, position)? as _)
                     };

@@ -2,19 +2,19 @@
 
 use parking_lot::Mutex;
 
-use crate::holds::Holds;
+use crate::keep_alive::KeepAlive;
 
 pub(super) const CREATE: &str = "cuLinkCreate";
 pub(super) const DESTROY: &str = "cuLinkDestroy";
 
-static OPEN: Mutex<Vec<(u64, Holds)>> = Mutex::new(Vec::new());
+static OPEN: Mutex<Vec<(u64, KeepAlive)>> = Mutex::new(Vec::new());
 
-pub(super) fn keep(link: u64, holds: Holds) {
-    OPEN.lock().push((link, holds));
+pub(super) fn keep(link: u64, keep_alive: KeepAlive) {
+    OPEN.lock().push((link, keep_alive));
 }
 
 /// Call it before destroying the link: afterwards, another thread's may have the same handle.
-pub(super) fn take(link: u64) -> Vec<Holds> {
+pub(super) fn take(link: u64) -> Vec<KeepAlive> {
     let mut open = OPEN.lock();
-    open.extract_if(.., |(handle, _)| *handle == link).map(|(_, holds)| holds).collect()
+    open.extract_if(.., |(handle, _)| *handle == link).map(|(_, keep_alive)| keep_alive).collect()
 }

@@ -6,7 +6,7 @@ use pyo3::types::{PyBytes, PyString, PyTuple};
 
 use super::frame::Frame;
 use super::signature::{Length, Role};
-use crate::holds::MOST_ELEMENTS;
+use crate::keep_alive::MOST_ELEMENTS;
 use crate::sequence;
 use crate::struct_class::layout::Field;
 use crate::structure::{Span, Structure};
@@ -15,7 +15,7 @@ use crate::types::{Scalar, Type};
 
 /// Numbers are positions among the parameters. Those for fields follow C's own.
 #[derive(Clone, Copy)]
-pub(crate) enum Made {
+pub(crate) enum ImplicitParameter {
     Fixed(u64),
     /// The room in an array, from this much, which C replaces with what it needs or has used.
     Counter(u64),
@@ -40,7 +40,7 @@ pub(crate) enum Made {
     LengthOf(usize),
 }
 
-impl Made {
+impl ImplicitParameter {
     pub fn is_input(self) -> bool {
         matches!(self, Self::Versioned | Self::Field(..) | Self::Room(..) | Self::Rows { .. })
     }
@@ -89,7 +89,8 @@ fn rows(element: Type, object: &Object<'_>) -> PyResult<Span> {
     let length = object.len().map_err(|_| expected(format_args!("a {} or a list", class.name), object))?;
     let all = Structure::zeroed(class, length as u64)?;
     for (index, row) in object.try_iter()?.take(length).enumerate() {
-        let (row, structure) = (row?, all.element(index));
+        let row = row?;
+        let structure = all.element(index);
         let values = match row.cast::<PyTuple>() {
             Ok(pair) if pair.len() == 2 => pair.as_slice(),
             Ok(_) => return Err(PyValueError::new_err(format!("element {index}: expected a pair"))),
@@ -120,20 +121,25 @@ impl<'py> Frame<'_, 'py> {
     }
 
     /// Returns the word for C. The value of an array is its room.
-    pub(super) fn make(&mut self, index: usize, made: Made, object: &Object<'_>) -> PyResult<u64> {
+    pub(super) fn make(
+        &mut self,
+        index: usize,
+        made: ImplicitParameter,
+        object: &Object<'_>,
+    ) -> PyResult<u64> {
         let target = self.parameters[index].ty.target();
         let span = match made {
-            Made::Fixed(value) => {
+            ImplicitParameter::Fixed(value) => {
                 self.values[index].set(value);
                 return Ok(value);
             }
-            Made::Counter(room) => {
+            ImplicitParameter::Counter(room) => {
                 self.values[index].set(room);
                 return Ok(self.place_of_value(index));
             }
-            Made::LengthOf(array) => return Ok(self.values[array].get()),
-            Made::OutField(..) => return Ok(0),
-            Made::Versioned => {
+            ImplicitParameter::LengthOf(array) => return Ok(self.values[array].get()),
+            ImplicitParameter::OutField(..) => return Ok(0),
+            ImplicitParameter::Versioned => {
                 let word = self.pointee(target, object)?;
                 if let Ok(structure) = object.cast::<Structure>().map(Bound::get) {
                     structure.check_writable()?;
@@ -141,27 +147,27 @@ impl<'py> Frame<'_, 'py> {
                 }
                 return Ok(word);
             }
-            Made::Field(request, name) => {
+            ImplicitParameter::Field(request, name) => {
                 let (request, field) = self.field(request, name)?;
                 if request.class_name() == "UUID_v1" && name == "value" {
                     check_uuid(&request, object)?;
                 }
                 return request.write(field, object).map(|()| 0);
             }
-            Made::Room(request, name) => {
+            ImplicitParameter::Room(request, name) => {
                 let (request, field) = self.field(request, name)?;
                 return request.make_room(field, to_c::integer(object, 0, u32::MAX.into())?).map(|()| 0);
             }
-            Made::Array(length) => {
+            ImplicitParameter::Array(length) => {
                 self.values[index].set(self.length(length).unwrap_or(0));
                 Span::zeroed(target, self.values[index].get())?
             }
-            Made::Sized(counter) => {
+            ImplicitParameter::Sized(counter) => {
                 self.values[index].set(self.values[counter].get());
                 Span::zeroed(target, self.values[index].get().div_ceil(target.size() as u64).max(1))?
             }
-            Made::Struct { .. } => Span::zeroed(target, 1)?,
-            Made::Rows { .. } => {
+            ImplicitParameter::Struct { .. } => Span::zeroed(target, 1)?,
+            ImplicitParameter::Rows { .. } => {
                 let span = rows(target, object)?;
                 self.values[index].set((span.bytes().len() / target.size()) as u64);
                 span
@@ -170,7 +176,7 @@ impl<'py> Frame<'_, 'py> {
         // Null asks for the length alone.
         let word = if span.bytes().is_empty() { 0 } else { span.start() as u64 };
         self.spans.push((index, span));
-        if let Made::Struct { .. } = made {
+        if let ImplicitParameter::Struct { .. } = made {
             self.structure(index)?.set_version();
         }
         Ok(word)
@@ -178,22 +184,28 @@ impl<'py> Frame<'_, 'py> {
 
     /// Whether the call was given no rows, which C would refuse.
     pub(super) fn has_nothing_to_do(&self) -> bool {
-        let is_rows = |index: usize| matches!(self.parameters[index].role, Role::Made(Made::Rows { .. }));
+        let is_rows = |index: usize| {
+            matches!(self.parameters[index].role, Role::ImplicitParameter(ImplicitParameter::Rows { .. }))
+        };
         self.spans.iter().any(|(index, span)| is_rows(*index) && span.bytes().is_empty())
     }
 
     /// Makes as much room as the call just made has asked for, and says whether that is more.
     pub(super) fn grow(&mut self) -> PyResult<bool> {
-        let (mut has_grown, none) = (false, self.py.None().into_bound(self.py));
+        let mut has_grown = false;
+        let none = self.py.None().into_bound(self.py);
         for (index, parameter) in self.parameters.iter().enumerate() {
             match parameter.role {
-                Role::Made(made @ (Made::Array(Length::Parameter(counter, _)) | Made::Sized(counter)))
-                    if self.values[counter].get() > self.values[index].get() =>
-                {
+                Role::ImplicitParameter(
+                    made @ (ImplicitParameter::Array(Length::Parameter(counter, _))
+                    | ImplicitParameter::Sized(counter)),
+                ) if self.values[counter].get() > self.values[index].get() => {
                     self.words[index] = self.make(index, made, &none)?;
                     has_grown = true;
                 }
-                Role::Made(Made::Struct { .. }) => has_grown |= self.structure(index)?.grow()?,
+                Role::ImplicitParameter(ImplicitParameter::Struct { .. }) => {
+                    has_grown |= self.structure(index)?.grow()?
+                }
                 _ => {}
             }
         }
@@ -203,27 +215,28 @@ impl<'py> Frame<'_, 'py> {
     /// Whether the call just made has reported a list of nothing.
     pub(super) fn has_found_nothing(&self) -> bool {
         self.parameters.iter().enumerate().any(|(index, parameter)| match parameter.role {
-            Role::Made(Made::Counter(0)) => self.values[index].get() == 0,
-            Role::Made(Made::Struct { .. }) => {
+            Role::ImplicitParameter(ImplicitParameter::Counter(0)) => self.values[index].get() == 0,
+            Role::ImplicitParameter(ImplicitParameter::Struct { .. }) => {
                 self.structure(index).is_ok_and(|request| request.has_empty_list())
             }
             _ => false,
         })
     }
 
-    pub(super) fn made_result(&self, index: usize, made: Made) -> PyResult<Object<'py>> {
-        let (py, target) = (self.py, self.parameters[index].ty.target());
+    pub(super) fn made_result(&self, index: usize, made: ImplicitParameter) -> PyResult<Object<'py>> {
+        let py = self.py;
+        let target = self.parameters[index].ty.target();
         let (element, span) = match made {
-            Made::Rows { .. } => {
+            ImplicitParameter::Rows { .. } => {
                 match self.given[index].filter(|given| given.is_instance_of::<Structure>()) {
                     Some(given) => return Ok(given.clone()),
                     None => (target, self.span(index)?.clone()),
                 }
             }
-            Made::Array(length) => {
+            ImplicitParameter::Array(length) => {
                 (target, self.span(index)?.first(target, self.length(length).unwrap_or(0)))
             }
-            Made::OutField(request, name, count) => {
+            ImplicitParameter::OutField(request, name, count) => {
                 let (request, field) = self.field(request, name)?;
                 let Some((element, span)) = request.elements(field) else { return request.read(py, field) };
                 let count = count.and_then(|count| request.field(count));

@@ -26,7 +26,7 @@ use self::direct::Direct;
 use self::frame::Frame;
 use self::signature::{Parameter, Returns, Role, Signature};
 use crate::errors;
-use crate::holds::Holds;
+use crate::keep_alive::KeepAlive;
 use crate::tables::Module;
 use crate::to_c::{Object, located};
 use crate::types::Type;
@@ -136,14 +136,16 @@ impl Function {
     #[inline(never)]
     fn call_through_frame<'py>(&'static self, call: &Call<'_, 'py>) -> PyResult<Object<'py>> {
         let (py, parameters) = (call.py, &self.signature.parameters[..]);
-        let (words, values, holds) = ([0; MOST_PARAMETERS], &Default::default(), Holds::default());
+        let words = [0; MOST_PARAMETERS];
+        let values = &Default::default();
+        let keep_alive = KeepAlive::default();
         let mut frame = Frame {
             py,
             parameters,
             given: self.bind(call)?,
             words,
             values,
-            holds,
+            keep_alive,
             callback: None,
             spans: Vec::new(),
         };
@@ -154,7 +156,7 @@ impl Function {
             | Role::AttributeSize(_)
             | Role::OutAttributes { .. }
             | Role::Options { .. } => 2,
-            Role::Made(made) => made.stage(),
+            Role::ImplicitParameter(made) => made.stage(),
             _ => 1,
         };
         for now in 0..3 {
@@ -171,7 +173,7 @@ impl Function {
                 |&index: &usize| matches!(parameters[index].role, Role::List { is_written: true, .. });
             (0..parameters.len()).filter(updated).for_each(|index| frame.copy_back(index));
             if let (link::CREATE, &[state]) = (self.signature.name, &self.results[..]) {
-                link::keep(frame.values[state].get(), std::mem::take(&mut frame.holds));
+                link::keep(frame.values[state].get(), std::mem::take(&mut frame.keep_alive));
             }
             if GET_CUBIN.contains(&self.signature.name) {
                 // SAFETY: NVRTC has just accepted this argument as a compiled program.

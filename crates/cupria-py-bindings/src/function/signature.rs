@@ -3,8 +3,8 @@
 use cupria_sys::erased::{Erased, MOST_PARAMETERS};
 
 use super::Returned;
-use super::made::Made;
-use crate::keyed::Family;
+use super::made::ImplicitParameter;
+use crate::keyed::KeyEnum;
 use crate::tables::Module;
 use crate::types::Type;
 
@@ -64,7 +64,7 @@ pub(crate) enum Role {
         stream: Option<usize>,
     },
     CallbackData,
-    Made(Made),
+    ImplicitParameter(ImplicitParameter),
     Out,
     OutList(Length),
     /// Bytes, padded with spaces.
@@ -72,24 +72,24 @@ pub(crate) enum Role {
     /// An array that the library owns.
     OutBorrowed(Length),
     Attribute {
-        family: Family,
+        key_enum: KeyEnum,
         key: usize,
     },
     /// The size in bytes of the attribute at that position, which Python never sees.
     AttributeSize(usize),
     OutAttribute {
-        family: Family,
+        key_enum: KeyEnum,
         key: usize,
         size: Option<usize>,
     },
     OutAttributes {
-        family: Family,
+        key_enum: KeyEnum,
         keys: usize,
         sizes: Option<usize>,
         length: Length,
     },
     Options {
-        family: Family,
+        key_enum: KeyEnum,
         keys: usize,
         length: Length,
     },
@@ -111,7 +111,7 @@ pub(crate) enum Length {
 
 impl Role {
     pub fn is_input(self) -> bool {
-        if let Self::Made(made) = self {
+        if let Self::ImplicitParameter(made) = self {
             return made.is_input();
         }
         !matches!(
@@ -130,7 +130,7 @@ impl Role {
         match self {
             Self::InOut { .. } | Self::Pointee { is_result: true } => true,
             Self::AttributeSize(_) => false,
-            Self::Made(made) => made.is_result(),
+            Self::ImplicitParameter(made) => made.is_result(),
             _ => !self.is_input(),
         }
     }
@@ -144,10 +144,11 @@ impl Signature {
         let columns: Vec<Vec<_>> = columns.map(|column| column.split(' ').collect()).collect();
         let reader = Reader { module, names: columns.iter().map(|words| words[0]).collect() };
         let parameter = |words: &Vec<&'static str>| {
-            let (ty, role) = (Type::parse(module, words.get(1)?)?, reader.role(&words[2..])?);
+            let ty = Type::parse(module, words.get(1)?)?;
+            let role = reader.role(&words[2..])?;
             let role = match (role, ty.target()) {
                 (Role::Out, Type::Record(class)) if class.is_structure() => {
-                    Role::Made(Made::Struct { is_result: true })
+                    Role::ImplicitParameter(ImplicitParameter::Struct { is_result: true })
                 }
                 _ => role,
             };
@@ -160,7 +161,8 @@ impl Signature {
             }
         };
         let parameters: Vec<_> = columns.iter().map(parameter).collect::<Option<_>>()?;
-        let (entry, may_block) = ((module.erased)(head[0])?, !head.contains(&"quick"));
+        let entry = (module.erased)(head[0])?;
+        let may_block = !head.contains(&"quick");
         (parameters.len() <= MOST_PARAMETERS).then_some(Self {
             name,
             declaration,
@@ -233,45 +235,45 @@ impl Reader {
             ["out_list", length] => Role::OutList(self.length(length)?),
             ["out_text", length] => Role::OutText(self.length(length)?),
             ["out_borrowed", length] => Role::OutBorrowed(self.length(length)?),
-            ["attribute", family, key] => {
-                Role::Attribute { family: Family::named(family)?, key: self.position(key)? }
+            ["attribute", key_enum, key] => {
+                Role::Attribute { key_enum: KeyEnum::named(key_enum)?, key: self.position(key)? }
             }
             ["attribute_size", value] => Role::AttributeSize(self.position(value)?),
-            ["out_attribute", family, key, size] => Role::OutAttribute {
-                family: Family::named(family)?,
+            ["out_attribute", key_enum, key, size] => Role::OutAttribute {
+                key_enum: KeyEnum::named(key_enum)?,
                 key: self.position(key)?,
                 size: self.optional(size)?,
             },
-            ["out_attributes", family, keys, sizes, length] => Role::OutAttributes {
-                family: Family::named(family)?,
+            ["out_attributes", key_enum, keys, sizes, length] => Role::OutAttributes {
+                key_enum: KeyEnum::named(key_enum)?,
                 keys: self.position(keys)?,
                 sizes: self.optional(sizes)?,
                 length: self.length(length)?,
             },
-            ["options", family, keys, length] => Role::Options {
-                family: Family::named(family)?,
+            ["options", key_enum, keys, length] => Role::Options {
+                key_enum: KeyEnum::named(key_enum)?,
                 keys: self.position(keys)?,
                 length: self.length(length)?,
             },
-            _ => Role::Made(self.made(words)?),
+            _ => Role::ImplicitParameter(self.made(words)?),
         })
     }
 
-    fn made(&self, words: &[&'static str]) -> Option<Made> {
+    fn made(&self, words: &[&'static str]) -> Option<ImplicitParameter> {
         Some(match *words {
-            ["fixed", value] => Made::Fixed(value.parse().ok()?),
-            ["counter", room] => Made::Counter(room.parse().ok()?),
-            ["out_array", length] => Made::Array(self.length(length)?),
-            ["out_sized", counter] => Made::Sized(self.position(counter)?),
-            ["versioned"] => Made::Versioned,
-            ["request"] => Made::Struct { is_result: false },
-            ["field", request, name] => Made::Field(self.position(request)?, name),
-            ["room", request, name] => Made::Room(self.position(request)?, name),
+            ["fixed", value] => ImplicitParameter::Fixed(value.parse().ok()?),
+            ["counter", room] => ImplicitParameter::Counter(room.parse().ok()?),
+            ["out_array", length] => ImplicitParameter::Array(self.length(length)?),
+            ["out_sized", counter] => ImplicitParameter::Sized(self.position(counter)?),
+            ["versioned"] => ImplicitParameter::Versioned,
+            ["request"] => ImplicitParameter::Struct { is_result: false },
+            ["field", request, name] => ImplicitParameter::Field(self.position(request)?, name),
+            ["room", request, name] => ImplicitParameter::Room(self.position(request)?, name),
             ["out_field", request, name, ref count @ ..] => {
-                Made::OutField(self.position(request)?, name, count.first().copied())
+                ImplicitParameter::OutField(self.position(request)?, name, count.first().copied())
             }
-            [verb @ ("rows" | "updated_rows")] => Made::Rows { is_result: verb != "rows" },
-            ["length_of", array] => Made::LengthOf(self.position(array)?),
+            [verb @ ("rows" | "updated_rows")] => ImplicitParameter::Rows { is_result: verb != "rows" },
+            ["length_of", array] => ImplicitParameter::LengthOf(self.position(array)?),
             _ => return None,
         })
     }

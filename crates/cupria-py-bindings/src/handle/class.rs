@@ -81,7 +81,8 @@ fn first_use(py: Python<'_>, kind: HandleKind) -> PyResult<&Bound<'_, PyType>> {
 }
 
 fn build(py: Python<'_>, kind: HandleKind) -> PyResult<Py<PyType>> {
-    let (module, name) = (python_name(HANDLES[kind as usize].library), kind.name());
+    let module = python_name(HANDLES[kind as usize].library);
+    let name = kind.name();
     let base = if kind.base() == kind { std::ptr::null_mut() } else { class(py, kind.base())?.as_ptr() };
     let doc = CString::new(format!(
         "{name}(init_value=0, _ptr=0)\n--\n\nA C {name}. With _ptr, a view of the one at that address."

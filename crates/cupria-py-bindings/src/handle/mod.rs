@@ -66,7 +66,8 @@ pub(crate) unsafe fn view<'py>(
     place: *mut u8,
     owner: &Bound<'py, PyAny>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let (py, class) = (owner.py(), class(owner.py(), kind)?.as_type_ptr());
+    let py = owner.py();
+    let class = class(owner.py(), kind)?.as_type_ptr();
     // SAFETY: the class is that of `kind`, and the new object takes a reference to what keeps the place.
     unsafe {
         let view =

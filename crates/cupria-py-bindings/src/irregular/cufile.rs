@@ -8,7 +8,7 @@ use pyo3::types::{PyBytes, PyString};
 
 use super::Caller;
 use crate::errors;
-use crate::holds::MOST_ELEMENTS;
+use crate::keep_alive::MOST_ELEMENTS;
 use crate::structure::Structure;
 use crate::to_c::Object;
 use crate::types::{Scalar, Type};
@@ -123,7 +123,8 @@ fn statistics(function: &'static str, name: &str, class: &str, stats: &Object<'_
     const SHORT: usize = offset_of!(CUfileStatsLevel1_t, readv_ops);
     const WHOLE: usize = size_of::<CUfileStatsLevel1_t>();
     let mut caller = Caller::new(stats.py(), "cufile", function)?;
-    let (start, size) = (caller.structs("stats", stats, class, 1)?, caller.class(class)?.layout().size);
+    let start = caller.structs("stats", stats, class, 1)?;
+    let size = caller.class(class)?.layout().size;
     // SAFETY: a struct or a buffer was checked. Whoever passes an address vouches for it, as in C.
     unsafe { caller.check(name, &[start]) }?;
     if start != 0 && (caller.module.erased)("cuFileReadv").is_some_and(|entry| entry.address().is_err()) {
@@ -166,7 +167,8 @@ fn length(caller: &Caller<'_>, len: &Object<'_>) -> PyResult<u64> {
 #[pyfunction]
 fn get_parameter_string(param: &Object<'_>, len: &Object<'_>) -> PyResult<String> {
     let caller = Caller::new(param.py(), "cufile", "get_parameter_string")?;
-    let (param, length) = (caller.number("param", Scalar::I32, param)?, length(&caller, len)?);
+    let param = caller.number("param", Scalar::I32, param)?;
+    let length = length(&caller, len)?;
     let mut text = vec![0u8; length as usize + 1];
     // SAFETY: the text has that room.
     unsafe { caller.check("cuFileGetParameterString", &[param, text.as_mut_ptr() as u64, length]) }?;
@@ -181,7 +183,8 @@ fn set_parameter_string(param: &Object<'_>, desc_str: &Object<'_>) -> PyResult<(
     let is_text = desc_str.is_instance_of::<PyString>() || desc_str.is_instance_of::<PyBytes>();
     let ty =
         if is_text || desc_str.hasattr("__fspath__")? { Type::Str } else { Type::Scalar(Scalar::Address) };
-    let text = ty.word_of(desc_str, &mut caller.holds).map_err(|error| caller.locate("desc_str", error))?;
+    let text =
+        ty.word_of(desc_str, &mut caller.keep_alive).map_err(|error| caller.locate("desc_str", error))?;
     // SAFETY: text is held. Whoever passes an address vouches for it, as in C.
     unsafe { caller.check("cuFileSetParameterString", &[param, text]) }
 }

@@ -20,7 +20,7 @@ use pyo3::exceptions::{PySystemError, PyValueError};
 use pyo3::prelude::*;
 
 use crate::errors;
-use crate::holds::Holds;
+use crate::keep_alive::KeepAlive;
 use crate::struct_class::StructClass;
 use crate::structure::Structure;
 use crate::tables::Module;
@@ -45,7 +45,7 @@ struct Caller<'py> {
     py: Python<'py>,
     module: &'static Module,
     function: &'static str,
-    holds: Holds,
+    keep_alive: KeepAlive,
 }
 
 fn undescribed(name: &str) -> PyErr {
@@ -55,7 +55,7 @@ fn undescribed(name: &str) -> PyErr {
 impl<'py> Caller<'py> {
     fn new(py: Python<'py>, library: &str, function: &'static str) -> PyResult<Self> {
         let module = Module::named(library).ok_or_else(|| undescribed(library))?;
-        Ok(Self { py, module, function, holds: Holds::default() })
+        Ok(Self { py, module, function, keep_alive: KeepAlive::default() })
     }
 
     fn class(&self, name: &str) -> PyResult<&'static StructClass> {
@@ -75,13 +75,13 @@ impl<'py> Caller<'py> {
     }
 
     fn text(&mut self, parameter: &str, object: &Object<'_>) -> PyResult<u64> {
-        Type::Bytes.word_of(object, &mut self.holds).map_err(|error| self.locate(parameter, error))
+        Type::Bytes.word_of(object, &mut self.keep_alive).map_err(|error| self.locate(parameter, error))
     }
 
     /// An address, or a buffer of at least `size` bytes.
     fn memory(&mut self, parameter: &str, object: &Object<'_>, size: u64, is_written: bool) -> PyResult<u64> {
-        let checked = to_c::memory(object, &mut self.holds).and_then(|memory| {
-            if let Memory::Lent(lent) = memory {
+        let checked = to_c::memory(object, &mut self.keep_alive).and_then(|memory| {
+            if let Memory::BufferExport(lent) = memory {
                 lent.check_room(size)?;
                 if is_written {
                     lent.check_writable()?;

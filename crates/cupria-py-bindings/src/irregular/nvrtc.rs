@@ -28,7 +28,7 @@ impl<'py> Caller<'py> {
         let object = object.unwrap_or(&none);
         let made = sequence::of_sequence(object).and_then(|all| {
             let all = all.ok_or_else(|| expected("a list or None", object))?;
-            Ok([all.len() as u64, to_c::array(Type::Bytes, &all, &mut self.holds)? as u64])
+            Ok([all.len() as u64, to_c::array(Type::Bytes, &all, &mut self.keep_alive)? as u64])
         });
         made.map_err(|error| self.locate(parameter, error))
     }

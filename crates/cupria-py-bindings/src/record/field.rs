@@ -5,8 +5,8 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyList, PyTuple};
 
 use super::host_side::HostSide;
-use super::{Kept, Record, loans};
-use crate::holds::{Holds, MOST_ELEMENTS};
+use super::{FieldOwners, Record, stored_pointers};
+use crate::keep_alive::{KeepAlive, MOST_ELEMENTS};
 use crate::struct_class::layout::{Field, ListKind, Meaning};
 use crate::to_c::{self, Object};
 use crate::to_python::load;
@@ -54,7 +54,8 @@ unsafe fn copies<'py>(
 
 impl Field {
     pub(crate) fn read<'py>(&self, owner: &Bound<'py, Record>) -> PyResult<Object<'py>> {
-        let (py, record) = (owner.py(), owner.get());
+        let py = owner.py();
+        let record = owner.get();
         // SAFETY: the field lies within the struct. Whoever set a pointer vouches for what it points to.
         unsafe {
             let place = record.start().add(self.offset);
@@ -87,7 +88,9 @@ impl Field {
     }
 
     pub(crate) fn write(&'static self, record: &Record, value: &Object<'_>) -> PyResult<()> {
-        let (mut holds, mut array, mut host_side) = (Holds::default(), None, None);
+        let mut keep_alive = KeepAlive::default();
+        let mut array = None;
+        let mut host_side = None;
         // SAFETY: the field lies within the struct.
         let place = unsafe { record.start().add(self.offset) };
         let elements = match (self.ty, self.meaning) {
@@ -96,9 +99,9 @@ impl Field {
         };
         let is_made = elements.is_some() || value.is_instance_of::<PyTuple>();
         let pointer = match (self.ty, self.meaning, elements) {
-            (_, Meaning::KernelArguments, _) => Some(kernel_arguments::pack(value, &mut holds)?),
+            (_, Meaning::KernelArguments, _) => Some(kernel_arguments::pack(value, &mut keep_alive)?),
             (Type::Pointer(&element), Meaning::Counted(count), Some(elements)) => {
-                let start = to_c::array(element, &elements, &mut holds)? as u64;
+                let start = to_c::array(element, &elements, &mut keep_alive)? as u64;
                 let counter = self
                     .count(record, count)
                     .map(|(field, _)| (record.start() as usize + field.offset, field));
@@ -112,18 +115,18 @@ impl Field {
                 Some(start)
             }
             (Type::Pointer(&Type::Record(class)), _, _) if value.is_instance_of::<Record>() => {
-                holds.object(value);
+                keep_alive.object(value);
                 Some(class.cast(value)?.start() as u64)
             }
             (Type::Pointer(Type::Void), ..) => {
-                let memory = to_c::void_pointer(value, &mut holds)?;
-                if let to_c::Memory::Lent(lent) = memory {
+                let memory = to_c::void_pointer(value, &mut keep_alive)?;
+                if let to_c::Memory::BufferExport(lent) = memory {
                     host_side = HostSide::new(record.class, record.start, self.name, lent);
                 }
                 Some(memory.address())
             }
             (Type::Handle(_), ..) if value.is_callable() => {
-                holds.object(value);
+                keep_alive.object(value);
                 None
             }
             // Only text may be shorter than its field.
@@ -139,14 +142,15 @@ impl Field {
         unsafe {
             match pointer {
                 Some(pointer) => place.cast::<u64>().write_unaligned(pointer),
-                None => self.ty.store(value, place, &mut holds)?,
+                None => self.ty.store(value, place, &mut keep_alive)?,
             }
         }
-        if !holds.is_empty() || matches!(self.ty, Type::Pointer(_)) {
-            let (place, size) = (place as usize, self.ty.size());
-            let loan = pointer.filter(|_| is_made && !record.outermost().owns_storage());
-            loan.inspect(|&pointer| loans::note(place, pointer));
-            record.keep(Kept { place, size, array, host_side, loan, holds });
+        if !keep_alive.is_empty() || matches!(self.ty, Type::Pointer(_)) {
+            let place = place as usize;
+            let size = self.ty.size();
+            let stored_pointer = pointer.filter(|_| is_made && !record.outermost().owns_storage());
+            stored_pointer.inspect(|&pointer| stored_pointers::note(place, pointer));
+            record.keep(FieldOwners { place, size, array, host_side, stored_pointer, keep_alive });
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use super::StructClass;
-use crate::holds::Lent;
+use crate::keep_alive::BufferExport;
 use crate::to_python::load;
 
 pub(super) struct HostSide {
@@ -20,7 +20,12 @@ pub(super) struct HostSide {
 
 impl HostSide {
     /// `None` unless the field is `srcHost` or `dstHost`.
-    pub fn new(class: &'static StructClass, parent: usize, field: &'static str, lent: Lent) -> Option<Self> {
+    pub fn new(
+        class: &'static StructClass,
+        parent: usize,
+        field: &'static str,
+        lent: BufferExport,
+    ) -> Option<Self> {
         let side = field.strip_suffix("Host")?;
         Some(Self { side, class, parent, start: lent.start as u64, size: lent.size as u64 })
     }

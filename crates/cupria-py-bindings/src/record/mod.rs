@@ -2,7 +2,7 @@
 
 mod field;
 mod host_side;
-mod loans;
+mod stored_pointers;
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
@@ -12,7 +12,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyType;
 
-use crate::holds::{Block, Holds, Lent};
+use crate::keep_alive::{Block, BufferExport, KeepAlive};
 use crate::struct_class::StructClass;
 use crate::struct_class::layout::Field;
 use crate::to_c::{Object, located};
@@ -28,22 +28,22 @@ pub(crate) struct Record {
     /// The outermost struct, for a view of one of its fields.
     owner: OnceLock<Py<Record>>,
     /// What the pointers in an outermost struct lead to.
-    kept: Mutex<Vec<Arc<Kept>>>,
+    kept: Mutex<Vec<Arc<FieldOwners>>>,
 }
 
 /// What one assignment needs to stay alive, until the field is assigned again.
-struct Kept {
+struct FieldOwners {
     place: usize,
     /// The field's size, since a struct and its first field have one place.
     size: usize,
     array: Option<OwnArray>,
     host_side: Option<host_side::HostSide>,
-    /// The pointer, if it leads to memory of `holds` from a struct that is another's.
-    loan: Option<u64>,
-    holds: Holds,
+    /// The pointer, if it leads to memory of `keep_alive` from a struct that is another's.
+    stored_pointer: Option<u64>,
+    keep_alive: KeepAlive,
 }
 
-impl Kept {
+impl FieldOwners {
     fn covers(&self, place: usize) -> bool {
         (self.place..self.place + self.size).contains(&place)
     }
@@ -103,12 +103,12 @@ impl Record {
 impl Drop for Record {
     fn drop(&mut self) {
         if self.owns_storage() {
-            return loans::forget(&self.range());
+            return stored_pointers::forget(&self.range());
         }
         for kept in self.kept.get_mut() {
-            if let Some(pointer) = kept.loan {
+            if let Some(pointer) = kept.stored_pointer {
                 // SAFETY: whoever passes `_ptr` vouches for the struct for as long as the view lives.
-                unsafe { loans::recall(kept.place, pointer) };
+                unsafe { stored_pointers::recall(kept.place, pointer) };
             }
         }
     }
@@ -123,15 +123,15 @@ impl Record {
         self.storage.is_some()
     }
 
-    pub fn lent(&self) -> Lent {
-        Lent { start: self.start(), size: self.class.layout().size, is_read_only: false }
+    pub fn lent(&self) -> BufferExport {
+        BufferExport { start: self.start(), size: self.class.layout().size, is_read_only: false }
     }
 
     fn outermost(&self) -> &Self {
         self.owner.get().map_or(self, |owner| owner.get().outermost())
     }
 
-    fn kept(&self) -> MutexGuard<'_, Vec<Arc<Kept>>> {
+    fn kept(&self) -> MutexGuard<'_, Vec<Arc<FieldOwners>>> {
         self.outermost().kept.lock()
     }
 
@@ -148,21 +148,32 @@ impl Record {
     }
 
     /// What was assigned to the field at `place`, or to a struct around it.
-    fn kept_for(&self, place: usize) -> Vec<Arc<Kept>> {
+    fn kept_for(&self, place: usize) -> Vec<Arc<FieldOwners>> {
         self.kept().iter().filter(|kept| kept.covers(place)).cloned().collect()
     }
 
     /// Lets a copy of an element of those assignments keep what its pointers lead to.
-    fn inherit(&self, sources: &[Arc<Kept>]) {
-        let mut holds = Holds::default();
-        sources.iter().flat_map(|kept| kept.holds.shares()).for_each(|share| holds.shared(share.clone()));
-        if !holds.is_empty() {
-            let (place, size) = (self.start, self.class.layout().size);
-            self.keep(Kept { place, size, array: None, host_side: None, loan: None, holds });
+    fn inherit(&self, sources: &[Arc<FieldOwners>]) {
+        let mut keep_alive = KeepAlive::default();
+        sources
+            .iter()
+            .flat_map(|kept| kept.keep_alive.shares())
+            .for_each(|share| keep_alive.shared(share.clone()));
+        if !keep_alive.is_empty() {
+            let place = self.start;
+            let size = self.class.layout().size;
+            self.keep(FieldOwners {
+                place,
+                size,
+                array: None,
+                host_side: None,
+                stored_pointer: None,
+                keep_alive,
+            });
         }
     }
 
-    fn keep(&self, new: Kept) {
+    fn keep(&self, new: FieldOwners) {
         let mut kept = self.kept();
         let former: Vec<_> =
             kept.extract_if(.., |former| former.place == new.place && former.size <= new.size).collect();
@@ -180,15 +191,16 @@ impl Record {
     }
 
     /// Lets a copy of this struct keep what its pointers lead to now.
-    pub fn share_holds(&self, holds: &mut Holds) {
-        let (own, all) = (self.range(), self.kept().clone());
+    pub fn share_holds(&self, keep_alive: &mut KeepAlive) {
+        let own = self.range();
+        let all = self.kept().clone();
         for kept in all {
             let is_other_list = kept.array.is_some() && !own.contains(&kept.place);
             // Keeping these whole would add a link to a chain with each `config.attrs = config.attrs`.
-            if is_other_list || kept.holds.is_all_shared() {
-                kept.holds.shares().for_each(|share| holds.shared_once(share.clone()));
+            if is_other_list || kept.keep_alive.is_all_shared() {
+                kept.keep_alive.shares().for_each(|share| keep_alive.shared_once(share.clone()));
             } else {
-                holds.shared_once(kept);
+                keep_alive.shared_once(kept);
             }
         }
     }

@@ -53,7 +53,8 @@ impl Layout {
         };
         for column in columns {
             let words: Vec<_> = column.split(' ').collect();
-            let (name, ty) = (*words.first()?, Type::parse(module, words.get(1)?)?);
+            let name = *words.first()?;
+            let ty = Type::parse(module, words.get(1)?)?;
             let (meaning, list) = match words[2..] {
                 [] => (Meaning::Plain, ListKind::Plain),
                 ["text"] => (Meaning::Text, ListKind::Plain),

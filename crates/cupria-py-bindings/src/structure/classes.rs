@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyInt, PyString, PyType};
 
 use super::{Contents, Span, Structure};
-use crate::holds::Holds;
+use crate::keep_alive::KeepAlive;
 use crate::struct_class::StructClass;
 use crate::to_c::{self, Object, expected, located};
 use crate::types::{Scalar, Type};
@@ -45,13 +45,15 @@ impl Structure {
     }
 
     fn __repr__(this: &Bound<'_, Self>) -> PyResult<String> {
-        let (class, length) = (this.get().class, this.get().length);
+        let class = this.get().class;
+        let length = this.get().length;
         let suffix = if length > 1 { format!("_Array_{length}") } else { String::new() };
         Ok(format!("<{}.{}{suffix} object at {:p}>", this.get_type().module()?, class.name, this.as_ptr()))
     }
 
     unsafe fn __getbuffer__(this: Bound<'_, Self>, view: *mut ffi::Py_buffer, flags: c_int) -> PyResult<()> {
-        let (py, structure) = (this.py(), this.get());
+        let py = this.py();
+        let structure = this.get();
         if structure.strided.is_some() || (structure.class.is_array() && flags & ffi::PyBUF_FORMAT != 0) {
             // SAFETY: Python gives the view, which then holds the NumPy array.
             if unsafe { ffi::PyObject_GetBuffer(structure.recarray(py)?.as_ptr(), view, flags) } == 0 {
@@ -69,7 +71,8 @@ impl Structure {
     #[classmethod]
     fn from_buffer<'py>(class: &Bound<'py, PyType>, buffer: &Object<'py>) -> PyResult<Object<'py>> {
         let class = StructClass::of(class)?;
-        let (span, size) = (span_of(buffer), class.layout().size);
+        let span = span_of(buffer);
+        let size = class.layout().size;
         let span = span.map_err(|error| located(buffer.py(), "from_buffer(): buffer", error))?;
         if span.size != size && !(class.is_array() && span.size.is_multiple_of(size)) {
             let (given, name) = (span.size, class.name);
@@ -92,10 +95,10 @@ impl Structure {
 }
 
 fn span_of(buffer: &Object<'_>) -> PyResult<Span> {
-    let mut holds = Holds::default();
-    let lent = holds.buffer(buffer)?.ok_or_else(|| expected("a buffer", buffer))?;
+    let mut keep_alive = KeepAlive::default();
+    let lent = keep_alive.buffer(buffer)?.ok_or_else(|| expected("a buffer", buffer))?;
     // SAFETY: the buffer is held.
-    Ok(unsafe { Span::new(lent.start as usize, lent.size, lent.is_read_only, holds) })
+    Ok(unsafe { Span::new(lent.start as usize, lent.size, lent.is_read_only, keep_alive) })
 }
 
 impl Structure {
@@ -141,17 +144,18 @@ impl Structure {
         if start == 0 {
             return Err(PyValueError::new_err("from_ptr(): ptr is null"));
         }
-        let mut holds = Holds::default();
-        owner.inspect(|owner| holds.object(owner));
+        let mut keep_alive = KeepAlive::default();
+        owner.inspect(|owner| keep_alive.object(owner));
         // SAFETY: as above.
-        Ok(Self::of(class, unsafe { Span::new(start as usize, size, is_read_only, holds) }))
+        Ok(Self::of(class, unsafe { Span::new(start as usize, size, is_read_only, keep_alive) }))
     }
 
     fn constructed(
         class: &Bound<'_, PyType>,
         argument: Option<&Object<'_>>,
     ) -> PyResult<PyClassInitializer<Self>> {
-        let (py, class) = (class.py(), StructClass::of(class)?);
+        let py = class.py();
+        let class = StructClass::of(class)?;
         let contents = argument.and_then(|argument| argument.cast::<Contents>().ok());
         Ok(PyClassInitializer::from(match (contents, argument) {
             (Some(contents), _) => contents.get().0.share(py),
@@ -186,8 +190,8 @@ impl Single {
         readonly: Option<&Object<'py>>,
         owner: Option<&Object<'py>>,
     ) -> PyResult<Object<'py>> {
-        let (class, is_read_only) =
-            (StructClass::of(class)?, readonly.map_or(Ok(false), |flag| flag.is_truthy())?);
+        let class = StructClass::of(class)?;
+        let is_read_only = readonly.map_or(Ok(false), |flag| flag.is_truthy())?;
         let mut structure = Structure::at(class, ptr, 1, is_read_only, owner)?;
         if owner.is_none() {
             // SAFETY: the caller vouches for the address.
@@ -258,7 +262,8 @@ impl Array {
 
     /// An integer or a slice gives a view of this class, and any other key what NumPy gives.
     fn __getitem__<'py>(this: &Bound<'py, Self>, key: &Object<'py>) -> PyResult<Object<'py>> {
-        let (py, all) = (this.py(), this.as_super().get());
+        let py = this.py();
+        let all = this.as_super().get();
         if key.is_instance_of::<PyInt>() {
             let index =
                 to_c::small_int(key).map(|index| if index < 0 { index + all.length as i64 } else { index });

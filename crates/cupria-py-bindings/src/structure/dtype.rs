@@ -42,7 +42,8 @@ impl StructClass {
         if let Some(dtype) = self.dtype.get(py) {
             return Ok(dtype.bind(py).clone());
         }
-        let (description, fields) = (PyDict::new(py), || self.layout().fields.iter());
+        let description = PyDict::new(py);
+        let fields = || self.layout().fields.iter();
         description.set_item("names", Vec::from_iter(fields().map(|field| field.name)))?;
         description.set_item("offsets", Vec::from_iter(fields().map(|field| field.offset)))?;
         description

@@ -5,9 +5,9 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyFloat, PyInt, PyList, PyString, PyTuple};
 
-use super::span::Kept;
+use super::span::FieldOwners;
 use super::{Span, Structure};
-use crate::holds::{Holds, MOST_ELEMENTS};
+use crate::keep_alive::{KeepAlive, MOST_ELEMENTS};
 use crate::sequence;
 use crate::struct_class::StructClass;
 use crate::struct_class::layout::{Field, Meaning};
@@ -21,7 +21,8 @@ pub(crate) fn get<'py>(
     field: &Field,
     object: &Object<'py>,
 ) -> PyResult<Object<'py>> {
-    let (py, structure) = (object.py(), instance_of(class, object)?);
+    let py = object.py();
+    let structure = instance_of(class, object)?;
     match (field.ty, field.meaning) {
         _ if !class.is_array() => structure.read(py, field),
         (Type::Array(..), Meaning::Counted(_)) if structure.length != 1 => {
@@ -63,15 +64,20 @@ fn instance_of<'a>(class: &StructClass, object: &'a Object<'_>) -> PyResult<&'a 
 }
 
 /// A C array of what `value` holds, and its length. An array of structs stands for itself.
-fn array_of(element: Type, value: &Object<'_>, most: u64, holds: &mut Holds) -> PyResult<(*mut u8, usize)> {
+fn array_of(
+    element: Type,
+    value: &Object<'_>,
+    most: u64,
+    keep_alive: &mut KeepAlive,
+) -> PyResult<(*mut u8, usize)> {
     if let (Type::Record(class), true) = (element, value.is_instance_of::<Structure>()) {
         let all = Structure::cast(class, value, 0)?;
-        all.span.share_storage(holds);
+        all.span.share_storage(keep_alive);
         return Ok((all.start(), all.length));
     }
     let elements = sequence::of_iterable(value, most)?;
     let element = if let Type::Pointer(_) = element { Type::Scalar(Scalar::Address) } else { element };
-    Ok((to_c::array(element, &elements, holds)?, elements.len()))
+    Ok((to_c::array(element, &elements, keep_alive)?, elements.len()))
 }
 
 /// These need one struct, not a run.
@@ -108,7 +114,8 @@ impl Structure {
                 && self.word(counter) > length as u64
                 && length > 0
             {
-                let (counter, count, field) = (counter.name, self.word(counter), field.name);
+                let count = self.word(counter);
+                let (counter, field) = (counter.name, field.name);
                 return Err(PyValueError::new_err(format!(
                     "{counter} is {count}, but {field} has {length} elements"
                 )));
@@ -127,16 +134,16 @@ impl Structure {
             }
             (Type::Pointer(&element), Some(count)) => {
                 // Assigning another array must not free what this view shows.
-                let mut holds = Holds::default();
-                self.span.share_storage(&mut holds);
-                self.span.share_kept(&mut holds);
+                let mut keep_alive = KeepAlive::default();
+                self.span.share_storage(&mut keep_alive);
+                self.span.share_kept(&mut keep_alive);
                 let (start, count) = match self.word(field) as usize {
                     0 => (self.span.start, 0),
                     start => (start, self.own_length(field).unwrap_or(usize::MAX).min(count as usize)),
                 };
                 // SAFETY: our own array is held. Whoever set another pointer vouches for what it points to.
                 Some((element, unsafe {
-                    Span::new(start, count * element.size(), self.span.is_read_only, holds)
+                    Span::new(start, count * element.size(), self.span.is_read_only, keep_alive)
                 }))
             }
             _ => None,
@@ -168,8 +175,10 @@ impl Structure {
     /// A value that is refused changes nothing.
     pub fn write(&self, field: &Field, value: &Object<'_>) -> PyResult<()> {
         self.check_writable()?;
-        let (place, counter, mut holds, mut array) =
-            (self.place(field), self.counter(field), Holds::default(), None);
+        let place = self.place(field);
+        let counter = self.counter(field);
+        let mut keep_alive = KeepAlive::default();
+        let mut array = None;
         match (field.ty, counter) {
             (Type::Array(Type::Scalar(Scalar::Char), room), None) => {
                 let text = match value.cast::<PyString>() {
@@ -187,7 +196,7 @@ impl Structure {
                 unsafe { fill(place, room, text.as_ptr(), text.len()) };
             }
             (Type::Array(&element, room), _) => {
-                let (start, length) = array_of(element, value, room as u64, &mut holds)?;
+                let (start, length) = array_of(element, value, room as u64, &mut keep_alive)?;
                 if length > room || (length < room && counter.is_none()) {
                     let most = if counter.is_some() { "at most " } else { "" };
                     return Err(PyValueError::new_err(format!(
@@ -198,12 +207,12 @@ impl Structure {
                 unsafe { fill(place, field.ty.size(), start, length * element.size()) };
                 counter.inspect(|counter| self.set_word(counter, length as u64));
                 // The source may be a view of this very struct, which must not keep itself alive.
-                holds = Holds::default();
+                keep_alive = KeepAlive::default();
             }
             (Type::Pointer(&element), Some(counter))
                 if !value.is_instance_of::<PyInt>() && !value.is_none() =>
             {
-                let (start, length) = array_of(element, value, MOST_ELEMENTS, &mut holds)?;
+                let (start, length) = array_of(element, value, MOST_ELEMENTS, &mut keep_alive)?;
                 self.set_word(field, start as u64);
                 self.set_word(counter, length as u64);
                 array = Some((start as u64, length));
@@ -213,10 +222,10 @@ impl Structure {
                 self.set_word(field, Scalar::Address.word_of(value)?);
             }
             // SAFETY: the place is of the field's type.
-            _ => unsafe { field.ty.store(value, place, &mut holds) }?,
+            _ => unsafe { field.ty.store(value, place, &mut keep_alive) }?,
         }
-        if !holds.is_empty() || matches!(field.ty, Type::Pointer(_)) {
-            self.span.keep(Kept { place: place as usize, array, _holds: holds });
+        if !keep_alive.is_empty() || matches!(field.ty, Type::Pointer(_)) {
+            self.span.keep(FieldOwners { place: place as usize, array, _holds: keep_alive });
         }
         Ok(())
     }

@@ -3,8 +3,8 @@
 use pyo3::prelude::*;
 
 use super::Structure;
-use super::span::Kept;
-use crate::holds::Holds;
+use super::span::FieldOwners;
+use crate::keep_alive::KeepAlive;
 use crate::struct_class::layout::Field;
 use crate::types::Type;
 
@@ -18,14 +18,14 @@ impl Structure {
 
     /// Points a field at that many elements of zeros.
     pub fn make_room(&self, field: &Field, count: u64) -> PyResult<()> {
-        let mut holds = Holds::default();
-        let start = holds.block(field.ty.target(), count)? as u64;
+        let mut keep_alive = KeepAlive::default();
+        let start = keep_alive.block(field.ty.target(), count)? as u64;
         self.set_word(field, start);
         self.counter(field).inspect(|counter| self.set_word(counter, count));
-        self.span.keep(Kept {
+        self.span.keep(FieldOwners {
             place: self.place(field) as usize,
             array: Some((start, count as usize)),
-            _holds: holds,
+            _holds: keep_alive,
         });
         Ok(())
     }

@@ -11,22 +11,22 @@ use pyo3::prelude::*;
 use pyo3::types::PyMemoryView;
 
 use super::dtype::{dtype, format_of};
-use crate::holds::Holds;
+use crate::keep_alive::KeepAlive;
 use crate::to_c::Object;
 use crate::types::Type;
 
 /// What all views of one allocation share.
 struct Storage {
-    _holds: Holds,
-    kept: Mutex<Vec<Arc<Kept>>>,
+    _holds: KeepAlive,
+    kept: Mutex<Vec<Arc<FieldOwners>>>,
 }
 
 /// What the field at `place` needs to stay alive, until it is assigned again.
-pub(super) struct Kept {
+pub(super) struct FieldOwners {
     pub place: usize,
     /// The address and the length of the array that a pointer was given.
     pub array: Option<(u64, usize)>,
-    pub _holds: Holds,
+    pub _holds: KeepAlive,
 }
 
 /// Bytes that Python's buffer protocol can lend.
@@ -49,21 +49,21 @@ impl Span {
 
 impl Span {
     /// # Safety
-    /// `holds` must keep those bytes alive.
-    pub(super) unsafe fn new(start: usize, size: usize, is_read_only: bool, holds: Holds) -> Self {
+    /// `keep_alive` must keep those bytes alive.
+    pub(super) unsafe fn new(start: usize, size: usize, is_read_only: bool, keep_alive: KeepAlive) -> Self {
         Self {
             start,
             size,
             is_read_only,
-            storage: Arc::new(Storage { _holds: holds, kept: Mutex::default() }),
+            storage: Arc::new(Storage { _holds: keep_alive, kept: Mutex::default() }),
         }
     }
 
     pub fn zeroed(element: Type, count: u64) -> PyResult<Self> {
-        let mut holds = Holds::default();
-        let start = holds.block(element, count)?;
+        let mut keep_alive = KeepAlive::default();
+        let start = keep_alive.block(element, count)?;
         // SAFETY: the block has that size.
-        Ok(unsafe { Self::new(start as usize, element.size() * count as usize, false, holds) })
+        Ok(unsafe { Self::new(start as usize, element.size() * count as usize, false, keep_alive) })
     }
 
     /// # Safety
@@ -111,11 +111,11 @@ impl Span {
         if self.is_read_only { Err(PyValueError::new_err("the struct is read-only")) } else { Ok(()) }
     }
 
-    fn kept(&self) -> MutexGuard<'_, Vec<Arc<Kept>>> {
+    fn kept(&self) -> MutexGuard<'_, Vec<Arc<FieldOwners>>> {
         self.storage.kept.lock()
     }
 
-    pub(super) fn keep(&self, new: Kept) {
+    pub(super) fn keep(&self, new: FieldOwners) {
         let mut kept = self.kept();
         let former: Vec<_> = kept.extract_if(.., |former| former.place == new.place).collect();
         kept.push(Arc::new(new));
@@ -124,18 +124,18 @@ impl Span {
         drop(former);
     }
 
-    pub(super) fn kept_at(&self, place: *mut u8) -> Option<Arc<Kept>> {
+    pub(super) fn kept_at(&self, place: *mut u8) -> Option<Arc<FieldOwners>> {
         self.kept().iter().find(|kept| kept.place == place as usize).cloned()
     }
 
     /// Lets a copy of these bytes keep what their pointers lead to now.
-    pub fn share_kept(&self, holds: &mut Holds) {
+    pub fn share_kept(&self, keep_alive: &mut KeepAlive) {
         let kept = self.kept().clone();
-        kept.into_iter().for_each(|kept| holds.shared(kept));
+        kept.into_iter().for_each(|kept| keep_alive.shared(kept));
     }
 
-    pub(super) fn share_storage(&self, holds: &mut Holds) {
-        holds.shared(self.storage.clone());
+    pub(super) fn share_storage(&self, keep_alive: &mut KeepAlive) {
+        keep_alive.shared(self.storage.clone());
     }
 
     /// # Safety
@@ -146,7 +146,9 @@ impl Span {
         view: *mut ffi::Py_buffer,
         flags: c_int,
     ) -> PyResult<()> {
-        let (start, size, is_read_only) = (self.start as _, self.size as _, self.is_read_only.into());
+        let start = self.start as _;
+        let size = self.size as _;
+        let is_read_only = self.is_read_only.into();
         // SAFETY: the caller vouches for both.
         match unsafe { ffi::PyBuffer_FillInfo(view, owner.as_ptr(), start, size, is_read_only, flags) } {
             0 => Ok(()),

@@ -52,8 +52,9 @@ pub struct Device {
 impl From<cupria::Device> for Device {
     fn from(device: cupria::Device) -> Self {
         let (chosen_context, memory_resource) = Default::default();
-        let (properties, compute_capability, resources) =
-            (PyOnceLock::new(), PyOnceLock::new(), PyOnceLock::new());
+        let properties = PyOnceLock::new();
+        let compute_capability = PyOnceLock::new();
+        let resources = PyOnceLock::new();
         Self { device, chosen_context, memory_resource, properties, compute_capability, resources }
     }
 }
@@ -162,7 +163,8 @@ impl Device {
         this: &Bound<'py, Self>,
         [ctx]: Given<'_, 'py, 1>,
     ) -> PyResult<Option<Bound<'py, PyAny>>> {
-        let (py, this) = (this.py(), this.get());
+        let py = this.py();
+        let this = this.get();
         if let Some(ctx) = present(ctx) {
             return Self::switch_to(argument::read("ctx", ctx)?);
         }
@@ -192,7 +194,8 @@ impl Device {
 
     #[inline(always)]
     fn create_event(this: &Bound<'_, Self>, [options]: Given<'_, '_, 1>) -> PyResult<Event> {
-        let (py, device) = (this.py(), this.get());
+        let py = this.py();
+        let device = this.get();
         if present(options).is_none()
             && device.chosen_context.get(py).is_none()
             && let Some(spare) =
@@ -209,7 +212,8 @@ impl Device {
         this: &Bound<'py, Self>,
         [size, stream]: Given<'_, 'py, 2>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let (size, stream) = (argument::read("size", required(size, "size")?)?, required(stream, "stream")?);
+        let size = argument::read("size", required(size, "size")?)?;
+        let stream = required(stream, "stream")?;
         MemoryResource::dispatch_allocate(this.get().memory_resource(this.py())?, size, stream)
     }
 }

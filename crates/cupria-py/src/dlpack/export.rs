@@ -12,7 +12,7 @@ use super::import::unclaimed;
 use super::refusal;
 use crate::error::{OrRaise, detached};
 use crate::foreign::owner_of_stream;
-use crate::interpreter::Held;
+use crate::interpreter::PythonOwner;
 
 pub fn device_of(placement: Placement) -> (i32, i32) {
     let DeviceId { kind, index } = placement.into();
@@ -99,7 +99,7 @@ pub fn used_on(py: Python<'_>, view: &StridedView, consumer: CUstream) -> PyResu
         .then(device)
         .flatten()
         .and_then(|device| owner_of_stream(py, consumer, device));
-    let consumer = wrap(owner.map(|owner| Box::new(Held::new(&owner)) as _));
+    let consumer = wrap(owner.map(|owner| Box::new(PythonOwner::new(&owner)) as _));
     detached(py, || view.used_on(&consumer))
 }
 

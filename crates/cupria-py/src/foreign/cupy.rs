@@ -81,7 +81,8 @@ impl CuPy {
     pub fn read(&self, array: &Bound<'_, PyAny>) -> Option<ForeignArray> {
         self.is_contiguous.read(array)?.is_truthy().ok().filter(|&is| is)?;
         let memory = self.data.read(array)?;
-        let (address, device) = (self.address.read(&memory)?, self.device.read(&memory)?);
+        let address = self.address.read(&memory)?;
+        let device = self.device.read(&memory)?;
         let mut read = ForeignArray::on_device(address.extract().ok()?, device.extract().ok()?);
         read.elements = self.elements(array)?;
         Some(read)

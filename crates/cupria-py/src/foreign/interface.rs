@@ -10,7 +10,7 @@ use pyo3::types::{PyDict, PyString};
 
 use crate::argument::{read, wrong};
 use crate::error::OrRaise;
-use crate::interpreter::Held;
+use crate::interpreter::PythonOwner;
 use crate::view::{Element, StridedMemoryView};
 
 /// An object's `__cuda_array_interface__`, or its `__array_interface__`, which has the same keys.
@@ -31,7 +31,7 @@ pub fn ask_array(
     question: impl FnOnce(&Bound<'_, PyAny>) -> PyResult<Option<CUstream>>,
 ) -> cupria::Result<Option<CUstream>> {
     let ask = |py: Python<'_>| {
-        let Some(array) = array.downcast_ref().map(|array: &Held| array.bind(py)) else {
+        let Some(array) = array.downcast_ref().map(|array: &PythonOwner| array.bind(py)) else {
             return Ok(None);
         };
         question(array.cast::<StridedMemoryView>().map_or(&array, |view| view.get().first_exporter(py)))

@@ -5,7 +5,7 @@ use cupria::graph::{Action, Callback, Fill};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
-use crate::interpreter::Held;
+use crate::interpreter::PythonOwner;
 use crate::launch::HostFunction;
 use crate::memory::{Buffer, address_of, fill_value};
 
@@ -27,7 +27,7 @@ pub fn memory(name: &str, operand: Any<'_, '_>, owner: Option<Any<'_, '_>>) -> P
     let keep = |owner| -> PyResult<cupria::Owner> {
         Ok(match allocation(owner).transpose()? {
             Some(buffer) => Box::new(buffer),
-            None => Box::new(Held::new(owner)),
+            None => Box::new(PythonOwner::new(owner)),
         })
     };
     let address = address_of(name, operand)?;

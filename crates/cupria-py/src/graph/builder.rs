@@ -140,7 +140,8 @@ impl GraphBuilder {
         condition: &Bound<'py, GraphCondition>,
         branching: Branching,
     ) -> PyResult<Bound<'py, PyTuple>> {
-        let (py, condition) = (condition.py(), &condition.get().0);
+        let py = condition.py();
+        let condition = &condition.get().0;
         PyTuple::new(py, Self::wrap_all(py, self.call(py, |builder| builder.branch(condition, branching))?)?)
     }
 }
@@ -255,10 +256,9 @@ impl GraphBuilder {
         let refuse = || {
             PyValueError::new_err(format!("Invalid split count: expecting >= 2 and <= 65536, got {count}"))
         };
-        let (py, more) = (
-            this.py(),
-            usize::try_from(count).ok().filter(|count| (2..=1 << 16).contains(count)).ok_or_else(refuse)? - 1,
-        );
+        let py = this.py();
+        let more =
+            usize::try_from(count).ok().filter(|count| (2..=1 << 16).contains(count)).ok_or_else(refuse)? - 1;
         let forks = Self::wrap_all(py, this.get().call(py, |builder| builder.split(more))?)?;
         PyTuple::new(py, [vec![this.clone()], forks].concat())
     }
@@ -351,7 +351,8 @@ impl GraphBuilder {
         _details: &Bound<'_, PyTuple>,
     ) -> PyResult<()> {
         crate::current_stream::exit(this)?;
-        let (py, this) = (this.py(), this.get());
+        let py = this.py();
+        let this = this.get();
         if exc_type.is_some() {
             py.detach(|| drop(this.take()));
         }

@@ -134,7 +134,8 @@ impl GraphDefinition {
 
     /// The set of all pairs of a node and one that waits for it.
     fn edges<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PySet>> {
-        let (py, edges) = (this.py(), Self::call(this, core::GraphDefinition::edges)?);
+        let py = this.py();
+        let edges = Self::call(this, core::GraphDefinition::edges)?;
         let (from, to): (Vec<_>, Vec<_>) = edges.into_iter().unzip();
         PySet::new(py, GraphNode::wrap_all(py, from)?.into_iter().zip(GraphNode::wrap_all(py, to)?))
     }

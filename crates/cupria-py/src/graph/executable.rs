@@ -109,7 +109,8 @@ impl Graph {
 
     /// Does on `stream` the set-up that the first launch would do.
     fn upload(&self, stream: Any<'_, '_>) -> PyResult<()> {
-        let (py, stream) = (stream.py(), &*stream::accept(stream)?);
+        let py = stream.py();
+        let stream = &*stream::accept(stream)?;
         self.call(py, |graph| graph.upload(stream))
     }
 
@@ -119,14 +120,13 @@ impl Graph {
         node: &Bound<'py, GraphNode>,
     ) -> PyResult<Bound<'py, PyAny>> {
         use CUgraphNodeType as Type;
-        let (py, core) = (this.py(), node.get().0.clone());
+        let py = this.py();
+        let core = node.get().0.clone();
         this.get().call(py, |_| {
             core.is_valid().then_some(()).ok_or_else(|| cupria::Error::state("the node has been destroyed"))
         })?;
-        let (node_type, base) = (
-            core.node_type(),
-            PyClassInitializer::from(ExecutableGraphNode { graph: this.clone().unbind(), node: core }),
-        );
+        let node_type = core.node_type();
+        let base = PyClassInitializer::from(ExecutableGraphNode { graph: this.clone().unbind(), node: core });
         macro_rules! new {
             ($($class:ident),*) => { Bound::new(py, base$(.add_subclass($class))*).map(Bound::into_any) };
         }
@@ -293,7 +293,8 @@ impl ExecutableMemcpyNode {
     /// Replaces the copy, for later launches.
     #[pyo3(signature = (*, dst, src, size))]
     fn update(this: &Bound<'_, Self>, dst: Any<'_, '_>, src: Any<'_, '_>, size: usize) -> PyResult<()> {
-        let (destination, source) = (actions::memory("dst", dst, None)?, actions::memory("src", src, None)?);
+        let destination = actions::memory("dst", dst, None)?;
+        let source = actions::memory("src", src, None)?;
         this.as_super().as_super().get().set(this.py(), Action::Copy { destination, source, size })
     }
 }

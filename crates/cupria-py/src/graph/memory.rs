@@ -23,7 +23,8 @@ impl GraphMemoryResource {
     #[new]
     fn new<'py>(device_id: &Bound<'py, PyAny>) -> PyResult<Bound<'py, Self>> {
         static RESOURCES: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
-        let (py, memory) = (device_id.py(), GraphMemory(Device::accept("device_id", device_id)?));
+        let py = device_id.py();
+        let memory = GraphMemory(Device::accept("device_id", device_id)?);
         let new =
             PyClassInitializer::from(MemoryResource::over(Arc::new(memory))?).add_subclass(Self(memory));
         let resources = RESOURCES.get_or_init(py, || PyDict::new(py).unbind()).bind(py);

@@ -146,7 +146,8 @@ impl GraphNode {
     }
 
     fn __repr__(this: &Bound<'_, Self>) -> PyResult<String> {
-        let (py, node) = (this.py(), this.get());
+        let py = this.py();
+        let node = this.get();
         let handle = if node.is_valid(py) { node.0.raw().0.addr() } else { 0 };
         let work = node.action(py).map_or(Ok(String::new()), |action| actions::summary(py, &action))?;
         Ok(format!("<{} handle={handle:#x}{work}>", this.get_type().name()?))

@@ -87,7 +87,9 @@ pub fn wrap(py: Python<'_>, node: core::Node) -> PyResult<Bound<'_, PyAny>> {
 /// For a node that has no object yet.
 pub fn wrap_as(py: Python<'_>, node: core::Node, branching: Option<Branching>) -> PyResult<Bound<'_, PyAny>> {
     use CUgraphNodeType as Type;
-    let (serial, node_type, base) = (node.serial(), node.node_type(), GraphNode::initializer(node));
+    let serial = node.serial();
+    let node_type = node.node_type();
+    let base = GraphNode::initializer(node);
     macro_rules! new {
         ($($class:ident),*) => { Bound::new(py, base$(.add_subclass($class))*).map(Bound::into_any) };
     }
@@ -123,7 +125,8 @@ macro_rules! read {
 }
 
 fn branch<'py>(node: &Bound<'py, GraphNode>, index: usize) -> PyResult<Bound<'py, PyAny>> {
-    let (py, node) = (node.py(), &node.get().0);
+    let py = node.py();
+    let node = &node.get().0;
     let branch = detached(py, || node.branches())?.into_iter().nth(index);
     GraphDefinition::wrap(py, branch.ok_or_else(|| PyRuntimeError::new_err("the node has no such branch"))?)
 }
@@ -444,7 +447,8 @@ impl ConditionalNode {
     /// The graph of each branch.
     #[getter]
     fn branches<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyTuple>> {
-        let (py, node) = (this.py(), &this.as_super().get().0);
+        let py = this.py();
+        let node = &this.as_super().get().0;
         let branches =
             detached(py, || node.branches())?.into_iter().map(|graph| GraphDefinition::wrap(py, graph));
         PyTuple::new(py, branches.collect::<PyResult<Vec<_>>>()?)

@@ -65,7 +65,8 @@ impl Place {
         let [Some(config), Some(kernel)] = PARAMETERS.bind(&call, leading)? else {
             return Err(PARAMETERS.refusal("needs a config and a kernel"));
         };
-        let (config, kernel) = (launch::config_of(config)?, launch::kernel_of(kernel)?);
+        let config = launch::config_of(config)?;
+        let kernel = launch::kernel_of(kernel)?;
         let add = |call| self.graph().add(Action::Kernel(call), self.node().as_slice());
         node_kinds::wrap_as(call.py, launch::with_kernel_call(config, kernel, call.py, arguments, add)?, None)
     }
@@ -108,7 +109,8 @@ impl Place {
     /// Adds an empty node that also waits for `nodes`.
     #[pyo3(signature = (*nodes))]
     fn join<'py>(&self, nodes: &Bound<'py, PyTuple>) -> Added<'py> {
-        let (py, nodes) = (nodes.py(), nodes_of("nodes", nodes)?);
+        let py = nodes.py();
+        let nodes = nodes_of("nodes", nodes)?;
         let after: Vec<_> = self.node().into_iter().chain(&nodes).collect();
         node_kinds::wrap_as(py, detached(py, || self.graph().add(Action::Empty, &after))?, None)
     }
@@ -176,8 +178,8 @@ impl Place {
         dst_owner: Option<Any<'_, 'py>>,
         src_owner: Option<Any<'_, 'py>>,
     ) -> Added<'py> {
-        let (destination, source) =
-            (actions::memory("dst", dst, dst_owner)?, actions::memory("src", src, src_owner)?);
+        let destination = actions::memory("dst", dst, dst_owner)?;
+        let source = actions::memory("src", src, src_owner)?;
         self.add(dst.py(), Action::Copy { destination, source, size })
     }
 

@@ -11,7 +11,7 @@ use super::host_copy;
 use crate::argument::{read, wrong};
 use crate::error::detached;
 use crate::host_view::HostView;
-use crate::interpreter::Held;
+use crate::interpreter::PythonOwner;
 use crate::stream;
 
 type CFunction = unsafe extern "C" fn(*mut c_void);
@@ -44,7 +44,7 @@ fn c_function(function: &Bound<'_, PyAny>) -> PyResult<Option<CFunction>> {
 
 /// A Python callable, or a C function with what it is passed.
 pub struct HostFunction {
-    function: Held,
+    function: PythonOwner,
     code: Option<(CFunction, usize)>,
     /// A copy of the caller's bytes, aligned for any C type.
     _user_data: Vec<u128>,
@@ -52,7 +52,9 @@ pub struct HostFunction {
 
 impl HostFunction {
     pub fn new(function: &Bound<'_, PyAny>, user_data: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
-        let (code, mut copy, mut size) = (c_function(function)?, Vec::new(), None);
+        let code = c_function(function)?;
+        let mut copy = Vec::new();
+        let mut size = None;
         let argument = match (code, user_data) {
             (None, _) if !function.is_callable() => return Err(wrong("fn", "a callable", function)),
             (None, Some(_)) => {
@@ -78,10 +80,14 @@ impl HostFunction {
                 "HOST_COPY_FN needs the user_data that pack_host_copy_args returns",
             ));
         }
-        Ok(Self { function: Held::new(function), code: code.map(|code| (code, argument)), _user_data: copy })
+        Ok(Self {
+            function: PythonOwner::new(function),
+            code: code.map(|code| (code, argument)),
+            _user_data: copy,
+        })
     }
 
-    pub fn held(&self) -> &Held {
+    pub fn held(&self) -> &PythonOwner {
         &self.function
     }
 
@@ -129,7 +135,8 @@ pub fn host_launch(
     if gil::is_finalizing() {
         return Err(PyRuntimeError::new_err("the interpreter is ending, so a host function would not run"));
     }
-    let (py, function) = (stream.py(), HostFunction::new(r#fn, user_data)?);
+    let py = stream.py();
+    let function = HostFunction::new(r#fn, user_data)?;
     if let Ok(builder) = stream.cast::<crate::graph::GraphBuilder>() {
         return builder
             .get()

@@ -52,7 +52,8 @@ pub fn pack_host_copy_args<'py>(
     src: &Bound<'py, PyAny>,
     nbytes: usize,
 ) -> PyResult<Bound<'py, PyBytes>> {
-    let (destination, source) = (address("dst", dst, nbytes)?, address("src", src, nbytes)?);
+    let destination = address("dst", dst, nbytes)?;
+    let source = address("src", src, nbytes)?;
     // SAFETY: the caller keeps both sides alive, as this function's documentation asks.
     let copy = unsafe { HostCopy::new(destination as _, source as _, nbytes) }.or_raise()?;
     Ok(PyBytes::new(dst.py(), &copy.pack()))

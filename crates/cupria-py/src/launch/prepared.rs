@@ -81,7 +81,9 @@ impl PreparedLaunch {
         kernel: &Bound<'_, PyAny>,
         kernel_args: &Bound<'_, PyTuple>,
     ) -> PyResult<Self> {
-        let (py, arguments, config) = (stream.py(), kernel_args.as_slice(), config_of(config)?);
+        let py = stream.py();
+        let arguments = kernel_args.as_slice();
+        let config = config_of(config)?;
         let stream = stream::accept(stream)?;
         let stream = &*stream;
         let stream = &*detached(py, || stream.bind())?;

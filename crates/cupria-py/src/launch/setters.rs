@@ -24,7 +24,7 @@ use crate::foreign::interface::Interface;
 use crate::foreign::scalars::{self, Scalar, small_int};
 use crate::foreign::{CurrentStream, Library, numpy, torch};
 use crate::host_view::HostView;
-use crate::interpreter::{Held, Lent};
+use crate::interpreter::{BorrowedOwner, PythonOwner};
 use crate::kernel::Kernel;
 use crate::memory::{Buffer, Parts};
 use crate::stream::Stream;
@@ -202,12 +202,12 @@ fn push_array<'a>(
     object: &'a Bound<'_, PyAny>,
 ) -> cupria::Result<()> {
     // SAFETY: the array protocols promise memory and a stream that live as long as the object.
-    unsafe { packer.push_array(array, Lent::of(object)) }
+    unsafe { packer.push_array(array, BorrowedOwner::of(object)) }
 }
 
 /// For an array that may give up its memory, which `owner` keeps.
 fn hold_memory(packer: &mut Packer<'_>, array: &ForeignArray, owner: &Bound<'_, PyAny>) {
-    packer.submission().hold(Arc::new(Held::new(owner)), array.address, array.size.unwrap_or(0));
+    packer.submission().hold(Arc::new(PythonOwner::new(owner)), array.address, array.size.unwrap_or(0));
 }
 
 /// The outer error is one of reading the argument, and the inner one a refusal that names it already.
@@ -291,13 +291,14 @@ impl<'a> Borrows<'a> {
 
     #[inline(never)]
     fn push_view(&mut self, packer: &mut Packer<'a>, object: &'a Bound<'_, StridedMemoryView>) -> Pushed {
-        let (py, view) = (object.py(), object.get());
+        let py = object.py();
+        let view = object.get();
         let array = view.argument(py, packer.submission().stream(), &mut self.current_stream)?;
         if let Some(storage) = view.host_storage(py)? {
             hold_memory(packer, &array, &storage);
         }
         // SAFETY: the array protocols promise memory and a stream that live as long as the object.
-        Ok(unsafe { packer.push_view(view.core(), &array, Lent::of(object)) })
+        Ok(unsafe { packer.push_view(view.core(), &array, BorrowedOwner::of(object)) })
     }
 
     /// Only a view has an array's layout. Anything else may be the span's own bytes.
@@ -308,7 +309,8 @@ impl<'a> Borrows<'a> {
         argument: &'a Bound<'py, PyAny>,
         is_array: bool,
     ) -> Pushed {
-        let (py, has) = (argument.py(), |protocol| argument.hasattr(protocol));
+        let py = argument.py();
+        let has = |protocol| argument.hasattr(protocol);
         if !is_array
             && (argument.is_instance_of::<Buffer>()
                 || !(has("__dlpack__")? || has("__cuda_array_interface__")?))
@@ -441,7 +443,7 @@ fn push_host_object<'a>(
         }
         return Ok(push_array(packer, &array, argument));
     }
-    packer.submission().add_for_graphs(Lent::of(argument));
+    packer.submission().add_for_graphs(BorrowedOwner::of(argument));
     Ok(match data_type {
         Some(number) if view.is_scalar() && number.is_complex() => {
             let part = |name| argument.getattr(name)?.extract();

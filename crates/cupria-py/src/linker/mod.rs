@@ -120,8 +120,8 @@ impl Linker {
         py.detach(|| {
             let mut state = self.state.lock();
             let State::Open(linker) = &*state else { return };
-            let (error_log, info_log) =
-                (linker.error_log().unwrap_or_default(), linker.info_log().unwrap_or_default());
+            let error_log = linker.error_log().unwrap_or_default();
+            let info_log = linker.info_log().unwrap_or_default();
             let closed = State::Closed { backend: linker.backend(), error_log, info_log };
             let _old = std::mem::replace(&mut *state, closed);
             drop(state);

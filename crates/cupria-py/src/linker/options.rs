@@ -72,7 +72,8 @@ fn as_bytes<'py>(this: &Bound<'py, PyAny>, backend: &str) -> PyResult<Bound<'py,
             "as_bytes() only supports 'nvjitlink' backend, not '{backend}'"
         )));
     }
-    let (py, options) = (this.py(), convert(this)?);
+    let py = this.py();
+    let options = convert(this)?;
     if detached(py, LinkerBackend::current)? != LinkerBackend::NvJitLink {
         return Err(PyRuntimeError::new_err(
             "nvJitLink backend is not available: the driver's linker is in use",

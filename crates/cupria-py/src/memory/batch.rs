@@ -110,13 +110,16 @@ fn copy_batch(
     dsts: &Bound<'_, PyAny>,
     options: Option<&Bound<'_, PyAny>>,
 ) -> PyResult<()> {
-    let (py, sources, destinations) = (stream.py(), buffers_of("srcs", srcs)?, buffers_of("dsts", dsts)?);
+    let py = stream.py();
+    let sources = buffers_of("srcs", srcs)?;
+    let destinations = buffers_of("dsts", dsts)?;
     check_length("dsts", destinations.len(), sources.len())?;
     let options = match options {
         Some(options) => one_or_each("options", options, sources.len(), read_options)?,
         None => vec![CopyOptions::default(); sources.len()],
     };
-    let (sources, destinations) = (open_all(&sources)?, open_all(&destinations)?);
+    let sources = open_all(&sources)?;
+    let destinations = open_all(&destinations)?;
     let transfers: Vec<_> = (sources.iter().zip(&destinations).zip(options))
         .map(|((from, to), options)| Transfer { source: &from.buffer, destination: &to.buffer, options })
         .collect();

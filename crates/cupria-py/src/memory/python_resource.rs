@@ -6,11 +6,11 @@ use pyo3::prelude::*;
 use pyo3::types::IntoPyDict;
 
 use super::MemoryResource;
-use crate::interpreter::Held;
+use crate::interpreter::PythonOwner;
 use crate::stream::Stream;
 
 /// A resource written in Python. Its buffers come from its own `allocate`, so the core only frees them.
-pub struct PythonResource(pub Held);
+pub struct PythonResource(pub PythonOwner);
 
 impl PythonResource {
     fn call<T>(&self, call: impl FnOnce(Bound<'_, PyAny>) -> PyResult<T>) -> Option<cupria::Result<T>> {

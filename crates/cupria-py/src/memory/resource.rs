@@ -16,7 +16,7 @@ use super::python_resource::PythonResource;
 use super::{Buffer, LegacyManagedMemoryResource, LegacyPinnedMemoryResource, address_of};
 use crate::device::Device;
 use crate::error::{OrRaise, detached};
-use crate::interpreter::Held;
+use crate::interpreter::PythonOwner;
 use crate::stream;
 use crate::tuning::watch;
 
@@ -90,7 +90,7 @@ impl MemoryResource {
 
     /// The resource as the core calls it.
     pub fn for_core(this: &Bound<'_, Self>) -> Native {
-        Self::unchanged(this).unwrap_or_else(|| Arc::new(PythonResource(Held::new(this))))
+        Self::unchanged(this).unwrap_or_else(|| Arc::new(PythonResource(PythonOwner::new(this))))
     }
 
     #[inline(always)]
@@ -100,7 +100,8 @@ impl MemoryResource {
         size: usize,
         stream: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<Bound<'py, Buffer>> {
-        let (py, stream) = (this.py(), stream.map(stream::accept).transpose()?);
+        let py = this.py();
+        let stream = stream.map(stream::accept).transpose()?;
         let stream = stream.as_deref();
         let buffer = detached(py, || cupria::Buffer::allocate(native, size, stream))?;
         if watch::is_any() {
@@ -154,10 +155,8 @@ impl MemoryResource {
         this: &Bound<'py, Self>,
         [size, stream]: Given<'_, 'py, 2>,
     ) -> PyResult<Bound<'py, Buffer>> {
-        let (size, stream) = (
-            crate::argument::read("size", required(size, "size")?)?,
-            present(Some(required(stream, "stream")?)),
-        );
+        let size = crate::argument::read("size", required(size, "size")?)?;
+        let stream = present(Some(required(stream, "stream")?));
         Self::allocate_built_in(this.clone(), size, stream)
     }
 
@@ -175,8 +174,10 @@ impl MemoryResource {
             return Self::allocate_from(this, native, size, stream);
         }
         // The buffer must be freed through the subclass's `deallocate`.
-        let (py, stream) = (this.py(), stream.map(stream::accept).transpose()?);
-        let (stream, resource) = (stream.as_deref(), Self::for_core(&this));
+        let py = this.py();
+        let stream = stream.map(stream::accept).transpose()?;
+        let stream = stream.as_deref();
+        let resource = Self::for_core(&this);
         let buffer = detached(py, || {
             let stream = stream.map(cupria::Stream::bind).transpose()?;
             let address = if size == 0 { 0 } else { native.allocate(size, stream.as_deref())? };

@@ -46,7 +46,8 @@ impl<T: Copy + PartialEq> Choices<T> {
             return Ok(meaning);
         }
         let valid: Vec<_> = self.meanings.iter().map(|(known, _)| format!("'{known}'")).collect();
-        let (value, valid) = (value.repr()?, valid.join(", "));
+        let value = value.repr()?;
+        let valid = valid.join(", ");
         Err(PyValueError::new_err(format!("invalid {field}: {value}; it takes {valid}")))
     }
 

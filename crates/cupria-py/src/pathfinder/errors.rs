@@ -47,7 +47,8 @@ create_exception!(
 );
 
 pub(super) fn classes(py: Python<'_>) -> PyResult<[Bound<'_, PyAny>; 7]> {
-    let (arch, binary) = (py.get_type::<UnsupportedArchError>(), py.get_type::<UnsupportedBinaryError>());
+    let arch = py.get_type::<UnsupportedArchError>();
+    let binary = py.get_type::<UnsupportedBinaryError>();
     add_method(&arch, wrap_pyfunction!(keep_platform_tag, py)?)?;
     add_method(&arch, wrap_pyfunction!(describe_platform_tag, py)?)?;
     add_method(&binary, wrap_pyfunction!(keep_utility, py)?)?;

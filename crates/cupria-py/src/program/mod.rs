@@ -258,7 +258,8 @@ pub fn make_program_cache_key(
 ) -> PyResult<[u8; 32]> {
     let py = code.py();
     let language = language(code_type).map_err(|error| PyValueError::new_err(error.value(py).to_string()))?;
-    let (source, options) = (source_bytes(code, language)?, options::convert(options)?);
+    let source = source_bytes(code, language)?;
+    let options = options::convert(options)?;
     let target = target(target_type)?;
     let names = Expressions::of(name_expressions.filter(|_| language == Language::Cxx))?.names;
     let extra_digest =

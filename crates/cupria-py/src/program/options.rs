@@ -112,7 +112,8 @@ fn as_bytes<'py>(
     backend: &Bound<'py, PyAny>,
     target_type: Option<&Bound<'py, PyAny>>,
 ) -> PyResult<Bound<'py, PyList>> {
-    let (py, options) = (this.py(), convert(this)?);
+    let py = this.py();
+    let options = convert(this)?;
     let flags = match super::lower_case(backend)?.as_str() {
         "nvrtc" => detached(py, || options.nvrtc_flags(None)),
         "nvvm" => {
@@ -127,7 +128,8 @@ fn as_bytes<'py>(
 #[crate::pyfunction]
 #[pyo3(text_signature = "(self, /)")]
 fn __repr__(this: &Bound<'_, PyAny>) -> PyResult<String> {
-    let (name, arch) = (this.getattr("name")?.repr()?, this.getattr("arch")?.repr()?);
+    let name = this.getattr("name")?.repr()?;
+    let arch = this.getattr("arch")?.repr()?;
     Ok(format!("ProgramOptions(name={name}, arch={arch})"))
 }
 

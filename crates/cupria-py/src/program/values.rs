@@ -40,7 +40,8 @@ pub fn set_option(
 }
 
 fn convert(field: &Field, value: &Bound<'_, PyAny>) -> PyResult<Option<OptionValue>> {
-    let (name, flag) = (field.name(), value.cast::<PyBool>().ok().map(|flag| flag.is_true()));
+    let name = field.name();
+    let flag = value.cast::<PyBool>().ok().map(|flag| flag.is_true());
     Ok(Some(match (field.annotation(), flag) {
         _ if name == "name" => by_type(name, value, 0)?,
         (BOOL, _) => OptionValue::Bool(value.is_truthy().map_err(|_| wrong_type(name, value))?),

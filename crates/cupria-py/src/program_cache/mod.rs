@@ -110,7 +110,8 @@ impl Store {
     }
 
     fn __getitem__<'py>(&self, key: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBytes>> {
-        let (cache, bytes) = (self.cache()?, key_bytes(key)?);
+        let cache = self.cache()?;
+        let bytes = key_bytes(key)?;
         let entry = key.py().detach(|| cache.get(&bytes));
         entry
             .map(|entry| PyBytes::new(key.py(), entry.code()))
@@ -118,12 +119,15 @@ impl Store {
     }
 
     fn __setitem__(&self, key: &Bound<'_, PyAny>, value: &Bound<'_, PyAny>) -> PyResult<()> {
-        let (cache, bytes, entry) = (self.cache()?, key_bytes(key)?, entry_of(value)?);
+        let cache = self.cache()?;
+        let bytes = key_bytes(key)?;
+        let entry = entry_of(value)?;
         Ok(key.py().detach(|| cache.insert(&bytes, entry))?)
     }
 
     fn __delitem__(&self, key: &Bound<'_, PyAny>) -> PyResult<()> {
-        let (cache, bytes) = (self.cache()?, key_bytes(key)?);
+        let cache = self.cache()?;
+        let bytes = key_bytes(key)?;
         let was_there = key.py().detach(|| cache.remove(&bytes))?;
         if was_there { Ok(()) } else { Err(PyKeyError::new_err(key.clone().unbind())) }
     }

@@ -12,14 +12,14 @@ use pyo3::prelude::*;
 use super::entry_of;
 use crate::code::ObjectCode;
 use crate::error::detached;
-use crate::interpreter::Held;
+use crate::interpreter::PythonOwner;
 
 /// A cache that is written in Python, or whose methods Python code may have overridden.
 struct PythonCache {
-    cache: Held,
+    cache: PythonOwner,
     kind: CodeKind,
     /// The latest exception, which is for the compile's caller.
-    raised: Mutex<Option<Held>>,
+    raised: Mutex<Option<PythonOwner>>,
 }
 
 impl PythonCache {
@@ -29,7 +29,7 @@ impl PythonCache {
             Ok(value) => Ok(Some(value)),
             Err(error) if error.is_instance_of::<PyOSError>(py) => Err(io::Error::other(error.to_string())),
             Err(error) => {
-                let exception = Held::new(error.into_value(py).bind(py));
+                let exception = PythonOwner::new(error.into_value(py).bind(py));
                 let former = self.raised.lock().replace(exception);
                 drop(former);
                 Ok(None)
@@ -75,7 +75,7 @@ pub fn with_cache<T: Send>(
     work: impl FnOnce(&dyn ProgramCache) -> cupria::Result<T> + Send,
 ) -> PyResult<T> {
     let py = cache.py();
-    let adapter = PythonCache { cache: Held::new(cache), kind, raised: Mutex::default() };
+    let adapter = PythonCache { cache: PythonOwner::new(cache), kind, raised: Mutex::default() };
     let outcome = detached(py, || work(&adapter));
     match adapter.raised.into_inner() {
         Some(exception) => Err(PyErr::from_value(exception.bind(py))),

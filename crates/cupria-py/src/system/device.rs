@@ -152,7 +152,8 @@ class! {
         /// The architecture.
         #[getter]
         fn arch<'py>(&self, py: Python<'py>) -> Object<'py> {
-            let (arch, class) = (detached(py, || self.0.arch())?, py.import(TYPING)?.getattr("DeviceArch")?);
+            let arch = detached(py, || self.0.arch())?;
+            let class = py.import(TYPING)?.getattr("DeviceArch")?;
             class.call1((arch,)).or_else(|_| class.getattr("UNKNOWN"))
         }
 

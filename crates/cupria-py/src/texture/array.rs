@@ -11,7 +11,7 @@ use super::options::{ARRAY_OPTIONS, FORMAT, MIPMAP_OPTIONS, count, read_array, r
 use crate::device::Device;
 use crate::error::detached;
 use crate::host_view::HostView;
-use crate::interpreter::Held;
+use crate::interpreter::PythonOwner;
 use crate::memory::Buffer;
 use crate::stream;
 
@@ -19,7 +19,7 @@ use crate::stream;
 #[pyclass(frozen, weakref, module = "cupria.core.texture")]
 pub struct OpaqueArray {
     /// With what ends an OpenGL mapping, if the array is of one.
-    inner: Closable<(texture::OpaqueArray, Option<Held>)>,
+    inner: Closable<(texture::OpaqueArray, Option<PythonOwner>)>,
     raw: u64,
     device: cupria::Device,
     options: ArrayOptions,
@@ -41,9 +41,11 @@ impl OpaqueArray {
         Ok(Self::wrap(device.in_context(options.py(), |context| context.create_array(read))?, None))
     }
 
-    pub(super) fn wrap(array: texture::OpaqueArray, lease: Option<Held>) -> Self {
-        let (raw, device, options) = (array.raw().0 as u64, array.context().device(), array.options());
-        Self { inner: Closable::new((array, lease)), raw, device, options }
+    pub(super) fn wrap(array: texture::OpaqueArray, unmap_on_close: Option<PythonOwner>) -> Self {
+        let raw = array.raw().0 as u64;
+        let device = array.context().device();
+        let options = array.options();
+        Self { inner: Closable::new((array, unmap_on_close)), raw, device, options }
     }
 
     pub(super) fn shared(&self, py: Python<'_>) -> PyResult<texture::OpaqueArray> {
@@ -52,7 +54,8 @@ impl OpaqueArray {
 
     fn copy(&self, other: &Bound<'_, PyAny>, stream: &Bound<'_, PyAny>, is_inward: bool) -> PyResult<()> {
         let py = other.py();
-        let (array, stream) = (&self.inner.open(py, "OpaqueArray")?.0, &*stream::accept(stream)?);
+        let array = &self.inner.open(py, "OpaqueArray")?.0;
+        let stream = &*stream::accept(stream)?;
         if let Ok(buffer) = other.cast::<Buffer>() {
             let buffer = &buffer.get().open(py)?.buffer;
             return detached(py, || {
@@ -71,9 +74,11 @@ impl OpaqueArray {
 
 impl MipmappedArray {
     pub fn create(device: &Device, options: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let (py, (options, levels)) = (options.py(), read_mipmap(&MIPMAP_OPTIONS.coerce(options)?)?);
+        let py = options.py();
+        let (options, levels) = read_mipmap(&MIPMAP_OPTIONS.coerce(options)?)?;
         let array = device.in_context(py, |context| context.create_mipmapped_array(options, levels))?;
-        let (raw, device) = (array.raw().0 as u64, array.context().device());
+        let raw = array.raw().0 as u64;
+        let device = array.context().device();
         Ok(Self { inner: Closable::new(array), raw, device, options, levels })
     }
 
@@ -110,9 +115,11 @@ macro_rules! array_methods {
             }
 
             fn __repr__(this: &Bound<'_, Self>) -> PyResult<String> {
-                let (shape, format) = (this.getattr("shape")?, this.getattr("format")?.getattr("name")?);
+                let shape = this.getattr("shape")?;
+                let format = this.getattr("format")?.getattr("name")?;
                 let levels = this.getattr_opt("num_levels")?.map_or(String::new(), |count| format!(", num_levels={count}"));
-                let (class, channels) = (stringify!($class), this.get().num_channels());
+                let class = stringify!($class);
+                let channels = this.get().num_channels();
                 Ok(format!("{class}(shape={shape}, format={format}, num_channels={channels}{levels})"))
             }
 
@@ -158,7 +165,8 @@ array_methods!(MipmappedArray from "Device.create_mipmapped_array" {
 
     /// One level, which keeps the whole mipmap alive.
     fn get_level(&self, py: Python<'_>, level: i128) -> PyResult<OpaqueArray> {
-        let (array, level) = (self.shared(py)?, count("level", level, 0)?);
+        let array = self.shared(py)?;
+        let level = count("level", level, 0)?;
         Ok(OpaqueArray::wrap(detached(py, || array.level(level))?, None))
     }
 });

@@ -10,16 +10,16 @@ use pyo3::types::{PyString, PyType};
 
 use super::OpaqueArray;
 use crate::error::{detached, no_constructor};
-use crate::interpreter::Held;
+use crate::interpreter::PythonOwner;
 use crate::memory::Buffer;
 use crate::stream;
 
 /// Ends a mapping when the buffer or the array that holds this is closed. Views of them must not prolong
 /// it, since programs draw with OpenGL while such a variable is still in scope.
 #[pyclass(frozen, module = "cupria.core")]
-struct Lease(Arc<GraphicsMapping>);
+struct UnmapOnClose(Arc<GraphicsMapping>);
 
-impl Drop for Lease {
+impl Drop for UnmapOnClose {
     fn drop(&mut self) {
         // SAFETY: as for OpenGL's own mappings, not using what is left over is the program's job.
         unsafe { GraphicsMapping::clone(&self.0).end_or_warn() }
@@ -34,7 +34,7 @@ pub struct GraphicsResource {
     /// The stream on which a `with` block maps it.
     stream: Option<cupria::Stream>,
     /// The latest mapping, and the buffer or array that it was given as.
-    latest: Guarded<Option<(Weak<GraphicsMapping>, Arc<Held>)>>,
+    latest: Guarded<Option<(Weak<GraphicsMapping>, Arc<PythonOwner>)>>,
 }
 
 fn uses(flags: Option<&Bound<'_, PyAny>>) -> PyResult<Vec<GraphicsUse>> {
@@ -65,7 +65,7 @@ impl GraphicsResource {
         Ok(Self { inner: Closable::new(resource), stream, latest: Guarded::default() })
     }
 
-    /// Maps the resource, and gives what `take` makes of the mapping to `wrap`, with its lease.
+    /// Maps the resource, and gives what `take` makes of the mapping to `wrap`, with the owner that unmaps it.
     fn lend<'py, T: Send>(
         &self,
         py: Python<'py>,
@@ -78,14 +78,14 @@ impl GraphicsResource {
             resource.map(stream).and_then(|mapping| Ok((take(&mapping)?, Arc::new(mapping))))
         })?;
         let weak = Arc::downgrade(&mapping);
-        let object = wrap(taken, Bound::new(py, Lease(mapping))?.into_any())?;
-        drop(self.latest.replace(py, Some((weak, Arc::new(Held::new(&object))))));
+        let object = wrap(taken, Bound::new(py, UnmapOnClose(mapping))?.into_any())?;
+        drop(self.latest.replace(py, Some((weak, Arc::new(PythonOwner::new(&object))))));
         Ok(object)
     }
 
     fn lend_buffer<'py>(&self, py: Python<'py>, stream: &cupria::Stream) -> PyResult<Bound<'py, PyAny>> {
-        self.lend(py, stream, GraphicsMapping::buffer, |buffer, lease| {
-            Bound::new(py, Buffer::assemble(buffer, None, Some(lease))).map(Bound::into_any)
+        self.lend(py, stream, GraphicsMapping::buffer, |buffer, unmap_on_close| {
+            Bound::new(py, Buffer::assemble(buffer, None, Some(unmap_on_close))).map(Bound::into_any)
         })
     }
 
@@ -94,7 +94,7 @@ impl GraphicsResource {
         if let Some(mapping) = mapping.upgrade() {
             let stream = stream.map(stream::accept).transpose()?;
             let stream = stream.as_deref();
-            // SAFETY: as for a `Lease`.
+            // SAFETY: as for a `UnmapOnClose`.
             detached(py, || unsafe { mapping.end(stream) })?;
         }
         drop(self.latest.replace(py, None));
@@ -119,7 +119,8 @@ impl GraphicsResource {
         flags: Option<&Bound<'_, PyAny>>,
         stream: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<Self> {
-        let (uses, stream) = (uses(flags)?, stream.map(stream::accept).transpose()?.as_deref().cloned());
+        let uses = uses(flags)?;
+        let stream = stream.map(stream::accept).transpose()?.as_deref().cloned();
         Self::register(class.py(), stream, |context| {
             texture::GraphicsResource::from_gl_buffer(context, gl_buffer, &uses)
         })
@@ -155,8 +156,9 @@ impl GraphicsResource {
         layer: u32,
     ) -> PyResult<Bound<'py, PyAny>> {
         let py = stream.py();
-        let wrap = |array, lease| {
-            Bound::new(py, OpaqueArray::wrap(array, Some(Held::new(&lease)))).map(Bound::into_any)
+        let wrap = |array, unmap_on_close| {
+            Bound::new(py, OpaqueArray::wrap(array, Some(PythonOwner::new(&unmap_on_close))))
+                .map(Bound::into_any)
         };
         self.lend(py, &*stream::accept(stream)?, |mapping| mapping.array(level, layer), wrap)
     }

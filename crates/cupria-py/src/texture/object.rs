@@ -47,9 +47,11 @@ impl TextureObject {
         resource: &Bound<'_, PyAny>,
         options: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<Self> {
-        let (py, resource) = (resource.py(), descriptor(resource)?);
+        let py = resource.py();
+        let resource = descriptor(resource)?;
         let options = TEXTURE_OPTIONS.coerce(options.unwrap_or(&pyo3::types::PyDict::new(py)))?;
-        let (memory, read) = (resource.get().resolve(py)?, read_texture(&options)?);
+        let memory = resource.get().resolve(py)?;
+        let read = read_texture(&options)?;
         let made = device.in_context(py, |context| context.create_texture(memory, &read))?;
         let options = options.into_object().unbind();
         Ok(Self { raw: made.raw(), device: made.device(), inner: Closable::new(made), resource, options })
@@ -58,7 +60,8 @@ impl TextureObject {
 
 impl SurfaceObject {
     pub fn create(device: &Device, resource: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let (py, resource) = (resource.py(), descriptor(resource)?);
+        let py = resource.py();
+        let resource = descriptor(resource)?;
         let memory = resource.get().resolve(py)?;
         let made = device.in_context(py, |context| context.create_surface(memory))?;
         Ok(Self { raw: made.raw(), device: made.device(), inner: Closable::new(made), resource })

@@ -116,8 +116,8 @@ pub fn read_texel(format: &Bound<'_, PyAny>, channels: &Bound<'_, PyAny>) -> PyR
 }
 
 pub fn read_array(options: &Options<'_>) -> PyResult<ArrayOptions> {
-    let (given, texel) =
-        (options.get("shape")?, read_texel(&options.get("format")?, &options.get("num_channels")?)?);
+    let given = options.get("shape")?;
+    let texel = read_texel(&options.get("format")?, &options.get("num_channels")?)?;
     let extents = argument::items("shape", &given)?
         .iter()
         .map(|extent| argument::read("shape", extent))

@@ -62,7 +62,8 @@ impl<'py> Call<'_, 'py> {
 
     #[cold]
     pub(super) fn first(&self, key: &Key, arrays: &[Bound<'py, PyAny>]) -> Returned<'py> {
-        let (py, tuner) = (self.tuner.py(), self.tuner.get());
+        let py = self.tuner.py();
+        let tuner = self.tuner.get();
         let stored = tuner.stored(py, key)?;
         let order = tuner.starting_with(stored.as_ref().map(|(winner, _)| *winner));
         if is_traced(arrays)? {
@@ -75,7 +76,9 @@ impl<'py> Call<'_, 'py> {
         if detached(py, || tuning::is_capturing(stream))? {
             return self.first_in_graph(&order, arrays);
         }
-        let (may_time, before, mut first_error) = (detached(py, tuning::may_time)?, histories(arrays)?, None);
+        let may_time = detached(py, tuning::may_time)?;
+        let before = histories(arrays)?;
+        let mut first_error = None;
         for index in order {
             let views = arrays::views_of(arrays)?;
             let journal = &Arc::new(detached(py, || Journal::of(views, stream))?);
@@ -128,7 +131,9 @@ impl<'py> Call<'_, 'py> {
 
     /// Nothing can be undone in a graph. The choice is not kept, so that a later call outside it still tunes.
     fn first_in_graph(&self, order: &[usize], arrays: &[Bound<'py, PyAny>]) -> Returned<'py> {
-        let (py, mut first_error, before) = (self.tuner.py(), None, versions(arrays));
+        let py = self.tuner.py();
+        let mut first_error = None;
+        let before = versions(arrays);
         for &index in order {
             let (error, has_launched) = match watch::watching(py, None, || self.run(index)) {
                 (Err(error), seen) if error.is_instance_of::<PyException>(py) => (error, seen.has_launched),
@@ -152,7 +157,8 @@ impl<'py> Call<'_, 'py> {
         journal: &Journal,
         written: Vec<Bound<'py, PyAny>>,
     ) -> PyResult<()> {
-        let (py, tuner) = (self.tuner.py(), self.tuner.get());
+        let py = self.tuner.py();
+        let tuner = self.tuner.get();
         let title = &tuner.title(key);
         let obstacle = |decision: &Decision| match &decision.outcomes()[used] {
             Outcome::Failed(why) => Some(format!("it failed when it was run again, with {why}")),
@@ -176,7 +182,8 @@ impl<'py> Call<'_, 'py> {
             }
         };
         let Some((winner, milliseconds)) = decision.winner() else { return Ok(()) };
-        let (label, count) = (&tuner.labels[winner], tuner.labels.len());
+        let label = &tuner.labels[winner];
+        let count = tuner.labels.len();
         report::show(py, title, &format!("{label} is the best of {count}, at {milliseconds:.4} ms"), false);
         let disagreement = tuner.disagreement(key, &decision);
         detached(py, || decision.store(key.device, &tuner.subject(key)))?;

@@ -11,15 +11,15 @@ use pyo3::types::PyTuple;
 use super::call::Call;
 use super::{arrays, report, watch};
 use crate::error::detached;
-use crate::interpreter::Held;
+use crate::interpreter::PythonOwner;
 
 /// A [`Call`] that is made from the core, which runs without the GIL.
 struct Trials<'a> {
-    parts: [Held; 4],
+    parts: [PythonOwner; 4],
     count: usize,
     title: &'a str,
     /// An exception that ends the tuning, such as Ctrl-C's.
-    raised: Option<Held>,
+    raised: Option<PythonOwner>,
 }
 
 impl Trials<'_> {
@@ -46,7 +46,7 @@ impl Candidates for Trials<'_> {
     fn run(&mut self, index: usize, journal: Option<&Arc<Journal>>) -> cupria::Result<Attempt> {
         let attempt = attach(|py| {
             let attempt = self.attempt(py, index, journal);
-            attempt.map_err(|error| self.raised = Some(Held::new(error.into_value(py).bind(py)))).ok()
+            attempt.map_err(|error| self.raised = Some(PythonOwner::new(error.into_value(py).bind(py)))).ok()
         });
         attempt.flatten().ok_or_else(|| cupria::Error::state("the function could not be called"))
     }
@@ -63,8 +63,9 @@ pub(super) fn run(
     journal: &Journal,
     written: Vec<Bound<'_, PyAny>>,
 ) -> PyResult<cupria::Result<Decision>> {
-    let (py, count) = (call.tuner.py(), call.tuner.get().labels.len());
-    let parts = [call.tuner.as_any(), call.function, call.arguments, call.keywords].map(Held::new);
+    let py = call.tuner.py();
+    let count = call.tuner.get().labels.len();
+    let parts = [call.tuner.as_any(), call.function, call.arguments, call.keywords].map(PythonOwner::new);
     let mut trials = Trials { parts, count, title, raised: None };
     let tune = || detached(py, || Ok(tuning::tune(&mut trials, count, journal)));
     let decision = watch::in_pytorch("unnoticed", PyTuple::new(py, [written])?, tune);

@@ -11,12 +11,12 @@ use pyo3::types::PyTuple;
 
 use super::arrays;
 use crate::error::detached;
-use crate::interpreter::Held;
+use crate::interpreter::PythonOwner;
 use crate::launch::CLASSES;
 
 thread_local! {
     static JOURNAL: RefCell<Option<Arc<Journal>>> = const { RefCell::new(None) };
-    static WRITTEN: RefCell<Vec<Held>> = const { RefCell::new(Vec::new()) };
+    static WRITTEN: RefCell<Vec<PythonOwner>> = const { RefCell::new(Vec::new()) };
     static LAUNCHES: Cell<usize> = const { Cell::new(0) };
 }
 
@@ -34,7 +34,7 @@ pub fn journal() -> Option<Arc<Journal>> {
 pub(super) struct Seen {
     pub has_launched: bool,
     /// The arrays that the journal was asked to save.
-    pub written: Vec<Held>,
+    pub written: Vec<PythonOwner>,
 }
 
 /// Runs `run` inside a context manager of `cupria._pytorch.trials`, if the program uses PyTorch.
@@ -59,8 +59,9 @@ pub(super) fn watching<T>(
     run: impl FnOnce() -> PyResult<T>,
 ) -> (PyResult<T>, Seen) {
     CLASSES.watched_threads.fetch_add(1, Relaxed);
-    let (outer, outer_written, launches) =
-        (JOURNAL.replace(journal.cloned()), WRITTEN.take(), LAUNCHES.get());
+    let outer = JOURNAL.replace(journal.cloned());
+    let outer_written = WRITTEN.take();
+    let launches = LAUNCHES.get();
     let outcome = match journal {
         Some(journal) => {
             PyTuple::new(py, [journal.is_compared()]).and_then(|flag| in_pytorch("Writes", flag, run))
@@ -85,7 +86,7 @@ fn save_as(journal: &Journal, array: &Bound<'_, PyAny>, numbers: Option<DataType
     let Some(view) = arrays::view_of(array, numbers)?.filter(|view| !journal.is_new(view)) else {
         return Ok(());
     };
-    let held = Held::new(array);
+    let held = PythonOwner::new(array);
     WRITTEN.with_borrow_mut(|written| written.push(held));
     detached(array.py(), || journal.save(view))
 }

@@ -17,7 +17,7 @@ use crate::foreign::interface::Interface;
 use crate::foreign::torch::PyTorch;
 use crate::foreign::{Library, numpy};
 use crate::host_view::HostView;
-use crate::interpreter::Held;
+use crate::interpreter::PythonOwner;
 use crate::memory::Buffer;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -355,7 +355,8 @@ impl StridedMemoryView {
         let bytes = HostView::of(&memory)?;
         let offset: i64 =
             interface.optional("offset")?.map_or(Ok(0), |offset| crate::argument::read("offset", &offset))?;
-        let (span, size) = (layout.byte_span(), bytes.bytes()?.len() as i64);
+        let span = layout.byte_span();
+        let size = bytes.bytes()?.len() as i64;
         if !(0..=size).contains(&offset) || span.start < -offset || span.end > size - offset {
             return Err(PyBufferError::new_err(format!(
                 "the array does not fit in its {size} bytes of data"
@@ -363,7 +364,7 @@ impl StridedMemoryView {
         }
         let data = (bytes.address() as u64 + offset as u64, bytes.is_read_only());
         let view = Self::of_parts(object, data, layout, element, DeviceId::HOST)?;
-        Ok(Some(Self { view: view.view.with_owner(Box::new(Held::new(&memory))), ..view }))
+        Ok(Some(Self { view: view.view.with_owner(Box::new(PythonOwner::new(&memory))), ..view }))
     }
 }
 

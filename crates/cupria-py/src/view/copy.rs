@@ -9,7 +9,7 @@ use super::StridedMemoryView;
 use crate::error::{OrRaise, detached};
 use crate::foreign::numpy;
 use crate::host_view::HostView;
-use crate::interpreter::Held;
+use crate::interpreter::PythonOwner;
 use crate::stream;
 
 /// Once a blocking copy is enqueued, its wait cannot be given up: the array must outlive it.
@@ -44,7 +44,7 @@ pub fn with_array(
     // A graph outlasts the call, and a bytearray may be resized unless something goes on viewing it.
     let viewing = PyMemoryView::from(object).map_or_else(|_| object.clone(), Bound::into_any);
     // SAFETY: the view goes on to hold the object, in a form that keeps its memory in place.
-    let view = unsafe { HostView::of(object)?.strided() }?.with_owner(Box::new(Held::new(&viewing)));
+    let view = unsafe { HostView::of(object)?.strided() }?.with_owner(Box::new(PythonOwner::new(&viewing)));
     detached(py, || work(&view))
 }
 
@@ -56,7 +56,8 @@ impl StridedMemoryView {
         blocking: Option<bool>,
     ) -> PyResult<()> {
         let py = source.py();
-        let (from, to) = (&source.get().view, &destination.get().view);
+        let from = &source.get().view;
+        let to = &destination.get().view;
         to.check_copy_from(from).or_raise()?;
         if let (None, Some(from), Some(to)) = (to.data_type(), &source.get().dtype, &destination.get().dtype)
             && from.bind(py).ne(to)?
@@ -67,7 +68,8 @@ impl StridedMemoryView {
             Some(stream) => cupria::Stream::clone(&*stream::accept(stream)?),
             None => detached(py, || to.default_copy_stream(from))?,
         };
-        let (from, to) = (Self::for_copy(source, &stream)?, Self::for_copy(destination, &stream)?);
+        let from = Self::for_copy(source, &stream)?;
+        let to = Self::for_copy(destination, &stream)?;
         let is_blocking = blocking.unwrap_or(!(from.device().has_streams() && to.device().has_streams()));
         detached(py, || {
             if is_blocking {

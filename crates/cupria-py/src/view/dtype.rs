@@ -21,7 +21,8 @@ pub fn to_numpy(py: Python<'_>, data_type: DataType) -> PyResult<Bound<'_, PyAny
     let missing = |why| PyNotImplementedError::new_err(format!("NumPy has no dtype for {data_type}{why}"));
     let index = DataType::NAMED.iter().position(|named| named.0 == data_type).ok_or_else(|| missing(""))?;
     let make = || {
-        let (class, name) = (class(py)?, DataType::NAMED[index].1);
+        let class = class(py)?;
+        let name = DataType::NAMED[index].1;
         let extension = || class.call1((py.import("ml_dtypes")?.getattr(name)?,));
         let dtype = class.call1((name,)).or_else(|_| extension());
         dtype.map(Bound::unbind).map_err(|_| missing("; install a recent ml_dtypes"))

@@ -76,7 +76,8 @@ unsafe extern "C" fn allocate(
     };
     // SAFETY: the protocol promises a valid prototype and a valid place, and a function that takes two strings.
     unsafe {
-        let (axes, &Tensor { data_type, device, .. }) = ((*prototype).axes(), &*prototype);
+        let axes = (*prototype).axes();
+        let &Tensor { data_type, device, .. } = &*prototype;
         let make = || StridedView::allocate(axes.clone()?.0, data_type, device)?.to_dlpack();
         match attach(|py| py.detach(make)).unwrap_or_else(make) {
             Ok(managed) => out.write(release(managed)),

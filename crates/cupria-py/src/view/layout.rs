@@ -287,7 +287,8 @@ impl Layout {
     }
 
     fn __repr__(&self, py: Python<'_>) -> PyResult<String> {
-        let (shape, strides) = (self.shape(py)?, self.strides(py)?.into_pyobject(py)?);
+        let shape = self.shape(py)?;
+        let strides = self.strides(py)?.into_pyobject(py)?;
         let offset =
             if self.0.offset() == 0 { String::new() } else { format!(", _slice_offset={}", self.0.offset()) };
         Ok(format!("_StridedLayout(shape={shape}, strides={strides}, itemsize={}{offset})", self.itemsize()))

@@ -28,7 +28,7 @@ use crate::cycles::{Core, Wrapper};
 use crate::dlpack;
 use crate::error::{OrRaise, type_name};
 use crate::foreign::torch::PyTorch;
-use crate::interpreter::Held;
+use crate::interpreter::PythonOwner;
 use crate::memory::Buffer;
 use crate::tensor_map::TensorMapDescriptor;
 
@@ -118,8 +118,9 @@ impl StridedMemoryView {
     /// The core's view, in a form that can outlive this object.
     pub fn held(this: &Bound<'_, Self>) -> PyResult<StridedView> {
         this.get().check_memory(this.py())?;
-        let (view, storage) = (this.get().view.clone(), this.get().host_storage(this.py())?);
-        let owner = || Box::new(Held::new(storage.as_ref().unwrap_or(this)));
+        let view = this.get().view.clone();
+        let storage = this.get().host_storage(this.py())?;
+        let owner = || Box::new(PythonOwner::new(storage.as_ref().unwrap_or(this)));
         Ok(if view.buffer().is_some() { view } else { view.with_owner(owner()) })
     }
 
@@ -218,7 +219,8 @@ impl StridedMemoryView {
         if layout.is_none() && dtype.is_none() {
             return Ok(this.clone().into_any());
         }
-        let (py, old) = (this.py(), this.get());
+        let py = this.py();
+        let old = this.get();
         let layout = layout.map_or(old.view.layout(), |layout| &layout.get().0).clone();
         let element = match dtype.or(old.dtype.as_ref().map(|dtype| dtype.bind(py))) {
             Some(dtype) => Element::from_argument(dtype)?,
@@ -289,7 +291,8 @@ impl StridedMemoryView {
     ) -> PyResult<Bound<'py, PyAny>> {
         dlpack::check_is_in_place(this.get().__dlpack_device__(), dl_device, copy)?;
         let request = dlpack::Request::new(stream, max_version)?;
-        let (py, mut view) = (this.py(), Self::held(this)?);
+        let py = this.py();
+        let mut view = Self::held(this)?;
         if let Some(consumer) = request.consumer {
             // A view that DLPack cannot describe is refused before anything is ordered.
             view.as_tensor().map_err(dlpack::refusal)?;

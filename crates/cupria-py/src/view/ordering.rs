@@ -65,7 +65,8 @@ impl StridedMemoryView {
         known: &mut CurrentStream,
     ) -> PyResult<Option<cupria::Producer>> {
         if let Producer::Parent = self.producer {
-            let (py, mut parent) = (exporter.py(), exporter.cast::<Self>()?.get());
+            let py = exporter.py();
+            let mut parent = exporter.cast::<Self>()?.get();
             while let Producer::Parent = parent.producer {
                 parent = parent.exporter.bind(py).cast::<Self>()?.get();
             }

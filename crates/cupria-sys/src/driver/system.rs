@@ -42,7 +42,8 @@ impl Driver {
     }
 
     fn look_up(&self, name: &CStr, version: i32) -> Result<Option<NonNull<c_void>>, String> {
-        let (mut address, mut outcome) = (ptr::null_mut(), Default::default());
+        let mut address = ptr::null_mut();
+        let mut outcome = Default::default();
         // SAFETY: the name is a C string, and both results have a valid place.
         match unsafe { self.0(name.as_ptr(), &mut address, version, self.1.0.into(), &mut outcome) } {
             CUresult::CUDA_SUCCESS => Ok(NonNull::new(address)),

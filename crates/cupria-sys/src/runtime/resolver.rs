@@ -142,7 +142,8 @@ mod tests {
 
     #[test]
     fn wanted_properties_leave_in_the_older_layout() {
-        let (mut device, wanted) = (0, cudaDeviceProp { major: 8, minor: 6, ..Default::default() });
+        let mut device = 0;
+        let wanted = cudaDeviceProp { major: 8, minor: 6, ..Default::default() };
         // SAFETY: the pointers are valid.
         assert_eq!(unsafe { choose_through(choose, &mut device, &wanted) }, cudaError_t::cudaSuccess);
         assert_eq!(device, 86);

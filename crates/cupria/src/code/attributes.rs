@@ -16,14 +16,14 @@ const DYNAMIC_SHARED: CUfunction_attribute =
 /// Two threads that raise a limit on shared memory at once must not leave it at the lower value.
 static CHANGING: Mutex<()> = Mutex::new(());
 
-/// Counts the limits set by hand, each of which voids every [`Allowance`]: several `Kernel`s may share a handle.
+/// Counts the limits set by hand, each of which voids every [`SharedMemoryLimit`]: several `Kernel`s may share a handle.
 static GENERATION: AtomicU32 = AtomicU32::new(0);
 
 /// The dynamic shared memory that is known to need no opting in, below the [`GENERATION`] that it was learnt in.
 #[derive(Default)]
-pub(super) struct Allowance(AtomicU64);
+pub(super) struct SharedMemoryLimit(AtomicU64);
 
-impl Allowance {
+impl SharedMemoryLimit {
     #[inline(always)]
     pub fn covers(&self, bytes: u32) -> bool {
         bytes == 0 || {
@@ -43,7 +43,8 @@ pub struct KernelAttributes {
 impl KernelAttributes {
     /// Any attribute.
     pub fn get(&self, attribute: CUfunction_attribute) -> Result<i32> {
-        let (kernel, device) = (self.kernel.raw(), self.device.raw());
+        let kernel = self.kernel.raw();
+        let device = self.device.raw();
         if attribute == CUfunction_attribute::CU_FUNC_ATTRIBUTE_DEVICE_NODE_UPDATE_SUPPORTED
             && crate::driver_version()? < 13030
         {
@@ -65,16 +66,16 @@ impl KernelAttributes {
         Ok(())
     }
 
-    /// Raises the limit on dynamic shared memory to `bytes`, if it is lower, and notes it in `allowance`.
+    /// Raises the limit on dynamic shared memory to `bytes`, if it is lower, and notes it in `shared_memory_limit`.
     #[cold]
-    pub(super) fn opt_in(&self, bytes: u32, allowance: &Allowance) -> Result<()> {
+    pub(super) fn opt_in(&self, bytes: u32, shared_memory_limit: &SharedMemoryLimit) -> Result<()> {
         let _changing = CHANGING.lock();
         let allowed = self.max_dynamic_shared_size_bytes()? as u32;
         if bytes > allowed {
             self.write_shared_memory_limit(bytes.into())?;
         }
         let generation = u64::from(GENERATION.load(Ordering::Relaxed));
-        allowance.0.store(generation << 32 | u64::from(allowed.max(bytes)), Ordering::Release);
+        shared_memory_limit.0.store(generation << 32 | u64::from(allowed.max(bytes)), Ordering::Release);
         Ok(())
     }
 
@@ -105,7 +106,8 @@ impl KernelAttributes {
         unsafe { driver::cuKernelSetAttribute(attribute, value, self.kernel.raw(), self.device.raw()) }
             .map_err(|error| {
                 let row = Self::ALL.iter().find(|row| row.attribute == attribute);
-                let (name, kernel) = (row.map_or("an attribute", |row| row.name), &self.kernel);
+                let name = row.map_or("an attribute", |row| row.name);
+                let kernel = &self.kernel;
                 Error::from(error)
                     .explained(format_args!("could not set {name} of kernel {kernel} to {value}"))
             })

@@ -120,7 +120,8 @@ impl Element {
     /// The size and the least alignment, where the name tells them.
     fn layout(self) -> (u32, u32) {
         let Self::Number(number) = self else { return (0, 1) };
-        let (size, lane) = (number.size() as u32, u32::from(number.bits / 8));
+        let size = number.size() as u32;
+        let lane = u32::from(number.bits / 8);
         match number.lanes {
             _ if number.is_complex() => (size, size / 2),
             3 => (size, lane),

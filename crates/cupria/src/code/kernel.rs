@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use cupria_sys::driver::{self, CUfunction, CUkernel};
 
-use super::attributes::{Allowance, KernelAttributes};
+use super::attributes::{KernelAttributes, SharedMemoryLimit};
 use super::cxx_type::{self, CxxType, Declared};
 use super::library::Library;
 use super::{CompactSignature, Element, ObjectCode, Parameter, Pointee, signature};
@@ -40,7 +40,7 @@ struct KernelState {
 pub(crate) struct Function {
     pub(crate) raw: CUfunction,
     context_id: u64,
-    shared_memory: Allowance,
+    shared_memory: SharedMemoryLimit,
     next: Box<OnceLock<Function>>,
 }
 
@@ -60,7 +60,8 @@ impl Kernel {
         traits: Traits,
         library: Option<Arc<Library>>,
     ) -> Self {
-        let (name, functions) = (name.to_owned(), OnceLock::new());
+        let name = name.to_owned();
+        let functions = OnceLock::new();
         let types = parameters
             .as_deref_mut()
             .zip(declared)
@@ -123,6 +124,7 @@ impl Kernel {
 
     /// Gives up unloading the kernel's code, for a handle that goes to code which may outlive this object. That
     /// must not unload it: once all its users here are gone, a later load of the same code may take it over.
+    #[doc(hidden)]
     pub fn leave_loaded(&self) {
         self.0.library.iter().for_each(|library| library.leave_loaded());
     }
@@ -150,6 +152,7 @@ impl Kernel {
     }
 
     /// Whether the parameter at `position` is a pointer or a span that is not `const`, if its type is known.
+    #[doc(hidden)]
     pub fn may_write(&self, position: usize) -> Option<bool> {
         match self.parameters()?.get(position)?.cxx {
             CxxType::Pointer(pointee) | CxxType::Span(pointee, _) => Some(!pointee.is_const),
@@ -159,6 +162,7 @@ impl Kernel {
     }
 
     /// The type of the numbers that the parameter at `position` points to, if that is known.
+    #[doc(hidden)]
     pub fn pointee(&self, position: usize) -> Option<DataType> {
         match self.parameters()?.get(position)?.cxx {
             CxxType::Pointer(Pointee { element: Element::Number(number), .. }) => Some(number),
@@ -173,6 +177,7 @@ impl Kernel {
     }
 
     /// Refuses a block or a size of dynamic shared memory with which no launch on `device` could run.
+    #[doc(hidden)]
     pub fn check_block(&self, device: Device, block: Dim3, shared_memory: u32) -> Result<()> {
         crate::launch::check_limits(device, self, &LaunchConfig::new(1, block))?;
         self.attributes(device).check_shared_memory(shared_memory.into()).map(drop)

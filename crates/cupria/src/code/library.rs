@@ -100,8 +100,10 @@ impl Library {
         may_take_over: bool,
     ) -> Result<Self> {
         image::check(code).map_err(|problem| Error::driver(CUresult::CUDA_ERROR_INVALID_IMAGE, problem))?;
-        let (architectures, stand_in) = (architecture::all_of(code), stand_in()?);
-        let (machine_code, code) = (code, stand_in.as_ref().map_or(code, String::as_bytes));
+        let architectures = architecture::all_of(code);
+        let stand_in = stand_in()?;
+        let machine_code = code;
+        let code = stand_in.as_ref().map_or(code, String::as_bytes);
         crate::device::initialise()?;
         track::before_loading();
         // A fatbin may be compressed.
@@ -112,8 +114,10 @@ impl Library {
         }
         let key = if may_take_over { Key::of(code) } else { None };
         let assemble = |raw, log, is_taken_over: bool| {
-            let (is_left_loaded, is_private) = (is_taken_over.into(), false.into());
-            let (architectures, shared) = (architectures.clone(), OnceLock::new());
+            let is_left_loaded = is_taken_over.into();
+            let is_private = false.into();
+            let architectures = architectures.clone();
+            let shared = OnceLock::new();
             Self {
                 raw,
                 digest: xxhash_rust::xxh3::xxh3_64(code),
@@ -139,7 +143,8 @@ impl Library {
         // SAFETY: the driver copies the image, whose bounds are checked, and the log outlives the library.
         let raw = fetch(|raw| unsafe {
             let (options, values) = (&raw mut (*log.0).options, &raw mut (*log.0).values);
-            let (no_options, no_values) = (std::ptr::null_mut(), std::ptr::null_mut());
+            let no_options = std::ptr::null_mut();
+            let no_values = std::ptr::null_mut();
             let image = terminated.as_ptr().cast::<c_void>();
             driver::cuLibraryLoadData(raw, image, options.cast(), values.cast(), 2, no_options, no_values, 0)
         });
@@ -173,7 +178,8 @@ impl Library {
 
 impl Drop for Library {
     fn drop(&mut self) {
-        let (raw, log) = (self.raw, self.log.take());
+        let raw = self.raw;
+        let log = self.log.take();
         if *self.is_left_loaded.get_mut() {
             return match (self.key, log) {
                 (Some(key), Some(log)) if !*self.is_private.get_mut() => key.offer(raw, log),

@@ -15,7 +15,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use super::image::Layouts;
 use super::library::Library;
-use super::{Kernel, architecture, companion, cxx_type, image, signature};
+use super::{Kernel, architecture, cxx_type, image, signature, stored_ptx};
 use crate::device::cached;
 use crate::error::fetch;
 use crate::launch::Traits;
@@ -125,7 +125,8 @@ impl ObjectCodeBuilder {
         Self { ptx: Some(ptx), ..self }
     }
 
-    /// What [`ObjectCode::companion_types`] gave for the same code.
+    /// What [`ObjectCode::stored_types`] gave for the same code.
+    #[doc(hidden)]
     pub fn types(self, types: Option<String>) -> Self {
         Self { types, ..self }
     }
@@ -176,13 +177,15 @@ impl ObjectCode {
     }
 
     /// The PTX that was given beside the code. Store it with the code, or launches check sizes alone.
-    pub fn companion_ptx(&self) -> Option<&str> {
+    #[doc(hidden)]
+    pub fn stored_ptx(&self) -> Option<&str> {
         self.0.parts.ptx.as_deref()
     }
 
     /// The compiler's record of the kernels' C++ types. Store it with the code, or launches do not check the
     /// arrays of `extern "C"` kernels.
-    pub fn companion_types(&self) -> Option<&str> {
+    #[doc(hidden)]
+    pub fn stored_types(&self) -> Option<&str> {
         self.0.parts.types.as_deref()
     }
 
@@ -239,7 +242,7 @@ impl ObjectCode {
     fn source_ptx(&self) -> Result<Option<Cow<'_, str>>> {
         let image = self.image()?;
         let inside = || image::embedded_ptx(image).or_else(|| cupria_ptx::fatbin::ptx(image)).map(Cow::Owned);
-        Ok(self.companion_ptx().map(Cow::Borrowed).or_else(inside))
+        Ok(self.stored_ptx().map(Cow::Borrowed).or_else(inside))
     }
 
     /// The code itself if that is PTX, or else what it came with, which may be nothing.
@@ -253,7 +256,7 @@ impl ObjectCode {
     /// PTX with this code's name, symbols and types.
     pub(crate) fn replaced_by_ptx(&self, ptx: String) -> Self {
         let builder = Self::builder(CodeKind::Ptx, ptx.into_bytes()).name(self.name());
-        builder.symbols(self.symbols().to_vec()).types(self.companion_types().map(str::to_owned)).build()
+        builder.symbols(self.symbols().to_vec()).types(self.stored_types().map(str::to_owned)).build()
     }
 
     fn load(&self, may_take_over: bool) -> Result<Library> {
@@ -267,7 +270,7 @@ impl ObjectCode {
         if !(is_machine_code && architecture::needs_ptx(image)?) {
             return Ok(None);
         }
-        let ptx = self.source_ptx()?.map(|ptx| companion::runnable(&ptx).to_owned());
+        let ptx = self.source_ptx()?.map(|ptx| stored_ptx::runnable(&ptx).to_owned());
         // Only the CPU device takes the several modules of linked code as one text.
         Ok(ptx.filter(|ptx| crate::backend::expects_cpu() || cupria_ptx::split_modules(ptx).len() == 1))
     }
@@ -284,6 +287,7 @@ impl ObjectCode {
 
     /// Loads the code, and gives up unloading it: for a handle that goes to code which may outlive this
     /// object, or unload it itself. Call this before [`raw`](Self::raw), whose answer it may change.
+    #[doc(hidden)]
     pub fn leave_loaded(&self) -> Result<()> {
         let mut library = &**self.loaded(false)?;
         if library.is_taken_over() {
@@ -295,6 +299,7 @@ impl ObjectCode {
     }
 
     /// The driver's handle, if the code is loaded.
+    #[doc(hidden)]
     pub fn raw_if_loaded(&self) -> Option<CUlibrary> {
         self.0.library.get().and_then(|_| self.raw().ok())
     }
@@ -313,7 +318,7 @@ impl ObjectCode {
     pub(super) fn signatures(&self) -> Result<&BTreeMap<String, Vec<Param>>> {
         cached(&self.0.signatures, || {
             let ptx = self.ptx_text()?;
-            let signatures = cupria_ptx::read_signatures(companion::declared(&ptx));
+            let signatures = cupria_ptx::read_signatures(stored_ptx::declared(&ptx));
             Ok(signatures.into_iter().flatten().map(|signature| (signature.name, signature.params)).collect())
         })
     }
@@ -368,7 +373,7 @@ impl ObjectCode {
     fn cxx_types(&self, symbol: &str) -> Option<Vec<cxx_type::Declared>> {
         let probes = self.0.probes.get_or_init(|| {
             let lines =
-                self.companion_types().unwrap_or_default().lines().filter_map(|line| line.split_once(' '));
+                self.stored_types().unwrap_or_default().lines().filter_map(|line| line.split_once(' '));
             lines.map(|(symbol, probe)| (symbol.to_owned(), probe.to_owned())).collect()
         });
         probes

@@ -72,6 +72,7 @@ impl Parameter {
 
     /// Whether it is known to point to a struct, so that an array for it should give its size.
     #[inline]
+    #[doc(hidden)]
     pub fn points_to_struct(&self) -> bool {
         matches!(self.cxx, CxxType::Pointer(Pointee { element: Element::Other, .. }))
     }

@@ -30,7 +30,10 @@ impl Library {
         }
         let symbol =
             CString::new(symbol).map_err(|_| Error::invalid("a variable's name cannot hold a NUL"))?;
-        let (raw, symbol, mut address, mut size) = (self.raw(), symbol.as_ptr(), 0, 0);
+        let raw = self.raw();
+        let symbol = symbol.as_ptr();
+        let mut address = 0;
+        let mut size = 0;
         // SAFETY: the library is alive, the name is terminated, and both results have a place.
         outside_capture(|| unsafe {
             Ok(driver::cuLibraryGetGlobal(&mut address, &mut size, raw, symbol).or_else(

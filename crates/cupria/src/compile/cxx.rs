@@ -94,8 +94,9 @@ impl Cxx {
         }
         let mut probed = probe::guess_kernels(&String::from_utf8_lossy(&self.source));
         probed.extend(names.iter().cloned());
-        let (source, involves_pch, creates_pch) =
-            (self.source.clone(), options.involves_pch(), options.creates_pch());
+        let source = self.source.clone();
+        let involves_pch = options.involves_pch();
+        let creates_pch = options.creates_pch();
         let mut job = Job {
             source,
             headers: own_headers.repaired(),
@@ -107,7 +108,8 @@ impl Cxx {
             involves_pch,
             creates_pch,
         };
-        let (cancel, handle) = (self.unit.canceller(), self.unit.handle());
+        let cancel = self.unit.canceller();
+        let handle = self.unit.handle();
         self.history = History::Spent;
         let count = job.probed.len();
         let run =

@@ -81,7 +81,9 @@ pub(super) struct ArrayParameter {
 
 /// The items of the list that `tokens` start in, up to its closing bracket.
 fn items<'a, 'b>(tokens: &'b [&'a str]) -> Vec<&'b [&'a str]> {
-    let (mut items, mut start, mut depth) = (Vec::new(), 0, 0);
+    let mut items = Vec::new();
+    let mut start = 0;
+    let mut depth = 0;
     for (at, &token) in tokens.iter().enumerate() {
         match token {
             "(" | "<" | "[" => depth += 1,
@@ -145,7 +147,8 @@ fn kernel_in(tokens: &[&str], path: &str) -> Option<Declaration> {
             }
             false
         })?;
-    let (head, parameters) = (&tokens[..open], items(&tokens[open + 1..]));
+    let head = &tokens[..open];
+    let parameters = items(&tokens[open + 1..]);
     let template = match head.windows(2).position(|pair| pair == ["template", "<"]) {
         Some(at) => Some(items(&head[at + 2..]))
             .filter(|items| (1..=MOST_TEMPLATE_PARAMETERS).contains(&items.len()))?,
@@ -166,7 +169,9 @@ pub(super) fn has_explicit_instantiation(source: &str) -> bool {
 pub(super) fn read(source: &str) -> Vec<Declaration> {
     const DEEPEST: usize = 32;
     // What each open brace adds to a name. `None` for one in which no kernel can be named.
-    let (mut scopes, mut declaration, mut kernels) = (Vec::<Option<String>>::new(), Vec::new(), Vec::new());
+    let mut scopes = Vec::<Option<String>>::new();
+    let mut declaration = Vec::new();
+    let mut kernels = Vec::new();
     for token in tokens(source) {
         match token {
             "{" => {

@@ -77,7 +77,8 @@ impl Job {
             }
         }
         for may_keep_some in [true, false] {
-            let (log, count) = (unit.log()?, self.probed.len());
+            let log = unit.log()?;
+            let count = self.probed.len();
             // A guessed name may turn out to be that of a device function or a variable.
             let blames_a_name = count > 0 && log.contains("__nv_name_map");
             if !log.contains(probe::MARK) && !blames_a_name {
@@ -121,7 +122,8 @@ impl Job {
         if let Err(error) = self.run(unit, is_fresh)? {
             return Ok(Err(error));
         }
-        let (mut types, ptx) = (self.types(unit)?, unit.ptx()?);
+        let mut types = self.types(unit)?;
+        let ptx = unit.ptx()?;
         let missed = probe::unmangled_kernels(&ptx).filter(|&symbol| !types.contains_key(symbol));
         let missed: BTreeSet<_> = missed.map(|symbol| format!("::{symbol}")).collect();
         if !missed.is_empty() {

@@ -25,9 +25,13 @@ mod standard_headers;
 mod user_headers;
 mod worker;
 
-pub use cache::{CacheEntry, DEFAULT_CACHE_SIZE, DiskCache, MemoryCache, ProgramCache, Recipe, StoredEntry};
+pub use cache::{CacheEntry, DEFAULT_CACHE_SIZE, DiskCache, MemoryCache, ProgramCache};
+#[doc(hidden)]
+pub use cache::{Recipe, StoredEntry};
+#[doc(hidden)]
+pub use jit::LazyKernel;
 pub(crate) use jit::default_cache;
-pub use jit::{Jit, JitKernel, LazyKernel};
+pub use jit::{Jit, JitKernel};
 pub use linker::{Linker, LinkerBackend, LinkerHandle};
 pub use nvrtc::{PchStatus, nvrtc_version};
 pub use options::{LinkerOptions, OptionValue, ProgramOptions};

@@ -37,7 +37,7 @@ impl UserHeaders {
 
     /// Whether a folder that is searched has a file of this name.
     pub fn has(&self, name: &str) -> bool {
-        self.0.folders.iter().chain([&self.0.home]).any(|folder| folder.join(name).is_file())
+        self.0.folders.iter().chain([&self.0.source_folder]).any(|folder| folder.join(name).is_file())
     }
 
     /// Every file that a compile could read, and what they hold now.
@@ -54,8 +54,10 @@ impl UserHeaders {
             Target::Angled(name) => (name, None),
             _ => return None,
         };
-        let folders =
-            beside.into_iter().chain(self.0.folders.iter().map(PathBuf::as_path)).chain([&*self.0.home]);
+        let folders = beside
+            .into_iter()
+            .chain(self.0.folders.iter().map(PathBuf::as_path))
+            .chain([&*self.0.source_folder]);
         let found =
             folders.map(|folder| folder.join(platform::path_from_bytes(name))).find(|path| path.is_file())?;
         Some((name, fs::canonicalize(&found).or_else(|_| path::absolute(found)).ok()?))
@@ -72,15 +74,17 @@ impl UserHeaders {
         if files.iter().all(|(text, ..)| is_sound(text)) {
             return Vec::new();
         }
-        let (mut texts, mut meanings) = (BTreeMap::new(), BTreeMap::<_, BTreeSet<_>>::new());
+        let mut texts = BTreeMap::new();
+        let mut meanings = BTreeMap::<_, BTreeSet<_>>::new();
         let mut note = |target: &Target, folder: &Path| {
             if let Some((name, path)) = self.resolve(target, folder) {
                 meanings.entry(name.to_vec()).or_default().insert(path);
             }
         };
-        self.0.given.includes.iter().for_each(|target| note(target, &self.0.home));
+        self.0.given.includes.iter().for_each(|target| note(target, &self.0.source_folder));
         for (text, path, file) in files {
-            let (folder, is_sound) = (file.parent().unwrap_or(&file), is_sound(&text));
+            let folder = file.parent().unwrap_or(&file);
+            let is_sound = is_sound(&text);
             let is_by_name = |target: &&Target| is_sound || matches!(target, Target::Angled(_));
             Directives::of(&text).includes.iter().filter(is_by_name).for_each(|target| note(target, folder));
             if repair::is_utf_16(&text) {

@@ -64,7 +64,8 @@ impl Thread {
         let Some((sender, _)) = self.running.as_ref().filter(|_| !self.is_inherited()) else {
             return Err(Error::state("a linker does not survive a fork: make a new one in the child"));
         };
-        let ((reply, answer), unfinished) = (mpsc::channel(), self.unfinished_jobs.clone());
+        let (reply, answer) = mpsc::channel();
+        let unfinished = self.unfinished_jobs.clone();
         unfinished.fetch_add(1, Ordering::Relaxed);
         let _ = sender.send(Box::new(move || {
             drop(reply.send(job()));
@@ -78,7 +79,8 @@ impl Thread {
         let is_busy = |thread: &Abandoned| thread.0.unfinished_jobs.load(Ordering::Relaxed) > 0;
         let _ = ABANDONED.try_with(|threads| threads.borrow_mut().retain(is_busy));
         keep_signal_handlers();
-        let (answer, start) = (self.submit(job)?, Instant::now());
+        let answer = self.submit(job)?;
+        let start = Instant::now();
         let mut asked = start;
         loop {
             match answer.recv_timeout(HANDLER_PERIOD) {

@@ -104,7 +104,8 @@ pub(crate) fn before_record(event: &Event) -> Result<()> {
 
 #[cold]
 fn copy_record(event: &Event) -> Result<()> {
-    let (latest, replaced) = (Source::Event(event.address()), Source::Replaced(event.address()));
+    let latest = Source::Event(event.address());
+    let replaced = Source::Replaced(event.address());
     // Another thread may have held the lock at the fork.
     if driver::forked() || !lock(&STATE).queues.contains_key(&latest) {
         return Ok(());

@@ -154,6 +154,7 @@ impl Device {
 
     /// The current device, or device 0 on a thread that has none.
     #[inline]
+    #[doc(hidden)]
     pub fn current_or_first() -> Result<Self> {
         Self::current()?.map_or_else(|| Self::new(0), Ok)
     }
@@ -205,7 +206,8 @@ impl Device {
 
     /// How many bytes of the device's memory no process has taken. This creates the primary context.
     pub fn free_memory(self) -> Result<usize> {
-        let (_scope, mut total) = (self.primary_context()?.enter()?, 0);
+        let _scope = self.primary_context()?.enter()?;
+        let mut total = 0;
         // SAFETY: both pointers are valid.
         crate::context::outside_capture(|| fetch(|free| unsafe { driver::cuMemGetInfo(free, &mut total) }))
     }
@@ -261,6 +263,7 @@ impl Device {
 
     /// The primary context, if [`primary_context`](Self::primary_context) would return at once.
     #[inline]
+    #[doc(hidden)]
     pub fn primary_context_if_created(self) -> Option<&'static Context> {
         self.0.primary.get()
     }
@@ -278,6 +281,7 @@ impl Device {
     }
 
     /// Refuses a stream or launch priority that the device lacks. The driver would clamp it in silence.
+    #[doc(hidden)]
     pub fn check_priority(self, priority: i32) -> Result<()> {
         if priority == 0 {
             return Ok(());

@@ -118,8 +118,9 @@ impl Multiprocessors {
                 groups.len()
             )));
         };
-        let (mut parts, mut rest, mut count) =
-            (vec![CUdevResource::default(); groups.len()], CUdevResource::default(), groups.len() as u32);
+        let mut parts = vec![CUdevResource::default(); groups.len()];
+        let mut rest = CUdevResource::default();
+        let mut count = groups.len() as u32;
         let all = self.description().smCount;
         if crate::driver_version()? >= 13010 {
             let describe = |group: &Group| CU_DEV_SM_RESOURCE_GROUP_PARAMS {

@@ -10,9 +10,9 @@ use cupria_sys::driver::{self, CUevent, CUevent_flags, CUresult};
 use parking_lot::Mutex;
 
 pub use self::sharing::EventDescriptor;
-use crate::context::Epoch;
+use crate::context::ContextLifetime;
 use crate::error::{fetch, is_ready};
-use crate::track::{self, Milestone};
+use crate::track::{self, AllocationPoint};
 use crate::{Context, Device, Error, Result};
 
 /// How an event behaves. The default is the cheapest kind: good for ordering, with no timestamp.
@@ -77,10 +77,10 @@ struct EventState {
     context: Context,
     /// Set once the event is exported or imported. The driver exports an event only where it was created.
     descriptor: OnceLock<Box<EventDescriptor>>,
-    epoch: Epoch,
+    lifetime: ContextLifetime,
     /// The allocations that its latest record comes after, unless those were known to have run.
-    milestone: Mutex<Option<Milestone>>,
-    has_milestone: AtomicBool,
+    allocation_point: Mutex<Option<AllocationPoint>>,
+    has_allocation_point: AtomicBool,
     /// Whether its handle has been given to anything.
     is_used: AtomicBool,
 }
@@ -89,14 +89,14 @@ impl Drop for EventState {
     #[inline]
     fn drop(&mut self) {
         let raw = self.raw;
-        if let Some(spares) = self.context.spare_events(self.options)
-            && spares.keep_event(self.epoch.id, raw, *self.is_used.get_mut())
+        if let Some(reuse_cache) = self.context.spare_events(self.options)
+            && reuse_cache.keep_event(self.lifetime.id, raw, *self.is_used.get_mut())
         {
             return;
         }
         // The driver finds an event's context from its handle, and a context takes its events with it.
         // SAFETY: this is the last reference, and the driver lets a pending record finish.
-        self.epoch.release("an event", move || Ok(unsafe { driver::cuEventDestroy(raw) }?));
+        self.lifetime.release("an event", move || Ok(unsafe { driver::cuEventDestroy(raw) }?));
     }
 }
 
@@ -109,35 +109,48 @@ impl Context {
 
     /// An event of the default kind, if one can be had with no call that may wait.
     #[inline]
+    #[doc(hidden)]
     pub fn try_create_event(&self) -> Option<Event> {
         let options = EventOptions::default();
         self.spare_events(options)?;
-        self.spare_event(options, self.epoch_if_running()?, false)
+        self.spare_event(options, self.lifetime_if_running()?, false)
     }
 
     #[inline]
-    fn spare_events(&self, options: EventOptions) -> Option<&track::Spares> {
-        self.spares().filter(|_| options == EventOptions::default() && track::is_reuse_known_on())
+    fn spare_events(&self, options: EventOptions) -> Option<&track::ReuseCache> {
+        self.reuse_cache().filter(|_| options == EventOptions::default() && track::is_reuse_known_on())
     }
 
     #[inline]
-    fn spare_event(&self, options: EventOptions, epoch: Epoch, may_be_used: bool) -> Option<Event> {
-        let (raw, is_used) = self.spare_events(options)?.take_event(epoch.id, may_be_used)?;
-        Some(self.wrap_event(raw, options, epoch, is_used))
+    fn spare_event(
+        &self,
+        options: EventOptions,
+        lifetime: ContextLifetime,
+        may_be_used: bool,
+    ) -> Option<Event> {
+        let (raw, is_used) = self.spare_events(options)?.take_event(lifetime.id, may_be_used)?;
+        Some(self.wrap_event(raw, options, lifetime, is_used))
     }
 
     #[inline]
-    fn wrap_event(&self, raw: CUevent, options: EventOptions, epoch: Epoch, is_used: bool) -> Event {
-        let (context, is_used) = (self.clone(), is_used.into());
-        let (descriptor, milestone, has_milestone) = Default::default();
+    fn wrap_event(
+        &self,
+        raw: CUevent,
+        options: EventOptions,
+        lifetime: ContextLifetime,
+        is_used: bool,
+    ) -> Event {
+        let context = self.clone();
+        let is_used = is_used.into();
+        let (descriptor, allocation_point, has_allocation_point) = Default::default();
         Event(Arc::new(EventState {
             raw,
             options,
             context,
             descriptor,
-            epoch,
-            milestone,
-            has_milestone,
+            lifetime,
+            allocation_point,
+            has_allocation_point,
             is_used,
         }))
     }
@@ -145,14 +158,20 @@ impl Context {
     /// One that the caller records at once need not be new.
     #[inline]
     pub(crate) fn event_for(&self, options: EventOptions, is_recorded_next: bool) -> Result<Event> {
-        let (flags, epoch) = (options.flags()?, self.epoch()?);
+        let flags = options.flags()?;
+        let lifetime = self.lifetime()?;
         track::is_reuse_on()?;
-        if let Some(spare) = self.spare_event(options, epoch, is_recorded_next) {
+        if let Some(spare) = self.spare_event(options, lifetime, is_recorded_next) {
             return Ok(spare);
         }
         let _scope = self.enter_unchecked()?;
         // SAFETY: `fetch` passes a valid pointer.
-        Ok(self.wrap_event(fetch(|raw| unsafe { driver::cuEventCreate(raw, flags) })?, options, epoch, false))
+        Ok(self.wrap_event(
+            fetch(|raw| unsafe { driver::cuEventCreate(raw, flags) })?,
+            options,
+            lifetime,
+            false,
+        ))
     }
 }
 
@@ -195,25 +214,25 @@ impl Event {
     }
 
     #[inline(always)]
-    pub(crate) fn epoch(&self) -> Epoch {
-        self.0.epoch
+    pub(crate) fn lifetime(&self) -> ContextLifetime {
+        self.0.lifetime
     }
 
     #[inline(always)]
     pub(crate) fn check_not_lost(&self) -> Result<()> {
-        self.0.epoch.check("the event")
+        self.0.lifetime.check("the event")
     }
 
     #[inline(always)]
-    pub(crate) fn milestone(&self) -> Option<Milestone> {
-        self.0.has_milestone.load(Ordering::Relaxed).then(|| self.0.milestone.lock().clone())?
+    pub(crate) fn allocation_point(&self) -> Option<AllocationPoint> {
+        self.0.has_allocation_point.load(Ordering::Relaxed).then(|| self.0.allocation_point.lock().clone())?
     }
 
     #[inline(always)]
-    pub(crate) fn set_milestone(&self, milestone: Option<Milestone>) {
-        self.0.has_milestone.store(milestone.is_some(), Ordering::Relaxed);
-        if milestone.is_some() {
-            *self.0.milestone.lock() = milestone;
+    pub(crate) fn set_allocation_point(&self, allocation_point: Option<AllocationPoint>) {
+        self.0.has_allocation_point.store(allocation_point.is_some(), Ordering::Relaxed);
+        if allocation_point.is_some() {
+            *self.0.allocation_point.lock() = allocation_point;
         }
     }
 
@@ -242,8 +261,9 @@ impl Event {
     #[inline(always)]
     fn ask(&self, is_done: impl FnOnce(CUevent) -> Result<bool>) -> Result<bool> {
         self.check_not_lost()?;
-        let (milestone, is_done) = (self.milestone(), is_done(self.raw())?);
-        milestone.filter(|_| is_done).into_iter().for_each(Milestone::reached);
+        let allocation_point = self.allocation_point();
+        let is_done = is_done(self.raw())?;
+        allocation_point.filter(|_| is_done).into_iter().for_each(AllocationPoint::reached);
         Ok(is_done)
     }
 

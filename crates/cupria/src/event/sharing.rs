@@ -83,7 +83,8 @@ impl Context {
             return Ok(Event(own));
         }
         let handle = CUipcEventHandle { reserved: bytemuck::cast(descriptor.0.handle) };
-        let (epoch, _scope) = (self.epoch()?, self.enter_unchecked()?);
+        let lifetime = self.lifetime()?;
+        let _scope = self.enter_unchecked()?;
         // SAFETY: the handle is as the driver wrote it, and `fetch` passes a valid pointer.
         let raw = fetch(|raw| unsafe { driver::cuIpcOpenEventHandle(raw, handle) }).map_err(|error| {
             error.explained("the event has been closed, or the process that exported it has ended")
@@ -93,7 +94,7 @@ impl Context {
             blocking_sync: descriptor.0.blocking_sync != 0,
             interprocess: true,
         };
-        let event = self.wrap_event(raw, options, epoch, true);
+        let event = self.wrap_event(raw, options, lifetime, true);
         event.0.descriptor.get_or_init(|| Box::new(*descriptor));
         Ok(event)
     }

@@ -32,8 +32,11 @@ pub(crate) fn run(name: &str, originals: &[impl AsRef<[u8]>], read: fn(&[u8]) ->
         let attempt = |input: Vec<u8>| heap::peak_of(|| catch_unwind(AssertUnwindSafe(|| read(&input))).ok());
         queue.into_iter().try_for_each(|input| report.send(attempt(input)))
     });
-    let (cases, seed) = (setting("CUPRIA_FUZZ_CASES", QUICK_CASES), setting("CUPRIA_FUZZ_SEED", 1));
-    let (mut random, mut accepted, mut most_heap) = (Random(seed), 0, 0);
+    let cases = setting("CUPRIA_FUZZ_CASES", QUICK_CASES);
+    let seed = setting("CUPRIA_FUZZ_SEED", 1);
+    let mut random = Random(seed);
+    let mut accepted = 0;
+    let mut most_heap = 0;
     // In batches, so that the two threads do not take turns at each case.
     for first in (0..cases).step_by(256) {
         let batch: Vec<_> = (first..cases.min(first + 256)).map(|_| random.damage(&originals)).collect();

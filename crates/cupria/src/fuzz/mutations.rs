@@ -60,7 +60,8 @@ impl Random {
             1 => length - self.up_to(length / 4),
             _ => self.up_to(length),
         };
-        let (from, count) = (self.up_to(donor.len()), self.up_to(64));
+        let from = self.up_to(donor.len());
+        let count = self.up_to(64);
         let piece = &donor[from..donor.len().min(from + count)];
         let width = self.pick(&[1, 2, 4, 8]);
         let field = at - at % width;
@@ -80,7 +81,8 @@ impl Random {
 
     /// These keep the grammar more often, and so reach further.
     fn edit_text(&mut self, text: &mut Vec<u8>, donor: &[u8]) {
-        let (at, from) = (self.up_to(text.len()), self.up_to(donor.len()));
+        let at = self.up_to(text.len());
+        let from = self.up_to(donor.len());
         let is_in_line = |byte: &u8| *byte != b'\n';
         let (old, new) = match self.up_to(7) {
             0 | 1 => {

@@ -93,14 +93,14 @@ impl Allocation {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Condition {
     pub(super) raw: u64,
-    pub(super) family: u64,
+    pub(super) hierarchy: u64,
     pub(super) context: Context,
 }
 
 impl Condition {
     /// Tells apart the conditions of different graphs, which may have one handle.
     pub fn graph_id(&self) -> u64 {
-        self.family
+        self.hierarchy
     }
 
     /// The driver's handle.
@@ -206,7 +206,8 @@ impl Fill {
         }
         let extent = height.checked_sub(1).map_or(Some(0), |gaps| gaps.checked_mul(pitch)?.checked_add(row));
         check_fits("fill", extent, &self.destination)?;
-        let (dst, ctx) = (self.destination.address(), context.raw());
+        let dst = self.destination.address();
+        let ctx = context.raw();
         Ok(driver::CUDA_MEMSET_NODE_PARAMS_v2 {
             dst,
             pitch,
@@ -264,7 +265,7 @@ impl Action {
         }
     }
 
-    /// Gives the driver's form to `give`, inside the context that the work will run in. A child's family
+    /// Gives the driver's form to `give`, inside the context that the work will run in. A child's hierarchy
     /// must be locked meanwhile.
     pub(super) fn with_raw<T>(&self, give: impl FnOnce(&mut CUgraphNodeParams) -> Result<T>) -> Result<T> {
         // The driver wants zeros past the member that is used. Writing one member leaves those alone.
@@ -286,7 +287,8 @@ impl Action {
             &Self::Copy { ref destination, ref source, size } => {
                 check_fits("read", Some(size), source).and(check_fits("write", Some(size), destination))?;
                 check_apart(source.address(), destination.address(), size)?;
-                let (from, to) = (source.address(), destination.address());
+                let from = source.address();
+                let to = destination.address();
                 let kind = |buffer: &Buffer| {
                     let is_plain = crate::Placement::of(buffer.address())? == crate::Placement::PageableHost;
                     Result::<_>::Ok(if is_plain {
@@ -337,7 +339,8 @@ impl Action {
                         "a switch takes 1 to {MOST_BRANCHES} branches, not {size}"
                     )));
                 }
-                let (handle, ctx) = (condition.raw, context.raw());
+                let handle = condition.raw;
+                let ctx = context.raw();
                 raw.anon.conditional = driver::CUDA_CONDITIONAL_NODE_PARAMS {
                     handle,
                     type_: kind,

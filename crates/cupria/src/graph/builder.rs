@@ -6,7 +6,7 @@ use std::sync::Arc;
 use cupria_sys::driver::{self, CUgraph, CUgraphNode, CUresult, CUstreamCaptureMode, CUstreamCaptureStatus};
 
 use super::definition::Prepared;
-use super::family::{Kept, next_serial};
+use super::hierarchy::{NodeResources, next_serial};
 use super::{Action, Branching, Condition, GraphDefinition, Node};
 use crate::error::fetch;
 use crate::track::{self, Capture, OpenCapture};
@@ -64,7 +64,10 @@ struct CaptureInfo {
 
 impl CaptureInfo {
     fn of(stream: &Stream) -> Result<Self> {
-        let (mut capture, mut ends, mut data, mut count) = (Self::default(), ptr::null(), ptr::null(), 0);
+        let mut capture = Self::default();
+        let mut ends = ptr::null();
+        let mut data = ptr::null();
+        let mut count = 0;
         let Self { status, id, graph, .. } = &mut capture;
         // SAFETY: the stream is alive, the pointers are valid, and the array lasts until the next call on it.
         unsafe {
@@ -90,10 +93,10 @@ fn end_capture(stream: &Stream) -> Result<CUgraph> {
 }
 
 /// Ends a primary builder's or a branch's capture. When that fails the driver has destroyed the graph, which
-/// for a branch leaves its whole family unfit to use or to destroy.
+/// for a branch leaves its whole hierarchy unfit to use or to destroy.
 fn finish(stream: &Stream, graph: &GraphDefinition, role: Role) -> Result<()> {
     let mut ended_early = Vec::new();
-    let mut state = graph.family.state.lock();
+    let mut state = graph.hierarchy.state.lock();
     let was_whole = !state.graphs.is_empty();
     if role == Role::Branch {
         let Some(index) = state.open_bodies.iter().position(|open| open == stream) else {
@@ -135,7 +138,8 @@ impl Drop for GraphBuilder {
         if let (Phase::Building(..), Some(graph), Role::Primary | Role::Branch) =
             (&self.phase, self.graph.take(), self.role)
         {
-            let (stream, role) = (self.stream.clone(), self.role);
+            let stream = self.stream.clone();
+            let role = self.role;
             // Nobody wants the graph, so why it failed is of no interest.
             track::release("a capture", move || finish(&stream, &graph, role).or(Ok(())));
         }
@@ -174,11 +178,12 @@ impl GraphBuilder {
     }
 
     /// Whether this is a fork or a branch whose capture has ended without it. Its stream would run work at once.
+    #[doc(hidden)]
     pub fn is_abandoned(&self) -> bool {
         match (&self.phase, self.role, &self.graph) {
             (&Phase::Building(capture, _), Role::Fork, _) => !Capture::is_open(capture),
             (Phase::Building(..), Role::Branch, Some(graph)) => {
-                !graph.family.state.lock().open_bodies.contains(&self.stream)
+                !graph.hierarchy.state.lock().open_bodies.contains(&self.stream)
             }
             _ => false,
         }
@@ -219,8 +224,9 @@ impl GraphBuilder {
         })?;
         let graph = self.graph.get_or_insert_with(|| GraphDefinition::root(capture.graph, false));
         let open = OpenCapture::new(capture.id, &self.stream);
-        let (kept, mut state) = (Arc::new(Kept::Capture(open.0.clone())), graph.family.state.lock());
-        state.epoch.get_or_insert(self.stream.epoch());
+        let kept = Arc::new(NodeResources::Capture(open.0.clone()));
+        let mut state = graph.hierarchy.state.lock();
+        state.lifetime.get_or_insert(self.stream.lifetime());
         let held = state.prepare_to_hold().map(|()| state.hold(next_serial(), Some(kept.clone())));
         drop(state);
         held.inspect_err(|_| _ = finish(&self.stream, graph, self.role))?;
@@ -271,7 +277,8 @@ impl GraphBuilder {
 
     /// The open capture, which must still be of this builder's graph.
     fn capture(&self) -> Result<(&GraphDefinition, CaptureInfo)> {
-        let (graph, capture) = (self.building()?, CaptureInfo::of(&self.stream)?);
+        let graph = self.building()?;
+        let capture = CaptureInfo::of(&self.stream)?;
         match capture.status {
             CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE if capture.graph == graph.raw => {
                 Ok((graph, capture))
@@ -316,7 +323,7 @@ impl GraphBuilder {
         let fork = |_| {
             let fork = self.relative(Role::Fork, Phase::Building(capture.id, None), graph.clone())?;
             fork.stream.wait_event(&here)?;
-            graph.family.state.lock().unjoined_forks.push(fork.stream.identity());
+            graph.hierarchy.state.lock().unjoined_forks.push(fork.stream.identity());
             Ok(fork)
         };
         (0..count).map(fork).collect()
@@ -330,7 +337,7 @@ impl GraphBuilder {
             return Err(Error::driver(driver::CUresult::CUDA_ERROR_STREAM_CAPTURE_ISOLATION, problem));
         }
         self.stream.wait_event(&fork.stream.record_new(EventOptions::default())?)?;
-        graph.family.state.lock().unjoined_forks.retain(|&known| known != fork.stream.identity());
+        graph.hierarchy.state.lock().unjoined_forks.retain(|&known| known != fork.stream.identity());
         fork.stream.mark_joined(capture.id);
         Ok(())
     }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use cupria_sys::driver::{self, CUgraph, CUgraphDebugDot_flags, CUgraphNode};
 use parking_lot::MutexGuard;
 
-use super::family::{Entry, Family, Kept, State, next_serial};
+use super::hierarchy::{Entry, GraphHierarchy, NodeResources, State, next_serial};
 use super::{Action, Allocation, Condition, KernelCall, Node};
 use crate::error::fetch;
 use crate::track::{self, trace_arc};
@@ -31,7 +31,7 @@ use crate::{Context, Error, Result, Trace, Tracer};
 /// ```
 #[derive(Clone)]
 pub struct GraphDefinition {
-    pub(super) family: Arc<Family>,
+    pub(super) hierarchy: Arc<GraphHierarchy>,
     pub(super) raw: CUgraph,
     serial: u64,
 }
@@ -58,15 +58,15 @@ impl GraphDefinition {
     }
 
     pub(super) fn root(raw: CUgraph, is_owned: bool) -> Self {
-        let family = Family::new(raw, is_owned);
-        let serial = family.state.lock().graphs[&raw];
-        Self { family, raw, serial }
+        let hierarchy = GraphHierarchy::new(raw, is_owned);
+        let serial = hierarchy.state.lock().graphs[&raw];
+        Self { hierarchy, raw, serial }
     }
 
-    /// Another graph of the family, which is known from now on.
+    /// Another graph of the hierarchy, which is known from now on.
     pub(super) fn relative(&self, state: &mut State, raw: CUgraph) -> Self {
         Self {
-            family: self.family.clone(),
+            hierarchy: self.hierarchy.clone(),
             raw,
             serial: *state.graphs.entry(raw).or_insert_with(next_serial),
         }
@@ -82,11 +82,12 @@ impl GraphDefinition {
     }
 
     pub(super) fn lock(&self) -> Result<MutexGuard<'_, State>> {
-        let state = self.family.state.lock();
+        let state = self.hierarchy.state.lock();
         self.check(&state).map(|()| state)
     }
 
     /// A number that no other graph or node of this process has had. The driver reuses handles.
+    #[doc(hidden)]
     pub fn serial(&self) -> u64 {
         self.serial
     }
@@ -133,7 +134,7 @@ impl GraphDefinition {
         mut prepared: Prepared,
         after: impl FnOnce(&State) -> Result<D>,
     ) -> Result<Node> {
-        if matches!(prepared.action(), Action::Conditional(condition, _) if condition.family != self.family.id)
+        if matches!(prepared.action(), Action::Conditional(condition, _) if condition.hierarchy != self.hierarchy.id)
         {
             return Err(Error::refused("the condition belongs to another graph"));
         }
@@ -141,7 +142,8 @@ impl GraphDefinition {
         let mut state = self.lock()?;
         let after = after(&state)?;
         state.prepare_to_hold()?;
-        let (after, mut bodies) = (after.as_ref(), Vec::new());
+        let after = after.as_ref();
+        let mut bodies = Vec::new();
         let (raw, address) = prepared.action().with_raw(|parameters| {
             // SAFETY: the graph and the dependencies are alive, and the driver fills in the fields of the
             // node's own type.
@@ -164,7 +166,7 @@ impl GraphDefinition {
                 prepared = Prepared::new(Action::Allocate(Allocation { address, ..allocation.clone() }))?;
             }
             Action::Kernel(call) => {
-                state.epoch.get_or_insert(call.epoch());
+                state.lifetime.get_or_insert(call.lifetime());
                 KernelCall::set_attributes(raw, call.config(), true).inspect_err(|_| {
                     // SAFETY: nothing else knows of the node yet.
                     let _ = unsafe { driver::cuGraphDestroyNode(raw) };
@@ -238,14 +240,15 @@ impl GraphDefinition {
     }
 
     pub(super) fn create_condition_in(&self, context: Context, default: Option<u32>) -> Result<Condition> {
-        let (_state, scope) = (self.lock()?, context.enter()?);
+        let _state = self.lock()?;
+        let scope = context.enter()?;
         let flags = default.map_or(0, |_| driver::CU_GRAPH_COND_ASSIGN_DEFAULT);
         // SAFETY: the graph and the context are alive, and `fetch` passes a valid pointer.
         let raw = fetch(|raw| unsafe {
             driver::cuGraphConditionalHandleCreate(raw, self.raw, context.raw(), default.unwrap_or(0), flags)
         })?;
         drop(scope);
-        Ok(Condition { raw, family: self.family.id, context })
+        Ok(Condition { raw, hierarchy: self.hierarchy.id, context })
     }
 
     /// Writes the graph in Graphviz's DOT language, with the details that `flags` ask for.
@@ -262,9 +265,9 @@ impl GraphDefinition {
 
 /// An action that is ready for the driver. A child is cloned first, so that no call locks two families.
 pub(super) struct Prepared {
-    /// Always a `Kept::Action`. It is put where the node will keep it at once, since it is slow to move.
-    action: Arc<Kept>,
-    embedded: Option<Arc<Kept>>,
+    /// Always a `NodeResources::Action`. It is put where the node will keep it at once, since it is slow to move.
+    action: Arc<NodeResources>,
+    embedded: Option<Arc<NodeResources>>,
 }
 
 impl Prepared {
@@ -272,7 +275,7 @@ impl Prepared {
     pub(super) fn new(action: Action) -> Result<Self> {
         match &action {
             Action::Child(child) => Self::cloning(child),
-            _ => Ok(Self { action: Arc::new(Kept::Action(action)), embedded: None }),
+            _ => Ok(Self { action: Arc::new(NodeResources::Action(action)), embedded: None }),
         }
     }
 
@@ -283,17 +286,17 @@ impl Prepared {
             error.explained("an embedded graph can hold no allocation, free or conditional")
         })?;
         Ok(Self {
-            action: Arc::new(Kept::Action(Action::Child(GraphDefinition::root(clone, true)))),
+            action: Arc::new(NodeResources::Action(Action::Child(GraphDefinition::root(clone, true)))),
             embedded: Some(Arc::new(state.kept_by_clone())),
         })
     }
 
     pub(super) fn action(&self) -> &Action {
-        if let Kept::Action(action) = &*self.action { action } else { &Action::Empty }
+        if let NodeResources::Action(action) = &*self.action { action } else { &Action::Empty }
     }
 
     /// What the node is to keep, and what is to be dropped once no lock is held.
-    pub(super) fn into_kept(self) -> (Arc<Kept>, Option<Arc<Kept>>) {
+    pub(super) fn into_kept(self) -> (Arc<NodeResources>, Option<Arc<NodeResources>>) {
         match self.embedded {
             Some(kept) => (kept, Some(self.action)),
             None => (self.action, None),
@@ -303,7 +306,7 @@ impl Prepared {
 
 impl Trace for GraphDefinition {
     fn trace(&self, tracer: &mut dyn Tracer) {
-        trace_arc(&self.family, tracer, Family::trace);
+        trace_arc(&self.hierarchy, tracer, GraphHierarchy::trace);
     }
 }
 

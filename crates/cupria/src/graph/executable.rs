@@ -13,9 +13,9 @@ use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 
 use super::definition::Prepared;
-use super::family::{Holdings, State, for_each_operand};
+use super::hierarchy::{GraphResources, State, for_each_operand};
 use super::{Action, GraphDefinition, KernelCall, Node};
-use crate::context::{Epoch, outside_capture};
+use crate::context::{ContextLifetime, outside_capture};
 use crate::error::fetch;
 use crate::track::{self, Operand, Operands, Tracked, trace_arc};
 use crate::{Context, Error, Producer, Result, Stream, Submission, Trace, Tracer};
@@ -42,17 +42,17 @@ const ANY_STREAM: usize = 1;
 
 struct GraphState {
     raw: CUgraphExec,
-    source_family: u64,
+    source_hierarchy: u64,
     /// The driver leaves it to its callers to keep two threads from using one executable graph at once.
     in_use: Mutex<()>,
-    holdings: Arc<Mutex<Holdings>>,
-    /// Owns `holdings` too. Each launch is a use of it, so they outlast the launches.
+    resources: Arc<Mutex<GraphResources>>,
+    /// Owns `resources` too. Each launch is a use of it, so they outlast the launches.
     launches: Tracked,
     /// The identity of a stream on which a launch has nothing more to wait for, or [`ANY_STREAM`], or 0.
     ordered_stream: AtomicUsize,
-    /// What of the holdings a launch is ordered with. `None` after a change.
+    /// What of the resources a launch is ordered with. `None` after a change.
     dependencies: Mutex<Option<Vec<Operand>>>,
-    epoch: Epoch,
+    lifetime: ContextLifetime,
     _context: Context,
 }
 
@@ -61,13 +61,13 @@ impl Drop for GraphState {
         let raw = self.raw;
         // SAFETY: this is the last reference, and the driver lets a running launch finish.
         let destroy = move || Ok(unsafe { driver::cuGraphExecDestroy(raw) }?);
-        self.epoch.release("an executable graph", move || outside_capture(destroy));
+        self.lifetime.release("an executable graph", move || outside_capture(destroy));
     }
 }
 
 impl GraphState {
     fn lock(&self) -> Result<MutexGuard<'_, ()>> {
-        self.epoch.check("the graph").map(|()| self.in_use.lock())
+        self.lifetime.check("the graph").map(|()| self.in_use.lock())
     }
 
     /// A stream that the launches still know is alive, so no other can have its identity.
@@ -81,10 +81,12 @@ impl GraphState {
     /// the latest allocation that may not have run.
     #[inline(never)]
     fn dependencies(&self, stream: &Stream) -> Operands {
-        let (holdings, mut dependencies) = (self.holdings.lock(), self.dependencies.lock());
+        let resources = self.resources.lock();
+        let mut dependencies = self.dependencies.lock();
         let found = dependencies.get_or_insert_with(|| {
-            let (mut producers, mut latest) = (Vec::<(Producer, Operand)>::new(), FxHashMap::default());
-            for_each_operand(&holdings, |operand| match operand {
+            let mut producers = Vec::<(Producer, Operand)>::new();
+            let mut latest = FxHashMap::default();
+            for_each_operand(&resources, |operand| match operand {
                 Operand::Producer(new) | Operand::Array(_, new)
                     if !producers.iter().any(|(known, _)| known.is_same(new)) =>
                 {
@@ -138,7 +140,7 @@ fn refusal_in_capture() -> Error {
 
 fn check_finished(state: &State) -> Result<()> {
     if state.owns_root && state.open_bodies.is_empty() {
-        return state.epoch.map_or(Ok(()), |epoch| epoch.check("the graph"));
+        return state.lifetime.map_or(Ok(()), |lifetime| lifetime.check("the graph"));
     }
     Err(Error::state("the graph has not finished building: a capture of it, or of a branch, is still open"))
 }
@@ -157,13 +159,14 @@ impl GraphDefinition {
         let flags = flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| u64::from(flag.0)).sum();
         let mut parameters = CUDA_GRAPH_INSTANTIATE_PARAMS { flags, ..Default::default() };
         let context = Context::current_or_first()?;
-        let epoch = context.epoch()?;
-        let (raw, holdings) = {
-            let (state, _scope) = (self.lock()?, context.enter()?);
+        let lifetime = context.lifetime()?;
+        let (raw, resources) = {
+            let state = self.lock()?;
+            let _scope = context.enter()?;
             check_finished(&state)?;
             // SAFETY: the graph is alive, and both pointers are valid.
             let make = |raw| unsafe { driver::cuGraphInstantiateWithParams(raw, self.raw, &mut parameters) };
-            (outside_capture(|| fetch(make)), state.holdings.clone())
+            (outside_capture(|| fetch(make)), state.resources.clone())
         };
         let raw = raw.map_err(|error| {
             let cause = match parameters.result_out {
@@ -183,17 +186,17 @@ impl GraphDefinition {
             };
             Error::state(format!("the graph's instantiation failed: {cause} ({error})"))
         })?;
-        let holdings = Arc::new(Mutex::new(holdings));
-        let launches = Tracked::new(vec![holdings.clone()], epoch);
+        let resources = Arc::new(Mutex::new(resources));
+        let launches = Tracked::new(vec![resources.clone()], lifetime);
         let graph = Graph(Arc::new(GraphState {
             raw,
-            source_family: self.family.id,
+            source_hierarchy: self.hierarchy.id,
             in_use: Mutex::new(()),
-            holdings,
+            resources,
             launches,
             ordered_stream: AtomicUsize::new(0),
             dependencies: Mutex::default(),
-            epoch,
+            lifetime,
             _context: context,
         }));
         options.upload_stream.as_ref().map_or(Ok(()), |stream| graph.upload(stream)).map(|()| graph)
@@ -254,7 +257,8 @@ impl Graph {
             let state = source.lock()?;
             check_finished(&state)?;
             let _in_use = self.0.lock()?;
-            let (mut holdings, mut report) = (self.0.holdings.lock(), CUgraphExecUpdateResultInfo::default());
+            let mut resources = self.0.resources.lock();
+            let mut report = CUgraphExecUpdateResultInfo::default();
             // SAFETY: both graphs are alive and locked, and the pointer is valid.
             unsafe { driver::cuGraphExecUpdate(self.raw(), source.raw, &mut report) }.map_err(|error| {
                 let cause = match report.result {
@@ -266,20 +270,21 @@ impl Graph {
                 Error::from(error)
                     .explained(format_args!("the graph's update failed: {cause} ({:?})", report.result))
             })?;
-            std::mem::replace(&mut *holdings, state.holdings.clone())
+            std::mem::replace(&mut *resources, state.resources.clone())
         };
         self.0.retire(former);
         Ok(())
     }
 
     /// Makes a call about a node of the definition that this graph was instantiated from.
-    fn with_node<T>(&self, node: &Node, call: impl FnOnce(&mut Holdings) -> Result<T>) -> Result<T> {
-        if node.graph().family.id != self.0.source_family {
+    fn with_node<T>(&self, node: &Node, call: impl FnOnce(&mut GraphResources) -> Result<T>) -> Result<T> {
+        if node.graph().hierarchy.id != self.0.source_hierarchy {
             let explanation = "the node belongs to another graph than the one that was instantiated";
             return Err(Error::refused(explanation));
         }
-        let (_state, _in_use) = (node.lock()?, self.0.lock()?);
-        call(&mut self.0.holdings.lock())
+        let _state = node.lock()?;
+        let _in_use = self.0.lock()?;
+        call(&mut self.0.resources.lock())
     }
 
     /// Replaces the work of one node for later launches, and leaves the definition as it is.
@@ -293,7 +298,7 @@ impl Graph {
             ));
         }
         let mut prepared = Some(Prepared::new(action)?);
-        let replaced = self.with_node(node, |holdings| {
+        let replaced = self.with_node(node, |resources| {
             let set = |parameters: &mut _| {
                 // SAFETY: the graph and the node are alive and locked, and the parameters are of the node's type.
                 Ok(unsafe { driver::cuGraphExecNodeSetParams(self.raw(), node.raw(), parameters) }?)
@@ -302,7 +307,7 @@ impl Graph {
             Ok(prepared
                 .take()
                 .map(Prepared::into_kept)
-                .map(|(kept, clone)| (holdings.insert(node.serial, kept), clone)))
+                .map(|(kept, clone)| (resources.insert(node.serial, kept), clone)))
         })?;
         self.0.retire(replaced);
         Ok(())
@@ -328,17 +333,17 @@ impl Graph {
 impl Trace for Graph {
     fn trace(&self, tracer: &mut dyn Tracer) {
         trace_arc(&self.0, tracer, |graph, tracer| {
-            let trace_holdings = |tracer: &mut dyn Tracer| {
-                trace_arc(&graph.holdings, tracer, |holdings, tracer| {
-                    holdings
+            let trace_resources = |tracer: &mut dyn Tracer| {
+                trace_arc(&graph.resources, tracer, |resources, tracer| {
+                    resources
                         .try_lock()
                         .iter()
-                        .flat_map(|holdings| holdings.values())
+                        .flat_map(|resources| resources.values())
                         .for_each(|kept| kept.trace(tracer));
                 });
             };
-            trace_holdings(tracer);
-            graph.launches.trace_with(tracer, |_, tracer| trace_holdings(tracer));
+            trace_resources(tracer);
+            graph.launches.trace_with(tracer, |_, tracer| trace_resources(tracer));
             if let Some(dependencies) = graph.dependencies.try_lock() {
                 dependencies.iter().flatten().for_each(|operand| operand.trace(tracer));
             }

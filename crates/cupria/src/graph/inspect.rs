@@ -2,7 +2,7 @@
 
 use cupria_sys::driver::{self, CUgraphNodeType, CUlaunchAttributeID, CUmemorytype, CUresult};
 
-use super::family::{Kept, State};
+use super::hierarchy::{NodeResources, State};
 use super::{Action, Allocation, Fill, KernelCall, Node};
 use crate::error::fetch;
 use crate::{Buffer, Dim3, Error, ErrorKind, FillValue, Kernel, LaunchConfig, Location, PoolKind, Result};
@@ -92,7 +92,7 @@ impl Node {
     }
 
     /// # Safety
-    /// The node must be alive, and its family locked.
+    /// The node must be alive, and its hierarchy locked.
     unsafe fn read_kernel(&self) -> Result<(driver::CUDA_KERNEL_NODE_PARAMS, LaunchConfig)> {
         use CUlaunchAttributeID as Id;
         // SAFETY: the caller vouches for the node, and each field that is read is that of its attribute.
@@ -127,13 +127,17 @@ impl Node {
     }
 
     /// # Safety
-    /// The node must be alive, and `state` its family's. Buffers in the result are as for `action_by_address`.
+    /// The node must be alive, and `state` its hierarchy's. Buffers in the result are as for `action_by_address`.
     unsafe fn read_action(&self, state: &State) -> Result<Action> {
         use CUgraphNodeType as Type;
         let node = self.raw();
         let known = |is_it: &dyn Fn(&Action) -> bool| {
             state.search(|kept| {
-                if let Kept::Action(action) = kept { is_it(action).then(|| action.clone()) } else { None }
+                if let NodeResources::Action(action) = kept {
+                    is_it(action).then(|| action.clone())
+                } else {
+                    None
+                }
             })
         };
         // SAFETY: the caller vouches for the node, `fetch` passes valid pointers, and the driver's arrays live
@@ -147,8 +151,8 @@ impl Node {
                 Type::CU_GRAPH_NODE_TYPE_KERNEL => {
                     let (raw, config) = self.read_kernel()?;
                     let kernel = state.search(|kept| match kept {
-                        Kept::Capture(capture) => capture.kernel(raw.func),
-                        Kept::Action(Action::Kernel(call)) if call.function() == raw.func => {
+                        NodeResources::Capture(capture) => capture.kernel(raw.func),
+                        NodeResources::Action(Action::Kernel(call)) if call.function() == raw.func => {
                             Some(call.kernel().clone())
                         }
                         _ => None,
@@ -216,10 +220,8 @@ impl Node {
                     let home = device(raw.poolProps.location);
                     let peers = (0..raw.accessDescCount)
                         .filter_map(|index| device(raw.accessDescs.add(index).read().location));
-                    let (kind, peers) = (
-                        home.map_or(PoolKind::Pinned(None), PoolKind::Device),
-                        peers.filter(|&peer| Some(peer) != home).collect(),
-                    );
+                    let kind = home.map_or(PoolKind::Pinned(None), PoolKind::Device);
+                    let peers = peers.filter(|&peer| Some(peer) != home).collect();
                     Action::Allocate(Allocation { kind, size: raw.bytesize, peers, address: raw.dptr })
                 }
                 Type::CU_GRAPH_NODE_TYPE_MEM_FREE => {

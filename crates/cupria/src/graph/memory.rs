@@ -72,7 +72,8 @@ fn raw(attribute: PoolAttribute) -> Result<CUgraphMem_attribute> {
 impl GraphMemory {
     /// The bytes that all of the device's graphs use or have reserved, or the peak of either.
     pub fn attribute(self, attribute: PoolAttribute) -> Result<u64> {
-        let (attribute, _scope) = (raw(attribute)?, self.0.primary_context()?.enter()?);
+        let attribute = raw(attribute)?;
+        let _scope = self.0.primary_context()?.enter()?;
         outside_capture(|| {
             // SAFETY: each attribute is a 64-bit integer.
             fetch(|value: *mut u64| unsafe {
@@ -83,7 +84,9 @@ impl GraphMemory {
 
     /// Starts a peak anew.
     pub fn reset(self, peak: PoolAttribute) -> Result<()> {
-        let (attribute, mut zero, _scope) = (raw(peak)?, 0u64, self.0.primary_context()?.enter()?);
+        let attribute = raw(peak)?;
+        let mut zero = 0u64;
+        let _scope = self.0.primary_context()?.enter()?;
         outside_capture(|| {
             // SAFETY: each attribute is a 64-bit integer.
             Ok(unsafe {

@@ -23,7 +23,7 @@ mod action;
 mod builder;
 mod definition;
 mod executable;
-mod family;
+mod hierarchy;
 mod inspect;
 mod memory;
 mod node;

@@ -10,7 +10,7 @@ use cupria_sys::driver::{self, CUgraphEdgeData, CUgraphNode, CUgraphNodeType};
 use parking_lot::MutexGuard;
 
 use super::definition::{Prepared, list};
-use super::family::{Entry, Kept, State};
+use super::hierarchy::{Entry, NodeResources, State};
 use super::{Action, GraphDefinition, KernelCall};
 use crate::error::fetch;
 use crate::{Error, Result, Trace, Tracer, track};
@@ -43,7 +43,7 @@ impl Node {
     }
 
     pub(super) fn lock(&self) -> Result<MutexGuard<'_, State>> {
-        let state = self.graph.family.state.lock();
+        let state = self.graph.hierarchy.state.lock();
         self.check(&state).and(self.graph.check(&state)).map(|()| state)
     }
 
@@ -58,12 +58,14 @@ impl Node {
     }
 
     /// The driver's handle, for code that may change the node's parameters through it.
+    #[doc(hidden)]
     pub fn raw_for_edits(&self) -> Result<CUgraphNode> {
         self.lock()?.may_be_edited = true;
         Ok(self.raw)
     }
 
     /// A number that no other node or graph of this process has had. The driver reuses handles.
+    #[doc(hidden)]
     pub fn serial(&self) -> u64 {
         self.serial
     }
@@ -131,11 +133,12 @@ impl Node {
         self.check_same_type(&action)?;
         // What the driver let go of in earlier updates waits for this.
         track::before_allocating();
-        if matches!(&action, Action::Child(child) if child.family.id == self.graph.family.id) {
+        if matches!(&action, Action::Child(child) if child.hierarchy.id == self.graph.hierarchy.id) {
             return Err(Error::invalid("the child must be of another hierarchy of graphs"));
         }
         let former = if let Action::Kernel(_) = action { Some(self.kernel_config()?) } else { None };
-        let (prepared, mut released) = (Prepared::new(action)?, Vec::new());
+        let prepared = Prepared::new(action)?;
+        let mut released = Vec::new();
         let mut state = self.lock()?;
         state.prepare_to_hold()?;
         // The driver checks the new grid against the node's cluster, so that goes first.
@@ -180,15 +183,16 @@ impl Node {
         &self,
         child: &GraphDefinition,
         state: &mut State,
-        released: &mut Vec<Arc<Kept>>,
+        released: &mut Vec<Arc<NodeResources>>,
     ) -> Result<()> {
-        let Some(Kept::Child(leaves)) = state.holdings.get(&self.serial).map(|kept| &**kept) else {
+        let Some(NodeResources::Child(leaves)) = state.resources.get(&self.serial).map(|kept| &**kept) else {
             return Ok(());
         };
-        let (mut callbacks, mut others) = (HashMap::new(), Vec::new());
+        let mut callbacks = HashMap::new();
+        let mut others = Vec::new();
         for leaf in leaves {
             match &**leaf {
-                Kept::Action(Action::Callback(callback)) => {
+                NodeResources::Action(Action::Callback(callback)) => {
                     _ = callbacks.insert(callback.user_data(), leaf.clone())
                 }
                 _ => others.push(leaf.clone()),
@@ -197,7 +201,7 @@ impl Node {
         if callbacks.is_empty() {
             return Ok(());
         }
-        let all = Arc::new(Kept::Child(callbacks.values().cloned().collect()));
+        let all = Arc::new(NodeResources::Child(callbacks.values().cloned().collect()));
         // SAFETY: the graph is alive, and `list` passes an array of the length that it gives.
         for raw in list(|nodes, count| unsafe { driver::cuGraphGetNodes(child.raw, nodes, count) })? {
             let node = child.node(state, raw)?;
@@ -214,13 +218,13 @@ impl Node {
             }
         }
         state.prepare_to_hold()?;
-        released.extend(state.hold(self.serial, Some(Arc::new(Kept::Child(others)))));
+        released.extend(state.hold(self.serial, Some(Arc::new(NodeResources::Child(others)))));
         Ok(())
     }
 
     pub(super) fn own_action<'a>(&self, state: &'a State) -> Option<&'a Action> {
-        match &**state.holdings.get(&self.serial)? {
-            Kept::Action(action) => Some(action),
+        match &**state.resources.get(&self.serial)? {
+            NodeResources::Action(action) => Some(action),
             _ => None,
         }
     }

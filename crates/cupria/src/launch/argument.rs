@@ -77,7 +77,8 @@ fn pack_typed<'a, T: Pod>(
     is_read_only: bool,
     packer: &mut Packer<'a>,
 ) -> Result<()> {
-    let (span, elements) = (memory.span(), Elements::new(DataType::of::<T>(), size_of::<T>()));
+    let span = memory.span();
+    let elements = Elements::new(DataType::of::<T>(), size_of::<T>());
     let array = ForeignArray { is_read_only, elements, ..ForeignArray::new(span.address, span.size) };
     packer.push_address(&array, None)?;
     packer.use_buffer(span.buffer);

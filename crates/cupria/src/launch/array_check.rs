@@ -13,7 +13,8 @@ pub(super) fn reads_as(given: DataType, wanted: DataType) -> bool {
         true => DataType { code: DataType::F32.code, bits: number.bits / 2, lanes: 2 },
         false => unsigned(number),
     };
-    let (given, wanted) = (as_pair(given), as_pair(wanted));
+    let given = as_pair(given);
+    let wanted = as_pair(wanted);
     given == wanted || given == DataType { lanes: 1, ..wanted }
 }
 

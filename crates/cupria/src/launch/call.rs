@@ -9,7 +9,7 @@ use super::packer::Packed;
 use super::store::Store;
 use super::submit::make_ready;
 use super::{Arguments, LaunchConfig, Packer, diagnose};
-use crate::context::Epoch;
+use crate::context::ContextLifetime;
 use crate::track::Operand;
 use crate::{Error, Kernel, Parameter, Result, Stream};
 
@@ -41,6 +41,7 @@ impl KernelCall {
     }
 
     /// Takes the arguments in `packer`. The kernel will run in the current context.
+    #[doc(hidden)]
     pub fn from_packed(config: LaunchConfig, packer: &mut Packer<'_>) -> Result<Self> {
         let stream = Stream::of_current_or_first_context()?;
         Self::assemble(packer.pack(config, &stream, true)?, stream)
@@ -92,7 +93,7 @@ impl KernelCall {
 
     /// The same call with another configuration.
     pub fn with_config(self, config: LaunchConfig) -> Result<Self> {
-        self.epoch().check("the kernel's call")?;
+        self.lifetime().check("the kernel's call")?;
         Self::assemble(Packed { config, ..self.packed }, self.stream)
     }
 
@@ -114,8 +115,8 @@ impl KernelCall {
         &self.packed.operands
     }
 
-    pub(crate) fn epoch(&self) -> Epoch {
-        self.stream.epoch()
+    pub(crate) fn lifetime(&self) -> ContextLifetime {
+        self.stream.lifetime()
     }
 
     /// Gives the driver's form to `give`, which passes it to the driver.
@@ -124,8 +125,9 @@ impl KernelCall {
         give: impl FnOnce(CUDA_KERNEL_NODE_PARAMS_v3) -> Result<T>,
     ) -> Result<T> {
         let Packed { kernel, config, host_arrays, arguments, .. } = &self.packed;
-        let (grid, block, mut pointers) =
-            (config.blocks()?.0, config.block.0, arguments.of(kernel).pointers());
+        let grid = config.blocks()?.0;
+        let block = config.block.0;
+        let mut pointers = arguments.of(kernel).pointers();
         let parameters = CUDA_KERNEL_NODE_PARAMS_v3 {
             func: self.function,
             gridDimX: grid[0],
@@ -138,7 +140,7 @@ impl KernelCall {
             kernelParams: pointers.as_mut_ptr(),
             ..Default::default()
         };
-        self.epoch().check("the kernel's call")?;
+        self.lifetime().check("the kernel's call")?;
         let given = self.stream.enter(|_| {
             if !host_arrays.is_empty() {
                 // SAFETY: the graph keeps the operands, which hold the arrays.

@@ -211,7 +211,8 @@ impl LaunchConfig {
         if !self.is_plain() {
             self.write_attributes(attributes);
         }
-        let ([x, y, z], [width, height, depth]) = (self.blocks()?.0, self.block.0);
+        let [x, y, z] = self.blocks()?.0;
+        let [width, height, depth] = self.block.0;
         Ok(CUlaunchConfig {
             gridDimX: x,
             gridDimY: y,

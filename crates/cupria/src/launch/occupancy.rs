@@ -108,7 +108,9 @@ impl Occupancy<'_> {
             SharedMemoryNeed::Fixed(bytes) => (None, bytes),
             SharedMemoryNeed::ByBlockSize(callback) => (Some(callback as _), 0),
         };
-        let (limit, mut grid, mut block) = (signed(block_size_limit)?, 0, 0);
+        let limit = signed(block_size_limit)?;
+        let mut grid = 0;
+        let mut block = 0;
         self.with_function(fixed, |function| {
             // SAFETY: the function is alive, both pointers are valid, and the callback is a safe function.
             Ok(unsafe {
@@ -127,7 +129,8 @@ impl Occupancy<'_> {
 
     /// The dynamic shared memory that each block can have, if `blocks` are to share a multiprocessor.
     pub fn available_shared_memory_per_block(&self, blocks: u32, block_size: u32) -> Result<usize> {
-        let (blocks, threads) = (signed(blocks)?, signed(block_size)?);
+        let blocks = signed(blocks)?;
+        let threads = signed(block_size)?;
         self.with_function(0, |function| {
             // SAFETY: the function is alive, and `fetch` passes a valid pointer.
             fetch(|bytes| unsafe {

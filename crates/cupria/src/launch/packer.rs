@@ -231,7 +231,8 @@ impl<'a> Packer<'a> {
                 self.refusal(ErrorKind::WrongType, format_args!("expected {expected}, got {count} numbers"))
             );
         };
-        let (lane, mut bytes) = (Parameter::of_number(DataType { lanes: 1, ..vector }), Vec::new());
+        let lane = Parameter::of_number(DataType { lanes: 1, ..vector });
+        let mut bytes = Vec::new();
         for &value in lanes {
             match value.encode_for(&lane) {
                 Ok(Encoded::Word(word)) => bytes.extend(&word.to_ne_bytes()[..lane.size]),
@@ -413,7 +414,8 @@ impl<'a> Packer<'a> {
 
     #[inline(never)]
     fn reach(&mut self, stream: &Stream, is_for_node: bool) -> Result<Vec<ForeignArray>> {
-        let (device, mut host_arrays) = (stream.device()?, Vec::new());
+        let device = stream.device()?;
+        let mut host_arrays = Vec::new();
         for &(index, ref memory) in self.unreached.iter() {
             let locate = |error: Error| match error.kind() {
                 ErrorKind::InvalidValue => self.refusal_at(index, error.kind(), &error),
@@ -453,7 +455,8 @@ impl<'a> Packer<'a> {
         is_for_node: bool,
     ) -> Result<Packed> {
         let host_arrays = self.complete(stream, is_for_node)?;
-        let (kernel, operands) = (self.kernel.clone(), self.submission.to_operands());
+        let kernel = self.kernel.clone();
+        let operands = self.submission.to_operands();
         Ok(Packed {
             kernel,
             config,

@@ -170,7 +170,8 @@ fn general_cause(status: CUresult) -> Option<&'static str> {
 
 fn describe(status: CUresult, entries: impl Iterator<Item = u32>) -> Option<String> {
     let general = general_cause(status)?;
-    let (mut shown, mut causes) = (Vec::new(), Vec::new());
+    let mut shown = Vec::new();
+    let mut causes = Vec::new();
     for entry in entries {
         let known = NAMES.lock().by_number.get(&(entry >> FLAG_BITS)).cloned();
         let Some((name, traits)) =

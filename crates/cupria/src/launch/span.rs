@@ -15,7 +15,8 @@ fn in_elements(
     match layout {
         Some(layout) if order != Order::Flat && layout.item_size() == size => Ok(layout.clone()),
         Some(layout) if order != Order::Flat => {
-            let (shape, item_size) = (layout.shape(), layout.item_size());
+            let shape = layout.shape();
+            let item_size = layout.item_size();
             let is_element = |&(&extent, _): &(&i64, _)| extent as usize * item_size == size;
             let (_, outer) = shape.split_last().filter(is_element).ok_or_else(|| {
                 Error::wrong_type(format!(
@@ -66,7 +67,8 @@ pub(super) fn encode(
         (size, ..) => size as usize,
     };
     let layout = in_elements(array, layout, size, shape.order)?;
-    let (extents, rank) = (layout.shape(), shape.extents().len());
+    let extents = layout.shape();
+    let rank = shape.extents().len();
     if extents.len() != rank {
         let given = extents.len();
         return Err(Error::wrong_type(format!(
@@ -100,7 +102,8 @@ pub(super) fn encode(
     // The stride of an axis that is never stepped along may be anything, so it must not be the cause of a refusal.
     let strides =
         extents.iter().zip(layout.strides()).map(|(&extent, &stride)| if extent > 1 { stride } else { 1 });
-    let (width, span) = (shape.index.size(), layout.span());
+    let width = shape.index.size();
+    let span = layout.span();
     // Offsets are added to the pointer in 64 bits, so unsigned ones of that width wrap as negative ones should.
     let range = match shape.index.code == DataType::I8.code || width == 8 {
         true => i64::MIN >> (64 - 8 * width)..=i64::MAX >> (64 - 8 * width),

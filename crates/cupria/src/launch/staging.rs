@@ -14,12 +14,12 @@ struct HostArray<'a> {
 }
 
 /// The device's copy of some addresses. Arrays that overlap share one, so that they overlap there too.
-struct Mirror {
+struct StagingBuffer {
     start: u64,
     buffer: Buffer,
 }
 
-impl Mirror {
+impl StagingBuffer {
     /// # Safety
     /// The host must be able to read the addresses of `arrays`, which are in order and leave no gap.
     unsafe fn of(arrays: &[HostArray<'_>], addresses: Range<u64>, stream: &Stream) -> Result<Self> {
@@ -122,7 +122,8 @@ impl<'a> Packer<'a> {
         config: &LaunchConfig,
         arrays: &[HostArray<'_>],
     ) -> Result<Range<u64>> {
-        let (stream, kernel) = (&*self.submission().stream().bind()?, self.kernel);
+        let stream = &*self.submission().stream().bind()?;
+        let kernel = self.kernel;
         if self.submission().would_be_captured()? {
             let problem =
                 "a graph cannot capture the copy of an array in host memory; make it a cupria.asarray first";
@@ -130,21 +131,23 @@ impl<'a> Packer<'a> {
         }
         // A copy with the host cannot be given up once it is enqueued.
         stream.wait_interruptibly()?;
-        let (mut mirrors, mut rest) = (Vec::new(), arrays);
+        let mut staging_buffers = Vec::new();
+        let mut rest = arrays;
         while let Some(first) = rest.first() {
-            let (mut addresses, mut count) = (first.addresses.clone(), 1);
+            let mut addresses = first.addresses.clone();
+            let mut count = 1;
             while let Some(next) = rest.get(count).filter(|next| next.addresses.start < addresses.end) {
                 (addresses.end, count) = (addresses.end.max(next.addresses.end), count + 1);
             }
             let group;
             (group, rest) = rest.split_at(count);
             // SAFETY: whoever pushed the arrays keeps them alive, and they are in the host's memory.
-            let mirror = unsafe { Mirror::of(group, addresses, stream) }?;
+            let staging_buffer = unsafe { StagingBuffer::of(group, addresses, stream) }?;
             for host in group {
-                let address = mirror.buffer.address() + (host.array.address - mirror.start);
+                let address = staging_buffer.buffer.address() + (host.array.address - staging_buffer.start);
                 self.arguments.replace(kernel, host.index, address);
             }
-            mirrors.push((mirror, group));
+            staging_buffers.push((staging_buffer, group));
         }
         // SAFETY: the caller answers for the kernel, and the mirrors are freed on its stream.
         unsafe { self.launch(config) }?;
@@ -152,9 +155,12 @@ impl<'a> Packer<'a> {
         stream.sync()?;
         let is_written =
             |host: &&HostArray<'_>| kernel.may_write(host.index).unwrap_or(!host.array.is_read_only);
-        for (mirror, group) in &mirrors {
-            // SAFETY: a read-only array is refused for a parameter that is not const.
-            group.iter().filter(is_written).try_for_each(|host| unsafe { mirror.copy_back(host, stream) })?;
+        for (staging_buffer, group) in &staging_buffers {
+            group
+                .iter()
+                .filter(is_written)
+                // SAFETY: a read-only array is refused for a parameter that is not const.
+                .try_for_each(|host| unsafe { staging_buffer.copy_back(host, stream) })?;
         }
         Ok(arrays
             .iter()

@@ -7,7 +7,7 @@ use cupria_sys::driver::CUmemoryPool;
 
 use super::MemoryResource;
 use super::pool::Import;
-use crate::context::{Epoch, outside_capture};
+use crate::context::{ContextLifetime, outside_capture};
 use crate::track::{self, Capture, Postponed, Uses, Work};
 use crate::{Result, SharedOwner, Stream};
 
@@ -19,13 +19,13 @@ pub(super) struct Allocation {
     pub(super) uses: Uses,
     pub(super) address: u64,
     pub(super) size: usize,
-    pub(super) epoch: Epoch,
+    pub(super) lifetime: ContextLifetime,
     pub(super) source: Source,
 }
 
 pub(super) enum Source {
     Resource(Arc<dyn MemoryResource>),
-    /// From this pool, and fit to be one of its stream's spares.
+    /// From this pool, and fit to be one of its stream's cached blocks.
     Reusable(Arc<dyn MemoryResource>, CUmemoryPool),
     /// A graph's own memory, and the capture that allocated it.
     Graph(Arc<dyn MemoryResource>, Option<u64>),
@@ -62,12 +62,15 @@ impl Drop for Allocation {
 impl Allocation {
     /// Leaves nothing for a later call to free.
     pub(super) fn free(&mut self, may_wait: bool) {
-        let (address, size, epoch, work) = (self.address, self.size, self.epoch, self.uses.take());
+        let address = self.address;
+        let size = self.size;
+        let lifetime = self.lifetime;
+        let work = self.uses.take();
         let block = |resource| Block { resource, address, size };
         match std::mem::replace(&mut self.source, Source::Foreign(None)) {
             Source::Resource(resource) if !resource.is_stream_ordered() => {
                 let block = block(resource);
-                work.release(WHAT, move |work| block.free_when_idle(&work, epoch, may_wait));
+                work.release(WHAT, move |work| block.free_when_idle(&work, lifetime, may_wait));
             }
             Source::Resource(resource) | Source::Reusable(resource, _) => {
                 let block = block(resource);
@@ -75,7 +78,7 @@ impl Allocation {
             }
             Source::Graph(resource, capture) => {
                 let block = block(resource);
-                epoch.release(WHAT, move || block.free_graph_memory(work, capture, may_wait));
+                lifetime.release(WHAT, move || block.free_graph_memory(work, capture, may_wait));
             }
             Source::Imported(import) => work.retire(import),
             Source::Foreign(Some(owner)) => work.retire(owner),
@@ -94,9 +97,9 @@ struct Block {
 }
 
 /// Frees a block when dropped, which is after its uses have finished.
-struct Unused(Option<Block>);
+struct FreeOnDrop(Option<Block>);
 
-impl Drop for Unused {
+impl Drop for FreeOnDrop {
     fn drop(&mut self) {
         if let Some(block) = self.0.take() {
             // SAFETY: this is dropped only once the block's uses have finished.
@@ -122,7 +125,7 @@ impl Block {
             // If no event can be had, waiting on the host gives the same order.
             Some(stream) => work.precede(stream).or_else(|_| outside_capture(|| work.sync())),
             None => {
-                work.retire(Arc::new(Unused(Some(self))));
+                work.retire(Arc::new(FreeOnDrop(Some(self))));
                 return Ok(());
             }
         };
@@ -130,11 +133,12 @@ impl Block {
         unsafe { self.deallocate(work.free_on.as_ref()) }.and(earlier)
     }
 
-    fn free_when_idle(self, work: &Work, epoch: Epoch, may_wait: bool) -> Result<()> {
-        let (events, bytes) = (work.pending_events(), self.size);
+    fn free_when_idle(self, work: &Work, lifetime: ContextLifetime, may_wait: bool) -> Result<()> {
+        let events = work.pending_events();
+        let bytes = self.size;
         let context = work.free_on.as_ref().and_then(|stream| stream.context().ok());
         let free = move || {
-            if epoch.has_ended() {
+            if lifetime.has_ended() {
                 return Ok(());
             }
             // A kernel's fault is for the program's own sync to report.
@@ -158,10 +162,12 @@ impl Block {
             // SAFETY: its uses are all in this capture, and come before the free's node.
             return unsafe { self.deallocate(Some(&stream)) }.and(ordered);
         }
-        let (context, epoch, bytes) = (origin.context()?, origin.epoch(), self.size);
+        let context = origin.context()?;
+        let lifetime = origin.lifetime();
+        let bytes = self.size;
         let contexts = vec![context.clone()];
         let free = move || {
-            if epoch.has_ended() {
+            if lifetime.has_ended() {
                 return Ok(());
             }
             let _scope = context.enter()?;

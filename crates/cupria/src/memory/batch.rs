@@ -195,9 +195,13 @@ impl Stream {
         let (mut options, mut starts) =
             runs(transfers.clone().map(|transfer| transfer.options), CopyOptions::raw);
         self.submit_with(transfers.flat_map(|transfer| [transfer.source, transfer.destination]), |raw| {
-            let (count, runs) = (sizes.len(), starts.len());
-            let (to, from, sizes) = (destinations.as_mut_ptr(), sources.as_mut_ptr(), sizes.as_mut_ptr());
-            let (options, starts) = (options.as_mut_ptr(), starts.as_mut_ptr());
+            let count = sizes.len();
+            let runs = starts.len();
+            let to = destinations.as_mut_ptr();
+            let from = sources.as_mut_ptr();
+            let sizes = sizes.as_mut_ptr();
+            let options = options.as_mut_ptr();
+            let starts = starts.as_mut_ptr();
             // SAFETY: the arrays have those lengths, and name live buffers whose frees will wait for this stream.
             Ok(unsafe {
                 match has_current_form {

@@ -8,9 +8,10 @@ use std::sync::{Arc, Weak};
 use cupria_sys::driver::{self, CUresult};
 
 use super::allocation::{Allocation, Source};
+use super::array::ForeignArray;
 use super::pool::Import;
-use super::{ForeignArray, HasSpan, MemoryPool, MemoryResource, Placement, PoolKind};
-use crate::context::Epoch;
+use super::{HasSpan, MemoryPool, MemoryResource, Placement, PoolKind};
+use crate::context::ContextLifetime;
 use crate::track::{self, Capture, Uses, trace_arc};
 use crate::{Context, Device, Error, Owner, Result, Stream, Trace, Tracer};
 
@@ -50,6 +51,7 @@ pub enum FillValue {
 
 impl FillValue {
     /// The pattern as a number, and its size in bytes.
+    #[doc(hidden)]
     pub fn bits_and_size(self) -> (u32, usize) {
         match self {
             Self::U8(value) => (value.into(), 1),
@@ -86,7 +88,7 @@ pub(crate) fn with_room<T>(make: impl Fn() -> Result<T>) -> Result<T> {
         }
         track::run_deferred();
         track::release_postponed();
-        track::return_all_spares(None)?;
+        track::free_all_cached_blocks(None)?;
         make()
     })
 }
@@ -95,7 +97,7 @@ impl Buffer {
     /// A buffer whose allocation has just been made on `free_on`, which is bound.
     #[inline]
     fn assemble(address: u64, size: usize, source: Source, free_on: Option<Stream>) -> Self {
-        let (mut epoch, mut allocated_at, mut reached_by) = (Epoch::NONE, 0, 0);
+        let (mut lifetime, mut allocated_at, mut reached_by) = (ContextLifetime::NONE, 0, 0);
         let state = free_on.as_ref().and_then(Stream::known_state);
         match (&source, state) {
             (Source::Resource(resource), _) if !resource.is_stream_ordered() => {
@@ -105,22 +107,24 @@ impl Buffer {
                     (None, None) => Context::current_or_first().ok(),
                 };
                 let context = (!resource.survives_reset()).then(context).flatten();
-                epoch = context.and_then(|context| context.epoch().ok()).unwrap_or(Epoch::NONE);
+                lifetime =
+                    context.and_then(|context| context.lifetime().ok()).unwrap_or(ContextLifetime::NONE);
             }
             (Source::Resource(resource) | Source::Reusable(resource, _), Some(state)) => {
-                (epoch, allocated_at) = (state.epoch, state.note_allocation());
+                (lifetime, allocated_at) = (state.lifetime, state.note_allocation());
                 let is_elsewhere =
                     |kind| matches!(kind, PoolKind::Device(own) if own.ordinal() != state.device);
                 if resource.as_pool().is_some_and(|pool| !is_elsewhere(pool.kind())) {
                     reached_by = bit_of(state.device);
                 }
             }
-            (Source::Graph(..), Some(state)) => (epoch, reached_by) = (state.epoch, u64::MAX),
-            (Source::Imported(_), Some(state)) => epoch = state.epoch,
+            (Source::Graph(..), Some(state)) => (lifetime, reached_by) = (state.lifetime, u64::MAX),
+            (Source::Imported(_), Some(state)) => lifetime = state.lifetime,
             _ => {}
         }
-        let (uses, reached_by) = (Uses::new(free_on, allocated_at), reached_by.into());
-        Self::all_of(Arc::new(Allocation { reached_by, uses, address, size, epoch, source }))
+        let uses = Uses::new(free_on, allocated_at);
+        let reached_by = reached_by.into();
+        Self::all_of(Arc::new(Allocation { reached_by, uses, address, size, lifetime, source }))
     }
 
     #[inline]
@@ -145,7 +149,7 @@ impl Buffer {
         if let (Some(stream), Some(pool)) =
             (stream.as_deref().and_then(Stream::known_state), resource.as_pool())
             && pool.has_plain_blocks()
-            && stream.keeps_spares_of(size)?
+            && stream.caches_blocks_of(size)?
         {
             let pool = *reusable_in.insert(pool.raw()?);
             spare = stream.take_spare(pool, size);
@@ -275,7 +279,7 @@ impl Buffer {
     }
 
     pub(crate) fn check_not_reset(&self) -> Result<()> {
-        self.allocation.epoch.check("the buffer")
+        self.allocation.lifetime.check("the buffer")
     }
 
     /// Whether it was allocated in the capture `id`, or in another that is still open.
@@ -322,6 +326,7 @@ impl Buffer {
     }
 
     /// Has the buffer freed on a new stream, after the work now on that of its free, which may then be destroyed.
+    #[doc(hidden)]
     pub fn leave_free_stream(&self) -> Result<()> {
         let Some(former) = self.free_stream().filter(|former| !former.is_lost()) else { return Ok(()) };
         self.set_free_stream(&former.context()?.create_stream(Default::default())?)
@@ -329,6 +334,7 @@ impl Buffer {
 
     /// Orders later work on `consumer` after the work now on the buffer's streams: the step that hands
     /// a buffer to another library.
+    #[doc(hidden)]
     pub fn hand_over_to(&self, consumer: &Stream) -> Result<()> {
         let consumer = consumer.bind()?;
         // A graph cannot wait for work outside it, nor the other way round.

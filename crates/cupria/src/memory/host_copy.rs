@@ -32,7 +32,8 @@ impl HostCopy {
     /// Whenever the copy runs, both ranges must be valid, and nothing else may use the destination or write
     /// the source.
     pub unsafe fn new(destination: *mut u8, source: *const u8, size: usize) -> Result<Self> {
-        let (destination, source) = (destination.expose_provenance(), source.expose_provenance());
+        let destination = destination.expose_provenance();
+        let source = source.expose_provenance();
         let problem = match (destination, source) {
             (0, _) if size > 0 => "the destination is a null address",
             (_, 0) if size > 0 => "the source is a null address",
@@ -71,7 +72,8 @@ mod tests {
     #[test]
     fn a_packed_copy_runs_and_a_null_or_overlapping_one_is_refused() -> Result<()> {
         let mut bytes = [1, 2, 0, 0];
-        let (start, null) = (bytes.as_mut_ptr(), std::ptr::null_mut());
+        let start = bytes.as_mut_ptr();
+        let null = std::ptr::null_mut();
         // SAFETY: only the copy within the array is run.
         unsafe {
             for (destination, source) in [(start.add(1), start), (null, start), (start, null)] {

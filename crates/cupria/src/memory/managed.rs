@@ -142,7 +142,8 @@ impl Buffer {
     }
 
     fn range_attribute(&self, attribute: CUmem_range_attribute, values: &mut [i32]) -> Result<()> {
-        let (place, bytes) = (values.as_mut_ptr().cast(), size_of_val(values));
+        let place = values.as_mut_ptr().cast();
+        let bytes = size_of_val(values);
         // SAFETY: the driver writes at most `bytes` bytes, and only looks the range up.
         Ok(unsafe { driver::cuMemRangeGetAttribute(place, bytes, attribute, self.address(), self.size()) }?)
     }
@@ -171,7 +172,8 @@ impl Buffer {
             Advice::AccessedBy(user) => (Raw::CU_MEM_ADVISE_SET_ACCESSED_BY, check_accessor(user)?),
             Advice::NotAccessedBy(user) => (Raw::CU_MEM_ADVISE_UNSET_ACCESSED_BY, check_accessor(user)?),
         };
-        let (address, size) = (self.address(), self.size());
+        let address = self.address();
+        let size = self.size();
         let outcome = self.on_pages("advice", || {
             // SAFETY: the range is a live buffer's, and advice changes none of its bytes.
             Ok(unsafe {
@@ -243,7 +245,8 @@ impl Buffer {
     }
 
     fn enqueue_prefetch(&self, location: Location, stream: &Stream) -> Result<()> {
-        let (address, size) = (self.address(), self.size());
+        let address = self.address();
+        let size = self.size();
         if size == 0 {
             return Ok(());
         }
@@ -345,8 +348,10 @@ impl Stream {
             false => driver::cuMemPrefetchBatchAsync,
         };
         self.submit_with(buffers, |raw| {
-            let (count, runs) = (sizes.len(), starts.len());
-            let (addresses, sizes) = (addresses.as_mut_ptr(), sizes.as_mut_ptr());
+            let count = sizes.len();
+            let runs = starts.len();
+            let addresses = addresses.as_mut_ptr();
+            let sizes = sizes.as_mut_ptr();
             // SAFETY: the arrays have those lengths, and name live buffers whose frees will wait for this stream.
             Ok(unsafe {
                 enqueue(addresses, sizes, count, places.as_mut_ptr(), starts.as_mut_ptr(), runs, 0, raw)

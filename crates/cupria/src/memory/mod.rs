@@ -1,11 +1,11 @@
 //! Memory: untyped buffers, the resources that they come from, and typed views for Rust programs.
 
 mod allocation;
-mod array;
+pub(crate) mod array;
 mod batch;
 mod buffer;
 mod host;
-mod host_copy;
+pub(crate) mod host_copy;
 mod location;
 mod managed;
 mod placement;
@@ -15,12 +15,10 @@ mod typed;
 mod view;
 mod virtual_memory;
 
-pub use self::array::{Elements, ForeignArray};
 pub use self::batch::{CopyOptions, SourceOrder, Transfer};
 pub use self::buffer::{Buffer, FillValue};
 pub(crate) use self::buffer::{check_apart, with_room};
 pub use self::host::PinnedBuffer;
-pub use self::host_copy::HostCopy;
 pub use self::location::Location;
 pub use self::managed::{Advice, ManagedMemory};
 pub use self::placement::Placement;

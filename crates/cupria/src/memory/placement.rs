@@ -46,6 +46,7 @@ impl Placement {
     }
 
     /// The device whose context allocated or registered `address`, which may be host memory.
+    #[doc(hidden)]
     pub fn allocating_device(address: u64) -> Result<Option<Device>> {
         if Self::of(address)? == Self::PageableHost {
             return Ok(None);

@@ -52,7 +52,8 @@ pub trait Writable<T: Pod>: Readable<T> {
 
     /// Borrows the elements before `middle` and the rest, both for writing.
     fn split_at_mut(&mut self, middle: usize) -> Result<(DeviceSliceMut<'_, T>, DeviceSliceMut<'_, T>)> {
-        let (front, back) = (narrow::<T>(self.span(), ..middle)?, narrow::<T>(self.span(), middle..)?);
+        let front = narrow::<T>(self.span(), ..middle)?;
+        let back = narrow::<T>(self.span(), middle..)?;
         Ok((DeviceSliceMut(front, PhantomData), DeviceSliceMut(back, PhantomData)))
     }
 }

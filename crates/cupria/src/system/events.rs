@@ -84,7 +84,8 @@ pub struct DeviceEvent(nvml::nvmlEventData_t);
 impl DeviceEvents {
     /// The next event. Fails with `NVML_ERROR_TIMEOUT` if none comes in time.
     pub fn wait(&self, timeout_ms: u32) -> Result<DeviceEvent> {
-        let (set, mut data) = (self.0.handle()?, Default::default());
+        let set = self.0.handle()?;
+        let mut data = Default::default();
         call!(nvmlEventSetWait(set, &mut data, timeout_ms)).map(|()| DeviceEvent(data))
     }
 }

@@ -56,7 +56,8 @@ impl Context {
             Owned::create(self, "a mipmapped array", create, driver::cuMipmappedArrayDestroy)
         }?;
         owned.bytes = Some(options.size());
-        let (raw, context) = (owned.raw, self.clone());
+        let raw = owned.raw;
+        let context = self.clone();
         Ok(MipmappedArray { raw, options, levels, context, memory: owned.into_operand() })
     }
 }
@@ -99,14 +100,16 @@ impl OpaqueArray {
         used: Option<&dyn Argument>,
         stream: &Stream,
     ) -> Result<()> {
-        let (needed, Linear { address, size, is_pageable }) = (self.options.size(), linear);
+        let needed = self.options.size();
+        let Linear { address, size, is_pageable } = linear;
         if size < needed {
             return Err(Error::invalid(format!(
                 "the buffer has {size} bytes, which is smaller than the array's {needed}"
             )));
         }
         let shape = self.options.raw();
-        let (row, height) = (shape.Width * self.options.texel().size(), shape.Height.max(1));
+        let row = shape.Width * self.options.texel().size();
+        let height = shape.Height.max(1);
         let mut copy = CUDA_MEMCPY3D {
             WidthInBytes: row,
             Height: height,
@@ -157,8 +160,8 @@ impl OpaqueArray {
         if direction == Direction::Out && view.is_read_only() {
             return Err(Error::invalid("the destination is read-only"));
         }
-        let (size, is_pageable) =
-            (layout.volume() * layout.item_size(), !view.device().is_device_accessible());
+        let size = layout.volume() * layout.item_size();
+        let is_pageable = !view.device().is_device_accessible();
         self.copy(direction, Linear { address: view.address(), size, is_pageable }, Some(view), stream)
     }
 
@@ -227,7 +230,8 @@ impl MipmappedArray {
         let _scope = self.context.enter()?;
         // SAFETY: the mipmap is alive, and owns the result.
         let raw = fetch(|raw| unsafe { driver::cuMipmappedArrayGetLevel(raw, self.raw, level) })?;
-        let (context, memory) = (self.context.clone(), self.memory.clone());
+        let context = self.context.clone();
+        let memory = self.memory.clone();
         Ok(OpaqueArray { raw, options: self.options.of_level(level), context, memory })
     }
 }

@@ -162,7 +162,8 @@ impl ArrayOptions {
     }
 
     pub(super) fn check_limits(&self, device: Device, is_mipmapped: bool) -> Result<()> {
-        let (of, shape) = (device.properties(), self.shape());
+        let of = device.properties();
+        let shape = self.shape();
         let fits =
             |limits: &[i32]| shape.iter().zip(limits).all(|(&extent, &limit)| extent <= limit as usize);
         let limits = match (shape.len(), self.allows_surfaces, is_mipmapped) {

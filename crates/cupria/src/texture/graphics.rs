@@ -44,12 +44,12 @@ pub struct GraphicsResource(Arc<Registration>);
 /// and then comes after the work that used it.
 #[derive(Clone)]
 pub struct GraphicsMapping {
-    loan: Arc<Loan>,
-    /// Empty for an image. Its free ends the loan.
+    active: Arc<ActiveMapping>,
+    /// Empty for an image. Its free unmaps it.
     memory: Buffer,
 }
 
-struct Loan {
+struct ActiveMapping {
     registration: Mutex<Option<Arc<Registration>>>,
     stream: Stream,
     placement: Placement,
@@ -58,7 +58,9 @@ struct Loan {
 impl Registration {
     fn unmap(&self, stream: &Stream) -> Result<()> {
         // It is tried whatever else fails, since a resource that is mapped cannot be unregistered.
-        let (mut raw, context, _visit) = (self.handle.raw, stream.context(), stream.visit());
+        let mut raw = self.handle.raw;
+        let context = stream.context();
+        let _visit = stream.visit();
         let outcome = context.as_ref().unwrap_or(&self.handle.context).releasing(|| {
             // SAFETY: the resource is registered.
             Ok(unsafe { driver::cuGraphicsUnmapResources(1, &mut raw, stream.reachable()) }?)
@@ -68,14 +70,14 @@ impl Registration {
     }
 }
 
-impl Loan {
+impl ActiveMapping {
     fn take(&self) -> Option<Arc<Registration>> {
         self.registration.lock().take()
     }
 }
 
 /// Only a mapping that failed half-way gets here unreturned.
-impl Drop for Loan {
+impl Drop for ActiveMapping {
     fn drop(&mut self) {
         if let Some(registration) = self.take() {
             let stream = self.stream.clone();
@@ -85,7 +87,7 @@ impl Drop for Loan {
 }
 
 // SAFETY: it allocates nothing.
-unsafe impl MemoryResource for Loan {
+unsafe impl MemoryResource for ActiveMapping {
     fn allocate(&self, _size: usize, _stream: Option<&Stream>) -> Result<u64> {
         Err(Error::state("memory cannot be allocated from an OpenGL mapping"))
     }
@@ -154,7 +156,8 @@ impl GraphicsResource {
 
     /// Takes the resource from OpenGL. Later work on `stream` comes after OpenGL's.
     pub fn map(&self, stream: &Stream) -> Result<GraphicsMapping> {
-        let (stream, context) = (stream.bind()?.into_owned(), &self.0.handle.context);
+        let stream = stream.bind()?.into_owned();
+        let context = &self.0.handle.context;
         if stream.device()? != context.device() {
             return Err(Error::invalid(
                 "the stream is not of the device that the resource was registered on",
@@ -171,22 +174,23 @@ impl GraphicsResource {
             .within(|stream| Ok(unsafe { driver::cuGraphicsMapResources(1, &mut raw, stream) }?))
             .inspect_err(|_| self.0.is_mapped.store(false, Ordering::Release))?;
         let placement = Placement::Device(context.device());
-        let loan = Arc::new(Loan { registration: Mutex::new(Some(self.0.clone())), stream, placement });
+        let active =
+            Arc::new(ActiveMapping { registration: Mutex::new(Some(self.0.clone())), stream, placement });
         let (mut address, mut size) = (0, 0);
         if !self.0.is_image {
             let _scope = context.enter()?;
             // SAFETY: the resource is mapped, and both are valid places.
             unsafe { driver::cuGraphicsResourceGetMappedPointer(&mut address, &mut size, raw) }?;
         }
-        // SAFETY: the range is valid until the loan ends, which is its free.
-        let memory = unsafe { Buffer::adopt(address, size, loan.clone(), Some(&loan.stream)) }?;
-        Ok(GraphicsMapping { loan, memory })
+        // SAFETY: the range is valid until it is unmapped, which is its free.
+        let memory = unsafe { Buffer::adopt(address, size, active.clone(), Some(&active.stream)) }?;
+        Ok(GraphicsMapping { active, memory })
     }
 }
 
 impl GraphicsMapping {
     fn registration(&self) -> Result<Arc<Registration>> {
-        self.loan
+        self.active
             .registration
             .lock()
             .clone()
@@ -236,10 +240,10 @@ impl GraphicsMapping {
             return Ok(());
         }
         let own = self.memory.free_stream();
-        let stream = stream.or(own.as_ref()).unwrap_or(&self.loan.stream);
+        let stream = stream.or(own.as_ref()).unwrap_or(&self.active.stream);
         check_not_capturing(stream)?;
         self.memory.hand_over_to(stream)?;
-        self.loan.take().map_or(Ok(()), |registration| registration.unmap(stream))
+        self.active.take().map_or(Ok(()), |registration| registration.unmap(stream))
     }
 
     /// Like [`end`](Self::end), for a destructor: a failure is a warning.

@@ -27,7 +27,7 @@ pub use self::format::{ArrayFormat, ArrayOptions, Texel};
 pub use self::graphics::{GraphicsMapping, GraphicsResource, GraphicsUse};
 pub use self::object::{AddressMode, FilterMode, ReadMode, Surface, Texture, TextureOptions};
 pub use self::resource::TextureResource;
-use crate::context::{Epoch, outside_capture};
+use crate::context::{ContextLifetime, outside_capture};
 use crate::error::fetch;
 use crate::memory::with_room;
 use crate::track::{self, Operand, Postponed, Tracked};
@@ -39,7 +39,7 @@ struct Owned<H: Copy + Send + 'static> {
     what: &'static str,
     destroy: unsafe fn(H) -> Result<(), driver::Error>,
     context: Context,
-    epoch: Epoch,
+    lifetime: ContextLifetime,
     memory: Option<Operand>,
     /// The size of memory that the handle owns, for which the driver waits until the device is idle.
     bytes: Option<usize>,
@@ -55,29 +55,32 @@ impl<H: Copy + Default + Send> Owned<H> {
         destroy: unsafe fn(H) -> Result<(), driver::Error>,
     ) -> Result<Self> {
         track::before_allocating();
-        let (epoch, _scope) = (context.epoch()?, context.enter_unchecked()?);
+        let lifetime = context.lifetime()?;
+        let _scope = context.enter_unchecked()?;
         let raw = with_room(|| outside_capture(|| fetch(&create)));
         let raw = raw.map_err(|error| error.explained(format_args!("could not create {what}")))?;
-        Ok(Self { raw, what, destroy, context: context.clone(), epoch, memory: None, bytes: None })
+        Ok(Self { raw, what, destroy, context: context.clone(), lifetime, memory: None, bytes: None })
     }
 
     fn into_operand(self) -> Operand
     where
         H: Sync,
     {
-        let epoch = self.epoch;
-        Operand::Object(Tracked::new(vec![std::sync::Arc::new(self)], epoch))
+        let lifetime = self.lifetime;
+        Operand::Object(Tracked::new(vec![std::sync::Arc::new(self)], lifetime))
     }
 }
 
 impl<H: Copy + Send + 'static> Drop for Owned<H> {
     fn drop(&mut self) {
-        let (raw, destroy, context, memory) =
-            (self.raw, self.destroy, self.context.clone(), self.memory.take());
-        let epoch = self.epoch;
+        let raw = self.raw;
+        let destroy = self.destroy;
+        let context = self.context.clone();
+        let memory = self.memory.take();
+        let lifetime = self.lifetime;
         let destroy = move || {
             let _kept = &memory;
-            if epoch.has_ended() {
+            if lifetime.has_ended() {
                 return Ok(());
             }
             // SAFETY: the handle's last user is gone.

@@ -140,7 +140,9 @@ macro_rules! objects {
 
         impl $name {
             fn new(mut owned: Owned<u64>, resource: &TextureResource) -> Self {
-                let (raw, device, memory) = (owned.raw, owned.context.device(), resource.operand());
+                let raw = owned.raw;
+                let device = owned.context.device();
+                let memory = resource.operand();
                 owned.memory = Some(memory.clone());
                 Self { raw, device, operands: [owned.into_operand(), memory] }
             }
@@ -179,7 +181,8 @@ impl Context {
     /// Makes a texture that samples `resource`.
     pub fn create_texture(&self, resource: TextureResource, options: &TextureOptions) -> Result<Texture> {
         options.check(&resource)?;
-        let (memory, sampling) = (resource.describe(self.device())?, options.raw(resource.texel().format));
+        let memory = resource.describe(self.device())?;
+        let sampling = options.raw(resource.texel().format);
         // SAFETY: the descriptions outlive the call, and the two functions are a pair.
         let owned = unsafe {
             let create = |raw| driver::cuTexObjectCreate(raw, &memory, &sampling, std::ptr::null());

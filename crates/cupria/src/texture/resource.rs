@@ -51,7 +51,8 @@ fn check_aligned(what: &str, value: u64, alignment: i32) -> Result<()> {
 impl TextureResource {
     /// The first `size` bytes of a buffer, for `tex1Dfetch`, which neither filters nor wraps.
     pub fn linear(buffer: &Buffer, texel: Texel, size: usize) -> Result<Self> {
-        let (available, element) = (buffer.size(), texel.size());
+        let available = buffer.size();
+        let element = texel.size();
         Err(Error::invalid(if size > available {
             format!("size_bytes ({size}) exceeds buffer.size ({available})")
         } else if size < element {
@@ -65,7 +66,8 @@ impl TextureResource {
 
     /// An image in a buffer, whose rows are `pitch` bytes apart.
     pub fn pitched(buffer: &Buffer, texel: Texel, width: usize, height: usize, pitch: usize) -> Result<Self> {
-        let (available, row) = (buffer.size(), width.saturating_mul(texel.size()));
+        let available = buffer.size();
+        let row = width.saturating_mul(texel.size());
         Err(Error::invalid(if width == 0 || height == 0 {
             "width and height must be >= 1".to_owned()
         } else if pitch < row {
@@ -95,7 +97,7 @@ impl TextureResource {
         }
     }
 
-    fn check_home(&self, device: Device) -> Result<()> {
+    fn check_device(&self, device: Device) -> Result<()> {
         let placement = match &self.0 {
             Memory::Array(array) => Placement::Device(array.context().device()),
             Memory::Mipmap(array) => Placement::Device(array.context().device()),
@@ -104,7 +106,8 @@ impl TextureResource {
         match placement {
             Placement::PageableHost => Err(Error::invalid("a texture cannot read ordinary host memory")),
             Placement::Device(home) if home != device => {
-                let (home, device) = (home.ordinal(), device.ordinal());
+                let home = home.ordinal();
+                let device = device.ordinal();
                 Err(Error::invalid(format!("the resource is on device {home}, not on device {device}")))
             }
             _ => Ok(()),
@@ -113,9 +116,11 @@ impl TextureResource {
 
     /// The driver's form, if `device` can read it.
     pub(super) fn describe(&self, device: Device) -> Result<CUDA_RESOURCE_DESC> {
-        self.check_home(device)?;
-        let (limits, mut raw) = (device.properties(), CUDA_RESOURCE_DESC::default());
-        let (format, channels) = (self.texel().format.raw(), self.texel().channels);
+        self.check_device(device)?;
+        let limits = device.properties();
+        let mut raw = CUDA_RESOURCE_DESC::default();
+        let format = self.texel().format.raw();
+        let channels = self.texel().channels;
         if let Memory::Linear(buffer, _) | Memory::Pitched { buffer, .. } = &self.0 {
             check_aligned("address", buffer.address(), limits.texture_alignment()?)?;
         }

@@ -30,19 +30,19 @@ pub(crate) fn tick() -> u64 {
 
 /// The allocations that were made on a stream up to a time.
 #[derive(Clone)]
-pub(crate) struct Milestone(Weak<StreamState>, u64);
+pub(crate) struct AllocationPoint(Weak<StreamState>, u64);
 
 #[derive(Default)]
 pub(crate) struct AllocationOrder {
     latest: AtomicU64,
     /// Allocations up to this time have run.
     finished: AtomicU64,
-    awaited: Mutex<Vec<Milestone>>,
+    awaited: Mutex<Vec<AllocationPoint>>,
     /// Follows the allocations that were pending when a builder last began to capture the stream.
     before_capture: Mutex<Option<Event>>,
 }
 
-impl Milestone {
+impl AllocationPoint {
     /// The host has seen the stream pass it.
     pub(crate) fn reached(self) {
         if let Some(stream) = self.0.upgrade() {
@@ -79,17 +79,19 @@ impl StreamState {
 
     /// The allocations so far, unless all are known to have run.
     #[inline(always)]
-    pub(crate) fn milestone(self: &Arc<Self>) -> Option<Milestone> {
+    pub(crate) fn allocation_point(self: &Arc<Self>) -> Option<AllocationPoint> {
         let is_pending = !self.has_allocated(self.allocations.latest.load(Ordering::SeqCst));
-        is_pending.then(|| Milestone(Arc::downgrade(self), tick()))
+        is_pending.then(|| AllocationPoint(Arc::downgrade(self), tick()))
     }
 }
 
 impl Stream {
     /// Orders later work on this stream after the allocation that was made on `origin` at `time`.
     pub(super) fn wait_for_allocation(&self, origin: &Stream, time: u64) -> Result<()> {
-        let (own, other) = (self.state()?, origin.state()?);
-        let covers = |awaited: &Milestone| awaited.0.as_ptr() == Arc::as_ptr(other) && awaited.1 >= time;
+        let own = self.state()?;
+        let other = origin.state()?;
+        let covers =
+            |awaited: &AllocationPoint| awaited.0.as_ptr() == Arc::as_ptr(other) && awaited.1 >= time;
         if Arc::ptr_eq(own, other)
             || other.has_allocated(time)
             || own.allocations.awaited.lock().iter().any(covers)
@@ -108,7 +110,7 @@ impl Stream {
     pub(crate) fn mark_allocations_before_capture(&self) -> Result<()> {
         let stream = self.bind()?;
         let state = stream.state()?;
-        if state.milestone().is_some() && !stream.is_capturing()? {
+        if state.allocation_point().is_some() && !stream.is_capturing()? {
             let event = stream.record_new(EventOptions::default())?;
             let former = state.allocations.before_capture.lock().replace(event);
             drop(former);

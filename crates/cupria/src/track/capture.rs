@@ -84,7 +84,8 @@ impl Capture {
             return Ok(known);
         }
         before_capturing();
-        let (mut status, mut graph) = (CUstreamCaptureStatus::default(), CUgraph::default());
+        let mut status = CUstreamCaptureStatus::default();
+        let mut graph = CUgraph::default();
         // SAFETY: the stream is alive, the two places are valid, and the other results are optional.
         stream.call(|raw| unsafe {
             Ok(driver::cuStreamGetCaptureInfo_v2(
@@ -198,7 +199,8 @@ impl Stream {
         if self.is_legacy() {
             return Ok(None);
         }
-        let (mut status, mut id) = (CUstreamCaptureStatus::default(), 0);
+        let mut status = CUstreamCaptureStatus::default();
+        let mut id = 0;
         // SAFETY: `self` keeps the stream alive, and both pointers are valid.
         self.call(|raw| Ok(unsafe { driver::cuStreamGetCaptureInfo_v1(raw, &mut status, &mut id) }?))?;
         Ok((status == CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE).then_some(id))

@@ -35,7 +35,7 @@ mod uses;
 use std::any::Any;
 use std::sync::Arc;
 
-pub(crate) use self::allocation_order::{AllocationOrder, Milestone, now, tick};
+pub(crate) use self::allocation_order::{AllocationOrder, AllocationPoint, now, tick};
 pub(crate) use self::capture::{Capture, OpenCapture};
 
 pub use self::foreign::{ArrayLibrary, AskArray, Producer};
@@ -46,7 +46,7 @@ pub(crate) use self::release::{
     after_sync, before_allocating, before_loading, blocking, check_may_wait, release,
 };
 pub use self::release::{as_host_function, drop_later, run_deferred};
-pub(crate) use self::reuse::{Spares, is_reuse_known_on, is_reuse_on, return_all_spares};
+pub(crate) use self::reuse::{ReuseCache, free_all_cached_blocks, is_reuse_known_on, is_reuse_on};
 pub use self::submission::{Borrowed, Submission};
 pub(crate) use self::timeline::Timeline;
 pub(crate) use self::trace::trace_arc;

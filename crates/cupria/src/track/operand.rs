@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::{Producer, SharedOwner, Trace, Tracer, Uses, trace_arc};
 use crate::Buffer;
-use crate::context::Epoch;
+use crate::context::ContextLifetime;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Operand {
@@ -36,13 +36,13 @@ pub(crate) struct Tracked(Arc<TrackedState>);
 
 struct TrackedState {
     uses: Uses,
-    epoch: Epoch,
+    lifetime: ContextLifetime,
     owners: Vec<SharedOwner>,
 }
 
 impl Tracked {
-    pub(crate) fn new(owners: Vec<SharedOwner>, epoch: Epoch) -> Self {
-        Self(Arc::new(TrackedState { uses: Uses::new(None, 0), epoch, owners }))
+    pub(crate) fn new(owners: Vec<SharedOwner>, lifetime: ContextLifetime) -> Self {
+        Self(Arc::new(TrackedState { uses: Uses::new(None, 0), lifetime, owners }))
     }
 
     #[inline(always)]
@@ -50,8 +50,8 @@ impl Tracked {
         &self.0.uses
     }
 
-    pub(super) fn epoch(&self) -> Epoch {
-        self.0.epoch
+    pub(super) fn lifetime(&self) -> ContextLifetime {
+        self.0.lifetime
     }
 
     /// As [`Trace::trace`], where the caller knows what its owners hold.

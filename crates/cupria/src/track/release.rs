@@ -68,7 +68,8 @@ pub(crate) fn check_may_wait() -> Result<()> {
 /// Runs `work` through [`Hooks::blocking`](crate::Hooks::blocking), unless this thread may not call the driver.
 #[inline]
 pub(crate) fn blocking<T: Send>(work: impl FnOnce() -> T + Send) -> Option<T> {
-    let (mut work, mut outcome) = (Some(work), None);
+    let mut work = Some(work);
+    let mut outcome = None;
     if !IN_HOST_FUNCTION.get() {
         // Hooks are safe code, so one that calls this twice must not free anything twice.
         hooks().blocking(&mut || {
@@ -175,7 +176,6 @@ pub(crate) fn after_sync() {
 
 #[cfg(test)]
 mod tests {
-    use parking_lot::Mutex;
     use std::sync::mpsc;
     use std::time::Duration;
 

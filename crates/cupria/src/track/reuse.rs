@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use cupria_sys::driver::{self, CU_STREAM_LEGACY, CUevent, CUmemoryPool, CUstream};
 use parking_lot::Mutex;
 
-use crate::context::{Epoch, outside_capture};
+use crate::context::{ContextLifetime, outside_capture};
 use crate::device::cached;
 use crate::stream::{StreamKind, StreamState};
 use crate::{Backend, Context, Device, Error, Result, Stream};
@@ -28,7 +28,7 @@ const MOST_EVENTS: usize = 64;
 
 /// Those of one primary context. Taking or keeping one never waits for a lock.
 #[derive(Default)]
-pub(crate) struct Spares {
+pub(crate) struct ReuseCache {
     blocks: Mutex<Vec<Block>>,
     events: Mutex<Events>,
 }
@@ -69,7 +69,7 @@ pub(crate) fn is_reuse_on() -> Result<bool> {
     cached(&IS_ENABLED, read).copied()
 }
 
-impl Spares {
+impl ReuseCache {
     /// An event, and whether it has been used.
     #[inline]
     pub(crate) fn take_event(&self, context_id: u64, may_be_used: bool) -> Option<(CUevent, bool)> {
@@ -99,13 +99,21 @@ impl Context {
     /// Frees the blocks that the stream with this identity holds.
     ///
     /// # Safety
-    /// `stream` must be its handle, and be alive unless `epoch` has ended.
-    pub(crate) unsafe fn free_spares(&self, identity: usize, stream: CUstream, epoch: Epoch) -> Result<()> {
-        let Some(spares) = self.spares() else { return Ok(()) };
-        let blocks: Vec<_> =
-            spares.blocks.lock().extract_if(.., |block| block.stream.as_ptr().addr() == identity).collect();
+    /// `stream` must be its handle, and be alive unless `lifetime` has ended.
+    pub(crate) unsafe fn free_blocks_of_cache(
+        &self,
+        identity: usize,
+        stream: CUstream,
+        lifetime: ContextLifetime,
+    ) -> Result<()> {
+        let Some(reuse_cache) = self.reuse_cache() else { return Ok(()) };
+        let blocks: Vec<_> = reuse_cache
+            .blocks
+            .lock()
+            .extract_if(.., |block| block.stream.as_ptr().addr() == identity)
+            .collect();
         // Memory from a pool outlives a reset, which its stream does not.
-        let scope = epoch.has_ended().then(|| self.enter()).transpose()?;
+        let scope = lifetime.has_ended().then(|| self.enter()).transpose()?;
         let stream = if scope.is_some() { CU_STREAM_LEGACY } else { stream };
         // SAFETY: no buffer has these blocks any more, and their last uses were on this stream.
         let free = |block: &Block| unsafe { driver::cuMemFreeAsync(block.address, stream) };
@@ -133,18 +141,18 @@ fn has_room(blocks: &[Block], new: &Block) -> bool {
 impl StreamState {
     /// Other libraries' streams can end without notice.
     #[inline]
-    fn spares(&self) -> Option<&Spares> {
-        self.context.spares().filter(|_| self.kind == StreamKind::Created)
+    fn reuse_cache(&self) -> Option<&ReuseCache> {
+        self.context.reuse_cache().filter(|_| self.kind == StreamKind::Created)
     }
 
     #[inline]
-    pub(crate) fn keeps_spares_of(&self, size: usize) -> Result<bool> {
-        Ok(size <= LARGEST_BLOCK && self.spares().is_some() && is_reuse_on()?)
+    pub(crate) fn caches_blocks_of(&self, size: usize) -> Result<bool> {
+        Ok(size <= LARGEST_BLOCK && self.reuse_cache().is_some() && is_reuse_on()?)
     }
 
     #[inline]
     pub(crate) fn take_spare(&self, pool: CUmemoryPool, size: usize) -> Option<u64> {
-        let mut blocks = self.spares()?.blocks.try_lock()?;
+        let mut blocks = self.reuse_cache()?.blocks.try_lock()?;
         let suits = |block: &Block| block.size == size && block.pool == pool && block.stream.as_ptr() == self;
         let index = blocks.iter().rposition(suits)?;
         Some(blocks.swap_remove(index).address)
@@ -156,52 +164,62 @@ impl StreamState {
     /// The block must be from `pool`, have no other owner, and have been used on this stream alone.
     #[inline]
     pub(crate) unsafe fn keep_spare(self: &Arc<Self>, pool: CUmemoryPool, address: u64, size: usize) -> bool {
-        let Some(mut blocks) = self.spares().and_then(|spares| spares.blocks.try_lock()) else {
+        let Some(mut blocks) = self.reuse_cache().and_then(|reuse_cache| reuse_cache.blocks.try_lock())
+        else {
             return false;
         };
         let block = Block { stream: Arc::downgrade(self), pool, address, size };
         let has_room = has_room(&blocks, &block);
         if has_room {
             blocks.push(block);
-            self.may_have_spares.store(true, Ordering::Relaxed);
+            self.may_have_cached_blocks.store(true, Ordering::Relaxed);
         }
         has_room
     }
 
     /// Frees the blocks that this stream holds, unless that would put the frees in a graph.
     #[inline(always)]
-    pub(crate) fn return_spares(self: &Arc<Self>) -> Result<()> {
-        if self.may_have_spares.load(Ordering::Relaxed) { self.return_spares_now().map(drop) } else { Ok(()) }
+    pub(crate) fn free_cached_blocks(self: &Arc<Self>) -> Result<()> {
+        if self.may_have_cached_blocks.load(Ordering::Relaxed) {
+            self.free_cached_blocks_now().map(drop)
+        } else {
+            Ok(())
+        }
     }
 
     /// Returns whether they are freed.
     #[inline(never)]
-    fn return_spares_now(self: &Arc<Self>) -> Result<bool> {
-        let (stream, _visit) = (Stream::of_state(self.clone()), self.visit());
+    fn free_cached_blocks_now(self: &Arc<Self>) -> Result<bool> {
+        let stream = Stream::of_state(self.clone());
+        let _visit = self.visit();
         if !stream.is_lost() && stream.is_capturing()? {
             return Ok(false);
         }
-        self.may_have_spares.store(false, Ordering::Relaxed);
+        self.may_have_cached_blocks.store(false, Ordering::Relaxed);
         // SAFETY: `self` keeps the stream alive.
-        unsafe { self.context.free_spares(stream.identity(), self.raw, stream.epoch()) }.map(|()| true)
+        unsafe { self.context.free_blocks_of_cache(stream.identity(), self.raw, stream.lifetime()) }
+            .map(|()| true)
     }
 }
 
 /// Frees the blocks of `pool`, or of every pool, that any stream holds. Returns a stream that still has some
 /// because it is capturing, if there is one.
-pub(crate) fn return_all_spares(pool: Option<CUmemoryPool>) -> Result<Option<Stream>> {
+pub(crate) fn free_all_cached_blocks(pool: Option<CUmemoryPool>) -> Result<Option<Stream>> {
     if driver::forked() {
         return Ok(None);
     }
     let mut holders = Vec::<Weak<StreamState>>::new();
-    for spares in Device::all()?.filter_map(|device| device.primary_context_if_created()?.spares()) {
-        for block in spares.blocks.lock().iter().filter(|block| pool.is_none_or(|pool| pool == block.pool)) {
+    for reuse_cache in Device::all()?.filter_map(|device| device.primary_context_if_created()?.reuse_cache())
+    {
+        for block in
+            reuse_cache.blocks.lock().iter().filter(|block| pool.is_none_or(|pool| pool == block.pool))
+        {
             if !holders.iter().any(|holder| holder.ptr_eq(&block.stream)) {
                 holders.push(block.stream.clone());
             }
         }
     }
     holders.iter().filter_map(Weak::upgrade).try_fold(None, |capturing, holder| {
-        Ok(if holder.return_spares_now()? { capturing } else { Some(Stream::of_state(holder)) })
+        Ok(if holder.free_cached_blocks_now()? { capturing } else { Some(Stream::of_state(holder)) })
     })
 }

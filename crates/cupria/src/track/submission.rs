@@ -6,9 +6,9 @@ use std::sync::Arc;
 use cupria_sys::driver::CUstream;
 use smallvec::SmallVec;
 
-use super::timeline::Hold;
+use super::timeline::PendingOwner;
 use super::{Capture, Operand, Operands, Producer, SharedOwner, Tracked, Uses};
-use crate::context::{Epoch, outside_capture};
+use crate::context::{ContextLifetime, outside_capture};
 use crate::{Argument, Buffer, Event, ForeignArray, Result, Stream};
 
 /// An object of another language that outlives a call, and that a graph can keep for longer.
@@ -77,7 +77,7 @@ pub struct Submission<'a> {
     used: SmallVec<[Used<'a>; 16]>,
     producers: SmallVec<[Producer; 2]>,
     /// Each with the index of its array's producer.
-    holds: Vec<(Hold, Option<u16>)>,
+    holds: Vec<(PendingOwner, Option<u16>)>,
     array_bytes: usize,
 }
 
@@ -150,7 +150,7 @@ impl<'a> Submission<'a> {
     /// Holds `owner` until the work has run. `size` bytes at `address` count towards the bound on what is held.
     pub fn hold(&mut self, owner: SharedOwner, address: u64, size: usize) {
         self.is_on_one_stream = false;
-        self.holds.push((Hold { owner, range: (address, size) }, None));
+        self.holds.push((PendingOwner { owner, range: (address, size) }, None));
     }
 
     /// Orders the work with another library's stream, in both directions.
@@ -177,7 +177,7 @@ impl<'a> Submission<'a> {
         if !(index.is_some() && array.producer.is_some_and(|producer| producer.is_stream_ordered())) {
             self.is_on_one_stream = false;
             self.holds.push((
-                Hold { owner: object.to_owner(), range: (array.address, array.size.unwrap_or(0)) },
+                PendingOwner { owner: object.to_owner(), range: (array.address, array.size.unwrap_or(0)) },
                 index,
             ));
         }
@@ -237,7 +237,8 @@ impl<'a> Submission<'a> {
         leaves_out_buffer: impl Fn(&Buffer) -> bool,
         leaves_out: impl Fn(usize) -> bool,
     ) -> Operands {
-        let (mut operands, mut owners) = (Operands::new(), Vec::new());
+        let mut operands = Operands::new();
+        let mut owners = Vec::new();
         for &used in &self.used {
             match used {
                 Used::Buffer(buffer) if leaves_out_buffer(buffer) => {}
@@ -254,7 +255,7 @@ impl<'a> Submission<'a> {
             self.holds.iter().filter(|(_, index)| !index.is_some_and(|index| leaves_out(index.into())));
         owners.extend(held.map(|(hold, _)| hold.owner.clone()));
         if !owners.is_empty() {
-            operands.push(Operand::Object(Tracked::new(owners, Epoch::NONE)));
+            operands.push(Operand::Object(Tracked::new(owners, ContextLifetime::NONE)));
         }
         let producers = self.producers.iter().filter(|producer| !producer.needs_its_array());
         operands.extend(producers.copied().map(Operand::Producer));
@@ -344,7 +345,7 @@ impl<'a> Submission<'a> {
         for &used in self.used.iter().filter(|used| used.uses().is_some_and(|uses| !uses.knows(identity))) {
             match used {
                 Used::Buffer(buffer) => buffer.check_not_reset(),
-                Used::Object(object) => object.epoch().check("an object that the work uses"),
+                Used::Object(object) => object.lifetime().check("an object that the work uses"),
                 Used::Borrowed(..) => Ok(()),
             }?;
             if let Some(uses) = used.uses().filter(|_| capture.is_none()) {
@@ -431,7 +432,8 @@ impl<'a> Submission<'a> {
     }
 
     fn note_uses(&mut self, Route { stream, capture, followers }: &Route<'_>) -> Result<()> {
-        let (state, identity) = (stream.state()?, stream.identity());
+        let state = stream.state()?;
+        let identity = stream.identity();
         let is_noted = |used: &&Used<'_>| match (capture, used) {
             (None, _) => true,
             (Some(capture), Used::Buffer(buffer)) => {

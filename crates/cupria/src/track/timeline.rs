@@ -21,7 +21,7 @@ static LISTED: Mutex<VecDeque<Arc<StreamState>>> = Mutex::new(VecDeque::new());
 
 /// An owner, and the address and the size of the array that it keeps alive, if that is known.
 #[derive(Clone)]
-pub(super) struct Hold {
+pub(super) struct PendingOwner {
     pub(super) owner: SharedOwner,
     pub(super) range: (u64, usize),
 }
@@ -31,7 +31,7 @@ pub(crate) struct Timeline(Mutex<Queue>);
 
 #[derive(Default)]
 struct Queue {
-    entries: VecDeque<(Event, Vec<Hold>)>,
+    entries: VecDeque<(Event, Vec<PendingOwner>)>,
     /// How often each array is held, so that one that every launch uses counts once.
     ranges: FxHashMap<(u64, usize), usize>,
     bytes: usize,
@@ -41,8 +41,8 @@ struct Queue {
 }
 
 impl Queue {
-    fn push(&mut self, event: Event, holds: Vec<Hold>) {
-        for Hold { range, .. } in &holds {
+    fn push(&mut self, event: Event, holds: Vec<PendingOwner>) {
+        for PendingOwner { range, .. } in &holds {
             let count = self.ranges.entry(*range).or_default();
             *count += 1;
             self.bytes = self.bytes.wrapping_add(if *count == 1 { range.1 } else { 0 });
@@ -50,10 +50,10 @@ impl Queue {
         self.entries.push_back((event, holds));
     }
 
-    fn pop(&mut self, head: &Event) -> Option<(Event, Vec<Hold>)> {
+    fn pop(&mut self, head: &Event) -> Option<(Event, Vec<PendingOwner>)> {
         self.entries.front().filter(|(event, _)| event.is_same_object(head))?;
         let entry = self.entries.pop_front()?;
-        for Hold { range, .. } in &entry.1 {
+        for PendingOwner { range, .. } in &entry.1 {
             if let Slot::Occupied(mut count) = self.ranges.entry(*range) {
                 *count.get_mut() -= 1;
                 if *count.get() == 0 {
@@ -91,7 +91,7 @@ impl StreamState {
     }
 
     /// Keeps `holds` until `event`, which was recorded on this stream, has passed.
-    pub(super) fn hold_until(self: &Arc<Self>, event: Event, holds: Vec<Hold>) {
+    pub(super) fn hold_until(self: &Arc<Self>, event: Event, holds: Vec<PendingOwner>) {
         // Polling as it grows keeps the queue as short as the work in flight. Two more streams take their turn, so
         // that a program with a stream for each job leaves none behind.
         blocking(|| {
@@ -132,7 +132,7 @@ impl StreamState {
             let (head, held) = queue().head_to_poll();
             let Some(head) = head.filter(|head| match held {
                 Some(addresses) => {
-                    crate::cpu_device::when_tidying(addresses.into_iter(), || has_passed(head))
+                    crate::cpu_device::as_housekeeping(addresses.into_iter(), || has_passed(head))
                 }
                 None => has_passed(head),
             }) else {

@@ -34,7 +34,8 @@ pub(crate) fn trace_arc<T: ?Sized>(
     tracer: &mut dyn Tracer,
     contents: impl Fn(&T, &mut dyn Tracer),
 ) {
-    let (address, references) = (Arc::as_ptr(shared).addr(), Arc::strong_count(shared));
+    let address = Arc::as_ptr(shared).addr();
+    let references = Arc::strong_count(shared);
     tracer.shared(address, references, &mut |tracer| contents(shared, tracer));
 }
 

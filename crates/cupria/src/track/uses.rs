@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
-use super::timeline::{Hold, has_passed};
+use super::timeline::{PendingOwner, has_passed};
 use super::{SharedOwner, release};
 use crate::context::outside_capture;
 use crate::{Event, EventOptions, Result, Stream};
@@ -162,7 +162,7 @@ impl Work {
         }
         self.release("what finished work has used", move |work| {
             for (stream, event) in work.pending_events() {
-                stream.state()?.hold_until(event, vec![Hold { owner: owner.clone(), range: (0, 0) }]);
+                stream.state()?.hold_until(event, vec![PendingOwner { owner: owner.clone(), range: (0, 0) }]);
             }
             Ok(())
         });
@@ -230,8 +230,10 @@ impl Uses {
     /// library's.
     #[inline(never)]
     pub(super) fn note(&self, stream: &Stream, end: Option<&(Event, u64)>) {
-        let (identity, mut work) = (stream.identity(), self.work.lock());
-        let (count, mut finished) = (work.others.len(), Vec::new());
+        let identity = stream.identity();
+        let mut work = self.work.lock();
+        let count = work.others.len();
+        let mut finished = Vec::new();
         let position = work.others.iter().position(|used| used.stream.identity() == identity);
         let mut used = Use { stream: stream.without_owner(), end: end.cloned() };
         match position.map(|position| &mut work.others[position].end) {

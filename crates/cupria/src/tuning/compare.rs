@@ -88,7 +88,8 @@ impl Values {
 
     fn difference(&self, others: &Results) -> Option<String> {
         let other = others.0.iter().find(|other| self.is_counterpart_of(other))?;
-        let (data_type, shape) = (self.array.data_type()?, self.array.layout().shape());
+        let data_type = self.array.data_type()?;
+        let shape = self.array.layout().shape();
         let how = match (other.array.data_type(), other.array.layout().shape()) == (Some(data_type), shape) {
             true if self.bytes == other.bytes => return None,
             true => difference(data_type, &self.earlier, &self.bytes, &other.bytes)?,

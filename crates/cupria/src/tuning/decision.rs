@@ -37,7 +37,8 @@ pub struct Decision {
 }
 
 fn key(device: Device, subject: &str) -> Result<[u8; 32]> {
-    let (name, multiprocessors) = (device.name()?, device.properties().multiprocessor_count()?);
+    let name = device.name()?;
+    let multiprocessors = device.properties().multiprocessor_count()?;
     Ok(Sha256::digest(format!("{HEADING}\n{name}\n{multiprocessors}\n{subject}")).into())
 }
 

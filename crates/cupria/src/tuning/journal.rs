@@ -25,7 +25,8 @@ pub struct Journal {
 
 /// Whether two views have the same elements.
 pub(super) fn is_same_array(a: &StridedView, b: &StridedView) -> bool {
-    let (first, second) = (a.layout(), b.layout());
+    let first = a.layout();
+    let second = b.layout();
     (a.address(), a.data_type(), first.item_size()) == (b.address(), b.data_type(), second.item_size())
         && (first.shape(), first.strides()) == (second.shape(), second.strides())
 }
@@ -33,8 +34,8 @@ pub(super) fn is_same_array(a: &StridedView, b: &StridedView) -> bool {
 impl Journal {
     /// Starts by saving `arrays`. The copies lie on the device of `stream`.
     pub fn of(arrays: impl IntoIterator<Item = StridedView>, stream: &Stream) -> Result<Self> {
-        let (stream, (saved, new_memory, kernels, is_idle)) =
-            (stream.bind()?.into_owned(), Default::default());
+        let stream = stream.bind()?.into_owned();
+        let (saved, new_memory, kernels, is_idle) = Default::default();
         let journal = Self {
             context: stream.context()?,
             stream,

@@ -54,7 +54,7 @@ pub fn is_capturing(stream: &Stream) -> Result<bool> {
     Ok(Capture::is_any_open() || stream.is_capturing()?)
 }
 
-struct Contest<'a, C> {
+struct TuningRun<'a, C> {
     candidates: &'a mut C,
     call: &'a Journal,
     timer: Timer,
@@ -63,7 +63,7 @@ struct Contest<'a, C> {
     reference: Option<(usize, Results)>,
 }
 
-impl<C: Candidates> Contest<'_, C> {
+impl<C: Candidates> TuningRun<'_, C> {
     /// Runs a candidate once and undoes that.
     fn rehearse(&mut self, index: usize) -> Result<std::result::Result<(Arc<Journal>, Results), String>> {
         let journal = Arc::new(Journal::compared(self.call.stream())?);
@@ -123,13 +123,13 @@ impl<C: Candidates> Contest<'_, C> {
 pub fn tune(candidates: &mut impl Candidates, count: usize, call: &Journal) -> Result<Decision> {
     let timer = Timer::new(call.stream(), true)?;
     let results = Journal::of(call.saved().into_iter().map(|(array, _)| array), call.stream())?;
-    let mut contest = Contest { candidates, call, timer, kernels: BTreeSet::new(), reference: None };
+    let mut run = TuningRun { candidates, call, timer, kernels: BTreeSet::new(), reference: None };
     let judge = |index| {
-        contest.candidates.show_progress(index);
-        contest.judge(index)
+        run.candidates.show_progress(index);
+        run.judge(index)
     };
     let outcomes = call.restore().and_then(|()| (0..count).map(judge).collect());
     let restored = results.restore();
-    let decision = Decision { outcomes: outcomes?, kernels: contest.kernels };
+    let decision = Decision { outcomes: outcomes?, kernels: run.kernels };
     restored.map(|()| decision)
 }

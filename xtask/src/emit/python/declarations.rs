@@ -41,7 +41,8 @@ pub enum Body {
 
 impl Declarations {
     pub fn new(module: &Module) -> Result<Self> {
-        let (roles, mut functions) = (&module.roles, Vec::new());
+        let roles = &module.roles;
+        let mut functions = Vec::new();
         for function in module.api.functions.iter().filter(|function| !is_superseded(module, function)) {
             let marks = roles.about(false, &function.name, None);
             if !marks.contains(&"skip") {

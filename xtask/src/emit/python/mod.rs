@@ -18,7 +18,8 @@ use crate::api::{Api, Enum, Scalar, Type};
 use crate::library::{Library, NVRTC, NVRTC_V2};
 
 pub fn files(apis: &[(&Library, Api)]) -> Result<Vec<File>> {
-    let (mut files, mut tables) = (Vec::new(), String::new());
+    let mut files = Vec::new();
+    let mut tables = String::new();
     let (_, nvrtc) = apis.iter().find(|(library, _)| library.name == NVRTC.name).context("no NVRTC")?;
     for (library, api) in apis.iter().map(|(library, api)| (*library, api)).chain([(&NVRTC_V2, nvrtc)]) {
         let module = Module::new(library, api, &apis[0].1)?;

@@ -18,7 +18,8 @@ pub fn expand(module: &Module, parameters: &mut Vec<Member>) -> Result<()> {
     for parameter in parameters.iter_mut() {
         let Some((verb @ ("request" | "with"), rest)) = parameter.role.split_once(' ') else { continue };
         // Python's parameter may take the name of C's.
-        let (request, records) = (format!("_{}", parameter.name), module.structures());
+        let request = format!("_{}", parameter.name);
+        let records = module.structures();
         let ty = |name: &str| {
             let found = field(&records, &parameter.ty[1..], name);
             found.map(|field| field.ty.clone()).with_context(|| format!("there is no field {name}"))

@@ -65,8 +65,8 @@ impl Roles {
                 [owners, members, role] => (owners, alternatives(members), role),
                 _ => bail!("`{text}` gives no role"),
             };
-            let (is_of_record, owners) =
-                (owners.starts_with('.'), alternatives(owners.trim_start_matches('.')));
+            let is_of_record = owners.starts_with('.');
+            let owners = alternatives(owners.trim_start_matches('.'));
             Ok(Line { text, is_of_record, owners, members, role, is_used: Cell::new(false) })
         };
         text.lines()

@@ -36,7 +36,7 @@ fn load_module(load: impl FnOnce() -> Result<Code>) -> Result<CUmodule> {
 fn unload<T: Object>(handle: Handle) -> Result {
     handles::get::<T>(handle)?;
     capture::refuse_unless_relaxed("unloading code")?;
-    context::after_all_work(|| handles::remove_family::<T>(handle).map(drop))
+    context::after_all_work(|| handles::remove_with_members::<T>(handle).map(drop))
 }
 
 /// Writes the handles of the library's first `room` kernels.

@@ -25,7 +25,8 @@ pub fn active_primary(device: CUdevice) -> Result<Option<Arc<Context>>> {
 
 pub fn retain_primary(device: CUdevice) -> Result<Arc<Context>> {
     let device = ordinal(device)?;
-    let (handle, retained) = (PRIMARY_HANDLES[device], &mut RETAINED.lock()[device]);
+    let handle = PRIMARY_HANDLES[device];
+    let retained = &mut RETAINED.lock()[device];
     if handles::get::<Context>(handle as Handle).is_err() {
         Context::create(handle, device, PRIMARY_FLAGS.lock()[device]);
     }
@@ -64,7 +65,9 @@ fn check_can_be_current(context: CUcontext) -> Result<usize> {
 }
 
 fn create(device: CUdevice, flags: u32) -> Result<CUcontext> {
-    let (device, flags, handle) = (ordinal(device)?, context_flags(flags)?, handles::fresh());
+    let device = ordinal(device)?;
+    let flags = context_flags(flags)?;
+    let handle = handles::fresh();
     change_stack(|stack| stack.push(handle));
     Context::create(handle, device, flags);
     Ok(CUcontext(handle as Handle))
@@ -72,7 +75,8 @@ fn create(device: CUdevice, flags: u32) -> Result<CUcontext> {
 
 /// Sets whether the current context reaches `peer`'s memory, and returns whether it did before.
 fn set_peer_access(peer: CUcontext, is_enabled: bool) -> Result<bool> {
-    let (context, peer) = (Context::usable()?.home(), Context::find(peer.0)?);
+    let context = Context::usable()?.into_primary_or_self();
+    let peer = Context::find(peer.0)?;
     ensure!(
         context.device != peer.device,
         CUDA_ERROR_PEER_ACCESS_UNSUPPORTED,
@@ -100,7 +104,8 @@ entry_points! {
     }
 
     Work fn cuDevicePrimaryCtxGetState(device: CUdevice, flags: Out<u32>, is_active: Out<i32>) {
-        let (primary, at_start) = (active_primary(device)?, PRIMARY_FLAGS.lock()[ordinal(device)?]);
+        let primary = active_primary(device)?;
+        let at_start = PRIMARY_FLAGS.lock()[ordinal(device)?];
         is_active.set(primary.is_some().into())?;
         flags.set(primary.map_or(at_start, |primary| primary.preferences.lock().flags))
     }

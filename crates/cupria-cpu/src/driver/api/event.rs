@@ -22,7 +22,8 @@ fn find(event: CUevent) -> Result<Arc<Event>> {
 }
 
 fn elapsed(start: CUevent, end: CUevent) -> Result<f32> {
-    let (start, end) = (find(start)?.time()?, find(end)?.time()?);
+    let start = find(start)?.time()?;
+    let end = find(end)?.time()?;
     Ok(1000.0
         * (end.saturating_duration_since(start).as_secs_f32()
             - start.saturating_duration_since(end).as_secs_f32()))
@@ -50,7 +51,8 @@ entry_points! {
     }
 
     Work fn cuEventRecordWithFlags(event: CUevent, stream: CUstream, flags: u32) {
-        let (found, stream) = (find(event)?, Stream::usable(stream)?);
+        let found = find(event)?;
+        let stream = Stream::usable(stream)?;
         if flags == 0 {
             return found.record(&stream);
         }
@@ -66,7 +68,8 @@ entry_points! {
     }
 
     Work fn cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: u32) {
-        let (stream, found) = (Stream::usable(stream)?, find(event)?);
+        let stream = Stream::usable(stream)?;
+        let found = find(event)?;
         if flags == 0 {
             return found.precede(&stream);
         }

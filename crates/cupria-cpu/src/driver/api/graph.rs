@@ -115,7 +115,8 @@ entry_points! {
     Work fn cuGraphGetEdges(graph: CUgraph, from: *mut CUgraphNode, to: *mut CUgraphNode, edges: *mut CUgraphEdgeData, count: *mut usize) {
         let are_paired = from.is_null() == to.is_null() && (edges.is_null() || !from.is_null());
         ensure!(are_paired, CUDA_ERROR_INVALID_VALUE, "there must be arrays for both ends of the edges, or no array");
-        let (all, mut ends) = (definitions(), (Vec::new(), Vec::new()));
+        let all = definitions();
+        let mut ends = (Vec::new(), Vec::new());
         for &node in &all.graph(graph.0.addr())?.nodes {
             ends.extend(all.node(node)?.before.iter().map(|&before| (before, node)));
         }
@@ -156,7 +157,8 @@ entry_points! {
         ensure!(flags & !CU_GRAPH_COND_ASSIGN_DEFAULT == 0, CUDA_ERROR_INVALID_VALUE, "{flags:#x} are not a condition's flags");
         Context::find(context.0)?;
         condition.make(|| {
-            let (handle, default) = (handles::fresh() as u64, (flags != 0).then_some(default));
+            let handle = handles::fresh() as u64;
+            let default = (flags != 0).then_some(default);
             definitions().graph_mut(graph.0.addr())?.conditions.insert(handle, Condition { default, is_used: false });
             Ok(handle)
         })

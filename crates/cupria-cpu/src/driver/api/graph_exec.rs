@@ -41,7 +41,8 @@ fn instantiate(
 /// # Safety
 /// As for [`action`].
 pub unsafe fn set_params(executable: CUgraphExec, node: CUgraphNode, raw: &CUgraphNodeParams) -> Result {
-    let (executable, node) = (find(executable)?, node.0.addr());
+    let executable = find(executable)?;
+    let node = node.0.addr();
     // SAFETY: the caller vouches for the parameters.
     executable.set_action(node, unsafe { action(raw, Some(&executable.action(node)?)) }?)
 }

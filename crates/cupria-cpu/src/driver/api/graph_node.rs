@@ -94,10 +94,11 @@ pub unsafe fn action(raw: &CUgraphNodeParams, former: Option<&Action>) -> Result
             }
             Type::CU_GRAPH_NODE_TYPE_MEM_ALLOC => {
                 let raw = &raw.anon.alloc;
-                let home = Properties::from_raw(&raw.poolProps.location, raw.poolProps.allocType)?.home();
+                let resides_at =
+                    Properties::from_raw(&raw.poolProps.location, raw.poolProps.allocType)?.fixed_location();
                 Action::Allocate(Block::new(
                     raw.bytesize,
-                    home,
+                    resides_at,
                     call::array(raw.accessDescs, raw.accessDescCount)?,
                 )?)
             }

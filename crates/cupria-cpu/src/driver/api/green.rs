@@ -33,7 +33,8 @@ fn create(description: CUdevResourceDesc, device: CUdevice, flags: u32) -> Resul
     let share = handles::get::<Share>(description.0)
         .map_err(|failure| fail!(CUDA_ERROR_INVALID_VALUE, "{}", failure.detail))?;
     ensure!(share.device == ordinal(device)?, CUDA_ERROR_INVALID_VALUE, "the resources are another device's");
-    let (primary, handle) = (retain_primary(device)?, handles::fresh());
+    let primary = retain_primary(device)?;
+    let handle = handles::fresh();
     let parent = primary.handle;
     let context = Context::create_green(handle, primary, *share);
     Ok(CUgreenCtx(handles::insert_at(handle, Arc::new(Green(context)), parent)))
@@ -86,8 +87,9 @@ entry_points! {
         results: *mut CUdevResource, count: *mut u32, input: In<CUdevResource>, remainder: Out<CUdevResource>, flags: u32, least: u32,
     ) {
         const IGNORE_COSCHEDULING: u32 = 1;
+        let whole = Multiprocessors::read(input.get()?)?;
         // SAFETY: it is null or valid.
-        let (whole, room) = (Multiprocessors::read(input.get()?)?, unsafe { call::read(count) }?);
+        let room = unsafe { call::read(count) }?;
         ensure!(flags <= IGNORE_COSCHEDULING, CUDA_ERROR_INVALID_VALUE, "{flags:#x} are not flags of a split on this device");
         ensure!(least <= whole.count(), CUDA_ERROR_INVALID_VALUE, "there are only {} multiprocessors", whole.count());
         ensure!(
@@ -145,7 +147,7 @@ entry_points! {
     Undo fn cuGreenCtxDestroy(green: CUgreenCtx) {
         let context = find(green)?;
         context.detach_streams();
-        handles::remove_family::<Green>(green.0)?;
+        handles::remove_with_members::<Green>(green.0)?;
         release_primary(context.device as CUdevice)
     }
 

@@ -23,8 +23,12 @@ pub unsafe fn launch(
     // SAFETY: the caller vouches for the arguments.
     let call = unsafe { KernelCall::new(handle, stream.context.clone(), shape, pointers, extra) }
         .map_err(|failure| capture::break_with(&stream, failure))?;
-    let is_at_home = call.context().id == stream.context.primary_or_self().id;
-    ensure!(is_at_home, CUDA_ERROR_INVALID_HANDLE, "the function and the stream are of different contexts");
+    let is_same_context = call.context().id == stream.context.primary_or_self().id;
+    ensure!(
+        is_same_context,
+        CUDA_ERROR_INVALID_HANDLE,
+        "the function and the stream are of different contexts"
+    );
     if capture::add(&stream, || Ok(Action::Kernel(call.clone())))? {
         return Ok(());
     }

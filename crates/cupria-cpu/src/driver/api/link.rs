@@ -118,7 +118,8 @@ entry_points! {
         _options: *mut CUjit_option,
         _values: *mut *mut c_void,
     ) {
-        let (code, path) = (path.read_file()?, path.text()?);
+        let code = path.read_file()?;
+        let path = path.text()?;
         step(link, |state| add(state, kind, &code, &path))
     }
 

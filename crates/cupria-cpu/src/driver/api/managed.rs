@@ -246,7 +246,9 @@ entry_points! {
         let advice = Span::new(start, size)?.advice();
         // SAFETY: the caller gives `count` attributes, and says how much room there is for each.
         unsafe {
-            let (places, rooms, attributes) = (call::array(places, count)?, call::array(rooms, count)?, call::array(attributes, count)?);
+            let places = call::array(places, count)?;
+            let rooms = call::array(rooms, count)?;
+            let attributes = call::array(attributes, count)?;
             (0..count).try_for_each(|index| answer(places[index], rooms[index], attributes[index], advice))
         }
     }

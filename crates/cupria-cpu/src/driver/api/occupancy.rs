@@ -61,14 +61,16 @@ fn resident_blocks(function: &Function, shape: &Shape) -> u32 {
 
 entry_points! {
     Work fn cuOccupancyMaxPotentialClusterSize(size: Out<i32>, handle: CUfunction, config: In<CUlaunchConfig>) {
+        let function = function(handle)?;
         // SAFETY: the caller gives the attributes, each with the value that its id names.
-        let (function, shape) = (function(handle)?, unsafe { Shape::of(config.get()?) }?);
+        let shape = unsafe { Shape::of(config.get()?) }?;
         size.set(function.kernel.max_cluster_blocks(function.device()).min(resident_blocks(&function, &shape)) as i32)
     }
 
     Work fn cuOccupancyMaxActiveClusters(count: Out<i32>, handle: CUfunction, config: In<CUlaunchConfig>) {
+        let function = function(handle)?;
         // SAFETY: the caller gives the attributes, each with the value that its id names.
-        let (function, shape) = (function(handle)?, unsafe { Shape::of(config.get()?) }?);
+        let shape = unsafe { Shape::of(config.get()?) }?;
         let cluster = shape.cluster_for(&function)?.ok_or_else(|| fail!(CUDA_ERROR_INVALID_CLUSTER_SIZE, "the launch has no clusters"))?;
         count.set((resident_blocks(&function, &shape) / cluster.iter().product::<u32>()) as i32)
     }

@@ -71,11 +71,13 @@ unsafe fn of_location(location: *mut CUmemLocation, type_: CUmemAllocationType) 
 }
 
 fn create(raw: &CUmemPoolProps) -> Result<CUmemoryPool> {
-    let (properties, max_size) = (Properties::from_raw(&raw.location, raw.allocType)?, raw.maxSize as u64);
-    let file = match properties.home() {
-        Some(home) => {
-            home.is_to_be_shared(raw.handleTypes)?.then(|| PoolFile::create(home, max_size)).transpose()?
-        }
+    let properties = Properties::from_raw(&raw.location, raw.allocType)?;
+    let max_size = raw.maxSize as u64;
+    let file = match properties.fixed_location() {
+        Some(resides_at) => resides_at
+            .is_to_be_shared(raw.handleTypes)?
+            .then(|| PoolFile::create(resides_at, max_size))
+            .transpose()?,
         None => {
             let is_plain = max_size == 0 && raw.handleTypes.0 == 0;
             ensure!(
@@ -95,7 +97,7 @@ fn allocate(size: usize, pool: CUmemoryPool, stream: &Stream) -> Result<u64> {
     pool.check_is_own()?;
     let mut address = 0;
     let node = || {
-        Block::new(size, pool.properties.home(), &[])
+        Block::new(size, pool.properties.fixed_location(), &[])
             .inspect(|block| address = block.address)
             .map(Action::Allocate)
     };

@@ -92,7 +92,8 @@ entry_points! {
     }
 
     Work fn cuStreamCopyAttributes(to: CUstream, from: CUstream) {
-        let (to, from) = (Stream::find(to)?, Stream::find(from)?);
+        let to = Stream::find(to)?;
+        let from = Stream::find(from)?;
         ensure!(to.context.id == from.context.id, CUDA_ERROR_INVALID_VALUE, "the streams are of different contexts");
         let preferences = *from.preferences();
         *to.preferences() = preferences;
@@ -123,7 +124,8 @@ entry_points! {
     }
 
     Work fn cuLaunchHostFunc(stream: CUstream, function: CUhostFn, data: *mut c_void) {
-        let (call, stream) = (HostCall::new(function, data)?, Stream::usable(stream)?);
+        let call = HostCall::new(function, data)?;
+        let stream = Stream::usable(stream)?;
         if capture::add(&stream, || Ok(Action::Host(call)))? {
             return Ok(());
         }
@@ -133,7 +135,9 @@ entry_points! {
     Work fn cuStreamAddCallback(stream: CUstream, callback: CUstreamCallback, data: *mut c_void, flags: u32) {
         ensure!(flags == 0, CUDA_ERROR_INVALID_VALUE, "the flags must be 0");
         let callback = callback.ok_or_else(|| fail!(CUDA_ERROR_INVALID_VALUE, "the callback is null"))?;
-        let (handle, data, stream) = (stream.0 as usize, data as usize, Stream::usable(stream)?);
+        let handle = stream.0 as usize;
+        let data = data as usize;
+        let stream = Stream::usable(stream)?;
         let context = stream.context.clone();
         let call = move || {
             let status = context.check().map_or_else(|fault| fault.status, |()| CUresult::CUDA_SUCCESS);

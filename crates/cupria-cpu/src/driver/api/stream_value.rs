@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use cupria_sys::driver::{CUdeviceptr, CUmemAccess_flags, CUstream, CUstreamWaitValue_flags as Until};
 
-use crate::checks::Manner;
+use crate::checks::AccessKind;
 use crate::driver::call::{Result, ensure, entry_points, fail};
 use crate::driver::device::context::{Context, Stream};
 use crate::driver::memory::location::Rights;
@@ -61,7 +61,7 @@ impl Word {
         let address = self.side.address;
         if self.side.is_still_there(self.size, context) {
             let mut watch = Watch::begin(findings::STREAM_VALUE);
-            self.side.note(&mut watch, Manner::Post, self.size);
+            self.side.note(&mut watch, AccessKind::Post, self.size);
             watch.end().unwrap_or_else(|race| context.set_fault(race));
             // SAFETY: the word was just checked, and is aligned.
             unsafe {
@@ -76,7 +76,8 @@ impl Word {
 
 fn write<T: Into<u64>>(stream: CUstream, address: u64, value: T, flags: u32) -> Result {
     ensure!(flags <= 1, CUDA_ERROR_INVALID_VALUE, "the flags can only waive the barrier");
-    let (stream, value) = (Stream::uncaptured(stream)?, value.into());
+    let stream = Stream::uncaptured(stream)?;
+    let value = value.into();
     let word = Word::new(address, size_of::<T>(), Rights::FULL, &stream.context)?;
     stream.run(move |context| word.store(value, context)).map(drop)
 }
@@ -94,7 +95,8 @@ fn wait<T: Into<u64>>(stream: CUstream, address: u64, value: T, flags: u32) -> R
         Until::CU_STREAM_WAIT_VALUE_NOR => |found, value, shift| !(found | value) << shift != 0,
         _ => return Err(fail!(CUDA_ERROR_INVALID_VALUE, "{flags:#x} is not a condition to wait for")),
     };
-    let (stream, value) = (Stream::uncaptured(stream)?, value.into());
+    let stream = Stream::uncaptured(stream)?;
+    let value = value.into();
     let word = Word::new(address, size_of::<T>(), Rights::READ, &stream.context)?;
     let stop = stream.context.stop_flag();
     let poll = move |context: &Context| {

@@ -37,7 +37,8 @@ fn with_mapping<T>(address: u64, read: impl FnOnce(&Mapping) -> T) -> Result<T> 
 }
 
 fn set_access(start: u64, size: u64, descriptions: &[CUmemAccessDesc]) -> Result {
-    let (changes, found) = (Rights::parse(descriptions)?, reservations::mappings(start, size)?);
+    let changes = Rights::parse(descriptions)?;
+    let found = reservations::mappings(start, size)?;
     let mappings: Vec<_> = found.iter().filter_map(|each| each.kind.mapping()).collect();
     let is_filled = mappings.iter().map(|mapping| mapping.physical.size).sum::<u64>() == size;
     ensure!(is_filled, CUDA_ERROR_INVALID_VALUE, "{size} bytes at {start:#x} are not all mapped");

@@ -49,7 +49,8 @@ pub unsafe fn load(image: *const c_void) -> Result<Code> {
             return from_bytes(whole);
         }
         // The link keeps only machine code, so the parts' PTX is linked again.
-        let (mut modules, architecture) = (Vec::new(), architecture()?);
+        let mut modules = Vec::new();
+        let architecture = architecture()?;
         for part in (0..).map(|index| wrapper.parts.add(index).read()).take_while(|part| !part.is_null()) {
             modules.extend(
                 fatbin::ptx_for(bytes_of(part)?, architecture)

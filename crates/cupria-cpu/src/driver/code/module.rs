@@ -136,7 +136,8 @@ impl Library {
     }
 
     pub fn kernel(handle: Handle, name: &str) -> Result<Handle> {
-        let (library, library_handle) = (Self::get(handle)?, handle.addr());
+        let library = Self::get(handle)?;
+        let library_handle = handle.addr();
         let index = library.index_of(name)?;
         handles::member([library_handle, 0], Key::Kernel(index), || {
             Ok(Kernel { library, library_handle, index })
@@ -145,7 +146,8 @@ impl Library {
 
     /// The library's module in `context`.
     pub fn module(handle: Handle, context: Arc<Context>) -> Result<Handle> {
-        let (library, context) = (Self::get(handle)?, context.home());
+        let library = Self::get(handle)?;
+        let context = context.into_primary_or_self();
         handles::member([handle.addr(), context.handle], Key::Context(context.id), || {
             Module::new(library, context)
         })
@@ -163,7 +165,7 @@ impl Drop for Variables {
 
 impl Module {
     pub fn new(library: Arc<Library>, context: Arc<Context>) -> Result<Self> {
-        let context = context.home();
+        let context = context.into_primary_or_self();
         let declared = library.program.variables();
         let has_managed = declared.iter().any(|variable| variable.is_managed);
         let mut first = library.first_variables.lock();

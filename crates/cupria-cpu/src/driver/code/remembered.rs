@@ -27,7 +27,8 @@ pub fn add(cubin: &[u8], ptx: &[u8]) {
     if cubin.is_empty() || ptx_of(cubin).is_some() {
         return;
     }
-    let (cubin, store) = (described(cubin), &mut *STORE.lock());
+    let cubin = described(cubin);
+    let store = &mut *STORE.lock();
     while store.bytes > MOST_BYTES
         && let Some((cubin, ptx)) = store.cubins_and_ptx.pop_front()
     {

@@ -95,7 +95,8 @@ impl Context {
         let (peers, heap, gate, queues, frees, fault, stop) = Default::default();
         let legacy = green.as_ref().map_or_else(Arc::default, |green| green.primary.new_queue(false));
         let preferences = Mutex::new(ContextPreferences::new(flags));
-        let (id, device) = (NEXT_ID.fetch_add(1, Ordering::Relaxed), share.device);
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        let device = share.device;
         Self {
             handle,
             id,
@@ -133,7 +134,7 @@ impl Context {
     }
 
     /// As [`primary_or_self`](Self::primary_or_self), to keep.
-    pub fn home(self: Arc<Self>) -> Arc<Self> {
+    pub fn into_primary_or_self(self: Arc<Self>) -> Arc<Self> {
         self.green.as_ref().map(|green| green.primary.clone()).unwrap_or(self)
     }
 
@@ -151,7 +152,7 @@ impl Context {
     pub fn destroy(&self) -> Result {
         self.wait_and_see_frees()?;
         capture::abandon(|stream| stream.context.primary_or_self().id == self.id);
-        handles::remove_family::<Self>(self.handle as Handle)?;
+        handles::remove_with_members::<Self>(self.handle as Handle)?;
         address_space::free_all_of(self.id);
         Ok(())
     }
@@ -254,7 +255,8 @@ impl Context {
 
     /// Records the work of all its streams in an event.
     pub fn record(self: Arc<Self>, event: &Event) -> Result {
-        let (ends, stream) = (self.ends(), self.inner_stream()?);
+        let ends = self.ends();
+        let stream = self.inner_stream()?;
         ends.into_iter().try_for_each(|end| stream.mark(Some(end), || {}).map(drop))?;
         event.record(&stream)
     }
@@ -263,7 +265,8 @@ impl Context {
     pub fn wait_for(self: Arc<Self>, event: &Event) -> Result {
         // Each wait follows the gate before it, so the latest stands for all if they are made one at a time.
         static TURN: Mutex<()> = Mutex::new(());
-        let (stream, _turn) = (self.inner_stream()?, TURN.lock());
+        let stream = self.inner_stream()?;
+        let _turn = TURN.lock();
         event
             .check_is_real()
             .map_err(|failure| fail!(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "{}", failure.detail))?;

@@ -214,7 +214,8 @@ pub fn set_dependencies(stream: &Stream, nodes: &[usize], replaces: bool) -> Res
 pub fn begin(stream: &Stream, mode: Mode, target: Option<(usize, &[usize])>) -> Result {
     ensure!(mode.name().is_some(), CUDA_ERROR_INVALID_VALUE, "{mode:?} is not a mode of capture");
     ensure!(!stream.is_legacy(), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "the legacy stream cannot capture");
-    let (mut captures, mut member) = (CAPTURES.lock(), Member::new(stream, Vec::new()));
+    let mut captures = CAPTURES.lock();
+    let mut member = Member::new(stream, Vec::new());
     ensure!(locate(&captures, stream).is_none(), CUDA_ERROR_ILLEGAL_STATE, "the stream is capturing already");
     let graph = match target {
         Some((graph, nodes)) => {
@@ -224,7 +225,8 @@ pub fn begin(stream: &Stream, mode: Mode, target: Option<(usize, &[usize])>) -> 
         }
         None => definitions().create(None)?,
     };
-    let (id, thread) = (handles::fresh() as u64, thread::current().id());
+    let id = handles::fresh() as u64;
+    let thread = thread::current().id();
     captures.push(Capture { id, graph, mode, thread, fault: None, members: vec![member] });
     Ok(())
 }
@@ -273,19 +275,19 @@ impl Place {
     /// Makes the stream's later work follow this place, which brings the stream into the capture.
     pub fn hold_back(&self, stream: &Stream) -> Result {
         let mut captures = CAPTURES.lock();
-        let home = captures.iter().position(|capture| capture.id == self.capture).ok_or_else(Self::stale)?;
-        captures[home].check()?;
+        let own = captures.iter().position(|capture| capture.id == self.capture).ok_or_else(Self::stale)?;
+        captures[own].check()?;
         match locate(&captures, stream) {
-            None if stream.is_legacy() => return Err(captures[home].invalidate(implicit())),
-            None => captures[home].members.push(Member::new(stream, self.ends.clone())),
-            Some((index, member)) if index == home => captures[home].members[member].follow(&self.ends),
+            None if stream.is_legacy() => return Err(captures[own].invalidate(implicit())),
+            None => captures[own].members.push(Member::new(stream, self.ends.clone())),
+            Some((index, member)) if index == own => captures[own].members[member].follow(&self.ends),
             Some((index, _)) => {
                 let failure = fail!(
                     CUDA_ERROR_STREAM_CAPTURE_MERGE,
                     "the event and the stream are in different captures"
                 );
                 let failure = captures[index].invalidate(failure);
-                return Err(captures[home].invalidate(failure));
+                return Err(captures[own].invalidate(failure));
             }
         }
         Ok(())

@@ -97,7 +97,8 @@ impl Definitions {
             CUDA_ERROR_NOT_SUPPORTED,
             "the CPU device nests graphs at most {MAX_DEPTH} deep"
         );
-        let (handle, id) = (handles::fresh(), self.next_id());
+        let handle = handles::fresh();
+        let id = self.next_id();
         self.graphs.insert(handle, Graph { id, parent, depth, ..Graph::default() });
         Ok(handle)
     }
@@ -131,7 +132,8 @@ impl Definitions {
             );
             nodes.push((handle, node.action.clone(), node.before.clone()));
         }
-        let (user_objects, clone) = (self.graph(original)?.user_objects.clone(), self.create(parent)?);
+        let user_objects = self.graph(original)?.user_objects.clone();
+        let clone = self.create(parent)?;
         let mut fill = || {
             self.graph_mut(clone)?.user_objects = user_objects.clone();
             let mut twins = BTreeMap::new();
@@ -192,12 +194,13 @@ impl Definitions {
         if let Action::Free(block) = &action {
             block.note_free_node(graph)?;
         }
-        let (action, handle) = (self.adopt(graph, action)?, handles::fresh());
-        let home = self.graph_mut(graph)?;
-        let local_id = home.nodes_made;
-        home.nodes_made = local_id.wrapping_add(1);
-        home.has_memory_nodes |= action.is_about_memory();
-        home.nodes.insert(handle);
+        let action = self.adopt(graph, action)?;
+        let handle = handles::fresh();
+        let owner = self.graph_mut(graph)?;
+        let local_id = owner.nodes_made;
+        owner.nodes_made = local_id.wrapping_add(1);
+        owner.has_memory_nodes |= action.is_about_memory();
+        owner.nodes.insert(handle);
         self.nodes.insert(
             handle,
             Node { graph, local_id, action, before: BTreeSet::new(), after: BTreeSet::new() },
@@ -208,11 +211,11 @@ impl Definitions {
 
     /// The conditions among which this one is, which may be those of a graph around `graph`.
     fn conditions_with(&mut self, graph: usize, condition: u64) -> Option<&mut BTreeMap<u64, Condition>> {
-        let home =
+        let owner =
             std::iter::successors(Some(graph), |graph| self.graphs.get(graph)?.parent).find(|graph| {
                 self.graphs.get(graph).is_some_and(|graph| graph.conditions.contains_key(&condition))
             })?;
-        Some(&mut self.graphs.get_mut(&home)?.conditions)
+        Some(&mut self.graphs.get_mut(&owner)?.conditions)
     }
 
     pub fn add_conditional(
@@ -265,7 +268,10 @@ impl Definitions {
 
     pub fn destroy_node(&mut self, handle: usize) -> Result {
         let Node { graph, before, after, action, .. } = self.node(handle)?;
-        let (graph, before, after, action) = (*graph, before.clone(), after.clone(), action.clone());
+        let graph = *graph;
+        let before = before.clone();
+        let after = after.clone();
+        let action = action.clone();
         self.check_can_shrink(graph)?;
         before.into_iter().try_for_each(|from| self.unlink(from, handle))?;
         after.into_iter().try_for_each(|to| self.unlink(handle, to))?;
@@ -298,7 +304,8 @@ impl Definitions {
 
     /// These nodes, and all that they wait for.
     pub fn ancestry(&self, nodes: &[usize]) -> BTreeSet<usize> {
-        let (mut found, mut pending) = (BTreeSet::new(), nodes.to_vec());
+        let mut found = BTreeSet::new();
+        let mut pending = nodes.to_vec();
         while let Some(handle) = pending.pop() {
             if let Some(node) = self.nodes.get(&handle).filter(|_| found.insert(handle)) {
                 pending.extend(&node.before);

@@ -52,7 +52,9 @@ impl Executable {
             );
         }
         let mut all = definitions();
-        let (plan, id, instance) = (Plan::new(&all, graph)?, all.next_id(), Arc::new(()));
+        let plan = Plan::new(&all, graph)?;
+        let id = all.next_id();
+        let instance = Arc::new(());
         let source = all.graph_mut(graph)?;
         if let Some(step) =
             plan.steps.iter().find(|step| step.action.is_unique() && source.instance.strong_count() > 0)
@@ -183,7 +185,9 @@ impl Executable {
         let flat = plan.flatten(&plan.order, Action::is_about_events);
         let is_event = |&index: &usize| plan.steps[index].action.is_about_events();
         for (number, part) in flat.split_inclusive(is_event).enumerate() {
-            let (shared, steps, stop) = (plan.clone(), part.to_vec(), stream.context.stop_flag());
+            let shared = plan.clone();
+            let steps = part.to_vec();
+            let stop = stream.context.stop_flag();
             *latest = Some(stream.run(move |context| {
                 if number == 0 {
                     shared.reset_conditions();

@@ -56,8 +56,8 @@ impl Drop for Block {
 }
 
 impl Block {
-    pub fn new(size: usize, home: Option<Location>, grants: &[CUmemAccessDesc]) -> Result<Arc<Self>> {
-        let device = home.and_then(Location::device);
+    pub fn new(size: usize, resides_at: Option<Location>, grants: &[CUmemAccessDesc]) -> Result<Arc<Self>> {
+        let device = resides_at.and_then(Location::device);
         let device = device
             .ok_or_else(|| fail!(CUDA_ERROR_NOT_SUPPORTED, "a graph can allocate only a device's memory"))?;
         ensure!(size > 0, CUDA_ERROR_INVALID_VALUE, "cannot allocate 0 bytes");
@@ -78,7 +78,8 @@ impl Block {
         let presence = Arc::new(Presence { is_present: AtomicBool::new(false), devices });
         let allocation =
             Allocation { device, ..Allocation::new(size as u64, Kind::Graph(presence.clone()), None) };
-        let (address, grants) = (address_space::settle(allocation)?, grants.to_vec());
+        let address = address_space::settle(allocation)?;
+        let grants = grants.to_vec();
         let (freed_in, allocated) = Default::default();
         let block = Arc::new(Self { address, size, device, grants, presence, freed_in, allocated });
         BLOCKS.lock().insert(address, Arc::downgrade(&block));

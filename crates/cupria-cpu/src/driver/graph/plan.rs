@@ -77,7 +77,8 @@ fn difference(old: &Action, new: &Action) -> Option<Update> {
 
 impl Plan {
     pub fn new(all: &Definitions, graph: usize) -> Result<Self, Refusal> {
-        let (mut plan, mut conditions) = (Self::default(), Conditions::new());
+        let mut plan = Self::default();
+        let mut conditions = Conditions::new();
         plan.order = plan.append(all, graph, false, &mut conditions)?;
         Ok(Self { conditions: Arc::new(conditions), ..plan })
     }
@@ -101,9 +102,11 @@ impl Plan {
             self.defaults.extend(condition.default.map(|default| (handle, default)));
         }
         let places: BTreeMap<_, _> = graph.nodes.iter().copied().zip(0..).collect();
-        let (mut waiting, mut ready) = (Vec::new(), BTreeSet::new());
+        let mut waiting = Vec::new();
+        let mut ready = BTreeSet::new();
         for (&handle, &place) in &places {
-            let (node, index) = (all.node(handle)?, self.steps.len());
+            let node = all.node(handle)?;
+            let index = self.steps.len();
             if is_in_body && node.action.needs_host() {
                 let failure = fail!(
                     CUDA_ERROR_INVALID_VALUE,
@@ -201,7 +204,8 @@ impl Plan {
 
     /// Runs steps on a stream's thread, one at a time. For the checks, each follows only those that it waits for.
     pub fn run(&self, order: &[usize], is_nested: bool, context: &Context, stop: &AtomicBool) {
-        let (start, mut ends) = (progress::current(), HashMap::<usize, Progress>::new());
+        let start = progress::current();
+        let mut ends = HashMap::<usize, Progress>::new();
         for (index, step) in order.iter().map(|&index| (index, &self.steps[index])) {
             if context.check().is_err() {
                 return;

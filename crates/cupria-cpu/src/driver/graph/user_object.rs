@@ -33,7 +33,8 @@ impl Drop for UserObject {
     fn drop(&mut self) {
         // The last reference may go under any lock, so the destructor runs elsewhere.
         static DESTRUCTORS: LazyLock<Arc<Queue>> = LazyLock::new(Arc::default);
-        let (destructor, launches) = (self.destructor, self.launches.lock().clone());
+        let destructor = self.destructor;
+        let launches = self.launches.lock().clone();
         LIVE.fetch_sub(1, Ordering::Relaxed);
         let _ = DESTRUCTORS.submit(
             Vec::new(),

@@ -123,7 +123,8 @@ pub fn forget_regions() {
 
 /// Gives an allocation its address. Frees that are on their way still hold addresses, so it may wait for those.
 pub fn settle(allocation: Allocation) -> Result<u64> {
-    let (mut space, size) = (SPACE.lock(), allocation.size() as u64);
+    let mut space = SPACE.lock();
+    let size = allocation.size() as u64;
     let mut start = space.place(size)?;
     if start.is_none() {
         let coming: Vec<_> = space.live.values().filter_map(|live| live.freed_at.get().cloned()).collect();
@@ -148,8 +149,8 @@ pub fn allocate(size: usize, kind: Kind, context: &Context) -> Result<u64> {
     ensure!(size > 0, CUDA_ERROR_INVALID_VALUE, "cannot allocate 0 bytes");
     let mut allocation = Allocation::new(size as u64, kind, Some(context));
     let charge = Charge::new(allocation.location(), size)?;
-    let loan = allocation.kind.pool().map(|pool| pool.lend(size as u64)).transpose()?;
-    allocation.accounts = Mutex::new((Some(charge), loan));
+    let pool_charge = allocation.kind.pool().map(|pool| pool.lend(size as u64)).transpose()?;
+    allocation.accounts = Mutex::new((Some(charge), pool_charge));
     if let Kind::Pooled(pool, block) = &mut allocation.kind {
         *block = pool.file.as_ref().map(|file| Block::create(file, size as u64).map(Arc::new)).transpose()?;
     }
@@ -169,7 +170,8 @@ pub fn insert(allocation: Allocation) {
 /// Frees an allocation at its turn in a stream. As on a GPU, later allocations can count on its bytes at once.
 pub fn free_in_order(allocation: &Allocation, stream: &Stream) -> Result {
     // Taken first, since the free may run before this returns.
-    let (start, accounts) = (allocation.region.start, std::mem::take(&mut *allocation.accounts.lock()));
+    let start = allocation.region.start;
+    let accounts = std::mem::take(&mut *allocation.accounts.lock());
     let context = stream.context.clone();
     let release = move || {
         check_free(start).unwrap_or_else(|race| context.set_fault(race));
@@ -178,7 +180,7 @@ pub fn free_in_order(allocation: &Allocation, stream: &Stream) -> Result {
     match stream.mark(None, release) {
         Ok(point) => {
             let _ = allocation.freed_at.set(point);
-            accounts.1.into_iter().for_each(|loan| loan.end_with(stream.note_free()));
+            accounts.1.into_iter().for_each(|pool_charge| pool_charge.end_with(stream.note_free()));
             Ok(())
         }
         Err(failure) => {
@@ -305,7 +307,8 @@ pub fn describe(address: u64, lent: &[Region]) -> String {
         .min_by_key(|(distance, ..)| *distance);
     match nearest {
         Some((_, range, what)) => {
-            let (offset, size) = (address.wrapping_sub(range.start) as i64, range.end - range.start);
+            let offset = address.wrapping_sub(range.start) as i64;
+            let size = range.end - range.start;
             format!("offset {offset} of {what} of {size} bytes")
         }
         None if address < 4096 => "at or near a null pointer".to_owned(),

@@ -10,7 +10,7 @@ use super::advice::AdviceMap;
 use super::budget::Charge;
 use super::location::{Location, Rights};
 use super::physical::Mapping;
-use super::pool::{Loan, Pool};
+use super::pool::{Pool, PoolCharge};
 use super::shared_pool::Block;
 use crate::checks::{Shadow, Writers};
 use crate::driver::device::context::Context;
@@ -63,7 +63,7 @@ pub struct Allocation {
     /// Set once a free has been enqueued.
     pub freed_at: OnceLock<Point>,
     /// What it counts against: the device and its pool, until a free has been enqueued.
-    pub accounts: Mutex<(Option<Charge>, Option<Loan>)>,
+    pub accounts: Mutex<(Option<Charge>, Option<PoolCharge>)>,
     pub advice: Mutex<AdviceMap>,
     /// The flags that pinned memory was asked for with.
     pub host_flags: OnceLock<u32>,
@@ -74,16 +74,19 @@ pub struct Allocation {
 impl Allocation {
     /// At address 0, until it is placed.
     pub fn new(size: u64, kind: Kind, context: Option<&Context>) -> Self {
-        let home = match &kind {
+        let resides_at = match &kind {
             Kind::Pooled(pool, _) => pool.properties.location,
             Kind::Mapped(mapping) => Some(mapping.physical.location),
             _ => None,
         };
         let owner = context.filter(|_| kind.pool().is_none()).map(Context::primary_or_self);
-        let preferred = kind.pool().filter(|pool| pool.properties.is_managed).and(home);
+        let preferred = kind.pool().filter(|pool| pool.properties.is_managed).and(resides_at);
         Self {
             region: Region { start: 0, end: size, is_writable: true, shadow: None },
-            device: home.and_then(Location::device).or(context.map(|context| context.device)).unwrap_or(0),
+            device: resides_at
+                .and_then(Location::device)
+                .or(context.map(|context| context.device))
+                .unwrap_or(0),
             context: owner.map_or((0, 0), |context| (context.id, context.handle)),
             kind,
             freed_at: OnceLock::new(),

@@ -110,7 +110,8 @@ impl Array {
     }
 
     pub fn create(description: CUDA_ARRAY3D_DESCRIPTOR) -> Result<Handle> {
-        let (context, handle) = (Context::usable()?.home(), handles::fresh());
+        let context = Context::usable()?.into_primary_or_self();
+        let handle = handles::fresh();
         check_shape(&description, false)?;
         let array = Self::allocate(handle, description, false, &context)?;
         Ok(handles::insert_at(handle, Arc::new(array), context.handle))
@@ -125,7 +126,8 @@ impl Array {
 
     /// The first byte and the strides of a box that starts at byte `x` of row `y` of layer `z`.
     pub fn locate(&self, [x, y, z]: [usize; 3], extent: Extent) -> Result<(u64, [usize; 2])> {
-        let (Image { pitch, texel, .. }, [_, height, depth]) = (self.image, self.image.counts());
+        let Image { pitch, texel, .. } = self.image;
+        let [_, height, depth] = self.image.counts();
         let row = self.image.row_size();
         let wanted = [(x, extent.width, row), (y, extent.height, height), (z, extent.depth, depth)];
         ensure!(
@@ -145,7 +147,7 @@ impl Array {
 
 impl Mipmap {
     pub fn create(base: CUDA_ARRAY3D_DESCRIPTOR, count: u32) -> Result<Handle> {
-        let context = Context::usable()?.home();
+        let context = Context::usable()?.into_primary_or_self();
         check_shape(&base, true)?;
         let most = base.Width.max(base.Height).max(base.Depth).ilog2() + 1;
         let mut levels = Vec::<(usize, Array)>::new();
@@ -177,6 +179,6 @@ impl Mipmap {
 
     pub fn destroy(handle: Handle) -> Result {
         capture::refuse_unless_relaxed("the destruction of an array")?;
-        free(handles::remove_family::<Self>(handle)?.images())
+        free(handles::remove_with_members::<Self>(handle)?.images())
     }
 }

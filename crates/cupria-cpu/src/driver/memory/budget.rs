@@ -16,7 +16,8 @@ pub struct Charge {
 
 impl Charge {
     pub fn new(location: Location, size: usize) -> Result<Self> {
-        let (limit, used) = (settings::get()?.memory, &mut USED.lock()[location.index()]);
+        let limit = settings::get()?.memory;
+        let used = &mut USED.lock()[location.index()];
         let left = limit - *used;
         ensure!(
             size <= left,

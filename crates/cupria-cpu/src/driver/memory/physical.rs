@@ -40,7 +40,8 @@ impl Object for Physical {
 
 impl Physical {
     fn new(file: &SharedFile, location: Location, size: u64, charge: Option<Charge>) -> Result<Self> {
-        let (handle, pages) = (handles::fresh(), file.map(GRANULE, size).map_err(exhausted)?);
+        let handle = handles::fresh();
+        let pages = file.map(GRANULE, size).map_err(exhausted)?;
         Ok(Self { handle, location, size, file: None, pages, references: Mutex::new(0), _charge: charge })
     }
 

@@ -53,12 +53,12 @@ impl Properties {
     }
 
     /// Where pinned memory is.
-    pub fn home(self) -> Option<Location> {
+    pub fn fixed_location(self) -> Option<Location> {
         self.location.filter(|_| !self.is_managed)
     }
 
     pub fn is_on_host(self) -> bool {
-        self.home().is_some_and(|home| home.device().is_none())
+        self.fixed_location().is_some_and(|resides_at| resides_at.device().is_none())
     }
 }
 
@@ -99,13 +99,13 @@ struct State {
 }
 
 /// Bytes that count as a pool's until this is dropped.
-pub struct Loan {
+pub struct PoolCharge {
     pool: Arc<Pool>,
     size: u64,
 }
 
-impl Loan {
-    /// Ends the loan with a free that takes its turn in a stream.
+impl PoolCharge {
+    /// Ends the charge with a free that takes its turn in a stream.
     pub fn end_with(self, free: Free) {
         let mut state = self.pool.state();
         let (latest, bytes) = state.unseen.entry(free.stream()).or_insert_with(|| (free.clone(), 0));
@@ -114,7 +114,7 @@ impl Loan {
     }
 }
 
-impl Drop for Loan {
+impl Drop for PoolCharge {
     fn drop(&mut self) {
         self.pool.state().used.current -= self.size;
     }
@@ -133,7 +133,9 @@ impl Pool {
             fail!(CUDA_ERROR_OUT_OF_MEMORY, "could not reserve {span} bytes of addresses for a pool: {error}")
         })?;
         let mut state = State::default();
-        state.rights.change(properties.home().map(|home| (home, Rights::FULL)).as_slice());
+        state
+            .rights
+            .change(properties.fixed_location().map(|resides_at| (resides_at, Rights::FULL)).as_slice());
         Ok(Self {
             handle: OnceLock::new(),
             properties,
@@ -155,7 +157,8 @@ impl Pool {
 
     /// Syncs take effect here, so that they need not visit every pool.
     fn state(&self) -> MutexGuard<'_, State> {
-        let (mut state, syncs) = (self.state.lock(), frees::sync_count());
+        let mut state = self.state.lock();
+        let syncs = frees::sync_count();
         if std::mem::replace(&mut state.syncs_seen, syncs) != syncs {
             state.unseen.retain(|_, (free, _)| !free.is_seen());
             let keep = state.release_threshold;
@@ -173,8 +176,9 @@ impl Pool {
         }
     }
 
-    pub fn lend(self: &Arc<Self>, size: u64) -> Result<Loan> {
-        let (mut state, limit) = (self.state(), self.max_size);
+    pub fn lend(self: &Arc<Self>, size: u64) -> Result<PoolCharge> {
+        let mut state = self.state();
+        let limit = self.max_size;
         let used = state.used.current + size;
         ensure!(
             limit == 0 || used <= limit,
@@ -184,7 +188,7 @@ impl Pool {
         let reserved = state.reserved.current.max(used.next_multiple_of(CHUNK));
         state.used.set(used);
         state.reserved.set(reserved);
-        Ok(Loan { pool: self.clone(), size })
+        Ok(PoolCharge { pool: self.clone(), size })
     }
 
     /// NVIDIA's documentation allows this, but the driver of CUDA 13.0 can crash in a later sync.
@@ -210,9 +214,9 @@ impl Pool {
     }
 
     pub fn set_access(&self, changes: &[(Location, CUmemAccess_flags)]) -> Result {
-        let home = self.properties.home().map(Location::index);
+        let resides_at = self.properties.fixed_location().map(Location::index);
         for &(location, flags) in changes {
-            if Some(location.index()) == home {
+            if Some(location.index()) == resides_at {
                 ensure!(
                     flags != Rights::NONE,
                     CUDA_ERROR_INVALID_DEVICE,

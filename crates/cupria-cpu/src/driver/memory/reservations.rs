@@ -76,7 +76,8 @@ pub fn reserve(size: u64, alignment: u64, hint: u64) -> Result<u64> {
         CUDA_ERROR_INVALID_VALUE,
         "the alignment is not a power of two"
     );
-    let (mut reserved, alignment) = (RESERVED.lock(), alignment.max(GRANULARITY));
+    let mut reserved = RESERVED.lock();
+    let alignment = alignment.max(GRANULARITY);
     let arena = match ARENA.get() {
         Some(arena) => arena,
         None => {
@@ -101,7 +102,8 @@ pub fn reserve(size: u64, alignment: u64, hint: u64) -> Result<u64> {
 }
 
 pub fn free(start: u64, size: u64) -> Result {
-    let (mut reserved, range) = (RESERVED.lock(), pages(start, size)?);
+    let mut reserved = RESERVED.lock();
+    let range = pages(start, size)?;
     let is_whole = reserved.ends.get(&start) == Some(&range.end);
     ensure!(is_whole, CUDA_ERROR_INVALID_VALUE, "{size} bytes at {start:#x} are not one whole reservation");
     ensure!(

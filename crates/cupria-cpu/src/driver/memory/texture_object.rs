@@ -80,7 +80,8 @@ pub fn images(resource: &CUDA_RESOURCE_DESC) -> Result<Vec<Image>> {
             }
             Type::CU_RESOURCE_TYPE_PITCH2D => {
                 let raw = resource.res.pitch2D;
-                let (texel, pitch) = (texel(raw.format, raw.numChannels)?, raw.pitchInBytes);
+                let texel = texel(raw.format, raw.numChannels)?;
+                let pitch = raw.pitchInBytes;
                 let mut sizes = [raw.width, raw.height, pitch].into_iter().zip(LINEAR_2D_LIMITS);
                 let is_valid = sizes.all(|(size, limit)| (1..=limit as usize).contains(&size))
                     && pitch.is_multiple_of(TEXTURE_PITCH_ALIGNMENT as usize)
@@ -100,7 +101,8 @@ impl TextureObject {
             | CU_TRSF_NORMALIZED_COORDINATES
             | CU_TRSF_SRGB
             | CU_TRSF_DISABLE_TRILINEAR_OPTIMIZATION;
-        let (context, levels) = (Context::usable()?.home(), images(&resource)?);
+        let context = Context::usable()?.into_primary_or_self();
+        let levels = images(&resource)?;
         let CUDA_TEXTURE_DESC { addressMode: modes, filterMode: filter, flags, .. } = description;
         ensure!(flags & !FLAGS == 0, CUDA_ERROR_INVALID_VALUE, "{flags:#x} are not flags for this texture");
         let are_known = modes.iter().all(|mode| mode.name().is_some())
@@ -147,7 +149,7 @@ impl TextureObject {
 
 impl SurfaceObject {
     pub fn create(resource: CUDA_RESOURCE_DESC) -> Result<Handle> {
-        let context = Context::usable()?.home();
+        let context = Context::usable()?.into_primary_or_self();
         ensure!(
             resource.resType == Type::CU_RESOURCE_TYPE_ARRAY && resource.flags == 0,
             CUDA_ERROR_INVALID_VALUE,

@@ -84,8 +84,12 @@ impl Event {
     }
 
     pub fn record(&self, stream: &Stream) -> Result {
-        let is_at_home = self.context.primary_or_self().id == stream.context.primary_or_self().id;
-        ensure!(is_at_home, CUDA_ERROR_INVALID_HANDLE, "the event and the stream are of different contexts");
+        let is_same_context = self.context.primary_or_self().id == stream.context.primary_or_self().id;
+        ensure!(
+            is_same_context,
+            CUDA_ERROR_INVALID_HANDLE,
+            "the event and the stream are of different contexts"
+        );
         if let Some(place) = capture::place(stream)? {
             self.state.lock().captured = Some(place);
             return Ok(());

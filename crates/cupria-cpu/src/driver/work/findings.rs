@@ -9,7 +9,9 @@ use parking_lot::Mutex;
 
 use super::queue::Point;
 use super::reports;
-use crate::checks::{Finding, Manner, Operation, Party, Reporter, Shadow, Task, Visit, describe, progress};
+use crate::checks::{
+    AccessKind, AccessRecord, Accessor, Finding, Operation, Reporter, Shadow, Task, describe, progress,
+};
 use crate::driver::call::{Result, fail};
 use crate::driver::device::settings;
 use crate::driver::memory::address_space;
@@ -123,7 +125,7 @@ pub fn are_sought() -> bool {
     settings::load().is_ok_and(|settings| settings.checks != settings::Checks::Bounds)
 }
 
-fn report(subject: &'static str, parties: Vec<Party>, message: String) -> Result {
+fn report(subject: &'static str, parties: Vec<Accessor>, message: String) -> Result {
     reporter()
         .report(Finding { subject, parties, message })
         .inspect_err(|message| _ = reports::record(message))
@@ -146,12 +148,13 @@ impl Watch {
         self.outcome
     }
 
-    fn note_race(&mut self, does: &str, race: Option<(Visit, u64)>) {
+    fn note_race(&mut self, does: &str, race: Option<(AccessRecord, u64)>) {
         let Some((earlier, address)) = race.filter(|_| self.outcome.is_ok()) else { return };
         let lane =
             (0..32).find(|&lane| earlier.lanes >> lane & 1 != 0 && earlier.bytes_of(lane) != 0).unwrap_or(0);
-        let (other, whereabouts, own) =
-            (describe(&earlier, lane), address_space::describe(address, &[]), self.operation.text);
+        let other = describe(&earlier, lane);
+        let whereabouts = address_space::describe(address, &[]);
+        let own = self.operation.text;
         let message = format!(
             "a race at {whereabouts}: nothing orders {own} that {does} it with the {} by {}; one must wait for the other, \
              through an event, a sync or an edge of the graph",
@@ -162,20 +165,20 @@ impl Watch {
     }
 
     /// Must precede the access, if it is a write, and follow it otherwise.
-    pub fn access(&mut self, shadow: Option<&Shadow>, manner: Manner, range: Range<u64>) {
+    pub fn access(&mut self, shadow: Option<&Shadow>, access_kind: AccessKind, range: Range<u64>) {
         let (Some(task), Some(shadow)) = (&self.task, shadow) else { return };
-        let manner = match manner {
-            Manner::Read if range.end - range.start <= FLAG_BYTES => Manner::FlagRead,
-            Manner::Write if range.end - range.start <= FLAG_BYTES => Manner::FlagWrite,
-            manner => manner,
+        let access_kind = match access_kind {
+            AccessKind::Read if range.end - range.start <= FLAG_BYTES => AccessKind::FlagRead,
+            AccessKind::Write if range.end - range.start <= FLAG_BYTES => AccessKind::FlagWrite,
+            access_kind => access_kind,
         };
-        let race = shadow.record(task, manner, range);
-        match manner {
-            Manner::FlagRead => shadow.observe(task),
-            Manner::FlagWrite | Manner::Post => shadow.signal(task, true),
+        let race = shadow.record(task, access_kind, range);
+        match access_kind {
+            AccessKind::FlagRead => shadow.observe(task),
+            AccessKind::FlagWrite | AccessKind::Post => shadow.signal(task, true),
             _ => {}
         }
-        self.note_race(if manner.writes() { "writes" } else { "reads" }, race);
+        self.note_race(if access_kind.writes() { "writes" } else { "reads" }, race);
     }
 
     /// Reports the uninitialised parts of a range that goes to the host, unless they look like padding.
@@ -194,7 +197,7 @@ impl Watch {
             hole.end - hole.start
         );
         self.outcome =
-            report("uninitialised", vec![Party { source: whereabouts, ..self.operation.into() }], message);
+            report("uninitialised", vec![Accessor { source: whereabouts, ..self.operation.into() }], message);
     }
 }
 

@@ -109,7 +109,8 @@ impl Shape {
 
     /// The cluster that a launch of `function` in this shape has.
     pub fn cluster_for(&self, function: &Function) -> Result<Option<[u32; 3]>> {
-        let (kernel, given) = (&function.kernel, Some(self.cluster).filter(|&cluster| cluster != [0; 3]));
+        let kernel = &function.kernel;
+        let given = Some(self.cluster).filter(|&cluster| cluster != [0; 3]);
         let required = kernel.required_cluster(function.device());
         let Some(cluster) = required.or(given) else {
             ensure!(
@@ -124,8 +125,8 @@ impl Shape {
             CUDA_ERROR_INVALID_CLUSTER_SIZE,
             "the kernel requires clusters of {cluster:?}"
         );
-        let (blocks, most) =
-            (cluster.into_iter().fold(1, u32::saturating_mul), kernel.max_cluster_blocks(function.device()));
+        let blocks = cluster.into_iter().fold(1, u32::saturating_mul);
+        let most = kernel.max_cluster_blocks(function.device());
         ensure!(
             (1..=most).contains(&blocks),
             CUDA_ERROR_INVALID_CLUSTER_SIZE,
@@ -183,7 +184,8 @@ impl Shape {
 /// Returns the launch's cluster.
 fn check(function: &Function, shape: &Shape, multiprocessors: u32) -> Result<Option<[u32; 3]>> {
     let Shape { grid, block, shared, .. } = *shape;
-    let (kernel, info) = (&function.kernel, function.kernel.info());
+    let kernel = &function.kernel;
+    let info = function.kernel.info();
     let is_valid = shape.fits_the_device() && block.iter().product::<u32>() <= kernel.declared_max_threads();
     ensure!(
         is_valid,
@@ -255,7 +257,8 @@ unsafe fn gather(
             }
             return Ok(bytes);
         }
-        let (mut buffer, mut size) = (std::ptr::null_mut(), 0);
+        let mut buffer = std::ptr::null_mut();
+        let mut size = 0;
         loop {
             match extra.read().addr() {
                 END => break,
@@ -321,7 +324,8 @@ impl KernelCall {
         pointers: *mut *mut c_void,
         extra: *mut *mut c_void,
     ) -> Result<Self> {
-        let (lent, settings) = (take_lent(), settings::get()?);
+        let lent = take_lent();
+        let settings = settings::get()?;
         let function = Function::find(handle.0, context.clone())?;
         let is_shared = context.primary_or_self().id == function.module.context.id;
         let runs_in = if is_shared { context } else { function.module.context.clone() };
@@ -406,7 +410,8 @@ impl KernelCall {
     /// Runs the kernel on this thread. A fault goes to `context`, which is the stream's.
     pub fn run(&self, context: &Context, stop: &AtomicBool, conditions: &Conditions) {
         let (shape, Fixed { function, runs_in, params, lent, settings, .. }) = (&self.shape, &*self.fixed);
-        let (lent, reporter) = (with_shadows(lent), findings::are_sought().then(findings::reporter));
+        let lent = with_shadows(lent);
+        let reporter = findings::are_sought().then(findings::reporter);
         let launch = Launch {
             instance: &function.module.instance,
             kernel: function.kernel.index,

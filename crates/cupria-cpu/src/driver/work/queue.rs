@@ -104,7 +104,8 @@ impl Queue {
 
     /// Counts a pool's free that has just been submitted.
     pub fn note_free(&self) -> Free {
-        let (mut state, free) = (lock(&self.state), Free::next(&self.tally));
+        let mut state = lock(&self.state);
+        let free = Free::next(&self.tally);
         state.frees.add(&free);
         free
     }
@@ -119,8 +120,9 @@ impl Queue {
     pub fn submit(self: &Arc<Self>, after: Vec<Point>, is_instant: bool, work: Work) -> Result<Point> {
         let mut followed = Frees::default();
         after.iter().for_each(|point| followed.merge(point.frees()));
-        let (is_free, known, reporter) =
-            (after.iter().all(Point::is_reached), progress::of_host(), findings::reporter());
+        let is_free = after.iter().all(Point::is_reached);
+        let known = progress::of_host();
+        let reporter = findings::reporter();
         let mut state = lock(&self.state);
         state.frees.merge(&followed);
         let job = Job {

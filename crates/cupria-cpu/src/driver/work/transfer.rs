@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cupria_sys::driver::{CUmemAccess_flags, CUresult};
 
 use super::findings::{self, Watch};
-use crate::checks::{Manner, Shadow, progress};
+use crate::checks::{AccessKind, Shadow, progress};
 use crate::driver::call::{Failure, Result, ensure, fail};
 use crate::driver::device::context::{Context, Stream};
 use crate::driver::memory::address_space::find_range;
@@ -48,8 +48,8 @@ impl Side {
     }
 
     /// Tells the checks of an access to its first `size` bytes.
-    pub fn note(&self, watch: &mut Watch, manner: Manner, size: usize) {
-        watch.access(self.shadow(), manner, self.address..self.address + size as u64);
+    pub fn note(&self, watch: &mut Watch, access_kind: AccessKind, size: usize) {
+        watch.access(self.shadow(), access_kind, self.address..self.address + size as u64);
     }
 
     /// Makes this thread's later tasks follow whatever may have set the value that it waited for. That can be any
@@ -168,13 +168,15 @@ impl Transfer {
     /// Copies on this thread, unless either side has gone.
     fn run_now(&self) -> Result {
         self.spans().into_iter().try_for_each(|(side, span)| side.check_is_there(span))?;
-        let (Extent { width, height, depth }, mut watch) = (self.extent, Watch::begin(findings::COPY));
+        let Extent { width, height, depth } = self.extent;
+        let mut watch = Watch::begin(findings::COPY);
         for (row, layer) in (0..depth).flat_map(|layer| (0..height).map(move |row| (row, layer))) {
-            let (destination, source) = (self.destination.at(row, layer), self.source.at(row, layer));
-            destination.note(&mut watch, Manner::Write, width);
+            let destination = self.destination.at(row, layer);
+            let source = self.source.at(row, layer);
+            destination.note(&mut watch, AccessKind::Write, width);
             // SAFETY: each range was just checked, or is the caller's own.
             unsafe { std::ptr::copy(source.address as *const u8, destination.address as *mut u8, width) };
-            source.note(&mut watch, Manner::Read, width);
+            source.note(&mut watch, AccessKind::Read, width);
             source.pass_holes(&mut watch, width, &destination);
         }
         watch.end()
@@ -182,7 +184,8 @@ impl Transfer {
 
     /// Copies on this thread, in the place of the next work on a stream that is waiting for nothing.
     pub fn run_ahead_of(&self, stream: &Stream) -> Result {
-        let (mut before, mut outcome) = (progress::of_host(), Ok(()));
+        let mut before = progress::of_host();
+        let mut outcome = Ok(());
         stream.before_next().iter().for_each(|point| point.add_to(&mut before));
         let end = progress::after(before, || outcome = self.run_now());
         match self.destination.allocation {
@@ -198,11 +201,13 @@ impl Transfer {
 
     /// Reads the source now, into memory that takes its place and must be kept until the copy has run.
     pub fn stage(&mut self) -> Result<Vec<u8>> {
-        let (mut staged, Extent { width, height, .. }) = (Vec::new(), self.extent);
+        let mut staged = Vec::new();
+        let Extent { width, height, .. } = self.extent;
         staged
             .try_reserve_exact(self.extent.bytes())
             .map_err(|error| fail!(CUDA_ERROR_OUT_OF_MEMORY, "{error}"))?;
-        let (address, strides) = (staged.as_mut_ptr() as u64, [width, width * height]);
+        let address = staged.as_mut_ptr() as u64;
+        let strides = [width, width * height];
         let packed = Side { address, strides, access: Rights::FULL, allocation: None };
         Self { destination: packed.clone(), ..self.clone() }.run_now()?;
         self.source = packed;
@@ -289,7 +294,7 @@ impl Fill {
         }
         let mut watch = Watch::begin(findings::FILL);
         for address in (0..height).map(|row| address + (row * pitch) as u64) {
-            Side { address, ..self.destination.clone() }.note(&mut watch, Manner::Write, width * element);
+            Side { address, ..self.destination.clone() }.note(&mut watch, AccessKind::Write, width * element);
             // SAFETY: the range was just checked, and is aligned.
             unsafe {
                 match element {

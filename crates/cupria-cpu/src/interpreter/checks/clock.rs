@@ -52,7 +52,8 @@ fn join(a: &Arc<Node>, b: &Arc<Node>) -> Arc<Node> {
             [0, 1].map(|half| join(&one[half], &other[half]))
         }
         (Content::Halves(halves), _) => {
-            let (mut halves, half) = (halves.clone(), wide.half_for(narrow.prefix));
+            let mut halves = halves.clone();
+            let half = wide.half_for(narrow.prefix);
             halves[half] = join(&halves[half], narrow);
             halves
         }
@@ -115,7 +116,8 @@ mod tests {
         let keys: Vec<u64> = (0..60).map(|_| random() >> (random() % 64)).chain([0, u64::MAX]).collect();
         let mut clocks = vec![(Clock::default(), BTreeMap::new()); 5];
         for _ in 0..2000 {
-            let (key, time) = (keys[random() as usize % keys.len()], random() as u32 % 1000);
+            let key = keys[random() as usize % keys.len()];
+            let time = random() as u32 % 1000;
             let other =
                 Some(clocks[random() as usize % 5].clone()).filter(|_| random() % 8 == 0).unwrap_or_default();
             let (clock, expected) = &mut clocks[random() as usize % 5];

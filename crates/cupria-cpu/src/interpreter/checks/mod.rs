@@ -17,7 +17,7 @@ use super::grid::{Grid, index_in};
 use super::registers::{LANES, each};
 use super::{Launch, Program};
 use crate::checks::progress::TaskId;
-use crate::checks::{Describe, LINE_BYTES, Line, Party, Reporter, Task, Visit};
+use crate::checks::{AccessRecord, Accessor, Describe, LINE_BYTES, Line, Reporter, Task};
 
 /// What a report needs of a launch, also after it has ended.
 struct Description {
@@ -28,17 +28,15 @@ struct Description {
 }
 
 impl Describe for Description {
-    fn party(&self, visit: &Visit, lane: usize) -> Option<Party> {
+    fn party(&self, visit: &AccessRecord, lane: usize) -> Option<Accessor> {
         let program = self.program.upgrade()?;
-        let (name, site) = (
-            plain_name(&program.kernels()[self.kernel].name),
-            program.places.get(visit.place as usize)?.site,
-        );
+        let name = plain_name(&program.kernels()[self.kernel].name);
+        let site = program.places.get(visit.place as usize)?.site;
         let source = trace(&program.routines, &program.files, [site].into_iter());
         let thread = index_in(self.block, (usize::from(visit.warp) * LANES + lane) as u64);
         let [block, thread] =
             [index_in(self.grid, visit.block.into()), thread].map(|[x, y, z]| format!("({x}, {y}, {z})"));
-        Some(Party {
+        Some(Accessor {
             edition: program.routines[program.entries[self.kernel].function as usize].ops.len(),
             text: format!("kernel `{}`, block {block}, thread {thread}, at {source}", brief(&name)),
             name,
@@ -55,7 +53,8 @@ pub(super) struct LaunchChecks<'a> {
 
 impl<'a> LaunchChecks<'a> {
     pub fn begin(launch: &Launch<'a>) -> Option<Self> {
-        let (reporter, program) = (launch.reporter?, Arc::downgrade(launch.instance.program()));
+        let reporter = launch.reporter?;
+        let program = Arc::downgrade(launch.instance.program());
         let task = Task::begin(Description {
             program,
             kernel: launch.kernel,
@@ -68,7 +67,7 @@ impl<'a> LaunchChecks<'a> {
 
 /// An access that races with the one being made, cut to the bytes that they share, and a lane of each.
 pub(super) struct Race {
-    pub earlier: Visit,
+    pub earlier: AccessRecord,
     pub lanes: (usize, usize),
 }
 
@@ -131,7 +130,7 @@ impl ClusterChecks {
         target: Target<'_>,
         launch: &LaunchChecks<'_>,
         rank: usize,
-        visit: &Visit,
+        visit: &AccessRecord,
         defined: u128,
     ) -> u128 {
         let Self { order, lines, races, judged, .. } = self;
@@ -139,7 +138,7 @@ impl ClusterChecks {
             Target::Global(line) => line,
             Target::Shared(number) => &mut lines[number],
         };
-        let is_ordered = |earlier: &Visit| match earlier.task == visit.task {
+        let is_ordered = |earlier: &AccessRecord| match earlier.task == visit.task {
             true => order.is_plainly_ordered(rank, earlier, visit),
             false => launch.task.follows(earlier.task),
         };
@@ -159,8 +158,8 @@ fn find_race(
     order: &Order,
     judged: &HashSet<Case>,
     rank: usize,
-    earlier: &Visit,
-    visit: &Visit,
+    earlier: &AccessRecord,
+    visit: &AccessRecord,
     races: &mut Vec<Race>,
 ) {
     let is_judged = judged.contains(&(FaultKind::Race, visit.place, earlier.place, earlier.task));
@@ -168,12 +167,12 @@ fn find_race(
         return;
     }
     let bytes = earlier.bytes & visit.bytes;
-    let first_lane = |visit: &Visit| {
+    let first_lane = |visit: &AccessRecord| {
         each(visit.lanes).find(|&lane| visit.bytes_of(lane) >> bytes.trailing_zeros() & 1 != 0)
     };
     let lanes = match earlier.task == visit.task {
         true => order.unordered_lanes(rank, earlier, visit),
         false => first_lane(earlier).zip(first_lane(visit)),
     };
-    races.extend(lanes.map(|lanes| Race { earlier: Visit { bytes, ..*earlier }, lanes }));
+    races.extend(lanes.map(|lanes| Race { earlier: AccessRecord { bytes, ..*earlier }, lanes }));
 }

@@ -10,7 +10,7 @@ use cupria_ptx::{Engine, Scope};
 use parking_lot::Mutex;
 
 use super::clock::Clock;
-use crate::checks::{Manner, Visit};
+use crate::checks::{AccessKind, AccessRecord};
 use crate::interpreter::registers::{ALL_LANES, LANES, each, first};
 
 /// Stands for all the lanes of a warp in a key.
@@ -80,8 +80,9 @@ impl View {
         }
     }
 
-    fn covers(&self, visit: &Visit, lane: usize) -> bool {
-        let (block, warp) = (visit.block, visit.warp.into());
+    fn covers(&self, visit: &AccessRecord, lane: usize) -> bool {
+        let block = visit.block;
+        let warp = visit.warp.into();
         let is_past = |key| self.seen.get(key) > visit.time;
         match visit.engine {
             Some(engine) => is_past(key(block, warp, Track::By(engine), lane)),
@@ -89,7 +90,7 @@ impl View {
             None => {
                 is_past(block_key(block))
                     || is_past(key(block, warp, Track::All, lane))
-                    || !visit.manner.writes() && is_past(key(block, warp, Track::Reads, lane))
+                    || !visit.access_kind.writes() && is_past(key(block, warp, Track::Reads, lane))
             }
         }
     }
@@ -130,7 +131,8 @@ impl WarpOrder {
         if news.is_empty() {
             return;
         }
-        let (mut left, mut changed) = (lanes, Vec::new());
+        let mut left = lanes;
+        let mut changed = Vec::new();
         for (group, view) in self.views.iter_mut().filter(|(group, _)| group & lanes != 0) {
             let mut view = view.clone();
             view.join(news);
@@ -237,7 +239,7 @@ impl Order {
 
     /// Whether a floor, or the order of a thread's own code, puts `earlier` before `visit`, in the same launch.
     #[inline(always)]
-    pub fn is_plainly_ordered(&self, rank: usize, earlier: &Visit, visit: &Visit) -> bool {
+    pub fn is_plainly_ordered(&self, rank: usize, earlier: &AccessRecord, visit: &AccessRecord) -> bool {
         let block = &self.blocks[rank];
         earlier.block == visit.block
             && earlier.engine.is_none()
@@ -245,17 +247,24 @@ impl Order {
                 || earlier.warp == visit.warp && {
                     let warp = &block.warps[usize::from(visit.warp)];
                     earlier.is_lane_for_lane(visit)
-                        || earlier.time < if earlier.manner.writes() { warp.floor } else { warp.read_floor }
+                        || earlier.time
+                            < if earlier.access_kind.writes() { warp.floor } else { warp.read_floor }
                 })
     }
 
     /// A lane of each that share a byte and are not ordered, for accesses that are not plainly so.
-    pub fn unordered_lanes(&self, rank: usize, earlier: &Visit, visit: &Visit) -> Option<(usize, usize)> {
+    pub fn unordered_lanes(
+        &self,
+        rank: usize,
+        earlier: &AccessRecord,
+        visit: &AccessRecord,
+    ) -> Option<(usize, usize)> {
         // A clock that has run out orders everything.
         if self.now == u32::MAX {
             return None;
         }
-        let (views, nothing) = (&self.blocks[rank].warps[usize::from(visit.warp)].views, View::default());
+        let views = &self.blocks[rank].warps[usize::from(visit.warp)].views;
+        let nothing = View::default();
         let ignorant = views.iter().fold(ALL_LANES, |lanes, (group, _)| lanes & !group);
         let is_own = earlier.is_by_warp_of(visit) && earlier.engine.is_none();
         let groups = views.iter().map(|(group, view)| (*group, view)).chain([(ignorant, &nothing)]);
@@ -267,7 +276,7 @@ impl Order {
                 let is_known = |other: usize| is_own && other == lane || view.covers(earlier, other);
                 let mut others = each(if bytes == 0 { 0 } else { earlier.lanes });
                 // Lanes that wrote one place together wrote one value, so it is enough to follow any.
-                if earlier.step == 0 && earlier.manner == Manner::Write {
+                if earlier.step == 0 && earlier.access_kind == AccessKind::Write {
                     return (bytes != 0 && !others.any(is_known)).then_some((first(earlier.lanes), lane));
                 }
                 others
@@ -279,7 +288,8 @@ impl Order {
 
     /// All that the lanes know and have done, apart from their asynchronous work.
     pub fn snapshot(&mut self, agent: Agent) -> View {
-        let (now, block) = (self.tick(), &self.blocks[agent.rank]);
+        let now = self.tick();
+        let block = &self.blocks[agent.rank];
         let warp = &block.warps[agent.warp];
         let mut view = warp.view(agent.lanes);
         let mut own = Clock::default();
@@ -295,7 +305,8 @@ impl Order {
 
     /// The work that the lanes gave an engine before `time`.
     fn work(&self, agent: Agent, engine: Engine, time: u32) -> View {
-        let (mut view, block) = (View::default(), self.blocks[agent.rank].number);
+        let mut view = View::default();
+        let block = self.blocks[agent.rank].number;
         agent
             .keyed_lanes()
             .for_each(|lane| view.seen.raise(key(block, agent.warp, Track::By(engine), lane), time));
@@ -334,7 +345,8 @@ impl Order {
     /// A barrier at which all of a block's warps have waited or exited.
     #[inline]
     pub fn sync_block(&mut self, rank: usize) {
-        let (now, mut joined) = (self.tick(), View::default());
+        let now = self.tick();
+        let mut joined = View::default();
         let block = &mut self.blocks[rank];
         block.floor = now;
         block.warps.iter().flat_map(|warp| &warp.views).for_each(|(_, view)| joined.join(view));
@@ -395,8 +407,9 @@ impl Order {
 
     /// Waits for all of each lane's groups but the latest `pending`.
     pub fn wait_for_groups(&mut self, agent: Agent, engine: Engine, pending: u32) {
-        let (mut groups, mut later, mut served) =
-            (std::mem::take(&mut self.warp(agent).groups), [0; LANES], 0);
+        let mut groups = std::mem::take(&mut self.warp(agent).groups);
+        let mut later = [0; LANES];
+        let mut served = 0;
         for (_, lanes, time) in groups.iter_mut().rev().filter(|(other, ..)| *other == engine) {
             let mut done = 0;
             for lane in each(*lanes & agent.lanes) {

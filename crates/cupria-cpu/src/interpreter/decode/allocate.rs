@@ -41,7 +41,8 @@ pub(super) fn drop_unused(ops: &mut Vec<Op>, registers: usize) {
 }
 
 pub(super) fn retain(ops: &mut Vec<Op>, is_kept: &[bool]) {
-    let (mut kept, mut new_pc) = (Vec::new(), Vec::new());
+    let mut kept = Vec::new();
+    let mut new_pc = Vec::new();
     for (op, &is_kept) in ops.drain(..).zip(is_kept) {
         new_pc.push(kept.len() as u32);
         kept.extend(is_kept.then_some(op));
@@ -62,7 +63,9 @@ pub(super) fn assign_rows(ops: &mut [Op], registers: usize) -> [usize; 3] {
         let mut by_start: Vec<usize> =
             (0..registers).filter(|&register| classes[register] == class).collect();
         by_start.sort_by_key(|&register| spans[register].0);
-        let (mut taken, mut free, mut size) = (BinaryHeap::new(), Vec::new(), 0);
+        let mut taken = BinaryHeap::new();
+        let mut free = Vec::new();
+        let mut size = 0;
         for register in by_start {
             let (start, end) = spans[register];
             // An op's outputs never share a row with its other inputs, so it may write before it reads.

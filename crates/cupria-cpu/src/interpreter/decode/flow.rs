@@ -22,7 +22,9 @@ impl Flow {
             op.targets().iter().for_each(|&target| starts_block[target as usize] = true);
             starts_block[pc + 1] |= !op.targets().is_empty() || !op.falls_through();
         }
-        let (mut blocks, mut block_of, mut start) = (Vec::new(), Vec::new(), 0);
+        let mut blocks = Vec::new();
+        let mut block_of = Vec::new();
+        let mut start = 0;
         for (end, &is_end) in starts_block.iter().enumerate().skip(1) {
             block_of.push(blocks.len());
             if is_end {

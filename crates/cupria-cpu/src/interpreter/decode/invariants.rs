@@ -15,28 +15,28 @@ pub(super) fn fold(ops: &mut Vec<Op>, registers: usize, prologues: &mut [Prologu
     for register in ops.iter().flat_map(|op| own(op.writes())) {
         writes[register] = writes[register].saturating_add(1);
     }
-    let mut homes = vec![None; registers];
-    let rehome = |homes: &[Option<Reg>], op: &mut Op| {
+    let mut replacements = vec![None; registers];
+    let replace_inputs = |replacements: &[Option<Reg>], op: &mut Op| {
         for reg in op.operands_mut().0.filter(|reg| reg.is_own()) {
-            *reg = homes[reg.offset as usize].unwrap_or(*reg);
+            *reg = replacements[reg.offset as usize].unwrap_or(*reg);
         }
     };
     let mut is_kept = vec![true; ops.len()];
     for (op, is_kept) in ops.iter_mut().zip(&mut is_kept) {
-        rehome(&homes, op);
+        replace_inputs(&replacements, op);
         let (&Kind::Compute(formula, _), [to, others @ ..]) = (&op.kind, op.outputs) else { continue };
         let is_only_write = to.is_own() && writes[to.offset as usize] == 1 && !op.guard.is_present();
         if !is_only_write || others.iter().any(Reg::is_present) || own(&op.inputs).next().is_some() {
             continue;
         }
-        let home = if formula == Formula::Move && op.inputs[0].class == to.class {
+        let replacement = if formula == Formula::Move && op.inputs[0].class == to.class {
             Some(op.inputs[0])
         } else {
             hoist(op, prologues, decoder)
         };
-        (homes[to.offset as usize], *is_kept) = (home, home.is_none());
+        (replacements[to.offset as usize], *is_kept) = (replacement, replacement.is_none());
     }
-    ops.iter_mut().for_each(|op| rehome(&homes, op));
+    ops.iter_mut().for_each(|op| replace_inputs(&replacements, op));
     retain(ops, &is_kept);
 }
 
@@ -56,8 +56,8 @@ fn hoist(op: &Op, prologues: &mut [Prologue], decoder: &Decoder<'_>) -> Option<R
         |prologue: &&mut Prologue| prologue.rows.bank == bank && prologue.ops.len() < MAX_PROLOGUE_OPS;
     let prologue = prologues.iter_mut().find(has_room)?;
     let mut op = op.clone();
-    let home = prologue.rows.next(op.outputs[0].class);
-    op.outputs[0] = home;
+    let replacement = prologue.rows.next(op.outputs[0].class);
+    op.outputs[0] = replacement;
     prologue.ops.push(op);
-    Some(home)
+    Some(replacement)
 }

@@ -15,7 +15,7 @@ use cupria_ptx::{Fragment, Function, Linkage};
 
 use super::code::{Mapping, ParamRow, Prologue, Role, Routine, SystemCall};
 use super::execute::choose_warp_access;
-use super::placement::Home;
+use super::placement::Placement;
 use super::program::LoadError;
 use super::registers::{Bank, Class, LANES, Reg, Row, RowAllocator, Storage};
 
@@ -43,7 +43,7 @@ pub(super) struct Needs {
 
 /// Holds the rows that a module's functions have in common.
 pub(super) struct Decoder<'a> {
-    homes: &'a [Home],
+    placements: &'a [Placement],
     constant_rows: RowAllocator,
     uniform: HashMap<(u64, Class), Reg>,
     values: HashMap<Reg, u64>,
@@ -54,9 +54,9 @@ pub(super) struct Decoder<'a> {
 }
 
 impl<'a> Decoder<'a> {
-    pub fn new(homes: &'a [Home]) -> Self {
+    pub fn new(placements: &'a [Placement]) -> Self {
         Self {
-            homes,
+            placements,
             constant_rows: RowAllocator::new(Bank::Constants, 0),
             uniform: HashMap::new(),
             values: HashMap::new(),

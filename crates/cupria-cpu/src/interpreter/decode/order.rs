@@ -24,7 +24,8 @@ pub(super) fn for_reconvergence(ops: &[Op]) -> Vec<Op> {
     sorter.sort(&[0], 0);
     let pieces = sorter.pieces;
 
-    let (mut block_at, mut latch_at) = (vec![0; count], vec![None; count]);
+    let mut block_at = vec![0; count];
+    let mut latch_at = vec![None; count];
     for (position, piece) in pieces.iter().enumerate() {
         match *piece {
             Piece::Block(block) => block_at[block] = position,
@@ -32,7 +33,8 @@ pub(super) fn for_reconvergence(ops: &[Op]) -> Vec<Op> {
         }
     }
     // Jumps name pieces until every piece has its place.
-    let (mut ordered, mut starts) = (Vec::<Op>::with_capacity(ops.len()), Vec::new());
+    let mut ordered = Vec::<Op>::with_capacity(ops.len());
+    let mut starts = Vec::new();
     for (position, piece) in pieces.iter().enumerate() {
         starts.push(ordered.len() as u32);
         let block = match *piece {
@@ -100,7 +102,9 @@ impl Sorter<'_> {
 
     /// Tarjan's strongly connected components, the last to run first, each led by its first block.
     fn components(&mut self, roots: &[usize]) -> Vec<Vec<usize>> {
-        let (mut components, mut open, mut clock) = (Vec::new(), Vec::new(), 0);
+        let mut components = Vec::new();
+        let mut open = Vec::new();
+        let mut clock = 0;
         for &root in roots {
             // Each entry is a block, how many of its successors were tried, and its place in `open`.
             let mut walk = Vec::from_iter((self.visit[root] == UNSEEN).then_some((root, 0, 0)));

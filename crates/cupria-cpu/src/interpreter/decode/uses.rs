@@ -14,7 +14,8 @@ pub(super) fn mark_data(ops: &mut [Op], registers: usize) {
     if !ops.iter().any(|op| matches!(op.kind, Kind::Load(access, _) if access.order == Order::Volatile)) {
         return;
     }
-    let (mut makers, mut pending) = (vec![Vec::new(); registers], Vec::new());
+    let mut makers = vec![Vec::new(); registers];
+    let mut pending = Vec::new();
     for (pc, op) in ops.iter().enumerate() {
         pending.extend(own([&op.guard]));
         match op.kind {
@@ -50,7 +51,8 @@ pub(super) fn mark_data(ops: &mut [Op], registers: usize) {
 
 /// The one op that writes each register, if there is just one.
 fn sole_writers(ops: &[Op], registers: usize) -> Vec<Option<usize>> {
-    let (mut writers, mut is_written) = (vec![None; registers], vec![false; registers]);
+    let mut writers = vec![None; registers];
+    let mut is_written = vec![false; registers];
     for (pc, op) in ops.iter().enumerate() {
         for register in own(op.writes()) {
             writers[register] = (!std::mem::replace(&mut is_written[register], true)).then_some(pc);

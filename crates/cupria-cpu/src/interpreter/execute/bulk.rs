@@ -4,13 +4,13 @@
 use cupria_ptx::{AtomicOp, Computation, Engine, FloatMode, Space, Type, tensor_map};
 
 use super::Executor;
-use super::checked_access::{Held, How};
+use super::checked_access::{How, LockedPage};
 use super::chunk::Chunk;
 use super::mbarrier::Change;
 use super::memory::{Intent, Place};
 use super::runs::Run;
 use crate::arithmetic::{atomic, evaluate, shared_atomic};
-use crate::checks::{LINE_BYTES, Manner, bytes_from};
+use crate::checks::{AccessKind, LINE_BYTES, bytes_from};
 use crate::interpreter::code::{Access, Bulk, Op};
 use crate::interpreter::fault::{FaultKind, Outcome};
 use crate::interpreter::registers::each;
@@ -43,12 +43,13 @@ struct BoxRow {
 }
 
 fn rows(map: &TensorMap, coordinates: &[i64], shared: u64) -> impl Iterator<Item = BoxRow> {
-    let (size, pitch) =
-        (i64::from(map.ty().bytes()), if map.swizzle == 0 { map.row_bytes() } else { UNIT << map.swizzle });
+    let size = i64::from(map.ty().bytes());
+    let pitch = if map.swizzle == 0 { map.row_bytes() } else { UNIT << map.swizzle };
     let within =
         move |element: i64| ((element - coordinates[0]) * size).clamp(0, map.row_bytes() as i64) as u64;
     (0..map.rows()).map(move |row| {
-        let (mut rest, mut global) = (row, map.address.wrapping_add_signed(coordinates[0] * size));
+        let mut rest = row;
+        let mut global = map.address.wrapping_add_signed(coordinates[0] * size);
         let mut inside = within(0)..within(map.extents[0] as i64);
         for (axis, &start) in coordinates.iter().enumerate().skip(1) {
             let position = (start + (rest % map.count(axis)) as i64 * i64::from(map.steps[axis])) as u64;
@@ -78,17 +79,16 @@ impl Executor<'_> {
                 ty.or(map.as_ref().map(TensorMap::ty)).filter(|&ty| ty != Type::TF32).unwrap_or(Type::F32);
             (operation, ty, map.as_ref().is_none_or(TensorMap::flushes))
         });
-        let (job, size) = (
-            Job { lane, engine, reduction },
-            map.as_ref().map_or(u64::from(size as u32), |map| map.rows() * map.row_bytes()),
-        );
+        let job = Job { lane, engine, reduction };
+        let size = map.as_ref().map_or(u64::from(size as u32), |map| map.rows() * map.row_bytes());
         let coordinates: Vec<_> =
             op.listed_inputs().iter().map(|&reg| i64::from(self.banks.get(reg, lane) as i32)).collect();
         let ranks =
             each(multicast as u16 as u32).map(Some).chain((!op.inputs[4].is_present()).then_some(None));
         for rank in ranks {
             let there = |address| rank.map_or(Ok(address), |rank| self.in_block(address, rank as u64, lane));
-            let (to, barrier) = (there(to)?, there(barrier)?);
+            let to = there(to)?;
+            let barrier = there(barrier)?;
             match &map {
                 Some(map) if bulk.from.is_none() => self.load_box(job, map, &coordinates, to)?,
                 Some(map) => self.store_box(job, map, &coordinates, from)?,
@@ -106,10 +106,8 @@ impl Executor<'_> {
     fn read_tensor_map(&mut self, op: &Op, address: u64, lane: usize) -> Outcome<TensorMap> {
         let place =
             self.reach(&Access::GENERIC, address, (tensor_map::SIZE as u64, UNIT), lane, Intent::Read)?;
-        let (map, axes) = (
-            TensorMap::from_bytes(&self.fetch(place, 1 << lane, How::READ)?.bytes),
-            op.listed_inputs().len(),
-        );
+        let map = TensorMap::from_bytes(&self.fetch(place, 1 << lane, How::READ)?.bytes);
+        let axes = op.listed_inputs().len();
         let problem = match map.check() {
             Err(rule) => format!("this is not a valid tensor map: {rule}"),
             Ok(()) if map.axes != axes => {
@@ -127,12 +125,13 @@ impl Executor<'_> {
         };
         let size = ty.bytes() as usize;
         for index in 0..place.size as usize / size {
-            let (part, value) = (place.part(index, size as u64), chunk.value(index * size, size));
+            let part = place.part(index, size as u64);
+            let value = chunk.value(index * size, size);
             if self.is_checked() {
                 let written = self.visit(
-                    &mut Held::default(),
+                    &mut LockedPage::default(),
                     &Run::whole(part, 1 << job.lane),
-                    How::new(Manner::Update).by(job.engine),
+                    How::new(AccessKind::Update).by(job.engine),
                     ty.bytes(),
                 )?;
                 let own = (written & bytes_from(part.address as usize, size) == 0)
@@ -197,7 +196,8 @@ impl Executor<'_> {
             ..Chunk::ZEROS
         };
         for (row, offset) in rows(map, coordinates, shared).flat_map(|row| row.units(map)) {
-            let (mut chunk, size) = (fill.clone(), row.bytes_inside(offset));
+            let mut chunk = fill.clone();
+            let size = row.bytes_inside(offset);
             if size != 0 {
                 let source =
                     self.reach(&GLOBAL, row.global.wrapping_add(offset), (size, 1), job.lane, Intent::Read)?;

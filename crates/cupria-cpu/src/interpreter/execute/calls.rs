@@ -51,7 +51,8 @@ impl<'a> Executor<'a> {
             Some(function) => function,
             None => self.follow_pointer(op)?,
         };
-        let (caller, lane) = (self.path.frame, first(self.path.lanes));
+        let caller = self.path.frame;
+        let lane = first(self.path.lanes);
         let callee = &self.grid.program.routines[function as usize];
         let shape_matches =
             call.arguments.len() == callee.params.len() && call.results.len() <= callee.results.len();
@@ -96,7 +97,8 @@ impl<'a> Executor<'a> {
 
     /// The function that the first lane calls. Lanes that call another are left to do so later.
     fn follow_pointer(&mut self, op: &Op) -> Outcome<u32> {
-        let (pointers, lane) = (self.banks.row(op.inputs[0]), first(self.path.lanes));
+        let pointers = self.banks.row(op.inputs[0]);
+        let lane = first(self.path.lanes);
         let others = self.path.lanes & lanes_where(|other| pointers[other] != pointers[lane]);
         if others != 0 {
             self.send_to(others, self.path.frame.site.pc);

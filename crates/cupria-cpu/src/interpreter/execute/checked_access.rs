@@ -6,7 +6,7 @@ use parking_lot::MutexGuard;
 use super::Executor;
 use super::memory::Place;
 use super::runs::{Run, Runs};
-use crate::checks::{LINE_BYTES, Manner, PAGE_BYTES, Page, Shadow, Visit, bytes_from};
+use crate::checks::{AccessKind, AccessRecord, LINE_BYTES, PAGE_BYTES, Page, Shadow, bytes_from};
 use crate::interpreter::address::{self, LOCAL_WINDOW, PARAM_DEPTH, SHARED_WINDOW, WINDOW_MASK};
 use crate::interpreter::checks::{Cause, Origin, Target};
 use crate::interpreter::code::{Access, Kind, Op};
@@ -17,31 +17,31 @@ use crate::interpreter::vector::accelerated;
 /// How an access is made.
 #[derive(Clone, Copy)]
 pub(super) struct How {
-    pub manner: Manner,
+    pub access_kind: AccessKind,
     pub scope: Scope,
     pub engine: Option<Engine>,
 }
 
 impl How {
-    pub const READ: Self = Self::new(Manner::Read);
-    pub const WRITE: Self = Self::new(Manner::Write);
+    pub const READ: Self = Self::new(AccessKind::Read);
+    pub const WRITE: Self = Self::new(AccessKind::Write);
 
-    pub const fn new(manner: Manner) -> Self {
-        Self { manner, scope: Scope::Device, engine: None }
+    pub const fn new(access_kind: AccessKind) -> Self {
+        Self { access_kind, scope: Scope::Device, engine: None }
     }
 
     pub const fn by(self, engine: Engine) -> Self {
         Self { engine: Some(engine), ..self }
     }
 
-    fn of(access: &Access, manner: Manner) -> Self {
-        Self { scope: access.order.scope().unwrap_or(Scope::Device), ..Self::new(manner) }
+    fn of(access: &Access, access_kind: AccessKind) -> Self {
+        Self { scope: access.order.scope().unwrap_or(Scope::Device), ..Self::new(access_kind) }
     }
 }
 
 /// Where the record of some memory is.
 #[derive(Clone, Copy)]
-pub(super) enum Ledger<'a> {
+pub(super) enum ShadowPlace<'a> {
     /// With an offset in the cluster's memory, or in a lane's stack.
     Shared(usize),
     Local(usize),
@@ -52,9 +52,9 @@ pub(super) enum Ledger<'a> {
 
 /// The page of global memory's record that a thread has locked.
 #[derive(Default)]
-pub(super) struct Held<'a>(Option<((*const Shadow, u64), MutexGuard<'a, Page>)>);
+pub(super) struct LockedPage<'a>(Option<((*const Shadow, u64), MutexGuard<'a, Page>)>);
 
-impl<'a> Held<'a> {
+impl<'a> LockedPage<'a> {
     #[inline(always)]
     fn is_other_than(&self, place: Place) -> bool {
         self.0.as_ref().is_some_and(|(page, _)| *page != (place.shadow, place.address / PAGE_BYTES))
@@ -80,23 +80,24 @@ struct Part {
 
 impl<'a> Executor<'a> {
     #[inline(always)]
-    pub(super) fn ledger(&self, place: Place) -> Ledger<'a> {
+    pub(super) fn ledger(&self, place: Place) -> ShadowPlace<'a> {
         let offset_in = |start: *mut u8| (place.host as usize).wrapping_sub(start as usize);
         match place.address & WINDOW_MASK {
-            SHARED_WINDOW => Ledger::Shared(offset_in(self.cluster.shared.as_ptr())),
-            LOCAL_WINDOW if address::frame_depth(place.address) == PARAM_DEPTH => Ledger::None,
-            LOCAL_WINDOW => Ledger::Local(offset_in(self.warp.stacks.as_ptr()) % self.warp.stack_size),
+            SHARED_WINDOW => ShadowPlace::Shared(offset_in(self.cluster.shared.as_ptr())),
+            LOCAL_WINDOW if address::frame_depth(place.address) == PARAM_DEPTH => ShadowPlace::None,
+            LOCAL_WINDOW => ShadowPlace::Local(offset_in(self.warp.stacks.as_ptr()) % self.warp.stack_size),
             // SAFETY: a span's shadow belongs to one of the worker's regions. Those are dropped between turns, or
             // when one is replaced, which happens only to a host array, whose shadow the launch keeps.
-            _ => unsafe { place.shadow.as_ref() }.map_or(Ledger::None, Ledger::Global),
+            _ => unsafe { place.shadow.as_ref() }.map_or(ShadowPlace::None, ShadowPlace::Global),
         }
     }
 
     #[inline(always)]
     fn runs(&self, op: &Op, access: &Access, lanes: u32) -> Runs {
-        let (bases, start) = (self.banks.row(op.inputs[0]), self.generic(access, 0));
-        let (kept, sign) =
-            (if access.is_short { !WINDOW_MASK } else { !0 }, u64::from(access.is_signed) << 31);
+        let bases = self.banks.row(op.inputs[0]);
+        let start = self.generic(access, 0);
+        let kept = if access.is_short { !WINDOW_MASK } else { !0 };
+        let sign = u64::from(access.is_signed) << 31;
         let address = |lane: usize| {
             start.wrapping_add((bases[lane] ^ sign).wrapping_sub(sign) << access.shift) & kept | start & !kept
         };
@@ -110,7 +111,8 @@ impl<'a> Executor<'a> {
     #[inline(always)]
     fn next_run(&mut self, access: &Access, runs: &mut Runs) -> Option<Run> {
         let (address, lanes, step) = runs.next()?;
-        let (span, size) = (self.span(access, address), access.size());
+        let span = self.span(access, address);
+        let size = access.size();
         let last = address.wrapping_add_signed(step * i64::from(lanes.count_ones() - 1));
         let is_valid =
             span.holds(address, size) && span.holds(last, size) && (address | step as u64) & (size - 1) == 0;
@@ -122,18 +124,19 @@ impl<'a> Executor<'a> {
     #[inline(always)]
     pub(super) fn record(
         &mut self,
-        held: &mut Held<'a>,
+        held: &mut LockedPage<'a>,
         run: &Run,
         how: How,
         defined: u128,
-    ) -> (Visit, u128) {
-        let (ledger, place) = (self.ledger(run.place), self.place_of(self.op_at(&self.path.frame)));
+    ) -> (AccessRecord, u128) {
+        let ledger = self.ledger(run.place);
+        let place = self.place_of(self.op_at(&self.path.frame));
         let (Some(launch), Some(checks)) = (&self.grid.checks, &mut self.cluster.checks) else {
-            return (Visit::new(Default::default(), how.manner), !0);
+            return (AccessRecord::new(Default::default(), how.access_kind), !0);
         };
         // No thread outside such a scope can reach shared memory.
         let reaches_all = run.place.is_shared() && (how.scope == Scope::Cluster || self.grid.ranks == 1);
-        let visit = Visit {
+        let visit = AccessRecord {
             bytes: run.bytes(),
             block: self.block.number,
             lanes: run.lanes,
@@ -145,12 +148,14 @@ impl<'a> Executor<'a> {
             warp: self.warp.index as u8,
             scope: if reaches_all { Scope::Device } else { how.scope },
             engine: how.engine,
-            ..Visit::new(launch.task.id, how.manner)
+            ..AccessRecord::new(launch.task.id, how.access_kind)
         };
         let target = match ledger {
-            Ledger::Shared(offset) => Target::Shared(offset / LINE_BYTES),
-            Ledger::Global(shadow) => Target::Global(held.page(shadow, run.place).line(run.place.address)),
-            Ledger::Local(_) | Ledger::None => return (visit, !0),
+            ShadowPlace::Shared(offset) => Target::Shared(offset / LINE_BYTES),
+            ShadowPlace::Global(shadow) => {
+                Target::Global(held.page(shadow, run.place).line(run.place.address))
+            }
+            ShadowPlace::Local(_) | ShadowPlace::None => return (visit, !0),
         };
         let written = checks.record(target, launch, self.block.rank, &visit, defined);
         (visit, written)
@@ -164,8 +169,14 @@ impl<'a> Executor<'a> {
     /// Records an access whose values do not matter to its races, and reports those. Returns the bytes of the line
     /// that were initialised.
     #[inline(always)]
-    pub(super) fn visit(&mut self, held: &mut Held<'a>, run: &Run, how: How, element: u32) -> Outcome<u128> {
-        let (visit, written) = self.record(held, run, how, if how.manner.writes() { !0 } else { 0 });
+    pub(super) fn visit(
+        &mut self,
+        held: &mut LockedPage<'a>,
+        run: &Run,
+        how: How,
+        element: u32,
+    ) -> Outcome<u128> {
+        let (visit, written) = self.record(held, run, how, if how.access_kind.writes() { !0 } else { 0 });
         if self.has_races() {
             self.report_races(&visit, run.place, element, None)?;
         }
@@ -185,8 +196,8 @@ impl<'a> Executor<'a> {
     pub(super) fn origin_at(&self, place: Place, may_be_padding: bool) -> Origin {
         let bytes = |offset: usize| offset..offset + place.size as usize;
         let stored = match (self.ledger(place), &self.cluster.checks) {
-            (Ledger::Shared(offset), Some(checks)) => checks.stored.get(bytes(offset)),
-            (Ledger::Local(offset), _) => self.warp.undefined.stored_on_stack(place.lane, bytes(offset)),
+            (ShadowPlace::Shared(offset), Some(checks)) => checks.stored.get(bytes(offset)),
+            (ShadowPlace::Local(offset), _) => self.warp.undefined.stored_on_stack(place.lane, bytes(offset)),
             _ => None,
         };
         let origin = stored.unwrap_or_else(|| {
@@ -208,7 +219,7 @@ impl<'a> Executor<'a> {
     fn load_undefined(&mut self, op: &Op, access: &Access, run: &Run, written: u128) {
         for Part { place, reg } in Self::parts(run, access, &op.outputs) {
             let is_any_defined = |before: usize| match self.ledger(place) {
-                Ledger::Local(offset) => {
+                ShadowPlace::Local(offset) => {
                     self.warp
                         .undefined
                         .defined_on_stack(offset.saturating_sub(before)..offset + place.size as usize)
@@ -230,17 +241,18 @@ impl<'a> Executor<'a> {
     #[inline(never)]
     pub(super) fn checked_load(&mut self, op: &Op, lanes: u32) -> Outcome {
         let Kind::Load(access, _) = &op.kind else { return Ok(()) };
-        let manner = match access.order {
-            Order::Weak => Manner::Read,
-            _ if access.is_data => Manner::Peek,
-            _ => Manner::Poll,
+        let access_kind = match access.order {
+            Order::Weak => AccessKind::Read,
+            _ if access.is_data => AccessKind::Peek,
+            _ => AccessKind::Poll,
         };
         let users =
             if access.is_used_if.is_present() { lanes & self.banks.mask(access.is_used_if) } else { lanes };
-        let (mut runs, mut held) = (self.runs(op, access, users), Held::default());
+        let mut runs = self.runs(op, access, users);
+        let mut held = LockedPage::default();
         while let Some(run) = self.next_run(access, &mut runs) {
             let (written, is_defined) = match self.ledger(run.place) {
-                Ledger::Local(offset) => {
+                ShadowPlace::Local(offset) => {
                     let is_defined = |part: usize| {
                         let start = offset + part * access.ty.bytes() as usize;
                         run.lanes & !self.warp.undefined.defined_on_stack(start..start + 1) == 0
@@ -248,10 +260,11 @@ impl<'a> Executor<'a> {
                     (0, run.step == 0 && (0..access.count.into()).all(is_defined))
                 }
                 ledger => {
-                    if matches!(ledger, Ledger::Shared(_)) {
+                    if matches!(ledger, ShadowPlace::Shared(_)) {
                         self.note_effect(lanes);
                     }
-                    let written = self.visit(&mut held, &run, How::of(access, manner), access.ty.bytes())?;
+                    let written =
+                        self.visit(&mut held, &run, How::of(access, access_kind), access.ty.bytes())?;
                     (written, written == !0 || run.bytes() & !written == 0)
                 }
             };
@@ -261,7 +274,7 @@ impl<'a> Executor<'a> {
         }
         drop(held);
         self.load_or_store(op, lanes)?;
-        if manner != Manner::Read {
+        if access_kind != AccessKind::Read {
             self.read_flags(access, &runs.addresses, lanes, !matches!(access.order, Order::Relaxed(_)));
         }
         Ok(())
@@ -273,7 +286,7 @@ impl<'a> Executor<'a> {
         &mut self,
         op: &Op,
         access: &Access,
-        held: &mut Held<'a>,
+        held: &mut LockedPage<'a>,
         run: &Run,
         written: u128,
     ) -> Outcome {
@@ -284,7 +297,7 @@ impl<'a> Executor<'a> {
                 continue;
             };
             match self.ledger(place) {
-                Ledger::Global(_) | Ledger::None if !origin.may_be_padding => {
+                ShadowPlace::Global(_) | ShadowPlace::None if !origin.may_be_padding => {
                     self.report_undefined(place.lane, origin, "is written to global memory")?;
                 }
                 _ => self.undefine(held, place, origin, written),
@@ -294,17 +307,24 @@ impl<'a> Executor<'a> {
     }
 
     /// Notes that a place got an undefined value. In global memory, bytes that were `written` stay so.
-    pub(super) fn undefine(&mut self, held: &mut Held<'a>, place: Place, origin: Origin, written: u128) {
-        let (bytes, size) = (bytes_from(place.address as usize, place.size as usize), place.size as usize);
+    pub(super) fn undefine(
+        &mut self,
+        held: &mut LockedPage<'a>,
+        place: Place,
+        origin: Origin,
+        written: u128,
+    ) {
+        let bytes = bytes_from(place.address as usize, place.size as usize);
+        let size = place.size as usize;
         match (self.ledger(place), &mut self.cluster.checks) {
-            (Ledger::Shared(offset), Some(checks)) => {
+            (ShadowPlace::Shared(offset), Some(checks)) => {
                 checks.lines[offset / LINE_BYTES].written &= !bytes;
                 checks.stored.insert(offset..offset + size, origin);
             }
-            (Ledger::Local(offset), _) => {
+            (ShadowPlace::Local(offset), _) => {
                 self.warp.undefined.store_on_stack(place.lane, offset..offset + size, origin)
             }
-            (Ledger::Global(shadow), _) => {
+            (ShadowPlace::Global(shadow), _) => {
                 held.page(shadow, place).line(place.address).written &= !bytes | written
             }
             _ => {}
@@ -323,8 +343,9 @@ impl<'a> Executor<'a> {
 
     /// Lanes may write one place together, if they agree on the value.
     #[inline(never)]
-    fn check_agreement(&mut self, op: &Op, access: &Access, run: &Run, visit: &Visit) -> Outcome {
-        let (leader, values) = (run.place.lane, &op.inputs[1..=access.count.into()]);
+    fn check_agreement(&mut self, op: &Op, access: &Access, run: &Run, visit: &AccessRecord) -> Outcome {
+        let leader = run.place.lane;
+        let values = &op.inputs[1..=access.count.into()];
         let is_known = |reg: Reg, lane: usize| {
             self.origins(reg).is_none_or(|row| row[lane].is_none() && row[leader].is_none())
         };
@@ -346,9 +367,11 @@ impl<'a> Executor<'a> {
     #[inline(never)]
     pub(super) fn checked_store(&mut self, op: &Op, lanes: u32) -> Outcome {
         let Kind::Store(access, _) = &op.kind else { return Ok(()) };
-        let manner = if access.order == Order::Weak { Manner::Write } else { Manner::Post };
-        let (mut runs, mut held, mut stored) = (self.runs(op, access, lanes), Held::default(), 0);
-        if manner == Manner::Post {
+        let access_kind = if access.order == Order::Weak { AccessKind::Write } else { AccessKind::Post };
+        let mut runs = self.runs(op, access, lanes);
+        let mut held = LockedPage::default();
+        let mut stored = 0;
+        if access_kind == AccessKind::Post {
             self.set_flags(access, &runs.addresses, lanes, false);
         }
         let mut recorded = 0;
@@ -357,7 +380,7 @@ impl<'a> Executor<'a> {
                 self.store(op, access, recorded & !std::mem::replace(&mut stored, recorded))?;
             }
             let written = match self.ledger(run.place) {
-                Ledger::Local(offset) => {
+                ShadowPlace::Local(offset) => {
                     let size = access.size() as usize;
                     for lane in each(run.lanes).take(if run.step == 0 { 1 } else { LANES }) {
                         let start = offset + run.offset_of(lane) - run.offset_of(run.place.lane);
@@ -370,7 +393,7 @@ impl<'a> Executor<'a> {
                 }
                 _ => {
                     self.note_effect(lanes);
-                    let (visit, written) = self.record(&mut held, &run, How::of(access, manner), !0);
+                    let (visit, written) = self.record(&mut held, &run, How::of(access, access_kind), !0);
                     if self.has_races() {
                         self.store(op, access, recorded & !std::mem::replace(&mut stored, recorded))?;
                         self.report_races(
@@ -380,7 +403,7 @@ impl<'a> Executor<'a> {
                             Some(&self.image(op, access, &run)),
                         )?;
                     }
-                    if run.step == 0 && !run.lanes.is_power_of_two() && manner == Manner::Write {
+                    if run.step == 0 && !run.lanes.is_power_of_two() && access_kind == AccessKind::Write {
                         self.check_agreement(op, access, &run, &visit)?;
                     }
                     written
@@ -402,21 +425,22 @@ impl<'a> Executor<'a> {
         operation: AtomicOp,
         lanes: u32,
     ) -> Outcome {
-        let manner = match operation {
-            AtomicOp::CompareAndSwap => Manner::Swap,
-            AtomicOp::Exchange => Manner::Post,
+        let access_kind = match operation {
+            AtomicOp::CompareAndSwap => AccessKind::Swap,
+            AtomicOp::Exchange => AccessKind::Post,
             // That is the old way to write an atomic load.
             AtomicOp::Add | AtomicOp::Or
                 if each(lanes).all(|lane| self.banks.get(op.inputs[1], lane) == 0) =>
             {
-                Manner::Poll
+                AccessKind::Poll
             }
-            _ => Manner::Update,
+            _ => AccessKind::Update,
         };
-        let (mut runs, mut held) = (self.runs(op, access, lanes), Held::default());
+        let mut runs = self.runs(op, access, lanes);
+        let mut held = LockedPage::default();
         self.note_effect(lanes);
         while let Some(run) = self.next_run(access, &mut runs) {
-            let written = self.visit(&mut held, &run, How::of(access, manner), access.ty.bytes())?;
+            let written = self.visit(&mut held, &run, How::of(access, access_kind), access.ty.bytes())?;
             // Cooperative groups initialise their barriers by clearing bits.
             if run.bytes() & !written != 0 && !matches!(operation, AtomicOp::Exchange | AtomicOp::And) {
                 let mut places = each(run.lanes).map(|lane| run.place_of(lane));
@@ -432,7 +456,12 @@ impl<'a> Executor<'a> {
             }
         }
         drop(held);
-        self.set_flags(access, &runs.addresses, lanes, matches!(manner, Manner::Swap | Manner::Post));
+        self.set_flags(
+            access,
+            &runs.addresses,
+            lanes,
+            matches!(access_kind, AccessKind::Swap | AccessKind::Post),
+        );
         self.atomic(op, access, operation, lanes)?;
         if op.outputs[0].is_present() || matches!(access.order, Order::Acquire(_) | Order::AcquireRelease(_))
         {

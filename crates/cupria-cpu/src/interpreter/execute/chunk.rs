@@ -3,7 +3,7 @@
 use cupria_ptx::Engine;
 
 use super::Executor;
-use super::checked_access::{Held, How};
+use super::checked_access::{How, LockedPage};
 use super::memory::{Intent, Place};
 use super::runs::Run;
 use crate::checks::{LINE_BYTES, bytes_from};
@@ -70,7 +70,7 @@ impl Executor<'_> {
         unsafe { place.host.copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) };
         if self.is_checked() {
             for (offset, part) in by_line(place) {
-                let written = self.visit(&mut Held::default(), &Run::whole(part, lanes), how, 0)?;
+                let written = self.visit(&mut LockedPage::default(), &Run::whole(part, lanes), how, 0)?;
                 let missing = (!written & bytes_from(part.address as usize, part.size as usize))
                     >> (part.address as usize % LINE_BYTES);
                 if missing != 0 {
@@ -87,7 +87,8 @@ impl Executor<'_> {
     #[inline]
     pub(super) fn deposit(&mut self, place: Place, chunk: &Chunk, lanes: u32, how: How) -> Outcome {
         for (offset, part) in by_line(place) {
-            let (mut held, bytes) = (Held::default(), &chunk.bytes[offset..offset + part.size as usize]);
+            let mut held = LockedPage::default();
+            let bytes = &chunk.bytes[offset..offset + part.size as usize];
             if self.is_checked() {
                 let (visit, _) = self.record(&mut held, &Run::whole(part, lanes), how, !0);
                 if self.has_races() {
@@ -97,8 +98,8 @@ impl Executor<'_> {
                 }
                 let mut left = chunk.undefined >> offset & bytes_from(0, bytes.len());
                 while let Some(origin) = chunk.origin.filter(|_| left != 0) {
-                    let (start, size) =
-                        (left.trailing_zeros(), (left >> left.trailing_zeros()).trailing_ones());
+                    let start = left.trailing_zeros();
+                    let size = (left >> left.trailing_zeros()).trailing_ones();
                     self.undefine(&mut held, part.slice(start.into(), size.into()), origin, 0);
                     left &= !bytes_from(start as usize, size as usize);
                 }

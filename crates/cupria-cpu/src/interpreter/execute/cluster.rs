@@ -50,7 +50,8 @@ impl Executor<'_> {
     }
 
     pub(super) fn arrive_at_cluster_barrier(&mut self, lanes: u32) {
-        let (agent, arrived) = (self.agent(lanes), self.lanes_at_cluster_barrier());
+        let agent = self.agent(lanes);
+        let arrived = self.lanes_at_cluster_barrier();
         if let Some(checks) = &mut self.cluster.checks {
             checks.barrier.arriving.join(&checks.order.snapshot(agent));
         }

@@ -77,7 +77,8 @@ impl Offers {
 /// The lane that each lane reads, with `OUT_OF_RANGE` added where that is itself for want of another.
 #[inline(always)]
 fn shuffle_sources(mode: ShuffleMode, banks: &Banks, op: &Op) -> Row<u32> {
-    let (selectors, bounds) = (banks.words(op.inputs[2]), banks.words(op.inputs[3]));
+    let selectors = banks.words(op.inputs[2]);
+    let bounds = banks.words(op.inputs[3]);
     macro_rules! sources {
         (|$lane:ident, $selector:ident, $segment:ident| $source:expr, $within:tt) => {
             row_of(|index| {
@@ -205,12 +206,14 @@ impl Executor<'_> {
         if !self.is_checked() {
             return;
         }
-        let (op, origin_of) = (self.op_at(&frame), |lane: usize| origins.and_then(|row| row[lane]));
+        let op = self.op_at(&frame);
+        let origin_of = |lane: usize| origins.and_then(|row| row[lane]);
         let sources = match collective {
             Collective::Shuffle(mode) => Some(shuffle_sources(mode, &self.banks_of(frame), op)),
             _ => None,
         };
-        let (undefined, place) = (lanes_where(|lane| origin_of(lane).is_some()), self.place_of(op));
+        let undefined = lanes_where(|lane| origin_of(lane).is_some());
+        let place = self.place_of(op);
         let result = |lane: usize| {
             let group = offers.members[lane] | 1 << lane;
             let is_settled_by =
@@ -244,7 +247,8 @@ impl Executor<'_> {
 
     fn order_accesses(&mut self, offers: &Offers, mut lanes: u32, kind_of: impl Fn(usize) -> Collective) {
         while lanes != 0 && self.is_checked() {
-            let (group, kind) = (offers.members[first(lanes)] | 1 << first(lanes), kind_of(first(lanes)));
+            let group = offers.members[first(lanes)] | 1 << first(lanes);
+            let kind = kind_of(first(lanes));
             self.synchronise(group, |order, agent| order.sync_warp(agent, kind == Collective::Sync));
             lanes &= !group;
         }

@@ -49,8 +49,9 @@ fn join_of(routines: &[Routine], ops: &[Op], branch: u32) -> Option<u32> {
 impl Executor<'_> {
     /// Ends the detours that the running path has finished, and returns the lanes of the others.
     pub(super) fn lanes_on_detours(&mut self) -> u32 {
-        let (depth, pc, detours) =
-            (self.path.callers.len(), self.path.frame.site.pc, &mut self.warp.undefined.detours);
+        let depth = self.path.callers.len();
+        let pc = self.path.frame.site.pc;
+        let detours = &mut self.warp.undefined.detours;
         detours.retain_mut(|detour| {
             if depth < detour.end.0 || depth == detour.end.0 && pc >= detour.end.1 {
                 detour.lanes &= !self.path.lanes;
@@ -67,8 +68,9 @@ impl Executor<'_> {
         };
         let lanes = lanes & lanes_where(|lane| row[lane].is_some());
         let Some(origin) = each(lanes).find_map(|lane| row[lane]) else { return false };
-        let (site, routines, ops) =
-            (self.path.frame.site, &self.grid.program.routines, &self.routine(&self.path.frame).ops);
+        let site = self.path.frame.site;
+        let routines = &self.grid.program.routines;
+        let ops = &self.routine(&self.path.frame).ops;
         let known = self.cluster.checks.as_mut().map(|checks| checks.joins.entry(site));
         let Some(end) = known.and_then(|known| *known.or_insert_with(|| join_of(routines, ops, site.pc)))
         else {
@@ -84,7 +86,8 @@ impl Executor<'_> {
 
     /// Makes an op's outputs undefined in those of `lanes` that are on a detour, and returns those.
     pub(super) fn follow_detours(&mut self, op: &Op, lanes: u32) -> u32 {
-        let (astray, pc) = (lanes & self.lanes_on_detours(), self.path.frame.site.pc);
+        let astray = lanes & self.lanes_on_detours();
+        let pc = self.path.frame.site.pc;
         for index in 0..self.warp.undefined.detours.len() {
             let Detour { lanes, origin, .. } = self.warp.undefined.detours[index];
             op.writes().for_each(|&reg| {

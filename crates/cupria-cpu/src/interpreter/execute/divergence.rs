@@ -16,7 +16,8 @@ impl Executor<'_> {
             self.grid.program.routines[site.function as usize].ops[site.pc as usize].source.place
         });
         if self.is_new(FaultKind::Divergence, place, None) {
-            let (source, thread) = (self.source_of(sites.iter().copied()), self.name_thread(thread));
+            let source = self.source_of(sites.iter().copied());
+            let thread = self.name_thread(thread);
             let what =
                 format!("not all of a block's threads reach this barrier: {thread} {does} at {source}");
             self.report(FaultKind::Divergence, first(self.path.lanes), Some(self.party_at(source)), what)?;
@@ -90,7 +91,8 @@ impl Executor<'_> {
 
 /// Whether a thread can go from one op to another.
 fn leads_to(ops: &[Op], from: u32, to: u32) -> bool {
-    let (mut seen, mut pending) = (HashSet::new(), vec![from]);
+    let mut seen = HashSet::new();
+    let mut pending = vec![from];
     while let Some(pc) = pending.pop() {
         let op = &ops[pc as usize];
         pending.extend(

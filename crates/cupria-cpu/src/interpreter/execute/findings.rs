@@ -5,7 +5,7 @@ use cupria_ptx::{Engine, Scope};
 
 use super::Executor;
 use super::memory::Place;
-use crate::checks::{Finding, LINE_BYTES, Manner, Party, Visit, describe};
+use crate::checks::{AccessKind, AccessRecord, Accessor, Finding, LINE_BYTES, describe};
 use crate::interpreter::address::{self, DYNAMIC_ADDRESS, LOCAL_WINDOW, SHARED_WINDOW, WINDOW_MASK};
 use crate::interpreter::checks::{Case, Cause, Origin, Race};
 use crate::interpreter::code::{Access, Op};
@@ -14,7 +14,7 @@ use crate::interpreter::grid::SharedArea;
 use crate::interpreter::registers::first;
 
 /// What would have ordered two accesses.
-fn remedy(earlier: &Visit, visit: &Visit) -> &'static str {
+fn remedy(earlier: &AccessRecord, visit: &AccessRecord) -> &'static str {
     let is_narrow = earlier.scope.min(visit.scope) != Scope::Device;
     match earlier.engine {
         _ if earlier.task != visit.task => {
@@ -27,7 +27,7 @@ fn remedy(earlier: &Visit, visit: &Visit) -> &'static str {
         Some(Engine::BulkStore | Engine::Wgmma) => {
             "its group must be waited for, and other threads then need a barrier"
         }
-        None if is_narrow && earlier.manner.rivals() & visit.manner.bit() == 0 => {
+        None if is_narrow && earlier.access_kind.rivals() & visit.access_kind.bit() == 0 => {
             "the scope must hold both threads"
         }
         None if earlier.block != visit.block => {
@@ -62,7 +62,8 @@ impl Executor<'_> {
         let within = |what: &str| {
             format!("offset {} of {} bytes of {what}", address.wrapping_sub(span.start) as i64, span.size)
         };
-        let (is_found, rank) = (span.start != 0, address::remote_rank(address));
+        let is_found = span.start != 0;
+        let rank = address::remote_rank(address);
         let whose = rank.map_or(String::new(), |rank| format!(" in the block of rank {rank}"));
         match address & WINDOW_MASK {
             SHARED_WINDOW if is_found => match self.shared_area(address) {
@@ -101,7 +102,8 @@ impl Executor<'_> {
 
     /// The variable or the argument through which the kernel reaches an address, and where that starts.
     fn array_at(&mut self, address: u64) -> Option<(String, u64)> {
-        let (span, launch) = (*self.span(&Access::GENERIC, address), self.grid.launch);
+        let span = *self.span(&Access::GENERIC, address);
+        let launch = self.grid.launch;
         if address & WINDOW_MASK == SHARED_WINDOW {
             let name = self
                 .shared_area(address)?
@@ -141,8 +143,8 @@ impl Executor<'_> {
         self.source_of([self.grid.program.places[place as usize].site].into_iter())
     }
 
-    pub(super) fn party_at(&self, source: String) -> Party {
-        Party {
+    pub(super) fn party_at(&self, source: String) -> Accessor {
+        Accessor {
             name: plain_name(&self.grid.kernel.name),
             source,
             edition: self.grid.kernel.ops.len(),
@@ -151,7 +153,7 @@ impl Executor<'_> {
     }
 
     /// Whether a case with the running op is new to this cluster.
-    pub(super) fn is_new(&mut self, kind: FaultKind, other: u32, visit: Option<&Visit>) -> bool {
+    pub(super) fn is_new(&mut self, kind: FaultKind, other: u32, visit: Option<&AccessRecord>) -> bool {
         let case: Case = (
             kind,
             self.place_of(self.op_at(&self.path.frame)),
@@ -162,7 +164,13 @@ impl Executor<'_> {
     }
 
     /// Reports a finding of one lane at the running op, which involves another party.
-    pub(super) fn report(&self, kind: FaultKind, lane: usize, other: Option<Party>, what: String) -> Outcome {
+    pub(super) fn report(
+        &self,
+        kind: FaultKind,
+        lane: usize,
+        other: Option<Accessor>,
+        what: String,
+    ) -> Outcome {
         let subject = match kind {
             FaultKind::Race => "race",
             FaultKind::Uninitialised => "uninitialised",
@@ -182,8 +190,8 @@ impl Executor<'_> {
     #[cold]
     pub(super) fn report_race(
         &mut self,
-        earlier: &Visit,
-        visit: &Visit,
+        earlier: &AccessRecord,
+        visit: &AccessRecord,
         lanes: (usize, usize),
         address: u64,
         element: u32,
@@ -191,7 +199,8 @@ impl Executor<'_> {
         if !self.is_new(FaultKind::Race, earlier.place, Some(earlier)) {
             return Ok(());
         }
-        let (other, element) = (describe(earlier, lanes.0), self.name_element(address, element));
+        let other = describe(earlier, lanes.0);
+        let element = self.name_element(address, element);
         let what = format!(
             "a race on {element}: nothing orders this {} with the {} by {}; {}",
             visit.noun(),
@@ -207,7 +216,7 @@ impl Executor<'_> {
     #[cold]
     pub(super) fn report_races(
         &mut self,
-        visit: &Visit,
+        visit: &AccessRecord,
         place: Place,
         element: u32,
         image: Option<&[u8; LINE_BYTES]>,
@@ -216,15 +225,18 @@ impl Executor<'_> {
             self.cluster.checks.as_mut().map(|checks| std::mem::take(&mut checks.races)).unwrap_or_default();
         let offset = place.address as usize % LINE_BYTES;
         // An update since a plain write hides the value that it wrote.
-        if races.iter().any(|race| race.earlier.manner != Manner::Write && race.earlier.manner.writes()) {
-            races.retain(|race| race.earlier.manner != Manner::Write);
+        if races
+            .iter()
+            .any(|race| race.earlier.access_kind != AccessKind::Write && race.earlier.access_kind.writes())
+        {
+            races.retain(|race| race.earlier.access_kind != AccessKind::Write);
         }
         for Race { earlier, lanes } in races {
             let mut bytes = (0..LINE_BYTES).filter(|byte| earlier.bytes >> byte & 1 != 0);
             // SAFETY: the access was found to be in mapped memory, and these bytes are among its own.
             let present =
                 |byte: usize| unsafe { place.host.wrapping_sub(offset).wrapping_add(byte).read_volatile() };
-            if earlier.manner == Manner::Write
+            if earlier.access_kind == AccessKind::Write
                 && image.is_some_and(|image| bytes.all(|byte| image[byte] == present(byte)))
             {
                 continue;
@@ -288,7 +300,11 @@ impl Executor<'_> {
         };
         let (rank, count) = (self.block.rank, self.grid.shared_bytes / LINE_BYTES);
         checks.order.sync_block(rank);
-        let exit = Visit { bytes: !0, block: self.block.number, ..Visit::new(launch.task.id, Manner::Write) };
+        let exit = AccessRecord {
+            bytes: !0,
+            block: self.block.number,
+            ..AccessRecord::new(launch.task.id, AccessKind::Write)
+        };
         let visits = checks.lines[rank * count..][..count].iter().flat_map(|line| line.visits());
         let found = visits
             .filter(|visit| visit.block != exit.block || visit.engine == Some(Engine::BulkStore))

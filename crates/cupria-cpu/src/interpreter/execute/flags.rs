@@ -3,7 +3,7 @@
 use cupria_ptx::{Order, Scope};
 
 use super::Executor;
-use super::checked_access::Ledger;
+use super::checked_access::ShadowPlace;
 use super::memory::Place;
 use crate::checks::Shadow;
 use crate::interpreter::address::{SHARED_WINDOW, WINDOW_MASK};
@@ -35,7 +35,7 @@ impl<'a> Executor<'a> {
         let address = addresses[first(lanes)];
         let span = *self.span(access, address);
         match span.holds(address, 1).then(|| self.ledger(Place::new(&span, address, 1, 0)))? {
-            Ledger::Global(shadow) => Some(shadow),
+            ShadowPlace::Global(shadow) => Some(shadow),
             _ => None,
         }
     }

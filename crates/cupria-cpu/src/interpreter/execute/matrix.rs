@@ -54,7 +54,8 @@ impl Tile {
     fn unpack(&mut self, chunk: &Chunk, positions: impl Iterator<Item = usize>) {
         let bits = self.matrix.element.bits();
         for (index, position) in positions.enumerate() {
-            let (offset, size) = (index * bits / 8, bits.div_ceil(8));
+            let offset = index * bits / 8;
+            let size = bits.div_ceil(8);
             self.matrix.values[position] =
                 chunk.value(offset, size) >> (index * bits % 8) & u64::MAX >> (64 - bits);
             self.taint(position, chunk.origin_of(offset, size));
@@ -63,7 +64,8 @@ impl Tile {
 
     /// The elements have whole bytes.
     fn pack(&self, positions: impl Iterator<Item = usize>) -> Chunk {
-        let (mut chunk, size) = (Chunk::ZEROS, self.matrix.element.bits() / 8);
+        let mut chunk = Chunk::ZEROS;
+        let size = self.matrix.element.bits() / 8;
         for (index, position) in positions.enumerate() {
             chunk.set_value(index * size, size, self.matrix.values[position]);
             if let Some(origin) = self.origin(position) {
@@ -118,10 +120,13 @@ impl Executor<'_> {
     }
 
     fn gather(&self, mapping: &Mapping, registers: &[Reg]) -> Tile {
-        let (mut tile, element) = (Tile::zeros(mapping), mapping.fragment.element);
-        let (count, bits) = (element.per_register(), element.bits());
+        let mut tile = Tile::zeros(mapping);
+        let element = mapping.fragment.element;
+        let count = element.per_register();
+        let bits = element.bits();
         for (&reg, positions) in registers.iter().zip(mapping.positions.chunks(count * LANES)) {
-            let (values, origins) = (self.banks.row(reg), self.origins(reg));
+            let values = self.banks.row(reg);
+            let origins = self.origins(reg);
             for (lane, positions) in positions.chunks(count).enumerate() {
                 for (index, &position) in positions.iter().enumerate() {
                     tile.matrix.values[usize::from(position)] =
@@ -135,7 +140,8 @@ impl Executor<'_> {
 
     /// Registers past the fragment's own repeat them.
     fn scatter(&mut self, mapping: &Mapping, tile: &Tile, registers: &[Reg]) {
-        let (count, bits) = (mapping.fragment.element.per_register(), mapping.fragment.element.bits());
+        let count = mapping.fragment.element.per_register();
+        let bits = mapping.fragment.element.bits();
         for (&reg, positions) in registers.iter().zip(mapping.positions.chunks(count * LANES).cycle()) {
             let own = |lane: usize| {
                 positions[lane * count..][..count].iter().map(|&position| usize::from(position))
@@ -161,7 +167,8 @@ impl Executor<'_> {
         stretch: usize,
         intent: Intent,
     ) -> Outcome<Place> {
-        let (bits, [base, stride, ..]) = (matrix.mapping.fragment.element.bits() as u64, op.inputs);
+        let bits = matrix.mapping.fragment.element.bits() as u64;
+        let [base, stride, ..] = op.inputs;
         let size = matrix.stretches(!stride.is_present()).1 as u64 * bits / 8;
         let (lane, offset) = match stride.is_present() {
             true => (0, stretch as u64 * u64::from(self.banks.get(stride, 0) as u32) * bits / 8),
@@ -173,7 +180,8 @@ impl Executor<'_> {
 
     pub(super) fn load_matrix(&mut self, op: &Op, matrix: &MatrixAccess, lanes: u32) -> Outcome {
         self.require_whole_warp(lanes)?;
-        let (mut tile, has_row_addresses) = (Tile::zeros(&matrix.mapping), !op.inputs[1].is_present());
+        let mut tile = Tile::zeros(&matrix.mapping);
+        let has_row_addresses = !op.inputs[1].is_present();
         for stretch in 0..matrix.stretches(has_row_addresses).0 {
             let place = self.locate_stretch(op, matrix, stretch, Intent::Read)?;
             tile.unpack(&self.fetch(place, lanes, How::READ)?, matrix.positions(has_row_addresses, stretch));
@@ -185,13 +193,11 @@ impl Executor<'_> {
 
     pub(super) fn store_matrix(&mut self, op: &Op, matrix: &MatrixAccess, lanes: u32) -> Outcome {
         self.require_whole_warp(lanes)?;
-        let (tile, has_row_addresses) =
-            (self.gather(&matrix.mapping, op.listed_inputs()), !op.inputs[1].is_present());
+        let tile = self.gather(&matrix.mapping, op.listed_inputs());
+        let has_row_addresses = !op.inputs[1].is_present();
         for stretch in 0..matrix.stretches(has_row_addresses).0 {
-            let (place, chunk) = (
-                self.locate_stretch(op, matrix, stretch, Intent::Write)?,
-                tile.pack(matrix.positions(has_row_addresses, stretch)),
-            );
+            let place = self.locate_stretch(op, matrix, stretch, Intent::Write)?;
+            let chunk = tile.pack(matrix.positions(has_row_addresses, stretch));
             if let Some(origin) = chunk.origin.filter(|_| !place.is_shared()) {
                 self.report_undefined(place.lane, origin, "is written to global memory")?;
             }
@@ -203,7 +209,8 @@ impl Executor<'_> {
 
     pub(super) fn transpose(&mut self, op: &Op, lanes: u32) -> Outcome {
         self.require_whole_warp(lanes)?;
-        let (words, origins) = (self.banks.words(op.inputs[0]), self.origins(op.inputs[0]).copied());
+        let words = self.banks.words(op.inputs[0]);
+        let origins = self.origins(op.inputs[0]).copied();
         // A lane holds two neighbours in a row, which were neighbours in a column.
         let source = |lane: usize, half: usize| (lane % 4 * 2 + half) * 4 + lane / 8;
         let element = |lane: usize, half: usize| words[source(lane, half)] >> (lane / 4 % 2 * 16) & 0xffff;
@@ -223,10 +230,15 @@ impl Executor<'_> {
         top: usize,
     ) -> Outcome<Tile> {
         let field = |shift: u32| (descriptor >> shift & 0x3fff) as usize * UNIT;
-        let (start, leading, stride) = (field(0), field(16), field(32));
+        let start = field(0);
+        let leading = field(16);
+        let stride = field(32);
         let (swizzle, phase) = ([0, 3, 2, 1][(descriptor >> 62) as usize], (descriptor >> 49 & 7) << 7);
-        let (mut tile, fragment, span) = (Tile::zeros(mapping), mapping.fragment, UNIT << swizzle);
-        let (bits, per_unit) = (fragment.element.bits(), UNIT * 8 / fragment.element.bits());
+        let mut tile = Tile::zeros(mapping);
+        let fragment = mapping.fragment;
+        let span = UNIT << swizzle;
+        let bits = fragment.element.bits();
+        let per_unit = UNIT * 8 / fragment.element.bits();
         // A core matrix is 8 lines of `span` bytes. A line runs along K unless the factor is transposed.
         let (lines, length) =
             if is_transposed { (fragment.columns, fragment.rows) } else { (fragment.rows, fragment.columns) };
@@ -262,7 +274,8 @@ impl Executor<'_> {
 
     pub(super) fn multiply(&mut self, op: &Op, product: &Product, lanes: u32) -> Outcome {
         self.require_whole_warp(lanes)?;
-        let ([.., addend, result], mut registers) = (&product.mappings, op.listed_inputs());
+        let [.., addend, result] = &product.mappings;
+        let mut registers = op.listed_inputs();
         let top = self.warp.index % WARPS_IN_A_GROUP * addend.fragment.rows;
         let mut factor = |index: usize, top: usize| {
             let (mapping, descriptor) = (&product.mappings[index], op.inputs[index]);
@@ -279,7 +292,8 @@ impl Executor<'_> {
                 )),
             }
         };
-        let (a, b) = (factor(0, top)?, factor(1, 0)?);
+        let a = factor(0, top)?;
+        let b = factor(1, 0)?;
         let mut sum = if self.banks.mask(op.inputs[2]) & 1 != 0 {
             self.gather(addend, registers)
         } else {

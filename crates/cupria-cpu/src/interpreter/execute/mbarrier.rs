@@ -3,11 +3,11 @@
 use cupria_ptx::{Engine, MBARRIER_COUNT_BITS, MbarrierAction};
 
 use super::Executor;
-use super::checked_access::{Held, How};
+use super::checked_access::{How, LockedPage};
 use super::chunk::Chunk;
 use super::memory::{Intent, Place};
 use super::runs::Run;
-use crate::checks::{Manner, bytes_from};
+use crate::checks::{AccessKind, bytes_from};
 use crate::interpreter::code::{Access, Op};
 use crate::interpreter::fault::{FaultKind, Outcome};
 use crate::interpreter::registers::{each, first, lanes_where};
@@ -64,10 +64,14 @@ impl Executor<'_> {
         Ok(place)
     }
 
-    fn visit_mbarrier(&mut self, place: Place, lanes: u32, manner: Manner) -> Outcome {
+    fn visit_mbarrier(&mut self, place: Place, lanes: u32, access_kind: AccessKind) -> Outcome {
         if self.is_checked()
-            && self.visit(&mut Held::default(), &Run::whole(place, lanes), How::new(manner), SIZE as u32)?
-                & bytes_from(place.address as usize, 1)
+            && self.visit(
+                &mut LockedPage::default(),
+                &Run::whole(place, lanes),
+                How::new(access_kind),
+                SIZE as u32,
+            )? & bytes_from(place.address as usize, 1)
                 == 0
         {
             self.report_undefined(first(lanes), self.origin_at(place, false), "is used as an `mbarrier`")?;
@@ -82,7 +86,7 @@ impl Executor<'_> {
         lanes: u32,
         engine: Option<Engine>,
     ) -> Outcome {
-        self.visit_mbarrier(place, lanes, Manner::Update)?;
+        self.visit_mbarrier(place, lanes, AccessKind::Update)?;
         let agent = self.agent(lanes);
         if let Some(checks) = &mut self.cluster.checks {
             let view = match engine {
@@ -99,8 +103,9 @@ impl Executor<'_> {
         let mut word = Word::read(place);
         let before = word.bits();
         if change.arrivals > word.pending {
-            let (arrivals, pending, whereabouts) =
-                (change.arrivals, word.pending, self.describe(&Access::GENERIC, place.address));
+            let arrivals = change.arrivals;
+            let pending = word.pending;
+            let whereabouts = self.describe(&Access::GENERIC, place.address);
             let what = format!(
                 "{arrivals} arrive at the `mbarrier` at {whereabouts}, whose phase expects {pending} more"
             );
@@ -124,8 +129,9 @@ impl Executor<'_> {
     }
 
     fn test_mbarrier(&mut self, op: &Op, place: Place, lanes: u32) -> Outcome {
-        self.visit_mbarrier(place, lanes, Manner::Poll)?;
-        let (word, awaited) = (Word::read(place), self.banks.words(op.inputs[1]));
+        self.visit_mbarrier(place, lanes, AccessKind::Poll)?;
+        let word = Word::read(place);
+        let awaited = self.banks.words(op.inputs[1]);
         let passed = lanes & lanes_where(|lane| u64::from(awaited[lane] & 1) != word.phase);
         self.banks.set_bits(op.outputs[0], lanes, passed);
         let agent = self.agent(passed);
@@ -142,8 +148,8 @@ impl Executor<'_> {
         }
         self.warp.spin.poll(place.address, word.bits());
         self.poll_in_vain(first(lanes & !passed), |this| {
-            let (Word { pending, bytes, .. }, whereabouts) =
-                (word, this.describe(&Access::GENERIC, place.address));
+            let Word { pending, bytes, .. } = word;
+            let whereabouts = this.describe(&Access::GENERIC, place.address);
             format!("the `mbarrier` at {whereabouts} still expects {pending} arrivals and {bytes} bytes")
         })
     }
@@ -157,7 +163,8 @@ impl Executor<'_> {
     ) -> Outcome {
         let bases = self.banks.row(op.inputs[0]);
         while left != 0 {
-            let (leader, lanes) = (first(left), left & lanes_where(|lane| bases[lane] == bases[first(left)]));
+            let leader = first(left);
+            let lanes = left & lanes_where(|lane| bases[lane] == bases[first(left)]);
             left &= !lanes;
             let place = self.locate_mbarrier(access, self.generic(access, bases[leader]), leader)?;
             match action {

@@ -200,8 +200,8 @@ impl<'a> Executor<'a> {
     }
 
     pub(super) fn shared_area(&self, address: u64) -> Option<&'a SharedArea<'a>> {
-        let (areas, slot) =
-            (&self.grid.shared, |area: &SharedArea<'_>| address::shared_slot(area.address.into()));
+        let areas = &self.grid.shared;
+        let slot = |area: &SharedArea<'_>| address::shared_slot(area.address.into());
         match address::remote_rank(address) {
             Some(_) => self.grid.complete_address(address as u32).map(|(area, _)| area),
             None => areas
@@ -226,15 +226,16 @@ impl<'a> Executor<'a> {
     }
 
     fn param_span(&self) -> Span {
-        let (start, size) = (LOCAL_WINDOW + u64::from(PARAM_ADDRESS), self.grid.launch.params.len() as u64);
+        let start = LOCAL_WINDOW + u64::from(PARAM_ADDRESS);
+        let size = self.grid.launch.params.len() as u64;
         Span { host: self.grid.params.as_ptr(), ..Span::of_host(start, size, false) }
     }
 
     fn local_span(&mut self, address: u64, is_named: bool) -> Option<Span> {
         let depth = address::frame_depth(address);
         let frame = *self.path.frame_at(depth)?;
-        let (routine, origin) =
-            (self.routine(&frame), LOCAL_WINDOW + u64::from(address::frame_address(depth)));
+        let routine = self.routine(&frame);
+        let origin = LOCAL_WINDOW + u64::from(address::frame_address(depth));
         let (start, end) = if is_named {
             (0, routine.frame_size)
         } else if frame.size > routine.frame_size && address >= origin + u64::from(routine.frame_size) {

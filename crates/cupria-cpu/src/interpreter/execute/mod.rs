@@ -415,7 +415,8 @@ impl<'a> Executor<'a> {
     #[cold]
     fn fault(&self, kind: FaultKind, lane: usize, what: impl std::fmt::Display) -> Box<Fault> {
         let (kernel, [x, y, z]) = (&self.grid.kernel.name, self.block.index);
-        let (thread, source) = (self.name_thread(self.thread(lane)), self.source_of(self.path.sites().rev()));
+        let thread = self.name_thread(self.thread(lane));
+        let source = self.source_of(self.path.sites().rev());
         Fault::new(
             kind,
             format!(

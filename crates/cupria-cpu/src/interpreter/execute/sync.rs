@@ -52,7 +52,8 @@ impl Executor<'_> {
 
     /// The same, for the barrier that a parked path waits at.
     fn barrier_of(&mut self, path: usize) -> (usize, Option<u32>) {
-        let (frame, lane) = (self.warp.paths[path].frame, first(self.warp.paths[path].lanes));
+        let frame = self.warp.paths[path].frame;
+        let lane = first(self.warp.paths[path].lanes);
         let banks = self.banks_of(frame);
         self.operands(&banks, self.op_at(&frame), lane)
     }
@@ -70,7 +71,8 @@ impl Executor<'_> {
     /// Counts the warp as arrived, if all its lanes wait at the same barrier.
     fn arrive(&mut self) -> Outcome {
         let (id, threads) = self.barrier_of(0);
-        let (mut tally, mut passing) = (Tally { threads: self.warp.live.count_ones(), ayes: 0 }, 0);
+        let mut tally = Tally { threads: self.warp.live.count_ones(), ayes: 0 };
+        let mut passing = 0;
         for index in 0..self.warp.paths.len() {
             if index > 0 && self.barrier_of(index).0 != id {
                 return Ok(());

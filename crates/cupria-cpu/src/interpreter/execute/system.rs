@@ -82,7 +82,9 @@ impl Executor<'_> {
                 let bytes = printf::read_string(&mut LaneMemory(self, lane), address, usize::MAX);
                 bytes.map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
             });
-            let (condition, file, function) = (condition?, file?, function?);
+            let condition = condition?;
+            let file = file?;
+            let function = function?;
             let [block, thread] = [self.block.index, self.grid.thread_index(self.thread(lane))]
                 .map(|[x, y, z]| format!("[{x},{y},{z}]"));
             let place = format!("{file}:{line}: {function}: block: {block}, thread: {thread}");

@@ -44,7 +44,8 @@ impl Executor<'_> {
             for lane in each(lanes) {
                 let [x, y, z, level] =
                     [1, 2, 3, 4].map(|index| self.banks.get(op.inputs[index], lane) as u32);
-                let (indices, coordinates) = ([x, y, z].map(u32::cast_signed), [x, y, z].map(f32::from_bits));
+                let indices = [x, y, z].map(u32::cast_signed);
+                let coordinates = [x, y, z].map(f32::from_bits);
                 let position = match is_indexed {
                     true => Position::Indices(&indices[..axes]),
                     false => Position::Coordinates(&coordinates[..axes]),
@@ -85,9 +86,11 @@ impl Executor<'_> {
         place: [i32; 3],
         lane: usize,
     ) -> Outcome<u64> {
-        let (SurfaceAccess { size, is_write, boundary }, [_, height, depth]) = (access, image.counts());
+        let SurfaceAccess { size, is_write, boundary } = access;
+        let [_, height, depth] = image.counts();
         let refuse = |kind, problem| {
-            let (noun, [x, y, z]) = (if is_write { Intent::Write } else { Intent::Read }.noun(), place);
+            let noun = if is_write { Intent::Write } else { Intent::Read }.noun();
+            let [x, y, z] = place;
             let whereabouts = format!("byte {x} of row {y} of layer {z} of a surface");
             let shape = format!("{depth} layers of {height} rows of {} bytes", image.row_size());
             Err(self.fault(kind, lane, format!("a {size}-byte {noun} {problem}: {whereabouts} with {shape}")))

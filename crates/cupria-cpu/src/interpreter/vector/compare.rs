@@ -106,7 +106,8 @@ unsafe fn of_any_floats(banks: &Banks, op: &Op, lanes: u32) {
     let format = Format::of(ty);
     // SAFETY: the caller vouches for the classes.
     unsafe {
-        let (a, b) = (read_row(banks, op.inputs[0]), read_row(banks, op.inputs[1]));
+        let a = read_row(banks, op.inputs[0]);
+        let b = read_row(banks, op.inputs[1]);
         let at =
             |shift| outcome(comparison, &decode(format, &a, shift, flush), &decode(format, &b, shift, flush));
         write_outcomes(banks, op, lanes, at(0), (ty.bits() > format.width()).then(|| at(16)));
@@ -116,7 +117,8 @@ unsafe fn of_any_floats(banks: &Banks, op: &Op, lanes: u32) {
 #[inline]
 #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
 fn outcome<T: PartialOrd>(comparison: Comparison, a: &Row<T>, b: &Row<T>) -> u32 {
-    let (at_most, at_least) = (mask_of(|lane| a[lane] <= b[lane]), mask_of(|lane| a[lane] >= b[lane]));
+    let at_most = mask_of(|lane| a[lane] <= b[lane]);
+    let at_least = mask_of(|lane| a[lane] >= b[lane]);
     let counted = |order, lanes: u32| if holds(comparison, order) { lanes } else { 0 };
     counted(Some(Ordering::Less), at_most & !at_least)
         | counted(Some(Ordering::Equal), at_most & at_least)
@@ -140,7 +142,8 @@ unsafe fn write_outcomes(banks: &Banks, op: &Op, lanes: u32, outcome: u32, upper
         Some(Logic::Or) => outcome | banks.mask(op.inputs[2]),
         Some(Logic::Xor) => outcome ^ banks.mask(op.inputs[2]),
     };
-    let (first, second) = (combined(outcome), combined(upper.unwrap_or(!outcome)));
+    let first = combined(outcome);
+    let second = combined(upper.unwrap_or(!outcome));
     if result == Type::Pred {
         for (reg, mask) in [(op.outputs[0], first), (op.outputs[1], second)] {
             if reg.is_present() {

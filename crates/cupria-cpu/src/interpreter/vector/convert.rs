@@ -221,7 +221,8 @@ unsafe fn integers(banks: &Banks, reg: Reg, ty: Type) -> Row<i64> {
         return unsafe { read_row(banks, reg) };
     }
     // SAFETY: as above.
-    let (words, extend) = (unsafe { read_row::<u32>(banks, reg) }, extension(ty));
+    let words = unsafe { read_row::<u32>(banks, reg) };
+    let extend = extension(ty);
     row_of(|lane| extend(words[lane].into()))
 }
 
@@ -290,7 +291,8 @@ unsafe fn to_double(banks: &Banks, op: &Op, lanes: u32) {
 #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
 unsafe fn to_any_float(banks: &Banks, op: &Op, lanes: u32) {
     let Some(conversion @ Conversion { to, from, mode, .. }) = Conversion::of(op) else { return };
-    let (target, count) = (Format::of(to), count(to));
+    let target = Format::of(to);
+    let count = count(to);
     let mode = FloatMode { flush: mode.flush && (to == Type::F32 || !from.is_float()), ..mode };
     let is_single = from.is_float() && from != Type::F64 && !conversion.makes_whole();
     let (mut results, mut rare) = ([0; LANES], 0);

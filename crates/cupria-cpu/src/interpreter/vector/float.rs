@@ -243,7 +243,8 @@ fn compute(
 
 #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
 fn extremes(largest: bool, nan_wins: bool, xorsign_abs: bool, a: &Row<f32>, b: &Row<f32>) -> Row<f32> {
-    let (flipped, dropped) = (u32::from(largest) << 31, u32::from(xorsign_abs) << 31);
+    let flipped = u32::from(largest) << 31;
+    let dropped = u32::from(xorsign_abs) << 31;
     let key = |value: f32| f32::from_bits(value.to_bits() & !dropped ^ flipped);
     row_of(|lane| {
         let (a, b) = (a[lane], b[lane]);

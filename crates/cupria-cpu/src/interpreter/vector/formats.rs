@@ -18,7 +18,8 @@ const BEYOND_SINGLE: u64 = (1 << (f64::MANTISSA_DIGITS - f32::MANTISSA_DIGITS)) 
 /// The value of the format's bits at the bottom of a word. A NaN may lose its payload.
 #[inline(always)]
 pub(super) fn widen(format: Format, word: u32, flush: bool) -> f32 {
-    let (at_top, spare) = (word << (32 - format.width()), 23 - format.fraction_bits);
+    let at_top = word << (32 - format.width());
+    let spare = 23 - format.fraction_bits;
     if format.exponent_bits == Format::F32.exponent_bits {
         let (bits, least) = (at_top & !0 << spare, if flush { 1 << 23 } else { 0 });
         return f32::from_bits(if ((bits & !SIGN) as i32) < least { bits & SIGN } else { bits });
@@ -100,7 +101,8 @@ pub(super) fn to_singles(format: Format, rounding: Rounding, values: &Row<f64>) 
     // Scaled so that no difference is lost to underflow. Between infinities it is a NaN, which counts as none.
     let excess = row_of(|lane| (excess[lane] * f64::MAX) as f32);
     row_of(|lane| {
-        let (bits, is_inexact) = (nearest[lane].to_bits(), u32::from(excess[lane].abs() > 0.0));
+        let bits = nearest[lane].to_bits();
+        let is_inexact = u32::from(excess[lane].abs() > 0.0);
         let towards_zero = bits.wrapping_sub(u32::from(excess[lane] > 0.0));
         f32::from_bits(
             towards_zero.wrapping_add(is_inexact & u32::from(bits & SIGN == away)) | is_inexact & odd,
@@ -119,14 +121,16 @@ pub(super) fn directed_single(rounding: Rounding, value: f64) -> f32 {
 /// Rounds to a format that is narrower than `F32`. Ties do not go away from zero.
 #[inline(always)]
 pub(super) fn narrow(format: Format, rounding: Rounding, value: f32) -> u32 {
-    let (sign, magnitude) = (value.to_bits() & SIGN, value.to_bits() & !SIGN);
+    let sign = value.to_bits() & SIGN;
+    let magnitude = value.to_bits() & !SIGN;
     // Below the format's normal numbers, the leading bit is spelt out and more bits are dropped.
     let least_exponent = (Format::F32.bias() + 1 - format.bias()) as u32;
     let exponent = (magnitude >> 23).max(1).min(least_exponent);
     let rebiased = magnitude - ((exponent - 1) << 23);
     let dropped = (23 - format.fraction_bits + least_exponent - exponent).min(31);
     let rest = (1_u32 << dropped) - 1;
-    let (is_nearest, goes_away) = (rounding == Rounding::Nearest, sign == sign_rounded_away(rounding));
+    let is_nearest = rounding == Rounding::Nearest;
+    let goes_away = sign == sign_rounded_away(rounding);
     let (to_nearest, directed) = (rest / 2 + (rebiased >> dropped & 1), if goes_away { rest } else { 0 });
     let rounded = (rebiased + if is_nearest { to_nearest } else { directed }) >> dropped;
     let may_be_infinite = (format != Format::E4M3) & (is_nearest | goes_away | (magnitude == INFINITY));
@@ -154,7 +158,8 @@ pub(super) fn encode(format: Format, mode: FloatMode, values: &Row<f32>) -> (Row
     if !(mode.flush || mode.saturate || mode.relu || mode.finite) {
         return (bits, 0);
     }
-    let (sign, nan) = (format.sign() as u32, format.canonical_nan() as u32);
+    let sign = format.sign() as u32;
+    let nan = format.canonical_nan() as u32;
     let least = if mode.flush { format.smallest_normal() as i32 } else { -1 };
     let (most, for_nan) = match mode {
         FloatMode { saturate: true, .. } => (format.one() as i32, 0),

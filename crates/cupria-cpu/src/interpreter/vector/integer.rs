@@ -203,7 +203,9 @@ fn dot_product<const COUNT: u32, const FIRST: u32>(a_signed: bool, b_signed: boo
         unsafe {
             let input = |index: usize, lane| u32::read(banks, op.inputs[index], lane);
             u32::write(banks, op.outputs[0], lanes, |lane| {
-                let (a, b, mut sum) = (input(0, lane), input(1, lane), input(2, lane));
+                let a = input(0, lane);
+                let b = input(1, lane);
+                let mut sum = input(2, lane);
                 for index in 0..COUNT {
                     let term = part(a, index, 32 / COUNT, A_SIGNED) * part(b, FIRST + index, 8, B_SIGNED);
                     sum = sum.wrapping_add_signed(term);

@@ -86,7 +86,8 @@ impl Lane for bool {
     unsafe fn write(banks: &Banks, reg: Reg, lanes: u32, value: impl FnMut(usize) -> Self) {
         // SAFETY: a predicate's row is one mask, and the caller vouches for the host.
         unsafe {
-            let (mask, row) = (gather_bits(value), banks.pointer::<u32>(reg));
+            let mask = gather_bits(value);
+            let row = banks.pointer::<u32>(reg);
             *row = if lanes == ALL_LANES { mask } else { *row & !lanes | mask & lanes };
         }
     }

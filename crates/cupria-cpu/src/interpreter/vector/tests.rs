@@ -70,7 +70,8 @@ impl Values {
             1 => return format.one() - 1,
             _ => {}
         }
-        let (bias, top) = (i64::from(format.bias()), (1 << format.exponent_bits) - 1);
+        let bias = i64::from(format.bias());
+        let top = (1 << format.exponent_bits) - 1;
         let edges = [-149, -133, -126, -63, -24, -14, -9, -6, 8, 15, 23, 31, 51, 63, 127];
         let exponent = match self.below(8) {
             0 => self.below(3) as i64,
@@ -154,7 +155,8 @@ impl Check {
             for (output, lane) in
                 op.outputs.into_iter().flat_map(|reg| (0..LANES).map(move |lane| (reg, lane)))
             {
-                let (actual, expected) = (vector.get(output, lane), scalar.get(output, lane));
+                let actual = vector.get(output, lane);
+                let expected = scalar.get(output, lane);
                 let given = || inputs.iter().map(|row| row[lane]).collect::<Vec<_>>();
                 assert!(actual == expected, "{formula:?} of {:x?}: {actual:#x}, not {expected:#x}", given());
             }

@@ -47,7 +47,8 @@ impl PyTorch {
         if !py.import("torch.version")?.getattr("hip")?.is_none() {
             return Ok(None);
         }
-        let (native, ctypes) = (py.import("torch._C")?, py.import("ctypes")?);
+        let native = py.import("torch._C")?;
+        let ctypes = py.import("ctypes")?;
         let bits = |keys: Bound<'_, PyAny>| keys.call_method0("raw_repr")?.extract::<u64>();
         let mut ordinary_keys = 0;
         for name in ORDINARY_KEYS {

@@ -22,7 +22,7 @@ pub use self::traced::is_jax_tracer;
 pub use self::xla::xla_handlers;
 use crate::code::ObjectCode;
 use crate::error::{OrRaise, detached, expected};
-use crate::interpreter::Held;
+use crate::interpreter::PythonOwner;
 use crate::kernel::Kernel;
 use crate::pickling::{Reduced, check_version, reduced};
 use crate::view::Element;
@@ -169,7 +169,10 @@ impl JitKernel {
             Some((_, Ok(false))) => (jit.without_cache(), None),
             Some((cache, Err(_))) => {
                 program_cache::with_cache(cache, CodeKind::Cubin, |_| Ok(()))?;
-                (jit.apart(cache.as_ptr().addr(), Arc::new(Held::new(cache))), Some(cache.clone().unbind()))
+                (
+                    jit.apart(cache.as_ptr().addr(), Arc::new(PythonOwner::new(cache))),
+                    Some(cache.clone().unbind()),
+                )
             }
         };
         Self::new(py, detached(py, || jit.lazy(name))?, cache)
@@ -281,7 +284,8 @@ impl JitKernel {
         block: &Bound<'_, PyAny>,
         shmem_size: &Bound<'_, PyAny>,
     ) -> PyResult<Vec<bool>> {
-        let (block, shared_memory) = (call::dimensions("block", block, 1)?, call::shared_memory(shmem_size)?);
+        let block = call::dimensions("block", block, 1)?;
+        let shared_memory = call::shared_memory(shmem_size)?;
         let py = arguments.py();
         let device = device
             .map_or_else(|| Self::current_device(py), |ordinal| detached(py, || Device::new(ordinal)))?;
@@ -359,8 +363,9 @@ impl JitKernel {
 
     /// The pickle holds the source's text, and no headers. A cache that was given is replaced by the default one.
     fn __reduce__<'py>(&self, py: Python<'py>) -> Reduced<'py> {
-        let ((file, line), (name, arguments), options) =
-            (self.lazy.place(), self.lazy.name(), PyDict::new(py));
+        let (file, line) = self.lazy.place();
+        let (name, arguments) = self.lazy.name();
+        let options = PyDict::new(py);
         for (option, value) in self.lazy.options().entries() {
             options.set_item(option, option_object(py, &value)?)?;
         }

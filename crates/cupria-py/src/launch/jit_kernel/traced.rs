@@ -62,7 +62,8 @@ impl JitKernel {
         arguments: &Bound<'_, PyTuple>,
         read: impl FnOnce(&cupria::compile::JitKernel, &mut Packer<'_>) -> PyResult<T>,
     ) -> PyResult<T> {
-        let (py, arguments) = (arguments.py(), arguments.as_slice());
+        let py = arguments.py();
+        let arguments = arguments.as_slice();
         let kernel = self.compile(py, device, &Vec::from_iter(arguments.iter().map(arrays::data_type)))?;
         let start = |packer: &mut Packer<'_>| packer.convert_by_value();
         with_packer(Stream::default_stream(), kernel.kernel(), start, arguments, |packer| {

@@ -17,7 +17,9 @@ impl Buffer {
         this: &Bound<'py, Self>,
         [dst, stream, options]: Given<'_, 'py, 3>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let (py, this, stream) = (this.py(), this.get(), required(stream, "stream")?);
+        let py = this.py();
+        let this = this.get();
+        let stream = required(stream, "stream")?;
         let no_resource = || PyValueError::new_err("dst is needed, since this buffer has no memory resource");
         let destination = match present(dst) {
             Some(destination) => destination.clone(),
@@ -43,7 +45,9 @@ impl Buffer {
         this: &Bound<'_, Self>,
         [src, stream, options]: Given<'_, '_, 3>,
     ) -> PyResult<Nothing> {
-        let (this, source, stream) = (this.get(), required(src, "src")?, required(stream, "stream")?);
+        let this = this.get();
+        let source = required(src, "src")?;
+        let stream = required(stream, "stream")?;
         match source.cast::<Self>() {
             Ok(source) => Self::copy(source.get(), this, stream, options),
             Err(_) => this.copy_with_array("src", source, stream, options, cupria::Buffer::copy_from_view),
@@ -63,7 +67,8 @@ impl Buffer {
         if present(options).is_some() {
             return Err(crate::argument::wrong(name, "a Buffer, since options were given", array));
         }
-        let (buffer, stream) = (&self.open(array.py())?.buffer, &*stream::accept(stream)?);
+        let buffer = &self.open(array.py())?.buffer;
+        let stream = &*stream::accept(stream)?;
         crate::view::with_array(name, array, stream, |view| copy(buffer, view, stream))
     }
 
@@ -78,7 +83,8 @@ impl Buffer {
             return copy_with_options(source, destination, stream, options);
         }
         let py = stream.py();
-        let (source, destination) = (&source.open(py)?.buffer, &destination.open(py)?.buffer);
+        let source = &source.open(py)?.buffer;
+        let destination = &destination.open(py)?.buffer;
         let stream = &*stream::accept(stream)?;
         detached(py, || destination.copy_from(source, stream))
     }
@@ -91,8 +97,10 @@ fn copy_with_options(
     stream: &Bound<'_, PyAny>,
     options: &Bound<'_, PyAny>,
 ) -> PyResult<()> {
-    let (py, options) = (stream.py(), read_options(options)?);
-    let (source, destination) = (&source.open(py)?.buffer, &destination.open(py)?.buffer);
+    let py = stream.py();
+    let options = read_options(options)?;
+    let source = &source.open(py)?.buffer;
+    let destination = &destination.open(py)?.buffer;
     let stream = &*stream::accept(stream)?;
     detached(py, || destination.copy_from_with(source, options, stream))
 }

@@ -20,7 +20,7 @@ use crate::argument;
 use crate::cycles::{Core, Wrapper};
 use crate::error::{OrRaise, detached, expected, no_constructor};
 use crate::host_view::HostView;
-use crate::interpreter::Held;
+use crate::interpreter::PythonOwner;
 use crate::pickling::{Reduced, check_version, reduced};
 use crate::{dlpack, stream};
 
@@ -48,7 +48,8 @@ impl Buffer {
         owner: Option<Bound<'_, PyAny>>,
     ) -> Self {
         let range = (buffer.address(), buffer.size());
-        let (resource, owner) = (resource.map(Bound::unbind), owner.map(Bound::unbind));
+        let resource = resource.map(Bound::unbind);
+        let owner = owner.map(Bound::unbind);
         Self { parts: Closable::new(Parts { buffer, resource, owner, descriptor: PyOnceLock::new() }), range }
     }
 
@@ -108,7 +109,8 @@ impl Buffer {
             return Ok(buffer);
         }
         let not_shared = |_| argument::wrong("mr", "a pool that is IPC-enabled", resource);
-        let (py, pool) = (resource.py(), Pool::open(resource.cast().map_err(not_shared)?)?);
+        let py = resource.py();
+        let pool = Pool::open(resource.cast().map_err(not_shared)?)?;
         let descriptor = descriptor.get().read()?;
         let buffer = detached(py, || pool.import_buffer(&descriptor, stream))?;
         Bound::new(py, Self::assemble(buffer, Some(resource.clone()), None))
@@ -165,7 +167,8 @@ fn byte_range(key: &Bound<'_, PyAny>, size: usize) -> PyResult<std::ops::Range<u
     }
     let size = size as i128;
     let from_start = |bound| if bound < 0 { bound + size } else { bound };
-    let (start, stop) = (part("start")?.map_or(0, from_start), part("stop")?.map_or(size, from_start));
+    let start = part("start")?.map_or(0, from_start);
+    let stop = part("stop")?.map_or(size, from_start);
     if start < 0 || start > stop || stop > size {
         return Err(PyIndexError::new_err(format!("{key} is not within the buffer's {size} bytes")));
     }
@@ -230,7 +233,7 @@ impl Buffer {
                 cupria::Buffer::from_raw(
                     address,
                     size,
-                    owner.as_ref().map(|owner| Box::new(Held::new(owner)) as _),
+                    owner.as_ref().map(|owner| Box::new(PythonOwner::new(owner)) as _),
                 )
             },
         };
@@ -240,7 +243,8 @@ impl Buffer {
     /// Chooses the stream that the buffer will be freed on.
     fn set_deallocation_stream(&self, stream: &Bound<'_, PyAny>) -> PyResult<()> {
         let py = stream.py();
-        let (buffer, stream) = (&self.open(py)?.buffer, &*stream::accept(stream)?);
+        let buffer = &self.open(py)?.buffer;
+        let stream = &*stream::accept(stream)?;
         detached(py, || buffer.set_free_stream(stream))
     }
 
@@ -248,7 +252,9 @@ impl Buffer {
     #[pyo3(signature = (value, *, stream))]
     fn fill(&self, value: &Bound<'_, PyAny>, stream: &Bound<'_, PyAny>) -> PyResult<()> {
         let py = stream.py();
-        let (buffer, stream, value) = (&self.open(py)?.buffer, &*stream::accept(stream)?, fill_value(value)?);
+        let buffer = &self.open(py)?.buffer;
+        let stream = &*stream::accept(stream)?;
+        let value = fill_value(value)?;
         detached(py, || buffer.fill(value, stream))
     }
 

@@ -81,7 +81,8 @@ impl ManagedBuffer {
         owner: Option<Bound<'_, PyAny>>,
         stream: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let (py, buffer) = (class.py(), Buffer::from_handle(ptr, size, mr, owner, stream)?);
+        let py = class.py();
+        let buffer = Buffer::from_handle(ptr, size, mr, owner, stream)?;
         if class.is(py.get_type::<Self>()) {
             return Self::wrap(py, buffer).map(Bound::into_any);
         }
@@ -153,7 +154,8 @@ impl ManagedBuffer {
         location: &Bound<'_, PyAny>,
         stream: &Bound<'_, PyAny>,
     ) -> PyResult<()> {
-        let (location, stream) = (required_location("location", location)?, &*stream::accept(stream)?);
+        let location = required_location("location", location)?;
+        let stream = &*stream::accept(stream)?;
         Self::call(this, |buffer| buffer.prefetch(location, stream))
     }
 
@@ -171,7 +173,8 @@ impl ManagedBuffer {
         location: &Bound<'_, PyAny>,
         stream: &Bound<'_, PyAny>,
     ) -> PyResult<()> {
-        let (location, stream) = (required_location("location", location)?, &*stream::accept(stream)?);
+        let location = required_location("location", location)?;
+        let stream = &*stream::accept(stream)?;
         Self::call(this, |buffer| buffer.discard_prefetch(location, stream))
     }
 }
@@ -184,11 +187,13 @@ fn move_batch(
     buffers: &Bound<'_, PyAny>,
     locations: &Bound<'_, PyAny>,
 ) -> PyResult<()> {
-    let (py, buffers) = (stream.py(), buffers_of("buffers", buffers)?);
+    let py = stream.py();
+    let buffers = buffers_of("buffers", buffers)?;
     let locations = one_or_each("locations", locations, buffers.len(), |location| {
         required_location("locations", location)
     })?;
-    let (opened, stream) = (open_all(&buffers)?, &*stream::accept(stream)?);
+    let opened = open_all(&buffers)?;
+    let stream = &*stream::accept(stream)?;
     let moves: Vec<_> = opened.iter().map(|parts| &parts.buffer).zip(locations).collect();
     detached(py, || enqueue(stream, &moves))
 }
@@ -216,8 +221,10 @@ pub fn discard_prefetch_batch(
 /// Enqueues word that the contents of managed buffers are no longer needed.
 #[crate::pyfunction]
 pub fn discard_batch(stream: &Bound<'_, PyAny>, buffers: &Bound<'_, PyAny>) -> PyResult<()> {
-    let (py, buffers) = (stream.py(), buffers_of("buffers", buffers)?);
-    let (opened, stream) = (open_all(&buffers)?, &*stream::accept(stream)?);
+    let py = stream.py();
+    let buffers = buffers_of("buffers", buffers)?;
+    let opened = open_all(&buffers)?;
+    let stream = &*stream::accept(stream)?;
     let buffers: Vec<_> = opened.iter().map(|parts| &parts.buffer).collect();
     detached(py, || stream.discard_batch(&buffers))
 }

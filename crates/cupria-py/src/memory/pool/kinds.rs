@@ -205,8 +205,8 @@ impl PinnedMemoryResource {
 pub struct ManagedMemoryResource;
 
 fn read_preference(options: &Options<'_>) -> PyResult<Option<Location>> {
-    let (id, kind) =
-        (options.extract::<Option<i64>>("preferred_location")?, options.get("preferred_location_type")?);
+    let id = options.extract::<Option<i64>>("preferred_location")?;
+    let kind = options.get("preferred_location_type")?;
     let name = if kind.is_none() { None } else { Some(kind.extract::<String>().unwrap_or_default()) };
     let refuse = |problem: String| Err(PyValueError::new_err(problem));
     Ok(Some(match (name.as_deref(), id) {

@@ -87,7 +87,8 @@ impl Pool {
     #[getter]
     fn attributes<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
         static ATTRIBUTES: Identities<usize> = Identities::new();
-        let (py, pool) = (this.py(), Self::open(this)?);
+        let py = this.py();
+        let pool = Self::open(this)?;
         ATTRIBUTES.get_or_make(py, Arc::as_ptr(&pool).addr(), || Bound::new(py, PoolAttributes(pool)))
     }
 

@@ -84,14 +84,17 @@ pub fn import<'py>(
     kind: PoolKind,
     handle: &Bound<'py, PyAny>,
 ) -> PyResult<Bound<'py, Pool>> {
-    let (py, handle) = (class.py(), IPCAllocationHandle::accept("alloc_handle", handle)?);
+    let py = class.py();
+    let handle = IPCAllocationHandle::accept("alloc_handle", handle)?;
     let file = handle.get().open(py)?;
     let handle = PoolHandle { file: file.as_fd(), id: handle.get().id };
     wrap(class, &detached(py, || MemoryPool::import(kind, handle))?)
 }
 
 fn allocation_handle<'py>(this: &Bound<'py, Pool>) -> PyResult<Bound<'py, IPCAllocationHandle>> {
-    let (py, pool, kept) = (this.py(), Pool::open(this)?, &this.get().allocation_handle);
+    let py = this.py();
+    let pool = Pool::open(this)?;
+    let kept = &this.get().allocation_handle;
     let PoolHandle { file, id } = pool.handle().or_raise()?;
     if let Some(handle) = kept.bind(py).filter(|handle| !handle.get().is_closed() && handle.get().id == id) {
         return Ok(handle);

@@ -17,7 +17,8 @@ pub fn pool_usage(py: Python<'_>) -> PyResult<Vec<Bound<'_, PyAny>>> {
             PoolKind::Pinned(_) => "pinned",
             _ => "managed",
         };
-        let (device, usage) = (ordinal_or_minus_one(pool.kind().placement()), pool.usage()?);
+        let device = ordinal_or_minus_one(pool.kind().placement());
+        let usage = pool.usage()?;
         let [address_space, reserved, used] =
             usage.map_or([None; 3], |usage| [usage.address_space, usage.reserved, usage.used].map(Some));
         Ok((kind, device, pool.is_owned(), pool.max_size(), address_space, reserved, used))

@@ -81,7 +81,8 @@ pub(super) fn wrap<'py>(
     VirtualDescriptor { handles, layout }: VirtualDescriptor,
     options: &VirtualOptions,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let (mut files, mut fabric) = (Vec::new(), Vec::new());
+    let mut files = Vec::new();
+    let mut fabric = Vec::new();
     for handle in handles {
         match handle {
             ChunkHandle::Fd(file) => {

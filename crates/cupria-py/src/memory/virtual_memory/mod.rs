@@ -78,7 +78,8 @@ pub fn import_if_virtual<'py>(
         }
         Err(_) => return Ok(None),
     };
-    let (memory, descriptor) = (resource.get().configured(py, None)?, descriptors::read(descriptor)?);
+    let memory = resource.get().configured(py, None)?;
+    let descriptor = descriptors::read(descriptor)?;
     VirtualMemoryResource::wrap(resource, detached(py, || memory.import(&descriptor, stream))?).map(Some)
 }
 
@@ -96,7 +97,8 @@ impl VirtualMemoryResource {
         device_id: &Bound<'_, PyAny>,
         config: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<()> {
-        let (py, device) = (this.py(), Device::accept("device_id", device_id)?);
+        let py = this.py();
+        let device = Device::accept("device_id", device_id)?;
         let config = as_options(py, config)?;
         // As in cuda-python, a bad option is the error of the call that uses it, and may be corrected before that.
         let given = VIRTUAL_OPTIONS.coerce(&config)?;
@@ -116,8 +118,8 @@ impl VirtualMemoryResource {
         size: usize,
         stream: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<Bound<'py, Buffer>> {
-        let (memory, stream) =
-            (this.get().configured(this.py(), None)?, stream.map(stream::accept).transpose()?);
+        let memory = this.get().configured(this.py(), None)?;
+        let stream = stream.map(stream::accept).transpose()?;
         let stream = stream.as_deref();
         Self::wrap(this, detached(this.py(), || memory.allocate_buffer(size, stream))?)
     }
@@ -133,7 +135,8 @@ impl VirtualMemoryResource {
         config: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<Bound<'py, Buffer>> {
         let py = this.py();
-        let (buffer, memory) = (&buf.as_super().get().open(py)?.buffer, this.get().configured(py, config)?);
+        let buffer = &buf.as_super().get().open(py)?.buffer;
+        let memory = this.get().configured(py, config)?;
         Self::wrap(this, detached(py, || memory.grow(buffer, new_size))?)
     }
 
@@ -181,7 +184,8 @@ impl VirtualMemoryResource {
 
     /// Devices go by UUID, since another process may number them otherwise.
     fn __reduce__<'py>(this: &Bound<'py, Self>) -> Reduced<'py> {
-        let (py, memory) = (this.py(), this.get().configured(this.py(), None)?);
+        let py = this.py();
+        let memory = this.get().configured(this.py(), None)?;
         let device = memory.options().location.device().map(cupria::Device::uuid).transpose().or_raise()?;
         let peers: cupria::Result<Vec<_>> = memory.options().peers.iter().map(|peer| peer.uuid()).collect();
         let config = with_peers(&this.get().config(py)?, [])?;

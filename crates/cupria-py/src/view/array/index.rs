@@ -19,8 +19,8 @@ pub fn picks_an_element(layout: &StridedLayout, key: &Bound<'_, PyAny>) -> bool 
 pub fn select(layout: &StridedLayout, key: &Bound<'_, PyAny>) -> PyResult<StridedLayout> {
     let parts = key.cast::<PyTuple>().map_or(std::slice::from_ref(key), |tuple| tuple.as_slice());
     let is_ellipsis = |part: &&Bound<'_, PyAny>| part.is_instance_of::<PyEllipsis>();
-    let (shape, indices) =
-        (layout.shape(), parts.iter().filter(|part| !part.is_none() && !is_ellipsis(part)).count());
+    let shape = layout.shape();
+    let indices = parts.iter().filter(|part| !part.is_none() && !is_ellipsis(part)).count();
     if parts.iter().filter(is_ellipsis).count() > 1 {
         return Err(PyIndexError::new_err("an index can have only one ellipsis"));
     } else if indices > shape.len() {
@@ -29,7 +29,8 @@ pub fn select(layout: &StridedLayout, key: &Bound<'_, PyAny>) -> PyResult<Stride
             shape.len()
         )));
     }
-    let (mut slices, mut new_axes) = (Vec::new(), Vec::new());
+    let mut slices = Vec::new();
+    let mut new_axes = Vec::new();
     for part in parts {
         let axis = slices.len();
         if part.is_none() {

@@ -55,7 +55,9 @@ pub(super) fn allocate(
     element: Element<'_>,
     device: Option<usize>,
 ) -> PyResult<Array> {
-    let (stream, size, data_type) = (current_stream::on(py, device)?, element.size, element.data_type);
+    let stream = current_stream::on(py, device)?;
+    let size = element.size;
+    let data_type = element.data_type;
     let view = detached(py, || StridedView::new_on(shape, size, data_type, &stream))?;
     if watch::is_any() {
         watch::note_new_array(py, &view, &stream)?;
@@ -68,8 +70,8 @@ pub(super) fn allocate(
 }
 
 pub(super) fn element_of<'py>(view: &Bound<'py, StridedMemoryView>) -> Element<'py> {
-    let (core, dtype) =
-        (&view.get().view, view.get().dtype.as_ref().map(|dtype| dtype.bind(view.py()).clone()));
+    let core = &view.get().view;
+    let dtype = view.get().dtype.as_ref().map(|dtype| dtype.bind(view.py()).clone());
     Element { size: core.layout().item_size(), data_type: core.data_type(), dtype }
 }
 
@@ -122,7 +124,8 @@ fn values_of<'py>(
 }
 
 fn assign_view(destination: &Array, source: &Bound<'_, StridedMemoryView>) -> PyResult<()> {
-    let (py, core) = (source.py(), source.get().core());
+    let py = source.py();
+    let core = source.get().core();
     if core.layout().shape().is_empty() && !is_on_device(source) {
         // SAFETY: the view holds one element, in memory that the host can read.
         let item =

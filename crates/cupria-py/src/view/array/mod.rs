@@ -215,7 +215,8 @@ impl Array {
     /// The same elements in another shape, of which one extent may be -1. It is a copy only if the strides need that.
     #[pyo3(signature = (*shape))]
     fn reshape(&self, shape: &Bound<'_, PyTuple>) -> PyResult<Self> {
-        let (py, given) = (shape.py(), if let [only] = shape.as_slice() { only } else { shape.as_any() });
+        let py = shape.py();
+        let given = if let [only] = shape.as_slice() { only } else { shape.as_any() };
         let shape = make::read_shape(given)?;
         let packed = StridedLayout::row_major(self.layout().shape(), self.itemsize());
         let packed = packed.and_then(|packed| packed.reshaped(&shape)).or_raise()?;
@@ -362,7 +363,8 @@ impl Array {
     #[getter]
     fn __cuda_array_interface__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         let dtype = self.dtype(py).map_err(|error| PyAttributeError::new_err(error.value(py).to_string()))?;
-        let (view, legacy) = (self.view.get(), default_streams(py)?[0].get().open(py)?.raw());
+        let view = self.view.get();
+        let legacy = default_streams(py)?[0].get().open(py)?.raw();
         view.hand_over(py, legacy)?;
         if self.unseen_use.get().is_none() && self.size() > 0 {
             let held = StridedMemoryView::held(self.view.bind(py))?;
@@ -417,8 +419,8 @@ impl Array {
     fn _unpickle(class: &Bound<'_, PyType>, version: u32, state: &Bound<'_, PyTuple>) -> PyResult<Self> {
         check_version("Array", version, PICKLE_VERSION)?;
         let (shape, dtype, values): (Vec<i64>, Bound<'_, PyAny>, Bound<'_, PyBytes>) = state.extract()?;
-        let (array, values) =
-            (make::allocate(class.py(), &shape, make::read_dtype(&dtype)?, None)?, values.as_bytes());
+        let array = make::allocate(class.py(), &shape, make::read_dtype(&dtype)?, None)?;
+        let values = values.as_bytes();
         array.with_core(class.py(), |view, stream| {
             view.buffer().into_iter().try_for_each(|buffer| buffer.copy_from_host(values, stream))
         })?;

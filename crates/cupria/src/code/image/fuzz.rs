@@ -1,7 +1,7 @@
 //! Damaged cubins, fatbins and archives, given to all that reads them.
 
 use super::{architecture, check, check_for_link, definitions, embedded_ptx, kernels, variables};
-use crate::code::Companion;
+use crate::code::StoredPtx;
 use crate::{CodeKind, ObjectCode, fuzz};
 
 const CUBIN: &[u8] = include_bytes!("../../../tests/data/fuzz/k.cubin");
@@ -12,7 +12,7 @@ const ZSTD: &[u8] = include_bytes!("../../../tests/data/fuzz/zstd.fatbin");
 
 fn inspect(bytes: &[u8]) -> bool {
     let code = ObjectCode::builder(CodeKind::Cubin, bytes.to_vec()).build();
-    let _ = (architecture(bytes), kernels(bytes), code.list_kernels(), Companion::of(&code));
+    let _ = (architecture(bytes), kernels(bytes), code.list_kernels(), StoredPtx::of(&code));
     let _ = variables(bytes);
     check(bytes).is_ok()
         & check_for_link(CodeKind::Cubin, bytes).is_ok()
@@ -48,7 +48,8 @@ fn a_compressed_entry_gets_no_more_room_than_it_could_fill() {
 fn sections_that_overlap_are_not_each_copied() {
     const HEADER: usize = 64;
     let number = |at: usize| usize::from(u16::from_le_bytes([CUBIN[at], CUBIN[at + 1]]));
-    let (table, count) = (number(0x28), number(0x3c));
+    let table = number(0x28);
+    let count = number(0x3c);
     let ptx = super::cubin::sections(CUBIN, &[".nv_debug_ptx_txt"])[0];
     let offset = (ptx.as_ptr().addr() - CUBIN.as_ptr().addr()) as u64;
     let headers = &CUBIN[table..][..count * HEADER];

@@ -126,7 +126,8 @@ fn ptx_tells_floats_from_integers_and_records() {
 #[test]
 fn a_cubin_and_its_ptx_agree_on_the_variables() {
     for Build { options, ptx, cubin } in &*BUILDS {
-        let (mut in_cubin, mut in_ptx) = (variables(cubin).unwrap(), read_variables(ptx).unwrap());
+        let mut in_cubin = variables(cubin).unwrap();
+        let mut in_ptx = read_variables(ptx).unwrap();
         in_cubin.sort_unstable();
         in_ptx.sort_unstable();
         assert_eq!(in_ptx, ["$str", "table"], "{options}");

@@ -56,9 +56,9 @@ impl StoredEntry {
     }
 }
 
-struct Turn(File);
+struct FolderLock(File);
 
-impl Turn {
+impl FolderLock {
     fn size(&mut self) -> Option<u64> {
         io::read_to_string(&self.0).ok()?.trim().parse().ok()
     }
@@ -69,7 +69,7 @@ impl Turn {
     }
 }
 
-impl Drop for Turn {
+impl Drop for FolderLock {
     fn drop(&mut self) {
         // Closing would not do: a child that was forked meanwhile has the file open too.
         let _ = self.0.unlock();
@@ -111,7 +111,8 @@ impl DiskCache {
     /// A cache of at most `max_size` bytes, or [`DEFAULT_CACHE_SIZE`](super::DEFAULT_CACHE_SIZE). A folder that
     /// cannot be written is no error here, since it may still be read.
     pub fn open(folder: impl AsRef<Path>, max_size: Option<u64>) -> Result<Self> {
-        let (folder, max_size) = (folder.as_ref(), size_limit(max_size)?);
+        let folder = folder.as_ref();
+        let max_size = size_limit(max_size)?;
         let refuse = |problem: &dyn std::fmt::Display| {
             Error::invalid(format!("{folder:?} cannot hold a cache: {problem}"))
         };
@@ -122,12 +123,14 @@ impl DiskCache {
             return Err(refuse(&"it is not a folder"));
         }
         let folder = std::path::absolute(folder).map_err(|error| refuse(&error))?;
-        let (entries, user) = (folder.join(ENTRIES), platform::User::current());
+        let entries = folder.join(ENTRIES);
+        let user = platform::User::current();
         let _ = platform::create_private_folder(&entries);
         Ok(Self { folder, entries, max_size, user, has_warned: AtomicBool::new(false) })
     }
 
     /// The entries of the cache in `folder`, the most recently used first. It creates and changes nothing.
+    #[doc(hidden)]
     pub fn entries_in(folder: impl AsRef<Path>) -> io::Result<Vec<StoredEntry>> {
         let describe = |file: fs::DirEntry| {
             let facts = file.metadata().ok()?;
@@ -156,18 +159,19 @@ impl DiskCache {
         Err(io::Error::new(ErrorKind::PermissionDenied, "other users can write to the cache"))
     }
 
-    fn take_turn(&self) -> io::Result<Turn> {
-        let (ledger, incoming) = (self.folder.join(LEDGER), self.folder.join(INCOMING));
+    fn lock_folder(&self) -> io::Result<FolderLock> {
+        let ledger = self.folder.join(LEDGER);
+        let incoming = self.folder.join(INCOMING);
         for folder in [&self.entries, &incoming] {
             platform::create_private_folder(folder)?;
             self.check_trust(&fs::symlink_metadata(folder)?)?;
         }
         let mut since = Instant::now();
-        let turn = loop {
+        let folder_lock = loop {
             let file = platform::private_file().read(true).create(true).open(&ledger)?;
             self.check_trust(&file.metadata()?)?;
             match file.try_lock() {
-                Ok(()) => break Turn(file),
+                Ok(()) => break FolderLock(file),
                 Err(TryLockError::Error(error)) => return Err(error),
                 Err(TryLockError::WouldBlock) if since.elapsed() < PATIENCE => {
                     std::thread::sleep(Duration::from_millis(1));
@@ -176,7 +180,7 @@ impl DiskCache {
             }
         };
         fs::read_dir(incoming)?.try_for_each(|file| remove_if_there(&file?.path()).map(drop))?;
-        Ok(turn)
+        Ok(folder_lock)
     }
 
     /// Removes the entries used longest ago until they take at most `room`, and returns what they take.
@@ -198,16 +202,16 @@ impl DiskCache {
 
     /// `size` is what the `sealed` entry counts for.
     fn write(&self, path: &Path, sealed: &[u8], size: u64) -> io::Result<()> {
-        let mut turn = self.take_turn()?;
+        let mut folder_lock = self.lock_folder()?;
         let Some(room) = self.max_size.checked_sub(size) else {
             return remove_if_there(path).map(drop);
         };
-        let others = match turn.size() {
+        let others = match folder_lock.size() {
             Some(size) if size <= room => size,
             _ => remove_if_there(path).and_then(|_| self.evict(room))?,
         };
         // First, so that a writer that is killed leaves the total too high, which the next listing corrects.
-        turn.set_size(others + size)?;
+        folder_lock.set_size(others + size)?;
         let mut file = tempfile::NamedTempFile::new_in(self.folder.join(INCOMING))?;
         file.as_file_mut().write_all(sealed)?;
         // The file system's own clock is too coarse to tell which of two entries is older.
@@ -229,7 +233,9 @@ impl ProgramCache for DiskCache {
     }
 
     fn insert(&self, key: &[u8], entry: CacheEntry) -> io::Result<()> {
-        let (path, size, sealed) = (self.path_of(key), entry.size(), entry.seal());
+        let path = self.path_of(key);
+        let size = entry.size();
+        let sealed = entry.seal();
         self.write(&path, &sealed, size).or_else(|error| match error.kind() {
             // This writer lost its turn, and the next one removed its file.
             ErrorKind::NotFound => self.write(&path, &sealed, size),
@@ -246,9 +252,9 @@ impl ProgramCache for DiskCache {
     }
 
     fn clear(&self) -> io::Result<()> {
-        let mut turn = self.take_turn()?;
+        let mut folder_lock = self.lock_folder()?;
         list(&self.entries)?.try_for_each(|file| remove_if_there(&file.path()).map(drop))?;
-        turn.set_size(0)
+        folder_lock.set_size(0)
     }
 
     fn report(&self, failure: &io::Error) {

@@ -46,11 +46,11 @@ impl CacheEntry {
     /// The code's bytes, its symbols, and the PTX and the C++ types that give its kernels' signatures.
     pub fn of(code: &ObjectCode) -> Result<Self> {
         let mut entry = Self::from(code.bytes()?.to_vec());
-        entry.has_types = code.companion_types().is_some();
-        if entry.has_types || code.companion_ptx().is_some() || !code.symbols().is_empty() {
+        entry.has_types = code.stored_types().is_some();
+        if entry.has_types || code.stored_ptx().is_some() || !code.symbols().is_empty() {
             let symbols = code.symbols().iter().flat_map(|(name, symbol)| [name.as_str(), symbol]);
-            let ptx = code.companion_ptx().unwrap_or_default();
-            for text in [ptx].into_iter().chain(code.companion_types()).chain(symbols) {
+            let ptx = code.stored_ptx().unwrap_or_default();
+            for text in [ptx].into_iter().chain(code.stored_types()).chain(symbols) {
                 parts::push(&mut entry.details, text.as_bytes());
             }
         }

@@ -23,7 +23,8 @@ struct Header {
 }
 
 fn read(path: &Path, facts: &fs::Metadata) -> Option<Arc<Header>> {
-    let (id, stamp) = (FileId::of(path, facts), FileStamp::of(facts));
+    let id = FileId::of(path, facts);
+    let stamp = FileStamp::of(facts);
     if let Some((_, header)) = KNOWN.lock().get(&id).filter(|(known, _)| *known == stamp) {
         return Some(header.clone());
     }
@@ -44,7 +45,7 @@ fn read(path: &Path, facts: &fs::Metadata) -> Option<Arc<Header>> {
 #[derive(Debug, Default)]
 pub(in crate::compile) struct Search {
     /// The folder of the source itself.
-    pub(in crate::compile) home: PathBuf,
+    pub(in crate::compile) source_folder: PathBuf,
     pub(in crate::compile) folders: Vec<PathBuf>,
     /// Those of `folders` that are CUDA's own.
     pub(super) cuda_folders: &'static [PathBuf],
@@ -98,7 +99,7 @@ impl Walk<'_> {
         let name = platform::path_from_bytes(name);
         if let Target::Quoted(_) = target {
             self.try_file(from.join(&name));
-            self.try_file(self.search.home.join(&name));
+            self.try_file(self.search.source_folder.join(&name));
         }
         // An absolute name replaces the folder.
         for folder in
@@ -128,12 +129,13 @@ impl Walk<'_> {
 
     /// Follows the includes that name a macro, through each of its definitions. Returns one that it cannot.
     fn follow_macros(&mut self, trees: &mut HashSet<PathBuf>) -> Option<String> {
-        let (headers, search) = (self.headers.clone(), self.search);
+        let headers = self.headers.clone();
+        let search = self.search;
         let files = || {
             headers
                 .iter()
                 .map(|(folder, header)| (folder, &header.directives))
-                .chain([(&search.home, &search.given)])
+                .chain([(&search.source_folder, &search.given)])
         };
         let is_by_macro = |target: &&Target| matches!(target, Target::Macro(_));
         let mut wanted = files()
@@ -149,7 +151,8 @@ impl Walk<'_> {
         let has_macro = |name: &[u8]| {
             name.split(|byte| !scan::is_in_identifier(byte)).any(|word| meanings.contains_key(word))
         };
-        let (mut lost, mut seen) = (None, HashSet::new());
+        let mut lost = None;
+        let mut seen = HashSet::new();
         for (folder, start) in wanted {
             let mut pending = vec![start];
             while let Some(target) = pending.pop() {
@@ -190,8 +193,9 @@ impl Search {
         flags: impl Iterator<Item = &'a [u8]>,
         cuda_folders: &'static [PathBuf],
     ) -> Self {
-        let home = name.parent().unwrap_or(name).to_owned();
-        let mut search = Self { home, given: Directives::of(source), cuda_folders, ..Self::default() };
+        let source_folder = name.parent().unwrap_or(name).to_owned();
+        let mut search =
+            Self { source_folder, given: Directives::of(source), cuda_folders, ..Self::default() };
         for flag in flags {
             // NVRTC drops the blanks at the end of a flag.
             let mut parts = flag.trim_ascii_end().splitn(2, |&byte| byte == b'=');
@@ -224,7 +228,7 @@ impl Search {
         let (tried, files, standard, visited, folder_ids, headers) = Default::default();
         let mut walk =
             Walk { search: self, fields, tried, files, standard, visited, folder_ids, headers, followed: 0 };
-        self.given.includes.iter().for_each(|target| walk.include(target, &self.home));
+        self.given.includes.iter().for_each(|target| walk.include(target, &self.source_folder));
         let mut trees = HashSet::new();
         loop {
             walk.follow();

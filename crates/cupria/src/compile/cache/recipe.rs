@@ -63,6 +63,7 @@ pub struct Recipe {
 
 impl Program {
     /// What a compile with these arguments depends on. One that writes files has no recipe.
+    #[doc(hidden)]
     pub fn recipe<S: AsRef<str>>(&self, target: CodeKind, expressions: &[S]) -> Result<Recipe> {
         let version = self.compiler_version(target)?;
         Recipe::with_version(&version, self.language(), self.source(), self.options(), target, expressions)
@@ -199,7 +200,7 @@ impl Recipe {
         };
         // An entry of format 1 is compiled again if only that can tell its kernels' types.
         let lacks_types = |code: &ObjectCode| {
-            let ptx = code.companion_ptx().filter(|_| self.is_cxx && code.companion_types().is_none());
+            let ptx = code.stored_ptx().filter(|_| self.is_cxx && code.stored_types().is_none());
             ptx.is_some_and(|ptx| probe::unmangled_kernels(ptx).next().is_some())
         };
         if let Some(code) = cache.get(&key).and_then(|entry| entry.restore(self.target, &self.name))

@@ -85,7 +85,8 @@ impl<'a> Reader<'a> {
 }
 
 fn join_lines(text: &[u8]) -> Cow<'_, [u8]> {
-    let (mut joined, mut copied) = (Vec::new(), 0);
+    let mut joined = Vec::new();
+    let mut copied = 0;
     for at in memchr::memchr_iter(b'\\', text) {
         let blanks = text[at + 1..].iter().take_while(|byte| matches!(byte, b' ' | b'\t' | b'\r')).count();
         if text.get(at + 1 + blanks) == Some(&b'\n') {
@@ -122,7 +123,8 @@ impl Directives {
     }
 
     pub(in crate::compile) fn of(text: &[u8]) -> Self {
-        let (text, mut found) = (&*join_lines(text), Self::default());
+        let text = &*join_lines(text);
+        let mut found = Self::default();
         let after = |mark: &'static [u8]| memmem::find_iter(text, mark).map(|at| (at + mark.len(), true));
         let directives = after(b"#").chain(after(b"%:")).chain(after(b"??="));
         let mut read = 0;

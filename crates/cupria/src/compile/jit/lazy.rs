@@ -72,7 +72,9 @@ impl Request {
         let only = meant
             .next()
             .filter(|first| !first.template.is_empty() && meant.clone().all(|other| is_alike(first, other)));
-        let (mut open, mut arguments, mut rest) = (Vec::new(), Vec::new(), given.iter().cloned().peekable());
+        let mut open = Vec::new();
+        let mut arguments = Vec::new();
+        let mut rest = given.iter().cloned().peekable();
         for (index, parameter) in only.iter().flat_map(|only| &only.template).enumerate() {
             let argument = rest.next_if(|next| parameter.arrays.is_empty() || !is_value(next));
             if argument.is_none() {
@@ -142,7 +144,8 @@ impl Request {
                 || Error::invalid("the source does not have exactly one template, so name the kernel");
             return if given.is_empty() { Ok(name.clone()) } else { Err(needs_name()) };
         };
-        let (mut open, mut arguments) = (self.open.iter().zip(types), Vec::new());
+        let mut open = self.open.iter().zip(types);
+        let mut arguments = Vec::new();
         for (index, given) in self.arguments.iter().enumerate() {
             match given.clone().ok_or_else(|| open.next()) {
                 Ok(given) => arguments.push(given),
@@ -252,10 +255,8 @@ impl LazyKernel {
     /// The code for `device`, through which the source's variables are found. For a template that lacks arguments,
     /// it may have no instantiation.
     pub fn code(&self, device: Device, cache: Option<&dyn ProgramCache>) -> Result<ObjectCode> {
-        let (is_named, types) = (
-            self.request.key.0.is_some() || self.request.template.is_some(),
-            vec![None; self.request.open.len()],
-        );
+        let is_named = self.request.key.0.is_some() || self.request.template.is_some();
+        let types = vec![None; self.request.open.len()];
         match self.request.name_with(&types) {
             Ok(_) if is_named => Ok(self.compile(device, |_| None, cache)?.code().clone()),
             _ => self.source.first_code(device, cache),

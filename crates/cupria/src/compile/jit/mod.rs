@@ -183,12 +183,14 @@ impl<'a> Jit<'a> {
 
     /// Shares compiles and variables only with sources of the same `identity`, such as the address of a cache that is
     /// to hold them all. `owner` is kept for as long as the identity must not be given to anything else.
+    #[doc(hidden)]
     pub fn apart(mut self, identity: usize, owner: SharedOwner) -> Self {
         self.origin.apart = Some((identity, owner));
         self
     }
 
     /// The kernel or the template with this C++ name, or else the only one. Nothing is compiled yet.
+    #[doc(hidden)]
     pub fn lazy(self, name: Option<&str>) -> Result<LazyKernel> {
         Ok(LazyKernel::new(remembered::source_of(self.origin)?, (name.map(str::to_owned), Vec::new())))
     }
@@ -233,11 +235,13 @@ impl JitKernel {
     }
 
     /// A line with the kernel's signature, and what it takes of `device`.
+    #[doc(hidden)]
     pub fn summary(&self, device: Device) -> Result<String> {
         let (kernel, block) = (&self.kernel, self.block);
-        let (types, attributes) =
-            (kernel.parameter_types().map(|types| types.join(", ")), kernel.attributes(device));
-        let (types, shared) = (types.as_deref().unwrap_or("..."), attributes.shared_size_bytes()?);
+        let types = kernel.parameter_types().map(|types| types.join(", "));
+        let attributes = kernel.attributes(device);
+        let types = types.as_deref().unwrap_or("...");
+        let shared = attributes.shared_size_bytes()?;
         let line = format!("{kernel}({types}): {shared} bytes of shared memory");
         let blocks =
             kernel.occupancy(device.primary_context()?).max_active_blocks_per_multiprocessor(block, 0)?;
@@ -259,6 +263,7 @@ impl JitKernel {
 
     /// The same for up to three axes, x first, and with a `block` of the caller's. With no elements, the grid is empty.
     #[inline]
+    #[doc(hidden)]
     pub fn config_for(&self, counts: [u64; 3], block: Option<Dim3>) -> LaunchConfig {
         let block = block.unwrap_or_else(|| {
             // A warp reads along x, and the other axes take what that leaves.

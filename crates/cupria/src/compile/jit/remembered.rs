@@ -83,7 +83,8 @@ pub(super) fn source_of(origin: Origin) -> Result<Arc<Source>> {
         drop(sources);
         return Ok(found);
     }
-    let (old, now) = (sources.prune(), sources.clock + 1);
+    let old = sources.prune();
+    let now = sources.clock + 1;
     sources.clock = now;
     let replaced = sources.by_key.insert(key, (source.clone(), now));
     drop(sources);

@@ -45,7 +45,8 @@ pub(super) struct Source {
 /// One object for each folder, so that one that cannot be written warns once.
 pub(crate) fn default_cache() -> Result<Arc<DiskCache>> {
     static LATEST: Mutex<Option<Arc<DiskCache>>> = Mutex::new(None);
-    let (folder, mut latest) = (DiskCache::default_folder()?, LATEST.lock());
+    let folder = DiskCache::default_folder()?;
+    let mut latest = LATEST.lock();
     match &*latest {
         Some(cache) if cache.folder() == folder => Ok(cache.clone()),
         _ => Ok(latest.insert(Arc::new(DiskCache::open(folder, None)?)).clone()),
@@ -334,7 +335,8 @@ impl Source {
         // A using-directive may bring in another name like it.
         let is_plain = |name: &str| name.starts_with(|first: char| first == '_' || first.is_alphabetic());
         let expression = |&name: &&str| if is_plain(name) { format!("::{name}") } else { name.to_owned() };
-        let (expressions, all_names) = (Vec::from_iter(names.iter().map(expression)), names.join(" or "));
+        let expressions = Vec::from_iter(names.iter().map(expression));
+        let all_names = names.join(" or ");
         let mut attempt = |needs: &Needs| {
             let options = self.options_for(architecture, needs)?;
             let includes = includes_for(&all_names, &self.origin.text);
@@ -354,7 +356,8 @@ impl Source {
         };
         let is_refusal = |error: &Error| matches!(error.kind(), ErrorKind::Nvrtc(_));
         let words = [&self.origin.text, all_names.as_bytes()].join(&b'\n');
-        let (mut needs, mut tries) = (Needs::guess(&words, self.options.involves_pch()), 1);
+        let mut needs = Needs::guess(&words, self.options.involves_pch());
+        let mut tries = 1;
         loop {
             let error = match attempt(&needs) {
                 Err(error) if is_refusal(&error) => error,

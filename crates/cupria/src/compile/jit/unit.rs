@@ -40,9 +40,9 @@ impl Unit {
             symbols.iter().map(|symbol| (symbol.clone(), symbol.clone())).chain(of_kernels).collect();
         let builder =
             ObjectCode::builder(code.kind(), code.bytes()?.to_vec()).name(code.name()).symbols(names);
-        let builder = builder.types(code.companion_types().map(str::to_owned));
+        let builder = builder.types(code.stored_types().map(str::to_owned));
         let code = code
-            .companion_ptx()
+            .stored_ptx()
             .map(str::to_owned)
             .into_iter()
             .fold(builder, crate::ObjectCodeBuilder::ptx)

@@ -6,7 +6,7 @@ use std::ptr;
 use cupria_sys::driver::{self, CUjit_option, CUjitInputType, CUlinkState};
 
 use super::{LinkerBackend, inputs, with_log};
-use crate::code::Companion;
+use crate::code::StoredPtx;
 use crate::error::fetch;
 use crate::{Backend, CodeKind, Context, ObjectCode, Result, track};
 
@@ -14,7 +14,7 @@ const LOG_SIZE: usize = 1 << 16;
 
 /// What the driver keeps pointers into, and writes to during any call on the link.
 #[derive(Debug, Default)]
-struct Lent {
+struct LinkBuffers {
     options: Vec<CUjit_option>,
     values: Vec<usize>,
     info_log: Vec<u8>,
@@ -25,7 +25,7 @@ struct Lent {
 pub(super) struct DriverLink {
     state: CUlinkState,
     context: Context,
-    lent: Lent,
+    lent: LinkBuffers,
     /// A link can be completed only once.
     completion: Option<Result<Vec<u8>>>,
 }
@@ -37,7 +37,8 @@ impl DriverLink {
         inputs: &[ObjectCode],
         mut options: Vec<(CUjit_option, usize)>,
     ) -> Result<Self> {
-        let (mut info_log, mut error_log) = (vec![0u8; LOG_SIZE], vec![0u8; LOG_SIZE]);
+        let mut info_log = vec![0u8; LOG_SIZE];
+        let mut error_log = vec![0u8; LOG_SIZE];
         options.extend([
             (CUjit_option::CU_JIT_INFO_LOG_BUFFER, info_log.as_mut_ptr() as usize),
             (CUjit_option::CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES, LOG_SIZE - 1),
@@ -45,11 +46,12 @@ impl DriverLink {
             (CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, LOG_SIZE - 1),
         ]);
         let (options, values) = options.into_iter().unzip();
-        let mut lent = Lent { options, values, info_log, error_log };
+        let mut lent = LinkBuffers { options, values, info_log, error_log };
 
         let _scope = context.enter()?;
-        let (count, options, values) =
-            (lent.options.len() as u32, lent.options.as_mut_ptr(), lent.values.as_mut_ptr());
+        let count = lent.options.len() as u32;
+        let options = lent.options.as_mut_ptr();
+        let values = lent.values.as_mut_ptr();
         // SAFETY: both arrays have `count` elements, and they and the logs outlive the state.
         let state = fetch(|state| unsafe { driver::cuLinkCreate(count, options, values.cast(), state) })?;
         let mut link = Self { state, context: context.clone(), lent, completion: None };
@@ -65,7 +67,7 @@ impl DriverLink {
 
     fn add(&mut self, name: &CStr, input: &ObjectCode) -> Result<()> {
         let stand_in = match crate::backend()? {
-            Backend::Cpu => Companion::of(input)?.into_runnable(),
+            Backend::Cpu => StoredPtx::of(input)?.into_runnable(),
             _ => None,
         };
         let kind = match input.kind() {
@@ -80,7 +82,8 @@ impl DriverLink {
         let code = stand_in.as_ref().map_or(input.image()?, String::as_bytes);
         let mut terminated = [code, &[0]].concat();
         let size = if kind == CUjitInputType::CU_JIT_INPUT_PTX { terminated.len() } else { code.len() };
-        let (data, name) = (terminated.as_mut_ptr().cast(), name.as_ptr());
+        let data = terminated.as_mut_ptr().cast();
+        let name = name.as_ptr();
         // SAFETY: the state is live, the code's bounds are checked, and the driver keeps no pointer to it.
         unsafe {
             driver::cuLinkAddData(self.state, kind, data, size, name, 0, ptr::null_mut(), ptr::null_mut())
@@ -94,7 +97,8 @@ impl DriverLink {
             return completion.clone();
         }
         let _scope = self.context.enter()?;
-        let (mut start, mut size) = (ptr::null_mut::<c_void>(), 0);
+        let mut start = ptr::null_mut::<c_void>();
+        let mut size = 0;
         // SAFETY: the state is live and not yet completed. It owns the `size` bytes at `start`.
         let completion = unsafe {
             driver::cuLinkComplete(self.state, &raw mut start, &raw mut size)
@@ -115,7 +119,9 @@ impl DriverLink {
 
 impl Drop for DriverLink {
     fn drop(&mut self) {
-        let (state, context, lent) = (self.state, self.context.clone(), std::mem::take(&mut self.lent));
+        let state = self.state;
+        let context = self.context.clone();
+        let lent = std::mem::take(&mut self.lent);
         track::release("a linker", move || {
             let _kept_until_destroyed = &lent;
             // SAFETY: the state is live, and is not used again.

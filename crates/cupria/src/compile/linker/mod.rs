@@ -12,7 +12,7 @@ use self::driver::DriverLink;
 use self::nvjitlink::JitLink;
 use super::options::{LinkerKey as Key, LinkerOptions};
 use super::worker::interruptibly;
-use crate::code::Companion;
+use crate::code::StoredPtx;
 use crate::{CodeKind, Context, Error, ErrorKind, ObjectCode, Result};
 
 /// The library that links.
@@ -123,7 +123,8 @@ impl Linker {
                 Session::NvJitLink(JitLink::new(inputs, options.nvjitlink_flags()?)?)
             }
             LinkerBackend::Driver => {
-                let (inputs, options) = (inputs.to_vec(), options.driver_options()?);
+                let inputs = inputs.to_vec();
+                let options = options.driver_options()?;
                 let context = Context::current_or_first()?;
                 Session::Driver(interruptibly(move || DriverLink::new(&context, &inputs, options))??)
             }
@@ -141,12 +142,12 @@ impl Linker {
             Session::NvJitLink(link) => link.output(target)?,
             Session::Driver(link) => link.cubin()?,
         };
-        let companion = if target == CodeKind::Cubin { self.companion(&code)?.into_text() } else { None };
+        let stored_ptx = if target == CodeKind::Cubin { self.stored_ptx(&code)?.into_text() } else { None };
         let name = self.options.text(Key::name).unwrap_or(LinkerOptions::DEFAULT_NAME);
         let builder = ObjectCode::builder(target, code).name(name).symbols(inputs::symbols(&self.inputs));
-        let types: String = self.inputs.iter().filter_map(ObjectCode::companion_types).collect();
+        let types: String = self.inputs.iter().filter_map(ObjectCode::stored_types).collect();
         let builder = builder.types(Some(types).filter(|types| !types.is_empty()));
-        Ok(companion.into_iter().fold(builder, crate::ObjectCodeBuilder::ptx).build())
+        Ok(stored_ptx.into_iter().fold(builder, crate::ObjectCodeBuilder::ptx).build())
     }
 
     /// The linker's errors so far.
@@ -182,7 +183,8 @@ impl Linker {
     }
 
     fn check_target(&self, target: CodeKind) -> Result<()> {
-        let (lto, ptx) = (self.options.is_on(Key::link_time_optimization), self.options.is_on(Key::ptx));
+        let lto = self.options.is_on(Key::link_time_optimization);
+        let ptx = self.options.is_on(Key::ptx);
         let refuse = |problem| Err(self.backend().refusal(problem));
         let lacks_ir = |input: &ObjectCode| matches!(input.kind(), CodeKind::Ptx | CodeKind::Cubin);
         match target {
@@ -215,12 +217,12 @@ impl Linker {
     /// After link-time optimisation, the CPU device gets its PTX from a second link. nvJitLink's `-ptx` takes only LTO
     /// IR, and drops the functions that other inputs call. With those, line information embeds the PTX in the cubin,
     /// though without its source lines.
-    fn companion(&self, cubin: &[u8]) -> Result<Companion> {
+    fn stored_ptx(&self, cubin: &[u8]) -> Result<StoredPtx> {
         let optimises =
             self.backend() == LinkerBackend::NvJitLink && self.options.is_on(Key::link_time_optimization);
-        let mut companion = Companion::of_link(&self.inputs, optimises.then_some(cubin))?;
+        let mut stored_ptx = StoredPtx::of_link(&self.inputs, optimises.then_some(cubin))?;
         if !(optimises && crate::backend::expects_cpu()) {
-            return Ok(companion);
+            return Ok(stored_ptx);
         }
         let options = self.options.clone().lineinfo(true).debug(false);
         if !self.options.is_on(Key::incremental)
@@ -228,12 +230,12 @@ impl Linker {
         {
             let ptx =
                 JitLink::new(&self.inputs, options.ptx(true).nvjitlink_flags()?)?.output(CodeKind::Ptx)?;
-            companion.run_instead(Companion::of(&ObjectCode::builder(CodeKind::Ptx, ptx).build())?);
+            stored_ptx.run_instead(StoredPtx::of(&ObjectCode::builder(CodeKind::Ptx, ptx).build())?);
         } else if !self.options.is_on(Key::lineinfo) {
             let second = JitLink::new(&self.inputs, options.nvjitlink_flags()?)?.output(CodeKind::Cubin)?;
-            companion.run_instead(Companion::of_link(&self.inputs, Some(&second))?);
+            stored_ptx.run_instead(StoredPtx::of_link(&self.inputs, Some(&second))?);
         }
-        Ok(companion)
+        Ok(stored_ptx)
     }
 }
 

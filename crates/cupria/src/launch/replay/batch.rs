@@ -2,7 +2,7 @@
 //!
 //! 1. A launch in a batch is added to a list, and does not reach the driver. Meanwhile the stream is *armed*: it is
 //!    capturing, so that nothing which another library gives it can overtake the list.
-//! 2. Every other call of this crate's on the stream is a [`Visit`], which first sends the list and disarms the stream.
+//! 2. Every other call of this crate's on the stream is a [`CallGuard`], which first sends the list and disarms the stream.
 //!    So the rest of the crate never sees that capture. No thread arms a stream during a visit.
 //! 3. If another library has added to the capture, that goes as a graph of its own after the list. Such a graph is slow to
 //!    make, so the stream then does without batches for a while.
@@ -84,7 +84,8 @@ impl Collected {
     }
 
     fn send(&self, state: &Arc<StreamState>) -> Result<()> {
-        let (launch, Shape { grid, block, shared_memory, .. }) = (self.launch(), self.shape);
+        let launch = self.launch();
+        let Shape { grid, block, shared_memory, .. } = self.shape;
         let raw = LaunchConfig::new(grid, block)
             .with_shared_memory(shared_memory)
             .as_raw(state.raw, &mut Default::default())?;
@@ -103,16 +104,16 @@ fn is_within_limits(Dim3([x, y, z]): Dim3) -> bool {
 }
 
 /// Keeps a stream from being armed.
-pub(crate) struct Visit<'a>(&'a AtomicU32);
+pub(crate) struct CallGuard<'a>(&'a AtomicU32);
 
-impl<'a> Visit<'a> {
+impl<'a> CallGuard<'a> {
     fn of(count: &'a AtomicU32) -> Self {
         count.fetch_add(1, SeqCst);
         Self(count)
     }
 }
 
-impl Drop for Visit<'_> {
+impl Drop for CallGuard<'_> {
     #[inline]
     fn drop(&mut self) {
         self.0.fetch_sub(1, SeqCst);
@@ -127,8 +128,8 @@ pub(crate) fn find_open(raw: CUstream) -> Option<Arc<StreamState>> {
 }
 
 /// Visits every stream.
-pub(crate) fn hold_all_batches() -> Visit<'static> {
-    let visit = Visit::of(&DEVICE_VISITS);
+pub(crate) fn hold_all_batches() -> CallGuard<'static> {
+    let visit = CallGuard::of(&DEVICE_VISITS);
     if OPEN_COUNT.load(SeqCst) != 0 {
         let open = OPEN.lock().clone();
         open.iter().for_each(|state| drop(state.visit()));
@@ -139,10 +140,10 @@ pub(crate) fn hold_all_batches() -> Visit<'static> {
 impl StreamState {
     /// Sends what a batch has collected. The result must be kept during the driver's call on the stream.
     #[inline(always)]
-    pub(crate) fn visit(self: &Arc<Self>) -> Option<Visit<'_>> {
+    pub(crate) fn visit(self: &Arc<Self>) -> Option<CallGuard<'_>> {
         #[inline(never)]
-        fn visit(state: &Arc<StreamState>) -> Visit<'_> {
-            let visit = Visit::of(&state.batching.visits);
+        fn visit(state: &Arc<StreamState>) -> CallGuard<'_> {
+            let visit = CallGuard::of(&state.batching.visits);
             if state.batching.is_armed.load(SeqCst) && !driver::forked() {
                 state.batching.have_sent(state);
             }
@@ -175,7 +176,7 @@ impl Batching {
 
     /// Asks a question that would invalidate a capture, unless the stream is armed.
     pub(super) fn unless_armed<T>(&self, ask: impl FnOnce() -> T) -> Option<T> {
-        let _visit = Visit::of(&self.visits);
+        let _visit = CallGuard::of(&self.visits);
         (!self.is_armed.load(SeqCst)).then(ask)
     }
 
@@ -206,7 +207,7 @@ impl Batching {
             is_within_limits(launch.shape.grid) && list.accepted.contains(&launch.shape.without_grid());
         if !is_sure
             || state.batching.visits.load(Relaxed) != 0
-            || state.epoch.has_ended()
+            || state.lifetime.has_ended()
             || !(if list.launches.is_empty() { Self::arm(state) } else { is_undisturbed(state.raw) })
         {
             return false;
@@ -255,7 +256,9 @@ impl Batching {
 
 /// Whether an armed stream is still capturing, and has captured nothing.
 fn is_undisturbed(stream: CUstream) -> bool {
-    let (mut status, mut ends, mut count) = (CUstreamCaptureStatus::default(), std::ptr::null(), 0);
+    let mut status = CUstreamCaptureStatus::default();
+    let mut ends = std::ptr::null();
+    let mut count = 0;
     // SAFETY: the stream is alive, the places are valid, and the other results are optional.
     let asked = unsafe {
         driver::cuStreamGetCaptureInfo_v2(stream, &mut status, null_mut(), null_mut(), &mut ends, &mut count)
@@ -275,7 +278,7 @@ impl List {
         if self.launches.is_empty() {
             return;
         }
-        let sent = state.epoch.check("the stream").and_then(|()| self.send_armed(state));
+        let sent = state.lifetime.check("the stream").and_then(|()| self.send_armed(state));
         self.launches.clear();
         state.batching.is_armed.store(false, SeqCst);
         if sent != Ok(false) {
@@ -337,11 +340,13 @@ impl Stream {
     /// ```
     pub fn batch<T, E: From<Error>>(&self, work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
         let batch = self.begin_batch()?;
-        let (outcome, ended) = (work(), batch.end());
+        let outcome = work();
+        let ended = batch.end();
         outcome.and_then(|value| Ok(ended.map(|()| value)?))
     }
 
     /// Like [`batch`](Self::batch), for work that is not one closure.
+    #[doc(hidden)]
     pub fn begin_batch(&self) -> Result<Batch> {
         // A default stream cannot be captured, and the capture of a blocking one would break the legacy stream's work.
         if self.is_default() || !route::allows_graphs()? {
@@ -372,6 +377,7 @@ impl Stream {
     }
 
     /// Sends what the stream's batch has collected, and has that collect no more: for a handle that goes to other code.
+    #[doc(hidden)]
     pub fn leave_batch(&self) {
         if let Some(state) = find_open(self.raw()) {
             track::blocking(|| {
@@ -399,8 +405,8 @@ impl Batch {
             OPEN.lock().retain(|open| !Arc::ptr_eq(open, state));
             OPEN_COUNT.fetch_sub(1, SeqCst);
         }
-        let (sent_arrays, failure) =
-            (list.launches.is_empty().then(|| list.take_arrays()), list.failure.take());
+        let sent_arrays = list.launches.is_empty().then(|| list.take_arrays());
+        let failure = list.failure.take();
         drop(list);
         drop(sent_arrays);
         failure.map_or(Ok(()), Err)

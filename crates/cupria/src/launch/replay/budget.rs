@@ -30,12 +30,13 @@ static CHAINS: AtomicUsize = AtomicUsize::new(0);
 static BYTES: AtomicUsize = AtomicUsize::new(0);
 static PERIOD: AtomicU32 = AtomicU32::new(0);
 
-struct Holders {
+struct ReplayingStreams {
     streams: Vec<Weak<StreamState>>,
     paused_until: Option<Instant>,
 }
 
-static HOLDERS: Mutex<Holders> = Mutex::new(Holders { streams: Vec::new(), paused_until: None });
+static REPLAYING_STREAMS: Mutex<ReplayingStreams> =
+    Mutex::new(ReplayingStreams { streams: Vec::new(), paused_until: None });
 
 /// A period ends whenever there is no room. The chains that it has not used are then freed.
 #[inline(always)]
@@ -53,7 +54,7 @@ impl Drop for Share {
     }
 }
 
-impl Holders {
+impl ReplayingStreams {
     fn end_period(&self) {
         let ended = PERIOD.fetch_add(1, Relaxed);
         for stream in self.streams.iter().filter_map(Weak::upgrade) {
@@ -66,22 +67,22 @@ impl Holders {
 
 /// Room for a chain on `stream` whose nodes have arguments of these sizes, unless it must not be made now.
 pub(super) fn take(stream: &Arc<StreamState>, sizes: impl Iterator<Item = usize>) -> Option<Share> {
-    let mut holders = HOLDERS.try_lock().filter(|_| stream.context.is_primary())?;
-    if holders.paused_until.is_some_and(|end| Instant::now() < end) {
+    let mut replaying = REPLAYING_STREAMS.try_lock().filter(|_| stream.context.is_primary())?;
+    if replaying.paused_until.is_some_and(|end| Instant::now() < end) {
         return None;
     }
     let bytes = sizes.map(|size| NODE_BYTES + size).sum::<usize>();
     let has_room = || CHAINS.load(Relaxed) < MOST_CHAINS && BYTES.load(Relaxed) + bytes <= MOST_NODE_BYTES;
     if !has_room() {
-        holders.end_period();
+        replaying.end_period();
     }
     if !(has_room() && becomes_idle(stream)) {
-        holders.paused_until = Some(Instant::now() + PAUSE);
+        replaying.paused_until = Some(Instant::now() + PAUSE);
         return None;
     }
-    if !holders.streams.iter().any(|known| known.as_ptr() == Arc::as_ptr(stream)) {
-        holders.streams.retain(|known| known.strong_count() > 0);
-        holders.streams.push(Arc::downgrade(stream));
+    if !replaying.streams.iter().any(|known| known.as_ptr() == Arc::as_ptr(stream)) {
+        replaying.streams.retain(|known| known.strong_count() > 0);
+        replaying.streams.push(Arc::downgrade(stream));
     }
     CHAINS.fetch_add(1, Relaxed);
     BYTES.fetch_add(bytes, Relaxed);
@@ -104,7 +105,7 @@ fn becomes_idle(stream: &Arc<StreamState>) -> bool {
         }
     };
     let mut others = track::own_streams();
-    others.retain(|other| other.epoch == stream.epoch && !Arc::ptr_eq(other, stream));
+    others.retain(|other| other.lifetime == stream.lifetime && !Arc::ptr_eq(other, stream));
     let is_not_behind =
         |other: &Arc<StreamState>| other.batching.unless_armed(|| drains(other.raw)) != Some(false);
     drains(stream.raw) && others.iter().all(is_not_behind) && drains(CU_STREAM_LEGACY)

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::budget::{self, Share};
 use super::{Launch, Shape};
-use crate::context::{Epoch, outside_capture};
+use crate::context::{ContextLifetime, outside_capture};
 use crate::error::fetch;
 use crate::stream::StreamState;
 use crate::{Context, Result};
@@ -19,7 +19,7 @@ pub(super) struct Chain {
     nodes: SmallVec<[Node; 1]>,
     /// The driver finds an executable's nodes through those of this.
     graph: CUgraph,
-    epoch: Epoch,
+    lifetime: ContextLifetime,
     _share: Share,
 }
 
@@ -59,8 +59,14 @@ impl Chain {
         // SAFETY: `fetch` passes a valid pointer.
         let graph = fetch(|graph| unsafe { driver::cuGraphCreate(graph, 0) }).ok()?;
         let (executable, nodes) = Default::default();
-        let mut chain =
-            Self { executable, used_in: budget::period(), nodes, graph, epoch: state.epoch, _share: share };
+        let mut chain = Self {
+            executable,
+            used_in: budget::period(),
+            nodes,
+            graph,
+            lifetime: state.lifetime,
+            _share: share,
+        };
         outside_capture(|| chain.instantiate(launches)).ok().map(|()| chain)
     }
 
@@ -130,6 +136,6 @@ impl Drop for Chain {
             let first = if executable.is_null() { Ok(()) } else { driver::cuGraphExecDestroy(executable) };
             Ok(driver::cuGraphDestroy(graph).and(first)?)
         };
-        self.epoch.release("the graph of a repeated launch", move || outside_capture(destroy));
+        self.lifetime.release("the graph of a repeated launch", move || outside_capture(destroy));
     }
 }

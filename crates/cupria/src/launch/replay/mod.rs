@@ -24,7 +24,7 @@ use cupria_sys::driver::{CUfunction, CUstream};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 pub use self::batch::Batch;
-pub(crate) use self::batch::{Batching, Visit, find_open, hold_all_batches};
+pub(crate) use self::batch::{Batching, CallGuard, find_open, hold_all_batches};
 use self::chain::Chain;
 use self::route::Route;
 use self::try_lock::TryLock;

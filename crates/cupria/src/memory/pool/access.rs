@@ -69,7 +69,8 @@ impl MemoryPool {
             if let PoolKind::Device(home) = self.kind
                 && !peer.can_access_peer(home)?
             {
-                let (peer, home) = (peer.ordinal(), home.ordinal());
+                let peer = peer.ordinal();
+                let home = home.ordinal();
                 return Err(Error::state(format!("device {peer} cannot access device {home} as a peer")));
             }
         }

@@ -74,7 +74,7 @@ impl MemoryPool {
         }
         let raw = self.raw()?;
         crate::run_deferred();
-        crate::track::return_all_spares(None)?;
+        crate::track::free_all_cached_blocks(None)?;
         outside_capture(|| call(raw))
     }
 

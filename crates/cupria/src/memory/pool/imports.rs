@@ -36,7 +36,7 @@ struct Fields {
     pool: [u8; 16],
     token: Token,
     /// The allocation's address in the process that made it.
-    home: u64,
+    exported_address: u64,
     allocation_size: u64,
     offset: u64,
     size: u64,
@@ -83,8 +83,8 @@ impl fmt::Debug for BufferDescriptor {
 
 /// The allocations of one pool that other processes know.
 #[derive(Default)]
-pub(super) struct Traffic {
-    /// By address, so that a descriptor that comes home finds its buffer.
+pub(super) struct SharedAllocations {
+    /// By address, so that a descriptor that returns to this process finds its buffer.
     exported: Mutex<HashMap<u64, (Token, WeakBuffer)>>,
     /// The driver gives every import of an allocation one address, and its first free unmaps them all.
     imported: Mutex<HashMap<Token, Mapped>>,
@@ -95,7 +95,7 @@ struct Mapped {
     users: usize,
 }
 
-impl Traffic {
+impl SharedAllocations {
     pub(super) fn forget_export(&self, address: u64) {
         self.exported.lock().remove(&address);
     }
@@ -112,10 +112,12 @@ pub(in crate::memory) struct Import {
 
 impl Drop for Import {
     fn drop(&mut self) {
-        let (pool, token, context) = (self.pool.clone(), self.fields.token, self.context.clone());
+        let pool = self.pool.clone();
+        let token = self.fields.token;
+        let context = self.context.clone();
         track::release("an imported buffer", move || {
             context.releasing(|| {
-                let mut imported = pool.sharing()?.traffic.imported.lock();
+                let mut imported = pool.sharing()?.allocations.imported.lock();
                 let Entry::Occupied(mut entry) = imported.entry(token) else { return Ok(()) };
                 entry.get_mut().users -= 1;
                 if entry.get().users > 0 {
@@ -134,7 +136,8 @@ impl Buffer {
     /// allocation has had its turn in its stream. A slice or an imported buffer can be exported too.
     pub fn export(&self) -> Result<BufferDescriptor> {
         let pool = self.resource().and_then(|resource| resource.as_pool()).ok_or_else(not_shared)?;
-        let (sharing, (start, allocation_size)) = (pool.sharing()?, self.allocation_range());
+        let sharing = pool.sharing()?;
+        let (start, allocation_size) = self.allocation_range();
         let whole = match self.import() {
             Some(import) => import.fields,
             None => {
@@ -142,11 +145,18 @@ impl Buffer {
                 if allocation_size > 0 {
                     // SAFETY: `self` keeps the allocation alive, and `data` is a valid place.
                     outside_capture(|| Ok(unsafe { driver::cuMemPoolExportPointer(&mut data, start) }?))?;
-                    sharing.traffic.exported.lock().insert(start, (data.reserved, self.downgrade()));
+                    sharing.allocations.exported.lock().insert(start, (data.reserved, self.downgrade()));
                 }
-                let (pool, allocation_size) =
-                    (pool.id().unwrap_or_default().into_bytes(), allocation_size as u64);
-                Fields { pool, token: data.reserved, home: start, allocation_size, offset: 0, size: 0 }
+                let pool = pool.id().unwrap_or_default().into_bytes();
+                let allocation_size = allocation_size as u64;
+                Fields {
+                    pool,
+                    token: data.reserved,
+                    exported_address: start,
+                    allocation_size,
+                    offset: 0,
+                    size: 0,
+                }
             }
         };
         Ok(BufferDescriptor(Fields { offset: self.address() - start, size: self.size() as u64, ..whole }))
@@ -163,7 +173,8 @@ impl MemoryPool {
         descriptor: &BufferDescriptor,
         stream: Option<&Stream>,
     ) -> Result<Buffer> {
-        let (sharing, fields) = (self.sharing()?, descriptor.0);
+        let sharing = self.sharing()?;
+        let fields = descriptor.0;
         if let Some(own) = self.id().filter(|&own| own != descriptor.pool_id()) {
             let other = descriptor.pool_id();
             return Err(Error::invalid(format!("the IPC descriptor is from pool {other}, not from {own}")));
@@ -177,7 +188,7 @@ impl MemoryPool {
         } else if self.is_imported() {
             self.map(fields, stream)?
         } else {
-            let exported = sharing.traffic.exported.lock().get(&fields.home).cloned();
+            let exported = sharing.allocations.exported.lock().get(&fields.exported_address).cloned();
             let buffer =
                 exported.filter(|(token, _)| *token == fields.token).and_then(|(_, weak)| weak.upgrade());
             buffer.ok_or_else(|| Error::state("the buffer that the IPC descriptor names has been freed"))?
@@ -198,10 +209,11 @@ impl MemoryPool {
 
     fn map(self: &Arc<Self>, fields: Fields, stream: Stream) -> Result<Buffer> {
         track::run_deferred();
-        let (raw, context) = (self.raw()?, stream.context()?);
+        let raw = self.raw()?;
+        let context = stream.context()?;
         self.admit(context.device())?;
         let _scope = context.enter()?;
-        let address = match self.sharing()?.traffic.imported.lock().entry(fields.token) {
+        let address = match self.sharing()?.allocations.imported.lock().entry(fields.token) {
             Entry::Occupied(mut entry) => {
                 entry.get_mut().users += 1;
                 entry.get().address

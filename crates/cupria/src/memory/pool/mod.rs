@@ -2,9 +2,9 @@
 
 mod access;
 mod attributes;
-mod census;
 mod imports;
 mod sharing;
+mod usage;
 
 use std::fmt;
 use std::sync::atomic::AtomicU64;
@@ -15,11 +15,11 @@ use cupria_sys::driver::{
 };
 
 pub use self::attributes::PoolAttribute;
-pub use self::census::PoolUsage;
 pub use self::imports::BufferDescriptor;
 pub(super) use self::imports::Import;
 pub use self::sharing::PoolHandle;
 use self::sharing::Sharing;
+pub use self::usage::PoolUsage;
 use super::{Buffer, Location, MemoryResource, Placement, SynchronousDeviceMemory, with_room};
 use crate::context::outside_capture;
 use crate::device::cached;
@@ -144,7 +144,8 @@ enum Origin {
 impl Drop for MemoryPool {
     fn drop(&mut self) {
         let Some(&raw) = self.raw.get().filter(|_| self.origin != Origin::Current) else { return };
-        let (kind, is_imported) = (self.kind, self.is_imported());
+        let kind = self.kind;
+        let is_imported = self.is_imported();
         // A shared pool may never give its memory back, so more syncs would tell nothing.
         let spare_syncs = if self.is_interprocess() { 0 } else { SPARE_SYNCS };
         track::release(
@@ -162,7 +163,7 @@ const SPARE_SYNCS: u8 = 8;
 /// NVIDIA allows destroying a pool whose frees no sync has seen yet, but the driver of CUDA 13.0 can then crash in
 /// a later sync. Asking an event whether they have run does not help.
 fn retire(kind: PoolKind, raw: CUmemoryPool, spare_syncs: u8) -> Result<()> {
-    let returned = track::return_all_spares(Some(raw));
+    let returned = track::free_all_cached_blocks(Some(raw));
     if let Ok(Some(capturing)) = returned {
         Work::on(capturing).release(WHAT, move |_| retire(kind, raw, spare_syncs));
         return Ok(());
@@ -189,7 +190,7 @@ impl MemoryPool {
     fn assemble(kind: PoolKind, origin: Origin, raw: OnceLock<CUmemoryPool>) -> Arc<Self> {
         let (sharing, granted) = Default::default();
         let pool = Arc::new_cyclic(|this| Self { kind, origin, raw, sharing, granted, this: this.clone() });
-        census::enter(&pool);
+        usage::enter(&pool);
         pool
     }
 
@@ -223,7 +224,7 @@ impl MemoryPool {
             // SAFETY: both pointers are valid.
             outside_capture(|| fetch(|raw| unsafe { driver::cuMemPoolCreate(raw, &properties) }))
         })
-        .map_err(|error| census::explain_opening(error, kind, max_size))?;
+        .map_err(|error| usage::explain_opening(error, kind, max_size))?;
         let pool = Self::assemble(kind, Origin::Created { max_size }, raw.into());
         if interprocess {
             pool.start_sharing()?;
@@ -259,7 +260,7 @@ impl MemoryPool {
     #[inline]
     pub fn raw(&self) -> Result<CUmemoryPool> {
         let open =
-            || outside_capture(|| self.open()).map_err(|error| census::explain_opening(error, self.kind, 0));
+            || outside_capture(|| self.open()).map_err(|error| usage::explain_opening(error, self.kind, 0));
         cached(&self.raw, open).copied()
     }
 
@@ -318,7 +319,8 @@ unsafe impl MemoryResource for MemoryPool {
         if self.is_imported() {
             return Err(Error::wrong_type("cannot allocate from a pool that is mapped from another process"));
         }
-        let (pool, stream) = (self.raw()?, required(stream)?);
+        let pool = self.raw()?;
+        let stream = required(stream)?;
         Self::check_not_capturing(stream)?;
         if let PoolKind::Pinned(_) = self.kind {
             self.admit(stream.device()?)?;
@@ -360,6 +362,7 @@ impl dyn MemoryResource {
     }
 
     /// A reference of its own to this resource, if it is a pool.
+    #[doc(hidden)]
     pub fn to_pool(&self) -> Option<Arc<MemoryPool>> {
         self.as_pool()?.this.upgrade()
     }

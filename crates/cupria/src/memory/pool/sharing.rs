@@ -8,7 +8,7 @@ use cupria_sys::driver::{self, CUmemAllocationHandleType};
 use parking_lot::Mutex;
 use uuid::Uuid;
 
-use super::imports::Traffic;
+use super::imports::SharedAllocations;
 use super::{MemoryPool, Origin, PoolKind};
 use crate::context::outside_capture;
 use crate::error::fetch;
@@ -32,7 +32,7 @@ pub struct PoolHandle<'a> {
 pub(super) struct Sharing {
     file: OwnedFd,
     pub(super) id: OnceLock<Uuid>,
-    pub(super) traffic: Traffic,
+    pub(super) allocations: SharedAllocations,
 }
 
 impl Sharing {
@@ -41,11 +41,15 @@ impl Sharing {
         let file = file
             .try_clone_to_owned()
             .map_err(|error| Error::state(format!("cannot keep the pool's file: {error}")))?;
-        Ok(Self { file, id: id.map(OnceLock::from).unwrap_or_default(), traffic: Traffic::default() })
+        Ok(Self {
+            file,
+            id: id.map(OnceLock::from).unwrap_or_default(),
+            allocations: SharedAllocations::default(),
+        })
     }
 
     pub(super) fn forget_export(&self, address: u64) {
-        self.traffic.forget_export(address);
+        self.allocations.forget_export(address);
     }
 }
 
@@ -131,6 +135,7 @@ impl MemoryPool {
     }
 
     /// The registered pool with this identifier.
+    #[doc(hidden)]
     pub fn from_registry(id: Uuid) -> Result<Arc<Self>> {
         REGISTRY.lock().get(&id).and_then(Weak::upgrade).ok_or_else(|| {
             Error::state(format!("memory resource {id} was not found: import it first, and keep it open"))

@@ -65,7 +65,8 @@ impl StridedView {
 
     /// Runs `work`, which gives `stream` work on `views`, in order with every other stream that uses their buffers.
     fn in_order(views: &[&Self], stream: &Stream, work: impl FnOnce(&Stream) -> Result<()>) -> Result<()> {
-        let (stream, buffers) = (&*stream.bind()?, || views.iter().filter_map(|view| view.buffer()));
+        let stream = &*stream.bind()?;
+        let buffers = || views.iter().filter_map(|view| view.buffer());
         buffers().try_for_each(|buffer| wait_for_uses(buffer, stream))?;
         work(stream)?;
         // Nothing can make work that is unseen wait.
@@ -100,12 +101,13 @@ impl StridedView {
             && let Some(width) = [4, 2, 1].into_iter().find(repeats)
         {
             let start = (self.span().start - buffer.address()) as usize;
-            let (part, value) =
-                (buffer.slice(start..start + self.packed_size())?, FillValue::try_from(&item[..width])?);
+            let part = buffer.slice(start..start + self.packed_size())?;
+            let value = FillValue::try_from(&item[..width])?;
             return Self::in_order(&[self], stream, |stream| part.fill(value, stream));
         }
         // Fills, unlike a copy from the host, neither wait nor are refused by a capture.
-        let (one, width) = (allocate(item.len(), stream)?, 1 << item.len().trailing_zeros().min(2));
+        let one = allocate(item.len(), stream)?;
+        let width = 1 << item.len().trailing_zeros().min(2);
         for (index, part) in item.chunks(width).enumerate() {
             one.slice(index * width..(index + 1) * width)?.fill(part.try_into()?, stream)?;
         }
@@ -135,7 +137,8 @@ impl StridedView {
         if self.layout.volume() == 0 {
             return Ok(());
         }
-        let (written, read) = (self.span(), source.span());
+        let written = self.span();
+        let read = source.span();
         let overlaps = written.start < read.end && read.start < written.end;
         let is_one_block = !overlaps
             && self.layout.is_row_major()
@@ -159,7 +162,7 @@ impl StridedView {
                 &staged
             }
             Some(own) if own != stream.device()?.ordinal() => {
-                let packed = source.packed(&Stream::legacy_default().bind_to(source.home_device()?)?)?;
+                let packed = source.packed(&Stream::legacy_default().bind_to(source.working_device()?)?)?;
                 staged = packed.copied(stream)?;
                 &staged
             }

@@ -18,10 +18,12 @@ impl StridedView {
     }
 
     /// Refuses a copy from `source` that [`copy_from`](Self::copy_from) would refuse.
+    #[doc(hidden)]
     pub fn check_copy_from(&self, source: &Self) -> Result<()> {
         let (to, from) = (&self.layout, &source.layout);
         let is_in_step = to.axes().zip(from.strides()).all(|((extent, a), &b)| extent == 1 || a == b);
-        let (written, read) = (self.span(), source.span());
+        let written = self.span();
+        let read = source.span();
         Err(Error::invalid(if self.is_read_only {
             "the destination is read-only".to_owned()
         } else if to.shape() != from.shape() {
@@ -29,7 +31,8 @@ impl StridedView {
         } else if let Err(problem) = self.check_same_type(source) {
             problem
         } else if to.volume() != 0 && !(is_in_step && to.is_contiguous()) {
-            let (from, to) = (from.strides(), to.strides());
+            let from = from.strides();
+            let to = to.strides();
             let problem = format!(
                 "only views that are contiguous in the same order can be copied, not strides {from:?} to {to:?}"
             );
@@ -57,8 +60,9 @@ impl StridedView {
 
     /// The stream for a copy between these views when the caller names none: the legacy default stream of
     /// the device that holds either.
+    #[doc(hidden)]
     pub fn default_copy_stream(&self, source: &Self) -> Result<Stream> {
-        let device = if self.device.ordinal().is_some() { self } else { source }.home_device()?;
+        let device = if self.device.ordinal().is_some() { self } else { source }.working_device()?;
         Stream::legacy_default().bind_to(device)
     }
 }

@@ -45,9 +45,9 @@ impl DataType {
     #[inline(always)]
     pub fn of<T: 'static>() -> Option<Self> {
         macro_rules! among {
-            ($($family:ident: $($number:ty)*;)*) => {$($(
+            ($($hierarchy:ident: $($number:ty)*;)*) => {$($(
                 if TypeId::of::<T>() == TypeId::of::<$number>() {
-                    return Some(Self { bits: size_of::<$number>() as u8 * 8, ..Self::$family });
+                    return Some(Self { bits: size_of::<$number>() as u8 * 8, ..Self::$hierarchy });
                 }
             )*)*};
         }

@@ -42,6 +42,7 @@ impl DeviceId {
 
     /// Whether DLPack orders work on the memory through streams.
     #[inline]
+    #[doc(hidden)]
     pub fn has_streams(self) -> bool {
         self.kind == Self::CUDA || self.kind == Self::MANAGED.kind
     }
@@ -130,6 +131,7 @@ impl Tensor {
     /// # Safety
     /// As for [`axes`](Self::axes).
     #[inline]
+    #[doc(hidden)]
     pub unsafe fn to_foreign_array(&self) -> Result<ForeignArray> {
         // SAFETY: the caller vouches for both.
         let (shape, strides) = unsafe { self.axes() }?;
@@ -145,6 +147,7 @@ impl Tensor {
     /// # Safety
     /// The tensor must be valid, and its memory as [`StridedView::from_raw`] asks.
     #[inline(always)]
+    #[doc(hidden)]
     pub unsafe fn borrow(&self, flags: u64) -> Result<StridedView> {
         let data_type = self.data_type;
         if data_type.is_padded() && flags & PADDED == 0 {

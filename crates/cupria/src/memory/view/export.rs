@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cupria_sys::driver::{CU_STREAM_LEGACY, CUstream};
 
 use super::StridedView;
-use crate::context::Epoch;
+use crate::context::ContextLifetime;
 use crate::track::{self, Postponed, Tracked};
 use crate::{Producer, Result, Stream, Submission};
 
@@ -22,7 +22,7 @@ impl Drop for Export {
     fn drop(&mut self) {
         if let Some((view, consumer)) = self.used.take() {
             let knows_stream = self.knows_stream;
-            consumer.epoch().release(WHAT, move || end_export(view, &consumer, knows_stream));
+            consumer.lifetime().release(WHAT, move || end_export(view, &consumer, knows_stream));
         }
     }
 }
@@ -53,7 +53,7 @@ fn note_use(view: &StridedView, consumer: &Stream) -> Result<()> {
     match view.buffer() {
         Some(buffer) => submission.add_buffer(buffer),
         None => {
-            held = Tracked::new(vec![Arc::new(view.clone())], Epoch::NONE);
+            held = Tracked::new(vec![Arc::new(view.clone())], ContextLifetime::NONE);
             submission.add_object(&held);
         }
     }
@@ -63,6 +63,7 @@ fn note_use(view: &StridedView, consumer: &Stream) -> Result<()> {
 impl StridedView {
     /// Whether [`hand_over`](Self::hand_over) has anything to ask of the driver.
     #[inline]
+    #[doc(hidden)]
     pub fn needs_handing_over(&self, producer: Option<&Producer>, consumer: CUstream) -> bool {
         let canonical = |raw: CUstream| if raw.is_null() { CU_STREAM_LEGACY } else { raw };
         producer.is_some_and(|producer| canonical(producer.stream()) != canonical(consumer))
@@ -74,14 +75,16 @@ impl StridedView {
     ///
     /// # Safety
     /// The producer's stream must be a default one, or alive.
+    #[doc(hidden)]
     pub unsafe fn hand_over(&self, producer: Option<&Producer>, consumer: &Stream) -> Result<()> {
-        let device = self.home_device()?;
+        let device = self.working_device()?;
         let consumer = consumer.bind_to(device)?;
         // SAFETY: the caller keeps that stream alive.
         let producer = producer.map(|producer| unsafe { producer.bind(device) }).transpose()?;
         if let Some(producer) = producer.filter(|producer| !producer.is_same_stream(&consumer)) {
             // A capture cannot wait for work outside it, and a default stream cannot join one.
-            let (theirs, ours) = (producer.capture_id()?, consumer.capture_id()?);
+            let theirs = producer.capture_id()?;
+            let ours = consumer.capture_id()?;
             if theirs == ours || (ours.is_none() && !consumer.is_default()) {
                 consumer.wait(&producer)?;
             }
@@ -94,9 +97,10 @@ impl StridedView {
     /// The view to export to a library that will work with it on `consumer`. Once that and its exports are gone,
     /// the memory lasts until the work then on `consumer` has run. If `consumer` is another library's stream and
     /// has no owner, it may be destroyed by then, so the memory lasts until the next device sync instead.
+    #[doc(hidden)]
     pub fn used_on(&self, consumer: &Stream) -> Result<Self> {
         track::before_allocating();
-        let consumer = consumer.bind_to(self.home_device()?)?;
+        let consumer = consumer.bind_to(self.working_device()?)?;
         if consumer.may_be_captured()? {
             note_use(self, &consumer)?;
         }
@@ -106,10 +110,11 @@ impl StridedView {
     }
 
     /// The same for a library that names no stream. The memory then lasts until the next device sync.
+    #[doc(hidden)]
     pub fn used_on_any_stream(&self) -> Result<Self> {
         track::before_allocating();
         self.buffer().into_iter().for_each(|buffer| buffer.uses().allow_unseen());
-        let used = Some((self.clone(), Stream::legacy_default().bind_to(self.home_device()?)?));
+        let used = Some((self.clone(), Stream::legacy_default().bind_to(self.working_device()?)?));
         Ok(self.clone().with_owner(Box::new(Export { used, knows_stream: false })))
     }
 }

@@ -48,10 +48,12 @@ fn malformed(shape: &[i64], strides: &[i64], item_size: usize) -> Error {
 fn is_sound(shape: &[i64], strides: &[i64], item_size: usize, offset: i64) -> bool {
     // A sum that saturates is refused at the end, and a negative extent turns into a huge one.
     let unit = item_size as u64;
-    let (mut size, mut span) = (unit, (offset.unsigned_abs() + 1).saturating_mul(unit));
+    let mut size = unit;
+    let mut span = (offset.unsigned_abs() + 1).saturating_mul(unit);
     let mut all_steps = 0;
     for (&extent, &stride) in shape.iter().zip(strides) {
-        let (extent, step) = ((extent as u64).max(1), stride.unsigned_abs().saturating_mul(unit));
+        let extent = (extent as u64).max(1);
+        let step = stride.unsigned_abs().saturating_mul(unit);
         size = size.saturating_mul(extent);
         span = span.saturating_add(step.saturating_mul(extent - 1));
         all_steps |= step;
@@ -275,7 +277,8 @@ impl StridedLayout {
 
     /// The same, in bytes.
     pub fn byte_span(&self) -> Range<i64> {
-        let (span, item_size) = (self.span(), self.item_size as i64);
+        let span = self.span();
+        let item_size = self.item_size as i64;
         span.start * item_size..span.end * item_size
     }
 

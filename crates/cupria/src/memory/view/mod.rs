@@ -17,7 +17,8 @@ pub use self::data_type::DataType;
 use self::dlpack::DeviceId;
 pub use self::layout::StridedLayout;
 pub use self::transform::AxisSlice;
-use super::{Buffer, Elements, ForeignArray, Placement};
+use super::array::{Elements, ForeignArray};
+use super::{Buffer, Placement};
 use crate::{Argument, Device, Error, Owner, Packer, Producer, Result, SharedOwner, Submission, Value};
 
 /// An array's address, layout and element type, and what keeps its memory alive. Clones share the memory.
@@ -43,11 +44,11 @@ pub struct StridedView {
     is_read_only: bool,
     /// The addresses that views made from this one may reach, if those are more than its own.
     bounds: Option<Range<u64>>,
-    keeper: Keeper,
+    memory_owner: MemoryOwner,
 }
 
 #[derive(Clone)]
-enum Keeper {
+enum MemoryOwner {
     Caller,
     Buffer(Buffer),
     Owner(SharedOwner),
@@ -93,14 +94,16 @@ impl StridedView {
             device,
             is_read_only: false,
             bounds: None,
-            keeper: Keeper::Caller,
+            memory_owner: MemoryOwner::Caller,
         })
     }
 
     /// A view of no elements.
     #[inline(always)]
+    #[doc(hidden)]
     pub fn empty() -> Self {
-        let (layout, device) = (StridedLayout::empty(), DeviceId::HOST);
+        let layout = StridedLayout::empty();
+        let device = DeviceId::HOST;
         Self {
             address: 0,
             layout,
@@ -108,7 +111,7 @@ impl StridedView {
             device,
             is_read_only: false,
             bounds: None,
-            keeper: Keeper::Caller,
+            memory_owner: MemoryOwner::Caller,
         }
     }
 
@@ -119,6 +122,7 @@ impl StridedView {
     /// # Safety
     /// This view must be [`empty`](Self::empty), the tensor valid, and its memory as `from_raw` asks.
     #[inline(always)]
+    #[doc(hidden)]
     pub unsafe fn try_fill(&mut self, tensor: &dlpack::Tensor, in_bytes: bool, is_read_only: bool) -> bool {
         let (data_type, device) = (tensor.data_type, tensor.device);
         let size = data_type.size();
@@ -153,13 +157,14 @@ impl StridedView {
         layout: StridedLayout,
         data_type: Option<DataType>,
     ) -> Result<Self> {
-        let (start, size) = (buffer.address(), buffer.size() as u64);
+        let start = buffer.address();
+        let size = buffer.size() as u64;
         let is_unsized = buffer.allocation_range().1 == 0 && start != 0 && buffer.resource().is_none();
         let whole = Self {
             address: start,
             device: placement.into(),
             bounds: Some(if is_unsized { 0..u64::MAX } else { start..start.saturating_add(size) }),
-            keeper: Keeper::Buffer(buffer),
+            memory_owner: MemoryOwner::Buffer(buffer),
             ..Self::empty()
         };
         whole.view(layout, data_type)
@@ -169,9 +174,11 @@ impl StridedView {
     /// the buffer, or the span of the array, that the first view was made of.
     pub fn view(&self, layout: StridedLayout, data_type: Option<DataType>) -> Result<Self> {
         check_item_size(&layout, data_type)?;
-        let (origin, bounds) = (self.origin(), self.bounds.clone().unwrap_or_else(|| self.span()));
+        let origin = self.origin();
+        let bounds = self.bounds.clone().unwrap_or_else(|| self.span());
         let from_origin = |address: u64| i128::from(address) - i128::from(origin);
-        let (allowed, wanted) = (from_origin(bounds.start)..from_origin(bounds.end), layout.byte_span());
+        let allowed = from_origin(bounds.start)..from_origin(bounds.end);
+        let wanted = layout.byte_span();
         if !wanted.is_empty()
             && (i128::from(wanted.start) < allowed.start || i128::from(wanted.end) > allowed.end)
         {
@@ -180,14 +187,21 @@ impl StridedView {
             )));
         }
         let address = origin.wrapping_add_signed(layout.byte_offset());
-        Ok(Self { address, layout, data_type, bounds: Some(bounds), keeper: self.keeper.clone(), ..*self })
+        Ok(Self {
+            address,
+            layout,
+            data_type,
+            bounds: Some(bounds),
+            memory_owner: self.memory_owner.clone(),
+            ..*self
+        })
     }
 
     /// Also keeps `owner` alive for as long as the view, its clones and its exports.
     pub fn with_owner(mut self, owner: Owner) -> Self {
-        self.keeper = match self.keeper {
-            Keeper::Caller => Keeper::Owner(owner.into()),
-            former => Keeper::Owner(Arc::new((former, owner))),
+        self.memory_owner = match self.memory_owner {
+            MemoryOwner::Caller => MemoryOwner::Owner(owner.into()),
+            former => MemoryOwner::Owner(Arc::new((former, owner))),
         };
         self
     }
@@ -196,14 +210,15 @@ impl StridedView {
     ///
     /// # Safety
     /// As for [`Submission::order_with`].
+    #[doc(hidden)]
     pub unsafe fn with_producer(mut self, producer: Producer) -> Self {
-        let owner: SharedOwner = match &self.keeper {
-            Keeper::Buffer(_) => return self,
-            Keeper::Caller => Arc::new(()),
-            Keeper::Owner(owner) => owner.clone(),
-            Keeper::Array(array) => array.0.clone(),
+        let owner: SharedOwner = match &self.memory_owner {
+            MemoryOwner::Buffer(_) => return self,
+            MemoryOwner::Caller => Arc::new(()),
+            MemoryOwner::Owner(owner) => owner.clone(),
+            MemoryOwner::Array(array) => array.0.clone(),
         };
-        self.keeper = Keeper::Array(Arc::new((owner, producer)));
+        self.memory_owner = MemoryOwner::Array(Arc::new((owner, producer)));
         self
     }
 
@@ -226,7 +241,8 @@ impl StridedView {
 
     /// The addresses from the lowest element's first byte to the highest's last.
     pub fn span(&self) -> Range<u64> {
-        let (origin, span) = (self.origin(), self.layout.byte_span());
+        let origin = self.origin();
+        let span = self.layout.byte_span();
         origin.wrapping_add_signed(span.start)..origin.wrapping_add_signed(span.end)
     }
 
@@ -257,13 +273,14 @@ impl StridedView {
     /// The buffer that the view is of, if any.
     #[inline]
     pub fn buffer(&self) -> Option<&Buffer> {
-        match &self.keeper {
-            Keeper::Buffer(buffer) => Some(buffer),
+        match &self.memory_owner {
+            MemoryOwner::Buffer(buffer) => Some(buffer),
             _ => None,
         }
     }
 
     /// The view as an argument for [`Packer::push_array`](crate::Packer::push_array), whatever its strides.
+    #[doc(hidden)]
     pub fn to_foreign_array(&self, producer: Option<Producer>) -> ForeignArray {
         let span = self.span();
         ForeignArray {
@@ -279,7 +296,7 @@ impl StridedView {
     }
 
     /// The device that holds the memory; for the host's, the current one.
-    fn home_device(&self) -> Result<Device> {
+    fn working_device(&self) -> Result<Device> {
         self.device.ordinal().map_or_else(Device::current_or_first, Device::new)
     }
 }
@@ -291,11 +308,11 @@ impl Argument for StridedView {
     }
 
     fn add_uses<'a>(&'a self, submission: &mut Submission<'a>) -> Result<()> {
-        let (owner, producer) = match &self.keeper {
-            Keeper::Caller => return Ok(()),
-            Keeper::Buffer(buffer) => return submission.add(buffer),
-            Keeper::Owner(owner) => (owner, None),
-            Keeper::Array(array) => (&array.0, Some(array.1)),
+        let (owner, producer) = match &self.memory_owner {
+            MemoryOwner::Caller => return Ok(()),
+            MemoryOwner::Buffer(buffer) => return submission.add(buffer),
+            MemoryOwner::Owner(owner) => (owner, None),
+            MemoryOwner::Array(array) => (&array.0, Some(array.1)),
         };
         // SAFETY: the owner keeps the memory, and whoever named the producer keeps that alive.
         unsafe { submission.add_array(&self.to_foreign_array(producer), owner) };

@@ -45,7 +45,8 @@ impl StridedView {
         while let Some((extent, _)) = axes.pop_if(|&mut (extent, stride)| extent == 1 || stride == run) {
             run *= extent;
         }
-        let (mut indices, mut address) = (vec![0; axes.len()], self.address);
+        let mut indices = vec![0; axes.len()];
+        let mut address = self.address;
         for start in (0..size).step_by(run as usize) {
             visit(address as *mut u8, start..start + run as usize);
             for (index, &(extent, stride)) in indices.iter_mut().zip(&axes).rev() {
@@ -61,14 +62,15 @@ impl StridedView {
 }
 
 impl StridedView {
-    /// Copies each element from its place in `mirror`, which stands for the view's [span](Self::span).
+    /// Copies each element from its place in `staging_buffer`, which stands for the view's [span](Self::span).
     ///
     /// # Safety
-    /// The host must be able to write the elements, and `mirror` be as long as the span.
-    pub(crate) unsafe fn copy_from_mirror(&self, mirror: &[u8]) {
-        let (start, _writing) = (self.span().start, HOST_ACCESS.write());
+    /// The host must be able to write the elements, and `staging_buffer` be as long as the span.
+    pub(crate) unsafe fn copy_from_mirror(&self, staging_buffer: &[u8]) {
+        let start = self.span().start;
+        let _writing = HOST_ACCESS.write();
         self.for_each_run(self.packed_size(), |run, range| {
-            let part = &mirror[(run as u64 - start) as usize..][..range.len()];
+            let part = &staging_buffer[(run as u64 - start) as usize..][..range.len()];
             // SAFETY: each run lies within the view, and no other thread is using it.
             unsafe { run.copy_from(part.as_ptr(), part.len()) }
         });

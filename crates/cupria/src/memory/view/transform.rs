@@ -80,10 +80,12 @@ impl StridedLayout {
     /// Part of each leading axis, and all of the rest.
     pub fn sliced(&self, slices: &[AxisSlice]) -> Result<Self> {
         if slices.len() > self.shape().len() {
-            let (given, axes) = (slices.len(), self.shape().len());
+            let given = slices.len();
+            let axes = self.shape().len();
             return Err(Error::invalid(format!("{given} indices are too many for {axes} dimensions")));
         }
-        let (mut kept, mut offset) = (Vec::new(), self.offset());
+        let mut kept = Vec::new();
+        let mut offset = self.offset();
         for ((extent, stride), &slice) in self.axes().zip(slices) {
             match slice {
                 AxisSlice::Index(index) => {
@@ -116,7 +118,8 @@ impl StridedLayout {
     /// The same elements in another shape, counted in row-major order. One extent may be -1, for what is left.
     pub fn reshaped(&self, shape: &[i64]) -> Result<Self> {
         let refusal = |why| Error::invalid(format!("cannot reshape {:?} to {shape:?}: {why}", self.shape()));
-        let (mut extents, volume) = (shape.to_vec(), self.volume() as i64);
+        let mut extents = shape.to_vec();
+        let volume = self.volume() as i64;
         if let Some(open) = extents.iter().position(|&extent| extent == -1) {
             extents[open] = 1;
             let known = Self::row_major(&extents, 1)?.volume() as i64;
@@ -188,7 +191,8 @@ impl StridedLayout {
     pub fn unsqueezed(&self, positions: &[i64]) -> Result<Self> {
         let count = self.shape().len() + positions.len();
         let positions = distinct_axes(positions, count)?;
-        let (mut old, mut axes) = (self.axes().rev(), Vec::new());
+        let mut old = self.axes().rev();
+        let mut axes = Vec::new();
         for axis in (0..count).rev() {
             let past_last =
                 axes.last().map_or(1, |&(extent, stride): &(i64, i64)| stride.saturating_mul(extent));
@@ -229,12 +233,14 @@ impl StridedLayout {
             return Err(refusal("the address is not aligned"));
         }
         let convert = |count: i64| {
-            let (bytes, unit) = (count * old_size as i64, i64::try_from(item_size).map_err(|_| too_large())?);
+            let bytes = count * old_size as i64;
+            let unit = i64::try_from(item_size).map_err(|_| too_large())?;
             (bytes % unit == 0).then_some(bytes / unit).ok_or_else(|| {
                 refusal("the axis's extent, the other strides and the offset must be whole items")
             })
         };
-        let (mut shape, mut strides) = (self.shape().to_vec(), self.strides().to_vec());
+        let mut shape = self.shape().to_vec();
+        let mut strides = self.strides().to_vec();
         shape[axis] = convert(shape[axis])?;
         for other in (0..strides.len()).filter(|&other| other != axis) {
             strides[other] = convert(strides[other])?;

@@ -125,7 +125,8 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        let (address, size) = (self.address, self.size());
+        let address = self.address;
+        let size = self.size();
         let kept = (self.chunk.physical.clone(), self.range.clone());
         track::release("a mapping", move || {
             let _kept = &kept;

@@ -164,7 +164,8 @@ impl VirtualMemory {
         stream: Option<&Stream>,
     ) -> Result<Buffer> {
         let mapped = Mapped { origin: self.identity.clone(), placement: placement(&self.options), mappings };
-        let (address, size) = (mapped.address(), size.unwrap_or_else(|| mapped.size()));
+        let address = mapped.address();
+        let size = size.unwrap_or_else(|| mapped.size());
         // SAFETY: the resource holds these addresses mapped for as long as it lives.
         unsafe { Buffer::adopt(address, size, Arc::new(mapped), stream) }
     }
@@ -193,7 +194,8 @@ impl VirtualMemory {
     /// has the same address if the addresses after it are free; otherwise the memory is mapped a second time.
     /// Either way it keeps its access: the options apply to the added memory alone.
     pub fn grow(&self, buffer: &Buffer, size: usize) -> Result<Buffer> {
-        let (mapped, options) = (self.own(buffer)?, &self.options);
+        let mapped = self.own(buffer)?;
+        let options = &self.options;
         track::before_allocating();
         let stream = buffer.free_stream();
         if size <= mapped.size() {

@@ -104,7 +104,8 @@ impl VirtualOptions {
             }
             _ => return crate::device::initialise(),
         };
-        let (has, wants_fabric) = (device.properties(), self.handle_type == Some(HandleType::Fabric));
+        let has = device.properties();
+        let wants_fabric = self.handle_type == Some(HandleType::Fabric);
         let missing = if !has.virtual_memory_management_supported()? {
             "virtual memory management (VMM)"
         } else if self.gpu_direct_rdma && !has.gpu_direct_rdma_with_cuda_vmm_supported()? {

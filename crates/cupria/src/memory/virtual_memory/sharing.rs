@@ -117,7 +117,8 @@ impl VirtualMemory {
 
     /// New handles to a buffer's memory. The driver does not export again what was imported.
     pub fn export(&self, buffer: &Buffer) -> Result<VirtualDescriptor> {
-        let (kind, mapped) = (self.shared_as()?, self.own(buffer)?);
+        let kind = self.shared_as()?;
+        let mapped = self.own(buffer)?;
         if buffer.is_imported() {
             return Err(Error::state(
                 "memory imported from another process cannot be exported again; pass on its descriptor instead",
@@ -136,7 +137,8 @@ impl VirtualMemory {
     /// Maps another process's buffer, with this resource's access. It must be on this resource's device, and
     /// stays valid whatever becomes of the descriptor or the exporter.
     pub fn import(&self, descriptor: &VirtualDescriptor, stream: Option<&Stream>) -> Result<Buffer> {
-        let (kind, VirtualDescriptor { handles, layout }) = (self.shared_as()?, descriptor);
+        let kind = self.shared_as()?;
+        let VirtualDescriptor { handles, layout } = descriptor;
         ChunkLayout::new(handles.len(), layout.sizes.clone(), None)?;
         if let Some(other) = handles.iter().map(ChunkHandle::kind).find(|&other| other != kind) {
             return Err(Error::invalid(format!(

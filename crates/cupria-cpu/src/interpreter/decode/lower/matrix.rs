@@ -54,7 +54,9 @@ impl Lowering<'_, '_> {
     }
 
     pub(super) fn multiply(&mut self, product: &ptx::Product) {
-        let (mut inputs, mut listed, mut transposes) = ([Reg::ABSENT; 3], Vec::new(), [false; 2]);
+        let mut inputs = [Reg::ABSENT; 3];
+        let mut listed = Vec::new();
+        let mut transposes = [false; 2];
         for (index, factor) in product.factors.iter().enumerate() {
             match *factor {
                 Factor::Registers(ref registers) => {

@@ -17,7 +17,7 @@ use crate::interpreter::code::{
     Access, Arrival, Call, Collective, Copy, Formula, Kind, Lists, Op, ParamRow, Prologue, Routine, Slot,
     Source, SurfaceAccess, WARP_ROWS, block_rows, launch_rows,
 };
-use crate::interpreter::placement::Home;
+use crate::interpreter::placement::Placement;
 use crate::interpreter::registers::{Bank, Class, Reg, RowAllocator};
 use crate::interpreter::vector;
 
@@ -175,7 +175,8 @@ impl Lowering<'_, '_> {
             }
             Operation::Sample { ref to, texture, ref coordinates, is_indexed, level } => {
                 let outputs: Vec<_> = to.iter().map(|&register| self.register(register)).collect();
-                let ([handle, x, y, z], level) = (self.indexed(texture, coordinates), self.narrow(level));
+                let [handle, x, y, z] = self.indexed(texture, coordinates);
+                let level = self.narrow(level);
                 let kind = Kind::Sample { axes: coordinates.len().min(3) as u8, is_indexed };
                 self.emit(kind, &outputs, &[handle, x, y, z, level]);
             }
@@ -379,9 +380,9 @@ impl Lowering<'_, '_> {
     /// A symbol's address in its own space; in the frame, its offset.
     fn symbol(&mut self, symbol: Symbol) -> Value {
         match symbol {
-            Symbol::Variable(index) => match self.decoder.homes[index as usize] {
-                Home::Allocation(allocation) => Value::Row(self.decoder.address(allocation)),
-                Home::Shared(address) => {
+            Symbol::Variable(index) => match self.decoder.placements[index as usize] {
+                Placement::Allocation(allocation) => Value::Row(self.decoder.address(allocation)),
+                Placement::Shared(address) => {
                     self.needs.shared.push(index);
                     Value::Constant(address.into())
                 }
@@ -447,7 +448,8 @@ impl Lowering<'_, '_> {
         let Base::Symbol(Symbol::KernelParam(start)) = address.base else { return false };
         let params = self.function.kernel.iter().flat_map(|kernel| &kernel.params);
         let end = params.map(|param| param.offset as usize + param.size as usize).max().unwrap_or(0);
-        let (width, size) = (ty.bytes() as usize, ty.bytes() as usize * to.len());
+        let width = ty.bytes() as usize;
+        let size = ty.bytes() as usize * to.len();
         let offset = address.offset.wrapping_add(start.into()) as usize;
         if offset > end || size > end - offset || !offset.is_multiple_of(size) {
             return false;

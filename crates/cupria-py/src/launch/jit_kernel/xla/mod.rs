@@ -70,7 +70,8 @@ impl Plan {
     pub fn register(self, source: &LazyKernel) -> u64 {
         // JAX takes no attribute past 2**63.
         let mut number = crate::hash_of(&(source.text(), self.kernel.name(), self.config, &self.slots)) >> 2;
-        let (plan, mut plans) = (Arc::new(self), PLANS.lock());
+        let plan = Arc::new(self);
+        let mut plans = PLANS.lock();
         // Other options or headers make another kernel of the same text.
         while *plans.entry(number).or_insert_with(|| plan.clone()) != plan {
             number += 1;
@@ -89,7 +90,8 @@ impl Plan {
         if plan.config.grid.0.contains(&0) {
             return Ok(());
         }
-        let (mut operands, mut results) = (frame.operands(), frame.results());
+        let mut operands = frame.operands();
+        let mut results = frame.results();
         let mut packer = Packer::new(stream, &plan.kernel);
         for slot in &plan.slots {
             match slot {

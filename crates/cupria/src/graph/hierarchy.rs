@@ -1,7 +1,7 @@
 //! A graph with the graphs inside it: which of their handles are alive, and what their nodes keep alive.
 //!
 //! The driver does not lock a graph, and recycles the handles of destroyed nodes. So one lock covers a whole
-//! family, and each handle is known by a serial number too.
+//! hierarchy, and each handle is known by a serial number too.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::Action;
-use crate::context::Epoch;
+use crate::context::ContextLifetime;
 use crate::track::{self, Capture, Operand, trace_arc};
 use crate::{Result, Stream, Trace, Tracer};
 
@@ -23,14 +23,14 @@ pub(super) fn next_serial() -> u64 {
 
 /// What a node, or a whole capture, keeps alive. Dropping one may run foreign code, so never under a lock.
 #[allow(clippy::large_enum_variant, reason = "most nodes are kernels, and a box would slow adding each")]
-pub(super) enum Kept {
+pub(super) enum NodeResources {
     Action(Action),
     Capture(Arc<Capture>),
     /// All that an embedded graph kept when it was cloned, none of it a `Child`.
-    Child(Vec<Arc<Kept>>),
+    Child(Vec<Arc<NodeResources>>),
 }
 
-impl Kept {
+impl NodeResources {
     fn leaves(self: &Arc<Self>) -> &[Arc<Self>] {
         match &**self {
             Self::Child(leaves) => leaves,
@@ -39,31 +39,31 @@ impl Kept {
     }
 }
 
-impl Trace for Arc<Kept> {
+impl Trace for Arc<NodeResources> {
     fn trace(&self, tracer: &mut dyn Tracer) {
         trace_arc(self, tracer, |kept, tracer| match kept {
-            Kept::Action(action) => action.trace(tracer),
-            Kept::Capture(capture) => trace_arc(capture, tracer, Capture::trace),
-            Kept::Child(leaves) => leaves.iter().for_each(|leaf| leaf.trace(tracer)),
+            NodeResources::Action(action) => action.trace(tracer),
+            NodeResources::Capture(capture) => trace_arc(capture, tracer, Capture::trace),
+            NodeResources::Child(leaves) => leaves.iter().for_each(|leaf| leaf.trace(tracer)),
         });
     }
 }
 
-pub(super) fn for_each_operand(holdings: &Holdings, mut visit: impl FnMut(&Operand)) {
-    for kept in holdings.values().flat_map(Kept::leaves) {
+pub(super) fn for_each_operand(resources: &GraphResources, mut visit: impl FnMut(&Operand)) {
+    for kept in resources.values().flat_map(NodeResources::leaves) {
         match &**kept {
-            Kept::Action(action) => action.for_each_operand(&mut visit),
-            Kept::Capture(capture) => capture.for_each_operand(&mut visit),
-            Kept::Child(_) => {}
+            NodeResources::Action(action) => action.for_each_operand(&mut visit),
+            NodeResources::Capture(capture) => capture.for_each_operand(&mut visit),
+            NodeResources::Child(_) => {}
         }
     }
 }
 
 /// By the serial number of the node or the capture.
-pub(super) type Holdings = FxHashMap<u64, Arc<Kept>>;
+pub(super) type GraphResources = FxHashMap<u64, Arc<NodeResources>>;
 
 /// What a user object keeps.
-type Slot = OnceLock<Arc<Kept>>;
+type Slot = OnceLock<Arc<NodeResources>>;
 
 pub(super) struct Entry {
     pub(super) serial: u64,
@@ -72,7 +72,7 @@ pub(super) struct Entry {
     pub(super) bodies: Vec<CUgraph>,
 }
 
-pub(super) struct Family {
+pub(super) struct GraphHierarchy {
     pub(super) id: u64,
     pub(super) state: Mutex<State>,
 }
@@ -85,9 +85,9 @@ pub(super) struct State {
     /// The serial number of each live graph.
     pub(super) graphs: FxHashMap<CUgraph, u64>,
     pub(super) nodes: FxHashMap<CUgraphNode, Entry>,
-    pub(super) holdings: Holdings,
+    pub(super) resources: GraphResources,
     /// That of its first kernel or capture, whose functions a reset destroys.
-    pub(super) epoch: Option<Epoch>,
+    pub(super) lifetime: Option<ContextLifetime>,
     /// The streams that are capturing a conditional's body.
     pub(super) open_bodies: Vec<Stream>,
     /// Identities of the streams that would make the end of the capture fail.
@@ -100,7 +100,7 @@ pub(super) struct State {
     vacant: Option<(CUuserObject, Arc<Slot>)>,
 }
 
-impl Family {
+impl GraphHierarchy {
     pub(super) fn new(root: CUgraph, owns_root: bool) -> Arc<Self> {
         let state = State {
             root,
@@ -112,7 +112,7 @@ impl Family {
     }
 }
 
-impl Drop for Family {
+impl Drop for GraphHierarchy {
     fn drop(&mut self) {
         if let &mut State { root, owns_root: true, .. } = self.state.get_mut() {
             // SAFETY: this is the last reference, and executable graphs do not depend on their source.
@@ -121,10 +121,10 @@ impl Drop for Family {
     }
 }
 
-impl Trace for Family {
+impl Trace for GraphHierarchy {
     fn trace(&self, tracer: &mut dyn Tracer) {
         if let Some(state) = self.state.try_lock() {
-            state.holdings.values().for_each(|kept| kept.trace(tracer));
+            state.resources.values().for_each(|kept| kept.trace(tracer));
         }
     }
 }
@@ -142,7 +142,11 @@ impl State {
 
     /// Makes `kept` the holding of `serial`, and returns the former one. A new holding must have been
     /// [prepared](Self::prepare_to_hold) for, under the same lock.
-    pub(super) fn hold(&mut self, serial: u64, kept: Option<Arc<Kept>>) -> Option<Arc<Kept>> {
+    pub(super) fn hold(
+        &mut self,
+        serial: u64,
+        kept: Option<Arc<NodeResources>>,
+    ) -> Option<Arc<NodeResources>> {
         if let Some(objects) = &mut self.user_objects {
             if let Some(former) = objects.remove(&serial) {
                 // SAFETY: the graph is alive, and holds that reference.
@@ -156,23 +160,24 @@ impl State {
             }
         }
         match kept {
-            Some(kept) => self.holdings.insert(serial, kept),
-            None => self.holdings.remove(&serial),
+            Some(kept) => self.resources.insert(serial, kept),
+            None => self.resources.remove(&serial),
         }
     }
 
     pub(super) fn expose(&mut self) -> Result<()> {
         self.may_be_edited = true;
         if self.user_objects.is_none() {
-            let attach =
-                |(&serial, kept): (_, &Arc<Kept>)| Ok((serial, Capture::attach(self.root, kept.clone())?));
-            self.user_objects = Some(self.holdings.iter().map(attach).collect::<Result<_>>()?);
+            let attach = |(&serial, kept): (_, &Arc<NodeResources>)| {
+                Ok((serial, Capture::attach(self.root, kept.clone())?))
+            };
+            self.user_objects = Some(self.resources.iter().map(attach).collect::<Result<_>>()?);
         }
         Ok(())
     }
 
     /// Forgets graphs that the driver has destroyed, with all that was in them.
-    pub(super) fn forget_graphs(&mut self, mut graphs: Vec<CUgraph>, released: &mut Vec<Arc<Kept>>) {
+    pub(super) fn forget_graphs(&mut self, mut graphs: Vec<CUgraph>, released: &mut Vec<Arc<NodeResources>>) {
         while !graphs.is_empty() {
             graphs.iter().for_each(|graph| _ = self.graphs.remove(graph));
             let gone: Vec<_> =
@@ -185,16 +190,16 @@ impl State {
         }
     }
 
-    /// The first answer of `ask` about anything that the family keeps.
-    pub(super) fn search<T>(&self, ask: impl Fn(&Kept) -> Option<T>) -> Option<T> {
-        self.holdings.values().flat_map(Kept::leaves).find_map(|kept| ask(kept))
+    /// The first answer of `ask` about anything that the hierarchy keeps.
+    pub(super) fn search<T>(&self, ask: impl Fn(&NodeResources) -> Option<T>) -> Option<T> {
+        self.resources.values().flat_map(NodeResources::leaves).find_map(|kept| ask(kept))
     }
 
     /// What a clone must keep. It is flat and has no repeats, so that embedding over and over does not grow it.
-    pub(super) fn kept_by_clone(&self) -> Kept {
-        let mut leaves: Vec<_> = self.holdings.values().flat_map(Kept::leaves).cloned().collect();
+    pub(super) fn kept_by_clone(&self) -> NodeResources {
+        let mut leaves: Vec<_> = self.resources.values().flat_map(NodeResources::leaves).cloned().collect();
         leaves.sort_unstable_by_key(Arc::as_ptr);
         leaves.dedup_by_key(|kept| Arc::as_ptr(kept));
-        Kept::Child(leaves)
+        NodeResources::Child(leaves)
     }
 }

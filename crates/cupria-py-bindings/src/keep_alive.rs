@@ -56,13 +56,13 @@ impl Drop for Block {
 
 /// An object's memory, as the buffer protocol lends it.
 #[derive(Clone, Copy)]
-pub(crate) struct Lent {
+pub(crate) struct BufferExport {
     pub start: *mut u8,
     pub size: usize,
     pub is_read_only: bool,
 }
 
-impl Lent {
+impl BufferExport {
     pub fn check_room(self, needed: u64) -> PyResult<()> {
         if needed <= self.size as u64 {
             return Ok(());
@@ -75,7 +75,7 @@ impl Lent {
     }
 }
 
-enum Hold {
+enum Retained {
     Block(#[allow(dead_code, reason = "it is only kept")] Block),
     Buffer(Box<ffi::Py_buffer>),
     /// Not a `Py`, whose drop PyO3 would put off inside our raw entry points.
@@ -83,7 +83,7 @@ enum Hold {
     Shared(Arc<dyn Send + Sync>),
 }
 
-impl Drop for Hold {
+impl Drop for Retained {
     fn drop(&mut self) {
         // SAFETY: each is released once. Holds belong to a call's frame or a Python object, so the thread
         // that drops them is attached.
@@ -98,14 +98,14 @@ impl Drop for Hold {
 }
 
 #[derive(Default)]
-pub(crate) struct Holds(SmallVec<[Hold; 3]>);
+pub(crate) struct KeepAlive(SmallVec<[Retained; 3]>);
 
 // SAFETY: any attached thread may release these, and nothing else is done with them.
-unsafe impl Send for Holds {}
+unsafe impl Send for KeepAlive {}
 // SAFETY: a shared reference allows nothing.
-unsafe impl Sync for Holds {}
+unsafe impl Sync for KeepAlive {}
 
-impl Holds {
+impl KeepAlive {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -116,21 +116,21 @@ impl Holds {
 
     pub fn adopt(&mut self, block: Block) -> *mut u8 {
         let start = block.start();
-        self.0.push(Hold::Block(block));
+        self.0.push(Retained::Block(block));
         start
     }
 
     pub fn object(&mut self, object: &Bound<'_, PyAny>) {
-        self.0.push(Hold::Object(object.clone().into_ptr()));
+        self.0.push(Retained::Object(object.clone().into_ptr()));
     }
 
     pub fn shared(&mut self, value: Arc<dyn Send + Sync>) {
-        self.0.push(Hold::Shared(value));
+        self.0.push(Retained::Shared(value));
     }
 
     /// Whether it keeps nothing but what others have shared with it.
     pub fn is_all_shared(&self) -> bool {
-        self.0.iter().all(|hold| matches!(hold, Hold::Shared(_)))
+        self.0.iter().all(|hold| matches!(hold, Retained::Shared(_)))
     }
 
     /// Shares a value, unless it is kept already.
@@ -141,11 +141,11 @@ impl Holds {
     }
 
     pub fn shares(&self) -> impl Iterator<Item = &Arc<dyn Send + Sync>> {
-        self.0.iter().filter_map(|hold| if let Hold::Shared(value) = hold { Some(value) } else { None })
+        self.0.iter().filter_map(|hold| if let Retained::Shared(value) = hold { Some(value) } else { None })
     }
 
     /// The object's memory, if it has the buffer protocol. One with gaps is an error.
-    pub fn buffer(&mut self, object: &Bound<'_, PyAny>) -> PyResult<Option<Lent>> {
+    pub fn buffer(&mut self, object: &Bound<'_, PyAny>) -> PyResult<Option<BufferExport>> {
         // SAFETY: the object is alive, and the view stays at one address until it is released.
         unsafe {
             if ffi::PyObject_CheckBuffer(object.as_ptr()) == 0 {
@@ -155,9 +155,12 @@ impl Holds {
             if ffi::PyObject_GetBuffer(object.as_ptr(), &mut *view, ffi::PyBUF_ANY_CONTIGUOUS) != 0 {
                 return Err(PyErr::fetch(object.py()));
             }
-            let lent =
-                Lent { start: view.buf.cast(), size: view.len as usize, is_read_only: view.readonly != 0 };
-            self.0.push(Hold::Buffer(view));
+            let lent = BufferExport {
+                start: view.buf.cast(),
+                size: view.len as usize,
+                is_read_only: view.readonly != 0,
+            };
+            self.0.push(Retained::Buffer(view));
             Ok(Some(lent))
         }
     }

@@ -19,12 +19,12 @@ pub(super) fn runnable(text: &str) -> &str {
 
 /// Each part is any number of PTX modules, one after the other.
 #[derive(Default)]
-pub(crate) struct Companion {
+pub(crate) struct StoredPtx {
     declared: String,
     runnable: String,
 }
 
-impl Companion {
+impl StoredPtx {
     pub(crate) fn of(code: &ObjectCode) -> Result<Self> {
         let text = code.ptx_text()?;
         let text = text.split('\0').next().unwrap_or_default();

@@ -109,12 +109,13 @@ impl MemoryPool {
     /// What the pool has taken. That is not known of an imported one.
     pub fn usage(&self) -> Result<Option<PoolUsage>> {
         let Some(address_space) = self.address_space()? else { return Ok(None) };
-        let (reserved, used) =
-            (self.attribute(PoolAttribute::Reserved)?, self.attribute(PoolAttribute::Used)?);
+        let reserved = self.attribute(PoolAttribute::Reserved)?;
+        let used = self.attribute(PoolAttribute::Used)?;
         Ok(Some(PoolUsage { address_space, reserved, used }))
     }
 
     /// How many pools with no `max_size` this process has created. Tests watch it.
+    #[doc(hidden)]
     pub fn uncapped_count() -> u64 {
         UNCAPPED_CREATED.load(Ordering::Relaxed)
     }

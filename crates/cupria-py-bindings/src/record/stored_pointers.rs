@@ -7,21 +7,21 @@ use std::ops::Range;
 use parking_lot::{Mutex, MutexGuard};
 
 /// The place of each pointer, and its value.
-static LOANS: Mutex<Vec<(usize, u64)>> = Mutex::new(Vec::new());
+static STORED_POINTERS: Mutex<Vec<(usize, u64)>> = Mutex::new(Vec::new());
 
-fn loans() -> MutexGuard<'static, Vec<(usize, u64)>> {
-    LOANS.lock()
+fn stored_pointers() -> MutexGuard<'static, Vec<(usize, u64)>> {
+    STORED_POINTERS.lock()
 }
 
 pub(super) fn note(place: usize, pointer: u64) {
-    let mut loans = loans();
-    loans.retain(|&(known, _)| known != place);
-    loans.push((place, pointer));
+    let mut stored_pointers = stored_pointers();
+    stored_pointers.retain(|&(known, _)| known != place);
+    stored_pointers.push((place, pointer));
 }
 
 /// For a struct that is about to be freed.
 pub(super) fn forget(memory: &Range<usize>) {
-    loans().retain(|(place, _)| !memory.contains(place));
+    stored_pointers().retain(|(place, _)| !memory.contains(place));
 }
 
 /// Clears the pointer at `place`, if it is still the one that was noted.
@@ -29,9 +29,12 @@ pub(super) fn forget(memory: &Range<usize>) {
 /// # Safety
 /// `place` must be valid, unless it was forgotten.
 pub(super) unsafe fn recall(place: usize, pointer: u64) {
-    let mut loans = loans();
-    let Some(index) = loans.iter().position(|&loan| loan == (place, pointer)) else { return };
-    loans.swap_remove(index);
+    let mut stored_pointers = stored_pointers();
+    let Some(index) = stored_pointers.iter().position(|&stored_pointer| stored_pointer == (place, pointer))
+    else {
+        return;
+    };
+    stored_pointers.swap_remove(index);
     let place = place as *mut u64;
     // SAFETY: the caller vouches for the place, and the lock keeps its struct from being freed meanwhile.
     unsafe {
