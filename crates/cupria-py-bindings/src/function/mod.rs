@@ -1,4 +1,14 @@
 //! The marshaller: calls any function of the tables.
+//!
+//! 1. A `Function` is made from its line of a table, which gives each parameter a `Role`. It is never freed.
+//! 2. A call tries `direct` first. That gives up at anything unusual, mistakes included.
+//! 3. Otherwise a `Frame` turns the arguments into one word for each C parameter, with lengths and keys before what
+//!    they describe. It keeps alive what those words point to until the call has returned.
+//! 4. The C function runs without the GIL, unless the table calls it quick. It is repeated if it asks for larger
+//!    arrays.
+//! 5. `finish` returns the status and the results as a tuple or, for the libraries that raise, the results alone.
+//!
+//! As in C, an address that Python passes as an integer cannot be checked.
 
 mod callback;
 mod direct;
@@ -188,7 +198,8 @@ impl Function {
         const MOST_CALLS: u32 = 8;
         let mut calls = 0;
         loop {
-            // SAFETY: there is a word for each parameter. Whoever passes an address vouches for it, as in C.
+            // SAFETY: there is a word for each parameter, and the frame keeps alive what it made them point to. An
+            // address that Python gave as an integer cannot be checked, and must be valid as in C.
             let returned = unsafe { self.invoke(frame.py, frame.words.as_ptr()) }?;
             calls += 1;
             let Some(too_small) = self.signature.too_small else { return Ok(returned) };
@@ -251,7 +262,7 @@ impl Function {
             address = self.per_thread(py, known)?;
         }
         let mut returned = Returned::default();
-        // SAFETY: the address is the entry's, and the caller vouches for the words.
+        // SAFETY: the address is the entry's, and the contract gives a valid word for each parameter.
         unsafe { self.invoke_at(py, address, words, &mut returned) };
         Ok(returned)
     }

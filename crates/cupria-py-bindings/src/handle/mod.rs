@@ -35,7 +35,7 @@ pub fn handle_value(object: &Bound<'_, PyAny>) -> Option<(HandleKind, u64)> {
 /// `object` must be a handle.
 #[inline(always)]
 pub(crate) unsafe fn exact_value(object: &Bound<'_, PyAny>) -> u64 {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the contract gives a handle, which the `Bound` keeps alive.
     unsafe { HandleObject::read(object.as_ptr()) }
 }
 
@@ -118,7 +118,7 @@ impl HandleObject {
         value: Option<u64>,
         place: Option<*mut c_void>,
     ) -> *mut ffi::PyObject {
-        // SAFETY: the class allocates at least this struct, zeroed, and the caller vouches for `place`.
+        // SAFETY: the class allocates at least this struct, zeroed, and the contract gives a valid `place`.
         unsafe {
             let object = ffi::PyType_GenericAlloc(class, 0).cast::<Self>();
             if !object.is_null() {
@@ -143,7 +143,7 @@ impl HandleObject {
     /// `object` must be a live handle.
     #[inline]
     unsafe fn kind(object: *mut ffi::PyObject) -> HandleKind {
-        // SAFETY: the caller vouches for the layout.
+        // SAFETY: the contract gives a live handle, which has this layout.
         unsafe { (*object.cast::<Self>()).kind }
     }
 
@@ -152,7 +152,7 @@ impl HandleObject {
     /// `object` must be a live handle.
     #[inline]
     unsafe fn read(object: *mut ffi::PyObject) -> u64 {
-        // SAFETY: the caller vouches for the layout, and `create` set `place` to a value of this width.
+        // SAFETY: the contract gives a live handle, and `create` set `place` to a value of this width.
         unsafe {
             let place = (*object.cast::<Self>()).place;
             match Self::kind(object).storage() {

@@ -124,7 +124,7 @@ impl<'py> Caller<'py> {
     /// # Safety
     /// As for [`call`](Self::call).
     unsafe fn check(&self, name: &str, words: &[u64]) -> PyResult<()> {
-        // SAFETY: the caller vouches for it.
+        // SAFETY: the contract is that of `call`.
         let (returned, _) = unsafe { self.call(name, words) }?;
         if returned as u32 == 0 { Ok(()) } else { Err(errors::of_returned(self.py, self.module, returned)) }
     }

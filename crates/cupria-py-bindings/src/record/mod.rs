@@ -1,4 +1,14 @@
 //! Structs and unions of the libraries that keep their C names.
+//!
+//! 1. A `Record` owns a zeroed struct, or views one at the caller's `_ptr`, or views a field of another record and
+//!    holds that one. Its address never changes.
+//! 2. An assignment to a pointer field leaves its `FieldOwners` with the outermost record. They keep the list or the
+//!    buffer alive until the field is assigned again, and a copy of the struct shares them.
+//! 3. Before C gets the struct, `check_counts` refuses a count that would take it past the end of such a list or
+//!    buffer.
+//! 4. A view made with `_ptr` clears the pointers to its own memory when it is dropped (`stored_pointers`).
+//!
+//! Dropping an owner may run Python, so a replaced one is dropped after the lock.
 
 mod field;
 mod host_side;
@@ -107,7 +117,7 @@ impl Drop for Record {
         }
         for kept in self.kept.get_mut() {
             if let Some(pointer) = kept.stored_pointer {
-                // SAFETY: whoever passes `_ptr` vouches for the struct for as long as the view lives.
+                // SAFETY: a struct of ours is forgotten when it is freed. Any other must outlive its view, as in C.
                 unsafe { stored_pointers::recall(kept.place, pointer) };
             }
         }

@@ -1,4 +1,11 @@
 //! Structs and unions of the libraries that Python spells in snake_case.
+//!
+//! 1. A `Structure` is one struct, or a run of them, in a `Span` of bytes. Its elements and its NumPy views share that
+//!    span's storage, which keeps the bytes alive.
+//! 2. The storage also keeps what was assigned to a pointer field, until the field is assigned again.
+//! 3. `cast` admits an object to a C call. It checks the class, that the run has no gaps and is long enough, and that
+//!    no count exceeds its array. A call that writes also asks `check_writable`.
+//! 4. Rust makes an instance by handing a finished value, as `Contents`, to the class's constructor.
 
 mod classes;
 mod dtype;
@@ -70,7 +77,7 @@ impl Structure {
         class: &'static StructClass,
         place: *const u8,
     ) -> PyResult<Object<'py>> {
-        // SAFETY: the caller vouches for the place.
+        // SAFETY: the contract gives one such struct at `place`.
         Self::of(class, unsafe { Span::copy_of(Type::Record(class), place, 1) }?).into_python(py)
     }
 

@@ -1,4 +1,13 @@
 //! DLPack in Python: capsules for buffers and views, and reading other libraries' arrays.
+//!
+//! 1. An export makes the consumer's stream wait for the memory, and counts as a use on that stream. It never copies.
+//! 2. The capsule owns a tensor, which keeps the memory alive. A consumer takes the tensor by renaming the capsule. If
+//!    none has, the capsule's destructor deletes it.
+//! 3. An import calls `__dlpack__` with the stream that will use the array, which the other library then orders. `take`
+//!    claims the tensor for a view, and its deleter runs once, even if the tensor is refused.
+//! 4. A launch leaves the tensor in its capsule, and holds that until the kernel has run.
+//!
+//! The C structures are in the core. `abi` has the capsules' names, and the table of the C exchange API.
 
 mod abi;
 mod export;

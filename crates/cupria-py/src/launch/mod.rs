@@ -1,4 +1,13 @@
-//! `launch`, `host_launch` and `jit`.
+//! `launch`, `host_launch` and `jit`. This layer only reads Python's objects; the core's `Packer` checks them.
+//!
+//! 1. With the GIL, a call reads its stream, its configuration and its kernel. `launch` tries their exact classes
+//!    first.
+//! 2. `setters` gives each argument to the packer, by its class. It keeps cupria's own objects open until the packer is
+//!    gone, so another thread's `close()` cannot free them meanwhile.
+//! 3. The core only borrows another library's array, as a `BorrowedOwner`, unless the work has to keep it.
+//! 4. Without the GIL, the packer goes to the stream, to a prepared launch or to a graph's node.
+//!
+//! `jit_kernel` first picks the stream and the template's instantiation from the arguments, and joins at step 2.
 
 mod config;
 mod host;

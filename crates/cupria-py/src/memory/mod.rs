@@ -1,4 +1,12 @@
 //! `Buffer` and the memory resources.
+//!
+//! 1. A Python `Buffer` holds one reference to the core's, in a `Closable`. A call keeps that open while it runs
+//!    without the GIL, so another thread's `close()` takes effect when the call returns.
+//! 2. Closing or dropping it gives up that reference alone. The core frees the memory after the last one, in stream
+//!    order. Only `close()` of memory that is not stream-ordered waits for the device.
+//! 3. A built-in resource wraps the core's, which is then called with no Python in between.
+//! 4. A resource that is written in Python, or whose methods may be overridden, makes its buffers in its own
+//!    `allocate`. The core holds it as a `PythonResource`, and attaches to the interpreter to call its `deallocate`.
 
 mod batch;
 mod buffer;

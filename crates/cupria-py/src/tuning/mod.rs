@@ -1,4 +1,14 @@
 //! What `cupria.autotune` calls: the winners of one function, by the shapes of its arrays.
+//!
+//! 1. A call's `Key` is its device, the forms of its arrays, and its bools. A key that has a choice runs that
+//!    candidate.
+//! 2. Otherwise `call` makes the call with the first candidate that works, starting with a stored winner. `watch` shows
+//!    its launches to a `Journal`, which undoes the writes of one that fails.
+//! 3. Unless a stored decision covers that run, `trials` has the core compare and time the candidates. The decision is
+//!    stored, and its winner becomes the key's choice.
+//! 4. Under a trace or a capture nothing can be undone, so nothing is timed and no choice is kept.
+//!
+//! No candidate runs under the lock of the choices. Two threads may tune one key, and the first choice stays.
 
 mod arrays;
 mod call;

@@ -1,4 +1,12 @@
-//! `StridedMemoryView`.
+//! `StridedMemoryView`, and the `Array` that is built on it.
+//!
+//! 1. `construct` makes the core's `StridedView` of an object. It reads NumPy's arrays and PyTorch's tensors directly,
+//!    and others through DLPack or an array interface. The view holds that object, its exporter.
+//! 2. If the caller names a stream, that is made to wait for the array's own. With -1 the caller takes the ordering
+//!    over.
+//! 3. Otherwise the view keeps a `Producer`: the way to ask which stream the array belongs to. `ordering` asks at each
+//!    use, since a library's current stream changes. A view of a view asks the first one.
+//! 4. PyTorch may replace a tensor's storage, so every use of a view must call `check_memory` first.
 
 mod array;
 mod construct;

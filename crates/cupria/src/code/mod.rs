@@ -1,4 +1,13 @@
 //! Object code and the kernels in it.
+//!
+//! 1. An `ObjectCode` is bytes, with what the compiler knew of them: names, PTX and the parameters' C++ types. It needs
+//!    no driver, and `listing` finds its kernels from the bytes alone.
+//! 2. Asking for a kernel or a handle loads it as one `Library`, which serves every context. Machine code that no
+//!    device runs is replaced by its PTX, if it has any.
+//! 3. A `Kernel` holds its library, and reads its signature once. It finds its `CUfunction` once for each context, and
+//!    keeps those in a list that only grows, so that a launch reads them with no lock.
+//! 4. Unloading waits for the whole device, so the last reference postpones it until a device sync. A library whose
+//!    handle may outlive it is never unloaded, and a later load of the same code may take it over (`left_loaded`).
 
 pub(crate) mod architecture;
 mod attributes;

@@ -1,4 +1,13 @@
 //! Awaiting a stream or an event.
+//!
+//! 1. Awaiting a stream records a new event on it. Awaiting an event stands for that event's latest record.
+//! 2. If the event is done, the `Completion` is ready at once. Otherwise `waiter` polls it on one thread for all waits.
+//! 3. That thread writes the outcome in the `Progress` that it shares with the completion, and wakes the task. It holds
+//!    that only weakly, so dropping the completion cancels the wait and leaves the work running.
+//! 4. The poll that returns the outcome also runs the releases that were deferred.
+//!
+//! Each record of an event must call `before_record` first, so that pending waits keep the record that they began with.
+//! No waker is woken or dropped under the lock of a `Progress`.
 
 mod waiter;
 

@@ -1,4 +1,14 @@
-//! Launching kernels and host functions.
+//! Launching kernels and host functions. Every kernel launch, from either language, follows these steps.
+//!
+//! 1. A `Packer` checks each argument against the kernel's signature, stores its bytes, and adds the memory behind
+//!    it to a `Submission`. It only borrows the arguments, and a refused argument enqueues nothing.
+//! 2. `Packer::launch` checks that the stream's device can reach that memory. A prepared launch or a graph's node keeps
+//!    a copy of the packer's contents instead, with references of its own to the memory.
+//! 3. `submit` offers the launch to the stream's batch, if one is open. Otherwise the submission orders the stream, as
+//!    `track` describes, and the kernel's `CUfunction` is found for the stream's context.
+//! 4. `replay` launches a graph in its place if it has one. Otherwise, and always in a capture, it goes to
+//!    `cuLaunchKernelEx`, and `diagnose` explains a refusal.
+//! 5. The submission notes the stream as a user of the memory, so that no free overtakes the kernel.
 
 mod argument;
 mod array_check;

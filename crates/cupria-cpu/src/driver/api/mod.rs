@@ -1,4 +1,14 @@
 //! The C entry points, by subject. A function that is not here is reported as missing.
+//!
+//! 1. A file defines its functions with `entry_points!`, from `call.rs`. That also makes the file's `resolve`, which
+//!    offers each one by name and version, with its variant for the per-thread default stream. A new file must be
+//!    listed in `resolve` here.
+//! 2. Pointers reach a body as `In` and `Out`, which refuse null. A body fails with a status and a detail.
+//! 3. `call::enter` runs the body, unless that is in a host function, in a forked child, or before `cuInit` for any but
+//!    an `Early` function. It turns a panic into a status, and keeps the detail for `cuGetErrorString`.
+//! 4. A test may make any call fail. An `Undo` function, which gives something back, takes effect even then.
+//!
+//! The objects behind the handles are in the modules beside this one.
 
 pub mod batch;
 pub mod capture;

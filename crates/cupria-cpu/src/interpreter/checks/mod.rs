@@ -1,4 +1,13 @@
-//! The state behind [`Launch::reporter`](super::Launch::reporter).
+//! The state of the checks inside one launch, which exists if it has a [reporter](super::Launch::reporter).
+//!
+//! 1. `LaunchChecks` makes the launch a task of `crate::checks`, which orders it with other kernels and with copies.
+//!    All of the launch's host threads share it.
+//! 2. A running cluster has `ClusterChecks` to itself: the `Order` among its threads, and a `Line` for each 128 bytes
+//!    of its shared memory. The lines of global memory are in each allocation's shadow.
+//! 3. The executor tells the order of each synchronisation, and records each access in its line. An earlier access that
+//!    conflicts with it, and that nothing orders before it, is a `Race`.
+//! 4. `undefined` follows uninitialised values through a warp's registers and local memory. Such a value is reported
+//!    only once it decides something or is output.
 
 mod clock;
 mod order;

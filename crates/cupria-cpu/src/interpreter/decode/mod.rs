@@ -1,4 +1,14 @@
-//! Turns a function of the parsed module into ops.
+//! Turns a function of the parsed module into ops. `Decoder::decode` runs these passes, once, when code is loaded.
+//!
+//! 1. `lower` makes ops of the instructions, and notes the functions and shared variables that they need.
+//! 2. `order` sorts the blocks, so that running the lowest program counter first reconverges a warp.
+//! 3. `uses` notes for the checks where the values of loads and stores come from, and what becomes of them.
+//! 4. `invariants` takes out the values that are the same for a whole launch, block or warp index.
+//! 5. `addressing` folds `array + index * size` into loads and stores.
+//! 6. `allocate` drops what nothing uses, and packs the remaining registers into few rows of 32 lanes.
+//!
+//! The passes see a register only if its op names it in `guard`, `inputs`, `outputs` or `lists`. A module's functions
+//! share the rows of constants and of variables' addresses, which the `Decoder` holds.
 
 mod addressing;
 mod allocate;

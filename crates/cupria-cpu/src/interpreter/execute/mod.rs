@@ -1,4 +1,15 @@
-//! Gives one warp a turn.
+//! Gives one warp a turn. For that long an `Executor` borrows the warp, its block and its cluster alone.
+//!
+//! 1. A warp's lanes are split into paths, each with one program counter. The lowest that is ready runs first.
+//! 2. `run_path` runs each op for the path's lanes that pass its guard. It handles computations, loads, stores and
+//!    jumps itself, and leaves the rarer ops to `step`.
+//! 3. A path stops when it meets another, splits, calls, returns or waits. Its `Pause` says why, and `run` parks it and
+//!    picks the next.
+//! 4. The `Turn` ends when the warp has exited, is blocked at barriers, is spinning, or has run for long enough. A
+//!    fault ends it with an error.
+//!
+//! `run_path` is compiled twice, so that it pays for the checks only if they are on. An asynchronous instruction does
+//! all its work when it is issued, and only the checks treat it as pending.
 
 mod bulk;
 mod calls;

@@ -225,7 +225,7 @@ impl Buffer {
                 let stream =
                     is_on_a_stream.then(|| stream.as_deref().unwrap_or(cupria::Stream::default_stream()));
                 let resource = MemoryResource::for_core(mr);
-                // SAFETY: the caller vouches for the allocation, as this method's documentation asks.
+                // SAFETY: this cannot be checked: Python must give a live allocation of `mr` that nothing else frees.
                 detached(ptr.py(), || unsafe { cupria::Buffer::adopt(address, size, resource, stream) })?
             }
             // SAFETY: as above.

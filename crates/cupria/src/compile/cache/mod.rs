@@ -1,4 +1,12 @@
 //! Keeps compiled code, so that a program is compiled again only when its result could differ.
+//!
+//! 1. A `Recipe` gathers what decides a compile's result, such as the source, the options and the compiler's build.
+//! 2. Its key adds the digest of every header that the source could reach, as the headers are now. `scan` finds them
+//!    without preprocessing, and errs on the side of too many.
+//! 3. `Recipe::get_or_compile` asks a `ProgramCache` for that key. On a miss it compiles, and stores a `CacheEntry`.
+//!
+//! A cache may lose any entry at any time. A damaged entry is a miss, and a failure to store one is reported but does
+//! not fail the compile. `memory` lasts for the process; `disk` says how processes share a folder.
 
 mod disk;
 mod entry;

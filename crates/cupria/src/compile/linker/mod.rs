@@ -1,4 +1,12 @@
 //! Joins object code, with nvJitLink or the driver's linker.
+//!
+//! 1. `LinkerBackend::current` picks nvJitLink if a recent one is installed, and else the driver.
+//! 2. `inputs` checks the object code before a linker sees it. The backend's session then takes the inputs, and owns
+//!    the library's handle until the `Linker` is dropped.
+//! 3. `link` refuses a target that the backend or the options cannot give, and then asks the session for the result. An
+//!    error carries the linker's log, with its names demangled.
+//! 4. The result keeps its inputs' name expressions and C++ types, and a cubin their PTX. So launches are still
+//!    checked, and the CPU device can still run it.
 
 mod driver;
 mod inputs;

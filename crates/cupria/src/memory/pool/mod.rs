@@ -1,4 +1,14 @@
 //! Stream-ordered pools of device, pinned or managed memory.
+//!
+//! 1. A pool is the driver's current one, or was created here, or was imported from another process. Only the last two
+//!    are ever destroyed. A current pool's handle is asked for at first use, since that reserves its addresses.
+//! 2. Each buffer holds its pool. Allocations and frees take their turn in a stream, and an allocation is refused on a
+//!    stream that is capturing.
+//! 3. When a created pool's last reference goes, the blocks that streams have kept for reuse are freed. It is destroyed
+//!    at once if it can be trimmed to nothing, and is otherwise postponed until syncs have seen its frees.
+//!
+//! `access` says which devices reach a pool, `sharing` and `imports` pass pools and buffers between processes, and
+//! `usage` explains an "out of memory".
 
 mod access;
 mod attributes;
@@ -294,7 +304,7 @@ impl MemoryPool {
     #[inline]
     pub unsafe fn free(address: u64, stream: Option<&Stream>) -> Result<()> {
         let stream = required(stream)?;
-        // SAFETY: the stream is alive, and the caller vouches for the address.
+        // SAFETY: the stream is alive, and the contract gives a live allocation that nothing else frees.
         outside_capture(|| stream.call(|raw| Ok(unsafe { driver::cuMemFreeAsync(address, raw) }?)))
     }
 
@@ -339,7 +349,7 @@ unsafe impl MemoryResource for MemoryPool {
         if let Some(sharing) = self.sharing.get() {
             sharing.forget_export(address);
         }
-        // SAFETY: the caller vouches for the address.
+        // SAFETY: the trait's contract gives an allocation from this pool that is not yet freed.
         unsafe { Self::free(address, stream) }
     }
 

@@ -1,4 +1,12 @@
 //! Memory whose addresses and physical pages are managed apart, so that a buffer can grow without a copy.
+//!
+//! 1. An allocation creates physical memory, reserves addresses, and maps the one into the other. `mapping` owns each
+//!    of the three from the call that makes it, so a later failure undoes them.
+//! 2. Each buffer has a resource of its own, a `Mapped`, which holds its mappings at consecutive addresses.
+//! 3. Growing maps new memory after the last mapping. If those addresses are taken, all of the memory is mapped again
+//!    in a new range. Either way the old buffer stays valid, and shares its memory with the new one.
+//! 4. A mapping is undone when the last buffer that holds it is freed. That is not stream-ordered, so a drop postpones
+//!    it until a device sync, and `close` waits for the buffer's uses.
 
 mod mapping;
 mod options;
@@ -237,7 +245,7 @@ unsafe impl MemoryResource for VirtualMemory {
         let waited = self.free_stream(stream).and_then(wait);
         let lent = self.lent.lock().remove(&address);
         if lent.is_none() {
-            // SAFETY: the caller vouches for the range.
+            // SAFETY: a range that was not lent here must be a whole mapped reservation, as this method's doc asks.
             outside_capture(|| unsafe {
                 driver::cuMemUnmap(address, size)?;
                 Ok(driver::cuMemAddressFree(address, size)?)
