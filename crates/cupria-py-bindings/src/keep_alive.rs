@@ -49,7 +49,7 @@ impl Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
-        // SAFETY: `new` allocated it with this layout.
+        // SAFETY: `unlimited` allocated it with this layout.
         unsafe { alloc::dealloc(self.0.as_ptr(), self.1) }
     }
 }
@@ -85,8 +85,8 @@ enum Retained {
 
 impl Drop for Retained {
     fn drop(&mut self) {
-        // SAFETY: each is released once. Holds belong to a call's frame or a Python object, so the thread
-        // that drops them is attached.
+        // SAFETY: each is released once. A `KeepAlive` belongs to a call's frame or a Python object, so
+        // the thread that drops it is attached.
         unsafe {
             match self {
                 Self::Block(_) | Self::Shared(_) => {}

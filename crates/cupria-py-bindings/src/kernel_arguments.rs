@@ -112,7 +112,7 @@ unsafe fn fill(
             }
             _ => other(value, class, scalar, keep_alive),
         };
-        // SAFETY: the caller vouches for the room.
+        // SAFETY: the contract gives two words for each value.
         unsafe {
             let slot = words.add(values.len() + index);
             words.add(index).write(match argument {

@@ -294,7 +294,7 @@ unsafe fn store_each(
     all.iter().enumerate().try_for_each(|(index, object)| {
         let is_address = matches!(element, Type::Str) && object.is_instance_of::<PyInt>();
         let stored = if is_address { Type::Scalar(Scalar::Address) } else { element };
-        // SAFETY: the caller vouches for the room.
+        // SAFETY: the contract gives room for every element.
         unsafe { stored.store(&object, start.add(index * element.size()), keep_alive) }
             .map_err(|error| located(object.py(), format_args!("element {index}"), error))
     })
@@ -385,7 +385,7 @@ unsafe fn stage_array(
         let each = each.ok_or_else(|| expected(if is_of_bytes { "bytes" } else { "a list" }, object))?;
         let all = sequence::first(each, length + 1)?;
         return match all.len() {
-            // SAFETY: the caller vouches for the room.
+            // SAFETY: the contract gives room for `length` elements.
             given if given == length => unsafe { store_each(element, &all, place, keep_alive) },
             given if given < length => wrong_length(&given),
             _ => wrong_length(&"more"),

@@ -16,7 +16,7 @@ use crate::types::{Scalar, Type};
 #[inline]
 pub(crate) unsafe fn load(place: *const u8, size: usize) -> u64 {
     let mut word = [0; 8];
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the contract gives `size` bytes, which fit the word.
     unsafe { word.as_mut_ptr().copy_from_nonoverlapping(place, size) };
     u64::from_le_bytes(word)
 }
@@ -54,7 +54,7 @@ impl Type {
             Self::Enum(table) => table.member(py, word as u32),
             Self::Bytes if word == 0 => Ok(py.None().into_bound(py)),
             Self::Str if word == 0 => "".into_bound_py_any(py),
-            // SAFETY: the caller vouches for the string.
+            // SAFETY: it is not null, so the contract gives a valid string.
             Self::Bytes => Ok(PyBytes::new(py, unsafe { CStr::from_ptr(word as _) }.to_bytes()).into_any()),
             // SAFETY: as above.
             Self::Str => unsafe { CStr::from_ptr(word as _) }.to_string_lossy().into_bound_py_any(py),
@@ -67,7 +67,7 @@ impl Type {
     /// # Safety
     /// `place` must hold a value of this type.
     pub unsafe fn copy_of(self, py: Python<'_>, place: *const u8) -> PyResult<Object<'_>> {
-        // SAFETY: the caller vouches for the place.
+        // SAFETY: the contract gives a value of this type.
         unsafe {
             match self {
                 Self::Record(class) if class.is_structure() => Structure::copy_of(py, class, place),
@@ -93,10 +93,10 @@ impl Type {
         if let Self::Record(class) = self
             && class.is_structure()
         {
-            // SAFETY: the caller vouches for the array.
+            // SAFETY: the contract gives `length` values.
             return Structure::all_in(py, class, unsafe { Span::copy_of(self, start, length) }?);
         }
-        // SAFETY: the caller vouches for the array.
+        // SAFETY: the contract gives `length` values.
         let copies = (0..length).map(|index| unsafe { self.copy_of(py, start.add(index * self.size())) });
         PyList::new(py, copies.collect::<PyResult<Vec<_>>>()?).map(Bound::into_any)
     }

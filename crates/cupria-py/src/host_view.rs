@@ -80,7 +80,7 @@ impl<'py> HostView<'py> {
             }
             _ => StridedLayout::row_major(&[self.0.len as i64], 1),
         };
-        // SAFETY: the caller keeps the memory.
+        // SAFETY: the contract ends the view's use before the memory moves.
         let view =
             unsafe { StridedView::from_raw(self.address() as u64, layout.or_raise()?, None, DeviceId::HOST) };
         Ok(view.or_raise()?.read_only_if(self.is_read_only()))

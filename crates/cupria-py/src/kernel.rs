@@ -45,7 +45,7 @@ impl Kernel {
         }
         let raw = CUkernel(address_of("handle", handle)? as _);
         let code = r#mod.map(|code| &code.get().code);
-        // SAFETY: the caller vouches for the handle, as this method's documentation asks.
+        // SAFETY: a raw handle from Python is taken on trust, as ctypes does.
         let kernel = detached(handle.py(), || unsafe { cupria::Kernel::from_raw(raw, code) })?;
         let py = handle.py();
         let has_name = !kernel.name().starts_with("0x");

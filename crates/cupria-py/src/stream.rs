@@ -243,7 +243,7 @@ impl Stream {
     #[staticmethod]
     fn from_handle(handle: &Bound<'_, PyAny>) -> PyResult<Self> {
         let raw = CUstream(crate::memory::address_of("handle", handle)? as _);
-        // SAFETY: the caller vouches for the handle, as this method's documentation asks.
+        // SAFETY: a raw handle from Python is taken on trust, as ctypes does.
         Ok(unsafe { cupria::Stream::from_raw(raw, None) }.into())
     }
 

@@ -24,7 +24,7 @@ const _: () = assert!(cfg!(target_endian = "little"), "a narrow argument is the 
 /// `word` must hold a `T` or, if that is larger, the address of one.
 #[inline(always)]
 unsafe fn argument<T>(word: *const u64) -> T {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the contract gives a `T` in the word, or at the address in it.
     unsafe { (if size_of::<T>() <= 8 { word.cast::<T>() } else { *word as *const T }).read_unaligned() }
 }
 
@@ -32,7 +32,7 @@ macro_rules! callable {
     ($($done:ident $place:literal)* ; $($next:ident $next_place:literal $($rest:tt)*)?) => {
         impl<R, $($done),*> Callable for unsafe extern "C" fn($($done),*) -> R {
             unsafe fn call(function: NonNull<c_void>, _words: *const u64, result: *mut u8) {
-                // SAFETY: the caller vouches for the function's type, its arguments and the result's place.
+                // SAFETY: the contract gives a function of this type, its arguments and room for the result.
                 unsafe {
                     let function: Self = std::mem::transmute_copy(&function);
                     result.cast::<R>().write_unaligned(function($(argument::<$done>(_words.add($place))),*));
@@ -121,7 +121,7 @@ impl Erased {
     /// must meet the C function's requirements.
     #[inline(always)]
     pub unsafe fn call(&self, address: NonNull<c_void>, words: *const u64, result: *mut u8) {
-        // SAFETY: the thunk is of this function's type, and the caller vouches for the rest.
+        // SAFETY: the thunk is of this function's type, and the contract is the thunk's.
         unsafe { (self.thunk)(address, words, result) }
     }
 }

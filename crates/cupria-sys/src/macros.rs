@@ -131,7 +131,10 @@ macro_rules! c_functions {
         /// The [`Entry`](crate::Entry) of each function: its symbol, its version and its address.
         pub mod entry {
             use super::*;
-            $(pub const $name: $crate::Entry<$status, pfn::$name> = $crate::Entry::new(Index::$name as u16);)*
+            $(pub const $name: $crate::Entry<$status, pfn::$name> = {
+                // SAFETY: the type and the index are those of one function.
+                unsafe { $crate::Entry::new(Index::$name as u16) }
+            };)*
             $($(pub use self::$name as $other_name;)*)*
         }
 
@@ -146,7 +149,7 @@ macro_rules! c_functions {
                 -> Result<c_functions!(@first_type $($result,)? ()), $crate::Error<$status>>
             {
                 let function = entry::$name.get()?;
-                // SAFETY: the resolver vouches for the signature, and the caller for the arguments.
+                // SAFETY: a `Resolver` promises the signature, and the contract gives valid arguments.
                 let result = unsafe { function($($parameter),*) };
                 c_functions!(@first $(Ok::<$result, _>(result),)? entry::$name.check(result))
             }

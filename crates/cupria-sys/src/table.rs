@@ -138,8 +138,9 @@ pub struct Entry<S, F> {
 }
 
 impl<S: Status, F: Copy> Entry<S, F> {
+    /// # Safety
     /// `F` must be the function pointer type of the function at `index`.
-    pub(crate) const fn new(index: u16) -> Self {
+    pub(crate) const unsafe fn new(index: u16) -> Self {
         Self { index, types: PhantomData }
     }
 
@@ -155,7 +156,7 @@ impl<S: Status, F: Copy> Entry<S, F> {
             Some(address) => address,
             None => resolve(self.index)?,
         };
-        // SAFETY: `F` is a function pointer, and the resolver vouches that the address has its signature.
+        // SAFETY: by the contract of `new`, `F` is the type that a `Resolver` promises for the address.
         Ok(unsafe { std::mem::transmute_copy(&address) })
     }
 

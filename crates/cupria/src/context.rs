@@ -145,7 +145,8 @@ impl Context {
             return Ok(Self(green));
         }
         let device = {
-            let _scope = Scope::enter(raw)?;
+            // SAFETY: the contract gives a live context.
+            let _scope = unsafe { Scope::enter(raw) }?;
             Device::current_or_first()?
         };
         let (mut flags, mut is_active) = (0, 0);
@@ -223,7 +224,8 @@ impl Context {
     /// For a caller that has just checked the context's [`ContextLifetime`].
     #[inline(always)]
     pub(crate) fn enter_unchecked(&self) -> Result<Scope<'_>> {
-        Scope::enter(self.raw())
+        // SAFETY: the scope borrows `self`, which keeps the context alive.
+        unsafe { Scope::enter(self.raw()) }
     }
 
     /// Launches on one of this context's own streams, not a default one. The driver takes the context from
@@ -304,7 +306,7 @@ impl Context {
     pub(crate) fn unique_id(&self) -> Result<u64> {
         match self.lifetime()? {
             lifetime if self.is_primary() => Ok(lifetime.id),
-            _ => id_of(self.raw()),
+            _ => id_of(self),
         }
     }
 
@@ -313,7 +315,7 @@ impl Context {
     pub(crate) fn lifetime(&self) -> Result<ContextLifetime> {
         match self.0.origin {
             Origin::Primary(_) => {
-                let id = id_of(self.raw()).or_else(|error| self.restart(error))?;
+                let id = id_of(self).or_else(|error| self.restart(error))?;
                 Ok(ContextLifetime { primary: self.raw(), id })
             }
             Origin::Green(_, lifetime) => lifetime.check("the green context").map(|()| lifetime),
@@ -324,7 +326,7 @@ impl Context {
     /// The lifetime of a primary context, if that takes no call that may wait.
     #[inline(always)]
     pub(crate) fn lifetime_if_running(&self) -> Option<ContextLifetime> {
-        Some(ContextLifetime { primary: self.raw(), id: id_of(self.raw()).ok()? })
+        Some(ContextLifetime { primary: self.raw(), id: id_of(self).ok()? })
     }
 
     #[cold]
@@ -334,14 +336,14 @@ impl Context {
         }
         // SAFETY: `fetch` passes a valid pointer.
         fetch(|raw| unsafe { driver::cuDevicePrimaryCtxRetain(raw, self.device().raw()) })?;
-        id_of(self.raw())
+        id_of(self)
     }
 }
 
 #[inline(always)]
-fn id_of(context: CUcontext) -> Result<u64> {
-    // SAFETY: callers hold the context, and `fetch` passes a valid pointer.
-    fetch(|id| unsafe { driver::cuCtxGetId(context, id) })
+fn id_of(context: &Context) -> Result<u64> {
+    // SAFETY: `context` keeps its handle valid, and `fetch` passes a valid pointer.
+    fetch(|id| unsafe { driver::cuCtxGetId(context.raw(), id) })
 }
 
 /// The time between two resets of a device. Any library can reset it, which destroys what was made in its
@@ -393,11 +395,13 @@ pub struct Scope<'a> {
 }
 
 impl Scope<'_> {
+    /// # Safety
+    /// The context must stay alive for as long as the scope.
     #[inline(always)]
-    fn enter(raw: CUcontext) -> Result<Self> {
+    unsafe fn enter(raw: CUcontext) -> Result<Self> {
         let pushed = current_raw()? != raw;
         if pushed {
-            // SAFETY: callers hold the context for as long as the scope lives.
+            // SAFETY: the contract keeps the context alive until the scope pops it.
             unsafe { driver::cuCtxPushCurrent(raw) }?;
         }
         Ok(Self { pushed, context: PhantomData })

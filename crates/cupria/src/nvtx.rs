@@ -51,7 +51,7 @@ unsafe extern "C" fn module_table(module: u32, table: *mut *const c_void, size: 
     for (place, function) in PLACES[module].iter().zip(&FUNCTIONS[module]).take(count as usize).skip(1) {
         place.store(function.as_ptr(), Ordering::Relaxed);
     }
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: the contract gives pointers that are null or valid.
     unsafe {
         table.as_mut().into_iter().for_each(|table| *table = PLACES[module].as_ptr().cast());
         size.as_mut().into_iter().for_each(|size| *size = count);

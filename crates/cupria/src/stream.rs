@@ -109,8 +109,11 @@ impl StreamState {
     }
 
     /// The record of a stream that arrived as a handle, which may be one of this crate's.
+    ///
+    /// # Safety
+    /// The stream must be alive whenever the result is used for work.
     #[cold]
-    fn find(raw: CUstream) -> Result<Arc<Self>> {
+    unsafe fn find(raw: CUstream) -> Result<Arc<Self>> {
         crate::device::initialise()?;
         if let Some(own) =
             find_open(raw).or_else(|| track::find_own_stream(raw)).filter(|own| !own.lifetime.has_ended())
@@ -118,13 +121,14 @@ impl StreamState {
             return Ok(own);
         }
         let make = || {
-            // SAFETY: whoever wrapped the handle keeps the stream alive, and so its context.
+            // SAFETY: the contract keeps the stream alive, and so its context.
             let context = unsafe { Context::from_raw(context_of(raw)?) }?;
             Self::new(raw, StreamKind::Foreign, context).map(Arc::new)
         };
         // The driver reuses handles, and refuses to give the id of a stream that is capturing. A second record of
         // such a stream only costs a needless wait.
-        if is_capturing(raw)? {
+        // SAFETY: the contract gives a live stream.
+        if unsafe { is_capturing(raw) }? {
             return make();
         }
         // SAFETY: as above, and `fetch` passes a valid pointer.
@@ -209,10 +213,12 @@ pub(crate) fn is_default(raw: CUstream) -> bool {
     raw.is_null() || raw == CU_STREAM_LEGACY || raw == CU_STREAM_PER_THREAD
 }
 
+/// # Safety
+/// The stream must be a default one, or alive.
 #[inline(always)]
-pub(crate) fn is_capturing(raw: CUstream) -> Result<bool> {
+pub(crate) unsafe fn is_capturing(raw: CUstream) -> Result<bool> {
     let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
-    // SAFETY: callers hold the stream, and `status` is a valid place.
+    // SAFETY: the contract gives a live stream, and `status` is a valid place.
     match unsafe { driver::cuStreamIsCapturing(raw, &mut status) } {
         Ok(()) => Ok(status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE),
         Err(error) if error.status() == Some(CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) => Ok(true),
@@ -339,7 +345,8 @@ impl Stream {
     /// The record of a stream that is not an unbound default one.
     #[inline(always)]
     pub(crate) fn state(&self) -> Result<&Arc<StreamState>> {
-        cached(&self.state, || StreamState::find(self.raw))
+        // SAFETY: a stream with no record is a default one, or the contract of `from_raw` keeps it alive.
+        cached(&self.state, || unsafe { StreamState::find(self.raw) })
     }
 
     /// The record of a stream that is bound.
@@ -485,13 +492,18 @@ impl Stream {
     /// Whether work given to the stream would join a graph capture, or break one.
     #[inline]
     pub fn is_capturing(&self) -> Result<bool> {
-        self.call(is_capturing)
+        // SAFETY: `self` keeps the stream alive.
+        self.call(|raw| unsafe { is_capturing(raw) })
     }
 
     /// Like [`is_capturing`](Self::is_capturing), with no question for the legacy stream, which cannot be.
     #[inline(always)]
     pub(crate) fn may_be_captured(&self) -> Result<bool> {
-        if self.is_legacy() { self.check_not_lost().map(|()| false) } else { self.call(is_capturing) }
+        if self.is_legacy() {
+            return self.check_not_lost().map(|()| false);
+        }
+        // SAFETY: `self` keeps the stream alive.
+        self.call(|raw| unsafe { is_capturing(raw) })
     }
 
     /// Whether all work given to the stream has finished.
@@ -539,7 +551,8 @@ impl Stream {
             crate::completion::before_record(event)?;
             stream.call(|raw| {
                 let allocation_point = match stream.known_state().and_then(StreamState::allocation_point) {
-                    Some(allocation_point) if stream.is_legacy() || !is_capturing(raw)? => {
+                    // SAFETY: `self` keeps the stream alive.
+                    Some(allocation_point) if stream.is_legacy() || !unsafe { is_capturing(raw) }? => {
                         Some(allocation_point)
                     }
                     _ => None,

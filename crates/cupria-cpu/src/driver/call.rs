@@ -280,7 +280,7 @@ pub unsafe fn array<'a, T>(start: *const T, count: usize) -> Result<&'a [T]> {
         return Ok(&[]);
     }
     ensure!(!start.is_null(), CUDA_ERROR_INVALID_VALUE, "a required array is null");
-    // SAFETY: the caller vouches for it.
+    // SAFETY: it is not null, so the contract gives `count` elements.
     Ok(unsafe { std::slice::from_raw_parts(start, count) })
 }
 
@@ -298,7 +298,7 @@ pub unsafe fn read<T: Copy>(place: *mut T) -> Result<T> {
 /// `place` must be null, or have room for `size` bytes, which is at most 8.
 pub unsafe fn write_number(place: *mut std::ffi::c_void, value: u64, size: usize) -> Result {
     ensure!(!place.is_null(), CUDA_ERROR_INVALID_VALUE, "the pointer for a result is null");
-    // SAFETY: the caller vouches for the room.
+    // SAFETY: it is not null, so the contract gives `size` bytes, which the number has too.
     unsafe { place.cast::<u8>().copy_from_nonoverlapping(value.to_le_bytes().as_ptr(), size) };
     Ok(())
 }

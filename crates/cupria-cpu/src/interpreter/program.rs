@@ -337,7 +337,7 @@ impl Instance {
             let write = |offset: u64, bytes: &[u8]| {
                 let size = bytes.len().min(variable.size.saturating_sub(offset) as usize);
                 if size > 0 {
-                    // SAFETY: the bytes lie within the variable, whose memory the caller vouches for.
+                    // SAFETY: the bytes lie within the variable, which the contract makes writable.
                     unsafe { ((start + offset) as *mut u8).copy_from_nonoverlapping(bytes.as_ptr(), size) };
                 }
             };

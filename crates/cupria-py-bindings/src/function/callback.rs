@@ -82,7 +82,7 @@ fn is_capturing(stream: u64) -> bool {
         CUstream(stream as _)
     };
     let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
-    // SAFETY: the caller is about to give the driver the same stream, and `status` is a valid place.
+    // SAFETY: `status` is a valid place, and a raw stream from Python is taken on trust, as ctypes does.
     let _ = unsafe { driver::cuStreamIsCapturing(stream, &mut status) };
     status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE
 }
@@ -90,7 +90,7 @@ fn is_capturing(stream: u64) -> bool {
 /// # Safety
 /// `pending` must be the `data` of a forgotten [`PythonCallback`] that has not been freed.
 unsafe extern "C" fn alone(pending: *mut c_void) {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the contract is that of this call.
     unsafe { after_stream(0, 0, pending) }
 }
 
@@ -99,7 +99,7 @@ unsafe extern "C" fn alone(pending: *mut c_void) {
 unsafe extern "C" fn after_stream(stream: usize, status: u32, pending: *mut c_void) {
     let Some(enter) = ENTER_PYTHON.get() else { return };
     enter(&mut |py| {
-        // SAFETY: the caller vouches for it.
+        // SAFETY: the contract gives a `Pending` that has not been freed.
         let &Pending { ref function, ref data, leading, is_captured } =
             unsafe { &*pending.cast::<Pending>() };
         let outcome = match leading {

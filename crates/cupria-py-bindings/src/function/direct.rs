@@ -70,8 +70,15 @@ impl Direct {
         Ok(matches!(signature.returns, Returns::Status).then_some(direct))
     }
 
+    /// # Safety
+    /// `function` must be the one that this was made for.
     #[inline(always)]
-    pub fn call<'py>(&self, py: Python<'py>, function: &Function, arguments: &[Object<'py>]) -> Outcome<'py> {
+    pub unsafe fn call<'py>(
+        &self,
+        py: Python<'py>,
+        function: &Function,
+        arguments: &[Object<'py>],
+    ) -> Outcome<'py> {
         if arguments.len() != self.inputs.len() {
             return None;
         }
@@ -89,14 +96,19 @@ impl Direct {
             };
             words[input.position % MOST_PARAMETERS].write(word);
         }
-        match self.kernel_arguments {
-            Some(index) => self.launch(function, &mut words, index, &arguments[index]),
-            None => self.invoke(py, function, &mut words),
+        // SAFETY: the contract gives the function, and the loop wrote each input but the kernel's arguments.
+        unsafe {
+            match self.kernel_arguments {
+                Some(index) => self.launch(function, &mut words, index, &arguments[index]),
+                None => self.invoke(py, function, &mut words),
+            }
         }
     }
 
+    /// # Safety
+    /// As for [`invoke`](Self::invoke), except for the word of the input at `index`.
     #[inline(never)]
-    fn launch<'py>(
+    unsafe fn launch<'py>(
         &self,
         function: &Function,
         words: &mut Words,
@@ -107,11 +119,14 @@ impl Direct {
         let mut keep_alive = KeepAlive::default();
         words[self.inputs[index].position]
             .write(kernel_arguments::pack_in(&mut room, given, &mut keep_alive).ok()?);
-        self.invoke(given.py(), function, words)
+        // SAFETY: the contract gives every word but the one just written.
+        unsafe { self.invoke(given.py(), function, words) }
     }
 
+    /// # Safety
+    /// `function` must be the one that this was made for, and `words` hold each of its inputs.
     #[inline(always)]
-    fn invoke<'py>(&self, py: Python<'py>, function: &Function, words: &mut Words) -> Outcome<'py> {
+    unsafe fn invoke<'py>(&self, py: Python<'py>, function: &Function, words: &mut Words) -> Outcome<'py> {
         let address = function.known_address()?;
         let mut values: Words = [MaybeUninit::uninit(); MOST_PARAMETERS];
         for &(position, _) in &self.outputs {
@@ -119,7 +134,8 @@ impl Direct {
             words[position].write(ptr::from_mut(values[position].write(0)) as u64);
         }
         let mut returned = Returned::default();
-        // SAFETY: there is a word for each parameter. Whoever passes an address vouches for it, as in C.
+        // SAFETY: the contract gives the words of the inputs, and those of the outputs were just written.
+        // A raw address from Python is taken on trust, as ctypes does.
         unsafe { function.invoke_at(py, address, words.as_ptr().cast(), &mut returned) };
         // SAFETY: it is asked only for the values that were written above.
         let value = |position: usize| unsafe { values[position % MOST_PARAMETERS].assume_init() };

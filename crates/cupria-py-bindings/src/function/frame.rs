@@ -92,12 +92,15 @@ impl<'a, 'py> Frame<'a, 'py> {
     }
 
     /// Element `position` of the array that is the argument at `index`.
-    fn element(&self, index: usize, position: u64) -> PyResult<u64> {
+    ///
+    /// # Safety
+    /// That argument must be prepared, and `position` be below the length that it was checked against.
+    unsafe fn element(&self, index: usize, position: u64) -> PyResult<u64> {
         let size = self.parameters[index].ty.target().size();
         if self.words[index] == 0 {
             return Err(PyValueError::new_err(format!("{} is empty", self.parameters[index].name)));
         }
-        // SAFETY: the array was checked against the length that callers stay within.
+        // SAFETY: it is not null, so the contract puts the element within it.
         Ok(unsafe { load((self.words[index] as *const u8).add(position as usize * size), size) })
     }
 
@@ -179,8 +182,11 @@ impl<'a, 'py> Frame<'a, 'py> {
                 let pointers =
                     self.keep_alive.block(Type::Scalar(Scalar::U64), self.values[index].get())?.cast::<u64>();
                 for position in 0..self.values[index].get() {
-                    let size = sizes.map_or(Ok(0), |sizes| self.element(sizes, position))?;
-                    let room = self.attribute_room(key_enum, self.element(keys, position)?, size)?;
+                    // SAFETY: the keys and the sizes are prepared in an earlier stage, for this length.
+                    let element = |array| unsafe { self.element(array, position) };
+                    let size = sizes.map_or(Ok(0), element)?;
+                    let key = element(keys)?;
+                    let room = self.attribute_room(key_enum, key, size)?;
                     // SAFETY: the block has that many words.
                     unsafe { pointers.add(position as usize).write(room) };
                 }
@@ -291,8 +297,9 @@ impl<'a, 'py> Frame<'a, 'py> {
         }
         let values = sequence::of_sequence(object)?.ok_or_else(|| expected("a list", object))?;
         check_length(values.len(), count)?;
-        let keys: Vec<_> =
-            (0..count).map(|position| self.element(keys, position)).collect::<PyResult<_>>()?;
+        // SAFETY: the keys are prepared in an earlier stage, for this length.
+        let key = |position| unsafe { self.element(keys, position) };
+        let keys: Vec<_> = (0..count).map(key).collect::<PyResult<_>>()?;
         let words = self.keep_alive.block(Type::Scalar(Scalar::U64), count)?.cast::<u64>();
         for (position, (&key, value)) in keys.iter().zip(values.as_slice()).enumerate() {
             let counter = keyed::jit_counter(key).filter(|_| key_enum == KeyEnum::Jit);
@@ -341,7 +348,8 @@ impl<'a, 'py> Frame<'a, 'py> {
         let target = ty.target();
         let start = self.words[index] as *const u8;
         let value = self.values[index].get();
-        // SAFETY: `prepare` made each place for its type and length, and the library vouches for its own arrays.
+        // SAFETY: `prepare` made each place for its type and length, and the library documents the length
+        // of any array of its own.
         unsafe {
             match *role {
                 Role::Pointee { .. } => {

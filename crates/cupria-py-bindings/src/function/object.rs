@@ -11,7 +11,8 @@ impl Closure for Function {
     #[inline(always)]
     fn call<'py>(&'static self, call: Call<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
         let direct = self.direct.as_ref().filter(|_| !call.has_keywords());
-        match direct.and_then(|direct| direct.call(call.py, self, call.positional)) {
+        // SAFETY: it was made for this function.
+        match direct.and_then(|direct| unsafe { direct.call(call.py, self, call.positional) }) {
             Some(result) => result,
             None => self.call_through_frame(&call),
         }

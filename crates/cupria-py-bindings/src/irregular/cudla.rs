@@ -36,7 +36,7 @@ fn create_device(device: &Object<'_>, flags: &Object<'_>) -> PyResult<u64> {
 fn get_last_error(dev_handle: &Object<'_>) -> PyResult<u32> {
     let caller = Caller::new(dev_handle.py(), "cudla", "get_last_error")?;
     let device = caller.number("dev_handle", Scalar::Address, dev_handle)?;
-    // SAFETY: whoever passes a handle vouches for it, as in C.
+    // SAFETY: a raw handle from Python is taken on trust, as ctypes does.
     Ok(unsafe { caller.call("cudlaGetLastError", &[device]) }?.0 as u32)
 }
 

@@ -24,7 +24,7 @@ pub(super) fn export(module: &Bound<'_, PyModule>) -> PyResult<()> {
 /// # Safety
 /// As for [`Caller::call`].
 unsafe fn transfer(caller: &Caller<'_>, name: &str, words: &[u64]) -> PyResult<u64> {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the contract is that of this call.
     let (returned, errno) = unsafe { caller.call(name, words) }?;
     let status = match returned as i64 {
         0.. => return Ok(returned),
@@ -44,7 +44,7 @@ fn transfer_one(function: &'static str, name: &str, arguments: [&Object<'_>; 5])
     let offset = caller.number("buf_ptr_offset", Scalar::I64, offset)?;
     // A negative offset is a huge word, which no buffer has room for.
     let base = caller.memory("buf_ptr_base", base, size.saturating_add(offset), function == "read")?;
-    // SAFETY: a buffer was checked. Whoever passes an address vouches for it, as in C.
+    // SAFETY: a buffer was checked, and a raw address from Python is taken on trust, as ctypes does.
     unsafe { transfer(&caller, name, &[fh, base, size, file_offset, offset]) }
 }
 
@@ -60,7 +60,7 @@ fn transfer_many(
         Structure::cast(caller.class("IOVec")?, iov, 0).map_err(|error| caller.locate("iov", error))?;
     let file_offset = caller.number("file_offset", Scalar::I64, file_offset)?;
     let flags = flags.map_or(Ok(0), |flags| caller.number("flags", Scalar::U32, flags))?;
-    // SAFETY: the array has that length. Whoever passes an address vouches for it, as in C.
+    // SAFETY: the array has that length. The handle and the addresses in it are taken on trust, as ctypes does.
     unsafe { transfer(&caller, name, &[fh, parts.start() as u64, parts.len() as u64, file_offset, flags]) }
 }
 
@@ -110,7 +110,7 @@ fn batch_io_get_status(
     let batch = caller.number("batch_idp", Scalar::Address, batch_idp)?;
     let least = caller.number("min_nr", Scalar::U32, min_nr)?;
     let nr = caller.memory("nr", nr, 4, true)?;
-    // SAFETY: a buffer was checked. Whoever passes an address vouches for it, as in C.
+    // SAFETY: a buffer was checked, and a raw address from Python is taken on trust, as ctypes does.
     let room = if nr == 0 { 0 } else { unsafe { (nr as *const u32).read_unaligned() } };
     let events = caller.structs("iocbp", iocbp, "IOEvents", room.into())?;
     let timeout = caller.memory("timeout", timeout, 16, false)?;
@@ -125,7 +125,7 @@ fn statistics(function: &'static str, name: &str, class: &str, stats: &Object<'_
     let mut caller = Caller::new(stats.py(), "cufile", function)?;
     let start = caller.structs("stats", stats, class, 1)?;
     let size = caller.class(class)?.layout().size;
-    // SAFETY: a struct or a buffer was checked. Whoever passes an address vouches for it, as in C.
+    // SAFETY: a struct or a buffer was checked. A raw address is taken on trust, as ctypes does.
     unsafe { caller.check(name, &[start]) }?;
     if start != 0 && (caller.module.erased)("cuFileReadv").is_some_and(|entry| entry.address().is_err()) {
         let start = start as *mut u8;
@@ -185,7 +185,7 @@ fn set_parameter_string(param: &Object<'_>, desc_str: &Object<'_>) -> PyResult<(
         if is_text || desc_str.hasattr("__fspath__")? { Type::Str } else { Type::Scalar(Scalar::Address) };
     let text =
         ty.word_of(desc_str, &mut caller.keep_alive).map_err(|error| caller.locate("desc_str", error))?;
-    // SAFETY: text is held. Whoever passes an address vouches for it, as in C.
+    // SAFETY: text is kept alive, and a raw address from Python is taken on trust, as ctypes does.
     unsafe { caller.check("cuFileSetParameterString", &[param, text]) }
 }
 
@@ -200,6 +200,6 @@ fn get_parameter_posix_pool_slab_array(
     let length = length(&caller, len)?;
     let sizes = caller.memory("size_values", size_values, length * 8, true)?;
     let counts = caller.memory("count_values", count_values, length * 8, true)?;
-    // SAFETY: buffers were checked. Whoever passes an address vouches for it, as in C.
+    // SAFETY: buffers were checked, and a raw address from Python is taken on trust, as ctypes does.
     unsafe { caller.check("cuFileGetParameterPosixPoolSlabArray", &[sizes, counts, length]) }
 }

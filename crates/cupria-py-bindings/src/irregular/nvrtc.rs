@@ -39,7 +39,7 @@ impl<'py> Caller<'py> {
     /// As for [`Caller::call`], with a word for each of the other parameters.
     unsafe fn check_with_log(&self, name: &str, words: &[u64]) -> PyResult<Log<'py>> {
         let mut log: *const c_char = std::ptr::null();
-        // SAFETY: the log has a place, and the caller vouches for the rest.
+        // SAFETY: the log has a place, and the contract gives the other words.
         let (returned, _) = unsafe { self.call(name, &[words, &[&raw mut log as u64]].concat()) }?;
         // SAFETY: NVRTC gives a C string, which lasts until this thread's next such call.
         let log = if log.is_null() { c"" } else { unsafe { CStr::from_ptr(log) } };
@@ -82,7 +82,7 @@ fn compile_program(prog: &Object<'_>, options: Option<&Object<'_>>) -> PyResult<
     let mut caller = Caller::new(prog.py(), LIBRARY, "compile_program")?;
     let program = caller.number("prog", Scalar::Address, prog)?;
     let [count, options] = caller.texts("options", options)?;
-    // SAFETY: the array is held, and has that length. Whoever passes a handle vouches for it, as in C.
+    // SAFETY: the array is kept alive, and has that length. A raw handle is taken on trust, as ctypes does.
     unsafe { caller.check("nvrtcCompileProgram", &[program, count, options]) }
 }
 
@@ -91,7 +91,7 @@ fn compile_program(prog: &Object<'_>, options: Option<&Object<'_>>) -> PyResult<
 fn get_pch_create_status(prog: &Object<'_>) -> PyResult<u32> {
     let caller = Caller::new(prog.py(), LIBRARY, "get_pch_create_status")?;
     let program = caller.number("prog", Scalar::Address, prog)?;
-    // SAFETY: whoever passes a handle vouches for it, as in C.
+    // SAFETY: a raw handle from Python is taken on trust, as ctypes does.
     Ok(unsafe { caller.call("nvrtcGetPCHCreateStatus", &[program]) }?.0 as u32)
 }
 

@@ -18,7 +18,7 @@ use crate::{handle, kernel_arguments, sequence};
 /// # Safety
 /// `place` must hold a value of the type, which `owner` keeps alive.
 unsafe fn view<'py>(ty: Type, place: *mut u8, owner: &Bound<'py, Record>) -> PyResult<Object<'py>> {
-    // SAFETY: the caller vouches for the place.
+    // SAFETY: the contract gives a value of the type, which `owner` keeps alive.
     unsafe {
         match ty {
             Type::Record(class) => Record::view(class, place, owner).map(Bound::into_any),
@@ -42,7 +42,7 @@ unsafe fn copies<'py>(
 ) -> PyResult<Object<'py>> {
     // Making the copies can run Python, which could assign another list.
     let sources = owner.get().kept_for(place as usize);
-    // SAFETY: the caller vouches for the array.
+    // SAFETY: the contract gives that many elements.
     let all = unsafe { element.list_of(owner.py(), start, length) }?;
     for copy in all.try_iter()? {
         if let Ok(record) = copy?.cast::<Record>() {
@@ -53,10 +53,13 @@ unsafe fn copies<'py>(
 }
 
 impl Field {
-    pub(crate) fn read<'py>(&self, owner: &Bound<'py, Record>) -> PyResult<Object<'py>> {
+    /// # Safety
+    /// The record must have the layout of this field's class.
+    pub(crate) unsafe fn read<'py>(&self, owner: &Bound<'py, Record>) -> PyResult<Object<'py>> {
         let py = owner.py();
         let record = owner.get();
-        // SAFETY: the field lies within the struct. Whoever set a pointer vouches for what it points to.
+        // SAFETY: the contract puts the field within the struct. A raw address that Python stored in it is
+        // taken on trust, as ctypes does.
         unsafe {
             let place = record.start().add(self.offset);
             match (self.ty, self.meaning) {
@@ -87,11 +90,13 @@ impl Field {
         Some((field, unsafe { load(record.start().add(field.offset), field.ty.size()) }))
     }
 
-    pub(crate) fn write(&'static self, record: &Record, value: &Object<'_>) -> PyResult<()> {
+    /// # Safety
+    /// The record must have the layout of this field's class.
+    pub(crate) unsafe fn write(&'static self, record: &Record, value: &Object<'_>) -> PyResult<()> {
         let mut keep_alive = KeepAlive::default();
         let mut array = None;
         let mut host_side = None;
-        // SAFETY: the field lies within the struct.
+        // SAFETY: the contract puts the field within the struct.
         let place = unsafe { record.start().add(self.offset) };
         let elements = match (self.ty, self.meaning) {
             (Type::Pointer(&element), Meaning::Counted(_)) => sequence::to_convert(element, value)?,
@@ -156,6 +161,9 @@ impl Field {
     }
 
     pub(super) fn describe(&self, owner: &Bound<'_, Record>) -> PyResult<String> {
+        if !owner.get().class.layout().fields.as_ptr_range().contains(&std::ptr::from_ref(self)) {
+            return Err(PyValueError::new_err(format!("{} is a field of another struct", self.name)));
+        }
         if let (Type::Pointer(_), Meaning::Counted(_)) = (self.ty, self.meaning) {
             let place = owner.get().start().wrapping_add(self.offset);
             // SAFETY: the field lies within the struct, and is a pointer.
@@ -168,7 +176,8 @@ impl Field {
                 return Ok(format!("{} : {start:#x}", self.name));
             }
         }
-        let value = self.read(owner)?;
+        // SAFETY: it was found above to be a field of this class.
+        let value = unsafe { self.read(owner) }?;
         Ok(match self.ty {
             Type::Record(_) => {
                 format!("{} :\n    {}", self.name, value.repr()?.to_string().replace('\n', "\n    "))

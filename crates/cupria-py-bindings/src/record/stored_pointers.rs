@@ -36,7 +36,7 @@ pub(super) unsafe fn recall(place: usize, pointer: u64) {
     };
     stored_pointers.swap_remove(index);
     let place = place as *mut u64;
-    // SAFETY: the caller vouches for the place, and the lock keeps its struct from being freed meanwhile.
+    // SAFETY: it was not forgotten, so the contract gives a valid place, and the lock keeps its struct alive.
     unsafe {
         if place.read_unaligned() == pointer {
             place.write_unaligned(0);

@@ -26,7 +26,8 @@ impl Accessor {
         let &Self { class, field } = this.get();
         match class.is_structure() {
             true => structure::get(class, field, &object),
-            false => class.cast(&object).and_then(|_| field.read(object.cast()?)),
+            // SAFETY: the field is of `class`, and `cast` has found the record to be such a struct.
+            false => class.cast(&object).and_then(|_| unsafe { field.read(object.cast()?) }),
         }
     }
 
@@ -34,7 +35,8 @@ impl Accessor {
         let &Self { class, field } = self;
         let written = match class.is_structure() {
             true => structure::set(class, field, object, value),
-            false => class.cast(object).and_then(|record| field.write(record, value)),
+            // SAFETY: as in `__get__`.
+            false => class.cast(object).and_then(|record| unsafe { field.write(record, value) }),
         };
         written.map_err(|error| located(value.py(), format_args!("{}.{}", class.name, field.name), error))
     }

@@ -128,7 +128,7 @@ impl Structure {
         }
     }
 
-    /// Whoever passes an address vouches for it, as in C.
+    /// Views the structs at a raw address.
     fn at(
         class: &'static StructClass,
         address: &Object<'_>,
@@ -146,7 +146,7 @@ impl Structure {
         }
         let mut keep_alive = KeepAlive::default();
         owner.inspect(|owner| keep_alive.object(owner));
-        // SAFETY: as above.
+        // SAFETY: a raw address from Python is taken on trust, as ctypes does.
         Ok(Self::of(class, unsafe { Span::new(start as usize, size, is_read_only, keep_alive) }))
     }
 
@@ -194,7 +194,7 @@ impl Single {
         let is_read_only = readonly.map_or(Ok(false), |flag| flag.is_truthy())?;
         let mut structure = Structure::at(class, ptr, 1, is_read_only, owner)?;
         if owner.is_none() {
-            // SAFETY: the caller vouches for the address.
+            // SAFETY: it is not null, and a raw address from Python is taken on trust, as ctypes does.
             structure.span = unsafe { Span::copy_of(Type::Record(class), structure.start(), 1) }?;
             structure.span.is_read_only = is_read_only;
         }

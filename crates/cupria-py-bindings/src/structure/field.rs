@@ -141,7 +141,7 @@ impl Structure {
                     0 => (self.span.start, 0),
                     start => (start, self.own_length(field).unwrap_or(usize::MAX).min(count as usize)),
                 };
-                // SAFETY: our own array is held. Whoever set another pointer vouches for what it points to.
+                // SAFETY: our own array is kept alive. Any other address is taken on trust, as ctypes does.
                 Some((element, unsafe {
                     Span::new(start, count * element.size(), self.span.is_read_only, keep_alive)
                 }))
@@ -163,7 +163,7 @@ impl Structure {
             (Type::Array(..), None) => self.bytes_of(field).text().into_bound_py_any(py),
             (Type::Record(class), _) => Self::of(class, self.bytes_of(field)).into_python(py),
             (Type::Pointer(_), None) => Scalar::Address.object_of(py, self.word(field)),
-            // SAFETY: whoever set a string's pointer vouches for it.
+            // SAFETY: a string is kept alive, or is a raw address that is taken on trust, as ctypes does.
             (ty, _) => unsafe { ty.object_of(py, self.word(field)) },
         }
     }
@@ -250,7 +250,7 @@ impl Structure {
 /// # Safety
 /// Both must be valid for those sizes, and `size` at most `room`.
 unsafe fn fill(place: *mut u8, room: usize, source: *const u8, size: usize) {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the contract gives both ranges, and `size` within `room`.
     unsafe {
         place.copy_from(source, size);
         place.add(size).write_bytes(0, room - size);

@@ -71,7 +71,7 @@ impl Span {
     pub unsafe fn copy_of(element: Type, start: *const u8, count: usize) -> PyResult<Self> {
         let span = Self::zeroed(element, count as u64)?;
         if count > 0 {
-            // SAFETY: the caller vouches for the source, and the span has the same size.
+            // SAFETY: the contract gives `count` elements, and the span has the same size.
             unsafe { span.start().copy_from(start, span.size) };
         }
         Ok(span)
@@ -149,7 +149,7 @@ impl Span {
         let start = self.start as _;
         let size = self.size as _;
         let is_read_only = self.is_read_only.into();
-        // SAFETY: the caller vouches for both.
+        // SAFETY: the contract gives Python's view, and an owner that keeps the bytes alive.
         match unsafe { ffi::PyBuffer_FillInfo(view, owner.as_ptr(), start, size, is_read_only, flags) } {
             0 => Ok(()),
             _ => Err(PyErr::fetch(owner.py())),

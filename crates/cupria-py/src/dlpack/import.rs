@@ -50,7 +50,7 @@ impl ExchangeApi {
     ) -> PyResult<Option<T>> {
         let Some(borrow_tensor) = self.borrow_tensor else { return Ok(None) };
         let mut tensor = MaybeUninit::uninit();
-        // SAFETY: the caller vouches for the class, and a call that returns 0 has filled its result.
+        // SAFETY: the contract gives the table's class, and a call that returns 0 has filled its result.
         unsafe {
             if borrow_tensor(object.as_ptr(), tensor.as_mut_ptr()) != 0 {
                 return Err(PyErr::fetch(object.py()));
@@ -65,7 +65,7 @@ impl ExchangeApi {
     /// As for [`borrow`](Self::borrow).
     pub unsafe fn own(&self, object: &Bound<'_, PyAny>) -> PyResult<Option<StridedView>> {
         let (Some(export), mut raw) = (self.export, std::ptr::null_mut()) else { return Ok(None) };
-        // SAFETY: the caller vouches for the class, and a call that returns 0 hands over a tensor.
+        // SAFETY: the contract gives the table's class, and a call that returns 0 hands over a tensor.
         unsafe {
             if export(object.as_ptr(), &mut raw) != 0 {
                 return Err(PyErr::fetch(object.py()));
@@ -90,7 +90,7 @@ impl Drop for Imported {
 /// # Safety
 /// As for [`ManagedTensor::from_raw`].
 pub unsafe fn adopt(raw: RawTensor) -> PyResult<StridedView> {
-    // SAFETY: the caller vouches for the tensor, which the view goes on to own.
+    // SAFETY: the contract hands over a valid tensor, which the view goes on to own.
     unsafe {
         let owner = Imported(Some(ManagedTensor::from_raw(raw)));
         let view = raw.read().and_then(|(tensor, flags)| tensor.borrow(flags)).map_err(refusal)?;
@@ -103,7 +103,7 @@ pub unsafe fn adopt(raw: RawTensor) -> PyResult<StridedView> {
 /// # Safety
 /// The thread must be attached, and `capsule` an object.
 pub(super) unsafe fn unclaimed(capsule: *mut ffi::PyObject) -> Option<RawTensor> {
-    // SAFETY: the caller vouches for the object, and neither call fails for a valid capsule.
+    // SAFETY: the contract gives an object and an attached thread, and neither call fails for a valid capsule.
     let pointer = |name: *const _| unsafe {
         (ffi::PyCapsule_IsValid(capsule, name) != 0)
             .then(|| NonNull::new(ffi::PyCapsule_GetPointer(capsule, name)))?

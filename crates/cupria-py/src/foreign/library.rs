@@ -95,7 +95,7 @@ impl Library {
     #[inline(always)]
     pub unsafe fn data_type(&self, object: &Bound<'_, PyAny>) -> Option<DataType> {
         match self {
-            // SAFETY: the caller vouches for the class.
+            // SAFETY: the contract gives an object of this library's class.
             Self::PyTorch(torch) => unsafe { torch.data_type(object) }.ok(),
             Self::CuPy(cupy) => match cupy.elements(object)? {
                 Elements::Numbers(data_type) => Some(data_type),
@@ -113,7 +113,7 @@ impl Library {
     #[inline(always)]
     pub unsafe fn device(&self, object: &Bound<'_, PyAny>) -> Option<usize> {
         match self {
-            // SAFETY: the caller vouches for the class.
+            // SAFETY: the contract gives an object of this library's class.
             Self::PyTorch(torch) => unsafe { torch.device(object) }.ok()?,
             Self::CuPy(cupy) => cupy.device(object),
             Self::Exchange(table) => {
@@ -137,7 +137,7 @@ impl Library {
         // SAFETY: a library's description is valid until Python runs again.
         let convert = |tensor: &Tensor| unsafe { tensor.to_foreign_array() }.or_raise();
         let array = match self {
-            // SAFETY: the caller vouches for the class.
+            // SAFETY: the contract gives an object of this library's class.
             Self::PyTorch(torch) => Some(convert(&unsafe { torch.describe(object) }?.0)?),
             Self::CuPy(cupy) => cupy.read(object),
             // SAFETY: as above.

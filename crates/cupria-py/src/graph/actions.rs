@@ -31,7 +31,7 @@ pub fn memory(name: &str, operand: Any<'_, '_>, owner: Option<Any<'_, '_>>) -> P
         })
     };
     let address = address_of(name, operand)?;
-    // SAFETY: the caller vouches for a bare address.
+    // SAFETY: a raw address from Python is taken on trust, as ctypes does.
     Ok(unsafe {
         cupria::Buffer::from_raw(
             address,

@@ -109,7 +109,7 @@ impl cupria::graph::HostFunction for HostFunction {
     fn run(&self) {
         match self.code {
             // The code may be a Python function in disguise, so it too must not outlive the interpreter.
-            // SAFETY: `function` keeps the code alive, and the caller vouches for what it does.
+            // SAFETY: `function` keeps the code alive. C code from Python is taken on trust, as ctypes does.
             Some((code, argument)) => gil::while_alive(|| unsafe { code(argument as _) }),
             None => gil::attach(|py| {
                 let callable = self.function.bind(py);

@@ -54,7 +54,7 @@ pub fn pack_host_copy_args<'py>(
 ) -> PyResult<Bound<'py, PyBytes>> {
     let destination = address("dst", dst, nbytes)?;
     let source = address("src", src, nbytes)?;
-    // SAFETY: the caller keeps both sides alive, as this function's documentation asks.
+    // SAFETY: these are raw addresses, which the Python program must keep valid, as with ctypes.
     let copy = unsafe { HostCopy::new(destination as _, source as _, nbytes) }.or_raise()?;
     Ok(PyBytes::new(dst.py(), &copy.pack()))
 }

@@ -225,7 +225,7 @@ impl MemoryResource {
         if address == 0 {
             return Ok(());
         }
-        // SAFETY: the caller vouches for the address, as this method's documentation asks.
+        // SAFETY: a raw address from Python is taken on trust, as ctypes does.
         detached(ptr.py(), || unsafe {
             match &native {
                 Some(native) => native.deallocate(address, size, stream),

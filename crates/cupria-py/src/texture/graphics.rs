@@ -94,7 +94,7 @@ impl GraphicsResource {
         if let Some(mapping) = mapping.upgrade() {
             let stream = stream.map(stream::accept).transpose()?;
             let stream = stream.as_deref();
-            // SAFETY: as for a `UnmapOnClose`.
+            // SAFETY: as for an `UnmapOnClose`.
             detached(py, || unsafe { mapping.end(stream) })?;
         }
         drop(self.latest.replace(py, None));

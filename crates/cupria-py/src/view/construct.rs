@@ -49,7 +49,7 @@ fn lacks(object: &Bound<'_, PyAny>, attribute: &str) -> PyErr {
 /// As for [`Tensor::borrow`].
 #[inline(never)]
 unsafe fn fill_in_general(view: &mut StridedView, tensor: &Tensor) -> PyResult<()> {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the contract is that of this call.
     *view = unsafe { tensor.borrow(0) }.map_err(refusal)?;
     Ok(())
 }
@@ -136,7 +136,7 @@ impl StridedMemoryView {
             object,
             #[inline(always)]
             |made| {
-                // SAFETY: the caller vouches for the tensor. The view holds it, and checks at each use that it
+                // SAFETY: the contract gives a tensor. The view holds it, and checks at each use that it
                 // still has this storage.
                 unsafe {
                     let (tensor, storage) = torch.describe(object)?;

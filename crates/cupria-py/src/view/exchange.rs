@@ -37,7 +37,7 @@ pub fn capsule(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
 /// `out` must be a valid place.
 unsafe fn answer<T>(out: *mut T, make: impl FnOnce(Python<'_>) -> PyResult<T>) -> c_int {
     let made = attach(|py| make(py).map_err(|error| error.restore(py)).ok()).flatten();
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the contract gives a valid place.
     made.map_or(-1, |made| unsafe {
         out.write(made);
         0
@@ -49,7 +49,7 @@ unsafe fn answer<T>(out: *mut T, make: impl FnOnce(Python<'_>) -> PyResult<T>) -
 /// # Safety
 /// `object` must be alive.
 unsafe fn ready(py: Python<'_>, object: *mut ffi::PyObject) -> PyResult<Bound<'_, StridedMemoryView>> {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the contract gives a live object.
     let view = unsafe { Borrowed::from_ptr(py, object) }.cast::<StridedMemoryView>()?.to_owned();
     view.get().hand_over(py, CU_STREAM_LEGACY)?;
     Ok(view)
@@ -62,6 +62,8 @@ fn release(managed: ManagedTensor) -> *mut Versioned {
     }
 }
 
+/// # Safety
+/// The arguments must be as DLPack's exchange protocol asks.
 unsafe extern "C" fn allocate(
     prototype: *mut Tensor,
     out: *mut *mut Versioned,
@@ -96,6 +98,8 @@ unsafe extern "C" fn allocate(
     0
 }
 
+/// # Safety
+/// The arguments must be as DLPack's exchange protocol asks.
 unsafe extern "C" fn export(object: *mut ffi::PyObject, out: *mut *mut Versioned) -> c_int {
     // SAFETY: the protocol promises a live object and a valid place.
     unsafe {
@@ -106,11 +110,15 @@ unsafe extern "C" fn export(object: *mut ffi::PyObject, out: *mut *mut Versioned
     }
 }
 
+/// # Safety
+/// The arguments must be as DLPack's exchange protocol asks.
 unsafe extern "C" fn borrow_tensor(object: *mut ffi::PyObject, out: *mut Tensor) -> c_int {
     // SAFETY: the protocol promises a live object, in which the tensor's axes lie, and a valid place.
     unsafe { answer(out, |py| ready(py, object)?.get().view.as_tensor().map_err(refusal)) }
 }
 
+/// # Safety
+/// The arguments must be as DLPack's exchange protocol asks.
 unsafe extern "C" fn import(managed: *mut Versioned, out: *mut *mut ffi::PyObject) -> c_int {
     let null = || pyo3::exceptions::PyBufferError::new_err("the DLPack tensor is a null pointer");
     // SAFETY: the protocol hands the tensor over, and promises a valid place.
@@ -122,6 +130,8 @@ unsafe extern "C" fn import(managed: *mut Versioned, out: *mut *mut ffi::PyObjec
     }
 }
 
+/// # Safety
+/// The arguments must be as DLPack's exchange protocol asks.
 unsafe extern "C" fn current_stream(_kind: i32, _index: i32, out: *mut *mut c_void) -> c_int {
     // SAFETY: the protocol promises a valid place.
     unsafe { out.write(std::ptr::null_mut()) };

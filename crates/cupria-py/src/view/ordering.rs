@@ -86,7 +86,7 @@ impl StridedMemoryView {
         dlpack::request_for(exporter, consumer).map(|(_, producer)| producer)
     }
 
-    /// Orders later work on `consumer`, a stream that the user vouches for, after the work on the array.
+    /// Orders later work on `consumer`, the raw stream of an array protocol, after the work on the array.
     #[inline(always)]
     pub(super) fn hand_over(&self, py: Python<'_>, consumer: CUstream) -> PyResult<()> {
         self.check_memory(py)?;

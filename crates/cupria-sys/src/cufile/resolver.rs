@@ -51,7 +51,7 @@ fn has_gpu() -> bool {
     )
 }
 
-// SAFETY: `Catalogued` vouches for the library's functions, and `provide` checks the type of the others.
+// SAFETY: `Catalogued` is a `Resolver` too, and `provide` checks the type of each replacement.
 unsafe impl Resolver for CuFile {
     fn resolve(&self, name: &CStr, version: i32) -> Result<Option<NonNull<c_void>>, String> {
         let found = Catalogued("cufile").resolve(name, version)?;

@@ -61,19 +61,23 @@ fn is_cuda_12() -> Result<bool, String> {
     }
 }
 
+/// # Safety
+/// As for [`get_through`].
 unsafe extern "C" fn get_device_properties(properties: *mut cudaDeviceProp, device: c_int) -> cudaError_t {
     let Ok(Some(address)) = find_in_cuda_12(c"cudaGetDeviceProperties", &[""]) else {
         return cudaError_t::cudaErrorSharedObjectSymbolNotFound;
     };
-    // SAFETY: that is the symbol's signature in CUDA 12, and the caller vouches for the arguments.
+    // SAFETY: that is the symbol's signature in CUDA 12, and the contract is that of this call.
     unsafe { get_through(std::mem::transmute::<Address, GetProperties12>(address), properties, device) }
 }
 
+/// # Safety
+/// As for [`choose_through`].
 unsafe extern "C" fn choose_device(device: *mut c_int, properties: *const cudaDeviceProp) -> cudaError_t {
     let Ok(Some(address)) = find_in_cuda_12(c"cudaChooseDevice", &[""]) else {
         return cudaError_t::cudaErrorSharedObjectSymbolNotFound;
     };
-    // SAFETY: that is the symbol's signature in CUDA 12, and the caller vouches for the arguments.
+    // SAFETY: that is the symbol's signature in CUDA 12, and the contract is that of this call.
     unsafe { choose_through(std::mem::transmute::<Address, ChooseDevice12>(address), device, properties) }
 }
 
@@ -97,9 +101,9 @@ unsafe fn choose_through(
     device: *mut c_int,
     properties: *const cudaDeviceProp,
 ) -> cudaError_t {
-    // SAFETY: the caller vouches for `properties`.
+    // SAFETY: the contract gives a readable or null `properties`.
     let older = unsafe { properties.as_ref() }.map(cuda12::cudaDeviceProp::from);
-    // SAFETY: the caller vouches for `device`, and the other pointer is null or has the layout that `choose` reads.
+    // SAFETY: the contract gives `device`, and the other pointer is null or has the layout that `choose` reads.
     unsafe { choose(device, older.as_ref().map_or(ptr::null(), ptr::from_ref)) }
 }
 

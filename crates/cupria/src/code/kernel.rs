@@ -94,7 +94,7 @@ impl Kernel {
         }
         crate::device::initialise()?;
         let mut symbol: *const c_char = std::ptr::null();
-        // SAFETY: the caller vouches for `raw`, and `symbol` is a valid place for the result.
+        // SAFETY: the contract gives a loaded kernel, and `symbol` is a valid place for the result.
         let name = match unsafe { driver::cuKernelGetName(&mut symbol, raw) } {
             // SAFETY: the driver returned a terminated string that lives as long as the kernel.
             Ok(()) => unsafe { CStr::from_ptr(symbol) }.to_string_lossy().into_owned(),
@@ -102,9 +102,11 @@ impl Kernel {
             Err(error) => return Err(error.into()),
         };
         match code {
-            Some(code) => code.describe(raw, &name, &name),
+            // SAFETY: the contract gives a loaded kernel.
+            Some(code) => unsafe { code.describe(raw, &name, &name) },
             None => {
-                let parameters = signature::read(raw, None, || None)?;
+                // SAFETY: as above.
+                let parameters = unsafe { signature::read(raw, None, || None) }?;
                 Ok(Self::assemble(
                     raw,
                     &name,

@@ -336,7 +336,8 @@ impl ObjectCode {
         // SAFETY: the library is alive, the name is terminated, and `fetch` passes a valid pointer.
         let raw = fetch(|raw| unsafe { driver::cuLibraryGetKernel(raw, library.raw(), c_symbol.as_ptr()) })
             .map_err(|error| self.explain_lookup(library.explain(error), name))?;
-        let kernel = self.describe(raw, name, symbol)?;
+        // SAFETY: the kernel is of this code's library, which `self` keeps loaded.
+        let kernel = unsafe { self.describe(raw, name, symbol) }?;
         Ok(self.0.kernels.lock().entry(name.to_owned()).or_insert(kernel).clone())
     }
 
@@ -349,12 +350,15 @@ impl ObjectCode {
             .map(String::as_str)
     }
 
-    pub(super) fn describe(&self, raw: driver::CUkernel, name: &str, symbol: &str) -> Result<Kernel> {
+    /// # Safety
+    /// The kernel's library must be loaded.
+    pub(super) unsafe fn describe(&self, raw: driver::CUkernel, name: &str, symbol: &str) -> Result<Kernel> {
         let library = self.library()?;
         let declared = self.signatures()?.get(symbol).map(Vec::as_slice);
         let image = self.image()?;
         let layouts = || self.0.layouts.get_or_init(|| image::kernels(image).unwrap_or_default());
-        let parameters = signature::read(raw, declared, || layouts().get(symbol)?.clone());
+        // SAFETY: the contract is that of this call.
+        let parameters = unsafe { signature::read(raw, declared, || layouts().get(symbol)?.clone()) };
         let traits = cached(&self.0.traits, || {
             let ptx = self.ptx_text()?;
             crate::launch::printing::note_loaded(&ptx);

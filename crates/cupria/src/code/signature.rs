@@ -119,11 +119,14 @@ fn kind_of(param: &Param) -> ParameterKind {
 
 /// Offsets and sizes from the driver, in the current context; `None` before CUDA 12.4. It marks the end of the list
 /// with an error that sanitizers report, so a `count` that is known saves asking for it.
-fn driver_layouts(kernel: CUkernel, count: Option<usize>) -> Result<Option<Vec<(usize, usize)>>> {
+///
+/// # Safety
+/// The kernel's library must be loaded.
+unsafe fn driver_layouts(kernel: CUkernel, count: Option<usize>) -> Result<Option<Vec<(usize, usize)>>> {
     let mut layouts = Vec::new();
     while Some(layouts.len()) != count {
         let (mut offset, mut size) = (0, 0);
-        // SAFETY: callers hold the kernel's library, and both pointers are valid.
+        // SAFETY: the contract gives a loaded kernel, and both pointers are valid.
         match unsafe { driver::cuKernelGetParamInfo(kernel, layouts.len(), &mut offset, &mut size) } {
             Ok(()) => layouts.push((offset, size)),
             Err(error) if error.status() == Some(CUresult::CUDA_ERROR_INVALID_VALUE) => break,
@@ -135,12 +138,16 @@ fn driver_layouts(kernel: CUkernel, count: Option<usize>) -> Result<Option<Vec<(
 }
 
 /// Joins what the driver, the PTX and the cubin each say. `None` if none of them says anything.
-pub(super) fn read(
+///
+/// # Safety
+/// The kernel's library must be loaded.
+pub(super) unsafe fn read(
     kernel: CUkernel,
     declared: Option<&[Param]>,
     in_cubin: impl Fn() -> Option<Layouts>,
 ) -> Result<Option<Box<[Parameter]>>> {
-    let ask_driver = || driver_layouts(kernel, declared.map(<[Param]>::len));
+    // SAFETY: the contract is that of this call.
+    let ask_driver = || unsafe { driver_layouts(kernel, declared.map(<[Param]>::len)) };
     let from_code = || code_layouts(in_cubin(), declared);
     // The driver answers only in a context whose device can run the code. Making a context takes
     // device memory, perhaps on a device that the program never uses, so that is the last resort.

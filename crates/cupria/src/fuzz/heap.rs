@@ -23,19 +23,19 @@ fn note(taken: usize, returned: usize) {
 unsafe impl GlobalAlloc for Measuring {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         note(layout.size(), 0);
-        // SAFETY: the caller vouches for the layout.
+        // SAFETY: `GlobalAlloc`'s contract is that of this call.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         note(layout.size(), 0);
-        // SAFETY: the caller vouches for the layout.
+        // SAFETY: `GlobalAlloc`'s contract is that of this call.
         unsafe { System.alloc_zeroed(layout) }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         note(0, layout.size());
-        // SAFETY: the caller vouches for the block.
+        // SAFETY: `GlobalAlloc`'s contract is that of this call.
         unsafe { System.dealloc(block, layout) }
     }
 }

@@ -175,7 +175,7 @@ impl Callback {
     /// # Safety
     /// `function` must be the `user_data` of a live callback.
     unsafe extern "C" fn run(function: *mut c_void) {
-        // SAFETY: the caller vouches for it.
+        // SAFETY: the contract gives the `user_data` of a live callback, which is such a box.
         let function = unsafe { &*function.cast::<Box<dyn HostFunction>>() };
         track::as_host_function(|| {
             if catch_unwind(AssertUnwindSafe(|| (**function).run())).is_err() {

@@ -167,7 +167,8 @@ impl GraphDefinition {
             }
             Action::Kernel(call) => {
                 state.lifetime.get_or_insert(call.lifetime());
-                KernelCall::set_attributes(raw, call.config(), true).inspect_err(|_| {
+                // SAFETY: the node has just been added, under the lock.
+                unsafe { KernelCall::set_attributes(raw, call.config(), true) }.inspect_err(|_| {
                     // SAFETY: nothing else knows of the node yet.
                     let _ = unsafe { driver::cuGraphDestroyNode(raw) };
                 })?
@@ -263,7 +264,7 @@ impl GraphDefinition {
     }
 }
 
-/// An action that is ready for the driver. A child is cloned first, so that no call locks two families.
+/// An action that is ready for the driver. A child is cloned first, so that no call locks two hierarchies.
 pub(super) struct Prepared {
     /// Always a `NodeResources::Action`. It is put where the node will keep it at once, since it is slow to move.
     action: Arc<NodeResources>,

@@ -235,7 +235,7 @@ impl Graph {
             if capture.is_some_and(|capture| capture.is_foreign) {
                 return Err(refusal_in_capture());
             }
-            // SAFETY: both handles are alive; the caller vouches for the work.
+            // SAFETY: both handles are alive, and the contract covers the kernels and their memory.
             stream.enqueue(|raw| unsafe { driver::cuGraphLaunch(self.raw(), raw) })
         })?;
         drop(in_use);

@@ -135,7 +135,8 @@ impl State {
     pub(super) fn prepare_to_hold(&mut self) -> Result<()> {
         if self.user_objects.is_some() && self.vacant.is_none() {
             let slot = Arc::<Slot>::default();
-            self.vacant = Some((Capture::attach(self.root, slot.clone())?, slot));
+            // SAFETY: a state is reached only while its root is alive.
+            self.vacant = Some((unsafe { Capture::attach(self.root, slot.clone()) }?, slot));
         }
         Ok(())
     }
@@ -169,7 +170,8 @@ impl State {
         self.may_be_edited = true;
         if self.user_objects.is_none() {
             let attach = |(&serial, kept): (_, &Arc<NodeResources>)| {
-                Ok((serial, Capture::attach(self.root, kept.clone())?))
+                // SAFETY: a state is reached only while its root is alive.
+                Ok((serial, unsafe { Capture::attach(self.root, kept.clone()) }?))
             };
             self.user_objects = Some(self.resources.iter().map(attach).collect::<Result<_>>()?);
         }

@@ -34,7 +34,7 @@ impl Node {
             return self.branches()?.pop().map(Action::Child).ok_or_else(|| unknown("no graph"));
         }
         let state = self.lock()?;
-        // SAFETY: the node is alive, and is locked. The caller vouches for the use of its memory.
+        // SAFETY: the node is alive and locked, and the contract covers the buffers in the result.
         unsafe {
             match self.own_action(&state).cloned() {
                 Some(own) if state.may_be_edited => self.refreshed(own, &state),
@@ -95,7 +95,7 @@ impl Node {
     /// The node must be alive, and its hierarchy locked.
     unsafe fn read_kernel(&self) -> Result<(driver::CUDA_KERNEL_NODE_PARAMS, LaunchConfig)> {
         use CUlaunchAttributeID as Id;
-        // SAFETY: the caller vouches for the node, and each field that is read is that of its attribute.
+        // SAFETY: the contract gives a live node, and each field that is read is that of its attribute.
         unsafe {
             let raw = fetch(|raw| driver::cuGraphKernelNodeGetParams(self.raw(), raw))?;
             let attribute =
@@ -140,8 +140,8 @@ impl Node {
                 }
             })
         };
-        // SAFETY: the caller vouches for the node, `fetch` passes valid pointers, and the driver's arrays live
-        // as long as the node. The caller vouches for the memory.
+        // SAFETY: the contract gives a live node, and covers the buffers in the result. `fetch` passes valid
+        // pointers, and the driver's arrays live as long as the node.
         unsafe {
             let endless = |address: u64| {
                 Buffer::from_raw(address, (i64::MAX as u64).saturating_sub(address) as usize, None)

@@ -40,7 +40,7 @@ unsafe impl MemoryResource for GraphMemory {
             // Which streams have launched the graph is not known here.
             false => self.0.primary_context().and_then(Context::wait_until_idle),
         };
-        // SAFETY: the caller vouches for the address.
+        // SAFETY: the contract gives a live allocation from this resource, which the driver frees as a pool's.
         match unsafe { MemoryPool::free(address, stream) } {
             // No launch has allocated it.
             Err(error) if error.status() == Some(CUresult::CUDA_ERROR_INVALID_VALUE) => Ok(()),

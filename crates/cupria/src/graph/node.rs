@@ -143,7 +143,8 @@ impl Node {
         state.prepare_to_hold()?;
         // The driver checks the new grid against the node's cluster, so that goes first.
         let set_former = |is_wanted| {
-            former.map_or(Ok(()), |former| KernelCall::set_attributes(self.raw, former, is_wanted))
+            // SAFETY: `lock` has found the node alive, and is still held.
+            former.map_or(Ok(()), |former| unsafe { KernelCall::set_attributes(self.raw, former, is_wanted) })
         };
         // SAFETY: the node is alive, and the parameters are of its type.
         let set = |parameters: &mut _| Ok(unsafe { driver::cuGraphNodeSetParams(self.raw, parameters) }?);
@@ -151,7 +152,8 @@ impl Node {
             .and_then(|()| prepared.action().with_raw(set))
             .inspect_err(|_| _ = set_former(true))?;
         let outcome = match prepared.action() {
-            Action::Kernel(call) => KernelCall::set_attributes(self.raw, call.config(), true),
+            // SAFETY: `lock` has found the node alive, and is still held.
+            Action::Kernel(call) => unsafe { KernelCall::set_attributes(self.raw, call.config(), true) },
             _ => Ok(()),
         };
         let (kept, _clone) = prepared.into_kept();
@@ -230,13 +232,16 @@ impl Node {
     }
 
     /// Each with the data of its edge, which a captured programmatic launch has.
-    fn raw_neighbours(&self, side: Side) -> Result<Vec<(CUgraphNode, CUgraphEdgeData)>> {
+    ///
+    /// # Safety
+    /// The node must be alive, and its hierarchy locked.
+    unsafe fn raw_neighbours(&self, side: Side) -> Result<Vec<(CUgraphNode, CUgraphEdgeData)>> {
         let ask = if side == Side::Before {
             driver::cuGraphNodeGetDependencies
         } else {
             driver::cuGraphNodeGetDependentNodes
         };
-        // SAFETY: callers hold the lock on a live node, and both arrays have the length that is passed.
+        // SAFETY: the contract gives a live node, and both arrays have the length that is passed.
         unsafe {
             let mut data = vec![
                 CUgraphEdgeData::default();
@@ -252,7 +257,9 @@ impl Node {
 
     fn neighbours(&self, side: Side) -> Result<Vec<Self>> {
         let mut state = self.lock()?;
-        self.raw_neighbours(side)?.into_iter().map(|(raw, _)| self.graph.node(&mut state, raw)).collect()
+        // SAFETY: `lock` has found the node alive, and is still held.
+        let neighbours = unsafe { self.raw_neighbours(side) }?;
+        neighbours.into_iter().map(|(raw, _)| self.graph.node(&mut state, raw)).collect()
     }
 
     fn set_neighbours(&self, side: Side, wanted: &[Self]) -> Result<()> {
@@ -265,8 +272,10 @@ impl Node {
         if new.contains(&self.raw) {
             return Err(Error::refused("a node cannot depend on itself"));
         }
+        // SAFETY: `lock` has found the node alive, and is still held.
+        let neighbours = unsafe { self.raw_neighbours(side) }?;
         let (old, data): (Vec<_>, Vec<_>) =
-            self.raw_neighbours(side)?.into_iter().filter(|(raw, _)| !new.remove(raw)).unzip();
+            neighbours.into_iter().filter(|(raw, _)| !new.remove(raw)).unzip();
         let new: Vec<_> = new.into_iter().collect();
         let edit = |is_adding: bool, others: &[CUgraphNode], data: *const CUgraphEdgeData| {
             let own = vec![self.raw; others.len()];

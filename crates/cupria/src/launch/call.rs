@@ -70,7 +70,7 @@ impl KernelCall {
             kernel.parameters().filter(|parameters| parameters.is_empty() || !pointers.is_null());
         let mut packer = Packer::new(Stream::default_stream(), kernel);
         let parameters = parameters.ok_or_else(|| Error::state("the node's arguments cannot be read"))?;
-        // SAFETY: the caller passes a pointer to a value for each parameter.
+        // SAFETY: the contract gives a pointer to a value for each parameter.
         unsafe { values(parameters, pointers) }.for_each(|value| packer.push_bytes(value));
         Self::from_packed(config, &mut packer)
     }
@@ -84,7 +84,7 @@ impl KernelCall {
         *own = own.with_shape_of(config);
         if let Some(parameters) = kernel.parameters().filter(|_| !pointers.is_null()) {
             let mut store = Store::new(kernel.compact_signature());
-            // SAFETY: the caller passes a pointer to a value for each parameter.
+            // SAFETY: the contract gives a pointer to a value for each parameter.
             unsafe { values(parameters, pointers) }.for_each(|value| store.push(kernel, value));
             *arguments = store.of(kernel).to_store();
         }
@@ -157,11 +157,18 @@ impl KernelCall {
     }
 
     /// Gives a node that part of `config`, or takes it away again.
-    pub(crate) fn set_attributes(node: CUgraphNode, config: LaunchConfig, is_wanted: bool) -> Result<()> {
+    ///
+    /// # Safety
+    /// The node must be alive, and its hierarchy locked.
+    pub(crate) unsafe fn set_attributes(
+        node: CUgraphNode,
+        config: LaunchConfig,
+        is_wanted: bool,
+    ) -> Result<()> {
         let mut attributes = Attributes::new();
         config.as_raw(Default::default(), &mut attributes)?;
         attributes.iter().try_for_each(|attribute| {
-            // SAFETY: callers hold the node, and the value is of the attribute's type.
+            // SAFETY: the contract gives a live node, and the value is of the attribute's type.
             unsafe {
                 let value = if is_wanted { attribute.value } else { CUlaunchAttributeValue::default() };
                 Ok(driver::cuGraphKernelNodeSetAttribute(node, attribute.id, &value)?)

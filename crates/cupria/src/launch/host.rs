@@ -10,7 +10,7 @@ use crate::{Error, Result, Stream, track};
 /// # Safety
 /// `function` must come from `Box::<F>::into_raw`, and not be used again.
 unsafe extern "C" fn run_once<F: FnOnce()>(function: *mut c_void) {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the contract hands over the box.
     let function = unsafe { Box::from_raw(function.cast::<F>()) };
     track::as_host_function(|| {
         if catch_unwind(AssertUnwindSafe(function)).is_err() {

@@ -68,7 +68,7 @@ impl<A> PreparedLaunch<A> {
         let Packed { kernel, config, operands, host_arrays, arguments } = &self.packed;
         let mut submission = Submission::new(&self.stream);
         submission.add_operands(operands)?;
-        // SAFETY: the arguments were complete, the operands are what they use, and the caller answers for the kernel.
+        // SAFETY: the arguments were complete, the operands are what they use, and the contract covers the kernel.
         let outcome = unsafe { submit(&mut submission, kernel, config, arguments.of(kernel), host_arrays) };
         if !submission.needs_drop() {
             std::mem::forget(submission);

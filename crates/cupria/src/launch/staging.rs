@@ -27,7 +27,7 @@ impl StagingBuffer {
         let padding = if arrays.len() > 1 { addresses.start as usize % 256 } else { 0 };
         let size = (addresses.end - addresses.start) as usize;
         let buffer = stream.alloc::<u8>(padding + size)?.into_bytes().slice(padding..)?;
-        // SAFETY: the caller vouches for the source, and the buffer has its size.
+        // SAFETY: the contract gives a readable source, and the buffer has its size.
         unsafe { stream.copy_and_wait(&[&buffer], addresses.start, buffer.address(), size) }?;
         Ok(Self { start: addresses.start, buffer })
     }
@@ -41,11 +41,11 @@ impl StagingBuffer {
         match host.view.filter(|view| !view.layout().is_contiguous()) {
             Some(view) => {
                 let bytes = stream.download(&crate::DeviceBuffer::<u8>::from_bytes(part)?)?;
-                // SAFETY: the caller vouches for the elements, and the bytes are those of their span.
+                // SAFETY: the contract gives writable elements, and the bytes are those of their span.
                 unsafe { view.copy_from_mirror(&bytes) };
                 Ok(())
             }
-            // SAFETY: the caller vouches for the destination, which has the part's size.
+            // SAFETY: the contract gives a writable destination, which has the part's size.
             None => unsafe { stream.copy_and_wait(&[&part], part.address(), start, part.size()) },
         }
     }
@@ -75,6 +75,8 @@ impl<'a> Packer<'a> {
         }
     }
 
+    /// # Safety
+    /// As for [`Stream::launch`].
     #[inline(never)]
     #[track_caller]
     unsafe fn launch_on_host_arrays(&mut self, config: &LaunchConfig) -> Result<Option<Range<u64>>> {
@@ -115,6 +117,8 @@ impl<'a> Packer<'a> {
         Ok(arrays)
     }
 
+    /// # Safety
+    /// As for [`Stream::launch`]. `arrays` must be those from [`take_host_arrays`](Self::take_host_arrays).
     #[inline(never)]
     #[track_caller]
     unsafe fn launch_on_mirrors(
@@ -141,7 +145,7 @@ impl<'a> Packer<'a> {
             }
             let group;
             (group, rest) = rest.split_at(count);
-            // SAFETY: whoever pushed the arrays keeps them alive, and they are in the host's memory.
+            // SAFETY: the contract of `push_array` keeps the arrays alive, and they are in the host's memory.
             let staging_buffer = unsafe { StagingBuffer::of(group, addresses, stream) }?;
             for host in group {
                 let address = staging_buffer.buffer.address() + (host.array.address - staging_buffer.start);
@@ -149,7 +153,7 @@ impl<'a> Packer<'a> {
             }
             staging_buffers.push((staging_buffer, group));
         }
-        // SAFETY: the caller answers for the kernel, and the mirrors are freed on its stream.
+        // SAFETY: the contract covers the kernel, and the staging buffers are freed on its stream.
         unsafe { self.launch(config) }?;
         stream.wait_interruptibly()?;
         stream.sync()?;

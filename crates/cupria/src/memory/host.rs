@@ -97,7 +97,7 @@ impl Stream {
             return Ok(());
         }
         check_apart(source, destination, size)?;
-        // SAFETY: the caller vouches for the ranges, and the copy is over before this returns.
+        // SAFETY: the contract gives both ranges for the call, and the copy is over before this returns.
         let copy = |raw| Ok(unsafe { driver::cuMemcpyAsync(destination, source, size, raw) }?);
         self.submit_and_wait(used, copy)
     }

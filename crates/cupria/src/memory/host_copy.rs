@@ -45,7 +45,7 @@ impl HostCopy {
 
     /// Copies the bytes.
     pub fn run(self) {
-        // SAFETY: the caller of `new` vouched for both ranges.
+        // SAFETY: the contract of `new` gives both ranges whenever the copy runs.
         unsafe { std::ptr::copy(self.source as *const u8, self.destination as *mut u8, self.size) }
     }
 
@@ -60,7 +60,7 @@ impl HostCopy {
     /// `packed` must lead to the bytes from [`pack`](Self::pack), at any alignment.
     #[inline(never)]
     pub unsafe extern "C" fn run_packed(packed: *mut c_void) {
-        // SAFETY: the caller vouches for it.
+        // SAFETY: the contract gives the bytes of a `HostCopy`.
         unsafe { packed.cast::<Self>().read_unaligned() }.run();
     }
 }

@@ -81,7 +81,7 @@ unsafe impl MemoryResource for LegacyPinnedMemory {
     }
 
     unsafe fn deallocate(&self, address: u64, _size: usize, stream: Option<&Stream>) -> Result<()> {
-        // SAFETY: the caller vouches for the address.
+        // SAFETY: the contract gives a live allocation from this resource.
         sync_and_free(any_context(stream), stream, || unsafe {
             driver::cuMemFreeHost(address as *mut c_void)
         })
@@ -109,7 +109,7 @@ unsafe impl MemoryResource for SynchronousDeviceMemory {
     }
 
     unsafe fn deallocate(&self, address: u64, _size: usize, stream: Option<&Stream>) -> Result<()> {
-        // SAFETY: the caller vouches for the address.
+        // SAFETY: the contract gives a live allocation from this resource.
         sync_and_free(self.0.primary_context().cloned(), stream, || unsafe { driver::cuMemFree(address) })
     }
 

@@ -123,7 +123,7 @@ pub mod fd {
     /// # Safety
     /// The descriptor must be open, and have no other owner.
     pub unsafe fn adopt(number: RawFd) -> crate::Result<OwnedFd> {
-        // SAFETY: the caller vouches for it.
+        // SAFETY: the contract gives an open descriptor with no other owner.
         Ok(unsafe { std::os::fd::FromRawFd::from_raw_fd(number) })
     }
 }

@@ -62,7 +62,7 @@ impl FileId {
     }
 }
 
-/// Metadata here has no time that a program cannot set back, so a stamp never vouches for a file.
+/// Metadata here has no time that a program cannot set back, so a stamp never proves a file unchanged.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct FileStamp;
 

@@ -251,7 +251,7 @@ impl GraphicsMapping {
     /// # Safety
     /// As for `end`.
     pub unsafe fn end_or_warn(self) {
-        // SAFETY: the caller vouches for that.
+        // SAFETY: the contract is that of this call.
         track::release("an OpenGL mapping", move || unsafe { self.end(None) });
     }
 }

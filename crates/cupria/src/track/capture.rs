@@ -99,7 +99,8 @@ impl Capture {
         })?;
         // No other thread may find it before the graph is certain to hold it.
         let capture = Arc::new(Self { id, is_foreign: true, contents: Mutex::default() });
-        Self::attach(graph, capture.clone()).map_err(|error| {
+        // SAFETY: the driver has just given the graph, which lives until the capture has ended.
+        unsafe { Self::attach(graph, capture.clone()) }.map_err(|error| {
             error.explained("the graph that is being captured could not be given what it uses")
         })?;
         CAPTURES.lock().insert(id, Arc::downgrade(&capture));
@@ -107,7 +108,10 @@ impl Capture {
     }
 
     /// Has the driver keep `owner` for as long as `graph`, or anything made from it, can run.
-    pub(crate) fn attach(graph: CUgraph, owner: SharedOwner) -> Result<CUuserObject> {
+    ///
+    /// # Safety
+    /// The graph must be alive.
+    pub(crate) unsafe fn attach(graph: CUgraph, owner: SharedOwner) -> Result<CUuserObject> {
         /// # Safety
         /// `owner` must come from `Box::<SharedOwner>::into_raw`, and not be used again.
         unsafe extern "C" fn let_go(owner: *mut c_void) {
@@ -117,7 +121,8 @@ impl Capture {
         }
         let pointer = Box::into_raw(Box::new(owner));
         let no_sync = CUuserObject_flags::CU_USER_OBJECT_NO_DESTRUCTOR_SYNC.0;
-        // SAFETY: the driver calls `let_go` once, and only if the object is created; the graph takes its reference.
+        // SAFETY: the contract gives a live graph, which takes the object's reference. The driver calls `let_go`
+        // once, and only if the object is created.
         unsafe {
             let object =
                 fetch(|object| driver::cuUserObjectCreate(object, pointer.cast(), Some(let_go), 1, no_sync))

@@ -207,7 +207,7 @@ impl Producer {
     /// # Safety
     /// It must be a default stream, or live for as long as the result is in use.
     pub(crate) unsafe fn bind(&self, device: Device) -> Result<Stream> {
-        // SAFETY: the caller keeps the stream alive.
+        // SAFETY: the contract keeps the stream alive while the result is in use.
         unsafe { Stream::from_raw(self.stream, None) }.bind_to(self.device.map_or(Ok(device), Device::new)?)
     }
 }

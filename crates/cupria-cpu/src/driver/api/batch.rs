@@ -12,7 +12,7 @@ pub unsafe fn spread<T: Copy>(
     option_count: usize,
     count: usize,
 ) -> Result<Vec<T>> {
-    // SAFETY: the caller vouches for the arrays.
+    // SAFETY: the contract gives arrays that are null or of that length.
     let (options, firsts) =
         unsafe { (call::array(options, option_count)?, call::array(firsts, option_count)?) };
     let is_valid = firsts.first() == Some(&0) && firsts.iter().chain([&count]).is_sorted_by(|a, b| a < b);

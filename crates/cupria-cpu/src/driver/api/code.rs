@@ -51,7 +51,7 @@ unsafe fn enumerate(
 ) -> Result {
     ensure!(!handles.is_null() || room == 0, CUDA_ERROR_INVALID_VALUE, "the array is null");
     for (index, name) in library.kernel_names().take(room as usize).enumerate() {
-        // SAFETY: the caller vouches for the room.
+        // SAFETY: the contract gives room for `room` handles, and the array is not null.
         unsafe { handles.add(index).write(find(name)?) };
     }
     Ok(())

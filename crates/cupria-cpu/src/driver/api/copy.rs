@@ -81,7 +81,7 @@ unsafe fn copy_batch(
     failed: &mut usize,
 ) -> Result {
     let stream = Stream::usable_for_batch(raw_stream)?;
-    // SAFETY: the caller vouches for the arrays.
+    // SAFETY: the contract gives arrays that are null or of those lengths.
     let (destinations, sources, sizes, attributes) = unsafe {
         let attributes = batch::spread(attributes, firsts, attribute_count, count)?;
         (

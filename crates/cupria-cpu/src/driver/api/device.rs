@@ -18,7 +18,7 @@ use crate::driver::memory::location::ordinal;
 unsafe fn write_text(text: &str, buffer: *mut c_char, room: i32) -> Result {
     ensure!(!buffer.is_null() && room > 0, CUDA_ERROR_INVALID_VALUE, "there is no room for the text");
     let length = text.len().min(room as usize - 1);
-    // SAFETY: the caller vouches for the room, which holds the text and a NUL.
+    // SAFETY: the contract gives `room` bytes, which hold the text and a NUL.
     unsafe {
         buffer.copy_from_nonoverlapping(text.as_ptr().cast(), length);
         buffer.add(length).write(0);

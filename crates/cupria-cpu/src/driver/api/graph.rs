@@ -25,7 +25,7 @@ pub unsafe fn dependencies(
     edges: *const CUgraphEdgeData,
     count: usize,
 ) -> Result<Vec<usize>> {
-    // SAFETY: the caller vouches for the arrays.
+    // SAFETY: the contract gives arrays that are null or of that length.
     let (nodes, edges) =
         unsafe { (call::array(nodes, count)?, call::array(edges, count).unwrap_or_default()) };
     let are_plain = edges.iter().all(|edge| [edge.from_port, edge.to_port, edge.type_] == [0; 3]);
@@ -44,7 +44,7 @@ unsafe fn list<'a>(
     count: *mut usize,
 ) -> Result {
     let mut found = found.into_iter();
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: the contract gives a valid `count`, and arrays that are null or that long.
     unsafe {
         let room = call::read(count)?;
         count.write(if nodes.is_null() { found.len() } else { found.len().min(room) });
@@ -67,7 +67,7 @@ unsafe fn set_edges(
     count: usize,
     are_wanted: bool,
 ) -> Result {
-    // SAFETY: the caller vouches for the arrays.
+    // SAFETY: the contract gives arrays that are null or of that length.
     let [from, to] = ends.map(|nodes| unsafe { dependencies(nodes, edges, count) });
     definitions().set_edges(graph.0.addr(), &from?, &to?, are_wanted)
 }

@@ -43,7 +43,7 @@ fn instantiate(
 pub unsafe fn set_params(executable: CUgraphExec, node: CUgraphNode, raw: &CUgraphNodeParams) -> Result {
     let executable = find(executable)?;
     let node = node.0.addr();
-    // SAFETY: the caller vouches for the parameters.
+    // SAFETY: the contract gives parameters of their type.
     executable.set_action(node, unsafe { action(raw, Some(&executable.action(node)?)) }?)
 }
 

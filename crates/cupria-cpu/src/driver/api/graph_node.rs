@@ -32,7 +32,7 @@ pub unsafe fn action(raw: &CUgraphNodeParams, former: Option<&Action>) -> Result
         ensure!(can_change, CUDA_ERROR_NOT_SUPPORTED, "the parameters of a {kind:?} cannot change");
     }
     let event = |event: CUevent| handles::get(event.0).map(|found| (event.0.addr(), found));
-    // SAFETY: the caller vouches for the field of this type, and for what it points to.
+    // SAFETY: the contract gives the field of this type, and what it points to.
     unsafe {
         Ok(match raw.type_ {
             Type::CU_GRAPH_NODE_TYPE_EMPTY => Action::Empty,
@@ -113,7 +113,7 @@ pub unsafe fn action(raw: &CUgraphNodeParams, former: Option<&Action>) -> Result
 /// # Safety
 /// As for [`action`].
 pub unsafe fn add(graph: usize, before: &[usize], raw: &mut CUgraphNodeParams) -> Result<usize> {
-    // SAFETY: the caller vouches for the parameters.
+    // SAFETY: the contract gives parameters of their type.
     let node = unsafe {
         if raw.type_ == Type::CU_GRAPH_NODE_TYPE_CONDITIONAL {
             let raw = raw.anon.conditional;
@@ -149,7 +149,7 @@ fn kernel_of(node: CUgraphNode) -> Result<KernelCall> {
 /// # Safety
 /// As for [`action`].
 pub unsafe fn set_params(node: CUgraphNode, raw: &CUgraphNodeParams) -> Result {
-    // SAFETY: the caller vouches for the parameters.
+    // SAFETY: the contract gives parameters of their type.
     let action = unsafe { action(raw, Some(&action_of(node)?)) }?;
     definitions().set_action(node.0.addr(), action)
 }

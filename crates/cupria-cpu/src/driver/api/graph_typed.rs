@@ -62,7 +62,7 @@ unsafe fn add(
     count: usize,
     raw: &mut CUgraphNodeParams,
 ) -> Result {
-    // SAFETY: the caller vouches for both.
+    // SAFETY: the contract gives `count` nodes, and parameters of their type.
     node.make(|| unsafe {
         let before = dependencies(before, std::ptr::null(), count)?;
         Ok(CUgraphNode(graph_node::add(graph.0.addr(), &before, raw)? as _))

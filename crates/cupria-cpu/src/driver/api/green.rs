@@ -60,7 +60,7 @@ fn group_size(wish: &CU_DEV_SM_RESOURCE_GROUP_PARAMS, left: u32) -> Result<u32> 
 /// `results` must be null, or have room for all the groups.
 unsafe fn deliver(groups: &[Multiprocessors], results: *mut CUdevResource) {
     for (index, group) in groups.iter().enumerate().filter(|_| !results.is_null()) {
-        // SAFETY: the caller vouches for the room.
+        // SAFETY: the contract gives room for every group.
         unsafe { results.add(index).write_unaligned(group.to_raw()) };
     }
 }

@@ -20,7 +20,7 @@ pub unsafe fn launch(
     extra: *mut *mut c_void,
 ) -> Result {
     let stream = Stream::usable(stream)?;
-    // SAFETY: the caller vouches for the arguments.
+    // SAFETY: the contract is that of this call.
     let call = unsafe { KernelCall::new(handle, stream.context.clone(), shape, pointers, extra) }
         .map_err(|failure| capture::break_with(&stream, failure))?;
     let is_same_context = call.context().id == stream.context.primary_or_self().id;

@@ -60,7 +60,7 @@ impl Span {
             CUDA_ERROR_INVALID_VALUE,
             "a batch needs ranges, and its flags must be 0"
         );
-        // SAFETY: the caller vouches for the arrays.
+        // SAFETY: the contract gives arrays that are null or of that length.
         let (starts, sizes) = unsafe { (call::array(starts, count)?, call::array(sizes, count)?) };
         starts.iter().zip(sizes).map(|(&start, &size)| Self::new(start, size)).collect()
     }
@@ -132,7 +132,7 @@ unsafe fn prefetch_all(
     firsts: *mut usize,
     count: usize,
 ) -> Result {
-    // SAFETY: the caller vouches for the arrays.
+    // SAFETY: the contract gives arrays that are null or of that length.
     let locations = unsafe { batch::spread(locations, firsts, count, spans.len()) }?;
     let targets = locations.iter().map(target).collect::<Result<Vec<_>>>()?;
     spans.iter().zip(targets).for_each(|(span, target)| span.prefetch(target));
@@ -175,7 +175,7 @@ unsafe fn answer(place: *mut c_void, size: usize, attribute: Attribute, advice: 
     ensure!(fits, CUDA_ERROR_INVALID_VALUE, "{attribute:?} does not take {size} bytes");
     let padded = values.into_iter().chain(std::iter::repeat(CU_DEVICE_INVALID));
     (0..size).step_by(4).zip(padded).try_for_each(|(offset, value)| {
-        // SAFETY: the caller vouches for the room. A null pointer fails at the first value.
+        // SAFETY: the contract gives `size` bytes. A null pointer fails at the first value.
         unsafe { call::write_number(place.wrapping_byte_add(offset), value as u64, 4) }
     })
 }

@@ -70,7 +70,7 @@ unsafe fn answer(
         }
         _ => return Err(fail!(CUDA_ERROR_NOT_SUPPORTED, "the CPU device does not answer {attribute:?}")),
     };
-    // SAFETY: the caller vouches for the room.
+    // SAFETY: the contract gives room for the attribute's type, which has this size.
     unsafe { call::write_number(place, value, size) }
 }
 

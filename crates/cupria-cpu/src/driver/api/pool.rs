@@ -63,7 +63,7 @@ fn of_device(device: CUdevice) -> Result<Properties> {
 /// # Safety
 /// `location` must be null or valid.
 unsafe fn of_location(location: *mut CUmemLocation, type_: CUmemAllocationType) -> Result<Properties> {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the contract gives a null or valid pointer.
     let location = unsafe { call::read(location) }?;
     let is_fixed = location.type_ != CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT;
     ensure!(is_fixed, CUDA_ERROR_NOT_SUPPORTED, "a pool's NUMA node must be given by its number");

@@ -34,7 +34,7 @@ pub unsafe fn export(
     let file = file.filter(|_| require_file_descriptor(type_).is_ok());
     let file =
         file.ok_or_else(|| fail!(CUDA_ERROR_INVALID_VALUE, "the memory was not made here for {type_:?}"))?;
-    // SAFETY: the caller vouches for the room.
+    // SAFETY: the contract gives room for a descriptor.
     unsafe { call::write_number(place, file.export().map_err(exhausted)? as u64, size_of::<i32>()) }
 }
 

@@ -70,7 +70,7 @@ pub unsafe fn load(image: *const c_void) -> Result<Code> {
 /// `image` must be null, a binary or terminated text, which lasts for `'a`.
 unsafe fn bytes_of<'a>(image: *const c_void) -> Result<&'a [u8]> {
     ensure!(!image.is_null(), CUDA_ERROR_INVALID_VALUE, "the image is null");
-    // SAFETY: the caller vouches for it. Both binary formats have a NUL in their header, which gives their size.
+    // SAFETY: the contract gives a binary or terminated text. A binary's header has a NUL, and gives its size.
     unsafe {
         let mut bytes = CStr::from_ptr(image.cast()).to_bytes();
         let formats: [(_, _, SizeFromHeader); 2] = [

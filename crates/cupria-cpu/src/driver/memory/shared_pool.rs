@@ -131,7 +131,7 @@ impl Block {
     /// # Safety
     /// The address space must have set room for the block aside at `address`.
     pub unsafe fn show_at(&self, address: u64) -> Result {
-        // SAFETY: the data follows the record, and the caller vouches for the room.
+        // SAFETY: the data follows the record, and the contract gives room for it at `address`.
         unsafe { self.pages.show_at(GRANULE, span(self.size) - GRANULE, address) }.map_err(exhausted)
     }
 }

@@ -89,7 +89,7 @@ impl Shape {
             shared: config.sharedMemBytes,
             ..Self::default()
         };
-        // SAFETY: the caller vouches for the attributes.
+        // SAFETY: the contract gives the attributes, each with the value that its id names.
         unsafe {
             for attribute in call::array(config.attrs, config.numAttrs as usize)? {
                 shape.set_attribute(attribute.id, &attribute.value)?;
@@ -160,12 +160,12 @@ impl Shape {
     /// The value must be the one that the id names.
     pub unsafe fn set_attribute(&mut self, id: Id, value: &CUlaunchAttributeValue) -> Result {
         match id {
-            // SAFETY: the caller vouches for the field.
+            // SAFETY: the contract gives the field that this id names.
             Id::CU_LAUNCH_ATTRIBUTE_COOPERATIVE => self.is_cooperative = unsafe { value.cooperative } != 0,
-            // SAFETY: the caller vouches for the field.
+            // SAFETY: the contract gives the field that this id names.
             Id::CU_LAUNCH_ATTRIBUTE_PRIORITY => self.priority = unsafe { value.priority },
             Id::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION => {
-                // SAFETY: the caller vouches for the field.
+                // SAFETY: the contract gives the field that this id names.
                 let CUlaunchAttributeValue_clusterDim { x, y, z } = unsafe { value.clusterDim };
                 self.cluster = [x, y, z];
             }
@@ -247,7 +247,7 @@ unsafe fn gather(
         CUDA_ERROR_INVALID_VALUE,
         "the arguments are given in two ways"
     );
-    // SAFETY: the caller vouches for the lists, and for what their entries point to.
+    // SAFETY: the contract gives the lists, and what their entries point to, as the driver's API has them.
     unsafe {
         if extra.is_null() {
             let mut bytes = vec![0; total];
@@ -330,7 +330,7 @@ impl KernelCall {
         let is_shared = context.primary_or_self().id == function.module.context.id;
         let runs_in = if is_shared { context } else { function.module.context.clone() };
         check(&function, &shape, runs_in.share.multiprocessors)?;
-        // SAFETY: the caller vouches for the arguments.
+        // SAFETY: the contract is that of this call.
         let params = unsafe { gather(function.kernel.info(), pointers, extra) }?;
         let pointers = function
             .kernel

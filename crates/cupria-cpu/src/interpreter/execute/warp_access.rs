@@ -112,7 +112,7 @@ impl<A: Integer + Lane> Reach<A> {
     /// The op's first input is a row of `A`.
     #[inline(always)]
     unsafe fn new(executor: &mut Executor<'_>, op: &Op, access: &Access, lanes: u32) -> Self {
-        // SAFETY: the caller vouches for the class.
+        // SAFETY: the contract gives a row of `A`.
         let leader = unsafe { A::read(&executor.banks, op.inputs[0], first(lanes)) }.widen();
         let address = executor.generic(access, leader);
         Self {
@@ -185,6 +185,8 @@ fn for_lanes(lanes: u32, action: impl FnMut(usize)) {
     if lanes == ALL_LANES { (0..LANES).for_each(action) } else { each(lanes).for_each(action) }
 }
 
+/// # Safety
+/// As for a [`WarpAccess`].
 #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
 unsafe fn load<A: Integer + Lane, T: Integer, R: Integer + Lane>(
     executor: &mut Executor<'_>,
@@ -192,7 +194,7 @@ unsafe fn load<A: Integer + Lane, T: Integer, R: Integer + Lane>(
     access: &Access,
     lanes: u32,
 ) -> bool {
-    // SAFETY: the base is a row of `A` and the outputs are rows of `R`, as the caller vouches. Each `T`
+    // SAFETY: by the contract the base is a row of `A` and the outputs are rows of `R`. Each `T`
     // that is read was found to be aligned and inside a span, which is mapped.
     unsafe {
         let reach = Reach::<A>::new(executor, op, access, lanes);
@@ -212,6 +214,8 @@ unsafe fn load<A: Integer + Lane, T: Integer, R: Integer + Lane>(
     true
 }
 
+/// # Safety
+/// As for a [`WarpAccess`].
 #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
 unsafe fn store<A: Integer + Lane, T: Integer, R: Integer + Lane>(
     executor: &mut Executor<'_>,
@@ -219,7 +223,7 @@ unsafe fn store<A: Integer + Lane, T: Integer, R: Integer + Lane>(
     access: &Access,
     lanes: u32,
 ) -> bool {
-    // SAFETY: the base is a row of `A` and the values are rows of `R`, as the caller vouches. Each `T`
+    // SAFETY: by the contract the base is a row of `A` and the values are rows of `R`. Each `T`
     // that is written was found to be aligned and inside a writable span, which is mapped.
     unsafe {
         let reach = Reach::<A>::new(executor, op, access, lanes);

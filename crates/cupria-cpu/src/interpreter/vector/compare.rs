@@ -83,12 +83,14 @@ pub(super) fn select(
     Some(own_code.filter(|_| is_simple).unwrap_or(any_form))
 }
 
+/// # Safety
+/// As for a [`WarpFunction`].
 #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
 unsafe fn of_numbers<T: Lane + PartialOrd>(banks: &Banks, op: &Op, lanes: u32) {
     let Kind::Compute(Formula::Computation(Computation::Compare { comparison, .. }), _) = op.kind else {
         return;
     };
-    // SAFETY: the caller vouches for the classes.
+    // SAFETY: the contract gives the classes that `select` chose.
     unsafe {
         let outcome =
             outcome::<T>(comparison, &read_row(banks, op.inputs[0]), &read_row(banks, op.inputs[1]));
@@ -97,6 +99,9 @@ unsafe fn of_numbers<T: Lane + PartialOrd>(banks: &Banks, op: &Op, lanes: u32) {
 }
 
 /// For `F32`, and for one or two halves.
+///
+/// # Safety
+/// As for a [`WarpFunction`].
 #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
 unsafe fn of_any_floats(banks: &Banks, op: &Op, lanes: u32) {
     let Kind::Compute(Formula::Computation(Computation::Compare { comparison, ty, flush, .. }), _) = op.kind
@@ -104,7 +109,7 @@ unsafe fn of_any_floats(banks: &Banks, op: &Op, lanes: u32) {
         return;
     };
     let format = Format::of(ty);
-    // SAFETY: the caller vouches for the classes.
+    // SAFETY: the contract gives the classes that `select` chose.
     unsafe {
         let a = read_row(banks, op.inputs[0]);
         let b = read_row(banks, op.inputs[1]);
@@ -158,7 +163,7 @@ unsafe fn write_outcomes(banks: &Banks, op: &Op, lanes: u32, outcome: u32, upper
     let parts = if upper.is_some() { [truth & 0xffff, (truth & 0xffff) << 16] } else { [truth, 0] };
     let [low, high] = parts.map(|part| result.extend(part) as u32);
     let part = |mask: u32, lane: usize, bits: u32| if mask & 1 << lane != 0 { bits } else { 0 };
-    // SAFETY: the caller vouches that the output of `set` is narrow.
+    // SAFETY: `select` gives `set` a narrow output, and the contract gives that class.
     unsafe {
         u32::write(banks, op.outputs[0], lanes, |lane| part(first, lane, low) | part(second, lane, high))
     }

@@ -148,7 +148,7 @@ impl Conversion {
     unsafe fn singles(self, banks: &Banks, reg: Reg, shift: u32) -> Row<f32> {
         // `.ftz` is for `F32` alone, and a GPU ignores it on the way to `F16`.
         let flush = self.mode.flush && self.from == Type::F32 && Format::of(self.to) != Format::F16;
-        // SAFETY: the caller vouches for the class.
+        // SAFETY: the contract gives a narrow row.
         decode(Format::of(self.from), &unsafe { read_row(banks, reg) }, shift, flush)
     }
 
@@ -160,7 +160,7 @@ impl Conversion {
     #[inline]
     #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
     unsafe fn doubles(self, banks: &Banks, reg: Reg, shift: u32) -> Row<f64> {
-        // SAFETY: the caller vouches for the class, which follows from the type's width.
+        // SAFETY: the contract gives the source's class, which follows from the type's width.
         let values = unsafe {
             match self.from {
                 Type::F64 => read_row(banks, reg),
@@ -217,7 +217,7 @@ fn range(ty: Type, limit: i64) -> (i64, i64) {
 #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
 unsafe fn integers(banks: &Banks, reg: Reg, ty: Type) -> Row<i64> {
     if ty.bits() == 64 {
-        // SAFETY: the caller vouches for the class.
+        // SAFETY: the contract gives the type's class, which is wide.
         return unsafe { read_row(banks, reg) };
     }
     // SAFETY: as above.
@@ -243,10 +243,12 @@ unsafe fn write_integers(banks: &Banks, op: &Op, lanes: u32, rare: u32, value: i
     }
 }
 
+/// # Safety
+/// As for a [`WarpFunction`].
 #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
 unsafe fn between_integers(banks: &Banks, op: &Op, lanes: u32) {
     let Some(Conversion { to, from, mode, .. }) = Conversion::of(op) else { return };
-    // SAFETY: the caller vouches for the classes.
+    // SAFETY: the contract gives the classes that `select` chose.
     unsafe {
         let values = integers(banks, op.inputs[0], from);
         if mode.saturate {
@@ -259,6 +261,8 @@ unsafe fn between_integers(banks: &Banks, op: &Op, lanes: u32) {
     }
 }
 
+/// # Safety
+/// As for a [`WarpFunction`].
 #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
 unsafe fn float_to_integer(banks: &Banks, op: &Op, lanes: u32) {
     const LIMIT: i64 = (1 << 51) - 1;
@@ -266,7 +270,7 @@ unsafe fn float_to_integer(banks: &Banks, op: &Op, lanes: u32) {
     let (least, greatest) = range(conversion.to, LIMIT);
     let (least, greatest) = (least as f64, greatest as f64);
     let limit = if conversion.to.bits() == 64 { LIMIT as f64 } else { f64::INFINITY };
-    // SAFETY: the caller vouches for the classes.
+    // SAFETY: the contract gives the classes that `select` chose.
     unsafe {
         let values = conversion.doubles(banks, op.inputs[0], 0);
         let rare = !mask_of(|lane| values[lane].abs() <= limit);
@@ -277,10 +281,12 @@ unsafe fn float_to_integer(banks: &Banks, op: &Op, lanes: u32) {
     }
 }
 
+/// # Safety
+/// As for a [`WarpFunction`].
 #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
 unsafe fn to_double(banks: &Banks, op: &Op, lanes: u32) {
     let Some(conversion) = Conversion::of(op) else { return };
-    // SAFETY: the caller vouches for the classes.
+    // SAFETY: the contract gives the classes that `select` chose.
     unsafe {
         let values = conversion.doubles(banks, op.inputs[0], 0);
         write_result(banks, op, lanes, mask_of(|lane| values[lane].is_nan()), &values);
@@ -288,6 +294,9 @@ unsafe fn to_double(banks: &Banks, op: &Op, lanes: u32) {
 }
 
 /// To one or two floats in a word.
+///
+/// # Safety
+/// As for a [`WarpFunction`].
 #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
 unsafe fn to_any_float(banks: &Banks, op: &Op, lanes: u32) {
     let Some(conversion @ Conversion { to, from, mode, .. }) = Conversion::of(op) else { return };
@@ -302,7 +311,7 @@ unsafe fn to_any_float(banks: &Banks, op: &Op, lanes: u32) {
             Type::F32 => (op.inputs[(count - 1 - index) as usize], 0),
             _ => (op.inputs[0], index * from.bits() / 2),
         };
-        // SAFETY: the caller vouches for the classes.
+        // SAFETY: the contract gives the classes that `select` chose.
         let values = unsafe {
             match is_single {
                 true => conversion.singles(banks, reg, shift),
@@ -314,6 +323,6 @@ unsafe fn to_any_float(banks: &Banks, op: &Op, lanes: u32) {
         results = row_of(|lane| results[lane] | bits[lane] << position);
         rare |= borderline | mask_of(|lane| values[lane].is_nan());
     }
-    // SAFETY: the caller vouches that the output is narrow.
+    // SAFETY: the contract gives the narrow output that `select` chose.
     unsafe { write_result::<u32>(banks, op, lanes, rare, &results) }
 }

@@ -156,6 +156,9 @@ fn coarse(op: FloatOp) -> Option<Vectorised> {
 }
 
 /// Any operation, with any modifiers, on `F32` or on one or two halves.
+///
+/// # Safety
+/// As for a [`WarpFunction`](super::WarpFunction).
 #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
 unsafe fn any_form(banks: &Banks, op: &Op, lanes: u32) {
     let Kind::Compute(Formula::Computation(Computation::Float { op: operation, ty, mode }), _) = op.kind
@@ -167,7 +170,7 @@ unsafe fn any_form(banks: &Banks, op: &Op, lanes: u32) {
     let mut shift = 0;
     while shift < ty.bits() {
         let input = |index: usize| {
-            // SAFETY: `compute` asks only for the operation's own inputs, which the caller vouches are narrow.
+            // SAFETY: `compute` asks only for the operation's own inputs, which the contract makes narrow.
             decode(format, &unsafe { read_row(banks, op.inputs[index]) }, shift, mode.flush)
         };
         let values = compute(operation, format, mode.rounding, input, &mut rare);
@@ -176,7 +179,7 @@ unsafe fn any_form(banks: &Banks, op: &Op, lanes: u32) {
         rare |= borderline;
         shift += format.width();
     }
-    // SAFETY: the caller vouches that the output is narrow.
+    // SAFETY: the contract gives the narrow output that `select` chose.
     unsafe { write_result::<u32>(banks, op, lanes, rare, &results) }
 }
 

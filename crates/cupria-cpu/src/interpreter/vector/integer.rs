@@ -193,13 +193,15 @@ fn dot_product<const COUNT: u32, const FIRST: u32>(a_signed: bool, b_signed: boo
         if signed { at_top as i32 >> (32 - width) } else { (at_top >> (32 - width)) as i32 }
     }
 
+    /// # Safety
+    /// As for a [`WarpFunction`](super::WarpFunction).
     #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
     unsafe fn run<const COUNT: u32, const FIRST: u32, const A_SIGNED: bool, const B_SIGNED: bool>(
         banks: &Banks,
         op: &Op,
         lanes: u32,
     ) {
-        // SAFETY: the caller vouches that the rows are narrow.
+        // SAFETY: the contract gives the narrow rows that are named below.
         unsafe {
             let input = |index: usize, lane| u32::read(banks, op.inputs[index], lane);
             u32::write(banks, op.outputs[0], lanes, |lane| {

@@ -58,13 +58,13 @@ macro_rules! short_lanes {
 
             #[inline(always)]
             unsafe fn read(banks: &Banks, reg: Reg, lane: usize) -> Self {
-                // SAFETY: the caller vouches that the row is narrow.
+                // SAFETY: the contract gives a narrow row.
                 unsafe { i32::read(banks, reg, lane) as Self }
             }
 
             #[inline(always)]
             unsafe fn write(banks: &Banks, reg: Reg, lanes: u32, mut value: impl FnMut(usize) -> Self) {
-                // SAFETY: the caller vouches for the row and the host.
+                // SAFETY: the contract gives a narrow output, and a host with vector code.
                 unsafe { i32::write(banks, reg, lanes, #[inline(always)] |lane| value(lane).into()) }
             }
         }
@@ -84,7 +84,7 @@ impl Lane for bool {
 
     #[inline(always)]
     unsafe fn write(banks: &Banks, reg: Reg, lanes: u32, value: impl FnMut(usize) -> Self) {
-        // SAFETY: a predicate's row is one mask, and the caller vouches for the host.
+        // SAFETY: a predicate's row is one mask, and the contract gives a host with vector code.
         unsafe {
             let mask = gather_bits(value);
             let row = banks.pointer::<u32>(reg);
@@ -128,7 +128,7 @@ pub(super) fn mask_of(test: impl FnMut(usize) -> bool) -> u32 {
 /// `reg` is of `T`'s class.
 #[inline(always)]
 pub(super) unsafe fn read_row<T: Lane>(banks: &Banks, reg: Reg) -> Row<T> {
-    // SAFETY: the caller vouches for the class.
+    // SAFETY: the contract gives a row of `T`'s class.
     row_of(|lane| unsafe { T::read(banks, reg, lane) })
 }
 
@@ -139,7 +139,7 @@ pub(super) unsafe fn read_row<T: Lane>(banks: &Banks, reg: Reg) -> Row<T> {
 /// As for [`Lane::write`], with the op's first output.
 #[inline(always)]
 pub(super) unsafe fn write_result<T: Lane>(banks: &Banks, op: &Op, lanes: u32, rare: u32, values: &Row<T>) {
-    // SAFETY: the caller vouches for the row and the host.
+    // SAFETY: the contract is that of this call.
     unsafe { T::write(banks, op.outputs[0], lanes & !rare, |lane| values[lane]) };
     if lanes & rare != 0 {
         lane_by_lane(banks, op, lanes & rare);
@@ -163,10 +163,12 @@ macro_rules! vector {
             false $(| { let $result = result; $is_rare })?
         }
 
+        /// # Safety
+        /// As for a `WarpFunction`.
         #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
         unsafe fn run(banks: &registers::Banks, op: &Op, lanes: u32) {
             let [$($name,)* ..] = op.inputs;
-            // SAFETY: the caller vouches for the classes.
+            // SAFETY: the contract gives the classes that are named below.
             unsafe {
                 if false $(| { stringify!($result); true })? {
                     let values = registers::row_of(|lane| one_lane($(<$ty>::read(banks, $name, lane)),*));
@@ -191,10 +193,12 @@ macro_rules! masks {
         use $crate::interpreter::registers::{Banks, Class};
         use $crate::interpreter::{code::Op, vector::Vectorised};
 
+        /// # Safety
+        /// As for a `WarpFunction`.
         unsafe fn run(banks: &Banks, op: &Op, lanes: u32) {
             let [$($name,)* ..] = op.inputs.map(|reg| banks.pointer::<u32>(reg));
             let row = banks.pointer::<u32>(op.outputs[0]);
-            // SAFETY: the caller vouches that these are predicates, each one mask.
+            // SAFETY: the contract gives predicates, each of which is one mask.
             unsafe {
                 $(let $name = *$name;)*
                 *row = *row & !lanes | $body & lanes;

@@ -46,9 +46,11 @@ pub(super) fn unpack(bits: u32, parts: usize) -> Option<Vectorised> {
     })
 }
 
+/// # Safety
+/// As for a [`WarpFunction`](super::WarpFunction).
 #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
 unsafe fn split<T: Lane + Into<u64>, const BITS: usize>(banks: &Banks, op: &Op, lanes: u32) {
-    // SAFETY: the caller vouches that the input is of this class.
+    // SAFETY: the contract gives the input that `unpack` chose, which is of `T`'s class.
     let whole = unsafe { read_row::<T>(banks, op.inputs[0]) };
     for (index, &part) in op.outputs.iter().enumerate().take(8 * size_of::<T>() / BITS) {
         if part.is_present() {

@@ -208,7 +208,7 @@ impl Batching {
         if !is_sure
             || state.batching.visits.load(Relaxed) != 0
             || state.lifetime.has_ended()
-            || !(if list.launches.is_empty() { Self::arm(state) } else { is_undisturbed(state.raw) })
+            || !(if list.launches.is_empty() { Self::arm(state) } else { is_undisturbed(state) })
         {
             return false;
         }
@@ -244,7 +244,8 @@ impl Batching {
         this.is_armed.store(true, SeqCst);
         let is_armed = this.visits.load(SeqCst) == 0
             && DEVICE_VISITS.load(SeqCst) == 0
-            && is_capturing(state.raw) == Ok(false)
+            // SAFETY: the stream is alive.
+            && unsafe { is_capturing(state.raw) } == Ok(false)
             // SAFETY: the stream is alive. In the relaxed mode, no other call of any thread is refused.
             && unsafe { driver::cuStreamBeginCapture(state.raw, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED) }.is_ok();
         if !is_armed {
@@ -255,13 +256,20 @@ impl Batching {
 }
 
 /// Whether an armed stream is still capturing, and has captured nothing.
-fn is_undisturbed(stream: CUstream) -> bool {
+fn is_undisturbed(state: &StreamState) -> bool {
     let mut status = CUstreamCaptureStatus::default();
     let mut ends = std::ptr::null();
     let mut count = 0;
     // SAFETY: the stream is alive, the places are valid, and the other results are optional.
     let asked = unsafe {
-        driver::cuStreamGetCaptureInfo_v2(stream, &mut status, null_mut(), null_mut(), &mut ends, &mut count)
+        driver::cuStreamGetCaptureInfo_v2(
+            state.raw,
+            &mut status,
+            null_mut(),
+            null_mut(),
+            &mut ends,
+            &mut count,
+        )
     };
     asked.is_ok() && status == CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE && count == 0
 }
@@ -294,7 +302,8 @@ impl List {
 
     /// Returns whether another library has added work.
     fn send_armed(&self, state: &Arc<StreamState>) -> Result<bool> {
-        let captured = foreign::end_capture(state.raw);
+        // SAFETY: the stream is alive.
+        let captured = unsafe { foreign::end_capture(state.raw) };
         let _scope = state.context.enter_unchecked();
         let mut digest = FxBuildHasher.build_hasher();
         self.launches.iter().for_each(|launch| digest.write_u64(launch.shape.kernel));
@@ -310,7 +319,8 @@ impl List {
             true => Ok(()),
             false => self.launches.iter().map(|launch| launch.send(state)).fold(Ok(()), Result::and),
         };
-        let others = captured.and_then(|graph| foreign::launch(graph, state.raw));
+        // SAFETY: the stream is alive, and nothing else has the graph that its capture gave.
+        let others = captured.and_then(|graph| unsafe { foreign::launch(graph, state.raw) });
         own.and(others)
     }
 }

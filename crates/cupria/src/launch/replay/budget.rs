@@ -98,8 +98,9 @@ fn becomes_idle(stream: &Arc<StreamState>) -> bool {
     let Ok(_scope) = stream.context.enter_unchecked() else { return false };
     let deadline = Instant::now() + PATIENCE;
     let drains = |raw: CUstream| loop {
-        // SAFETY: the caller holds the stream. A question to one that is capturing would invalidate that.
-        match outside_capture(|| Ok(is_capturing(raw)? || is_ready(unsafe { driver::cuStreamQuery(raw) })?)) {
+        // SAFETY: each use below passes a default stream, or one whose state it holds. A query of a stream that
+        // is capturing would invalidate the capture.
+        match outside_capture(|| unsafe { Ok(is_capturing(raw)? || is_ready(driver::cuStreamQuery(raw))?) }) {
             Ok(false) if Instant::now() < deadline => {}
             outcome => return outcome == Ok(true),
         }

@@ -10,8 +10,11 @@ use crate::{Error, Placement, Result};
 const ADVICE: &str = "cupria's launches have run, but that library's work in the batch has not; move its calls out of the block";
 
 /// Ends the capture, and gives its graph for [`launch`].
-pub(super) fn end_capture(stream: CUstream) -> Result<CUgraph> {
-    // SAFETY: the stream is alive, and `fetch` passes a valid pointer.
+///
+/// # Safety
+/// The stream must be alive.
+pub(super) unsafe fn end_capture(stream: CUstream) -> Result<CUgraph> {
+    // SAFETY: the contract gives a live stream, and `fetch` passes a valid pointer.
     fetch(|graph| unsafe { driver::cuStreamEndCapture(stream, graph) }).map_err(|error| match error.status() {
         Some(CUresult::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED | CUresult::CUDA_ERROR_STREAM_CAPTURE_UNJOINED) => {
             error.explained(format_args!(
@@ -23,8 +26,11 @@ pub(super) fn end_capture(stream: CUstream) -> Result<CUgraph> {
 }
 
 /// Outside a capture, the driver is done with such memory when the call returns, so by now it may be changed or freed.
-fn copies_pageable_memory(node: CUgraphNode) -> Result<bool> {
-    // SAFETY: the node's graph is alive, and `fetch` passes a valid pointer.
+///
+/// # Safety
+/// The node must be alive.
+unsafe fn copies_pageable_memory(node: CUgraphNode) -> Result<bool> {
+    // SAFETY: the contract gives a live node, and `fetch` passes a valid pointer.
     let kind: CUgraphNodeType = fetch(|kind| unsafe { driver::cuGraphNodeGetType(node, kind) })?;
     if kind != CUgraphNodeType::CU_GRAPH_NODE_TYPE_MEMCPY {
         return Ok(false);
@@ -45,22 +51,26 @@ fn copies_pageable_memory(node: CUgraphNode) -> Result<bool> {
 }
 
 /// Launches and destroys what the capture has given. Returns whether it had any work.
-pub(super) fn launch(graph: CUgraph, stream: CUstream) -> Result<bool> {
+///
+/// # Safety
+/// Both must be alive, and nothing else may use the graph afterwards.
+pub(super) unsafe fn launch(graph: CUgraph, stream: CUstream) -> Result<bool> {
     let launch = || {
-        // SAFETY: the graph is alive, and `list` passes valid pointers.
+        // SAFETY: the contract gives a live graph, and `list` passes valid pointers.
         let nodes = list(|nodes, count| unsafe { driver::cuGraphGetNodes(graph, nodes, count) })?;
         if nodes.is_empty() {
             return Ok(false);
         }
         for node in nodes {
-            if copies_pageable_memory(node)? {
+            // SAFETY: the driver has just listed the node.
+            if unsafe { copies_pageable_memory(node) }? {
                 return Err(Error::state(format!(
                     "inside a batch, another library made a copy to or from pageable host memory, which cannot be \
                      deferred. {ADVICE}"
                 )));
             }
         }
-        // SAFETY: the graph is alive, and the driver lets a running launch finish.
+        // SAFETY: the contract gives both handles, and the driver lets a running launch finish.
         outside_capture(|| unsafe {
             let executable = fetch(|raw| driver::cuGraphInstantiateWithFlags(raw, graph, 0))?;
             driver::cuGraphLaunch(executable, stream).and(driver::cuGraphExecDestroy(executable))?;
@@ -68,7 +78,7 @@ pub(super) fn launch(graph: CUgraph, stream: CUstream) -> Result<bool> {
         })
     };
     let launched = launch();
-    // SAFETY: the graph is the caller's to destroy.
+    // SAFETY: the contract hands over the graph.
     let destroyed = unsafe { driver::cuGraphDestroy(graph) };
     launched.and_then(|has_work| Ok(destroyed.map(|()| has_work)?))
 }

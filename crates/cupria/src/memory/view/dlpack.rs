@@ -120,7 +120,7 @@ impl Tensor {
             )));
         }
         let read = |start: *const i64| {
-            // SAFETY: the caller vouches for both arrays.
+            // SAFETY: it is not null, so the contract gives `ndim` numbers.
             (!start.is_null()).then(|| unsafe { std::slice::from_raw_parts(start, count) })
         };
         Ok((read(self.shape).unwrap_or_default(), read(self.strides)))
@@ -133,7 +133,7 @@ impl Tensor {
     #[inline]
     #[doc(hidden)]
     pub unsafe fn to_foreign_array(&self) -> Result<ForeignArray> {
-        // SAFETY: the caller vouches for both.
+        // SAFETY: the contract is that of this call.
         let (shape, strides) = unsafe { self.axes() }?;
         let item_size = self.data_type.size();
         let mut array = ForeignArray::strided(self.address(), item_size, shape, strides, item_size)?;
@@ -153,7 +153,7 @@ impl Tensor {
         if data_type.is_padded() && flags & PADDED == 0 {
             return Err(Error::invalid(format!("elements of {data_type} that share bytes have no address")));
         }
-        // SAFETY: the caller vouches for the tensor and its memory.
+        // SAFETY: the contract gives a valid tensor, and memory as `from_raw` asks.
         unsafe {
             let (shape, strides) = self.axes()?;
             let layout = StridedLayout::new(shape, strides, data_type.size())?;
@@ -207,7 +207,7 @@ impl RawTensor {
     /// # Safety
     /// The managed tensor must be valid for `'a`.
     pub unsafe fn read<'a>(self) -> Result<(&'a Tensor, u64)> {
-        // SAFETY: the caller vouches for it, and every version starts with its number.
+        // SAFETY: the contract gives a valid tensor, and every version starts with its number.
         unsafe {
             match self {
                 Self::Unversioned(managed) => Ok((&managed.as_ref().tensor, 0)),
@@ -272,7 +272,7 @@ struct Exported<M> {
 /// # Safety
 /// `managed` must come from [`StridedView::export`], and not be used again.
 unsafe extern "C" fn delete<M>(managed: *mut M) {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the contract hands over the box that `export` made, which starts with the tensor.
     drop(unsafe { Box::from_raw(managed.cast::<Exported<M>>()) });
 }
 

@@ -79,7 +79,7 @@ impl StridedView {
     pub unsafe fn hand_over(&self, producer: Option<&Producer>, consumer: &Stream) -> Result<()> {
         let device = self.working_device()?;
         let consumer = consumer.bind_to(device)?;
-        // SAFETY: the caller keeps that stream alive.
+        // SAFETY: the contract gives a default or live stream.
         let producer = producer.map(|producer| unsafe { producer.bind(device) }).transpose()?;
         if let Some(producer) = producer.filter(|producer| !producer.is_same_stream(&consumer)) {
             // A capture cannot wait for work outside it, and a default stream cannot join one.

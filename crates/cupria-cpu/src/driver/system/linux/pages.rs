@@ -31,7 +31,7 @@ pub fn reserve(size: u64) -> io::Result<u64> {
 /// # Safety
 /// The range must lie within one from [`reserve`], and hold nothing that is still needed.
 pub unsafe fn discard(start: u64, size: u64) {
-    // SAFETY: the caller vouches for the range.
+    // SAFETY: the contract gives a reserved range that holds nothing still needed.
     let _ = unsafe { map(start, size, MapFlags::FIXED) };
 }
 
