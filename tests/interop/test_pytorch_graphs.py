@@ -217,7 +217,8 @@ def test_values_that_change_keep_their_meaning():
 
 def test_a_compiled_function_refuses_a_saved_tensor_that_a_kernel_has_written():
     def function(x):
-        twice(y := x.exp(), elements=2)
+        y = x.exp()
+        twice(y.detach(), elements=2)
         return y.sum()
 
     with pytest.raises(Exception, match="modified by an inplace operation"):
@@ -306,17 +307,15 @@ def test_a_kernel_updates_a_parameter(backend):
     assert weight.tolist() == [2, 2] and weight.is_leaf
 
 
-def test_a_write_is_no_more_part_of_autograd_than_in_eager_mode():
-    def outcome(wrap):
-        def function(x):
-            y = x * 3
-            twice(y, elements=2)
-            return (y * y).sum()
+def test_a_compiled_function_refuses_a_write_that_has_no_gradient():
+    def function(x):
+        twice(y := x * 3, elements=2)
+        return y.sum()
 
-        loss = wrap(function)(x := torch.ones(2, requires_grad=True))
-        return loss, *torch.autograd.grad(loss, x)
-
-    assert_equal(outcome(compiled), outcome(lambda function: function))
+    with pytest.raises(Exception, match="autograd has no gradient"):
+        compiled(function)(torch.ones(2, requires_grad=True))
+    with torch.no_grad():
+        assert compiled(function)(torch.ones(2, requires_grad=True)) == 12
 
 
 def test_torch_func_grad_passes_through_a_function():
@@ -329,6 +328,24 @@ def test_autocast_picks_the_instantiation(wrap):
     with torch.autocast(x.device.type, torch.bfloat16):
         y = wrap(lambda x: scaled(x @ x))(x)
     assert_equal(y, torch.full((2, 2), 6, dtype=torch.bfloat16))
+
+
+@pytest.mark.parametrize("part", [lambda y: y, lambda y: y[:2], lambda y: y.chunk(2)[1]])
+def test_autograd_refuses_a_gradient_through_what_a_kernel_has_written(part):
+    x = torch.ones(4, requires_grad=True)
+    earlier = (y := x * 3).sum()
+    twice(part(y), elements=2)
+    earlier.backward(retain_graph=True)
+    assert x.grad.tolist() == [3] * 4
+    with pytest.raises(RuntimeError, match="no gradient for kernel twice"):
+        y.sum().backward()
+
+
+def test_a_kernel_may_update_a_weight():
+    weight = torch.ones(2, requires_grad=True)
+    twice(weight, elements=2)
+    weight.square().sum().backward()
+    assert weight.grad.tolist() == [4, 4]
 
 
 @pytest.mark.parametrize("needs_gradient", [True, False])

@@ -87,7 +87,7 @@ pub use self::hooks::{Hooks, set_hooks, warn};
 pub use self::launch::printing::flush_printf;
 pub use self::launch::{
     Argument, Arguments, Batch, BlockSuggestion, ByValue, ClusterPolicy, Dim3, LaunchConfig, Occupancy,
-    PreparedLaunch, SharedMemoryNeed, Value,
+    Packer, PreparedLaunch, SharedMemoryNeed, Value,
 };
 pub use self::memory::*;
 pub use self::stream::{Stream, StreamOptions};
@@ -95,18 +95,17 @@ pub use self::tensor_map::{
     Interleave, L2Promotion, Swizzle, TensorBox, TensorMap, TensorMapOptions, TensorMapType,
 };
 pub use self::timing::{Timer, Timing};
-pub use self::track::{Owner, SharedOwner};
+pub use self::track::{Owner, SharedOwner, Submission};
 
 // What the Python package is built on. It is no part of this crate's API, and any release may change it.
 #[doc(hidden)]
 pub use self::{
     backend::install as install_backend,
     cpu_device::{remember_cubin, set_cpu_library},
-    launch::Packer,
     memory::array::{Elements, ForeignArray},
     memory::host_copy::HostCopy,
     platform::fd,
-    track::{ArrayLibrary, AskArray, Borrowed, Producer, Submission, Trace, Tracer},
+    track::{ArrayLibrary, AskArray, Borrowed, Producer, Trace, Tracer},
     track::{as_host_function, drop_later, run_deferred},
     waiting::finish_before_exit,
 };

@@ -101,7 +101,7 @@ def _refuse_vmap(*_: object) -> NoReturn:
 
 
 library.impl("launch", _launch, "CompositeExplicitAutograd")
-# As in an eager call, the kernel takes no part in autograd.
+# `record` has refused a write that autograd would have to know of.
 library.impl("launch", torch.library.fallthrough_kernel, "Autograd")
 torch.library.register_fake("cupria::launch", _launch_nothing, lib=library)
 torch.library.register_vmap("cupria::launch", _refuse_vmap, lib=library)

@@ -150,6 +150,12 @@ def record(key: str, arguments: tuple[object, ...], keywords: dict[str, object],
         return "the dimensions of a launch in PyTorch's graph must be integers"
     if not written:
         return "the kernel writes to no tensor, so PyTorch would drop it from the graph; give it an output"
+    # The graph's backward pass is traced with it, so that cannot wait to raise as an eager call's does.
+    if torch.is_grad_enabled() and any([tensor.requires_grad and not tensor.is_leaf for tensor in written]):
+        return (
+            "autograd has no gradient for a kernel that may write to a tensor with a history; call it in a "
+            "torch.autograd.Function, or declare the parameter const if the kernel only reads it"
+        )
     operands = written, read, integers, floats, key, f"({layout}),{keyword_layout}"
     if any([tensor.requires_grad for tensor in written]):
         with torch.no_grad():

@@ -51,6 +51,11 @@ def test_templates_are_deduced_and_share_their_variables(device, bundle):
     assert after - before == 3
 
 
+def test_options_are_refused(bundle):
+    with pytest.raises(ValueError, match="takes no options"):
+        cupria.jit(bundle, "count", options={"define_macro": "STEP=3"})
+
+
 def test_types_are_checked_and_a_missing_kernel_is_named(device, bundle):
     with pytest.raises(TypeError, match="expected an array of int32 for int"):
         cupria.jit(bundle, "count")(np.zeros(1), grid=1, block=1)

@@ -247,3 +247,11 @@ def test_a_slice_copies_to_a_new_buffer_of_its_own_size(device, stream):
     part = VirtualMemoryResource(device).allocate(1)[:8]
     part.fill(4, stream=stream)
     assert part.copy_to(stream=stream).copy_to(bytearray(8), stream=stream) == bytes([4] * 8)
+
+
+@pytest.mark.parametrize("access", ["r", "rw"])
+def test_read_only_host_memory_is_exported_as_read_only(device, access):
+    resource = VirtualMemoryResource(
+        device, Options(location_type="host", handle_type=None, self_access=access)
+    )
+    assert np.from_dlpack(resource.allocate(100)).flags.writeable == (access == "rw")

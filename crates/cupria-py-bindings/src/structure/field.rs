@@ -225,7 +225,7 @@ impl Structure {
             _ => unsafe { field.ty.store(value, place, &mut keep_alive) }?,
         }
         if !keep_alive.is_empty() || matches!(field.ty, Type::Pointer(_)) {
-            self.span.keep(FieldOwners { place: place as usize, array, _holds: keep_alive });
+            self.span.keep(FieldOwners { place: place as usize, array, _keep_alive: keep_alive });
         }
         Ok(())
     }

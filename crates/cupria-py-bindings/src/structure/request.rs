@@ -25,7 +25,7 @@ impl Structure {
         self.span.keep(FieldOwners {
             place: self.place(field) as usize,
             array: Some((start, count as usize)),
-            _holds: keep_alive,
+            _keep_alive: keep_alive,
         });
         Ok(())
     }

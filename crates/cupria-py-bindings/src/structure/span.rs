@@ -17,7 +17,7 @@ use crate::types::Type;
 
 /// What all views of one allocation share.
 struct Storage {
-    _holds: KeepAlive,
+    _keep_alive: KeepAlive,
     kept: Mutex<Vec<Arc<FieldOwners>>>,
 }
 
@@ -26,7 +26,7 @@ pub(super) struct FieldOwners {
     pub place: usize,
     /// The address and the length of the array that a pointer was given.
     pub array: Option<(u64, usize)>,
-    pub _holds: KeepAlive,
+    pub _keep_alive: KeepAlive,
 }
 
 /// Bytes that Python's buffer protocol can lend.
@@ -55,7 +55,7 @@ impl Span {
             start,
             size,
             is_read_only,
-            storage: Arc::new(Storage { _holds: keep_alive, kept: Mutex::default() }),
+            storage: Arc::new(Storage { _keep_alive: keep_alive, kept: Mutex::default() }),
         }
     }
 

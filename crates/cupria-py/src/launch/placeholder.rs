@@ -33,7 +33,7 @@ impl Placeholder {
         }
         let (array, layout) = self.at(ALIGNED, self.shape.as_deref().unwrap_or(&[0]))?;
         // SAFETY: only the calls that check a traced launch are given a placeholder, and those launch nothing.
-        unsafe { packer.push_lent(&array, Some(&layout)) }
+        unsafe { packer.push_borrowed(&array, Some(&layout)) }
     }
 }
 

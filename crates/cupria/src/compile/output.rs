@@ -15,7 +15,7 @@ where
     Error: From<Failure>,
 {
     let mut size = 0;
-    // SAFETY: the caller vouches for the handle, and `size` is a live integer.
+    // SAFETY: the contract gives a live handle, and `size` is a live integer.
     unsafe { measure(handle, &raw mut size) }?;
     // The spare byte is for a release that does not count the NUL of a text.
     let mut bytes = vec![0u8; size + 1];

@@ -89,6 +89,7 @@ impl<'a> Packer<'a> {
 
     /// Has an integer for a float be converted by its value, even if it has the float's width.
     #[inline(always)]
+    #[doc(hidden)]
     pub fn convert_by_value(&mut self) {
         self.takes_bits = false;
     }
@@ -130,12 +131,14 @@ impl<'a> Packer<'a> {
 
     /// The parameter that the next argument is for, if it is known.
     #[inline(always)]
+    #[doc(hidden)]
     pub fn next_parameter(&self) -> Option<&'a Parameter> {
         self.kernel.parameters()?.get(self.arguments.len())
     }
 
     /// Whether the next parameter [is a span](Parameter::is_span), which needs an array's layout.
     #[inline(always)]
+    #[doc(hidden)]
     pub fn wants_layout(&self) -> bool {
         self.kernel.has_spans() && self.next_parameter().is_some_and(Parameter::is_span)
     }
@@ -222,6 +225,7 @@ impl<'a> Packer<'a> {
     }
 
     /// Converts a number for each lane of the next parameter, which must be one of CUDA's vectors.
+    #[doc(hidden)]
     pub fn push_vector(&mut self, lanes: &[Value<'_>]) -> Result<()> {
         let expected = self.next_type().unwrap_or("one value");
         let vector = self.next_parameter().and_then(Parameter::number);
@@ -247,6 +251,7 @@ impl<'a> Packer<'a> {
     }
 
     /// Passes numbers by value, as their bytes. A vector takes only those of its own type.
+    #[doc(hidden)]
     pub fn push_numbers(&mut self, bytes: &[u8], given: DataType) -> Result<()> {
         match (self.next_parameter().and_then(Parameter::number), self.next_type()) {
             (Some(vector), Some(expected))
@@ -338,6 +343,7 @@ impl<'a> Packer<'a> {
     /// # Safety
     /// As for [`Submission::add_array`].
     #[inline(always)]
+    #[doc(hidden)]
     pub unsafe fn push_array(&mut self, array: &ForeignArray, object: &'a dyn Borrowed) -> Result<()> {
         self.push_address(array, None)?;
         self.check_reach(array, None);
@@ -350,18 +356,25 @@ impl<'a> Packer<'a> {
     ///
     /// # Safety
     /// The array must stay valid until the launch has run, and be in order with its stream.
-    pub unsafe fn push_lent(&mut self, array: &ForeignArray, layout: Option<&StridedLayout>) -> Result<()> {
+    #[doc(hidden)]
+    pub unsafe fn push_borrowed(
+        &mut self,
+        array: &ForeignArray,
+        layout: Option<&StridedLayout>,
+    ) -> Result<()> {
         self.push_address(array, layout)?;
         self.check_reach(array, None);
         Ok(())
     }
 
     /// The bytes of an argument that has been pushed, if the kernel's parameters are known.
+    #[doc(hidden)]
     pub fn argument_bytes(&self, index: usize) -> Option<&[u8]> {
         self.arguments.of(self.kernel).argument(index, self.kernel.parameters()?.get(index)?.size)
     }
 
     /// Passes what [`argument_bytes`](Self::argument_bytes) has given for the same parameter, with no conversion.
+    #[doc(hidden)]
     pub fn push_encoded(&mut self, bytes: &[u8]) -> Result<()> {
         match self.next_parameter().is_some_and(|parameter| parameter.size == bytes.len()) {
             true => self.push_bytes(bytes),
@@ -441,7 +454,7 @@ impl<'a> Packer<'a> {
     #[track_caller]
     pub unsafe fn launch(&mut self, config: &LaunchConfig) -> Result<()> {
         let host_arrays = self.complete(self.submission.stream(), false)?;
-        // SAFETY: the arguments are complete, each went to the submission, and the caller answers for the kernel.
+        // SAFETY: the arguments are complete, each went to the submission, and the contract covers the kernel.
         unsafe {
             submit(&mut self.submission, self.kernel, config, self.arguments.of(self.kernel), &host_arrays)
         }

@@ -42,7 +42,7 @@ impl StagingBuffer {
             Some(view) => {
                 let bytes = stream.download(&crate::DeviceBuffer::<u8>::from_bytes(part)?)?;
                 // SAFETY: the contract gives writable elements, and the bytes are those of their span.
-                unsafe { view.copy_from_mirror(&bytes) };
+                unsafe { view.copy_from_staging_buffer(&bytes) };
                 Ok(())
             }
             // SAFETY: the contract gives a writable destination, which has the part's size.
@@ -83,7 +83,7 @@ impl<'a> Packer<'a> {
         let arrays = self.take_host_arrays()?;
         if !arrays.is_empty() {
             // SAFETY: the caller's contract is that of this call.
-            return unsafe { self.launch_on_mirrors(config, &arrays) }.map(Some);
+            return unsafe { self.launch_on_staging_buffers(config, &arrays) }.map(Some);
         }
         let is_hosts = |(_, memory): &(usize, Memory<'_>)| matches!(memory, Memory::Array(array, _) if Placement::of(array.address) == Ok(Placement::PageableHost));
         let waits = crate::backend::is_cpu()
@@ -121,7 +121,7 @@ impl<'a> Packer<'a> {
     /// As for [`Stream::launch`]. `arrays` must be those from [`take_host_arrays`](Self::take_host_arrays).
     #[inline(never)]
     #[track_caller]
-    unsafe fn launch_on_mirrors(
+    unsafe fn launch_on_staging_buffers(
         &mut self,
         config: &LaunchConfig,
         arrays: &[HostArray<'_>],

@@ -51,7 +51,7 @@ impl Drop for Allocation {
         if let Source::Reusable(_, pool) = self.source
             && let Some(stream) = self.uses.sole_stream().and_then(Stream::known_state)
             // SAFETY: the last reference to the block is gone, and no other stream has used it.
-            && unsafe { stream.keep_spare(pool, self.address, self.size) }
+            && unsafe { stream.cache_block(pool, self.address, self.size) }
         {
             return;
         }

@@ -152,7 +152,7 @@ impl Buffer {
             && stream.caches_blocks_of(size)?
         {
             let pool = *reusable_in.insert(pool.raw()?);
-            spare = stream.take_spare(pool, size);
+            spare = stream.take_cached_block(pool, size);
         }
         let address = match spare {
             Some(address) => address,

@@ -151,7 +151,7 @@ impl StreamState {
     }
 
     #[inline]
-    pub(crate) fn take_spare(&self, pool: CUmemoryPool, size: usize) -> Option<u64> {
+    pub(crate) fn take_cached_block(&self, pool: CUmemoryPool, size: usize) -> Option<u64> {
         let mut blocks = self.reuse_cache()?.blocks.try_lock()?;
         let suits = |block: &Block| block.size == size && block.pool == pool && block.stream.as_ptr() == self;
         let index = blocks.iter().rposition(suits)?;
@@ -163,7 +163,12 @@ impl StreamState {
     /// # Safety
     /// The block must be from `pool`, have no other owner, and have been used on this stream alone.
     #[inline]
-    pub(crate) unsafe fn keep_spare(self: &Arc<Self>, pool: CUmemoryPool, address: u64, size: usize) -> bool {
+    pub(crate) unsafe fn cache_block(
+        self: &Arc<Self>,
+        pool: CUmemoryPool,
+        address: u64,
+        size: usize,
+    ) -> bool {
         let Some(mut blocks) = self.reuse_cache().and_then(|reuse_cache| reuse_cache.blocks.try_lock())
         else {
             return false;

@@ -143,6 +143,7 @@ impl<'a> Submission<'a> {
     }
 
     /// Adds an object that only a graph must keep alive, such as a struct that owns what it points to.
+    #[doc(hidden)]
     pub fn add_for_graphs(&mut self, object: &'a dyn Borrowed) {
         self.used.push(Used::Borrowed(object, None));
     }
@@ -158,6 +159,7 @@ impl<'a> Submission<'a> {
     /// # Safety
     /// That must be a default stream, or live for as long as the work can be submitted.
     #[inline(always)]
+    #[doc(hidden)]
     pub unsafe fn order_with(&mut self, producer: Producer) {
         self.index_of(producer);
     }
@@ -168,6 +170,7 @@ impl<'a> Submission<'a> {
     /// # Safety
     /// The array must be valid while `object` lives, and its producer be as for [`order_with`](Self::order_with).
     #[inline(always)]
+    #[doc(hidden)]
     pub unsafe fn add_array(&mut self, array: &ForeignArray, object: &'a dyn Borrowed) {
         let index = array.producer.and_then(|producer| self.index_of(producer).try_into().ok());
         if index.is_some() {
@@ -263,6 +266,7 @@ impl<'a> Submission<'a> {
     }
 
     /// Whether the work uses a buffer, an array or an object of the driver's.
+    #[doc(hidden)]
     pub fn uses_resources(&self) -> bool {
         !(self.holds.is_empty() && self.used.iter().all(|used| matches!(used, Used::Borrowed(_, None))))
     }
@@ -274,6 +278,7 @@ impl<'a> Submission<'a> {
     }
 
     /// Whether the work would go into a graph, because its stream or that of one of its arrays is capturing.
+    #[doc(hidden)]
     pub fn would_be_captured(&self) -> Result<bool> {
         self.producers.iter().try_fold(self.stream.is_capturing()?, |is_any, producer| {
             // SAFETY: whoever added the producer keeps its stream alive.

@@ -88,7 +88,7 @@ impl StreamPreferences {
                 .then_some(())
                 .ok_or_else(|| fail!(CUDA_ERROR_INVALID_VALUE, "{id:?} cannot have that value here"))
         };
-        // SAFETY: the caller vouches for the field.
+        // SAFETY: the contract gives the field that the id names.
         unsafe {
             match id {
                 Id::CU_LAUNCH_ATTRIBUTE_PRIORITY => self.set_priority(value.priority),

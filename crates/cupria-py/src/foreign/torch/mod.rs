@@ -86,7 +86,7 @@ impl PyTorch {
     #[inline(always)]
     unsafe fn handle(&self, tensor: &Bound<'_, PyAny>) -> PyResult<*const *const u64> {
         let handle = self.unchecked_handle(tensor);
-        // SAFETY: the caller vouches for the tensor.
+        // SAFETY: the contract gives a tensor.
         if unsafe { self.keys(tensor) } & !self.ordinary_keys != 0 {
             unusual::check(tensor)?;
         }
@@ -110,7 +110,7 @@ impl PyTorch {
     /// The object must be a tensor.
     #[inline(always)]
     pub unsafe fn device(&self, tensor: &Bound<'_, PyAny>) -> PyResult<Option<usize>> {
-        // SAFETY: the caller vouches for the tensor.
+        // SAFETY: the contract gives a tensor.
         let handle = unsafe { self.handle(tensor) }?;
         Ok(get!(self.device_index(handle) as i32).try_into().ok())
     }
@@ -125,7 +125,7 @@ impl PyTorch {
         tensor: &Bound<'_, PyAny>,
         handle: *const *const u64,
     ) -> PyResult<(DataType, u64, Range<u64>)> {
-        // SAFETY: the caller vouches for the tensor.
+        // SAFETY: the contract gives a tensor.
         let data_type = unsafe { self.data_type(tensor) }?;
         let address = get!(self.data_ptr(handle) as u64);
         let offset = get!(self.storage_offset(handle) as u64).wrapping_mul(data_type.size() as u64);
@@ -141,7 +141,7 @@ impl PyTorch {
     /// The object must be a tensor.
     #[inline(always)]
     pub unsafe fn describe(&self, tensor: &Bound<'_, PyAny>) -> PyResult<(Tensor, u64)> {
-        // SAFETY: the caller vouches for the tensor.
+        // SAFETY: the contract gives a tensor.
         let handle = unsafe { self.handle(tensor) }?;
         // SAFETY: the handle is the tensor's.
         let (data_type, address, storage) = unsafe { self.locate(tensor, handle) }?;
@@ -170,7 +170,7 @@ impl PyTorch {
     /// The object must be a tensor.
     #[inline]
     pub unsafe fn check_storage(&self, tensor: &Bound<'_, PyAny>, start: u64, end: u64) -> PyResult<()> {
-        // SAFETY: the caller vouches for the tensor, whose handle that is.
+        // SAFETY: the contract gives a tensor, whose handle that is.
         let (_, address, mut storage) = unsafe { self.locate(tensor, self.handle(tensor)?) }?;
         if address == 0 {
             storage = unusual::storage(tensor)?;
@@ -200,7 +200,7 @@ impl PyTorch {
 unsafe fn bytes_spanned(tensor: &Tensor) -> u64 {
     let mut elements = 1u64;
     for axis in 0..tensor.ndim as usize {
-        // SAFETY: the caller vouches for both.
+        // SAFETY: the contract gives `ndim` of each.
         let (extent, stride) = unsafe { (*tensor.shape.add(axis) as u64, *tensor.strides.add(axis) as u64) };
         if extent == 0 {
             return 0;

@@ -22,7 +22,7 @@ const ORDINARY_KEYS: [&str; 7] =
 /// # Safety
 /// `start` must lead to `limit` words, or to fewer of which one is `wanted`.
 unsafe fn position(start: *const u64, limit: usize, wanted: u64) -> PyResult<usize> {
-    // SAFETY: the caller vouches for every word up to the first that matches.
+    // SAFETY: the contract makes every word readable up to the first that matches.
     let found = (0..limit).find(|&index| unsafe { start.add(index).read_volatile() } == wanted);
     found.ok_or_else(|| PyRuntimeError::new_err("this PyTorch lays out its tensors in an unknown way"))
 }
@@ -35,7 +35,7 @@ impl PyTorch {
     pub unsafe fn library(example: &Bound<'_, PyAny>) -> Option<&'static Library> {
         static LIBRARY: PyOnceLock<Option<Library>> = PyOnceLock::new();
         let py = example.py();
-        // SAFETY: the caller vouches for it.
+        // SAFETY: the contract is the same.
         let learn = || without_overrides(py, || unsafe { Self::learn(example) });
         cached(py, &LIBRARY, || Ok(learn().ok().flatten().map(Library::PyTorch))).ok()?.as_ref()
     }

@@ -1,6 +1,8 @@
 //! What PyTorch must be told of a launch: that it has changed a tensor, or belongs in a graph that is being traced.
 
 use std::ffi::c_void;
+use std::fmt::Display;
+use std::mem::transmute;
 
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
@@ -10,25 +12,34 @@ use super::PyTorch;
 /// A thread has one of these while a mode or a tracer sees its operations.
 const WATCHING_KEYS: [&str; 3] = ["Python", "PreDispatch", "Tracer"];
 
-/// `c10::impl::tls_is_dispatch_key_included` and `torch::autograd::impl::bump_version`.
+/// `c10::impl::tls_is_dispatch_key_included`, `torch::autograd::impl::bump_version`,
+/// `c10::TensorImpl::requires_grad` and `c10::GradMode::is_enabled`.
 #[cfg(not(windows))]
-const SYMBOLS: [&str; 2] = [
+const SYMBOLS: [&str; 4] = [
     "_ZN3c104impl28tls_is_dispatch_key_includedENS_11DispatchKeyE",
     "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE",
+    "_ZNK3c1010TensorImpl13requires_gradEv",
+    "_ZN3c108GradMode10is_enabledEv",
 ];
 #[cfg(windows)]
-const SYMBOLS: [&str; 2] = [
+const SYMBOLS: [&str; 4] = [
     "?tls_is_dispatch_key_included@impl@c10@@YA_NW4DispatchKey@2@@Z",
     "?bump_version@impl@autograd@torch@@YAXAEBVTensor@at@@@Z",
+    "?requires_grad@TensorImpl@c10@@QEBA_NXZ",
+    "?is_enabled@GradMode@c10@@SA_NXZ",
 ];
 
 type IsIncluded = unsafe extern "C" fn(u16) -> bool;
 type BumpVersion = unsafe extern "C" fn(*const c_void);
+type RequiresGrad = unsafe extern "C" fn(*const c_void) -> bool;
+type IsGradEnabled = unsafe extern "C" fn() -> bool;
 
 pub(super) struct Functions {
     is_included: IsIncluded,
     watching_keys: [u16; 3],
     bump_version: BumpVersion,
+    requires_grad: RequiresGrad,
+    is_grad_enabled: IsGradEnabled,
     /// The key that a tensor has unless it was made in inference mode, and so has no version.
     versioned: u64,
 }
@@ -45,18 +56,17 @@ impl Functions {
             *number = key(name)?.getattr("value")?.extract()?;
         }
         let versioned = native.call_method1("DispatchKeySet", (key("ADInplaceOrView")?,))?;
+        let versioned = versioned.call_method0("raw_repr")?.extract()?;
         // SAFETY: a mangled name fixes the function's signature, and its library is never unloaded.
-        let (is_included, bump_version) = unsafe {
-            (
-                std::mem::transmute::<usize, IsIncluded>(symbol("c10.dll", SYMBOLS[0])?),
-                std::mem::transmute::<usize, BumpVersion>(symbol("torch_cpu.dll", SYMBOLS[1])?),
-            )
-        };
-        Ok(Self {
-            is_included,
-            watching_keys,
-            bump_version,
-            versioned: versioned.call_method0("raw_repr")?.extract()?,
+        Ok(unsafe {
+            Self {
+                is_included: transmute::<usize, IsIncluded>(symbol("c10.dll", SYMBOLS[0])?),
+                bump_version: transmute::<usize, BumpVersion>(symbol("torch_cpu.dll", SYMBOLS[1])?),
+                requires_grad: transmute::<usize, RequiresGrad>(symbol("c10.dll", SYMBOLS[2])?),
+                is_grad_enabled: transmute::<usize, IsGradEnabled>(symbol("c10.dll", SYMBOLS[3])?),
+                watching_keys,
+                versioned,
+            }
         })
     }
 }
@@ -85,17 +95,26 @@ impl PyTorch {
         if is_watched { ask(py) } else { Ok(()) }
     }
 
-    /// Has autograd refuse a gradient that needs the tensor's earlier values.
+    /// Has autograd refuse a gradient that needs the tensor's earlier values, or that passes through its new ones.
     ///
     /// # Safety
     /// The object must be a tensor.
     #[inline(always)]
-    pub unsafe fn mark_changed(&self, tensor: &Bound<'_, PyAny>) {
-        // SAFETY: the caller vouches for the tensor. The function throws only for one with no version.
-        unsafe {
-            if self.keys(tensor) & self.tracing.versioned != 0 {
-                (self.tracing.bump_version)(self.unchecked_handle(tensor).cast());
-            }
+    pub unsafe fn mark_changed(&self, tensor: &Bound<'_, PyAny>, kernel: &dyn Display) -> PyResult<()> {
+        #[cold]
+        fn note_write(tensor: &Bound<'_, PyAny>, kernel: &dyn Display) -> PyResult<()> {
+            let module = tensor.py().import("cupria._pytorch.autograd")?;
+            module.call_method1("note_write", (tensor, kernel.to_string())).map(drop)
         }
+        let handle = self.unchecked_handle(tensor);
+        // SAFETY: the contract gives a tensor. `bump_version` throws only for one with no version.
+        let is_recorded = unsafe {
+            if self.keys(tensor) & self.tracing.versioned == 0 {
+                return Ok(());
+            }
+            (self.tracing.bump_version)(handle.cast());
+            (self.tracing.requires_grad)(handle.read().cast()) && (self.tracing.is_grad_enabled)()
+        };
+        if is_recorded { note_write(tensor, kernel) } else { Ok(()) }
     }
 }

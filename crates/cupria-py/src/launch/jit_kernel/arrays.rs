@@ -120,11 +120,12 @@ pub fn stream(arguments: &[Bound<'_, PyAny>]) -> PyResult<Stream> {
 
 /// Tells PyTorch that a kernel has written to the argument, if that is a tensor.
 #[inline(always)]
-pub fn mark_changed(argument: &Bound<'_, PyAny>) {
+pub fn mark_changed(argument: &Bound<'_, PyAny>, kernel: &cupria::Kernel) -> PyResult<()> {
     if !CLASSES.is_buffer_or_number(argument)
         && let Some(Shortcut::Library(Library::PyTorch(torch))) = classes::shortcut(argument)
     {
         // SAFETY: the library is that of the argument's class.
-        unsafe { torch.mark_changed(argument) };
+        return unsafe { torch.mark_changed(argument, kernel) };
     }
+    Ok(())
 }

@@ -164,6 +164,6 @@ fn launch(this: &JitKernel, call: &Call<'_, '_>) -> PyResult<()> {
             detached(py, || unsafe { kernel.launch(packer, &config) })
         },
     )?;
-    kernel.written().filter_map(|position| arguments.get(position)).for_each(arrays::mark_changed);
-    Ok(())
+    let mut written = kernel.written().filter_map(|position| arguments.get(position));
+    written.try_for_each(|argument| arrays::mark_changed(argument, kernel.kernel()))
 }

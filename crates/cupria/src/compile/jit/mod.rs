@@ -1,4 +1,15 @@
 //! From source text or a file to a kernel, in one call.
+//!
+//! 1. A `Jit` names a source and its options. `remembered` finds the process's one `Source` for those, as its headers
+//!    are now, so that each is compiled and loaded once.
+//! 2. A `LazyKernel` names a kernel or a template in it. At each call it deduces the open template arguments from the
+//!    arrays' types, and looks for that instance and device in a list that it reads with no lock.
+//! 3. On a miss the source compiles a `Unit`, through the cache. That has every plain kernel and at most one
+//!    instantiation more, and uses the variables of the earlier units. `needs` supplies what nvcc would.
+//! 4. The result is a `JitKernel`, which holds its code.
+//!
+//! A source's lock is held during a compile, so that no other thread repeats it. Warnings may run any code, so they
+//! come after the lock. A `bundle` holds code that was compiled ahead of time.
 
 mod bundle;
 mod lazy;
@@ -19,7 +30,7 @@ use smallvec::SmallVec;
 pub use self::lazy::LazyKernel;
 pub(crate) use self::source::default_cache;
 use super::{ProgramCache, ProgramOptions};
-use crate::{CodeKind, Device, Dim3, Kernel, LaunchConfig, ObjectCode, Packer, Result, SharedOwner};
+use crate::{CodeKind, Device, Dim3, Error, Kernel, LaunchConfig, ObjectCode, Packer, Result, SharedOwner};
 
 /// CUDA C++ that knows which file it is in, so that errors name that file and line.
 ///
@@ -192,6 +203,11 @@ impl<'a> Jit<'a> {
     /// The kernel or the template with this C++ name, or else the only one. Nothing is compiled yet.
     #[doc(hidden)]
     pub fn lazy(self, name: Option<&str>) -> Result<LazyKernel> {
+        if self.origin.is_bundle() && self.origin.options != ProgramOptions::new() {
+            return Err(Error::invalid(
+                "a bundle is compiled already, so it takes no options; give them to `cupria compile`",
+            ));
+        }
         Ok(LazyKernel::new(remembered::source_of(self.origin)?, (name.map(str::to_owned), Vec::new())))
     }
 

@@ -1,4 +1,13 @@
 //! Arrays of any shape and strides, wherever they are and whoever owns them.
+//!
+//! 1. A view is an address, a layout, an element type and a `MemoryOwner`: a buffer, another library's owner with or
+//!    without its stream, or the caller of `from_raw`. Views that are made from it share that owner.
+//! 2. A new layout must stay within the bounds of the first view, or of its buffer. `transform` only computes layouts,
+//!    and moves no element.
+//! 3. Work on a view adds its owner to the `Submission`. So a buffer is tracked as usual, and another library's array
+//!    is kept alive and ordered with its stream.
+//! 4. An export through DLPack shares the owner too. `export` makes the consumer's stream wait, and counts the export
+//!    as a use on that stream.
 
 mod assign;
 mod copy;
@@ -18,7 +27,7 @@ use self::dlpack::DeviceId;
 pub use self::layout::StridedLayout;
 pub use self::transform::AxisSlice;
 use super::array::{Elements, ForeignArray};
-use super::{Buffer, Placement};
+use super::{Buffer, Placement, VirtualAccess, virtual_memory};
 use crate::{Argument, Device, Error, Owner, Packer, Producer, Result, SharedOwner, Submission, Value};
 
 /// An array's address, layout and element type, and what keeps its memory alive. Clones share the memory.
@@ -126,7 +135,7 @@ impl StridedView {
     pub unsafe fn try_fill(&mut self, tensor: &dlpack::Tensor, in_bytes: bool, is_read_only: bool) -> bool {
         let (data_type, device) = (tensor.data_type, tensor.device);
         let size = data_type.size();
-        // SAFETY: the caller vouches for the tensor.
+        // SAFETY: the contract gives a valid tensor.
         let Ok((shape, Some(strides))) = (unsafe { tensor.axes() }) else { return false };
         let is_filled = size.is_power_of_two()
             && !tensor.data.is_null()
@@ -164,6 +173,9 @@ impl StridedView {
             address: start,
             device: placement.into(),
             bounds: Some(if is_unsized { 0..u64::MAX } else { start..start.saturating_add(size) }),
+            // The host would get a segmentation fault for a write.
+            is_read_only: !matches!(placement, Placement::Device(_))
+                && virtual_memory::host_access(&buffer).any(|access| access == VirtualAccess::Read),
             memory_owner: MemoryOwner::Buffer(buffer),
             ..Self::empty()
         };

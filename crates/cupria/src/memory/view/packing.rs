@@ -66,7 +66,7 @@ impl StridedView {
     ///
     /// # Safety
     /// The host must be able to write the elements, and `staging_buffer` be as long as the span.
-    pub(crate) unsafe fn copy_from_mirror(&self, staging_buffer: &[u8]) {
+    pub(crate) unsafe fn copy_from_staging_buffer(&self, staging_buffer: &[u8]) {
         let start = self.span().start;
         let _writing = HOST_ACCESS.write();
         self.for_each_run(self.packed_size(), |run, range| {

@@ -239,13 +239,15 @@ unsafe impl MemoryResource for VirtualMemory {
         Ok(address)
     }
 
-    /// Also takes over one whole reservation that was mapped elsewhere, and whose handle is already released.
+    /// # Safety
+    /// The range must be an allocation from this resource, or one whole reservation that was mapped elsewhere and
+    /// whose handle is already released.
     unsafe fn deallocate(&self, address: u64, size: usize, stream: Option<&Stream>) -> Result<()> {
         let wait = |stream: Option<Stream>| outside_capture(|| stream.as_ref().map_or(Ok(()), Stream::sync));
         let waited = self.free_stream(stream).and_then(wait);
         let lent = self.lent.lock().remove(&address);
         if lent.is_none() {
-            // SAFETY: a range that was not lent here must be a whole mapped reservation, as this method's doc asks.
+            // SAFETY: by the contract, a range that is not from this resource is a whole mapped reservation.
             outside_capture(|| unsafe {
                 driver::cuMemUnmap(address, size)?;
                 Ok(driver::cuMemAddressFree(address, size)?)

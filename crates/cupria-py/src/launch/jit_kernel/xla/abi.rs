@@ -111,7 +111,7 @@ pub struct CallFrame {
 /// # Safety
 /// Unless `count` is 0, `start` must lead to so many items.
 unsafe fn list<'a, T>(start: *const T, count: i64) -> &'a [T] {
-    // SAFETY: the caller vouches for both.
+    // SAFETY: the contract gives that many items.
     if count > 0 { unsafe { std::slice::from_raw_parts(start, count as usize) } } else { &[] }
 }
 

@@ -103,7 +103,7 @@ impl Plan {
                     let (mut array, layout) = placeholder.at(address, shape)?;
                     array.device = device;
                     // SAFETY: XLA keeps its buffers in order with its stream. With none, the handler waits.
-                    unsafe { packer.push_lent(&array, Some(&layout)) }?;
+                    unsafe { packer.push_borrowed(&array, Some(&layout)) }?;
                 }
             }
         }
