@@ -341,6 +341,23 @@ def test_autograd_refuses_a_gradient_through_what_a_kernel_has_written(part):
         y.sum().backward()
 
 
+@pytest.mark.parametrize("wrap", [lambda f: f, compiled])
+def test_a_gradient_is_not_dropped_in_silence(wrap):
+    x, residual = torch.ones(2, requires_grad=True), wrap(lambda x: x + scaled(x * 2))
+    with pytest.raises(Exception, match="autograd has no gradient"):
+        torch.autograd.grad(residual(x).sum(), x)
+    with torch.no_grad():
+        assert residual(x).tolist() == [7, 7]
+
+
+def test_a_reused_output_gathers_no_history():
+    x, y = torch.ones(2, requires_grad=True), torch.empty(2)
+    scale(x, y, 2.0, 2, elements=2)
+    first = y.grad_fn
+    scale(x, y, 3.0, 2, elements=2)
+    assert y.grad_fn is first and y.tolist() == [3, 3]
+
+
 def test_a_kernel_may_update_a_weight():
     weight = torch.ones(2, requires_grad=True)
     twice(weight, elements=2)

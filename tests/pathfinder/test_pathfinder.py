@@ -347,7 +347,8 @@ def test_a_result_is_one_shared_dataclass(nvrtc, monkeypatch):
 
 
 def test_importing_stays_light():
-    code = "import sys, dataclasses; before = set(sys.modules); import cupria.pathfinder; print(*set(sys.modules) - before)"
+    code = "import sys, dataclasses; before = set(sys.modules); import cupria.pathfinder; "
+    code += "print(*set(sys.modules) - before)"
     imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert sorted(imported) == [
         "cupria",

@@ -61,7 +61,7 @@ fn debugging_names_the_line_of_a_launch() -> Result<()> {
     let stop = common::kernel("extern \"C\" __global__ void stop() { __trap(); }", "stop")?;
     // SAFETY: the kernel touches no memory.
     let outcome = unsafe { stream.launch(&stop, LaunchConfig::new(1, 1), ()) };
-    let line = line!();
+    let line = line!() - 1;
     let message = outcome.unwrap_err().to_string();
     assert!(message.ends_with(&format!("kernel stop, launched at {}:{line}", file!())), "{message}");
     Ok(())

@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from cupria._pytorch.keys import is_portable, kernel_of
+from cupria._pytorch.keys import kernel_of
 from cupria.core import LaunchConfig
 
 _Lists = Sequence[Sequence[Any]]
@@ -65,28 +65,10 @@ def _readers(layout: str) -> tuple[Callable[[_Lists], Any], Callable[[_Lists], A
     return _reader(arguments), _keyword_reader(keywords)
 
 
-class _NoGradient(torch.autograd.Function):
-    """An exported program has only the forward pass of the function that held the kernel."""
-
-    @staticmethod
-    def forward(context: Any, output: torch.Tensor, *_: torch.Tensor) -> torch.Tensor:
-        context.mark_dirty(output)
-        return output
-
-    @staticmethod
-    def backward(context: Any, _: torch.Tensor) -> NoReturn:
-        raise RuntimeError("torch.export keeps no gradient for a cupria kernel; train the module itself")
-
-
 def _launch(*operands: Any) -> None:
-    written, read, _, _, key, layout = operands
+    *_, key, layout = operands
     arguments, keywords = _readers(layout)
     kernel_of(key)(*arguments(operands), **keywords(operands))
-    if is_portable(key) and torch.is_grad_enabled():
-        inputs = [tensor for tensor in read if tensor.requires_grad]
-        for output in written:
-            if (inputs or output.requires_grad) and (output.is_floating_point() or output.is_complex()):
-                _NoGradient.apply(output, *inputs)
 
 
 def _launch_nothing(written: list[torch.Tensor], *_: object) -> None:
@@ -101,7 +83,7 @@ def _refuse_vmap(*_: object) -> NoReturn:
 
 
 library.impl("launch", _launch, "CompositeExplicitAutograd")
-# `record` has refused a write that autograd would have to know of.
+# `record` refuses a call that needs a gradient, and in an exported program the kernel's own call does.
 library.impl("launch", torch.library.fallthrough_kernel, "Autograd")
 torch.library.register_fake("cupria::launch", _launch_nothing, lib=library)
 torch.library.register_vmap("cupria::launch", _refuse_vmap, lib=library)

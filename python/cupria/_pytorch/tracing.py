@@ -16,6 +16,7 @@ from torch.fx.experimental.symbolic_shapes import (
 
 from cupria._native import Placeholder
 from cupria._pytorch import functional  # noqa: F401
+from cupria._pytorch.autograd import ADVICE
 from cupria._pytorch.keys import is_portable, kernel_of, portable_key_of
 from cupria._pytorch.operator import launch
 from cupria.core import LaunchConfig
@@ -118,6 +119,14 @@ def _static(value: object, otherwise: int) -> object:
     return guard_scalar(value) if isinstance(value, int) and has_static_value(value) else otherwise
 
 
+def _needs_gradient(written: list[torch.Tensor], read: list[torch.Tensor]) -> bool:
+    has_history = any(
+        [each.requires_grad for each in read] + [each.requires_grad and not each.is_leaf for each in written]
+    )
+    outputs = [each for each in written if not (each.is_leaf and each.requires_grad)]
+    return has_history and any([each.is_floating_point() or each.is_complex() for each in outputs])
+
+
 def record(key: str, arguments: tuple[object, ...], keywords: dict[str, object], check: Any) -> str | None:
     """Calls the operator, or returns why it cannot. Dynamo passes a `check` that it does not trace."""
     tensors = [argument for argument in arguments if isinstance(argument, torch.Tensor)]
@@ -151,11 +160,8 @@ def record(key: str, arguments: tuple[object, ...], keywords: dict[str, object],
     if not written:
         return "the kernel writes to no tensor, so PyTorch would drop it from the graph; give it an output"
     # The graph's backward pass is traced with it, so that cannot wait to raise as an eager call's does.
-    if torch.is_grad_enabled() and any([tensor.requires_grad and not tensor.is_leaf for tensor in written]):
-        return (
-            "autograd has no gradient for a kernel that may write to a tensor with a history; call it in a "
-            "torch.autograd.Function, or declare the parameter const if the kernel only reads it"
-        )
+    if torch.is_grad_enabled() and _needs_gradient(written, read):
+        return f"autograd has no gradient for this kernel; {ADVICE}"
     operands = written, read, integers, floats, key, f"({layout}),{keyword_layout}"
     if any([tensor.requires_grad for tensor in written]):
         with torch.no_grad():

@@ -342,8 +342,11 @@ impl<'a, 'py> Frame<'a, 'py> {
         }
     }
 
-    /// The result that a parameter gives after a call that worked.
-    pub fn result(&self, index: usize) -> PyResult<Object<'py>> {
+    /// The result that a parameter gives.
+    ///
+    /// # Safety
+    /// The function must have been called with this frame, and have succeeded.
+    pub unsafe fn result(&self, index: usize) -> PyResult<Object<'py>> {
         let (Parameter { ty, role, .. }, py) = (&self.parameters[index], self.py);
         let target = ty.target();
         let start = self.words[index] as *const u8;

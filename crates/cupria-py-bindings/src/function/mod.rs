@@ -190,7 +190,8 @@ impl Function {
                 unsafe { cupria::remember_cubin(cupria_sys::nvrtc::nvrtcProgram(frame.words[0] as _)) };
             }
         }
-        self.finish(py, &returned, |index| frame.result(index))
+        // SAFETY: `finish` asks for results only after a success.
+        self.finish(py, &returned, |index| unsafe { frame.result(index) })
     }
 
     /// Calls again while the library asks for larger arrays, as it may when a list grows between two calls.

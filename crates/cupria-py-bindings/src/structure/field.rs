@@ -83,16 +83,17 @@ fn array_of(
 /// These need one struct, not a run.
 impl Structure {
     pub(super) fn place(&self, field: &Field) -> *mut u8 {
+        assert!(field.offset + field.ty.size() <= self.span.size, "the field is not in this struct");
         self.start().wrapping_add(field.offset)
     }
 
     pub fn word(&self, field: &Field) -> u64 {
-        // SAFETY: the field lies within the struct.
+        // SAFETY: `place` checks that the field lies within the struct.
         unsafe { load(self.place(field), field.ty.size().min(8)) }
     }
 
     pub fn set_word(&self, field: &Field, word: u64) {
-        // SAFETY: the field lies within the struct.
+        // SAFETY: `place` checks that the field lies within the struct.
         unsafe { self.place(field).copy_from(word.to_le_bytes().as_ptr(), field.ty.size().min(8)) }
     }
 
@@ -151,7 +152,7 @@ impl Structure {
     }
 
     fn bytes_of(&self, field: &Field) -> Span {
-        // SAFETY: the field lies within the struct.
+        // SAFETY: `place` checks that the field lies within the struct.
         unsafe { self.span.part(self.place(field), field.ty.size()) }
     }
 

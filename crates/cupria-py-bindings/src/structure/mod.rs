@@ -84,7 +84,8 @@ impl Structure {
     /// `index` must be within a run without gaps.
     pub fn element(&self, index: usize) -> Self {
         let size = self.class.layout().size;
-        // SAFETY: the element lies within the span.
+        assert!(index < self.length, "the element is not in this array");
+        // SAFETY: so the element lies within the span.
         Self::of(self.class, unsafe { self.span.part(self.start().add(index * size), size) })
     }
 

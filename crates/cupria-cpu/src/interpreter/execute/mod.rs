@@ -336,8 +336,7 @@ impl<'a> Executor<'a> {
             }
             Kind::StackRestore => self.restore_stack(op, lanes),
             Kind::Trap => {
-                let what =
-                    "a trap instruction ran, as in __trap() or in grid.sync() without a cooperative launch";
+                let what = "a trap instruction ran (from __trap(), or from grid.sync() in a launch that is not cooperative)";
                 return Err(self.fault(FaultKind::Trap, first(lanes), what));
             }
             Kind::Unsupported(name) => {

@@ -1,7 +1,6 @@
 //! What PyTorch must be told of a launch: that it has changed a tensor, or belongs in a graph that is being traced.
 
 use std::ffi::c_void;
-use std::fmt::Display;
 use std::mem::transmute;
 
 use pyo3::exceptions::PyRuntimeError;
@@ -95,26 +94,30 @@ impl PyTorch {
         if is_watched { ask(py) } else { Ok(()) }
     }
 
-    /// Has autograd refuse a gradient that needs the tensor's earlier values, or that passes through its new ones.
+    /// Has autograd refuse a gradient that needs the tensor's earlier values.
     ///
     /// # Safety
     /// The object must be a tensor.
     #[inline(always)]
-    pub unsafe fn mark_changed(&self, tensor: &Bound<'_, PyAny>, kernel: &dyn Display) -> PyResult<()> {
-        #[cold]
-        fn note_write(tensor: &Bound<'_, PyAny>, kernel: &dyn Display) -> PyResult<()> {
-            let module = tensor.py().import("cupria._pytorch.autograd")?;
-            module.call_method1("note_write", (tensor, kernel.to_string())).map(drop)
-        }
-        let handle = self.unchecked_handle(tensor);
-        // SAFETY: the contract gives a tensor. `bump_version` throws only for one with no version.
-        let is_recorded = unsafe {
-            if self.keys(tensor) & self.tracing.versioned == 0 {
-                return Ok(());
+    pub unsafe fn mark_changed(&self, tensor: &Bound<'_, PyAny>) {
+        // SAFETY: the contract gives a tensor. The function throws only for one with no version.
+        unsafe {
+            if self.keys(tensor) & self.tracing.versioned != 0 {
+                (self.tracing.bump_version)(self.unchecked_handle(tensor).cast());
             }
-            (self.tracing.bump_version)(handle.cast());
-            (self.tracing.requires_grad)(handle.read().cast()) && (self.tracing.is_grad_enabled)()
-        };
-        if is_recorded { note_write(tensor, kernel) } else { Ok(()) }
+        }
+    }
+
+    /// Whether autograd would record an operation on the tensor now.
+    ///
+    /// # Safety
+    /// The object must be a tensor.
+    #[inline(always)]
+    pub unsafe fn is_recorded_by_autograd(&self, tensor: &Bound<'_, PyAny>) -> bool {
+        // SAFETY: the contract gives a tensor, whose handle leads to its `TensorImpl`.
+        unsafe {
+            (self.tracing.requires_grad)(self.unchecked_handle(tensor).read().cast())
+                && (self.tracing.is_grad_enabled)()
+        }
     }
 }

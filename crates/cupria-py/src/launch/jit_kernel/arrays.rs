@@ -2,6 +2,7 @@
 //!
 //! An array that cannot be read tells nothing here. The launch says what is wrong with it.
 
+use cupria::compile::JitKernel;
 use cupria::dlpack::DeviceId;
 use cupria::{DataType, Device, Placement, Producer, Stream};
 use pyo3::intern;
@@ -118,14 +119,29 @@ pub fn stream(arguments: &[Bound<'_, PyAny>]) -> PyResult<Stream> {
     Stream::default_stream().bind_to(device(arguments)?).or_raise()
 }
 
-/// Tells PyTorch that a kernel has written to the argument, if that is a tensor.
+/// Tells PyTorch which tensors a kernel has written, and autograd that it has no gradient for them.
 #[inline(always)]
-pub fn mark_changed(argument: &Bound<'_, PyAny>, kernel: &cupria::Kernel) -> PyResult<()> {
-    if !CLASSES.is_buffer_or_number(argument)
-        && let Some(Shortcut::Library(Library::PyTorch(torch))) = classes::shortcut(argument)
-    {
-        // SAFETY: the library is that of the argument's class.
-        return unsafe { torch.mark_changed(argument, kernel) };
+pub fn tell_pytorch(kernel: &JitKernel, arguments: &[Bound<'_, PyAny>]) -> PyResult<()> {
+    #[cold]
+    fn tell_autograd(py: Python<'_>, kernel: &JitKernel, arguments: &[Bound<'_, PyAny>]) -> PyResult<()> {
+        let launch = (kernel.kernel().to_string(), arguments, Vec::from_iter(kernel.written()));
+        py.import("cupria._pytorch.autograd")?.call_method1("note_launch", launch).map(drop)
     }
-    Ok(())
+    let mut recorded = None;
+    for (position, argument) in arguments.iter().enumerate() {
+        if !CLASSES.is_buffer_or_number(argument)
+            && let Some(Shortcut::Library(Library::PyTorch(torch))) = classes::shortcut(argument)
+        {
+            // SAFETY: the library is that of the argument's class.
+            unsafe {
+                if kernel.written().any(|written| written == position) {
+                    torch.mark_changed(argument);
+                }
+                if torch.is_recorded_by_autograd(argument) {
+                    recorded = Some(argument.py());
+                }
+            }
+        }
+    }
+    recorded.map_or(Ok(()), |py| tell_autograd(py, kernel, arguments))
 }

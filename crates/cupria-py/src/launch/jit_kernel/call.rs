@@ -164,6 +164,5 @@ fn launch(this: &JitKernel, call: &Call<'_, '_>) -> PyResult<()> {
             detached(py, || unsafe { kernel.launch(packer, &config) })
         },
     )?;
-    let mut written = kernel.written().filter_map(|position| arguments.get(position));
-    written.try_for_each(|argument| arrays::mark_changed(argument, kernel.kernel()))
+    arrays::tell_pytorch(kernel, arguments)
 }

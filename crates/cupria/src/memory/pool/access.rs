@@ -13,11 +13,13 @@ use crate::{Device, Error, Location, Result};
 const NONE: CUmemAccess_flags = CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_NONE;
 const FULL: CUmemAccess_flags = CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
 
-fn peers(kind: PoolKind, pool: CUmemoryPool) -> Result<Vec<Device>> {
+/// # Safety
+/// The pool must be alive.
+unsafe fn peers(kind: PoolKind, pool: CUmemoryPool) -> Result<Vec<Device>> {
     let mut peers = Vec::new();
     for device in Device::all()?.filter(|&device| kind != PoolKind::Device(device)) {
         let mut location = Location::Device(device).raw();
-        // SAFETY: callers hold the pool, and both pointers are valid.
+        // SAFETY: the contract gives a live pool, and both pointers are valid.
         let ask = || fetch(|flags| unsafe { driver::cuMemPoolGetAccess(flags, pool, &mut location) });
         if outside_capture(ask)? == FULL {
             peers.push(device);
@@ -27,7 +29,10 @@ fn peers(kind: PoolKind, pool: CUmemoryPool) -> Result<Vec<Device>> {
 }
 
 /// One call for all changes, since each call remaps all of the pool's memory.
-fn change(pool: CUmemoryPool, grant: &[Device], revoke: &[Device]) -> Result<()> {
+///
+/// # Safety
+/// The pool must be alive.
+unsafe fn change(pool: CUmemoryPool, grant: &[Device], revoke: &[Device]) -> Result<()> {
     let to = |flags| move |&device| CUmemAccessDesc { location: Location::Device(device).raw(), flags };
     let changes: Vec<_> = grant.iter().map(to(FULL)).chain(revoke.iter().map(to(NONE))).collect();
     if changes.is_empty() {
@@ -37,16 +42,20 @@ fn change(pool: CUmemoryPool, grant: &[Device], revoke: &[Device]) -> Result<()>
         // Access ends at once, so a kernel that is still running would fault.
         let mut contexts = revoke.iter().filter_map(|device| device.primary_context_if_created());
         let waited = contexts.try_for_each(crate::Context::wait_until_idle);
-        // SAFETY: callers hold the pool, and the array has that length.
+        // SAFETY: the contract gives a live pool, and the array has that length.
         unsafe { driver::cuMemPoolSetAccess(pool, changes.as_ptr(), changes.len()) }?;
         waited
     })
 }
 
 /// The driver recycles a destroyed pool's handle, peers and all.
-pub(super) fn revoke_peers(kind: PoolKind, pool: CUmemoryPool) -> Result<()> {
+///
+/// # Safety
+/// The pool must be alive.
+pub(super) unsafe fn revoke_peers(kind: PoolKind, pool: CUmemoryPool) -> Result<()> {
     match kind {
-        PoolKind::Device(_) => change(pool, &[], &peers(kind, pool)?),
+        // SAFETY: the contract is the same.
+        PoolKind::Device(_) => unsafe { change(pool, &[], &peers(kind, pool)?) },
         _ => Ok(()),
     }
 }
@@ -54,7 +63,8 @@ pub(super) fn revoke_peers(kind: PoolKind, pool: CUmemoryPool) -> Result<()> {
 impl MemoryPool {
     /// The devices that can use the pool's memory, besides the one that it is on.
     pub fn peers(&self) -> Result<Vec<Device>> {
-        peers(self.kind, self.raw()?)
+        // SAFETY: `self` keeps the pool alive.
+        unsafe { peers(self.kind, self.raw()?) }
     }
 
     /// Makes `wanted` the pool's [`peers`](Self::peers), for the buffers that exist too. A device that
@@ -76,7 +86,8 @@ impl MemoryPool {
         }
         let revoke: Vec<_> = present.iter().copied().filter(|device| !wanted.contains(device)).collect();
         self.granted.store(0, Ordering::Release);
-        change(self.raw()?, &grant, &revoke)
+        // SAFETY: `self` keeps the pool alive.
+        unsafe { change(self.raw()?, &grant, &revoke) }
     }
 
     pub(super) fn open_to_current_device(self: Arc<Self>) -> Result<Arc<Self>> {
@@ -97,7 +108,8 @@ impl MemoryPool {
     pub(super) fn grant(&self, device: Device) -> Result<()> {
         let bit = 1u64.unbounded_shl(device.ordinal() as u32);
         if self.granted.load(Ordering::Acquire) & bit == 0 {
-            change(self.raw()?, &[device], &[])?;
+            // SAFETY: `self` keeps the pool alive.
+            unsafe { change(self.raw()?, &[device], &[]) }?;
             self.granted.fetch_or(bit, Ordering::AcqRel);
         }
         Ok(())

@@ -44,23 +44,31 @@ impl PoolAttribute {
         }
     }
 
-    // A flag is an `int`, which on a little-endian host is the start of a 64-bit integer.
-    pub(super) fn read(self, pool: CUmemoryPool) -> Result<u64> {
-        // SAFETY: callers hold the pool, and no attribute exceeds 8 bytes.
+    /// A flag is an `int`, which on a little-endian host is the start of a 64-bit integer.
+    ///
+    /// # Safety
+    /// The pool must be alive.
+    pub(super) unsafe fn read(self, pool: CUmemoryPool) -> Result<u64> {
+        // SAFETY: the contract gives a live pool, and no attribute exceeds 8 bytes.
         fetch(|value: *mut u64| unsafe { driver::cuMemPoolGetAttribute(pool, self.raw(), value.cast()) })
     }
 
-    pub(super) fn write(self, pool: CUmemoryPool, mut value: u64) -> Result<()> {
+    /// # Safety
+    /// The pool must be alive.
+    pub(super) unsafe fn write(self, pool: CUmemoryPool, mut value: u64) -> Result<()> {
         // SAFETY: as in `read`.
         Ok(unsafe { driver::cuMemPoolSetAttribute(pool, self.raw(), (&raw mut value).cast()) }?)
     }
 }
 
 /// Returns the bytes that the pool still holds: none, once a sync has seen the free of each allocation.
-pub(super) fn trim_all(pool: CUmemoryPool) -> Result<u64> {
-    outside_capture(|| {
-        // SAFETY: the caller holds the pool.
-        unsafe { driver::cuMemPoolTrimTo(pool, 0) }?;
+///
+/// # Safety
+/// The pool must be alive.
+pub(super) unsafe fn trim_all(pool: CUmemoryPool) -> Result<u64> {
+    // SAFETY: the contract gives a live pool.
+    outside_capture(|| unsafe {
+        driver::cuMemPoolTrimTo(pool, 0)?;
         PoolAttribute::Reserved.read(pool)
     })
 }
@@ -80,7 +88,8 @@ impl MemoryPool {
 
     /// Reads a setting or a statistic.
     pub fn attribute(&self, attribute: PoolAttribute) -> Result<u64> {
-        self.manage(|raw| attribute.read(raw))
+        // SAFETY: `self` keeps the pool alive.
+        self.manage(|raw| unsafe { attribute.read(raw) })
     }
 
     /// Changes a setting, or starts a peak anew. Every user of the pool sees the change.
@@ -94,7 +103,8 @@ impl MemoryPool {
             ReleaseThreshold => value,
             _ => value.min(1),
         };
-        self.manage(|raw| attribute.write(raw, value))
+        // SAFETY: `self` keeps the pool alive.
+        self.manage(|raw| unsafe { attribute.write(raw, value) })
     }
 
     /// Returns unused memory to the system, until the pool holds `keep` bytes or has no more to return.

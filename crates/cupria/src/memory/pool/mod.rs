@@ -158,10 +158,10 @@ impl Drop for MemoryPool {
         let is_imported = self.is_imported();
         // A shared pool may never give its memory back, so more syncs would tell nothing.
         let spare_syncs = if self.is_interprocess() { 0 } else { SPARE_SYNCS };
-        track::release(
-            WHAT,
-            move || if is_imported { destroy(kind, raw) } else { retire(kind, raw, spare_syncs) },
-        );
+        // SAFETY: this was the last reference to the pool.
+        track::release(WHAT, move || unsafe {
+            if is_imported { destroy(kind, raw) } else { retire(kind, raw, spare_syncs) }
+        });
     }
 }
 
@@ -172,27 +172,38 @@ const SPARE_SYNCS: u8 = 8;
 
 /// NVIDIA allows destroying a pool whose frees no sync has seen yet, but the driver of CUDA 13.0 can then crash in
 /// a later sync. Asking an event whether they have run does not help.
-fn retire(kind: PoolKind, raw: CUmemoryPool, spare_syncs: u8) -> Result<()> {
+///
+/// # Safety
+/// The pool must be alive, and nothing else may use or destroy it from now on.
+unsafe fn retire(kind: PoolKind, raw: CUmemoryPool, spare_syncs: u8) -> Result<()> {
     let returned = track::free_all_cached_blocks(Some(raw));
     if let Ok(Some(capturing)) = returned {
-        Work::on(capturing).release(WHAT, move |_| retire(kind, raw, spare_syncs));
+        // SAFETY: the pool is handed on.
+        Work::on(capturing).release(WHAT, move |_| unsafe { retire(kind, raw, spare_syncs) });
         return Ok(());
     }
-    let is_drained = move || attributes::trim_all(raw) == Ok(0);
+    // SAFETY: it is asked only before the pool is destroyed, and each path below destroys that once.
+    let is_drained = move || unsafe { attributes::trim_all(raw) } == Ok(0);
+    // SAFETY: as above.
+    let destroy = move || unsafe { destroy(kind, raw) };
     if is_drained() {
-        return destroy(kind, raw).and(returned.map(drop));
+        return destroy().and(returned.map(drop));
     }
     // Any library's next sync then returns its memory, and only its address space is left waiting.
-    let lowered = outside_capture(|| PoolAttribute::ReleaseThreshold.write(raw, 0));
+    // SAFETY: the pool is still alive.
+    let lowered = outside_capture(|| unsafe { PoolAttribute::ReleaseThreshold.write(raw, 0) });
     let contexts = Device::all()?.filter_map(Device::primary_context_if_created).cloned().collect();
-    let destroy = Postponed::new(WHAT, Postponed::POOL_BYTES, move || destroy(kind, raw));
+    let destroy = Postponed::new(WHAT, Postponed::POOL_BYTES, destroy);
     destroy.after_sync_of(contexts).or_when_drained(spare_syncs, is_drained).enqueue();
     returned.and(lowered)
 }
 
-fn destroy(kind: PoolKind, raw: CUmemoryPool) -> Result<()> {
-    let revoked = access::revoke_peers(kind, raw);
-    // SAFETY: the pool's last reference is gone, and this is called once.
+/// # Safety
+/// The pool must be alive, and nothing else may use or destroy it from now on.
+unsafe fn destroy(kind: PoolKind, raw: CUmemoryPool) -> Result<()> {
+    // SAFETY: the contract gives a live pool.
+    let revoked = unsafe { access::revoke_peers(kind, raw) };
+    // SAFETY: the contract gives the pool up.
     outside_capture(|| Ok(unsafe { driver::cuMemPoolDestroy(raw) }?)).and(revoked)
 }
 
@@ -284,8 +295,11 @@ impl MemoryPool {
         let raw = fetch(|raw| unsafe { driver::cuDeviceGetMemPool(raw, device.raw()) })?;
         // By default a pool gives its free memory back at every sync, and the next allocation takes
         // a hundred times as long. A threshold that somebody chose is left alone.
-        if PoolAttribute::ReleaseThreshold.read(raw)? == 0 {
-            PoolAttribute::ReleaseThreshold.write(raw, u64::MAX)?;
+        // SAFETY: the driver has just named this pool as the device's.
+        unsafe {
+            if PoolAttribute::ReleaseThreshold.read(raw)? == 0 {
+                PoolAttribute::ReleaseThreshold.write(raw, u64::MAX)?;
+            }
         }
         Ok(raw)
     }
