@@ -4,7 +4,7 @@
 PYTHON ?= python3
 
 .PHONY: demo test bench lint typecheck check-generated test-rust test-python test-cu12 format debug release
-.PHONY: quick test-interop test-oldest-torch test-packages test-release check-platforms dist
+.PHONY: quick test-interop test-oldest-torch test-packages test-release check-platforms sanitize dist
 .NOTPARALLEL:
 
 python := .venv/bin/python
@@ -121,6 +121,20 @@ check-platforms: .venv/installed
 		PYO3_CROSS_PYTHON_VERSION=3.12 cargo clippy --locked --workspace --exclude xtask --exclude cupria-bench \
 			--target $$target -- -D warnings || exit; \
 	done
+
+# Kernels use memory through integer addresses, and the tests compare floats exactly.
+miri := MIRIFLAGS="-Zmiri-disable-isolation -Zmiri-permissive-provenance -Zmiri-deterministic-floats" \
+	cargo +nightly miri test --locked
+
+# Needs cargo-deny, and nightly Rust with miri and rust-src.
+sanitize: export CUPRIA_DEVICE := cpu
+sanitize: .venv/installed
+	RUSTFLAGS=-Zsanitizer=address LSAN_OPTIONS="suppressions='$$PWD/tests/project/leak-suppressions.txt'" \
+		cargo +nightly test --locked --target-dir target/asan --target host-tuple --lib --tests \
+		--package cupria --package cupria-cpu --package cupria-ptx
+	$(miri) --package cupria --lib -- launch:: track:: memory::array memory::host_copy
+	$(miri) --package cupria-cpu --test interpreter -- memory:: calls::a_full_heap calls::a_pointer_into calls::alloca calls::bad
+	cargo deny --locked check
 
 # An sdist, and a wheel for this Python. zig links it against glibc 2.17, whatever this machine has.
 dist: .venv/installed

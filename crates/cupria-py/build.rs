@@ -12,6 +12,7 @@ const FORWARDERS: [(&str, u8); 3] = [("libcuda.so.1", 0), ("libcudart.so.12", 1)
 
 fn main() -> Result {
     pyo3_build_config::use_pyo3_cfgs();
+    share_the_systems_unwinder()?;
     if !cfg!(feature = "libraries") {
         return Ok(());
     }
@@ -24,6 +25,18 @@ fn main() -> Result {
         // A wheel cannot hold symbolic links. Programs open the first name, and `-lcudart` seeks the second.
         fs::copy(folder.join("libcuda.so.1"), folder.join("libcuda.so"))?;
         fs::write(folder.join("link/libcudart.so"), "INPUT(libcudart.so.13)\n")?;
+    }
+    Ok(())
+}
+
+/// zig links an unwinder of its own. Before 3.14, Python ends a daemon thread at exit by unwinding it with libgcc's,
+/// and that crashes on a Rust frame which asks the other unwinder about itself.
+fn share_the_systems_unwinder() -> Result {
+    let is_zig = env::var("RUSTC_LINKER").is_ok_and(|linker| linker.contains("zigcc"));
+    if is_zig && env::var("CARGO_CFG_TARGET_OS")? == "linux" {
+        let path =
+            String::from_utf8(Command::new("cc").arg("-print-file-name=libgcc_s.so.1").output()?.stdout)?;
+        println!("cargo::rustc-link-arg-cdylib={}", fs::canonicalize(path.trim_end())?.display());
     }
     Ok(())
 }

@@ -17,7 +17,7 @@ def check(name, result, code=0):
     if os.environ.get("CUPRIA_RECORD") == "1" and testing.backend() == "gpu":
         answers.write_text(result.stdout)
     assert result.stdout.splitlines() == answers.read_text().splitlines(), result.stderr
-    assert result.returncode == code and (code or not result.stderr), result.stderr
+    assert result.returncode == code and (name.startswith("faults") or not result.stderr), result.stderr
 
 
 @pytest.mark.parametrize(
@@ -38,6 +38,12 @@ def check(name, result, code=0):
 )
 def test_a_program_prints_a_gpus_answers(name, options, build, run):
     check(name, run(build(f"{name}.cu", *options)))
+
+
+@pytest.mark.cpu_device
+def test_calls_after_a_reset_give_a_gpus_answers(build, run):
+    """These are an H200's. The suite resets no real device, which others may be using."""
+    check("reset", run(build("devices.cu"), "reset"))
 
 
 def test_calls_after_a_fault_give_a_gpus_answers(build, run):

@@ -1,5 +1,6 @@
 """Drop-in mode, each case in a process of its own."""
 
+import importlib.metadata
 import importlib.util
 import subprocess
 import sys
@@ -13,7 +14,9 @@ import cupria
 
 # What the installed package's .pth file does, for a checkout that is only on the path.
 HOOK = Path(cupria.__file__).parents[1] / "cupria_drop_in.pth"
-needs_upstream = pytest.mark.skipif(not importlib.util.find_spec("cuda"), reason="needs NVIDIA's packages")
+needs_upstream = pytest.mark.skipif(
+    not any(importlib.metadata.distributions(name="cuda-bindings")), reason="needs NVIDIA's packages"
+)
 
 
 @pytest.fixture

@@ -162,9 +162,9 @@ void reset() {
     std::thread([=] { VALUE(on_device(after)); }).join();
 }
 
-int main() {
+int main(int count, char**) {
+    if (count > 1) return reset(), 0;
     devices();
     errors();
     streams_and_events();
-    reset();
 }

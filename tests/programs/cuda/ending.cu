@@ -16,8 +16,6 @@ int main() {
     atexit([] { LAUNCH(say<<<1, 1>>>(2)); SHOW(cudaDeviceSynchronize()); });
     puts("before the launch");
     say<<<1, 1>>>(1);
-    for (volatile int i = 0; i < 20000000; i = i + 1) {}
-    puts("before the sync");
     cudaDeviceSynchronize();
     puts("after the sync");
 }

@@ -79,7 +79,9 @@ void typed_nodes() {
     SHOW(cudaGraphCreate(&graph, 1));
     SHOW(cudaGraphCreate(&graph, 0));
     SHOW(cudaGraphAddMemsetNode(&clear, graph, nullptr, 0, &fill));
-    SHOW(cudaGraphAddKernelNode(&kernel, graph, &clear, 1, &launch));
+    // The status differs between releases of the runtime.
+    VALUE(cudaGraphAddKernelNode(&kernel, graph, &clear, 1, &launch) != cudaSuccess);
+    cudaGetLastError();
     launch.func = (void*)add, launch.blockDim = 2048;
     SHOW(cudaGraphAddKernelNode(&kernel, graph, &clear, 1, &launch));
     launch.blockDim = 1;

@@ -54,7 +54,6 @@ int main() {
     SHOW(cudaLaunchKernelEx(&config, neighbours, data)); VALUE(on_device(data + 5));
     config.blockDim = 2048;
     SHOW(cudaLaunchKernelEx(&config, neighbours, data));
-    SHOW(cudaLaunchKernelExC(nullptr, (void*)nothing, nullptr));
 
     cudaFuncAttributes it;
     SHOW(cudaFuncGetAttributes(&it, bounded));

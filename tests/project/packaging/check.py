@@ -97,6 +97,17 @@ def do_the_main_job(programs, home):
         assert run(python, "-c", load, cwd=home).startswith(str(programs.parent)), library
 
 
+# Python unwinds that thread, which crashes if the wheel has an unwinder of its own.
+EXIT_AMID_A_DAEMON_THREAD = """
+import os, threading, time
+os.environ["CUPRIA_DEVICE"] = "cpu"
+from cupria.core import Device
+stream = Device().create_stream()
+threading.Thread(target=lambda: any(iter(stream.sync, True)), daemon=True).start()
+time.sleep(0.2)
+"""
+
+
 def check_wheel(home):
     """A manylinux wheel, which maturin refuses to write if it needs a newer glibc than its tag says."""
     options = ("--locked", "--profile", "dev", "--zig", "--compatibility", "manylinux2014")
@@ -116,7 +127,9 @@ def check_wheel(home):
     ]
     built = sorted(name for name in names if ".so" in name or name.endswith(".pyc"))
     assert built[:-1] == [f"cupria/_cpu/{name}" for name in libraries], built
-    do_the_main_job(install(wheel.as_uri(), home), home)
+    python = install(wheel.as_uri(), home)
+    do_the_main_job(python, home)
+    run(python, "-c", EXIT_AMID_A_DAEMON_THREAD, cwd=home)
 
 
 def check_sdist(home):

@@ -5,6 +5,7 @@ mod copy;
 use cupria::{ErrorKind, FillValue, Placement};
 use cupria_py_interpreter::cell::{Closable, Open, cached};
 use cupria_py_interpreter::fast_methods;
+use cupria_py_interpreter::gil::ChainedRef;
 use cupria_py_interpreter::parameters::{Given, Nothing, present};
 use pyo3::exceptions::{PyBufferError, PyIndexError, PyOverflowError, PyValueError};
 use pyo3::prelude::*;
@@ -36,7 +37,7 @@ pub struct Buffer {
 pub struct Parts {
     pub buffer: cupria::Buffer,
     resource: Option<Py<MemoryResource>>,
-    owner: Option<Py<PyAny>>,
+    owner: Option<ChainedRef>,
     descriptor: PyOnceLock<Py<IPCBufferDescriptor>>,
 }
 
@@ -49,7 +50,7 @@ impl Buffer {
     ) -> Self {
         let range = (buffer.address(), buffer.size());
         let resource = resource.map(Bound::unbind);
-        let owner = owner.map(Bound::unbind);
+        let owner = owner.map(|owner| owner.unbind().into());
         Self { parts: Closable::new(Parts { buffer, resource, owner, descriptor: PyOnceLock::new() }), range }
     }
 
@@ -438,7 +439,7 @@ impl Buffer {
         self.report(&visit)?;
         let Some(Parts { resource, owner, .. }) = self.parts.traversed(&visit) else { return Ok(()) };
         visit.call(resource)?;
-        visit.call(owner)
+        visit.call(owner.as_deref())
     }
 
     fn __clear__(&self, py: Python<'_>) {
