@@ -127,9 +127,9 @@ def check_wheel(home):
     ]
     built = sorted(name for name in names if ".so" in name or name.endswith(".pyc"))
     assert built[:-1] == [f"cupria/_cpu/{name}" for name in libraries], built
-    python = install(wheel.as_uri(), home)
-    do_the_main_job(python, home)
-    run(python, "-c", EXIT_AMID_A_DAEMON_THREAD, cwd=home)
+    programs = install(wheel.as_uri(), home)
+    do_the_main_job(programs, home)
+    run(programs / "python", "-c", EXIT_AMID_A_DAEMON_THREAD, cwd=home)
 
 
 def check_sdist(home):
