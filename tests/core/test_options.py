@@ -45,6 +45,13 @@ def test_a_misspelt_field_is_refused(device):
         device.create_stream(options=options)
 
 
+def test_program_options_are_the_same_however_they_are_made():
+    by_keyword, by_position = core.ProgramOptions(name="a", arch="sm_80"), core.ProgramOptions("a", "sm_80")
+    assert vars(by_keyword) == vars(by_position) != vars(core.ProgramOptions())
+    with pytest.raises(TypeError, match="unexpected keyword argument 'arc'"):
+        core.ProgramOptions(arc="sm_80")
+
+
 def test_the_dataclasses_module_takes_them():
     options = StreamOptions(priority=1)
     assert dataclasses.is_dataclass(options)

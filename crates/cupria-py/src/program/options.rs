@@ -1,9 +1,13 @@
 //! `ProgramOptions`: its fields, and their conversion to the crate's options.
 
 use cupria::compile::ProgramOptions;
+use cupria_py_interpreter::cell::cached;
+use cupria_py_interpreter::vectorcall::{Call, Entry, set_constructor};
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
+use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyList, PyString, PyType};
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyList, PyString, PyTuple, PyType};
 
 use super::values::{BOOL, INT, INTS, MACROS, PATH, PATHS, SOURCES, STR, STRS, set_option};
 use crate::error::detached;
@@ -99,7 +103,36 @@ fn check_extra_sources(options: &Options<'_>) -> PyResult<()> {
     })
 }
 
+/// A dataclass's `__init__` sets 55 fields one by one, which is slower than upstream's. This copies their defaults.
+struct Construct;
+
+impl Entry for Construct {
+    type This = PyType;
+
+    fn call<'py>(class: &Bound<'py, PyType>, call: Call<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
+        static DEFAULTS: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
+        let py = call.py;
+        let by_init = |arguments: Bound<'py, PyTuple>, keywords: Option<&Bound<'py, PyDict>>| {
+            class.get_type().call_method("__call__", arguments, keywords)
+        };
+        let defaults = cached(py, &DEFAULTS, || {
+            Ok(by_init(PyTuple::new(py, [class])?, None)?.getattr("__dict__")?.extract()?)
+        })?;
+        let fields = defaults.bind(py).copy()?;
+        call.keywords().try_for_each(|(name, value)| fields.set_item(name, value))?;
+        if !call.positional.is_empty() || fields.len() > defaults.bind(py).len() {
+            let arguments = [&[class.clone().into_any()], call.positional].concat();
+            return by_init(PyTuple::new(py, arguments)?, Some(&call.keywords().into_py_dict(py)?));
+        }
+        let options = class.call_method1(intern!(py, "__new__"), (class,))?;
+        options.setattr(intern!(py, "__dict__"), fields)?;
+        options.call_method0(intern!(py, "__post_init__"))?;
+        Ok(options)
+    }
+}
+
 fn add_methods(type_object: &Bound<'_, PyType>) -> PyResult<()> {
+    set_constructor::<Construct>(type_object);
     add_method(type_object, wrap_pyfunction!(as_bytes, type_object.py())?)?;
     add_method(type_object, wrap_pyfunction!(__repr__, type_object.py())?)
 }
