@@ -286,6 +286,18 @@ def test_a_captured_python_callback_runs_at_each_launch(stream):
     assert seen == [1, 1, 1]
 
 
+def test_a_captured_python_callback_is_released_with_its_graph(stream):
+    released, data = threading.Event(), threading.Event()
+    weakref.finalize(data, released.set)
+    ok(driver.cuStreamBeginCapture(stream.handle, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL))
+    ok(driver.cuLaunchHostFunc(stream.handle, threading.Event.set, data))
+    graph = ok(driver.cuStreamEndCapture(stream.handle))
+    del data
+    assert not released.is_set()
+    ok(driver.cuGraphDestroy(graph))
+    assert released.wait(20)
+
+
 def test_a_user_object_calls_python_when_released(device):
     destroyed = threading.Event()
     handle = ok(driver.cuUserObjectCreate(destroyed, threading.Event.set, 1, 1))

@@ -135,9 +135,11 @@ def test_handles_do_not_leave_the_process():
 
 def test_no_reference_leaks():
     value = 2**40
+    gc.collect()  # With no GIL, a collection adds up the counts that threads keep for a class.
     before = sys.getrefcount(CUstream), sys.getrefcount(value)
     for _ in range(100):
         assert CUstream(value) == CUstream(init_value=value) == CUstream.__new__(CUstream, value)
+    gc.collect()
     after = sys.getrefcount(CUstream), sys.getrefcount(value)
     assert after == before
 

@@ -3,12 +3,18 @@
 import os
 import re
 import sys
+import sysconfig
 
 import pytest
 
 pytest.importorskip("ipykernel", reason="needs ipykernel")
 
 from jupyter_client.manager import KernelManager
+
+needs_native_output = pytest.mark.skipif(
+    bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
+    reason="needs ipykernel to forward native output, which it does only with the GIL",
+)
 
 CELL = """%%cuda define_macro={"STEP": step}
 __global__ void add(int* x) { x[threadIdx.x] += STEP; }
@@ -52,6 +58,7 @@ def run(device, tmp_path):
             manager.shutdown_kernel(now=True)
 
 
+@needs_native_output
 def test_a_cell_defines_kernels_that_print_and_describe_themselves(run):
     assert run(CELL) == ""
     assert run("add").startswith("<JitKernel add>\n  add(int*): 0 bytes of shared memory")
@@ -78,6 +85,7 @@ def test_a_cell_defines_what_the_compiler_sees(run):
     assert "takes options such as" in run("%%cuda -O3\n" + source)
 
 
+@needs_native_output
 def test_a_capture_outlasts_a_cell_and_a_fault_is_shown_once(run):
     assert run(CELL) + run("x = cupria.zeros(1, 'int32'); stream = x.device.create_stream()") == ""
     assert run("say(x, grid=1, block=1)") == "x is 0\n"

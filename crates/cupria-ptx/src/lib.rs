@@ -39,7 +39,7 @@ pub use computation::*;
 pub use indirect::{Definition, make_indirect, pointer_to, read_variable_definitions};
 pub use instruction::*;
 pub use limits::*;
-pub use linker::{link, visit_symbols};
+pub use linker::{check_agreement, link, visit_symbols};
 pub use matrix::*;
 pub use module::*;
 pub use outline::{JOINED_MARK, read_definitions, read_variables, split_modules};

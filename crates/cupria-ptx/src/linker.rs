@@ -45,6 +45,17 @@ pub fn link(modules: Vec<Module>) -> Result<Module, Error> {
     })
 }
 
+/// Checks that modules agree on the sizes and prototypes of the names that they share. Names may stay undefined.
+///
+/// # Errors
+///
+/// If a name has two visible definitions, or means different things in two modules.
+pub fn check_agreement(modules: Vec<Module>) -> Result<(), Error> {
+    let mut joined = Module::default();
+    modules.into_iter().for_each(|module| append(&mut joined, module));
+    choose(&joined.variables).and(choose(&joined.functions)).map(drop)
+}
+
 fn append(joined: &mut Module, mut module: Module) {
     let [files, variables, functions] =
         [joined.files.len(), joined.variables.len(), joined.functions.len()].map(|count| count as u32);

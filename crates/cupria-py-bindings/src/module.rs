@@ -63,8 +63,8 @@ impl LazyNames {
                 module.python_name()
             )));
         };
-        self.namespace.bind(py).set_item(name, &value)?;
-        Ok(value)
+        // Another thread may have made its own meanwhile.
+        self.namespace.bind(py).call_method1("setdefault", (name, value))
     }
 
     fn list(&self, py: Python<'_>) -> PyResult<Vec<String>> {

@@ -175,6 +175,16 @@ def test_two_definitions_are_found_inside_containers(callee):
         refusal(*pair(), other, match=r"Multiple definition of 'twice\(float\)'")
 
 
+@pytest.mark.parametrize("kind", ["ptx", "cubin"])
+def test_inputs_that_disagree_are_an_error(kind):
+    reader = part("extern __device__ double v; __global__ void k(double* x) { *x = v; }", kind)
+    refusal(reader, part("__device__ int v;", kind), match="`v` has another size")
+    caller = part('extern "C" __device__ double f(double); __global__ void k(double* x) { *x = f(1); }', kind)
+    refusal(
+        caller, part('extern "C" __device__ int f(int a) { return a; }', kind), match="`f` does not match"
+    )
+
+
 def test_a_complaint_after_an_lto_link_is_no_crash():
     source = """
         import contextlib
@@ -183,11 +193,13 @@ def test_a_complaint_after_an_lto_link_is_no_crash():
         def link(kind, *sources):
             options = ProgramOptions(arch="sm_80", relocatable_device_code=True)
             inputs = [Program(source, "c++", options).compile(kind) for source in sources]
+            if kind == "cubin":  # Without their PTX, the mismatch reaches nvJitLink.
+                inputs = [ObjectCode.from_cubin(bytes(each.code)) for each in inputs]
             options = LinkerOptions(arch="sm_80", link_time_optimization=kind == "ltoir")
             Linker(*inputs, options=options).link("cubin")
         link("ltoir", "__global__ void k() {}")
         with contextlib.suppress(nvJitLinkError):
-            link("ptx", "extern __device__ int v[4]; __global__ void k() { v[0] = 1; }", "__device__ char v;")
+            link("cubin", "extern __device__ int v; __global__ void k() { v = 1; }", "__device__ char v;")
     """
     assert run_script(source).returncode == 0
 

@@ -356,8 +356,10 @@ impl<'a> Parser<'a> {
 impl Function {
     /// Checks that calls made for one of the two headers fit the other. The error is on `other`'s line.
     pub(crate) fn check_prototype(&self, other: &Self) -> Result<(), Error> {
+        let size = |slot: &Slot| if let Slot::Frame { size, .. } = *slot { Some(size) } else { None };
+        let sizes = |slots: &[Slot]| Vec::from_iter(slots.iter().map(size));
         let shape =
-            |function: &Self| (function.kernel.is_some(), function.params.len(), function.results.len());
+            |function: &Self| (function.kernel.is_some(), sizes(&function.params), sizes(&function.results));
         if shape(self) == shape(other) {
             return Ok(());
         }

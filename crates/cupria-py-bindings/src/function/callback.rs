@@ -1,10 +1,12 @@
 //! Python functions in place of the C ones that a stream, or a user object, calls.
 
 use std::ffi::c_void;
-use std::ptr::NonNull;
+use std::ptr::{NonNull, null_mut};
 use std::sync::OnceLock;
 
-use cupria_sys::driver::{self, CUstream, CUstreamCaptureStatus};
+use cupria_sys::driver::{
+    self, CUgraph, CUstream, CUstreamCaptureStatus, CUuserObject_flags, CUuserObjectRetain_flags,
+};
 use pyo3::prelude::*;
 
 use crate::generated::HandleKind;
@@ -21,7 +23,7 @@ struct Pending {
     data: Py<PyAny>,
     /// The types of the stream and the status, for a function that takes those first.
     leading: Option<[Type; 2]>,
-    /// A graph may run what it captured any number of times, so that is never freed.
+    /// A graph may run what it captured any number of times, so the graph frees that, through a user object.
     is_captured: bool,
 }
 
@@ -30,12 +32,17 @@ pub(super) struct PythonCallback {
     pub code: u64,
     /// Not a box, since the driver's thread may free it before the call that gave it has returned.
     pending: NonNull<Pending>,
+    is_captured: bool,
 }
 
 impl Drop for PythonCallback {
     fn drop(&mut self) {
-        // SAFETY: it came from a box, and the driver has not taken it.
-        drop(unsafe { Box::from_raw(self.pending.as_ptr()) });
+        // SAFETY: it came from a box. The driver has not taken it, and no graph owns it unless it was captured.
+        unsafe {
+            if !self.is_captured {
+                drop(Box::from_raw(self.pending.as_ptr()));
+            }
+        }
     }
 }
 
@@ -65,9 +72,15 @@ impl PythonCallback {
         let py = function.py();
         let function = function.clone().unbind();
         let data = data.clone().unbind();
-        let is_captured = stream.is_some_and(|stream| py.detach(|| is_capturing(stream)));
-        let pending = Box::leak(Box::new(Pending { function, data, leading, is_captured })).into();
-        Ok(Some(Self { code, pending }))
+        let graph = stream.and_then(|stream| py.detach(|| capturing_graph(stream)));
+        let is_captured = graph.is_some();
+        let pending = NonNull::from(Box::leak(Box::new(Pending { function, data, leading, is_captured })));
+        if let Some(graph) = graph {
+            let address = pending.as_ptr().expose_provenance();
+            // SAFETY: the graph is being captured, and nothing else frees a captured `Pending`.
+            py.detach(|| unsafe { free_with_graph(graph, address) });
+        }
+        Ok(Some(Self { code, pending, is_captured }))
     }
 
     pub fn data(&self) -> u64 {
@@ -75,16 +88,38 @@ impl PythonCallback {
     }
 }
 
-fn is_capturing(stream: u64) -> bool {
+fn capturing_graph(stream: u64) -> Option<CUgraph> {
     let stream = if stream == 0 && super::is_per_thread() {
         driver::CU_STREAM_PER_THREAD
     } else {
         CUstream(stream as _)
     };
     let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
-    // SAFETY: `status` is a valid place, and a raw stream from Python is taken on trust, as ctypes does.
-    let _ = unsafe { driver::cuStreamIsCapturing(stream, &mut status) };
-    status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE
+    let mut graph = CUgraph::default();
+    // SAFETY: the places are valid or null, and a raw stream from Python is taken on trust, as ctypes does.
+    let _ = unsafe {
+        driver::cuStreamGetCaptureInfo_v2(stream, &mut status, null_mut(), &mut graph, null_mut(), null_mut())
+    };
+    (status == CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE).then_some(graph)
+}
+
+/// # Safety
+/// The graph must be alive, and `pending` the address of a boxed `Pending` that nothing else frees.
+unsafe fn free_with_graph(graph: CUgraph, pending: usize) {
+    unsafe extern "C" fn free(pending: *mut c_void) {
+        if let Some(enter) = ENTER_PYTHON.get() {
+            // SAFETY: the driver calls this once, when no graph has the function any more.
+            enter(&mut |_| drop(unsafe { Box::from_raw(pending.cast::<Pending>()) }));
+        }
+    }
+    let mut object = Default::default();
+    let no_sync = CUuserObject_flags::CU_USER_OBJECT_NO_DESTRUCTOR_SYNC.0;
+    let moved = CUuserObjectRetain_flags::CU_GRAPH_USER_OBJECT_MOVE.0;
+    // SAFETY: the contract gives the graph and the box. After a failure the box leaks, since the graph may still call it.
+    let _ = unsafe {
+        driver::cuUserObjectCreate(&mut object, pending as _, Some(free), 1, no_sync)
+            .and_then(|()| driver::cuGraphRetainUserObject(graph, object, 1, moved))
+    };
 }
 
 /// # Safety

@@ -35,10 +35,10 @@ pub struct Buffer {
 }
 
 pub struct Parts {
-    pub buffer: cupria::Buffer,
     resource: Option<Py<MemoryResource>>,
     owner: Option<ChainedRef>,
     descriptor: PyOnceLock<Py<IPCBufferDescriptor>>,
+    pub buffer: cupria::Buffer,
 }
 
 impl Buffer {

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::CString;
 
 use super::LinkerBackend;
-use crate::code::{architecture, image};
+use crate::code::{StoredPtx, architecture, image};
 use crate::{CodeKind, ObjectCode, Result};
 
 /// The input's name in messages and logs.
@@ -69,4 +69,23 @@ pub(super) fn check_architectures(inputs: &[ObjectCode], target: usize) -> Resul
 pub(super) fn symbols(inputs: &[ObjectCode]) -> Vec<(String, String)> {
     let mut seen = HashSet::new();
     inputs.iter().flat_map(ObjectCode::symbols).filter(|(name, _)| seen.insert(name)).cloned().collect()
+}
+
+/// The linkers report success for a variable or a function that two inputs declare differently, and the kernel then
+/// computes with the wrong bytes. Only PTX shows that.
+pub(super) fn check_agreement(backend: LinkerBackend, inputs: &[ObjectCode]) -> Result<()> {
+    let mut texts = Vec::new();
+    for input in inputs.iter().filter(|input| matches!(input.kind(), CodeKind::Ptx | CodeKind::Cubin)) {
+        if !image::is_whole_program(input.image()?) {
+            texts.extend(StoredPtx::of(input)?.into_runnable());
+        }
+    }
+    if texts.len() < 2 {
+        return Ok(());
+    }
+    // The linker may know syntax that the parser does not.
+    let parts = texts.iter().flat_map(|text| cupria_ptx::split_modules(text));
+    let modules = parts.filter_map(|part| cupria_ptx::parse(part).ok()).collect();
+    cupria_ptx::check_agreement(modules)
+        .map_err(|error| backend.refusal(format_args!("the inputs disagree: {error}")))
 }

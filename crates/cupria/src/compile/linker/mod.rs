@@ -125,6 +125,7 @@ impl Linker {
             return Err(Error::invalid("At least one ObjectCode is needed to link"));
         }
         inputs::check(backend, inputs)?;
+        inputs::check_agreement(backend, inputs)?;
         let session = match backend {
             LinkerBackend::NvJitLink => {
                 inputs::check_architectures(inputs, options.arch_number()?)?;
