@@ -248,7 +248,6 @@ class Context:
     def __eq__(self, other: object, /) -> bool: ...
     def __hash__(self) -> int: ...
 
-@disjoint_base
 @dataclass
 class StreamOptions:
     """How a stream is scheduled. A nonblocking one does not wait for the legacy default stream, and lower
@@ -321,7 +320,6 @@ class Stream:
 LEGACY_DEFAULT_STREAM: Stream
 PER_THREAD_DEFAULT_STREAM: Stream
 
-@disjoint_base
 @dataclass
 class EventOptions:
     """How an event behaves: whether it keeps a timestamp, whether `sync` sleeps instead of spinning, and

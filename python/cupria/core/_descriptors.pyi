@@ -2,8 +2,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, final
 
-from typing_extensions import disjoint_base
-
 from cupria.core import Buffer, Device, _HasStream
 from cupria.core._tensor_map import (
     TensorMapIm2ColWideMode,
@@ -15,7 +13,6 @@ from cupria.core._tensor_map import (
 from cupria.core.texture import OpaqueArray
 from cupria.core.utils import StridedMemoryView
 
-@disjoint_base
 @dataclass
 class TensorMapDescriptorOptions:
     """The tile of a tensor map, and how it is read and laid out. The enums default to their `NONE`."""

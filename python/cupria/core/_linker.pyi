@@ -7,7 +7,6 @@ from cupria.bindings.driver import CUlinkState
 from cupria.core import ObjectCode
 from cupria.core.typing import CompilerBackendType
 
-@disjoint_base
 @dataclass
 class LinkerOptions:
     """How a Linker links. A field left at None keeps the linker's default.

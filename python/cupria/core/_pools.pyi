@@ -70,7 +70,6 @@ class _ShareablePool(_MemPool):
         that was registered earlier stays.
         """
 
-@disjoint_base
 @dataclass
 class DeviceMemoryResourceOptions:
     """A new pool's settings: whether other processes may map it, and the most bytes that it may hold.
@@ -97,7 +96,6 @@ class DeviceMemoryResource(_ShareablePool):
     def peer_accessible_by(self, devices: Iterable[Device | int]) -> None: ...
     def _peers(self) -> list[Device]: ...
 
-@disjoint_base
 @dataclass
 class PinnedMemoryResourceOptions:
     """As DeviceMemoryResourceOptions, with the host's NUMA node to allocate on. Without one, a pool with
@@ -121,7 +119,6 @@ class PinnedMemoryResource(_ShareablePool):
     def numa_id(self) -> int:
         """The NUMA node that the pool allocates on, or -1 if none was chosen."""
 
-@disjoint_base
 @dataclass
 class ManagedMemoryResourceOptions:
     """Where a new pool's memory would rather be: a device's ordinal or -1 for the host, or what

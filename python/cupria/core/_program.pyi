@@ -16,7 +16,6 @@ _T = TypeVar("_T")
 _Many: TypeAlias = _T | Sequence[_T]
 _Path: TypeAlias = str | PathLike[str]
 
-@disjoint_base
 @dataclass
 class ProgramOptions:
     """How to compile a Program. A field left at None keeps the compiler's default.

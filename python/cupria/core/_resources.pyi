@@ -2,19 +2,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, final
 
-from typing_extensions import disjoint_base
-
 from cupria.core import Device
 from cupria.core.typing import DeviceResourcesType, WorkqueueSharingScopeType
 
-@disjoint_base
 @dataclass
 class ContextOptions:
     """The resources of a green context."""
 
     resources: DeviceResourcesType
 
-@disjoint_base
 @dataclass
 class SMResourceOptions:
     """The groups of a split: the multiprocessors in each, how many must and how many should be able to
@@ -27,7 +23,6 @@ class SMResourceOptions:
     preferred_coscheduled_sm_count: int | Sequence[int] | None = None
     backfill: bool | Sequence[bool] = False
 
-@disjoint_base
 @dataclass
 class WorkqueueResourceOptions:
     """With whom a context shares its work queues, and how many of its streams are expected to have work

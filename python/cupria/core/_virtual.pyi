@@ -16,7 +16,6 @@ from cupria.core.typing import (
 
 _Config: TypeAlias = VirtualMemoryResourceOptions | dict[str, Any] | None
 
-@disjoint_base
 @dataclass
 class VirtualMemoryResourceOptions:
     """Where virtual memory is, how it can be shared, how its sizes and addresses are chosen, and who may

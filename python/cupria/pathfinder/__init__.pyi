@@ -4,7 +4,7 @@ from functools import _CacheInfo
 from inspect import Signature
 from typing import Any, ClassVar, ParamSpec, Protocol, TypeVar, type_check_only
 
-from typing_extensions import Self, disjoint_base
+from typing_extensions import Self
 
 __all__ = [
     "SUPPORTED_BINARY_UTILITIES",
@@ -76,7 +76,6 @@ class _Record:
     def __post_init__(self) -> None: ...
     def __replace__(self, **changes: Any) -> Self: ...
 
-@disjoint_base
 @dataclass
 class LoadedDL(_Record):
     """A loaded library. Its handle is shared by the whole process, so never close it."""
@@ -86,7 +85,6 @@ class LoadedDL(_Record):
     _handle_uint: int
     found_via: str
 
-@disjoint_base
 @dataclass
 class LocatedHeaderDir(_Record):
     """A folder of headers, and the step of the search that found it."""
@@ -94,7 +92,6 @@ class LocatedHeaderDir(_Record):
     abs_path: str | None
     found_via: str
 
-@disjoint_base
 @dataclass(frozen=True)
 class LocatedBitcodeLib(_Record):
     """A bitcode library's file, and the step of the search that found it."""
@@ -104,7 +101,6 @@ class LocatedBitcodeLib(_Record):
     filename: str
     found_via: str
 
-@disjoint_base
 @dataclass(frozen=True)
 class LocatedDynamicLib(_Record):
     """A shared library's file, and the step of the search that found it."""
@@ -114,7 +110,6 @@ class LocatedDynamicLib(_Record):
     filename: str
     found_via: str
 
-@disjoint_base
 @dataclass(frozen=True)
 class LocatedStaticLib(_Record):
     """A static library's file, and the step of the search that found it."""

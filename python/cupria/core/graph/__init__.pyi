@@ -45,7 +45,6 @@ __all__ = [
 
 _Fill: TypeAlias = int | ReadableBuffer
 
-@disjoint_base
 @dataclass
 class GraphCompleteOptions:
     """How a graph is made ready to run: whether a launch first frees what the one before it allocated, a
@@ -58,7 +57,6 @@ class GraphCompleteOptions:
     device_launch: bool = False
     use_node_priority: bool = False
 
-@disjoint_base
 @dataclass
 class GraphDebugPrintOptions:
     """The details that a DOT file shows. `verbose` is all of them."""

@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 from typing import Literal, TypeVar, final, type_check_only
 
-from typing_extensions import Self, disjoint_base
+from typing_extensions import Self
 
 from cupria.core import Buffer, Device, _HasStream
 from cupria.core.typing import AddressModeType, ArrayFormatType, FilterModeType, ReadModeType
@@ -19,7 +19,6 @@ __all__ = [
 
 _Destination = TypeVar("_Destination")
 
-@disjoint_base
 @dataclass
 class OpaqueArrayOptions:
     """An array's shape, which starts with the width, its elements, and whether surfaces may use it."""
@@ -29,7 +28,6 @@ class OpaqueArrayOptions:
     num_channels: int
     is_surface_load_store: bool = False
 
-@disjoint_base
 @dataclass
 class MipmappedArrayOptions:
     """The options of an array, for level 0, and the number of levels."""
@@ -40,7 +38,6 @@ class MipmappedArrayOptions:
     num_levels: int
     is_surface_load_store: bool = False
 
-@disjoint_base
 @dataclass
 class TextureObjectOptions:
     """How a texture is sampled. Levels past the first are only read up to `max_mipmap_level_clamp`."""

@@ -2,14 +2,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from typing_extensions import disjoint_base
-
 from cupria.core import Buffer, Device, Host, _HasStream
 from cupria.core.utils._enums import MemcpyOverlapMode, MemcpySrcAccessOrder
 
 _Locations: TypeAlias = Device | Host | Sequence[Device | Host]
 
-@disjoint_base
 @dataclass(frozen=True)
 class CopyOptions:
     """Hints for a copy: when its source may be read, where managed or pageable ends of it are likely to
