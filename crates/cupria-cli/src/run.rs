@@ -67,12 +67,12 @@ impl PythonProgram {
     /// Runs it with the CPU device's `libraries`, and returns the exit code. `python` is the command for a script.
     pub fn run_on_cpu_device(self, libraries: &Path, python: &[OsString]) -> u8 {
         #[cfg(target_os = "linux")]
-        let outcome = crate::run_on_cpu::run(self, libraries, python);
+        return crate::run_on_cpu::run(self, libraries, python)
+            .unwrap_or_else(|failure| output::exit_code(Err(failure)));
         #[cfg(not(target_os = "linux"))]
-        let outcome = Err(Failure::new(format_args!(
+        output::exit_code(Err(Failure::new(format_args!(
             "the CPU device needs Linux, so {libraries:?} cannot serve {python:?}"
-        )));
-        outcome.unwrap_or_else(|failure| output::exit_code(Err(failure)))
+        ))))
     }
 
     fn start(self) -> Result<u8> {

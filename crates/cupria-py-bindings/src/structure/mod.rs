@@ -117,6 +117,7 @@ impl Structure {
         self.span.start()
     }
 
+    #[cfg(target_os = "linux")]
     pub fn len(&self) -> usize {
         self.length
     }

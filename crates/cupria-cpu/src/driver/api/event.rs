@@ -89,6 +89,6 @@ entry_points! {
     }
 
     Work fn cuIpcOpenEventHandle(event: Out<CUevent>, handle: CUipcEventHandle) {
-        event.make(|| Event::import(&handle.reserved.map(|byte| byte as u8)).map(insert))
+        event.make(|| Event::import(&handle.reserved.map(|byte| byte.to_ne_bytes()[0])).map(insert))
     }
 }

@@ -16,7 +16,7 @@ const RUNTIMES: [u8; 4] = [0x6b, 0xd5, 0xfb, 0x6c];
 entry_points! {
     Early fn cuGetExportTable(table: Out<*const c_void>, id: In<CUuuid>) {
         table.set_if_wanted(std::ptr::null());
-        let is_runtime = id.get()?.bytes.map(|byte| byte as u8).starts_with(&RUNTIMES);
+        let is_runtime = id.get()?.bytes.map(|byte| byte.to_ne_bytes()[0]).starts_with(&RUNTIMES);
         let caller = is_runtime.then(system::calling_file).flatten();
         let is_named = |file: &Path, start| file.file_name().is_some_and(|name| name.to_string_lossy().starts_with(start));
         match &caller {
