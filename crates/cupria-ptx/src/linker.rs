@@ -16,10 +16,7 @@ use crate::{
 ///
 /// If a name has two visible definitions, is used and has none, or means different things in two modules.
 pub fn link(modules: Vec<Module>) -> Result<Module, Error> {
-    let mut joined = Module::default();
-    for module in modules {
-        append(&mut joined, module);
-    }
+    let mut joined = join(modules);
     let variables = choose(&joined.variables)?;
     for (index, &chosen) in variables.iter().enumerate() {
         joined.variables[chosen].align = joined.variables[chosen].align.max(joined.variables[index].align);
@@ -51,9 +48,14 @@ pub fn link(modules: Vec<Module>) -> Result<Module, Error> {
 ///
 /// If a name has two visible definitions, or means different things in two modules.
 pub fn check_agreement(modules: Vec<Module>) -> Result<(), Error> {
+    let joined = join(modules);
+    choose(&joined.variables).and(choose(&joined.functions)).map(drop)
+}
+
+fn join(modules: Vec<Module>) -> Module {
     let mut joined = Module::default();
     modules.into_iter().for_each(|module| append(&mut joined, module));
-    choose(&joined.variables).and(choose(&joined.functions)).map(drop)
+    joined
 }
 
 fn append(joined: &mut Module, mut module: Module) {

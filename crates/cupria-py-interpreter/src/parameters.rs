@@ -78,7 +78,10 @@ impl<const N: usize> Parameters<N> {
     fn find_by_text(&self, keyword: &Bound<'_, PyAny>) -> PyResult<usize> {
         let keyword = keyword.cast::<PyString>()?.to_string_lossy();
         let index = self.names.iter().position(|name| *name == keyword);
-        index.ok_or_else(|| self.refusal(format_args!("got an unexpected keyword argument '{keyword}'")))
+        index.ok_or_else(|| {
+            let known = if self.names.is_empty() { "none".to_owned() } else { self.names.join(", ") };
+            self.refusal(format_args!("got an unexpected keyword argument '{keyword}'; it takes {known}"))
+        })
     }
 
     /// A `TypeError` that names the function.

@@ -159,7 +159,9 @@ def test_bad_code_is_an_error(stream):
 
 
 def test_a_missing_kernel_lists_the_others(device):
-    with pytest.raises(CUDAError, match=r"^CUDA_ERROR_NOT_FOUND.*\"k\" among k \(a C\+\+ kernel\).*extern"):
+    with pytest.raises(CUDAError, match=r"^CUDA_ERROR_NOT_FOUND.*\"k\" among j \(a C\+\+ kernel\).*extern"):
+        kernel("__global__ void j() {}")
+    with pytest.raises(CUDAError, match=r"^CUDA_ERROR_NOT_FOUND.*k is a C\+\+ kernel.*extern"):
         kernel("__global__ void k() {}")
 
 

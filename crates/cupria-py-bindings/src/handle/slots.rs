@@ -1,5 +1,4 @@
-//! The behaviour of handle objects. Python calls each function here attached, with live arguments
-//! of the types that its slot promises.
+//! The behaviour of handle objects.
 
 use std::ffi::{c_int, c_void};
 use std::ptr;
@@ -33,6 +32,10 @@ impl Entry for Constructor {
 }
 
 /// Subclasses and calls of `__new__` come here.
+///
+/// # Safety
+/// Only Python may call this, as a slot of a handle's class. It does so attached, with live arguments of the types
+/// that the slot promises.
 pub(super) unsafe extern "C" fn new(
     class: *mut PyTypeObject,
     positional: *mut PyObject,
@@ -56,7 +59,7 @@ pub(super) unsafe extern "C" fn new(
 }
 
 /// Lets a subclass pass its arguments on to `super().__init__`.
-pub(super) unsafe extern "C" fn init(_: *mut PyObject, _: *mut PyObject, _: *mut PyObject) -> c_int {
+pub(super) extern "C" fn init(_: *mut PyObject, _: *mut PyObject, _: *mut PyObject) -> c_int {
     0
 }
 
@@ -123,6 +126,8 @@ fn integer(value: &Object<'_>, kind: HandleKind, parameter: &str, storage: Stora
     fitted.ok_or_else(|| PyOverflowError::new_err(format!("{}(): {parameter} is out of range", kind.name())))
 }
 
+/// # Safety
+/// As for [`new`].
 pub(super) unsafe extern "C" fn dealloc(object: *mut PyObject) {
     // SAFETY: the object's own type knows how it was allocated, and an instance of a heap type owns a
     // reference to that type.
@@ -136,16 +141,22 @@ pub(super) unsafe extern "C" fn dealloc(object: *mut PyObject) {
     }
 }
 
+/// # Safety
+/// As for [`new`].
 pub(super) unsafe extern "C" fn get_ptr(object: *mut PyObject, _: *mut PyObject) -> *mut PyObject {
     // SAFETY: the object is a handle.
     unsafe { ffi::PyLong_FromVoidPtr((*object.cast::<HandleObject>()).place) }
 }
 
+/// # Safety
+/// As for [`new`].
 pub(super) unsafe extern "C" fn cuda_stream(object: *mut PyObject, _: *mut PyObject) -> *mut PyObject {
     // SAFETY: the object is a handle, and the format matches the values.
     unsafe { ffi::Py_BuildValue(c"(iK)".as_ptr(), 0 as c_int, HandleObject::read(object)) }
 }
 
+/// # Safety
+/// As for [`new`].
 pub(super) unsafe extern "C" fn int(object: *mut PyObject) -> *mut PyObject {
     // SAFETY: the object is a handle.
     unsafe {
@@ -156,6 +167,8 @@ pub(super) unsafe extern "C" fn int(object: *mut PyObject) -> *mut PyObject {
     }
 }
 
+/// # Safety
+/// As for [`new`].
 pub(super) unsafe extern "C" fn repr(object: *mut PyObject) -> *mut PyObject {
     // SAFETY: the object is a handle.
     let (kind, value) = unsafe { (HandleObject::kind(object), HandleObject::read(object)) };
@@ -168,6 +181,8 @@ pub(super) unsafe extern "C" fn repr(object: *mut PyObject) -> *mut PyObject {
     unsafe { ffi::PyUnicode_FromStringAndSize(text.as_ptr().cast(), text.len() as ffi::Py_ssize_t) }
 }
 
+/// # Safety
+/// As for [`new`].
 pub(super) unsafe extern "C" fn hash(object: *mut PyObject) -> ffi::Py_hash_t {
     // SAFETY: the object is a handle, and `int` returns a new reference or null with an exception set.
     let int = unsafe { Bound::from_owned_ptr_or_opt(Python::assume_attached(), int(object)) };
@@ -175,6 +190,8 @@ pub(super) unsafe extern "C" fn hash(object: *mut PyObject) -> ffi::Py_hash_t {
     int.map_or(-1, |int| unsafe { ffi::PyObject_Hash(int.as_ptr()) })
 }
 
+/// # Safety
+/// As for [`new`].
 pub(super) unsafe extern "C" fn compare(
     object: *mut PyObject,
     other: *mut PyObject,

@@ -391,6 +391,13 @@ impl ObjectCode {
             return error;
         }
         let kernels = self.list_kernels().unwrap_or_default();
+        let is_mangled = |kernel: &super::KernelSignature| super::plain_name(&kernel.name) == name;
+        if kernels.iter().any(is_mangled) {
+            return error.explained(format_args!(
+                "{name} is a C++ kernel, whose symbol is mangled; declare it extern \"C\", or give {name:?} to compile \
+                 as a name expression"
+            ));
+        }
         let describe = |kernel: &super::KernelSignature| match super::plain_name(&kernel.name) {
             plain if plain == kernel.name => plain,
             plain => format!("{plain} (a C++ kernel)"),
