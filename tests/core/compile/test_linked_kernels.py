@@ -155,3 +155,27 @@ def test_the_drivers_errors_carry_its_log(device, arch, driver_linker):
         link(ObjectCode.from_ptx(callee.code.rstrip()[:-1]), arch=arch)
     with pytest.raises(CUDAError, match="cut short"):
         link(caller, ObjectCode.from_cubin(part(CALLEE, "cubin", arch).code[:1000]), arch=arch)
+
+
+HIDDEN = {
+    "a macro": ("#define MAKE(name) " + CALLER.replace(" k(", " name(") + "\nMAKE(k)", {}),
+    "a macro for the qualifier": (
+        CALLER.replace("__global__", "KERNEL"),
+        {"define_macro": "KERNEL=__global__"},
+    ),
+    "a header": ('#include "kernel.cuh"', {}),
+}
+
+
+@pytest.mark.parametrize(("source", "options"), HIDDEN.values(), ids=HIDDEN)
+def test_a_kernel_that_the_text_does_not_show_has_its_types_in_lto_ir(
+    stream, arch, tmp_path, source, options
+):
+    (tmp_path / "kernel.cuh").write_text(CALLER)
+    caller = part(source, "ltoir", arch, include_path=str(tmp_path), **options)
+    kernel, out = link(caller, part(CALLEE, "ltoir", arch), arch=arch, **LTO).get_kernel("k"), pinned(1, "f4")
+    launch(stream, ONE, kernel, out, 2)
+    stream.sync()
+    assert out[0] == 4
+    with pytest.raises(TypeError, match="float32"):
+        launch(stream, ONE, kernel, pinned(1, "f8"), 2)

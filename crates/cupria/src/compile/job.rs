@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::nvrtc::{Unit, nvrtc_version};
 use super::options::c_string;
 use super::user_headers::UserHeaders;
-use super::{probe, standard_headers};
+use super::{declarations, probe, standard_headers};
 use crate::{Error, Result};
 
 /// Held by each compile that uses NVRTC's one heap for precompiled headers, since growing that frees it.
@@ -102,19 +102,58 @@ impl Job {
         self.probed.iter().map(|name| Ok((lowered(name.clone())?, lowered(probe::of(name))?))).collect()
     }
 
-    /// Parses the source once more, for kernels that a header or a macro defines.
-    fn types_of(mut self, symbols: BTreeSet<String>) -> Result<BTreeMap<String, String>> {
+    /// The same compile, with these probes alone, and with no precompiled header or other file of its own.
+    fn for_probes(&self, probed: BTreeSet<String>) -> Self {
         const WITH_FILES: [&str; 5] =
             ["--time", "--fdevice-time-trace", "--pch", "--create-pch", "--use-pch"];
-        self.flags
-            .retain(|flag| !WITH_FILES.iter().any(|start| flag.as_bytes().starts_with(start.as_bytes())));
-        if nvrtc_version()?.0 >= 13 {
-            self.flags.push(c"--fdevice-syntax-only".into());
-        }
         let mut job =
-            Self { names: Vec::new(), probed: symbols, involves_pch: false, creates_pch: false, ..self };
-        let mut unit = new_unit(&job.source, true, &job.headers, &job.name)?;
-        if job.run(&mut unit, true)?.is_ok() { job.types(&mut unit) } else { Ok(BTreeMap::new()) }
+            Self { names: Vec::new(), probed, involves_pch: false, creates_pch: false, ..self.clone() };
+        job.flags
+            .retain(|flag| !WITH_FILES.iter().any(|start| flag.as_bytes().starts_with(start.as_bytes())));
+        job
+    }
+
+    /// `None` if NVRTC refuses the source.
+    fn run_anew(&mut self) -> Result<Option<Unit>> {
+        let mut unit = new_unit(&self.source, !self.probed.is_empty(), &self.headers, &self.name)?;
+        Ok(self.run(&mut unit, true)?.ok().map(|()| unit))
+    }
+
+    /// Parses the source once more, for kernels that a header or a macro defines.
+    fn types_of(&self, symbols: BTreeSet<String>) -> Result<BTreeMap<String, String>> {
+        let mut job = self.for_probes(symbols);
+        if nvrtc_version()?.0 >= 13 {
+            job.flags.push(c"--fdevice-syntax-only".into());
+        }
+        job.run_anew()?.map_or(Ok(BTreeMap::new()), |mut unit| job.types(&mut unit))
+    }
+
+    /// Whether a header or a macro may define a kernel. CUDA's own headers define none that is `extern "C"`.
+    fn may_hide_kernels(&self) -> bool {
+        let mentions = |text: &[u8]| memchr::memmem::find_iter(text, b"__global__").count();
+        let source = String::from_utf8_lossy(&self.source);
+        let survey = self.own_headers.survey();
+        mentions(&self.source) != declarations::read(&source).len()
+            || !probe::guess_kernels(&source).is_subset(&self.probed)
+            || self.flags.iter().any(|flag| mentions(flag.as_bytes()) > 0)
+            || !(survey.files.is_empty() && survey.is_complete)
+    }
+
+    /// PTX that names the kernels. LTO IR comes with none, so that may take a second compile.
+    fn ptx(&self, unit: &mut Unit) -> Result<String> {
+        const LTO: &CStr = c"--dlink-time-opt";
+        if !(self.flags.iter().any(|flag| **flag == *LTO) && self.may_hide_kernels()) {
+            return unit.ptx();
+        }
+        let mut job = self.for_probes(BTreeSet::new());
+        job.flags.retain(|flag| **flag != *LTO);
+        for flag in &mut job.flags {
+            // The assembler has nothing to add, and would miss the functions of the link's other inputs.
+            if let Some(number) = flag.as_bytes().strip_prefix(b"-arch=sm_") {
+                *flag = CString::new([b"-arch=compute_", number].concat()).unwrap_or_default();
+            }
+        }
+        job.run_anew()?.map_or(Ok(String::new()), |mut unit| unit.ptx())
     }
 
     /// The same as [`run`](Self::run), with the types of all kernels that can be found.
@@ -123,11 +162,11 @@ impl Job {
             return Ok(Err(error));
         }
         let mut types = self.types(unit)?;
-        let ptx = unit.ptx()?;
+        let ptx = self.ptx(unit)?;
         let missed = probe::unmangled_kernels(&ptx).filter(|&symbol| !types.contains_key(symbol));
         let missed: BTreeSet<_> = missed.map(|symbol| format!("::{symbol}")).collect();
         if !missed.is_empty() {
-            types.append(&mut self.clone().types_of(missed)?);
+            types.append(&mut self.types_of(missed)?);
         }
         Ok(Ok(types.iter().flat_map(|(symbol, probe)| [symbol, " ", probe, "\n"]).collect()))
     }
