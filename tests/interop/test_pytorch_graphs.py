@@ -3,6 +3,7 @@
 import enum
 import functools
 import random
+import weakref
 
 import numpy as np
 import pytest
@@ -25,6 +26,7 @@ template <class T> __global__ void scale(const T* x, T* y, float by, int n) {
 }
 template <class T, int N> __global__ void add(T* x, int n) { EACH(i, n) x[i] += N; }
 __global__ void twice(cuda::std::span<float> x) { EACH(i, x.size()) x[i] *= 2; }
+__global__ void copy_without_const(float* x, float* y) { y[threadIdx.x] = x[threadIdx.x]; }
 __global__ void look(const float*) {}
 struct Pair { int a, b; };
 enum Sign { minus = -1 };
@@ -356,6 +358,36 @@ def test_a_reused_output_gathers_no_history():
     first = y.grad_fn
     scale(x, y, 3.0, 2, elements=2)
     assert y.grad_fn is first and y.tolist() == [3, 3]
+
+
+@pytest.mark.parametrize("calls", [1, 5, 40])
+def test_a_reused_output_refuses_the_gradient_of_each_of_its_inputs(calls):
+    inputs, y = [torch.ones(1, requires_grad=True) for _ in range(calls + 1)], torch.zeros(calls + 1)
+    for index, x in enumerate(inputs):
+        scale(latest := x * 2, y[index : index + 1], 3.0, 1, elements=1)
+    for x in [*inputs, latest]:
+        with pytest.raises(RuntimeError, match="no gradient for kernel scale"):
+            torch.autograd.grad(y.sum() + x.sum(), x)
+
+
+def test_a_reused_output_does_not_keep_all_its_inputs():
+    y, inputs = torch.empty(2), []
+    for _ in range(100):
+        scale(x := torch.ones(2, requires_grad=True), y, 2.0, 2, elements=2)
+        inputs.append(weakref.ref(x))
+    assert sum(reference() is not None for reference in inputs) <= 16
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, compiled])
+def test_a_weight_is_an_input_even_if_its_pointer_is_not_const(wrap):
+    copy, weight = cupria.jit(SOURCE, "copy_without_const"), torch.ones(2, requires_grad=True)
+
+    def loss():
+        copy(weight, y := torch.empty(2), grid=1, block=2)
+        return (y + weight).sum()
+
+    with pytest.raises(Exception, match="autograd has no gradient"):
+        wrap(loss)().backward()
 
 
 def test_a_kernel_may_update_a_weight():

@@ -120,9 +120,7 @@ def _static(value: object, otherwise: int) -> object:
 
 
 def _needs_gradient(written: list[torch.Tensor], read: list[torch.Tensor]) -> bool:
-    has_history = any(
-        [each.requires_grad for each in read] + [each.requires_grad and not each.is_leaf for each in written]
-    )
+    has_history = any([each.requires_grad for each in read + written])
     outputs = [each for each in written if not (each.is_leaf and each.requires_grad)]
     return has_history and any([each.is_floating_point() or each.is_complex() for each in outputs])
 
