@@ -160,3 +160,17 @@ def test_the_fixture_fails_a_test_on_a_fault_that_it_has_not_seen(tmp_path, chec
         line.split("::test_")[1].split()[0] for line in lines if line.startswith(("ERROR", "FAILED"))
     ] == failed
     assert any("offset 4000 of an allocation of 4 bytes" in line for line in lines)
+
+
+@pytest.mark.cpu_device
+@pytest.mark.parametrize(("capability", "kib"), [("8.0", 163), ("9.0", 227)])
+def test_shared_memory_is_limited_as_on_a_gpu_of_that_capability(capability, kib):
+    script = f"""
+        import cupria, pytest
+        nothing = cupria.jit("__global__ void nothing() {{}}")
+        nothing(grid=1, block=1, shmem_size={kib << 10})
+        with pytest.raises(cupria.core.CUDAError, match="limit of {kib << 10}"):
+            nothing(grid=1, block=1, shmem_size={kib << 10} + 1)
+        print(cupria.core.Device().properties.max_shared_memory_per_multiprocessor >> 10)
+    """
+    assert output_of(script, CUPRIA_CPU_CAPABILITY=capability) == str(kib + 1)

@@ -10,6 +10,8 @@ from helpers.support import run_command
 from cupria import testing
 
 HERE = Path(__file__).parent
+# For the programs that print how much shared memory there is.
+LIKE_AN_H100 = {"CUPRIA_CPU_CAPABILITY": "9.0"}
 
 
 def check(name, result, code=0):
@@ -37,7 +39,7 @@ def check(name, result, code=0):
     ids=lambda value: value if isinstance(value, str) else " ".join(value[:1]),
 )
 def test_a_program_prints_a_gpus_answers(name, options, build, run):
-    check(name, run(build(f"{name}.cu", *options)))
+    check(name, run(build(f"{name}.cu", *options), **(LIKE_AN_H100 if name == "devices" else {})))
 
 
 @pytest.mark.cpu_device
@@ -68,4 +70,4 @@ def test_a_program_for_cuda_12_gives_a_gpus_answers(run, tmp_path):
     linking = [f"-L{library}", "-l:libcudart.so.12", f"-Wl,--disable-new-dtags,-rpath,{library}"]
     built = run_command(["g++", "-w", HERE / "cuda/cuda12.cpp", *headers, *linking, "-o", program])
     assert built.returncode == 0, built.stderr
-    check("cuda12", run(program))
+    check("cuda12", run(program, **LIKE_AN_H100))

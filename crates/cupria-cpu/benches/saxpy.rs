@@ -116,7 +116,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     let program = Program::new(cupria_ptx::parse(include_str!("saxpy.ptx"))?)?;
     // SAFETY: the module has no variables.
-    let instance = unsafe { Instance::new(Arc::new(program), Vec::new()) };
+    let instance = unsafe { Instance::new(Arc::new(program), Vec::new(), |_| false) };
     println!("ns for each element, medians of {ROUNDS} alternating runs");
     println!("{:>10} {:>12} {:>9} {:>6}", "elements", "interpreter", "compiled", "ratio");
     for count in [1 << 14, 1 << 20, 3 << 20, 10 << 20] {

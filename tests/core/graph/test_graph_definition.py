@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from helpers.driver_calls import ok
 from helpers.graph_support import cell, k, run
+from helpers.ordering import raised_afterwards
 from helpers.support import ONE, held_back, kernel, output_of, pinned, read, real_driver
 
 from cupria import core, testing
@@ -359,3 +360,23 @@ def test_an_update_keeps_what_was_changed_through_the_nodes_handle(device, strea
     graph.instantiate().launch(stream)
     stream.sync()
     assert second.tolist() == [7, 2, 2, 0]
+
+
+@pytest.mark.cpu_device
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_kernel_may_spin_until_another_branch_sets_a_flag(stream, is_nested):
+    spin = kernel("""extern "C" __global__ void k(volatile int *flag, volatile int *give_up) {
+        while (!*flag && !*give_up) __nanosleep(1000);
+    }""")
+    store = kernel('extern "C" __global__ void k(volatile int *out, int value) { *out = value; }')
+    flag, whole = pinned(1, np.int32), GraphDefinition()
+    flag[0] = 0
+    with raised_afterwards() as give_up:
+        first = GraphDefinition() if is_nested else whole
+        first.launch(ONE, spin, flag, give_up).launch(ONE, store, flag, 2)
+        if is_nested:
+            whole.embed(first)
+        whole.empty().launch(ONE, store, flag, 1)
+        whole.instantiate().launch(stream)
+        stream.sync()
+    assert flag[0] == 2

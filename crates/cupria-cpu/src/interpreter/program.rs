@@ -294,22 +294,13 @@ pub struct Instance {
 }
 
 impl Instance {
-    /// Places the program's variables at `addresses`, and writes their initial values.
+    /// Places the program's variables at `addresses`, and writes their initial values, except of those that another
+    /// instance has already.
     ///
     /// # Safety
     ///
-    /// There is an address for each variable, that of a zeroed, writable allocation of its size.
-    pub unsafe fn new(program: Arc<Program>, addresses: Vec<u64>) -> Self {
-        // SAFETY: the contract is the same.
-        unsafe { Self::sharing(program, addresses, |_| false) }
-    }
-
-    /// Like [`new`](Self::new), but leaves alone the values of variables that another instance has already.
-    ///
-    /// # Safety
-    ///
-    /// As for [`new`](Self::new), except that the shared variables need not be zeroed.
-    pub unsafe fn sharing(
+    /// There is an address for each variable, that of a writable allocation of its size, zeroed unless it is shared.
+    pub unsafe fn new(
         program: Arc<Program>,
         addresses: Vec<u64>,
         is_shared: impl Fn(&Variable) -> bool,

@@ -87,8 +87,9 @@ impl Kernel {
         )));
         reporter.is_strict = true;
         // SAFETY: each variable has a zeroed allocation of its size.
-        let instance =
-            unsafe { Instance::new(program, regions.0[1..].iter().map(|region| region.start).collect()) };
+        let instance = unsafe {
+            Instance::new(program, regions.0[1..].iter().map(|region| region.start).collect(), |_| false)
+        };
         run(&Launch {
             instance: &instance,
             kernel: 0,

@@ -5,7 +5,7 @@ use cupria_sys::driver::{CUfunction, CUlaunchConfig, CUoccupancyB2DSize};
 use super::code::function;
 use crate::driver::call::{In, Out, Result, ensure, entry_points, fail};
 use crate::driver::code::module::Function;
-use crate::driver::device::attributes::SHARED_PER_MULTIPROCESSOR;
+use crate::driver::device::attributes::shared_per_multiprocessor;
 use crate::driver::device::context::Context;
 use crate::driver::work::kernel_call::Shape;
 
@@ -102,7 +102,7 @@ entry_points! {
         let function = function(handle)?;
         let fits = blocks > 0 && threads > 0 && blocks as u32 <= function.resident_blocks(threads as u32, 0);
         ensure!(fits, CUDA_ERROR_INVALID_VALUE, "{blocks} blocks of {threads} threads do not fit in a multiprocessor");
-        let share = (SHARED_PER_MULTIPROCESSOR / blocks as usize).saturating_sub(function.kernel.info().static_shared);
+        let share = (shared_per_multiprocessor() / blocks as usize).saturating_sub(function.kernel.info().static_shared);
         shared.set(share.min(function.kernel.max_dynamic_shared(function.device())))
     }
 }

@@ -10,9 +10,7 @@ use parking_lot::Mutex;
 
 use super::image::Code;
 use crate::driver::call::{Failure, Result, ensure, fail};
-use crate::driver::device::attributes::{
-    self, PORTABLE_CLUSTER_BLOCKS, SHARED_PER_BLOCK, SHARED_PER_BLOCK_OPT_IN, THREADS_PER_BLOCK,
-};
+use crate::driver::device::attributes::{self, PORTABLE_CLUSTER_BLOCKS, SHARED_PER_BLOCK, THREADS_PER_BLOCK};
 use crate::driver::device::context::Context;
 use crate::driver::handles::{self, Handle, Key, Object};
 use crate::driver::memory::address_space;
@@ -184,7 +182,7 @@ impl Module {
         let is_shared = |variable: &Variable| variable.is_managed && variables.shared.is_some();
         // SAFETY: each address is that of an allocation of its variable's size, which is zeroed unless it is shared.
         let instance =
-            unsafe { Instance::sharing(library.program.clone(), variables.addresses.clone(), is_shared) }
+            unsafe { Instance::new(library.program.clone(), variables.addresses.clone(), is_shared) }
                 .with_heap(context.heap.clone());
         let variables = Arc::new(variables);
         if has_managed && variables.shared.is_none() {
@@ -336,7 +334,7 @@ impl Kernel {
     }
 
     pub fn set_attribute(&self, attribute: Attribute, value: i32, device: usize) -> Result {
-        let room = SHARED_PER_BLOCK_OPT_IN.saturating_sub(self.info().static_shared) as i32;
+        let room = attributes::shared_per_block_opt_in().saturating_sub(self.info().static_shared) as i32;
         let allowed = match attribute {
             DYNAMIC_SHARED => 0..=room,
             Attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT => -1..=100,

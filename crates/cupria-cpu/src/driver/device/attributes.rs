@@ -2,6 +2,7 @@
 
 use cupria_sys::driver::{CUdevice_attribute as A, CUmemAllocationHandleType};
 
+use super::settings;
 pub use crate::interpreter::MULTIPROCESSORS;
 
 pub const THREADS_PER_MULTIPROCESSOR: u32 = 2048;
@@ -14,9 +15,6 @@ pub const PORTABLE_CLUSTER_BLOCKS: u32 = 8;
 pub const BLOCK_LIMITS: [u32; 3] = [1024, 1024, 64];
 pub const GRID_LIMITS: [u32; 3] = [i32::MAX as u32, 65535, 65535];
 pub const SHARED_PER_BLOCK: usize = 48 << 10;
-/// As much as an H100 has, so that kernels tuned for one run here.
-pub const SHARED_PER_BLOCK_OPT_IN: usize = 227 << 10;
-pub const SHARED_PER_MULTIPROCESSOR: usize = 228 << 10;
 /// The highest priority. Priorities are kept, and change nothing.
 pub const GREATEST_PRIORITY: i32 = -5;
 
@@ -31,6 +29,16 @@ pub const LINEAR_1D_LIMIT: u32 = 1 << 28;
 pub const LINEAR_2D_LIMITS: [u32; 3] = [1 << 17, 65000, 2_097_120];
 pub const TEXTURE_ALIGNMENT: u32 = 512;
 pub const TEXTURE_PITCH_ALIGNMENT: u32 = 32;
+
+/// An A100's at compute capability 8.0, and an H100's at 9.0.
+pub fn shared_per_multiprocessor() -> usize {
+    if settings::load().is_ok_and(|settings| settings.capability >= 9) { 228 << 10 } else { 164 << 10 }
+}
+
+/// A GPU keeps 1 KiB for itself.
+pub fn shared_per_block_opt_in() -> usize {
+    shared_per_multiprocessor() - 1024
+}
 
 pub fn value(attribute: A, device: usize, capability: u32) -> Option<i32> {
     attribute.name().filter(|_| attribute != A::CU_DEVICE_ATTRIBUTE_MAX)?;
@@ -51,8 +59,8 @@ pub fn value(attribute: A, device: usize, capability: u32) -> Option<i32> {
         A::CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y => GRID_LIMITS[1],
         A::CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z => GRID_LIMITS[2],
         A::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK => SHARED_PER_BLOCK as u32,
-        A::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN => SHARED_PER_BLOCK_OPT_IN as u32,
-        A::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR => SHARED_PER_MULTIPROCESSOR as u32,
+        A::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN => shared_per_block_opt_in() as u32,
+        A::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR => shared_per_multiprocessor() as u32,
         A::CU_DEVICE_ATTRIBUTE_TOTAL_CONSTANT_MEMORY => 64 << 10,
         A::CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK
         | A::CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR => REGISTERS,
@@ -129,7 +137,7 @@ pub fn threads_with(registers: u32) -> u32 {
 
 /// How many blocks of this shape one multiprocessor holds.
 pub fn resident_blocks(threads: u32, registers: u32, shared: usize) -> u32 {
-    let by_memory = SHARED_PER_MULTIPROCESSOR.checked_div(shared).unwrap_or(usize::MAX);
+    let by_memory = shared_per_multiprocessor().checked_div(shared).unwrap_or(usize::MAX);
     let by_threads =
         threads_with(registers) / threads.clamp(1, THREADS_PER_MULTIPROCESSOR).next_multiple_of(32);
     by_memory.min(by_threads.min(BLOCKS_PER_MULTIPROCESSOR) as usize) as u32

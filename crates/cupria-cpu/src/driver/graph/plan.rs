@@ -1,20 +1,15 @@
-//! A graph and those inside it as one list of steps, and how to run them.
+//! A graph and those inside it as one list of steps.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering};
 
-use cupria_sys::driver::{
-    CUgraphConditionalNodeType as Branching, CUgraphExecUpdateResult as Update,
-    CUgraphInstantiateResult as Outcome,
-};
+use cupria_sys::driver::{CUgraphExecUpdateResult as Update, CUgraphInstantiateResult as Outcome};
 
 use super::action::Action;
 use super::definition::Definitions;
 use super::user_object::UserObject;
-use crate::checks::progress::{self, Progress};
 use crate::driver::call::{Failure, Result, fail};
-use crate::driver::device::context::Context;
 use crate::driver::work::kernel_call::Conditions;
 
 #[derive(Clone)]
@@ -25,8 +20,8 @@ pub struct Step {
     /// The places, among its own graph's nodes, of those that it waits for.
     before: Vec<usize>,
     /// The same as indices of steps, and whether its graph is inside another.
-    follows: Vec<usize>,
-    is_nested: bool,
+    pub(super) follows: Vec<usize>,
+    pub(super) is_nested: bool,
     /// For each graph inside it, the indices of the steps in the order that they run.
     pub inner: Vec<Vec<usize>>,
 }
@@ -36,7 +31,7 @@ pub struct Plan {
     /// In the order of creation, each followed by the steps inside it.
     pub steps: Vec<Step>,
     pub order: Vec<usize>,
-    conditions: Arc<Conditions>,
+    pub(super) conditions: Arc<Conditions>,
     defaults: Vec<(u64, u32)>,
     pub user_objects: Vec<Arc<UserObject>>,
 }
@@ -199,65 +194,6 @@ impl Plan {
     pub fn reset_conditions(&self) {
         for (condition, default) in &self.defaults {
             self.conditions[condition].store(*default, Ordering::Relaxed);
-        }
-    }
-
-    /// Runs steps on a stream's thread, one at a time. For the checks, each follows only those that it waits for.
-    pub fn run(&self, order: &[usize], is_nested: bool, context: &Context, stop: &AtomicBool) {
-        let start = progress::current();
-        let mut ends = HashMap::<usize, Progress>::new();
-        for (index, step) in order.iter().map(|&index| (index, &self.steps[index])) {
-            if context.check().is_err() {
-                return;
-            }
-            // Where events have cut the graph up, a step is taken to follow all that ran before it.
-            let is_whole =
-                step.is_nested == is_nested && step.follows.iter().all(|earlier| ends.contains_key(earlier));
-            let mut before = if is_whole { start.clone() } else { progress::current() };
-            step.follows.iter().filter_map(|earlier| ends.get(earlier)).for_each(|end| before.join(end));
-            let end = progress::after(before, || {
-                if step.is_enabled {
-                    self.take(step, context, stop)
-                }
-            });
-            progress::follow(&end);
-            ends.insert(index, end);
-        }
-    }
-
-    /// Events are the stream's own business.
-    fn take(&self, step: &Step, context: &Context, stop: &AtomicBool) {
-        match &step.action {
-            Action::Empty | Action::Record(..) | Action::Wait(..) => {}
-            Action::Kernel(call) => call.run(context, stop, &self.conditions),
-            Action::Fill(fill) => fill.run(context),
-            Action::Copy(copy) => copy.run(context),
-            Action::Host(call) => call.run(),
-            Action::Allocate(block) => block.appear(),
-            Action::Free(block) => block.vanish(context),
-            Action::Child(_) => step.inner.iter().for_each(|order| self.run(order, true, context, stop)),
-            Action::Conditional { condition, kind, .. } => {
-                let value =
-                    || self.conditions.get(condition).map_or(0, |value| value.load(Ordering::Relaxed));
-                let run = |body: usize| {
-                    step.inner.get(body).into_iter().for_each(|order| self.run(order, true, context, stop))
-                };
-                match *kind {
-                    Branching::CU_GRAPH_COND_TYPE_IF => run((value() == 0).into()),
-                    Branching::CU_GRAPH_COND_TYPE_SWITCH => run(value() as usize),
-                    _ => {
-                        while value() != 0 && context.check().is_ok() {
-                            run(0);
-                            if stop.load(Ordering::Acquire) {
-                                context.set_fault(fail!(
-                                    CUDA_ERROR_LAUNCH_TIMEOUT,
-                                    "a graph's loop was interrupted"
-                                ));
-                            }
-                        }
-                    }
-                }
-            }
         }
     }
 }
