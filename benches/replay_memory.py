@@ -18,10 +18,8 @@ def main() -> None:
     streams, total = [device.create_stream() for _ in range(STREAMS)], cupria.zeros(1, "int32")
     address = total.__cuda_array_interface__["data"][0]
     device.sync()
-    for stream in streams:
-        add(address, grid=1, block=1, stream=stream)
-    device.sync()
-    before, launches = cuMemGetInfo()[1], STREAMS
+    # The first kernel's load reserves room for graphs, so it counts too.
+    before, launches = cuMemGetInfo()[1], 0
     for length in range(LONGEST_RUN, 1, -1):
         for stream in streams:
             for _ in range(20):

@@ -25,9 +25,11 @@ CALLS_AND_ALLOCATIONS = {
     "launch(other, config, kernel, x, 1)": (3, 0),
     "launch(device.default_stream, config, kernel, x, 1)": (4, 0),
     "prepared.launch()": (3, 0),
-    "graph.launch(stream)": (3, 0),
+    "graph.launch(exposed)": (3, 0),
     "device.allocate(1024, stream=stream).close()": (2, 2),
     "device.allocate(4 << 20, stream=stream).close()": (12, 2),
+    "device.allocate(1024, stream=exposed).close()": (6, 3),
+    "device.allocate(4 << 20, stream=exposed).close()": (16, 3),
     "pool.allocate(1024, stream=stream).close()": (2, 2),
     "pool.allocate(4 << 20, stream=stream).close()": (12, 2),
     "y.copy_from(x, stream=stream)": (4, 0),
@@ -46,7 +48,8 @@ SCRIPT = """
     device, config, definition = Device(), LaunchConfig(grid=1, block=1), GraphDefinition()
     device.set_current()
     stream, other, event = device.create_stream(), device.create_stream(), device.create_event()
-    raw_stream, raw_event = stream.handle, event.handle
+    exposed = device.create_stream()
+    raw_stream, raw_event = exposed.handle, event.handle
     x, y = device.allocate(4, stream=stream), device.allocate(4, stream=stream)
     pool = DeviceMemoryResource(0, {"max_size": 64 << 20})
     code = Program('extern "C" __global__ void k(int *, int) {}', "c++", {"arch": "sm_80"}).compile("cubin")

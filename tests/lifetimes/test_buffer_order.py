@@ -1,11 +1,15 @@
 """A buffer's uses come after its allocation and before its free, on whichever library's stream they are."""
 
+import contextlib
+import threading
 import weakref
 
 import numpy as np
 import pytest
+from helpers.driver_calls import ok
 from helpers.ordering import (
     ARRIVALS,
+    PATIENCE,
     busy,
     by_defined_graph,
     by_jit,
@@ -19,7 +23,9 @@ from helpers.ordering import (
 from helpers.support import ONE, STORE, kernel, output_of, pinned
 
 from cupria import testing
-from cupria.core import Buffer, MemoryResource, launch
+from cupria.bindings import driver as cu
+from cupria.core import Buffer, MemoryResource, host_launch, launch
+from cupria.core.graph import GraphDefinition
 from cupria.core.utils import StridedMemoryView
 
 EXPORTED_AS = {
@@ -169,6 +175,82 @@ def test_a_first_use_that_is_already_ordered_waits_for_nothing_more(device, stre
         launch(stream, ONE, kernel(SPIN), flag, give_up)
         launch(second, ONE, kernel(RAISE), flag, 7)
         assert value_of(flag, stream) == 7
+
+
+@contextlib.contextmanager
+def by_a_kernel(device, stream):
+    with raised_afterwards() as flag:
+        launch(stream, ONE, kernel(SPIN), flag, flag)
+        yield
+
+
+@contextlib.contextmanager
+def by_a_graph(device, stream):
+    with raised_afterwards() as flag:
+        definition = GraphDefinition()
+        definition.launch(ONE, kernel(SPIN), flag, flag)
+        definition.instantiate().launch(stream)
+        yield
+
+
+@contextlib.contextmanager
+def by_a_wait(device, stream):
+    with busy(other := device.create_stream()):
+        stream.wait(other)
+        yield
+
+
+@contextlib.contextmanager
+def by_a_host_function(device, stream):
+    go_on, was_told = threading.Event(), []
+    host_launch(stream, lambda: was_told.append(go_on.wait(PATIENCE)))
+    yield
+    go_on.set()
+    stream.sync()
+    assert was_told == [True]
+
+
+def by_another_library(device, stream):
+    return busy(stream)
+
+
+@pytest.mark.parametrize(
+    "held_up", [by_a_kernel, by_a_graph, by_a_wait, by_a_host_function, by_another_library]
+)
+def test_a_first_use_does_not_wait_for_what_holds_up_the_stream_after_the_allocation(device, held_up):
+    first, second, raised = device.create_stream(), device.create_stream(), pinned(1, np.int32)
+    raised[0] = 1
+    launch(second, ONE, kernel(SPIN), raised, raised)
+    # The stream has never been held up before the first allocation, and has before the second.
+    for value in 1, 2:
+        buffer = device.allocate(4, stream=first)
+        with held_up(device, first):
+            buffer.fill(np.int32(value), stream=second)
+            assert value_of(buffer, second) == value
+
+
+@pytest.mark.parametrize("is_default", [False, True])
+def test_nor_does_it_on_a_stream_that_another_library_has(device, stream, library, is_default):
+    theirs = library.default_stream if is_default else library.current
+    buffer = device.allocate(4, stream=theirs)
+    with busy(theirs):
+        buffer.fill(np.int32(7), stream=stream)
+        assert value_of(buffer, stream) == 7
+
+
+def test_a_first_use_waits_for_the_allocation_while_another_library_captures_its_stream(device, library):
+    first, second, theirs = device.create_stream(), device.create_stream(), library.current
+    out, old = filled(0, first), filled(7, first, size=4 << 20)
+    first.sync()
+    with busy(theirs):
+        first.wait(theirs)
+        out.copy_from(old[:4], stream=first)
+        del old
+        new = device.allocate(4 << 20, stream=first)
+        ok(cu.cuStreamBeginCapture(first.handle, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
+        new.fill(np.int32(-1), stream=second)
+        ok(cu.cuGraphDestroy(ok(cu.cuStreamEndCapture(first.handle))))
+    assert (value_of(out, first), value_of(new, second)) == (7, -1)
 
 
 @pytest.mark.cpu_device

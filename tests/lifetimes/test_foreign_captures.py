@@ -23,7 +23,7 @@ from helpers.second_library import DefaultStreamArray, DLPackArray, InterfaceArr
 from helpers.support import ONE, Census, kernel, output_of, pinned
 
 from cupria import testing
-from cupria.core import PER_THREAD_DEFAULT_STREAM, Buffer, CUDAError, Device, launch
+from cupria.core import PER_THREAD_DEFAULT_STREAM, Buffer, CUDAError, Device, DeviceMemoryResource, launch
 from cupria.core.graph import GraphDefinition
 from cupria.core.utils import StridedMemoryView
 
@@ -351,3 +351,31 @@ def test_a_graph_of_ours_can_be_made_and_dropped_during_the_capture(stream, libr
     graph.replay()
     Device().sync()
     assert value_of(out, stream) == 7
+
+
+def export_to_a_stream_that_is_destroyed(library, stream):
+    with library.on(library.new_stream()) as theirs:
+        taken = library.from_dlpack(filled(1, stream, size=32 << 20))
+    library.destroy_stream(theirs)
+    return taken
+
+
+def pool_with_frees_on_two_streams(library, stream):
+    pool = DeviceMemoryResource(0, {"max_size": 1 << 26})
+    return [filled(1, each, pool, 2 << 20) for each in (stream, Device(0).create_stream())]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("make", [export_to_a_stream_that_is_destroyed, pool_with_frees_on_two_streams])
+def test_releases_past_their_bound_leave_a_capture_valid(device, stream, library, make):
+    out, source, has_pools = library.array(0), library.array(7), make is pool_with_frees_on_two_streams
+    made = [make(library, stream) for _ in range(40)]
+    before = testing.live_handles() if testing.backend() == "cpu" else {}
+    with library.capture() as graph:
+        made.clear()
+        device.allocate(4, stream=stream)
+        by_launch(library.current, out, source)()
+    graph.replay()
+    assert out.read() == 7
+    assert not before or testing.live_handles()["allocations"] <= before["allocations"] - 30
+    assert not before or testing.live_handles()["pools"] <= before["pools"] - 40 * has_pools

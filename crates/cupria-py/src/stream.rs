@@ -275,7 +275,7 @@ impl Stream {
     /// The driver's CUstream.
     #[getter]
     fn handle<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        self.try_open(py).iter().for_each(|stream| stream.leave_batch());
+        self.try_open(py).iter().for_each(|stream| stream.expose());
         handle(py, HandleKind::CUstream, self.address_if_open() as u64)
     }
 
@@ -322,7 +322,7 @@ impl Stream {
     }
 
     fn __cuda_stream__(&self, py: Python<'_>) -> PyResult<(u8, usize)> {
-        self.open(py)?.leave_batch();
+        self.open(py)?.expose();
         Ok((0, self.address))
     }
 

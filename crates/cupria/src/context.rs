@@ -293,6 +293,19 @@ impl Context {
         Ok(())
     }
 
+    /// Waits for all work in this context without the sync that would invalidate a capture. `cuMemFree` does that
+    /// waiting, since it cannot know which work uses the memory. With no memory left to free, this does sync.
+    pub(crate) fn wait_beside_captures(&self) -> Result<()> {
+        track::check_may_wait()?;
+        let _scope = self.enter()?;
+        let _visit = crate::launch::hold_all_batches();
+        // SAFETY: `fetch` passes a valid pointer, and nothing else has the allocation.
+        outside_capture(|| unsafe {
+            Ok(driver::cuMemFree(fetch(|address| driver::cuMemAlloc(address, 1))?)?)
+        })
+        .or_else(|_| self.wait_until_idle())
+    }
+
     /// All work that was enqueued up to this time has finished.
     #[inline(always)]
     pub(crate) fn synced_at(&self) -> u64 {

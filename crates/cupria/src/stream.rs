@@ -91,7 +91,7 @@ impl StreamState {
         let lifetime = context.lifetime()?;
         let device = context.device().ordinal();
         let context_id = if context.is_primary() { lifetime.id } else { context.unique_id()? };
-        let (batching, replays, may_have_cached_blocks, allocations, timeline) = Default::default();
+        let (batching, replays, may_have_cached_blocks, timeline) = Default::default();
         Ok(Self {
             lifetime,
             context_id,
@@ -103,7 +103,7 @@ impl StreamState {
             kind,
             is_nonblocking: OnceLock::new(),
             may_have_cached_blocks,
-            allocations,
+            allocations: AllocationOrder::new(kind),
             timeline,
         })
     }
@@ -134,6 +134,22 @@ impl StreamState {
         // SAFETY: as above, and `fetch` passes a valid pointer.
         let id: u64 = fetch(|id| unsafe { driver::cuStreamGetId(raw, id) })?;
         track::find_or_add_stream(raw, id, make)
+    }
+
+    /// The handle that reaches this stream's work from the calling thread. Another thread's default
+    /// stream has none, but the legacy stream waits for it.
+    #[inline(always)]
+    pub(crate) fn reachable(&self) -> CUstream {
+        if self.raw == CU_STREAM_PER_THREAD && self.is_another_threads() {
+            CU_STREAM_LEGACY
+        } else {
+            self.raw
+        }
+    }
+
+    #[inline(never)]
+    fn is_another_threads(&self) -> bool {
+        self.kind != StreamKind::PerThread(thread::current().id())
     }
 
     pub(crate) fn is_foreign(&self) -> bool {
@@ -180,7 +196,11 @@ impl Context {
         state.is_nonblocking = options.nonblocking.into();
         let state = Arc::new(state);
         track::register_stream(&state);
-        Ok(Stream::of_state(state))
+        let stream = Stream::of_state(state);
+        if !options.nonblocking {
+            stream.prepare_for_hold_up();
+        }
+        Ok(stream)
     }
 }
 
@@ -272,6 +292,15 @@ impl Stream {
     #[inline]
     pub fn raw(&self) -> CUstream {
         self.raw
+    }
+
+    /// Call this before the handle goes to other code, whose work on the stream this crate does not see.
+    #[doc(hidden)]
+    pub fn expose(&self) {
+        self.leave_batch();
+        if self.known_state().is_some_and(|state| !state.allocations.may_be_held_up()) && !driver::forked() {
+            track::blocking(|| self.prepare_for_hold_up());
+        }
     }
 
     /// Whether `raw` is this stream's handle. A null one is the legacy default stream's.
@@ -398,20 +427,16 @@ impl Stream {
         self.lifetime().check("the stream")
     }
 
-    /// The handle that reaches this stream's work from the calling thread. Another thread's default
-    /// stream has none, but the legacy stream waits for it.
+    /// As [`StreamState::reachable`].
     #[inline(always)]
     pub(crate) fn reachable(&self) -> CUstream {
-        if self.raw == CU_STREAM_PER_THREAD && self.is_another_threads() {
+        if self.raw == CU_STREAM_PER_THREAD
+            && self.known_state().is_some_and(|state| state.is_another_threads())
+        {
             CU_STREAM_LEGACY
         } else {
             self.raw
         }
-    }
-
-    #[inline(never)]
-    fn is_another_threads(&self) -> bool {
-        self.known_state().is_some_and(|state| state.kind != StreamKind::PerThread(thread::current().id()))
     }
 
     /// Makes driver calls that enqueue work, inside the stream's context.
@@ -585,6 +610,7 @@ impl Stream {
             if event.lifetime() != stream.lifetime() {
                 event.check_not_lost()?;
             }
+            stream.prepare_for_hold_up();
             let allocation_point = event.allocation_point();
             // SAFETY: both handles are alive.
             stream.call(|raw| Ok(unsafe { driver::cuStreamWaitEvent(raw, event.raw(), 0) }?))?;

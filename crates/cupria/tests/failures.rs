@@ -128,7 +128,7 @@ fn opengl_buffer(stream: &Stream, other: &Stream) -> Result<()> {
     let resource = GraphicsResource::from_gl_buffer(&stream.context()?, 1, &[GraphicsUse::WriteDiscard])?;
     let mapping = resource.map(stream)?;
     mapping.buffer()?.fill(cupria::FillValue::U8(7), other)?;
-    unsafe { mapping.end(None) }?;
+    mapping.end(None)?;
     // This mapping ends with its buffer, which is then all that holds the registration.
     let buffer = resource.map(other)?.buffer()?;
     drop((mapping, resource));
@@ -142,7 +142,7 @@ fn opengl_image(stream: &Stream, other: &Stream) -> Result<()> {
     array.copy_from_host(&[7u32], other)?;
     common::use_on(&context.create_texture(array.into(), &TextureOptions::default())?, other)?;
     other.sync()?;
-    unsafe { mapping.end_or_warn() };
+    mapping.end_or_warn();
     Ok(())
 }
 

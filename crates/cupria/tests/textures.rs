@@ -77,7 +77,11 @@ fn a_texture_holds_its_memory_and_a_mapping_its_registration() {
     let resource = GraphicsResource::from_gl_buffer(context, 1, &[]).unwrap();
     let mapping = resource.map(&stream).unwrap();
     assert!(resource.map(&stream).is_err() && mapping.array(0, 0).is_err());
-    unsafe { mapping.end(None) }.unwrap();
+    let stale = mapping.buffer().unwrap();
+    mapping.end(None).unwrap();
+    let refusal = stale.fill(cupria::FillValue::U8(0), &stream).unwrap_err();
+    assert!(refusal.to_string().contains("unmapped"), "{refusal}");
+    drop(stale);
     let buffer = resource.map(&stream).unwrap().buffer().unwrap();
     CALLS.take();
     drop((mapping, resource));

@@ -1,5 +1,6 @@
 """`cupria.autotune`. On the CPU device it is told to time, as it does on a GPU."""
 
+import functools
 import gc
 import re
 import sys
@@ -8,11 +9,13 @@ import weakref
 
 import numpy as np
 import pytest
-from helpers.support import ONE, kernel, output_of, read, run_command, run_script
+from helpers.support import ONE, kernel, output_of, pinned, read, run_command, run_script
 
 import cupria
 from cupria import testing
-from cupria.core import CUDAWarning, host_launch, launch
+from cupria.core import Buffer, CUDAWarning, PreparedLaunch, host_launch, launch
+from cupria.core.texture import OpaqueArrayOptions, ResourceDescriptor
+from cupria.core.utils import StridedMemoryView, copy_batch
 
 SOURCE = """
 #define EACH(i, n) int i = blockIdx.x * blockDim.x + threadIdx.x; if (i < n)
@@ -24,6 +27,7 @@ __global__ void shift(const float* x, float* y, float by, int n) { EACH(i, n) y[
 __device__ int launches;
 __global__ void count() { launches++; }
 """
+BUMP = 'extern "C" __global__ void k(int* x) { ++*x; }'
 add, shift, count = (cupria.jit(SOURCE, name) for name in ("add", "shift", "count"))
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -104,7 +108,7 @@ def test_views_that_overlap_and_arrays_that_are_not_arguments_change_once():
 
 
 def test_a_buffer_of_a_plain_launch_and_a_device_variable_change_once(stream):
-    buffer, bump = cupria.zeros(1, "int32"), kernel('extern "C" __global__ void k(int* x) { ++*x; }')
+    buffer, bump = cupria.zeros(1, "int32"), kernel(BUMP)
     plain = stream.device.allocate(4, stream=stream)
     plain.fill(0, stream=stream)
     before = read(count.object_code.get_variable("launches"), stream, np.int32)[0]
@@ -118,6 +122,80 @@ def test_a_buffer_of_a_plain_launch_and_a_device_variable_change_once(stream):
     work()
     after = read(count.object_code.get_variable("launches"), stream, np.int32)[0]
     assert (values(buffer), read(plain, stream, np.int32), after - before) == ([1], [1], 1)
+
+
+def as_buffer(array):
+    return Buffer.from_handle(array.__cuda_array_interface__["data"][0], array.nbytes, owner=array)
+
+
+as_view = StridedMemoryView.from_any_interface
+COPIES = {
+    "assignment": lambda to, source, stream: to.__setitem__(..., source),
+    "copy_from": lambda to, source, stream: as_buffer(to).copy_from(source, stream=stream),
+    "copy_to": lambda to, source, stream: as_buffer(source).copy_to(to, stream=stream),
+    "copy_batch": lambda to, source, stream: copy_batch(stream, [as_buffer(source)], [as_buffer(to)]),
+    "views": lambda to, source, stream: as_view(to).copy_from(as_view(source), stream),
+    "fill": lambda to, source, stream: as_buffer(to).fill(source.numpy()[0], stream=stream),
+}
+
+
+@pytest.mark.parametrize("copy", COPIES.values(), ids=COPIES)
+def test_an_array_that_is_copied_to_changes_once(stream, copy):
+    state = cupria.zeros(1, "int32")
+
+    @cupria.autotune(BLOCK=[1, 2])
+    def work(BLOCK):
+        with stream:
+            increment(scratch := state.copy(), BLOCK)
+            copy(state, scratch, stream)
+
+    work()
+    assert values(state) == [1] and len(rows(work)) == 2
+
+
+@pytest.mark.parametrize("make", [lambda: cupria.zeros(1, "int32"), lambda: pinned(1, np.int32)])
+@pytest.mark.parametrize("way", ["prepared", "graph", "captured in the function"])
+def test_an_array_of_a_graph_or_a_prepared_launch_changes_once(device, stream, way, make):
+    state = make()
+    state[:] = 0
+
+    def capture():
+        with device.create_graph_builder() as builder:
+            launch(builder, ONE, kernel(BUMP), state)
+        return builder.complete()
+
+    run = {
+        "prepared": PreparedLaunch(stream, ONE, kernel(BUMP), state).launch,
+        "graph": functools.partial(capture().launch, stream),
+        "captured in the function": lambda: capture().launch(stream),
+    }[way]
+    work = cupria.autotune(BLOCK=[1, 2])(lambda BLOCK: run())
+    work()
+    assert values(state) == [1] and len(rows(work)) == 2
+
+
+@pytest.mark.parametrize("way", ["launch", "prepared", "copy"])
+def test_a_cuda_array_changes_once(device, stream, way):
+    bump = kernel("""extern "C" __global__ void k(cudaSurfaceObject_t s) {
+        surf2Dwrite(surf2Dread<int>(s, 0, 0) + 1, s, 0, 0);
+    }""")
+    options = OpaqueArrayOptions(shape=(1, 1), format="int32", num_channels=1, is_surface_load_store=True)
+    array = device.create_opaque_array(options)
+    array.copy_from(np.zeros(1, np.int32), stream=stream)
+    surface = device.create_surface_object(resource=ResourceDescriptor.from_opaque_array(array))
+
+    def value():
+        array.copy_to(seen := np.zeros(1, np.int32), stream=stream)
+        return seen
+
+    run = {
+        "launch": lambda: launch(stream, ONE, bump, surface),
+        "prepared": PreparedLaunch(stream, ONE, bump, surface).launch,
+        "copy": lambda: array.copy_from(value() + 1, stream=stream),
+    }[way]
+    work = cupria.autotune(BLOCK=[1, 2])(lambda BLOCK: run())
+    work()
+    assert value()[0] == 1 and len(rows(work)) == 2
 
 
 def test_candidates_that_cannot_compile_or_launch_are_skipped_and_undone():

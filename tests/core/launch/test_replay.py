@@ -141,6 +141,29 @@ def test_no_launch_waits_for_a_stream_that_is_held_up(device, stream):
         assert value_of(out, stream) == 79
 
 
+def test_no_launch_waits_for_another_librarys_stream_that_is_held_up(device):
+    script = """
+        from helpers.ordering import busy, value_of
+        from helpers.second_library import Library
+        from helpers.support import STORE, kernel
+        from cupria.core import Device, LaunchConfig, launch
+        Device().set_current()
+        store, library = kernel(STORE), Library()
+        streams = [Device().create_stream() for _ in range(4)]
+        out = Device().allocate(4, stream=streams[0])
+        launch(streams[0], LaunchConfig(grid=1, block=1), store, out, 0)
+        Device().sync()
+        with busy(library.current):
+            for stream in streams:
+                for size in range(1, 100):
+                    for _ in range(20):
+                        launch(stream, LaunchConfig(grid=1, block=1, shmem_size=size), store, out, size)
+                stream.sync()
+            print(value_of(out, stream))
+    """
+    assert output_of(script, CUPRIA_REPLAY="1") == "99"
+
+
 def test_printf_prints_each_launch_in_order(device):
     script = r"""
         from cupria.core import jit, Device

@@ -7,9 +7,12 @@ import random
 import ml_dtypes
 import numpy as np
 import pytest
+from helpers.driver_calls import ok
+from helpers.ordering import busy, delay
 from helpers.support import held_back, output_of
 
 import cupria
+from cupria.bindings import driver
 from cupria.core.utils import StridedMemoryView
 
 RECORD = np.dtype([("a", "i2"), ("b", "f8", 2), ("c", "u1")])
@@ -202,6 +205,31 @@ def test_a_builder_captures_its_work(device, stream):
     x[:] = 5
     graph.launch(stream)
     assert x.numpy().tolist() == [6, 6, 0.1, 6]
+
+
+def graph_that_adds_one(device, x):
+    with device.create_graph_builder() as builder:
+        cupria.jit(ADD)(x, 1, grid=1, block=1)
+    return builder.complete()
+
+
+def test_an_array_of_a_graph_waits_for_its_launches_and_no_other_work(device, stream):
+    x, other = cupria.zeros(1, "int32"), device.create_stream()
+    graph = graph_that_adds_one(device, x)
+    with busy(other):
+        for value in 5, 7:
+            x[:] = value
+            graph.launch(stream)
+            assert x.numpy()[0] == value + 1
+
+
+def test_an_array_waits_for_a_graph_that_is_launched_through_its_handle(device, stream):
+    x = cupria.zeros(1, "int32")
+    graph = graph_that_adds_one(device, x)
+    device.sync()
+    delay(stream)
+    ok(driver.cuGraphLaunch(graph.handle, stream.handle))
+    assert x.numpy()[0] == 1
 
 
 def test_both_protocols_describe_it():

@@ -1,5 +1,6 @@
 """OpenGL's buffers and images in CUDA, through a headless EGL context."""
 
+import contextlib
 from ctypes import byref, c_ssize_t, c_uint, c_void_p
 
 import numpy as np
@@ -8,7 +9,8 @@ from helpers.images import IMAGE, PAINT
 from helpers.opengl import GL_ARRAY_BUFFER, GL_DYNAMIC_DRAW, GL_FLOAT, GL_R32F, GL_RED, GL_TEXTURE_2D
 from helpers.support import ONE, kernel, read
 
-from cupria.core import CUDAError, GraphicsResource, launch
+from cupria.core import CUDAError, GraphicsResource, PreparedLaunch, launch
+from cupria.core.graph import GraphDefinition
 from cupria.core.texture import ResourceDescriptor
 from cupria.core.utils import StridedMemoryView
 
@@ -59,6 +61,31 @@ def test_opengl_sees_what_a_kernel_wrote_to_its_buffer(gl, vertices, device, str
 
 
 @pytest.mark.gpu
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("is_mapped_again", [False, True])
+def test_what_was_made_of_a_mapping_is_refused_after_it(gl, vertices, device, stream, is_mapped_again):
+    with GraphicsResource.from_gl_buffer(vertices) as resource:
+        with resource.map(stream=stream) as buffer:
+            view = StridedMemoryView.from_buffer(buffer, (8,), dtype=np.float32)
+            prepared, definition = PreparedLaunch(stream, ONE, kernel(DOUBLE), view, 8), GraphDefinition()
+            definition.launch(ONE, kernel(DOUBLE), view, 8)
+            graph = definition.instantiate()
+            graph.launch(device.create_stream())
+        assert contents(gl) == (2 * IMAGE).tolist()
+        with resource.map(stream=stream) if is_mapped_again else contextlib.nullcontext():
+            for use in (
+                lambda: launch(stream, ONE, kernel(DOUBLE), view, 8),
+                lambda: view.copy_to(np.empty(8, np.float32), stream),
+                lambda: view.__dlpack__(stream=1),
+                lambda: graph.launch(stream),
+                prepared.launch,
+            ):
+                with pytest.raises(RuntimeError, match="has been unmapped"):
+                    use()
+        assert contents(gl) == (2 * IMAGE).tolist()
+
+
+@pytest.mark.gpu
 def test_a_resource_with_a_stream_is_mapped_in_a_with_block(gl, vertices, stream):
     with GraphicsResource.from_gl_buffer(vertices, flags="write_discard", stream=stream) as buffer:
         buffer[: IMAGE.nbytes].copy_from(-IMAGE, stream=stream)
@@ -76,11 +103,11 @@ def test_opengl_sees_what_a_surface_wrote_to_its_image(gl, device, stream):
             resource.map(stream=stream)
         with resource.map_array(stream=stream) as array:
             assert (array.shape, array.format) == ((4, 2), "float32")
-            with device.create_surface_object(
-                resource=ResourceDescriptor.from_opaque_array(array)
-            ) as surface:
-                launch(stream, ONE, kernel(PAINT), surface, 4, 2)
+            surface = device.create_surface_object(resource=ResourceDescriptor.from_opaque_array(array))
+            launch(stream, ONE, kernel(PAINT), surface, 4, 2)
             stream.sync()
+        with surface, pytest.raises(RuntimeError, match="has been unmapped"):
+            launch(stream, ONE, kernel(PAINT), surface, 4, 2)
         assert not resource.is_mapped
         gl("glGetTexImage", GL_TEXTURE_2D, 0, GL_RED, GL_FLOAT, address(seen))
     assert seen.tolist() == IMAGE.tolist()

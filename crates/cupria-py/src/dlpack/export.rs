@@ -2,11 +2,11 @@
 
 use cupria::dlpack::{DeviceId, ManagedTensor, RawTensor, VERSION};
 use cupria::{DataType, Placement, StridedLayout, StridedView};
-use cupria_sys::driver::CUstream;
 use pyo3::exceptions::PyBufferError;
 use pyo3::ffi;
 use pyo3::prelude::*;
 
+use super::ConsumerStream;
 use super::abi::{UNVERSIONED, VERSIONED};
 use super::import::unclaimed;
 use super::refusal;
@@ -50,7 +50,7 @@ pub fn check_is_in_place(
 
 /// What a consumer asks of `__dlpack__`.
 pub struct Request {
-    pub consumer: Option<CUstream>,
+    pub consumer: Option<ConsumerStream>,
     is_versioned: bool,
 }
 
@@ -87,19 +87,17 @@ impl Request {
 }
 
 /// The view to export to a consumer that works on this stream.
-pub fn used_on(py: Python<'_>, view: &StridedView, consumer: CUstream) -> PyResult<StridedView> {
+pub fn used_on(py: Python<'_>, view: &StridedView, consumer: ConsumerStream) -> PyResult<StridedView> {
     if !view.device().has_streams() {
         return Ok(view.clone());
     }
-    // SAFETY: the protocol promises a stream that is alive during the call. Without an owner it is not used later.
-    let wrap = |owner| unsafe { cupria::Stream::from_raw(consumer, owner) };
     let device =
         || view.device().ordinal().or_else(|| Some(cupria::Device::current_or_first().ok()?.ordinal()));
-    let owner = (!wrap(None).is_default())
+    let owner = (!consumer.wrap(None).is_default())
         .then(device)
         .flatten()
-        .and_then(|device| owner_of_stream(py, consumer, device));
-    let consumer = wrap(owner.map(|owner| Box::new(PythonOwner::new(&owner)) as _));
+        .and_then(|device| owner_of_stream(py, consumer.raw(), device));
+    let consumer = consumer.wrap(owner.map(|owner| Box::new(PythonOwner::new(&owner)) as _));
     detached(py, || view.used_on(&consumer))
 }
 
@@ -117,8 +115,8 @@ pub fn export<'py>(
     let Some(consumer) = request.consumer.filter(|_| view.device().has_streams()) else {
         return request.capsule(py, &view);
     };
-    // SAFETY: the protocol promises a stream that is alive during the call, and there is no producer.
-    detached(py, || unsafe { view.hand_over(None, &cupria::Stream::from_raw(consumer, None)) })?;
+    // SAFETY: there is no producer.
+    detached(py, || unsafe { view.hand_over(None, &consumer.wrap(None)) })?;
     let view = used_on(py, &view, consumer)?;
     request.capsule(py, &view)
 }

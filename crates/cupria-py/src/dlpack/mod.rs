@@ -29,15 +29,35 @@ pub fn refusal(error: cupria::Error) -> PyErr {
     PyBufferError::new_err(error.to_string())
 }
 
+/// The stream that an array protocol names. It is a default one, or the protocol's caller keeps it alive during the call.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct ConsumerStream(CUstream);
+
+impl ConsumerStream {
+    pub const LEGACY: Self = Self(cupria_sys::driver::CU_STREAM_LEGACY);
+
+    #[inline(always)]
+    pub fn raw(self) -> CUstream {
+        self.0
+    }
+
+    /// The stream for use during the call. With an `owner` that keeps it alive, it may be stored.
+    #[inline(always)]
+    pub fn wrap(self, owner: Option<cupria::Owner>) -> cupria::Stream {
+        // SAFETY: only `consumer` makes one that is not a default stream, from a protocol's argument.
+        unsafe { cupria::Stream::from_raw(self.0, owner) }
+    }
+}
+
 /// A consumer's stream, as a handle or a stream. DLPack numbers the default streams as the driver does, and means
 /// the legacy one by `None`. The result is `None` for a consumer that wants no ordering.
 #[inline(always)]
-pub fn consumer(name: &str, stream: Option<&Bound<'_, PyAny>>) -> PyResult<Option<CUstream>> {
+pub fn consumer(name: &str, stream: Option<&Bound<'_, PyAny>>) -> PyResult<Option<ConsumerStream>> {
     let read = |stream| small_int(stream).map_or_else(|| other_handle(name, stream), Ok);
     match present(stream).map_or(Ok(1), read)? {
         NO_STREAM => Ok(None),
         ..0 => Err(PyValueError::new_err(format!("{name} must be None, -1 or a stream's handle"))),
-        handle => Ok(Some(CUstream(handle as _))),
+        handle => Ok(Some(ConsumerStream(CUstream(handle as _)))),
     }
 }
 

@@ -54,8 +54,11 @@ impl Graph {
     #[inline(always)]
     fn launch(this: &Bound<'_, Self>, [stream]: Given<'_, '_, 1>) -> PyResult<Nothing> {
         let stream = &*stream::accept(required(stream, "stream")?)?;
+        let py = this.py();
+        let graph = &*this.get().0.open(py, "Graph")?;
+        crate::tuning::watch::before_work(py, |journal| journal.save_graph(graph))?;
         // SAFETY: what the kernels do is their author's concern.
-        this.get().call(this.py(), |graph| unsafe { graph.launch(stream) }).map(|()| None)
+        detached(py, || unsafe { graph.launch(stream) }).map(|()| None)
     }
 }
 
@@ -90,6 +93,9 @@ impl Graph {
     /// The driver's CUgraphExec. Keep the graph open until what you launch through it has finished.
     #[getter]
     fn handle<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        if let Some(graph) = self.0.try_open(py).as_deref() {
+            py.detach(|| graph.expose());
+        }
         handle(py, HandleKind::CUgraphExec, self.0.try_open(py).map_or(0, |graph| graph.raw().0 as u64))
     }
 

@@ -15,6 +15,7 @@ use crate::foreign::streams::running_pytorch;
 use crate::foreign::{CurrentStream, Library};
 use crate::stream;
 use crate::tensor_map::TensorMapDescriptor;
+use crate::tuning::watch;
 use crate::view::{Array, StridedMemoryView};
 
 /// Does all of a `launch` but the enqueueing, for a loop that repeats one.
@@ -66,6 +67,7 @@ impl PreparedLaunch {
     fn launch(this: &Bound<'_, Self>, []: Given<'_, '_, 0>) -> PyResult<Nothing> {
         let prepared = &*this.get().0.open(this.py(), "PreparedLaunch")?;
         prepared.views.iter().try_for_each(|view| view.get().check_memory(this.py()))?;
+        watch::before_work(this.py(), |journal| journal.save_launch(&prepared.launch))?;
         // SAFETY: what a kernel does is its author's concern.
         detached(this.py(), || unsafe { prepared.launch.launch() }).map(|()| None)
     }

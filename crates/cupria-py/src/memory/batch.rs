@@ -118,6 +118,7 @@ fn copy_batch(
         Some(options) => one_or_each("options", options, sources.len(), read_options)?,
         None => vec![CopyOptions::default(); sources.len()],
     };
+    destinations.iter().try_for_each(|buffer| crate::tuning::watch::before_write(buffer))?;
     let sources = open_all(&sources)?;
     let destinations = open_all(&destinations)?;
     let transfers: Vec<_> = (sources.iter().zip(&destinations).zip(options))

@@ -14,6 +14,7 @@ use crate::host_view::HostView;
 use crate::interpreter::PythonOwner;
 use crate::memory::Buffer;
 use crate::stream;
+use crate::tuning::watch;
 
 /// Memory with no address, laid out for textures and surfaces. Get one from `Device.create_opaque_array`.
 #[pyclass(frozen, weakref, module = "cupria.core.texture")]
@@ -56,6 +57,10 @@ impl OpaqueArray {
         let py = other.py();
         let array = &self.inner.open(py, "OpaqueArray")?.0;
         let stream = &*stream::accept(stream)?;
+        match is_inward {
+            true => watch::before_work(py, |journal| journal.save_opaque(array).map(|()| Vec::new())),
+            false => watch::before_write(other),
+        }?;
         if let Ok(buffer) = other.cast::<Buffer>() {
             let buffer = &buffer.get().open(py)?.buffer;
             return detached(py, || {

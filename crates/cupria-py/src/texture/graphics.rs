@@ -21,8 +21,7 @@ struct UnmapOnClose(Arc<GraphicsMapping>);
 
 impl Drop for UnmapOnClose {
     fn drop(&mut self) {
-        // SAFETY: as for OpenGL's own mappings, not using what is left over is the program's job.
-        unsafe { GraphicsMapping::clone(&self.0).end_or_warn() }
+        GraphicsMapping::clone(&self.0).end_or_warn();
     }
 }
 
@@ -94,8 +93,7 @@ impl GraphicsResource {
         if let Some(mapping) = mapping.upgrade() {
             let stream = stream.map(stream::accept).transpose()?;
             let stream = stream.as_deref();
-            // SAFETY: as for an `UnmapOnClose`.
-            detached(py, || unsafe { mapping.end(stream) })?;
+            detached(py, || mapping.end(stream))?;
         }
         drop(self.latest.replace(py, None));
         object.bind(py).call_method0("close").map(drop)

@@ -88,7 +88,7 @@ impl fmt::Display for Form {
 }
 
 /// A whole buffer as numbers of this type, or else as bytes.
-pub fn view_of_buffer(buffer: cupria::Buffer, numbers: Option<DataType>) -> cupria::Result<StridedView> {
+fn view_of_buffer(buffer: cupria::Buffer, numbers: Option<DataType>) -> cupria::Result<StridedView> {
     let numbers = numbers.filter(|numbers| buffer.size().is_multiple_of(numbers.size()));
     let item_size = numbers.map_or(1, DataType::size).max(1);
     let layout = StridedLayout::row_major(&[(buffer.size() / item_size) as i64], item_size)?;

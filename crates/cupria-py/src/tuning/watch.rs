@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use cupria::tuning::Journal;
-use cupria::{Buffer, DataType, FillValue, Kernel, Stream, StridedView};
+use cupria::{Buffer, DataType, FillValue, Kernel, SharedOwner, Stream, StridedView};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
@@ -13,6 +13,7 @@ use super::arrays;
 use crate::error::detached;
 use crate::interpreter::PythonOwner;
 use crate::launch::CLASSES;
+use crate::texture::SurfaceObject;
 
 thread_local! {
     static JOURNAL: RefCell<Option<Arc<Journal>>> = const { RefCell::new(None) };
@@ -92,9 +93,40 @@ fn save_as(journal: &Journal, array: &Bound<'_, PyAny>, numbers: Option<DataType
 }
 
 /// Saves an array that is about to be written.
+#[cold]
 #[crate::pyfunction]
 pub(super) fn save(array: &Bound<'_, PyAny>) -> PyResult<()> {
     journal().map_or(Ok(()), |journal| save_as(&journal, array, None))
+}
+
+/// Call this before a copy or a fill writes to `array`, which is any library's, or a buffer.
+#[inline(always)]
+pub fn before_write(array: &Bound<'_, PyAny>) -> PyResult<()> {
+    if is_any() { save(array) } else { Ok(()) }
+}
+
+/// Has the core save what some work may write. That returns the objects that only this layer can read.
+#[inline(always)]
+pub fn before_work(
+    py: Python<'_>,
+    save: impl FnOnce(&Journal) -> cupria::Result<Vec<SharedOwner>> + Send,
+) -> PyResult<()> {
+    #[cold]
+    fn save_arrays(py: Python<'_>, journal: &Journal, owners: &[SharedOwner]) -> PyResult<()> {
+        let mut arrays = Vec::new();
+        for owner in owners.iter().filter_map(|owner| owner.downcast_ref::<PythonOwner>()) {
+            arrays::collect(&owner.bind(py), &mut arrays);
+        }
+        arrays.iter().try_for_each(|array| save_as(journal, array, None))
+    }
+    if !is_any() {
+        return Ok(());
+    }
+    if let Some(journal) = &journal() {
+        save_arrays(py, journal, &detached(py, || save(journal))?)?;
+    }
+    after_launch();
+    Ok(())
 }
 
 /// Notes memory that has just been allocated.
@@ -117,6 +149,11 @@ pub fn note_new_array(py: Python<'_>, array: &StridedView, stream: &Stream) -> P
 pub fn before_launch(kernel: &Kernel, arguments: &[Bound<'_, PyAny>]) -> PyResult<()> {
     let Some(journal) = journal() else { return Ok(()) };
     journal.note_kernel(kernel);
+    for surface in arguments.iter().filter_map(|argument| argument.cast::<SurfaceObject>().ok()) {
+        let py = surface.py();
+        let surface = &*surface.get().inner.open(py, "SurfaceObject")?;
+        detached(py, || journal.save_surface(surface))?;
+    }
     let mut written =
         arguments.iter().enumerate().filter(|&(position, _)| kernel.may_write(position) != Some(false));
     written.try_for_each(|(position, array)| save_as(&journal, array, kernel.pointee(position)))
@@ -134,7 +171,5 @@ pub fn save_variables(
     find: impl FnOnce() -> cupria::Result<Vec<Buffer>> + Send,
 ) -> PyResult<()> {
     let Some(journal) = journal() else { return Ok(()) };
-    detached(py, || {
-        find()?.into_iter().try_for_each(|variable| journal.save(arrays::view_of_buffer(variable, None)?))
-    })
+    detached(py, || find()?.iter().try_for_each(|variable| journal.save_buffer(variable)))
 }

@@ -34,7 +34,7 @@ enum Ordering {
     Never,
     AtEachUse,
     /// And this stream waits for that one when the view is made.
-    AlsoNow(CUstream),
+    AlsoNow(dlpack::ConsumerStream),
 }
 
 fn masked() -> PyErr {
@@ -81,7 +81,7 @@ impl StridedMemoryView {
     pub(super) fn of<'py>(
         object: &Bound<'py, PyAny>,
         protocol: Protocol,
-        consumer: Option<CUstream>,
+        consumer: Option<dlpack::ConsumerStream>,
     ) -> PyResult<Bound<'py, Self>> {
         Self::make(object, protocol, consumer.map_or(Ordering::Never, Ordering::AlsoNow))
     }
@@ -181,7 +181,7 @@ impl StridedMemoryView {
         };
         // CuPy can be asked for its stream, so its capsule need not order anything.
         let ordered_by_capsule = match ordering {
-            Ordering::AlsoNow(consumer) if cupy.is_none() => Some(consumer),
+            Ordering::AlsoNow(consumer) if cupy.is_none() => Some(consumer.raw()),
             _ => None,
         };
         let array = match shortcut {

@@ -68,6 +68,7 @@ impl StridedMemoryView {
             Some(stream) => cupria::Stream::clone(&*stream::accept(stream)?),
             None => detached(py, || to.default_copy_stream(from))?,
         };
+        crate::tuning::watch::before_write(destination)?;
         let from = Self::for_copy(source, &stream)?;
         let to = Self::for_copy(destination, &stream)?;
         let is_blocking = blocking.unwrap_or(!(from.device().has_streams() && to.device().has_streams()));

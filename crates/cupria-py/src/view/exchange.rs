@@ -6,7 +6,6 @@ use std::ptr::NonNull;
 use cupria::dlpack::{ManagedTensor, RawTensor, Tensor, VERSION, Versioned};
 use cupria::{ErrorKind, StridedView};
 use cupria_py_interpreter::gil::attach;
-use cupria_sys::driver::CU_STREAM_LEGACY;
 use pyo3::prelude::*;
 use pyo3::{Borrowed, ffi};
 
@@ -51,7 +50,7 @@ unsafe fn answer<T>(out: *mut T, make: impl FnOnce(Python<'_>) -> PyResult<T>) -
 unsafe fn ready(py: Python<'_>, object: *mut ffi::PyObject) -> PyResult<Bound<'_, StridedMemoryView>> {
     // SAFETY: the contract gives a live object.
     let view = unsafe { Borrowed::from_ptr(py, object) }.cast::<StridedMemoryView>()?.to_owned();
-    view.get().hand_over(py, CU_STREAM_LEGACY)?;
+    view.get().hand_over(py, dlpack::ConsumerStream::LEGACY)?;
     Ok(view)
 }
 
@@ -105,7 +104,10 @@ unsafe extern "C" fn export(object: *mut ffi::PyObject, out: *mut *mut Versioned
     unsafe {
         answer(out, |py| {
             let view = StridedMemoryView::held(&ready(py, object)?)?;
-            dlpack::used_on(py, &view, CU_STREAM_LEGACY)?.to_dlpack().map(release).map_err(refusal)
+            dlpack::used_on(py, &view, dlpack::ConsumerStream::LEGACY)?
+                .to_dlpack()
+                .map(release)
+                .map_err(refusal)
         })
     }
 }

@@ -1,12 +1,11 @@
 //! Finds, at each use of a view, the stream that its array belongs to.
 
 use cupria::{Elements, ForeignArray, StridedView};
-use cupria_sys::driver::CUstream;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 
 use super::StridedMemoryView;
-use crate::dlpack;
+use crate::dlpack::{self, ConsumerStream};
 use crate::error::detached;
 use crate::foreign::interface::Interface;
 use crate::foreign::{CurrentStream, Library, numpy};
@@ -86,20 +85,19 @@ impl StridedMemoryView {
         dlpack::request_for(exporter, consumer).map(|(_, producer)| producer)
     }
 
-    /// Orders later work on `consumer`, the raw stream of an array protocol, after the work on the array.
+    /// Orders later work on `consumer` after the work on the array.
     #[inline(always)]
-    pub(super) fn hand_over(&self, py: Python<'_>, consumer: CUstream) -> PyResult<()> {
+    pub(super) fn hand_over(&self, py: Python<'_>, consumer: ConsumerStream) -> PyResult<()> {
         self.check_memory(py)?;
         self.order(py, consumer)
     }
 
     /// The same for a view that has just been made or checked.
     #[inline(always)]
-    pub(super) fn order(&self, py: Python<'_>, consumer: CUstream) -> PyResult<()> {
-        // SAFETY: the protocols promise a stream that is alive during the call.
-        let stream = unsafe { cupria::Stream::from_raw(consumer, None) };
+    pub(super) fn order(&self, py: Python<'_>, consumer: ConsumerStream) -> PyResult<()> {
+        let stream = consumer.wrap(None);
         let producer = self.producer_for(py, &stream, &mut CurrentStream::default())?;
-        if !self.view.needs_handing_over(producer.as_ref(), consumer) {
+        if !self.view.needs_handing_over(producer.as_ref(), consumer.raw()) {
             return Ok(());
         }
         // SAFETY: the protocols promise a stream that lives as long as the array.

@@ -238,6 +238,7 @@ impl Kernel {
             self.0.library.iter().fold(error, |error, library| library.explain(error))
         })?;
         self.0.library.iter().try_for_each(|library| library.point_at_shared_variables())?;
+        crate::launch::reserve_room();
         let (shared_memory, next) = Default::default();
         // If another thread filled the link first, the caller's walk goes on from there.
         drop(link.set(Function { raw, context_id, shared_memory, next }));

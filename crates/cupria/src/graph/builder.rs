@@ -203,7 +203,7 @@ impl GraphBuilder {
         };
         // This also finds out that the driver is too old, before anything changes.
         CaptureInfo::of(&self.stream)?;
-        self.stream.mark_allocations_before_capture()?;
+        self.stream.prepare_for_hold_up();
         match &self.graph {
             Some(graph) => {
                 let mut state = graph.lock()?;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use cupria_sys::driver::{
     self, CUDA_GRAPH_INSTANTIATE_PARAMS, CUgraphExec, CUgraphExecUpdateResult, CUgraphExecUpdateResultInfo,
@@ -10,14 +10,14 @@ use cupria_sys::driver::{
 };
 use parking_lot::{Mutex, MutexGuard};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::FxHashSet;
 
 use super::definition::Prepared;
 use super::hierarchy::{GraphResources, State, for_each_operand};
 use super::{Action, GraphDefinition, KernelCall, Node};
 use crate::context::{ContextLifetime, outside_capture};
 use crate::error::fetch;
-use crate::track::{self, Operand, Operands, Tracked, trace_arc};
+use crate::track::{self, Operand, Tracked, trace_arc};
 use crate::{Context, Error, Producer, Result, Stream, Submission, Trace, Tracer};
 
 /// How a graph is made ready to run.
@@ -38,8 +38,6 @@ pub struct InstantiateOptions {
 #[derive(Clone)]
 pub struct Graph(Arc<GraphState>);
 
-const ANY_STREAM: usize = 1;
-
 struct GraphState {
     raw: CUgraphExec,
     source_hierarchy: u64,
@@ -48,10 +46,10 @@ struct GraphState {
     resources: Arc<Mutex<GraphResources>>,
     /// Owns `resources` too. Each launch is a use of it, so they outlast the launches.
     launches: Tracked,
-    /// The identity of a stream on which a launch has nothing more to wait for, or [`ANY_STREAM`], or 0.
-    ordered_stream: AtomicUsize,
-    /// What of the resources a launch is ordered with. `None` after a change.
-    dependencies: Mutex<Option<Vec<Operand>>>,
+    /// What of the resources each launch is a use of, or is ordered with. `None` after a change.
+    operands: Mutex<Option<Arc<[Operand]>>>,
+    /// Whether other code has the handle, and may launch it.
+    is_exposed: AtomicBool,
     lifetime: ContextLifetime,
     _context: Context,
 }
@@ -70,62 +68,40 @@ impl GraphState {
         self.lifetime.check("the graph").map(|()| self.in_use.lock())
     }
 
-    /// A stream that the launches still know is alive, so no other can have its identity.
     #[inline(always)]
-    fn is_ordered_on(&self, stream: &Stream) -> bool {
-        let ordered = self.ordered_stream.load(Ordering::Relaxed);
-        ordered == ANY_STREAM || (ordered == stream.identity() && self.launches.uses().knows(ordered))
+    fn operands(&self) -> Arc<[Operand]> {
+        let known = self.operands.lock().clone();
+        known.unwrap_or_else(|| self.find_operands())
     }
 
-    /// What a launch on `stream` must be ordered with: the streams of other libraries' arrays and, of each stream,
-    /// the latest allocation that may not have run.
-    #[inline(never)]
-    fn dependencies(&self, stream: &Stream) -> Operands {
+    /// Each allocation, and each stream of another library's arrays, once.
+    #[cold]
+    fn find_operands(&self) -> Arc<[Operand]> {
         let resources = self.resources.lock();
-        let mut dependencies = self.dependencies.lock();
-        let found = dependencies.get_or_insert_with(|| {
-            let mut producers = Vec::<(Producer, Operand)>::new();
-            let mut latest = FxHashMap::default();
-            for_each_operand(&resources, |operand| match operand {
-                Operand::Producer(new) | Operand::Array(_, new)
-                    if !producers.iter().any(|(known, _)| known.is_same(new)) =>
-                {
-                    producers.push((
-                        *new,
-                        if new.needs_its_array() { operand.clone() } else { Operand::Producer(*new) },
-                    ));
-                }
-                Operand::Buffer(buffer) => {
-                    operand.allow_unseen_uses();
-                    if let Some((stream, time)) = buffer.uses().pending_allocation()
-                        && latest.get(&stream.identity()).is_none_or(|&(known, _)| known < time)
-                    {
-                        latest.insert(stream.identity(), (time, operand.clone()));
-                    }
-                }
-                _ => {}
-            });
-            producers
-                .into_iter()
-                .map(|(_, producer)| producer)
-                .chain(latest.into_values().map(|(_, buffer)| buffer))
-                .collect()
+        let mut found = Vec::new();
+        let mut producers = Vec::<Producer>::new();
+        let mut allocations = FxHashSet::default();
+        for_each_operand(&resources, |operand| match operand {
+            Operand::Producer(new) | Operand::Array(_, new)
+                if !producers.iter().any(|known| known.is_same(new)) =>
+            {
+                producers.push(*new);
+                found.push(if new.needs_its_array() { operand.clone() } else { Operand::Producer(*new) });
+            }
+            Operand::Buffer(buffer) if allocations.insert(std::ptr::from_ref(buffer.uses())) => {
+                found.push(operand.clone());
+            }
+            _ => {}
         });
-        found.retain(|operand| !matches!(operand, Operand::Buffer(buffer) if buffer.uses().pending_allocation().is_none()));
-        let is_met = |operand: &Operand| matches!(operand, Operand::Buffer(buffer) if buffer.uses().knows(stream.identity()));
-        if found.iter().all(is_met) {
-            let ordered = if found.is_empty() { ANY_STREAM } else { stream.identity() };
-            self.ordered_stream.store(ordered, Ordering::Relaxed);
-        }
-        found.iter().cloned().collect()
+        self.operands.lock().get_or_insert_with(|| found.into()).clone()
     }
 
     /// Keeps what an update has replaced until the launches so far have finished.
     fn retire(&self, replaced: impl Send + Sync + 'static) {
-        let mut dependencies = self.dependencies.lock();
-        self.ordered_stream.store(0, Ordering::Relaxed);
-        let stale = dependencies.take();
-        drop(dependencies);
+        let stale = self.operands.lock().take();
+        if self.is_exposed.load(Ordering::Relaxed) {
+            self.operands().iter().for_each(Operand::allow_unseen_uses);
+        }
         self.launches.uses().snapshot().retire(Arc::new((replaced, stale)));
     }
 }
@@ -194,8 +170,8 @@ impl GraphDefinition {
             in_use: Mutex::new(()),
             resources,
             launches,
-            ordered_stream: AtomicUsize::new(0),
-            dependencies: Mutex::default(),
+            operands: Mutex::default(),
+            is_exposed: AtomicBool::new(false),
             lifetime,
             _context: context,
         }));
@@ -207,6 +183,14 @@ impl Graph {
     /// The driver's handle. Whoever launches through it must keep the graph until that launch has finished.
     pub fn raw(&self) -> CUgraphExec {
         self.0.raw
+    }
+
+    /// Call this before the handle goes to other code, whose launches this crate does not see.
+    #[doc(hidden)]
+    pub fn expose(&self) {
+        if !self.0.is_exposed.swap(true, Ordering::Relaxed) {
+            self.0.operands().iter().for_each(Operand::allow_unseen_uses);
+        }
     }
 
     /// The number by which the driver's tools know the graph. Needs CUDA 13.1.
@@ -224,11 +208,11 @@ impl Graph {
     #[track_caller]
     pub unsafe fn launch(&self, stream: &Stream) -> Result<()> {
         let stream = &*stream.bind()?;
-        let dependencies =
-            if self.0.is_ordered_on(stream) { Operands::new() } else { self.0.dependencies(stream) };
+        let operands = self.0.operands();
+        stream.prepare_for_hold_up();
         let mut submission = Submission::new(stream);
         submission.add_object(&self.0.launches);
-        submission.add_operands(&dependencies)?;
+        submission.add_operands(&operands)?;
         // It lasts until the launch is noted, or an update could release what the launch still uses.
         let in_use = self.0.in_use.lock();
         submission.submit_to(|stream, capture| {
@@ -241,6 +225,13 @@ impl Graph {
         drop(in_use);
         crate::launch::note_graph_launch();
         stream.debug_launch(None)
+    }
+
+    /// All that its nodes use.
+    pub(crate) fn all_operands(&self) -> Vec<Operand> {
+        let mut operands = Vec::new();
+        for_each_operand(&self.0.resources.lock(), |operand| operands.push(operand.clone()));
+        operands
     }
 
     /// Does on `stream` the set-up that the first launch would do.
@@ -344,8 +335,10 @@ impl Trace for Graph {
             };
             trace_resources(tracer);
             graph.launches.trace_with(tracer, |_, tracer| trace_resources(tracer));
-            if let Some(dependencies) = graph.dependencies.try_lock() {
-                dependencies.iter().flatten().for_each(|operand| operand.trace(tracer));
+            for operands in graph.operands.try_lock().iter().flat_map(|operands| operands.iter()) {
+                trace_arc(operands, tracer, |operands, tracer| {
+                    operands.iter().for_each(|operand| operand.trace(tracer));
+                });
             }
         });
     }

@@ -31,6 +31,16 @@ pub(super) enum NodeResources {
 }
 
 impl NodeResources {
+    fn for_each_operand(self: &Arc<Self>, mut visit: impl FnMut(&Operand)) {
+        for kept in self.leaves() {
+            match &**kept {
+                Self::Action(action) => action.for_each_operand(&mut visit),
+                Self::Capture(capture) => capture.for_each_operand(&mut visit),
+                Self::Child(_) => {}
+            }
+        }
+    }
+
     fn leaves(self: &Arc<Self>) -> &[Arc<Self>] {
         match &**self {
             Self::Child(leaves) => leaves,
@@ -50,13 +60,7 @@ impl Trace for Arc<NodeResources> {
 }
 
 pub(super) fn for_each_operand(resources: &GraphResources, mut visit: impl FnMut(&Operand)) {
-    for kept in resources.values().flat_map(NodeResources::leaves) {
-        match &**kept {
-            NodeResources::Action(action) => action.for_each_operand(&mut visit),
-            NodeResources::Capture(capture) => capture.for_each_operand(&mut visit),
-            NodeResources::Child(_) => {}
-        }
-    }
+    resources.values().for_each(|kept| kept.for_each_operand(&mut visit));
 }
 
 /// By the serial number of the node or the capture.
@@ -156,6 +160,7 @@ impl State {
             if let Some(kept) = &kept
                 && let Some((object, slot)) = self.vacant.take()
             {
+                kept.for_each_operand(Operand::allow_unseen_uses);
                 let _ = slot.set(kept.clone());
                 objects.insert(serial, object);
             }
@@ -168,6 +173,7 @@ impl State {
 
     pub(super) fn expose(&mut self) -> Result<()> {
         self.may_be_edited = true;
+        for_each_operand(&self.resources, Operand::allow_unseen_uses);
         if self.user_objects.is_none() {
             let attach = |(&serial, kept): (_, &Arc<NodeResources>)| {
                 // SAFETY: a state is reached only while its root is alive.

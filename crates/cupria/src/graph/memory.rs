@@ -38,7 +38,7 @@ unsafe impl MemoryResource for GraphMemory {
         let waited = match asked.clone().unwrap_or_else(|_| Capture::is_any_open()) {
             true => Ok(()),
             // Which streams have launched the graph is not known here.
-            false => self.0.primary_context().and_then(Context::wait_until_idle),
+            false => self.0.primary_context().and_then(Context::wait_beside_captures),
         };
         // SAFETY: the contract gives a live allocation from this resource, which the driver frees as a pool's.
         match unsafe { MemoryPool::free(address, stream) } {

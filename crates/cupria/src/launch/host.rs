@@ -38,6 +38,7 @@ impl Stream {
             ));
         }
         crate::waiting::note_work_that_reaches_the_host();
+        self.prepare_for_hold_up();
         self.within(|raw| {
             let function = Box::into_raw(Box::new(function));
             // SAFETY: the driver calls `run_once` at most once, and only if this call succeeds.

@@ -39,7 +39,7 @@ pub use self::packer::Packer;
 pub use self::prepared::PreparedLaunch;
 pub(crate) use self::recent::{Record, Traits, describe_fault, note_graph_launch};
 pub use self::replay::Batch;
-pub(crate) use self::replay::{Batching, CallGuard, Replays, find_open, hold_all_batches};
+pub(crate) use self::replay::{Batching, CallGuard, Replays, find_open, hold_all_batches, reserve_room};
 pub use self::value::Value;
 use crate::{Kernel, Result, Stream};
 

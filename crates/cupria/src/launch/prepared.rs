@@ -3,6 +3,7 @@
 use super::packer::Packed;
 use super::submit::{make_ready, submit};
 use super::{Arguments, LaunchConfig, Packer};
+use crate::track::Operand;
 use crate::{Kernel, Result, Stream, Submission, Trace, Tracer};
 
 /// A kernel with its stream, configuration and arguments, from [`Stream::prepare`].
@@ -74,6 +75,10 @@ impl<A> PreparedLaunch<A> {
             std::mem::forget(submission);
         }
         outcome
+    }
+
+    pub(crate) fn kernel_and_operands(&self) -> (&Kernel, &[Operand]) {
+        (&self.packed.kernel, &self.packed.operands)
     }
 
     /// The stream that it launches on.

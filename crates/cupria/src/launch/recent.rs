@@ -59,7 +59,13 @@ pub(crate) struct Traits {
     synchronizes_grid: bool,
     /// Each launch of a graph's node may have the same id.
     reads_grid_id: bool,
+    /// Its module has nothing by which it could see another stream or the host write to memory.
+    never_spins: bool,
 }
+
+/// Parts of the instructions that a kernel polls memory with, and the sign of code that the PTX does not show.
+const SIGNS_OF_POLLING: [&str; 9] =
+    [".volatile", ".acquire", ".relaxed", ".cv.", ".cg.", "atom.", "membar.", "fence.", ".extern .func"];
 
 impl Traits {
     /// By symbol, for the kernels of a compiler's PTX that have any.
@@ -70,6 +76,7 @@ impl Traits {
         }
         let arrays: Vec<_> =
             ptx.split(".extern .shared ").skip(1).take(MOST_ARRAYS).filter_map(declared_name).collect();
+        let never_spins = !SIGNS_OF_POLLING.iter().any(|sign| ptx.contains(sign));
         let read = |entry: &str| {
             let (symbol, rest) = entry.split_once('(')?;
             let body = rest.split("\n}\n").next()?;
@@ -80,6 +87,7 @@ impl Traits {
                 uses_dynamic_shared_memory: arrays.iter().any(names),
                 synchronizes_grid: body.contains("%envreg"),
                 reads_grid_id: body.contains("%gridid"),
+                never_spins,
             };
             (traits != Self::default()).then(|| (symbol.to_owned(), traits))
         };
@@ -92,6 +100,7 @@ pub(crate) struct Record {
     number: u32,
     /// Counts the changes to its attributes from 1. It is 0 for a kernel that must not be replayed.
     version: AtomicU32,
+    pub(super) may_spin: bool,
 }
 
 impl Record {
@@ -99,7 +108,7 @@ impl Record {
         static NEXT: AtomicU32 = AtomicU32::new(2);
         let number = NEXT.fetch_add(1, Relaxed) & (u32::MAX >> FLAG_BITS);
         NAMES.lock().by_number.insert(number, (name.to_owned(), traits));
-        Self { number, version: u32::from(!traits.reads_grid_id).into() }
+        Self { number, version: u32::from(!traits.reads_grid_id).into(), may_spin: !traits.never_spins }
     }
 
     /// Tells the kernel from any other, and from itself with other attributes.
@@ -224,7 +233,7 @@ mod tests {
             ".extern .shared .align 16 .b8 tile[];\n.entry _Z3sumv()\n{\n mov.u32 %r1, tile;\n}\n\
              .entry all()\n{\n mov.u32 %r1, %envreg2;\n}\n.entry plain()\n{\n}\n",
         );
-        assert_eq!(traits.len(), 2);
+        assert_eq!(traits["plain"], Traits { never_spins: true, ..Traits::default() });
         let [sum, all] = ["_Z3sumv", "all"].map(|name| Record::new(name, traits[name]));
         let text = |flags: u32| {
             let entries = [sum.number << FLAG_BITS | flags, GRAPH, 0, all.number << FLAG_BITS | flags];

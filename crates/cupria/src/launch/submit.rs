@@ -22,7 +22,8 @@ pub(super) unsafe fn submit(
     host_arrays: &[ForeignArray],
 ) -> Result<()> {
     let is_in_batch = submission.stream().known_state().is_some_and(|state| state.batching.is_collecting());
-    if is_in_batch && host_arrays.is_empty() && collect(submission, kernel, config, arguments)? {
+    // SAFETY: the caller's contract is that of this call.
+    if is_in_batch && host_arrays.is_empty() && unsafe { collect(submission, kernel, config, arguments) }? {
         return Ok(());
     }
     submission.submit_to(
@@ -35,6 +36,9 @@ pub(super) unsafe fn submit(
                 }
                 _ => make_ready(state, kernel, config)?,
             };
+            if kernel.record().may_spin {
+                stream.prepare_for_hold_up();
+            }
             match capture {
                 Some(capture) => capture.keep_kernel(function, kernel),
                 None => kernel.record().note_launch(config),
@@ -50,12 +54,13 @@ pub(super) unsafe fn submit(
             };
             // SAFETY: the caller's contract is that of this call.
             let plain = || unsafe { plain.launch() };
-            let launch = Launch::new(kernel, function, config, arguments);
+            // SAFETY: the same, and the function is of the stream's context.
+            let launch = unsafe { Launch::new(kernel, function, config, arguments) };
             let Some(launch) = launch.filter(|_| capture.is_none() && host_arrays.is_empty()) else {
                 return plain();
             };
             let _visit = state.visit();
-            Replays::launch(state, stream.reachable(), launch, plain)?;
+            Replays::launch(state, launch, plain)?;
             if is_in_batch {
                 state.batching.accept(launch);
             }
@@ -66,8 +71,11 @@ pub(super) unsafe fn submit(
 }
 
 /// Returns whether the stream's batch has taken the launch.
+///
+/// # Safety
+/// As for [`submit`].
 #[inline(never)]
-fn collect(
+unsafe fn collect(
     submission: &mut Submission<'_>,
     kernel: &Kernel,
     config: &LaunchConfig,
@@ -76,7 +84,8 @@ fn collect(
     let state = submission.stream().state()?;
     let launch = kernel
         .loaded_function(state.context_id)
-        .and_then(|function| Launch::new(kernel, function.raw, config, arguments));
+        // SAFETY: the contract covers the launch, and the function is of the stream's context.
+        .and_then(|function| unsafe { Launch::new(kernel, function.raw, config, arguments) });
     let is_taken = submission.submit_if_simple(|submission| {
         launch.is_some_and(|launch| Batching::collect(state, kernel, launch, submission))
     })?;

@@ -70,15 +70,18 @@ impl Allocation {
         match std::mem::replace(&mut self.source, Source::Foreign(None)) {
             Source::Resource(resource) if !resource.is_stream_ordered() => {
                 let block = block(resource);
-                work.release(WHAT, move |work| block.free_when_idle(&work, lifetime, may_wait));
+                // SAFETY: `work` is all that has used the allocation.
+                work.release(WHAT, move |work| unsafe { block.free_when_idle(&work, lifetime, may_wait) });
             }
             Source::Resource(resource) | Source::Reusable(resource, _) => {
                 let block = block(resource);
-                work.release(WHAT, move |work| block.free_in_stream(work));
+                // SAFETY: as above.
+                work.release(WHAT, move |work| unsafe { block.free_in_stream(work) });
             }
             Source::Graph(resource, capture) => {
                 let block = block(resource);
-                lifetime.release(WHAT, move || block.free_graph_memory(work, capture, may_wait));
+                // SAFETY: as above.
+                lifetime.release(WHAT, move || unsafe { block.free_graph_memory(work, capture, may_wait) });
             }
             Source::Imported(import) => work.retire(import),
             Source::Foreign(Some(owner)) => work.retire(owner),
@@ -117,8 +120,10 @@ impl Block {
         unsafe { self.resource.deallocate(self.address, self.size, stream) }
     }
 
+    /// # Safety
+    /// `work` must have all the block's uses.
     #[inline]
-    fn free_in_stream(self, work: Work) -> Result<()> {
+    unsafe fn free_in_stream(self, work: Work) -> Result<()> {
         // A failure before the free is reported after it, so that nothing leaks.
         let earlier = match &work.free_on {
             _ if !work.has_other_uses() => Ok(()),
@@ -133,7 +138,9 @@ impl Block {
         unsafe { self.deallocate(work.free_on.as_ref()) }.and(earlier)
     }
 
-    fn free_when_idle(self, work: &Work, lifetime: ContextLifetime, may_wait: bool) -> Result<()> {
+    /// # Safety
+    /// As for [`free_in_stream`](Self::free_in_stream).
+    unsafe fn free_when_idle(self, work: &Work, lifetime: ContextLifetime, may_wait: bool) -> Result<()> {
         let events = work.pending_events();
         let bytes = self.size;
         let context = work.free_on.as_ref().and_then(|stream| stream.context().ok());
@@ -154,7 +161,9 @@ impl Block {
         Ok(())
     }
 
-    fn free_graph_memory(self, work: Work, capture: Option<u64>, may_wait: bool) -> Result<()> {
+    /// # Safety
+    /// As for [`free_in_stream`](Self::free_in_stream).
+    unsafe fn free_graph_memory(self, work: Work, capture: Option<u64>, may_wait: bool) -> Result<()> {
         let Some(origin) = &work.free_on else { return Ok(()) };
         if let Some(id) = capture.filter(|&id| origin.capture_id() == Ok(Some(id))) {
             let stream = origin.successor_in(id);

@@ -12,7 +12,7 @@ use super::array::ForeignArray;
 use super::pool::Import;
 use super::{HasSpan, MemoryPool, MemoryResource, Placement, PoolKind};
 use crate::context::ContextLifetime;
-use crate::track::{self, Capture, Uses, trace_arc};
+use crate::track::{self, Allocated, Capture, Uses, trace_arc};
 use crate::{Context, Device, Error, Owner, Result, Stream, Trace, Tracer};
 
 /// A range of bytes on a device or the host. Clones share it, and the last one frees it.
@@ -82,22 +82,27 @@ fn bit_of(device: usize) -> u64 {
 /// If `make` runs out of memory or of address space, tries again after the releases that were waiting.
 #[inline]
 pub(crate) fn with_room<T>(make: impl Fn() -> Result<T>) -> Result<T> {
-    make().or_else(|error| {
+    let retry = |error: Error, release: fn()| {
         if error.status() != Some(CUresult::CUDA_ERROR_OUT_OF_MEMORY) {
             return Err(error);
         }
         track::run_deferred();
-        track::release_postponed();
+        release();
         track::free_all_cached_blocks(None)?;
         make()
-    })
+    };
+    make()
+        .or_else(|error| retry(error, track::release_after_waiting))
+        .or_else(|error| retry(error, track::release_after_syncing))
 }
 
 impl Buffer {
     /// A buffer whose allocation has just been made on `free_on`, which is bound.
     #[inline]
     fn assemble(address: u64, size: usize, source: Source, free_on: Option<Stream>) -> Self {
-        let (mut lifetime, mut allocated_at, mut reached_by) = (ContextLifetime::NONE, 0, 0);
+        let mut lifetime = ContextLifetime::NONE;
+        let mut allocated = Allocated::default();
+        let mut reached_by = 0;
         let state = free_on.as_ref().and_then(Stream::known_state);
         match (&source, state) {
             (Source::Resource(resource), _) if !resource.is_stream_ordered() => {
@@ -111,7 +116,8 @@ impl Buffer {
                     context.and_then(|context| context.lifetime().ok()).unwrap_or(ContextLifetime::NONE);
             }
             (Source::Resource(resource) | Source::Reusable(resource, _), Some(state)) => {
-                (lifetime, allocated_at) = (state.lifetime, state.note_allocation());
+                lifetime = state.lifetime;
+                allocated = free_on.as_ref().map(Stream::note_allocation).unwrap_or_default();
                 let is_elsewhere =
                     |kind| matches!(kind, PoolKind::Device(own) if own.ordinal() != state.device);
                 if resource.as_pool().is_some_and(|pool| !is_elsewhere(pool.kind())) {
@@ -122,7 +128,7 @@ impl Buffer {
             (Source::Imported(_), Some(state)) => lifetime = state.lifetime,
             _ => {}
         }
-        let uses = Uses::new(free_on, allocated_at);
+        let uses = Uses::new(free_on, allocated);
         let reached_by = reached_by.into();
         Self::all_of(Arc::new(Allocation { reached_by, uses, address, size, lifetime, source }))
     }
@@ -278,7 +284,14 @@ impl Buffer {
         &self.allocation.uses
     }
 
-    pub(crate) fn check_not_reset(&self) -> Result<()> {
+    /// Refuses memory that has gone although the buffer is still there.
+    pub(crate) fn check_is_valid(&self) -> Result<()> {
+        if self.uses().is_unmapped() {
+            return Err(Error::state(
+                "the memory is that of an OpenGL resource which has been unmapped since. Its address may change \
+                 with each mapping, so make views, textures, prepared launches and graphs anew after each map",
+            ));
+        }
         self.allocation.lifetime.check("the buffer")
     }
 
@@ -298,7 +311,7 @@ impl Buffer {
         if self.is_reached_by(device.ordinal()) || self.size == 0 {
             return Ok(());
         }
-        self.check_not_reset()?;
+        self.check_is_valid()?;
         let Some(problem) = ForeignArray::new(self.address, self.size).why_unreachable(stream, device)?
         else {
             // A peer's access can be taken away again.

@@ -180,10 +180,11 @@ impl Stream {
         Ok(DeviceBuffer(allocate_elements::<T>(resource, length, Some(self))?, PhantomData))
     }
 
-    /// Allocates `length` elements whose bytes are all zero.
+    /// Allocates `length` elements whose bytes are all zero, for work on any stream.
     pub fn alloc_zeros<T: Pod>(&self, length: usize) -> Result<DeviceBuffer<T>> {
         let zeros = self.alloc(length)?;
         zeros.0.fill(FillValue::U8(0), self)?;
+        zeros.0.uses().precede_later_uses(&*self.bind()?)?;
         Ok(zeros)
     }
 

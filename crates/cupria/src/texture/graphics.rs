@@ -231,11 +231,9 @@ impl GraphicsMapping {
     }
 
     /// Gives the resource back to OpenGL now, on `stream` or else on the memory's own, after the work on all
-    /// streams that used it. Doing so again does nothing.
-    ///
-    /// # Safety
-    /// Nothing made of this mapping may be used for more work.
-    pub unsafe fn end(&self, stream: Option<&Stream>) -> Result<()> {
+    /// streams that used it. Doing so again does nothing. More work with anything that was made of this mapping
+    /// is then refused.
+    pub fn end(&self, stream: Option<&Stream>) -> Result<()> {
         if self.registration().is_err() {
             return Ok(());
         }
@@ -243,15 +241,12 @@ impl GraphicsMapping {
         let stream = stream.or(own.as_ref()).unwrap_or(&self.active.stream);
         check_not_capturing(stream)?;
         self.memory.hand_over_to(stream)?;
+        self.memory.uses().note_unmapping();
         self.active.take().map_or(Ok(()), |registration| registration.unmap(stream))
     }
 
     /// Like [`end`](Self::end), for a destructor: a failure is a warning.
-    ///
-    /// # Safety
-    /// As for `end`.
-    pub unsafe fn end_or_warn(self) {
-        // SAFETY: the contract is that of this call.
-        track::release("an OpenGL mapping", move || unsafe { self.end(None) });
+    pub fn end_or_warn(self) {
+        track::release("an OpenGL mapping", move || self.end(None));
     }
 }

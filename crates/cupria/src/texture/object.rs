@@ -1,11 +1,13 @@
 //! The handles through which kernels sample and write arrays.
 
+use std::sync::Arc;
+
 use cupria_sys::driver::{self, CUDA_TEXTURE_DESC, CUaddress_mode, CUfilter_mode};
 
 use super::resource::Memory;
-use super::{ArrayFormat, Owned, TextureResource};
-use crate::track::Operand;
-use crate::{Argument, Context, Device, Error, Result, Submission, Value};
+use super::{ArrayFormat, OpaqueArray, Owned, TextureResource};
+use crate::track::{Operand, Tracked};
+use crate::{Argument, Context, Device, Error, Result, SharedOwner, Submission, Value};
 
 /// What a coordinate outside the texture reads.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -139,12 +141,16 @@ macro_rules! objects {
         }
 
         impl $name {
-            fn new(mut owned: Owned<u64>, resource: &TextureResource) -> Self {
+            fn new(mut owned: Owned<u64>, resource: &TextureResource, written: Option<&OpaqueArray>) -> Self {
                 let raw = owned.raw;
                 let device = owned.context.device();
                 let memory = resource.operand();
                 owned.memory = Some(memory.clone());
-                Self { raw, device, operands: [owned.into_operand(), memory] }
+                let lifetime = owned.lifetime;
+                let mut owners: Vec<SharedOwner> = vec![Arc::new(owned)];
+                // Tuning looks among the owners for what to save.
+                owners.extend(written.map(|array| Arc::new(array.clone()) as _));
+                Self { raw, device, operands: [Operand::Object(Tracked::new(owners, lifetime)), memory] }
             }
 
             /// The driver's handle, for a kernel that wants it in a struct or in memory.
@@ -177,6 +183,12 @@ objects! {
     Surface
 }
 
+impl Surface {
+    pub(crate) fn operands(&self) -> &[Operand] {
+        &self.operands
+    }
+}
+
 impl Context {
     /// Makes a texture that samples `resource`.
     pub fn create_texture(&self, resource: TextureResource, options: &TextureOptions) -> Result<Texture> {
@@ -188,7 +200,7 @@ impl Context {
             let create = |raw| driver::cuTexObjectCreate(raw, &memory, &sampling, std::ptr::null());
             Owned::create(self, "a texture", create, driver::cuTexObjectDestroy)
         }?;
-        Ok(Texture::new(owned, &resource))
+        Ok(Texture::new(owned, &resource, None))
     }
 
     /// Makes a surface that reads and writes an array which [allows](super::ArrayOptions::with_surfaces) that.
@@ -205,6 +217,6 @@ impl Context {
             let create = |raw| driver::cuSurfObjectCreate(raw, &memory);
             Owned::create(self, "a surface", create, driver::cuSurfObjectDestroy)
         }?;
-        Ok(Surface::new(owned, &resource))
+        Ok(Surface::new(owned, &resource, Some(array)))
     }
 }

@@ -1,15 +1,20 @@
 //! A buffer's first use on another stream waits for its stream-ordered allocation.
 //!
-//! An event at each allocation would cost more than the allocation, so the event is recorded at that first use.
-//! It then also covers later work, which a program may need to overlap with. So a logical clock follows the
-//! program's own syncs and waits, and no wait is added where those have given the order already.
+//! 1. An event at each allocation costs several times what a reused block does. So on a stream whose work is sure to
+//!    end, the event is recorded at that first use.
+//! 2. It then also covers later work, which a program may need to overlap with. So a logical clock follows the
+//!    program's own syncs and waits, and no wait is added where those have given the order already.
+//! 3. A stream *may be held up* once it can have work that waits for something else, which might be that first use:
+//!    a kernel that spins, a graph, a host function, a wait for an event, or whatever another library enqueues. From
+//!    then on, each of its allocations gets its event at once.
 
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
 
+use cupria_sys::driver;
 use parking_lot::Mutex;
 
-use crate::stream::StreamState;
+use crate::stream::{StreamKind, StreamState, is_capturing};
 use crate::{Event, EventOptions, Result, Stream};
 
 /// How many other streams each stream remembers having waited for.
@@ -32,14 +37,33 @@ pub(crate) fn tick() -> u64 {
 #[derive(Clone)]
 pub(crate) struct AllocationPoint(Weak<StreamState>, u64);
 
+/// Where an allocation lies in its stream. The default is for one that is not stream-ordered.
+#[derive(Clone, Default)]
+pub(crate) struct Allocated {
+    pub(crate) time: u64,
+    event: Option<Event>,
+}
+
 #[derive(Default)]
 pub(crate) struct AllocationOrder {
+    may_be_held_up: AtomicBool,
     latest: AtomicU64,
     /// Allocations up to this time have run.
     finished: AtomicU64,
     awaited: Mutex<Vec<AllocationPoint>>,
-    /// Follows the allocations that were pending when a builder last began to capture the stream.
-    before_capture: Mutex<Option<Event>>,
+    /// Follows the allocations that were made before the stream could be held up.
+    before_hold_up: OnceLock<Allocated>,
+}
+
+impl AllocationOrder {
+    pub(crate) fn new(kind: StreamKind) -> Self {
+        Self { may_be_held_up: (kind != StreamKind::Created).into(), ..Self::default() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn may_be_held_up(&self) -> bool {
+        self.may_be_held_up.load(Ordering::SeqCst)
+    }
 }
 
 impl AllocationPoint {
@@ -62,16 +86,6 @@ impl AllocationPoint {
 }
 
 impl StreamState {
-    /// Returns the time of an allocation that has just been enqueued.
-    #[inline]
-    pub(crate) fn note_allocation(&self) -> u64 {
-        let time = now();
-        if self.allocations.latest.load(Ordering::Relaxed) < time {
-            self.allocations.latest.fetch_max(time, Ordering::SeqCst);
-        }
-        time
-    }
-
     #[inline(always)]
     pub(super) fn has_allocated(&self, time: u64) -> bool {
         time <= self.allocations.finished.load(Ordering::SeqCst) || time <= self.context.synced_at()
@@ -86,10 +100,52 @@ impl StreamState {
 }
 
 impl Stream {
-    /// Orders later work on this stream after the allocation that was made on `origin` at `time`.
-    pub(super) fn wait_for_allocation(&self, origin: &Stream, time: u64) -> Result<()> {
+    /// Notes an allocation that has just been enqueued on this stream, which is bound.
+    #[inline]
+    pub(crate) fn note_allocation(&self) -> Allocated {
+        let Some(order) = self.known_state().map(|state| &state.allocations) else {
+            return Allocated::default();
+        };
+        let time = now();
+        if order.latest.load(Ordering::Relaxed) < time {
+            order.latest.fetch_max(time, Ordering::SeqCst);
+        }
+        let event = order.may_be_held_up().then(|| self.event_outside_capture());
+        Allocated { time, event: event.flatten() }
+    }
+
+    /// Call this before the stream is given work that may wait for something else, and before it is captured.
+    #[inline(always)]
+    pub(crate) fn prepare_for_hold_up(&self) {
+        #[cold]
+        fn prepare(stream: &Stream, state: &Arc<StreamState>) {
+            state.allocations.may_be_held_up.store(true, Ordering::SeqCst);
+            if let Some(AllocationPoint(_, time)) = state.allocation_point() {
+                let event = stream.event_outside_capture();
+                drop(state.allocations.before_hold_up.set(Allocated { time, event }));
+            }
+        }
+        if let Some(state) = self.known_state()
+            && !state.allocations.may_be_held_up()
+        {
+            prepare(self, state);
+        }
+    }
+
+    /// If this fails, the first use on another stream records the event.
+    fn event_outside_capture(&self) -> Option<Event> {
+        let event = self.known_state()?.context.event_for(EventOptions::default(), true).ok()?;
+        // SAFETY: both handles are alive.
+        let record =
+            |raw| unsafe { Ok(!is_capturing(raw)? && driver::cuEventRecord(event.raw(), raw).is_ok()) };
+        self.call(record).ok()?.then_some(event)
+    }
+
+    /// Orders later work on this stream after an allocation that was made on `origin`.
+    pub(super) fn wait_for_allocation(&self, origin: &Stream, allocated: &Allocated) -> Result<()> {
         let own = self.state()?;
         let other = origin.state()?;
+        let time = allocated.time;
         let covers =
             |awaited: &AllocationPoint| awaited.0.as_ptr() == Arc::as_ptr(other) && awaited.1 >= time;
         if Arc::ptr_eq(own, other)
@@ -98,23 +154,12 @@ impl Stream {
         {
             return Ok(());
         }
-        if !origin.is_capturing()? {
-            return self.wait(origin);
+        let earlier = other.allocations.before_hold_up.get().filter(|earlier| earlier.time >= time);
+        match allocated.event.as_ref().or_else(|| earlier?.event.as_ref()) {
+            Some(event) => self.wait_event(event),
+            // CUDA has no way to wait for the work that came before a capture.
+            None if origin.is_capturing()? => Ok(()),
+            None => self.wait(origin),
         }
-        // Another library's capture gives no notice, and CUDA has no way to wait for the work that came before it.
-        let before_capture = other.allocations.before_capture.lock().clone();
-        before_capture.map_or(Ok(()), |event| self.wait_event(&event))
-    }
-
-    /// Lets other streams wait for this one's allocations during the capture that is about to begin.
-    pub(crate) fn mark_allocations_before_capture(&self) -> Result<()> {
-        let stream = self.bind()?;
-        let state = stream.state()?;
-        if state.allocation_point().is_some() && !stream.is_capturing()? {
-            let event = stream.record_new(EventOptions::default())?;
-            let former = state.allocations.before_capture.lock().replace(event);
-            drop(former);
-        }
-        Ok(())
     }
 }

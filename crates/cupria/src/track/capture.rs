@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::release::before_capturing;
-use super::{Operand, SharedOwner, Trace, Tracer, drop_later};
+use super::{Operand, Operands, SharedOwner, Trace, Tracer, drop_later};
 use crate::error::fetch;
 use crate::{Context, Error, Kernel, Result, Stream};
 
@@ -138,8 +138,11 @@ impl Capture {
         }
     }
 
-    pub(super) fn keep(&self, operands: impl IntoIterator<Item = Operand>) {
-        self.contents.lock().operands.extend(operands.into_iter().inspect(Operand::allow_unseen_uses));
+    pub(super) fn keep(&self, operands: Operands) {
+        if self.is_foreign {
+            operands.iter().for_each(Operand::allow_unseen_uses);
+        }
+        self.contents.lock().operands.extend(operands);
     }
 
     /// A stream stays in a capture until its end, so all the further work of `guest` must be joined to `host`.

@@ -35,13 +35,15 @@ mod uses;
 use std::any::Any;
 use std::sync::Arc;
 
-pub(crate) use self::allocation_order::{AllocationOrder, AllocationPoint, now, tick};
+pub(crate) use self::allocation_order::{Allocated, AllocationOrder, AllocationPoint, now, tick};
 pub(crate) use self::capture::{Capture, OpenCapture};
 
 pub use self::foreign::{ArrayLibrary, AskArray, Producer};
 pub(crate) use self::foreign::{find_or_add_stream, find_own_stream, own_streams, register_stream};
 pub(crate) use self::operand::{Operand, Operands, Tracked};
-pub(crate) use self::postponed::{Postponed, release_idle, release_postponed, waiting_pools};
+pub(crate) use self::postponed::{
+    ClosedPool, Postponed, release_after_syncing, release_after_waiting, release_idle, waiting_pools,
+};
 pub(crate) use self::release::{
     after_sync, before_allocating, before_loading, blocking, check_may_wait, release,
 };

@@ -20,7 +20,7 @@ pub(crate) enum Operand {
 }
 
 impl Operand {
-    /// For an operand of a graph, whose launches are noted for the graph as a whole or not at all.
+    /// For an operand of a graph that other code may launch, so that its launches cannot be noted.
     pub(crate) fn allow_unseen_uses(&self) {
         if let Self::Buffer(buffer) = self {
             buffer.uses().allow_unseen();
@@ -42,12 +42,16 @@ struct TrackedState {
 
 impl Tracked {
     pub(crate) fn new(owners: Vec<SharedOwner>, lifetime: ContextLifetime) -> Self {
-        Self(Arc::new(TrackedState { uses: Uses::new(None, 0), lifetime, owners }))
+        Self(Arc::new(TrackedState { uses: Uses::new(None, Default::default()), lifetime, owners }))
     }
 
     #[inline(always)]
     pub(crate) fn uses(&self) -> &Uses {
         &self.0.uses
+    }
+
+    pub(crate) fn owners(&self) -> &[SharedOwner] {
+        &self.0.owners
     }
 
     pub(super) fn lifetime(&self) -> ContextLifetime {

@@ -2,12 +2,15 @@
 //!
 //! In a destructor that wait could deadlock with a kernel that waits for the host. So they are carried out at a
 //! device sync, or by the next allocation, load or sync after they have passed a bound.
+//!
+//! That call does not sync the device, which would invalidate any capture that another library has open, unseen.
+//! It [waits in another way](Context::wait_beside_captures), and syncs only if too many pools are left after that.
 
 use cupria_sys::driver;
 use parking_lot::Mutex;
 
 use super::release::{Task, Waiting, blocking, release};
-use super::{Capture, now};
+use super::{Capture, now, tick};
 use crate::hooks::hooks;
 use crate::{Context, Result};
 
@@ -21,13 +24,20 @@ struct List {
 
 static LIST: Mutex<List> = Mutex::new(List { entries: Vec::new(), bytes: 0 });
 
+/// A pool that must not be destroyed before syncs have seen all its frees.
+pub(crate) trait ClosedPool: Send {
+    fn is_drained(&self) -> bool;
+
+    /// Has a sync of one stream see the frees that have run.
+    fn drain(&self, context: &Context) -> Result<()>;
+}
+
 pub(crate) struct Postponed {
     bytes: usize,
     since: u64,
     /// Each needs a sync first. With none, the release does its own waiting.
     contexts: Vec<Context>,
-    /// For a pool: whether syncs have seen all its frees.
-    is_drained: Option<Box<dyn Fn() -> bool + Send>>,
+    pool: Option<Box<dyn ClosedPool>>,
     /// How many syncs of the contexts may still pass without draining the pool.
     spare_syncs: u8,
     run: Task,
@@ -51,7 +61,7 @@ impl Postponed {
             bytes: bytes.clamp(Self::LEAST_BYTES, BOUND + 1),
             since: now(),
             contexts: Vec::new(),
-            is_drained: None,
+            pool: None,
             spare_syncs: 0,
             run,
         }
@@ -61,12 +71,8 @@ impl Postponed {
         Self { contexts, ..self }
     }
 
-    pub(crate) fn or_when_drained(
-        self,
-        spare_syncs: u8,
-        is_drained: impl Fn() -> bool + Send + 'static,
-    ) -> Self {
-        Self { is_drained: Some(Box::new(is_drained)), spare_syncs, ..self }
+    pub(crate) fn or_when_drained(self, spare_syncs: u8, pool: impl ClosedPool + 'static) -> Self {
+        Self { pool: Some(Box::new(pool)), spare_syncs, ..self }
     }
 
     pub(crate) fn enqueue(self) {
@@ -82,7 +88,7 @@ impl Postponed {
     }
 
     fn is_drained(&self) -> bool {
-        self.is_drained.as_ref().is_some_and(|is_drained| is_drained())
+        self.pool.as_ref().is_some_and(|pool| pool.is_drained())
     }
 
     /// Uses up a spare sync if the last one was not enough.
@@ -104,7 +110,7 @@ impl List {
     fn add(&mut self, entry: Postponed) {
         self.bytes += entry.bytes;
         Waiting::PastTheBound.set(self.bytes > BOUND);
-        if entry.is_drained.is_some() {
+        if entry.pool.is_some() {
             Waiting::ForPoolFrees.set(true);
         }
         self.entries.push(entry);
@@ -133,21 +139,39 @@ pub(crate) fn release_idle() {
     blocking(|| while carry_out(Postponed::is_due) {});
 }
 
-/// Carries out all, waiting for the devices where that is needed. Returns whether anything waited.
-pub(crate) fn release_postponed() -> bool {
+fn unsynced_contexts() -> Vec<Context> {
     let mut contexts = Vec::<Context>::new();
-    let list = LIST.lock();
-    for context in list.entries.iter().flat_map(Postponed::unsynced_contexts) {
+    for context in LIST.lock().entries.iter().flat_map(Postponed::unsynced_contexts) {
         if !contexts.iter().any(|listed| listed.is_same_object(context)) {
             contexts.push(context.clone());
         }
     }
-    let is_any = !list.entries.is_empty();
-    drop(list);
+    contexts
+}
+
+/// Carries out all but the pools that cannot be drained, waiting for the devices where that is needed.
+pub(crate) fn release_after_waiting() {
+    let time = tick();
+    let mut idle = unsynced_contexts();
     // A kernel's fault is for the program's own sync to report.
-    contexts.iter().for_each(|context| _ = context.wait_until_idle());
+    idle.retain(|context| context.wait_beside_captures().is_ok());
+    let is_due = |entry: &mut Postponed| {
+        let is_idle = entry.since <= time && entry.unsynced_contexts().all(|context| idle.contains(context));
+        match &entry.pool {
+            Some(pool) => {
+                is_idle && idle.iter().any(|context| pool.drain(context).is_ok() && pool.is_drained())
+            }
+            None => is_idle,
+        }
+    };
+    blocking(|| carry_out(is_due));
     release_idle();
-    is_any
+}
+
+/// The last resort, since it invalidates any capture that another library has open.
+pub(crate) fn release_after_syncing() {
+    unsynced_contexts().iter().for_each(|context| _ = context.wait_until_idle());
+    release_idle();
 }
 
 pub(super) fn release_drained_pools() {
@@ -161,11 +185,14 @@ pub(super) fn keep_within_bound(may_sync_contexts: bool) {
         return;
     }
     release_idle();
+    if Waiting::PastTheBound.is_any() {
+        release_after_waiting();
+    }
     if may_sync_contexts && Waiting::PastTheBound.is_any() {
-        release_postponed();
+        release_after_syncing();
     }
 }
 
 pub(crate) fn waiting_pools() -> usize {
-    LIST.lock().entries.iter().filter(|entry| entry.is_drained.is_some()).count()
+    LIST.lock().entries.iter().filter(|entry| entry.pool.is_some()).count()
 }

@@ -349,7 +349,7 @@ impl<'a> Submission<'a> {
         let identity = route.stream.identity();
         for &used in self.used.iter().filter(|used| used.uses().is_some_and(|uses| !uses.knows(identity))) {
             match used {
-                Used::Buffer(buffer) => buffer.check_not_reset(),
+                Used::Buffer(buffer) => buffer.check_is_valid(),
                 Used::Object(object) => object.lifetime().check("an object that the work uses"),
                 Used::Borrowed(..) => Ok(()),
             }?;

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use parking_lot::Mutex;
 
 use super::timeline::{PendingOwner, has_passed};
-use super::{SharedOwner, release};
+use super::{Allocated, SharedOwner, release};
 use crate::context::outside_capture;
 use crate::{Event, EventOptions, Result, Stream};
 
@@ -21,8 +21,11 @@ pub(crate) struct Uses {
     /// Identities of streams that need no noting: the first is the free's, the rest were noted lately.
     known: [AtomicUsize; 4],
     work: Mutex<Work>,
-    /// Whether work that is never noted may use it: that of a graph, or of a library that names no stream.
+    /// Whether work that is never noted may use it: that of a graph which other code launches, or of a library that
+    /// names no stream.
     may_be_unseen: AtomicBool,
+    /// Whether the memory has gone back to OpenGL. No stream is known then, so that each use is checked.
+    is_unmapped: AtomicBool,
 }
 
 /// All these streams are bound, in the sense of [`Stream::bind`].
@@ -30,8 +33,8 @@ pub(crate) struct Uses {
 pub(crate) struct Work {
     /// The stream that the resource is freed on. Work there comes after the allocation.
     pub(crate) free_on: Option<Stream>,
-    /// When it was allocated there, if the allocation is stream-ordered; else 0.
-    allocated_at: u64,
+    /// Where it was allocated there.
+    allocated: Allocated,
     others: Vec<Use>,
 }
 
@@ -171,13 +174,23 @@ impl Work {
 
 impl Uses {
     #[inline]
-    pub(crate) fn new(free_on: Option<Stream>, allocated_at: u64) -> Self {
+    pub(crate) fn new(free_on: Option<Stream>, allocated: Allocated) -> Self {
         let identity = free_on.as_ref().map_or(0, Stream::identity);
         Self {
             known: [identity, 0, 0, 0].map(AtomicUsize::new),
-            work: Mutex::new(Work { free_on, allocated_at, others: Vec::new() }),
+            work: Mutex::new(Work { free_on, allocated, others: Vec::new() }),
             may_be_unseen: AtomicBool::new(false),
+            is_unmapped: AtomicBool::new(false),
         }
+    }
+
+    pub(crate) fn note_unmapping(&self) {
+        self.is_unmapped.store(true, Ordering::SeqCst);
+        self.known.iter().for_each(|known| known.store(0, Ordering::SeqCst));
+    }
+
+    pub(crate) fn is_unmapped(&self) -> bool {
+        self.is_unmapped.load(Ordering::SeqCst)
     }
 
     pub(crate) fn allow_unseen(&self) {
@@ -200,16 +213,17 @@ impl Uses {
         self.known.iter().any(|known| known.load(Ordering::SeqCst) == identity)
     }
 
-    /// The stream and the time of an allocation that is not known to have run.
-    pub(crate) fn pending_allocation(&self) -> Option<(Stream, u64)> {
+    /// The stream and the place of an allocation that is not known to have run.
+    fn pending_allocation(&self) -> Option<(Stream, Allocated)> {
         let work = self.work.lock();
         let is_pending =
-            |stream: &&Stream| stream.state().is_ok_and(|state| !state.has_allocated(work.allocated_at));
-        Some((work.free_on.as_ref().filter(is_pending)?.clone(), work.allocated_at))
+            |stream: &&Stream| stream.state().is_ok_and(|state| !state.has_allocated(work.allocated.time));
+        Some((work.free_on.as_ref().filter(is_pending)?.clone(), work.allocated.clone()))
     }
 
     pub(super) fn order_after_allocation(&self, stream: &Stream) -> Result<()> {
-        self.pending_allocation().map_or(Ok(()), |(origin, time)| stream.wait_for_allocation(&origin, time))
+        self.pending_allocation()
+            .map_or(Ok(()), |(origin, allocated)| stream.wait_for_allocation(&origin, &allocated))
     }
 
     /// Has the work now on `stream` count as part of the allocation, so that each stream's next use waits for it.
@@ -221,7 +235,8 @@ impl Uses {
         if !free_on.is_same_stream(stream) {
             free_on.wait(stream)?;
         }
-        self.work.lock().allocated_at = free_on.state()?.note_allocation();
+        let allocated = free_on.note_allocation();
+        let _former = std::mem::replace(&mut self.work.lock().allocated, allocated);
         self.known[1..].iter().for_each(|known| known.store(0, Ordering::SeqCst));
         Ok(())
     }
@@ -271,13 +286,16 @@ impl Uses {
 
     /// Changes the stream of the free, which will still wait for the former one.
     pub(crate) fn set_free_stream(&self, stream: Stream) -> Result<()> {
-        let Work { free_on: former, .. } = self.snapshot();
+        if self.is_unmapped() {
+            return Ok(());
+        }
+        let Work { free_on: former, mut allocated, .. } = self.snapshot();
         let former = former.filter(|former| former.identity() != stream.identity() && !former.is_lost());
-        let mut allocated_at = None;
         if let Some(former) = &former {
+            allocated = Allocated::default();
             if self.pending_allocation().is_some() && !stream.is_capturing()? {
                 self.order_after_allocation(&stream)?;
-                allocated_at = Some(stream.state()?.note_allocation());
+                allocated = stream.note_allocation();
             }
             let has_end = former.state()?.is_foreign() && !former.is_capturing()?;
             let end = has_end.then(|| former.end_of_work()).transpose()?;
@@ -294,7 +312,7 @@ impl Uses {
             drop(repeats);
         }
         let mut work = self.work.lock();
-        work.allocated_at = allocated_at.unwrap_or(if former.is_some() { 0 } else { work.allocated_at });
+        std::mem::swap(&mut work.allocated, &mut allocated);
         self.known[0].store(stream.identity(), Ordering::SeqCst);
         let replaced = work.free_on.replace(stream);
         drop(work);

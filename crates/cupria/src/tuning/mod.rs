@@ -11,6 +11,7 @@
 mod compare;
 mod decision;
 mod journal;
+mod stored_work;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -122,7 +123,7 @@ impl<C: Candidates> TuningRun<'_, C> {
 /// Tries and times `count` candidates on the arrays as they were before a call, and leaves them as that call did.
 pub fn tune(candidates: &mut impl Candidates, count: usize, call: &Journal) -> Result<Decision> {
     let timer = Timer::new(call.stream(), true)?;
-    let results = Journal::of(call.saved().into_iter().map(|(array, _)| array), call.stream())?;
+    let results = call.of_same_arrays()?;
     let mut run = TuningRun { candidates, call, timer, kernels: BTreeSet::new(), reference: None };
     let judge = |index| {
         run.candidates.show_progress(index);

@@ -10,6 +10,7 @@ use crate::error::detached;
 use crate::memory::MemoryResource;
 use crate::memory::batch::read_options;
 use crate::stream;
+use crate::tuning::watch;
 
 impl Buffer {
     #[inline(always)]
@@ -31,6 +32,7 @@ impl Buffer {
                 if is_larger { new.get_item(PySlice::new(py, 0, this.range.1 as isize, 1))? } else { new }
             }
         };
+        watch::before_write(&destination)?;
         match destination.cast::<Self>() {
             Ok(destination) => Self::copy(this, destination.get(), stream, options),
             Err(_) => {
@@ -45,6 +47,7 @@ impl Buffer {
         this: &Bound<'_, Self>,
         [src, stream, options]: Given<'_, '_, 3>,
     ) -> PyResult<Nothing> {
+        watch::before_write(this)?;
         let this = this.get();
         let source = required(src, "src")?;
         let stream = required(stream, "stream")?;

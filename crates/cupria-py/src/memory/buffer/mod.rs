@@ -251,9 +251,10 @@ impl Buffer {
 
     /// Enqueues the filling of the buffer with a byte, or with a bytes-like value of 1, 2 or 4 bytes.
     #[pyo3(signature = (value, *, stream))]
-    fn fill(&self, value: &Bound<'_, PyAny>, stream: &Bound<'_, PyAny>) -> PyResult<()> {
+    fn fill(this: &Bound<'_, Self>, value: &Bound<'_, PyAny>, stream: &Bound<'_, PyAny>) -> PyResult<()> {
         let py = stream.py();
-        let buffer = &self.open(py)?.buffer;
+        crate::tuning::watch::before_write(this)?;
+        let buffer = &this.get().open(py)?.buffer;
         let stream = &*stream::accept(stream)?;
         let value = fill_value(value)?;
         detached(py, || buffer.fill(value, stream))

@@ -125,6 +125,7 @@ fn values_of<'py>(
 
 fn assign_view(destination: &Array, source: &Bound<'_, StridedMemoryView>) -> PyResult<()> {
     let py = source.py();
+    watch::before_write(destination.as_view(py))?;
     let core = source.get().core();
     if core.layout().shape().is_empty() && !is_on_device(source) {
         // SAFETY: the view holds one element, in memory that the host can read.

@@ -18,7 +18,6 @@ use crate::device::Device;
 use crate::error::{OrRaise, detached};
 use crate::foreign::numpy;
 use crate::pickling::{Reduced, check_version, reduced};
-use crate::stream::default_streams;
 
 const PICKLE_VERSION: u32 = 1;
 
@@ -364,7 +363,7 @@ impl Array {
     fn __cuda_array_interface__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         let dtype = self.dtype(py).map_err(|error| PyAttributeError::new_err(error.value(py).to_string()))?;
         let view = self.view.get();
-        let legacy = default_streams(py)?[0].get().open(py)?.raw();
+        let legacy = crate::dlpack::ConsumerStream::LEGACY;
         view.hand_over(py, legacy)?;
         if self.unseen_use.get().is_none() && self.size() > 0 {
             let held = StridedMemoryView::held(self.view.bind(py))?;
@@ -378,7 +377,7 @@ impl Array {
         interface.set_item("descr", dtype.getattr("descr")?)?;
         interface
             .set_item("data", (if self.size() == 0 { 0 } else { self.ptr() }, view.view.is_read_only()))?;
-        interface.set_item("stream", legacy.0.addr())?;
+        interface.set_item("stream", legacy.raw().0.addr())?;
         interface.set_item("version", 3)?;
         Ok(interface)
     }

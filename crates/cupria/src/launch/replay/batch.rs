@@ -89,12 +89,12 @@ impl Collected {
         let raw = LaunchConfig::new(grid, block)
             .with_shared_memory(shared_memory)
             .as_raw(state.raw, &mut Default::default())?;
-        // SAFETY: the arguments are complete, and whoever made the launch answers for its kernel.
+        // SAFETY: it was collected from a `Launch`, whose contract covers the kernel and the arguments.
         let plain =
             |pointers, extra| Ok(unsafe { driver::cuLaunchKernelEx(&raw, self.function, pointers, extra) }?);
-        Replays::launch(state, state.raw, launch, || launch.arguments.with_parameters(false, plain)).map_err(
-            |error| error.explained(format_args!("could not launch kernel {} of a batch", self.kernel)),
-        )
+        Replays::launch(state, launch, || launch.arguments.with_parameters(false, plain)).map_err(|error| {
+            error.explained(format_args!("could not launch kernel {} of a batch", self.kernel))
+        })
     }
 }
 
@@ -308,12 +308,7 @@ impl List {
         let mut digest = FxBuildHasher.build_hasher();
         self.launches.iter().for_each(|launch| digest.write_u64(launch.shape.kernel));
         let as_graph = || {
-            Replays::try_graph(
-                state,
-                state.raw,
-                (digest.finish(), HOT_RUN),
-                self.launches.iter().map(Collected::launch),
-            )
+            Replays::try_graph(state, (digest.finish(), HOT_RUN), self.launches.iter().map(Collected::launch))
         };
         let own = match self.launches.len() > 1 && as_graph() == Outcome::Launched {
             true => Ok(()),
@@ -387,8 +382,7 @@ impl Stream {
     }
 
     /// Sends what the stream's batch has collected, and has that collect no more: for a handle that goes to other code.
-    #[doc(hidden)]
-    pub fn leave_batch(&self) {
+    pub(crate) fn leave_batch(&self) {
         if let Some(state) = find_open(self.raw()) {
             track::blocking(|| {
                 let _visit = state.visit();

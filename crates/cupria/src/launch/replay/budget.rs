@@ -1,7 +1,8 @@
 //! How many chains there may be, and when one may be made.
 //!
 //! The driver keeps executable graphs and their nodes in two pools, which grow and never shrink. The bounds keep both
-//! within 32 MiB together. A pool that grows waits for the whole device, so a chain is made only when that is idle.
+//! small. A chain is made only when the device is idle: otherwise it would gain nothing, and the nodes of a batch could
+//! make their pool grow, which waits for the whole device.
 
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
@@ -16,7 +17,7 @@ use crate::stream::{StreamState, is_capturing};
 use crate::track;
 
 /// Each takes 128 KiB.
-const MOST_CHAINS: usize = 160;
+pub(super) const MOST_CHAINS: usize = 160;
 const MOST_NODE_BYTES: usize = 8 << 20;
 /// What a node takes besides its arguments.
 const NODE_BYTES: usize = 2560;

@@ -2,26 +2,28 @@
 
 use std::sync::Arc;
 
-use cupria_sys::driver::{self, CUDA_KERNEL_NODE_PARAMS, CUgraph, CUgraphExec, CUgraphNode, CUstream};
+use cupria_sys::driver::{self, CUDA_KERNEL_NODE_PARAMS, CUgraph, CUgraphNode};
 use smallvec::SmallVec;
 
 use super::budget::{self, Share};
+use super::executable::Executable;
 use super::{Launch, Shape};
+use crate::Result;
 use crate::context::{ContextLifetime, outside_capture};
 use crate::error::fetch;
 use crate::stream::StreamState;
-use crate::{Context, Result};
 
 pub(super) struct Chain {
-    executable: CUgraphExec,
+    executable: Executable,
     /// The [period](budget::period) of its latest launch.
     pub used_in: u32,
     nodes: SmallVec<[Node; 1]>,
     /// The driver finds an executable's nodes through those of this.
-    graph: CUgraph,
-    lifetime: ContextLifetime,
+    _source: Source,
     _share: Share,
 }
+
+struct Source(CUgraph, ContextLifetime);
 
 struct Node {
     raw: CUgraphNode,
@@ -57,39 +59,13 @@ impl Chain {
         let share = budget::take(state, launches.iter().map(|launch| launch.arguments.bytes().len()))?;
         let _scope = state.context.enter_unchecked().ok()?;
         // SAFETY: `fetch` passes a valid pointer.
-        let graph = fetch(|graph| unsafe { driver::cuGraphCreate(graph, 0) }).ok()?;
-        let (executable, nodes) = Default::default();
-        let mut chain = Self {
-            executable,
-            used_in: budget::period(),
-            nodes,
-            graph,
-            lifetime: state.lifetime,
-            _share: share,
-        };
-        outside_capture(|| chain.instantiate(launches)).ok().map(|()| chain)
-    }
-
-    fn instantiate(&mut self, launches: &[Launch<'_>]) -> Result<()> {
-        for launch in launches {
-            let before = self.nodes.last().map(|node| &raw const node.raw);
-            // SAFETY: the graph is alive, any dependency is its node, and the driver copies the arguments.
-            let raw = launch.as_node(|parameters| unsafe {
-                fetch(|node| {
-                    driver::cuGraphAddKernelNode(
-                        node,
-                        self.graph,
-                        before.unwrap_or_default(),
-                        before.is_some().into(),
-                        parameters,
-                    )
-                })
-            })?;
-            self.nodes.push(Node { raw, shape: launch.shape, arguments: launch.arguments.bytes().into() });
-        }
-        // SAFETY: the graph is alive, and `fetch` passes a valid pointer.
-        self.executable = fetch(|raw| unsafe { driver::cuGraphInstantiateWithFlags(raw, self.graph, 0) })?;
-        Ok(())
+        let source = Source(fetch(|graph| unsafe { driver::cuGraphCreate(graph, 0) }).ok()?, state.lifetime);
+        let nodes = outside_capture(|| source.add_nodes(launches)).ok()?;
+        // SAFETY: the graph is alive, and the scope makes its context current.
+        let executable =
+            outside_capture(|| Ok(unsafe { Executable::new(source.0, nodes.len(), state.lifetime) }))
+                .ok()??;
+        Some(Self { executable, used_in: budget::period(), nodes, _source: source, _share: share })
     }
 
     /// Updates the nodes that differ from `launches`, and launches the graph. After `None`, nothing has been
@@ -97,15 +73,14 @@ impl Chain {
     #[inline(always)]
     pub fn launch<'a>(
         &mut self,
-        context: &Context,
-        stream: CUstream,
+        stream: &StreamState,
         launches: impl ExactSizeIterator<Item = Launch<'a>>,
     ) -> Option<()> {
         if launches.len() != self.nodes.len() {
             return None;
         }
         // The driver crashes in an update if no context is current.
-        let _scope = context.enter_unchecked().ok()?;
+        let _scope = stream.context.enter_unchecked().ok()?;
         for (node, launch) in self.nodes.iter_mut().zip(launches) {
             let arguments = launch.arguments.bytes();
             // Another kernel means that two digests were equal, and this one's code may be gone.
@@ -115,7 +90,9 @@ impl Chain {
             if node.shape != launch.shape || node.arguments[..] != *arguments {
                 let update = |parameters: &_| {
                     // SAFETY: the node is of this executable's graph, and the driver copies the arguments.
-                    unsafe { driver::cuGraphExecKernelNodeSetParams(self.executable, node.raw, parameters) }
+                    unsafe {
+                        driver::cuGraphExecKernelNodeSetParams(self.executable.raw, node.raw, parameters)
+                    }
                 };
                 launch.as_node(update).ok()?;
                 node.shape = launch.shape;
@@ -123,19 +100,34 @@ impl Chain {
             }
         }
         self.used_in = budget::period();
-        // SAFETY: both handles are alive, and whoever made the launches answers for their kernels.
-        unsafe { driver::cuGraphLaunch(self.executable, stream) }.ok()
+        // SAFETY: both handles are alive, and the contract of `Launch::new` covers the kernels.
+        unsafe { driver::cuGraphLaunch(self.executable.raw, stream.reachable()) }.ok()
     }
 }
 
-impl Drop for Chain {
+impl Source {
+    fn add_nodes(&self, launches: &[Launch<'_>]) -> Result<SmallVec<[Node; 1]>> {
+        let mut nodes = SmallVec::<[Node; 1]>::new();
+        for launch in launches {
+            let before = nodes.last().map(|node| &raw const node.raw);
+            // SAFETY: the graph is alive, any dependency is its node, and the driver copies the arguments.
+            let raw = launch.as_node(|parameters| unsafe {
+                fetch(|node| {
+                    let count = before.is_some().into();
+                    driver::cuGraphAddKernelNode(node, self.0, before.unwrap_or_default(), count, parameters)
+                })
+            })?;
+            nodes.push(Node { raw, shape: launch.shape, arguments: launch.arguments.bytes().into() });
+        }
+        Ok(nodes)
+    }
+}
+
+impl Drop for Source {
     fn drop(&mut self) {
-        let (executable, graph) = (self.executable, self.graph);
-        // SAFETY: nothing else has the handles, and the driver lets a running launch finish.
-        let destroy = move || unsafe {
-            let first = if executable.is_null() { Ok(()) } else { driver::cuGraphExecDestroy(executable) };
-            Ok(driver::cuGraphDestroy(graph).and(first)?)
-        };
-        self.lifetime.release("the graph of a repeated launch", move || outside_capture(destroy));
+        let &mut Self(graph, lifetime) = self;
+        // SAFETY: nothing else has the handle.
+        let destroy = move || Ok(unsafe { driver::cuGraphDestroy(graph) }?);
+        lifetime.release("the graph of a repeated launch", move || outside_capture(destroy));
     }
 }

@@ -6,13 +6,15 @@
 //!    A kernel whose grid is ever new gets one chain for all grids. A new grid costs more than new arguments do.
 //! 3. In a [`batch`], launches are collected. A run of kernels that comes often gets a longer chain.
 //! 4. [`route`] says whether graphs may be used at all, and times both ways on this machine.
-//! 5. [`budget`] bounds the chains of all streams, and says when one can be made without a wait.
+//! 5. [`budget`] bounds the chains of all streams, and says when one is worth making.
+//! 6. [`executable`] reserves their room in the driver, so that no launch waits for the device.
 //!
 //! Whatever goes wrong with a graph, the launch is then made in the plain way, which reports any error.
 
 mod batch;
 mod budget;
 mod chain;
+mod executable;
 mod foreign;
 mod route;
 mod try_lock;
@@ -20,12 +22,13 @@ mod try_lock;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use cupria_sys::driver::{CUfunction, CUstream};
+use cupria_sys::driver::CUfunction;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 pub use self::batch::Batch;
 pub(crate) use self::batch::{Batching, CallGuard, find_open, hold_all_batches};
 use self::chain::Chain;
+pub(crate) use self::executable::reserve_room;
 use self::route::Route;
 use self::try_lock::TryLock;
 use super::store::Stored;
@@ -77,8 +80,12 @@ pub(super) struct Launch<'a> {
 
 impl<'a> Launch<'a> {
     /// `None` for one that a node cannot stand for.
+    ///
+    /// # Safety
+    /// As for [`submit`](super::submit::submit), since safe code may launch the result. `function` must be `kernel`
+    /// in the context of the stream that it goes to.
     #[inline(always)]
-    pub(super) fn new(
+    pub(super) unsafe fn new(
         kernel: &Kernel,
         function: CUfunction,
         config: &LaunchConfig,
@@ -128,13 +135,12 @@ impl Replays {
     #[inline(always)]
     fn try_graph<'a>(
         state: &Arc<StreamState>,
-        raw: CUstream,
         (digest, hot): (u64, i8),
         launches: impl ExactSizeIterator<Item = Launch<'a>> + Clone,
     ) -> Outcome {
         let Some(mut table) = state.replays.0.try_lock() else { return Outcome::NotLaunched };
         match table.chains.get_mut(&digest) {
-            Some(chain) => match chain.launch(&state.context, raw, launches) {
+            Some(chain) => match chain.launch(state, launches) {
                 Some(()) => return Outcome::Launched,
                 None => Self::give_up(&mut table, digest),
             },
@@ -167,38 +173,37 @@ impl Replays {
     #[inline(always)]
     pub(super) fn launch(
         state: &Arc<StreamState>,
-        raw: CUstream,
         launch: Launch<'_>,
         plain: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         let is_launched = match route::current() {
-            Route::Graph => Self::try_one(state, raw, launch),
+            Route::Graph => Self::try_one(state, launch),
             Route::Plain => false,
-            Route::Trial => return route::try_both(|| Self::try_one_out_of_line(state, raw, launch), plain),
+            Route::Trial => return route::try_both(|| Self::try_one_out_of_line(state, launch), plain),
         };
         if is_launched { Ok(()) } else { plain() }
     }
 
     #[inline(always)]
-    fn try_one(state: &Arc<StreamState>, raw: CUstream, launch: Launch<'_>) -> bool {
-        match Self::try_as(state, raw, launch.shape, launch) {
-            Outcome::New => Self::try_with_any_grid(state, raw, launch),
+    fn try_one(state: &Arc<StreamState>, launch: Launch<'_>) -> bool {
+        match Self::try_as(state, launch.shape, launch) {
+            Outcome::New => Self::try_with_any_grid(state, launch),
             outcome => outcome == Outcome::Launched,
         }
     }
 
     #[inline(always)]
-    fn try_as(state: &Arc<StreamState>, raw: CUstream, shape: Shape, launch: Launch<'_>) -> Outcome {
-        Self::try_graph(state, raw, (FxBuildHasher.hash_one(shape), HOT_LAUNCH), std::iter::once(launch))
+    fn try_as(state: &Arc<StreamState>, shape: Shape, launch: Launch<'_>) -> Outcome {
+        Self::try_graph(state, (FxBuildHasher.hash_one(shape), HOT_LAUNCH), std::iter::once(launch))
     }
 
     #[inline(never)]
-    fn try_with_any_grid(state: &Arc<StreamState>, raw: CUstream, launch: Launch<'_>) -> bool {
-        Self::try_as(state, raw, launch.shape.without_grid(), launch) == Outcome::Launched
+    fn try_with_any_grid(state: &Arc<StreamState>, launch: Launch<'_>) -> bool {
+        Self::try_as(state, launch.shape.without_grid(), launch) == Outcome::Launched
     }
 
     #[inline(never)]
-    fn try_one_out_of_line(state: &Arc<StreamState>, raw: CUstream, launch: Launch<'_>) -> bool {
-        Self::try_one(state, raw, launch)
+    fn try_one_out_of_line(state: &Arc<StreamState>, launch: Launch<'_>) -> bool {
+        Self::try_one(state, launch)
     }
 }

@@ -34,8 +34,8 @@ use super::{Buffer, Location, MemoryResource, Placement, SynchronousDeviceMemory
 use crate::context::outside_capture;
 use crate::device::cached;
 use crate::error::fetch;
-use crate::track::{Postponed, Work};
-use crate::{Device, Error, ErrorKind, Result, Stream, track};
+use crate::track::{ClosedPool, Postponed, Work};
+use crate::{Context, Device, Error, ErrorKind, Result, Stream, track};
 
 /// What a pool hands out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -170,6 +170,29 @@ const WHAT: &str = "a memory pool";
 /// library may hold an allocation for good.
 const SPARE_SYNCS: u8 = 8;
 
+/// A pool that is alive for as long as this is used.
+struct Retiring(CUmemoryPool);
+
+impl ClosedPool for Retiring {
+    fn is_drained(&self) -> bool {
+        // SAFETY: the pool is alive.
+        (unsafe { attributes::trim_all(self.0) }) == Ok(0)
+    }
+
+    /// An allocation looks at the frees that have run, and the sync then sees its own.
+    fn drain(&self, context: &Context) -> Result<()> {
+        let stream = context.create_stream(Default::default())?;
+        outside_capture(|| {
+            // SAFETY: the pool and the stream are alive, and nothing else has the allocation.
+            stream.within(|raw| unsafe {
+                let address = fetch(|address| driver::cuMemAllocFromPoolAsync(address, 1, self.0, raw))?;
+                Ok(driver::cuMemFreeAsync(address, raw)?)
+            })?;
+            stream.wait_until_idle()
+        })
+    }
+}
+
 /// NVIDIA allows destroying a pool whose frees no sync has seen yet, but the driver of CUDA 13.0 can then crash in
 /// a later sync. Asking an event whether they have run does not help.
 ///
@@ -182,11 +205,10 @@ unsafe fn retire(kind: PoolKind, raw: CUmemoryPool, spare_syncs: u8) -> Result<(
         Work::on(capturing).release(WHAT, move |_| unsafe { retire(kind, raw, spare_syncs) });
         return Ok(());
     }
-    // SAFETY: it is asked only before the pool is destroyed, and each path below destroys that once.
-    let is_drained = move || unsafe { attributes::trim_all(raw) } == Ok(0);
-    // SAFETY: as above.
+    let pool = Retiring(raw);
+    // SAFETY: each path below destroys the pool once.
     let destroy = move || unsafe { destroy(kind, raw) };
-    if is_drained() {
+    if pool.is_drained() {
         return destroy().and(returned.map(drop));
     }
     // Any library's next sync then returns its memory, and only its address space is left waiting.
@@ -194,7 +216,7 @@ unsafe fn retire(kind: PoolKind, raw: CUmemoryPool, spare_syncs: u8) -> Result<(
     let lowered = outside_capture(|| unsafe { PoolAttribute::ReleaseThreshold.write(raw, 0) });
     let contexts = Device::all()?.filter_map(Device::primary_context_if_created).cloned().collect();
     let destroy = Postponed::new(WHAT, Postponed::POOL_BYTES, destroy);
-    destroy.after_sync_of(contexts).or_when_drained(spare_syncs, is_drained).enqueue();
+    destroy.after_sync_of(contexts).or_when_drained(spare_syncs, pool).enqueue();
     returned.and(lowered)
 }
 

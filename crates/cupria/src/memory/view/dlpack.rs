@@ -327,7 +327,7 @@ impl StridedView {
     }
 
     fn export<M>(&self, wrap: impl FnOnce(Tensor) -> M) -> Result<NonNull<M>> {
-        self.buffer().map_or(Ok(()), crate::Buffer::check_not_reset)?;
+        self.buffer().map_or(Ok(()), crate::Buffer::check_is_valid)?;
         let view = Arc::new(self.clone());
         let managed = wrap(view.as_tensor()?);
         Ok(NonNull::from(Box::leak(Box::new(Exported { managed, view }))).cast())

@@ -6,7 +6,7 @@ use cupria_sys::driver::{CU_STREAM_LEGACY, CUstream};
 
 use super::StridedView;
 use crate::context::ContextLifetime;
-use crate::track::{self, Postponed, Tracked};
+use crate::track::{self, Postponed, Tracked, Uses};
 use crate::{Producer, Result, Stream, Submission};
 
 const WHAT: &str = "an exported array";
@@ -28,7 +28,9 @@ impl Drop for Export {
 }
 
 fn end_export(view: StridedView, consumer: &Stream, knows_stream: bool) -> Result<()> {
-    if knows_stream && view.buffer().is_some_and(|buffer| buffer.uses().is_freed_on(consumer.identity())) {
+    let needs_no_order =
+        |uses: &Uses| uses.is_unmapped() || (knows_stream && uses.is_freed_on(consumer.identity()));
+    if view.buffer().is_some_and(|buffer| needs_no_order(buffer.uses())) {
         return Ok(());
     }
     if !knows_stream || !consumer.is_kept_alive()? {

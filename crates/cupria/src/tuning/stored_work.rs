@@ -1,0 +1,43 @@
+//! What a journal must save before work whose arguments were stored earlier. Which of them it writes is no longer
+//! known, so all are saved.
+
+use super::Journal;
+use crate::graph::Graph;
+use crate::texture::{OpaqueArray, Surface};
+use crate::track::Operand;
+use crate::{PreparedLaunch, Result, SharedOwner};
+
+impl Journal {
+    /// Saves the buffers that `graph` uses, and its surfaces' arrays. Returns the owners of all else, among which are
+    /// other libraries' arrays.
+    pub fn save_graph(&self, graph: &Graph) -> Result<Vec<SharedOwner>> {
+        self.save_operands(&graph.all_operands())
+    }
+
+    /// Like [`save_graph`](Self::save_graph).
+    pub fn save_launch(&self, launch: &PreparedLaunch<()>) -> Result<Vec<SharedOwner>> {
+        let (kernel, operands) = launch.kernel_and_operands();
+        self.note_kernel(kernel);
+        self.save_operands(operands)
+    }
+
+    /// Saves the array of a surface.
+    pub fn save_surface(&self, surface: &Surface) -> Result<()> {
+        self.save_operands(surface.operands()).map(drop)
+    }
+
+    fn save_operands(&self, operands: &[Operand]) -> Result<Vec<SharedOwner>> {
+        let mut owners = Vec::new();
+        for operand in operands {
+            match operand {
+                Operand::Buffer(buffer) => self.save_buffer(buffer)?,
+                Operand::Object(object) => owners.extend_from_slice(object.owners()),
+                Operand::Array(array, _) => owners.push(array.clone()),
+                Operand::Producer(_) => {}
+            }
+        }
+        let mut arrays = owners.iter().filter_map(|owner| owner.downcast_ref::<OpaqueArray>());
+        arrays.try_for_each(|array| self.save_opaque(array))?;
+        Ok(owners)
+    }
+}
