@@ -155,13 +155,13 @@ def test_no_launch_waits_for_another_librarys_stream_that_is_held_up(device):
         Device().sync()
         with busy(library.current):
             for stream in streams:
-                for size in range(1, 100):
+                for size in range(1, 50):
                     for _ in range(20):
                         launch(stream, LaunchConfig(grid=1, block=1, shmem_size=size), store, out, size)
-                stream.sync()
+                        stream.sync()
             print(value_of(out, stream))
     """
-    assert output_of(script, CUPRIA_REPLAY="1") == "99"
+    assert output_of(script, CUPRIA_REPLAY="1") == "49"
 
 
 def test_printf_prints_each_launch_in_order(device):

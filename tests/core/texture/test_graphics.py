@@ -75,7 +75,7 @@ def test_what_was_made_of_a_mapping_is_refused_after_it(gl, vertices, device, st
         with resource.map(stream=stream) if is_mapped_again else contextlib.nullcontext():
             for use in (
                 lambda: launch(stream, ONE, kernel(DOUBLE), view, 8),
-                lambda: view.copy_to(np.empty(8, np.float32), stream),
+                lambda: view.copy_to(StridedMemoryView.from_any_interface(np.empty(8, np.float32)), stream),
                 lambda: view.__dlpack__(stream=1),
                 lambda: graph.launch(stream),
                 prepared.launch,

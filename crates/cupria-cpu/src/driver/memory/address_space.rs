@@ -179,8 +179,11 @@ pub fn free_in_order(allocation: &Allocation, stream: &Stream) -> Result {
     };
     match stream.mark(None, release) {
         Ok(point) => {
-            let _ = allocation.freed_at.set(point);
-            accounts.1.into_iter().for_each(|pool_charge| pool_charge.end_with(stream.note_free()));
+            let _ = allocation.freed_at.set(point.clone());
+            accounts
+                .1
+                .into_iter()
+                .for_each(|pool_charge| pool_charge.end_with(stream.note_free(), point.clone()));
             Ok(())
         }
         Err(failure) => {

@@ -17,6 +17,7 @@ use crate::driver::call::{Result, ensure, fail};
 use crate::driver::device::settings;
 use crate::driver::handles::Object;
 use crate::driver::system::Placeholder;
+use crate::driver::work::queue::Point;
 
 /// A GPU's pools grow and shrink by this much.
 pub const CHUNK: u64 = 32 << 20;
@@ -88,14 +89,27 @@ impl Gauge {
 #[derive(Default)]
 struct State {
     used: Gauge,
-    /// For each stream, the latest free that no sync has seen, and the bytes that a trim cannot release until then.
-    unseen: BTreeMap<usize, (Free, u64)>,
+    /// By stream.
+    unseen: BTreeMap<usize, UnseenFrees>,
     reserved: Gauge,
     release_threshold: u64,
     /// The three reuse policies, in the order of their attributes.
     is_reuse_off: [bool; 3],
     syncs_seen: u64,
     rights: Rights,
+}
+
+/// The frees of one stream that no sync has seen. A trim cannot release their bytes until then.
+struct UnseenFrees {
+    latest: Free,
+    end: Point,
+    bytes: u64,
+}
+
+impl State {
+    fn unseen_bytes(&self) -> u64 {
+        self.unseen.values().fold(0, |sum, frees| sum.saturating_add(frees.bytes))
+    }
 }
 
 /// Bytes that count as a pool's until this is dropped.
@@ -106,11 +120,13 @@ pub struct PoolCharge {
 
 impl PoolCharge {
     /// Ends the charge with a free that takes its turn in a stream.
-    pub fn end_with(self, free: Free) {
+    pub fn end_with(self, free: Free, end: Point) {
         let mut state = self.pool.state();
-        let (latest, bytes) = state.unseen.entry(free.stream()).or_insert_with(|| (free.clone(), 0));
-        latest.keep_later(&free);
-        *bytes = bytes.saturating_add(self.size);
+        let first = || UnseenFrees { latest: free.clone(), end: end.clone(), bytes: 0 };
+        let frees = state.unseen.entry(free.stream()).or_insert_with(first);
+        frees.latest.keep_later(&free);
+        frees.end = end;
+        frees.bytes = frees.bytes.saturating_add(self.size);
     }
 }
 
@@ -160,7 +176,7 @@ impl Pool {
         let mut state = self.state.lock();
         let syncs = frees::sync_count();
         if std::mem::replace(&mut state.syncs_seen, syncs) != syncs {
-            state.unseen.retain(|_, (free, _)| !free.is_seen());
+            state.unseen.retain(|_, frees| !frees.latest.is_seen());
             let keep = state.release_threshold;
             self.shrink(&mut state, keep);
         }
@@ -170,8 +186,8 @@ impl Pool {
     /// As on a GPU, a pool that can be shared gives nothing back.
     fn shrink(&self, state: &mut State, keep: u64) {
         if self.file.is_none() {
-            let unseen = state.unseen.values().fold(0, |sum: u64, (_, bytes)| sum.saturating_add(*bytes));
-            let needed = state.used.current.saturating_add(unseen).max(keep).min(state.reserved.current);
+            let needed =
+                state.used.current.saturating_add(state.unseen_bytes()).max(keep).min(state.reserved.current);
             state.reserved.set(needed.next_multiple_of(CHUNK));
         }
     }
@@ -179,6 +195,18 @@ impl Pool {
     pub fn lend(self: &Arc<Self>, size: u64) -> Result<PoolCharge> {
         let mut state = self.state();
         let limit = self.max_size;
+        // As on a GPU, an allocation that needs their bytes takes over the frees that have run.
+        if (state.used.current + size).saturating_add(state.unseen_bytes()) > state.reserved.current {
+            let ends: Vec<_> =
+                state.unseen.iter().map(|(&stream, frees)| (stream, frees.end.clone())).collect();
+            // A queue's lock comes before a pool's.
+            let have_run = MutexGuard::unlocked(&mut state, || {
+                Vec::from_iter(ends.into_iter().filter(|(_, end)| end.is_reached()))
+            });
+            for (stream, end) in have_run {
+                state.unseen.retain(|&own, frees| own != stream || !frees.end.is_same(&end));
+            }
+        }
         let used = state.used.current + size;
         ensure!(
             limit == 0 || used <= limit,
@@ -194,7 +222,7 @@ impl Pool {
     /// NVIDIA's documentation allows this, but the driver of CUDA 13.0 can crash in a later sync.
     pub fn check_can_be_destroyed(&self) -> Result {
         ensure!(
-            self.state().unseen.values().all(|(free, _)| free.is_seen()),
+            self.state().unseen.values().all(|frees| frees.latest.is_seen()),
             CUDA_ERROR_ILLEGAL_STATE,
             "the pool has frees that no sync has seen, and destroying it now can crash a GPU's driver; \
              sync the stream of each free first"

@@ -180,6 +180,11 @@ impl Point {
         &self.2
     }
 
+    /// For two points of one queue.
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.1 == other.1
+    }
+
     pub fn is_reached(&self) -> bool {
         lock(&self.0.state).finished >= self.1
     }

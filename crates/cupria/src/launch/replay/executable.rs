@@ -1,6 +1,6 @@
 //! The executable graphs of chains, and the room that is reserved for them.
 //!
-//! The driver keeps all libraries' executable graphs in one pool, and waits for the whole device when that grows. In a
+//! The driver keeps all libraries' streams and executable graphs in one pool, and waits for the whole device when that grows. In a
 //! launch, this could deadlock with another library's kernel that waits for what this thread does next.
 //!
 //! 1. The driver waits in the same way when it loads a kernel. So a context's first kernel also reserves the room,
@@ -18,6 +18,8 @@ use crate::error::fetch;
 use crate::{Context, Result, backend};
 
 const WHAT: &str = "the graph of a repeated launch";
+/// Room that is left for streams and other graphs. A new context has about as much.
+const HEADROOM: usize = 32;
 
 static RESERVES: Mutex<Vec<Reserve>> = Mutex::new(Vec::new());
 
@@ -48,10 +50,13 @@ fn placeholders() -> Result<Vec<(CUgraphExec, usize)>> {
     unsafe {
         let graph = fetch(|graph| driver::cuGraphCreate(graph, 0))?;
         let node = fetch(|node| driver::cuGraphAddHostNode(node, graph, std::ptr::null(), 0, &host));
-        let spares = (0..MOST_CHAINS).map_while(|_| Some((instantiate(graph).ok()?, 0)));
-        let spares = node.map(|_| spares.collect());
+        let count = if node.is_ok() { MOST_CHAINS + HEADROOM } else { 0 };
+        let mut spares: Vec<_> = (0..count).map_while(|_| Some((instantiate(graph).ok()?, 0))).collect();
+        for (spare, _) in spares.drain(spares.len().saturating_sub(HEADROOM)..) {
+            _ = driver::cuGraphExecDestroy(spare);
+        }
         _ = driver::cuGraphDestroy(graph);
-        spares
+        Ok(spares)
     }
 }
 

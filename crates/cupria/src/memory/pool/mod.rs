@@ -179,14 +179,17 @@ impl ClosedPool for Retiring {
         (unsafe { attributes::trim_all(self.0) }) == Ok(0)
     }
 
-    /// An allocation looks at the frees that have run, and the sync then sees its own.
+    /// An allocation of all that the pool has free takes over the frees that have run, even if it then fails. The sync
+    /// sees its own.
     fn drain(&self, context: &Context) -> Result<()> {
         let stream = context.create_stream(Default::default())?;
         outside_capture(|| {
             // SAFETY: the pool and the stream are alive, and nothing else has the allocation.
             stream.within(|raw| unsafe {
-                let address = fetch(|address| driver::cuMemAllocFromPoolAsync(address, 1, self.0, raw))?;
-                Ok(driver::cuMemFreeAsync(address, raw)?)
+                let size =
+                    PoolAttribute::Reserved.read(self.0)?.saturating_sub(PoolAttribute::Used.read(self.0)?);
+                fetch(|address| driver::cuMemAllocFromPoolAsync(address, size as usize, self.0, raw))
+                    .map_or(Ok(()), |address| Ok(driver::cuMemFreeAsync(address, raw)?))
             })?;
             stream.wait_until_idle()
         })
