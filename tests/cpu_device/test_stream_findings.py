@@ -245,3 +245,15 @@ def test_registers_limit_a_block(device, stream):
     launch(stream, LaunchConfig(grid=1, block=512), hungry, x, 999)
     with pytest.raises(CUDAError, match=r"CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES.*512"):
         launch(stream, LaunchConfig(grid=1, block=513), hungry, x, 999)
+
+
+@pytest.mark.cpu_device
+@pytest.mark.no_reuse
+def test_the_wait_for_an_allocation_hides_no_missing_wait(device):
+    first, second = device.create_stream(), device.create_stream()
+    buffer = device.allocate(SIZE, stream=first)
+    launch(first, WARP, kernel(PUT), buffer, 1)
+    launch(second, WARP, kernel(PUT), buffer, 2)
+    with pytest.raises(CUDAError, match="race"):
+        device.sync()
+    testing.clear_fault()

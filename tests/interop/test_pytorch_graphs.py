@@ -12,10 +12,12 @@ from helpers.support import output_of
 import cupria
 from cupria import testing
 from cupria.core import LaunchConfig, launch
+from cupria.core.utils import StridedMemoryView
 
 torch = pytest.importorskip("torch", reason="needs PyTorch")
 
 from torch._subclasses.fake_tensor import FakeTensorMode  # noqa: E402
+from torch.autograd import forward_ad  # noqa: E402
 from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
 
 SOURCE = """
@@ -388,6 +390,57 @@ def test_a_weight_is_an_input_even_if_its_pointer_is_not_const(wrap):
 
     with pytest.raises(Exception, match="autograd has no gradient"):
         wrap(loss)().backward()
+
+
+def test_outputs_that_take_turns_keep_a_bounded_history():
+    weight, first, second = torch.ones(2, requires_grad=True), torch.empty(2), torch.empty(2)
+    scale(weight, first, 1.0, 2, elements=2)
+    for _ in range(200):
+        scale(first, second, 1.0, 2, elements=2)
+        first, second = second, first
+    seen, waiting = set(), [first.grad_fn]
+    while waiting:
+        waiting += (new := {node for node, _ in waiting.pop().next_functions if node} - seen)
+        seen |= new
+    assert len(seen) < 40
+    with pytest.raises(RuntimeError, match="no gradient for kernel scale"):
+        torch.autograd.grad((first + weight).sum(), weight)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, compiled])
+def test_an_output_that_is_a_leaf_drops_no_gradient_in_silence(wrap):
+    x, y = torch.ones(2, requires_grad=True), torch.empty(2, requires_grad=True)
+    with pytest.raises(Exception, match="autograd has no gradient"):
+        wrap(lambda: scale(x, y, 3.0, 2, elements=2))()
+
+
+@pytest.mark.parametrize("viewed", [0, 1])
+def test_a_view_of_a_tensor_counts_as_the_tensor(viewed):
+    x, y = torch.ones(2, requires_grad=True), torch.ones(2)
+    earlier, arguments = (x * y).sum(), [x, y]
+    arguments[viewed] = StridedMemoryView.from_any_interface(arguments[viewed])
+    scale(*arguments, 3.0, 2, elements=2)
+    with pytest.raises(RuntimeError, match="no gradient for kernel scale"):
+        (x + y).sum().backward()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        earlier.backward()
+
+
+def by_dual_tensors(function, x):
+    with forward_ad.dual_level():
+        return forward_ad.unpack_dual(function(forward_ad.make_dual(x, torch.ones_like(x)))).tangent
+
+
+@pytest.mark.parametrize("tangent", [by_dual_tensors, lambda f, x: torch.func.jvp(f, (x,), (x * 0 + 1,))[1]])
+def test_forward_mode_needs_a_function_with_a_jvp(tangent):
+    class WithTangent(Scaled):
+        @staticmethod
+        def jvp(context, tangent):
+            return 3 * tangent
+
+    with pytest.raises(RuntimeError, match="forward-mode autograd has no derivative"):
+        tangent(lambda x: x + scaled(x), torch.ones(2))
+    assert tangent(lambda x: x + WithTangent.apply(x), torch.ones(2)).tolist() == [4, 4]
 
 
 def test_a_kernel_may_update_a_weight():

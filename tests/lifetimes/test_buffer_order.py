@@ -15,13 +15,16 @@ from helpers.ordering import (
     by_jit,
     by_launch,
     by_prepared_launch,
+    delay,
     filled,
     overwrite_freed_blocks,
     raised_afterwards,
     value_of,
 )
+from helpers.second_library import Stream
 from helpers.support import ONE, STORE, kernel, output_of, pinned
 
+import cupria
 from cupria import testing
 from cupria.bindings import driver as cu
 from cupria.core import Buffer, MemoryResource, host_launch, launch
@@ -251,6 +254,62 @@ def test_a_first_use_waits_for_the_allocation_while_another_library_captures_its
         new.fill(np.int32(-1), stream=second)
         ok(cu.cuGraphDestroy(ok(cu.cuStreamEndCapture(first.handle))))
     assert (value_of(out, first), value_of(new, second)) == (7, -1)
+
+
+@pytest.mark.parametrize("order", ORDERINGS.values(), ids=ORDERINGS)
+def test_a_free_or_a_read_that_is_already_ordered_waits_for_nothing_more(device, stream, order):
+    second = device.create_stream()
+    with second:
+        dropped, kept = cupria.zeros(1, "int32"), cupria.zeros(1, "int32")
+    launch(stream, ONE, kernel(STORE), dropped, 7)
+    launch(stream, ONE, kernel(STORE), kept, 7)
+    order(stream, second)
+    with busy(stream), second:
+        del dropped
+        assert kept.numpy()[0] == 7
+
+
+@pytest.mark.usefixtures("library")
+@pytest.mark.parametrize("order", ORDERINGS.values(), ids=ORDERINGS)
+@pytest.mark.parametrize("prepare", [by_launch, by_prepared_launch, by_defined_graph])
+def test_a_free_still_follows_a_use_that_comes_after_the_ordering(device, stream, order, prepare):
+    second = device.create_stream()
+    out, source = filled(0, second), filled(7, second)
+    second.sync()
+    copy = prepare(stream, out, source)
+    copy()
+    out.fill(0, stream=stream)
+    order(stream, second)
+    with busy(stream):
+        copy()
+        del copy, source
+        overwrite_freed_blocks(second)
+    assert value_of(out, stream) == 7
+
+
+@pytest.mark.usefixtures("library")
+def test_an_event_that_another_library_has_recorded_again_orders_nothing(device, stream):
+    second = device.create_stream()
+    out, source = filled(0, second), filled(7, second)
+    second.sync()
+    with busy(stream):
+        by_launch(stream, out, source)()
+        event = stream.record()
+        ok(cu.cuEventRecord(event.handle, second.handle))
+        event.sync()
+        del source
+        overwrite_freed_blocks(second)
+    assert value_of(out, stream) == 7
+
+
+def test_an_array_waits_for_its_consumers_work_after_a_sync(device, stream, library):
+    array = cupria.zeros(1, "int32")
+    with library.on(Stream(int(stream.handle))):
+        taken = library.from_dlpack(array)
+    device.sync()
+    delay(stream)
+    ok(cu.cuMemsetD32Async(taken.address, 7, 1, stream.handle))
+    assert array.numpy()[0] == 7
 
 
 @pytest.mark.cpu_device

@@ -79,7 +79,8 @@ def test_each_handle_lives_exactly_as_long_as_something_needs_it(device):
     capsule = buffer.__dlpack__(stream=-1)
     stream.close()
     buffer.close()
-    assert extra() == {"streams": 1, "allocations": 1, "events": 1, "libraries": 1}
+    # One event marks the allocation.
+    assert extra() == {"streams": 1, "allocations": 1, "events": 2, "libraries": 1}
     del capsule
     assert extra() == {"events": 1, "libraries": 1}
     del event, kernel
@@ -102,7 +103,7 @@ def test_closed_objects_and_bad_arguments_make_no_driver_call(device, stream):
     assert testing.call_count() == start
 
 
-@pytest.mark.parametrize(("call", "name"), [("7", "cuEventCreate"), ("9", "cuEventRecord")])
+@pytest.mark.parametrize(("call", "name"), [("7", "cuEventCreate"), ("10", "cuEventRecord")])
 @pytest.mark.no_reuse
 def test_the_wait_for_a_use_that_cannot_be_noted_runs_no_destructor(call, name):
     script = """

@@ -16,7 +16,7 @@ from torch.fx.experimental.symbolic_shapes import (
 
 from cupria._native import Placeholder
 from cupria._pytorch import functional  # noqa: F401
-from cupria._pytorch.autograd import ADVICE
+from cupria._pytorch.autograd import ADVICE, has_only_leaves_for_outputs, refuse_tangents
 from cupria._pytorch.keys import is_portable, kernel_of, portable_key_of
 from cupria._pytorch.operator import launch
 from cupria.core import LaunchConfig
@@ -52,6 +52,7 @@ def take(kernel: Any, arguments: tuple[object, ...], keywords: dict[str, object]
         return False
     if torch.jit.is_tracing():
         raise RuntimeError("torch.jit.trace cannot record a cupria kernel; use torch.export or torch.compile")
+    refuse_tangents(arguments)
     if problem := record(kernel._key, arguments, keywords, check):
         raise TypeError(problem)
     return True
@@ -120,6 +121,8 @@ def _static(value: object, otherwise: int) -> object:
 
 
 def _needs_gradient(written: list[torch.Tensor], read: list[torch.Tensor]) -> bool:
+    if has_only_leaves_for_outputs(written, read):
+        return True
     has_history = any([each.requires_grad for each in read + written])
     outputs = [each for each in written if not (each.is_leaf and each.requires_grad)]
     return has_history and any([each.is_floating_point() or each.is_complex() for each in outputs])

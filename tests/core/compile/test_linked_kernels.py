@@ -163,6 +163,11 @@ HIDDEN = {
         CALLER.replace("__global__", "KERNEL"),
         {"define_macro": "KERNEL=__global__"},
     ),
+    "a namespace": (
+        "#define MAKE " + CALLER.replace("extern", "namespace a { namespace b { extern") + "}}\nMAKE",
+        {},
+    ),
+    "an attribute": (CALLER.replace("__global__", "__attribute__((global))"), {}),
     "a header": ('#include "kernel.cuh"', {}),
 }
 

@@ -5,6 +5,7 @@ import gc
 import re
 import sys
 import time
+import uuid
 import weakref
 
 import numpy as np
@@ -13,7 +14,8 @@ from helpers.support import ONE, kernel, output_of, pinned, read, run_command, r
 
 import cupria
 from cupria import testing
-from cupria.core import Buffer, CUDAWarning, PreparedLaunch, host_launch, launch
+from cupria.core import Buffer, CUDAWarning, PreparedLaunch, Program, host_launch, launch
+from cupria.core.graph import GraphDefinition
 from cupria.core.texture import OpaqueArrayOptions, ResourceDescriptor
 from cupria.core.utils import StridedMemoryView, copy_batch
 
@@ -172,6 +174,37 @@ def test_an_array_of_a_graph_or_a_prepared_launch_changes_once(device, stream, w
     work = cupria.autotune(BLOCK=[1, 2])(lambda BLOCK: run())
     work()
     assert values(state) == [1] and len(rows(work)) == 2
+
+
+@pytest.mark.parametrize("way", ["launch", "prepared", "graph", "template"])
+def test_a_variable_changes_once_however_its_kernel_is_launched(device, stream, way):
+    source = """__device__ int n; extern "C" __global__ void k() { n++; }
+                template <int STEP> __global__ void step() { n += STEP; }"""
+    step = cupria.jit(source + f"// {uuid.uuid4()}", "step", cache=False)
+    code = step[2].object_code if way == "template" else Program(source, "c++").compile("cubin")
+    bump = step[1].kernel if way == "template" else code.get_kernel("k")
+    definition = GraphDefinition()
+    if way == "graph":
+        definition.launch(ONE, bump)
+    run = {
+        "prepared": lambda: PreparedLaunch(stream, ONE, bump).launch,
+        "graph": lambda: functools.partial(definition.instantiate().launch, stream),
+    }.get(way, lambda: lambda: launch(stream, ONE, bump))()
+    work = cupria.autotune(BLOCK=[1, 2])(lambda BLOCK: run())
+    work()
+    assert read(code.get_variable("n"), stream, np.int32) == [1] and len(rows(work)) == 2
+
+
+def test_bytes_that_are_copied_to_change_once(stream):
+    state, buffer = bytearray(1), stream.device.allocate(1, stream=stream)
+
+    @cupria.autotune(BLOCK=[1, 2])
+    def work(BLOCK):
+        buffer.fill(state[0] + 1, stream=stream)
+        buffer.copy_to(state, stream=stream)
+
+    work()
+    assert state[0] == 1 and len(rows(work)) == 2
 
 
 @pytest.mark.parametrize("way", ["launch", "prepared", "copy"])

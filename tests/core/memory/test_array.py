@@ -232,6 +232,16 @@ def test_an_array_waits_for_a_graph_that_is_launched_through_its_handle(device, 
     assert x.numpy()[0] == 1
 
 
+def test_an_array_over_a_variable_is_ordered_with_the_kernels_that_use_it(stream):
+    double = cupria.jit("__device__ int value; __global__ void twice() { value *= 2; }")
+    value = cupria.asarray(double.object_code.get_variable("value"), "int32")
+    for start in 3, 4:
+        value[:] = start
+        delay(stream)
+        double(grid=1, block=1, stream=stream)
+        assert value.numpy()[0] == 2 * start
+
+
 def test_both_protocols_describe_it():
     class Interface:
         def __init__(self, array):

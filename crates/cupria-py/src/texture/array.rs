@@ -57,11 +57,13 @@ impl OpaqueArray {
         let py = other.py();
         let array = &self.inner.open(py, "OpaqueArray")?.0;
         let stream = &*stream::accept(stream)?;
-        match is_inward {
-            true => watch::before_work(py, |journal| journal.save_opaque(array).map(|()| Vec::new())),
-            false => watch::before_write(other),
-        }?;
+        if is_inward {
+            watch::before_work(py, |journal| journal.save_opaque(array).map(|()| Vec::new()))?;
+        }
         if let Ok(buffer) = other.cast::<Buffer>() {
+            if !is_inward {
+                watch::before_write(buffer)?;
+            }
             let buffer = &buffer.get().open(py)?.buffer;
             return detached(py, || {
                 if is_inward { array.copy_from(buffer, stream) } else { array.copy_to(buffer, stream) }
@@ -71,7 +73,12 @@ impl OpaqueArray {
             return Err(PyBufferError::new_err("dst is read-only"));
         }
         crate::view::with_array(if is_inward { "src" } else { "dst" }, other, stream, |view| {
-            if is_inward { array.copy_from_view(view, stream) } else { array.copy_to_view(view, stream) }?;
+            if is_inward {
+                array.copy_from_view(view, stream)?;
+            } else {
+                watch::before_write_to(view)?;
+                array.copy_to_view(view, stream)?;
+            }
             if stream.is_capturing()? { Ok(()) } else { stream.sync() }
         })
     }

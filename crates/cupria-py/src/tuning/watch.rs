@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use cupria::tuning::Journal;
-use cupria::{Buffer, DataType, FillValue, Kernel, SharedOwner, Stream, StridedView};
+use cupria::{DataType, FillValue, Kernel, SharedOwner, Stream, StridedView};
+use cupria_py_interpreter::gil::attach;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
@@ -105,6 +106,11 @@ pub fn before_write(array: &Bound<'_, PyAny>) -> PyResult<()> {
     if is_any() { save(array) } else { Ok(()) }
 }
 
+/// The same for a destination that is already a view. It needs no GIL.
+pub fn before_write_to(view: &StridedView) -> cupria::Result<()> {
+    journal().filter(|journal| !journal.is_new(view)).map_or(Ok(()), |journal| journal.save(view.clone()))
+}
+
 /// Has the core save what some work may write. That returns the objects that only this layer can read.
 #[inline(always)]
 pub fn before_work(
@@ -147,10 +153,13 @@ pub fn note_new_array(py: Python<'_>, array: &StridedView, stream: &Stream) -> P
 
 #[cold]
 pub fn before_launch(kernel: &Kernel, arguments: &[Bound<'_, PyAny>]) -> PyResult<()> {
+    attach(|py| save_launch(py, kernel, arguments)).unwrap_or(Ok(()))
+}
+
+fn save_launch(py: Python<'_>, kernel: &Kernel, arguments: &[Bound<'_, PyAny>]) -> PyResult<()> {
     let Some(journal) = journal() else { return Ok(()) };
-    journal.note_kernel(kernel);
+    detached(py, || journal.save_kernel(kernel))?;
     for surface in arguments.iter().filter_map(|argument| argument.cast::<SurfaceObject>().ok()) {
-        let py = surface.py();
         let surface = &*surface.get().inner.open(py, "SurfaceObject")?;
         detached(py, || journal.save_surface(surface))?;
     }
@@ -162,14 +171,4 @@ pub fn before_launch(kernel: &Kernel, arguments: &[Bound<'_, PyAny>]) -> PyResul
 #[cold]
 pub fn after_launch() {
     LAUNCHES.set(LAUNCHES.get().wrapping_add(1));
-}
-
-/// Saves the variables that `find` gives.
-#[cold]
-pub fn save_variables(
-    py: Python<'_>,
-    find: impl FnOnce() -> cupria::Result<Vec<Buffer>> + Send,
-) -> PyResult<()> {
-    let Some(journal) = journal() else { return Ok(()) };
-    detached(py, || find()?.iter().try_for_each(|variable| journal.save_buffer(variable)))
 }

@@ -172,6 +172,11 @@ impl Kernel {
         }
     }
 
+    /// The variables of its module that may change, in the current context.
+    pub(crate) fn variables(&self) -> Result<Vec<crate::Buffer>> {
+        self.0.library.as_ref().map_or(Ok(Vec::new()), Library::variables)
+    }
+
     /// Changes with the kernel's name and code, and is the same in each process.
     pub(crate) fn digest(&self) -> u64 {
         let of_code = self.0.library.as_ref().map_or(0, |library| library.digest);

@@ -7,8 +7,8 @@ use cupria_sys::driver::{self, CUlibrary};
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
+use super::CodeKind;
 use super::library::SharedLog;
-use super::{CodeKind, image, is_state};
 
 /// Stands for code that has no variables, so that a used library of it is as good as a new one.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,15 +18,8 @@ static UNUSED: Mutex<BTreeMap<Key, Vec<(CUlibrary, SharedLog)>>> = Mutex::new(BT
 
 impl Key {
     /// `None` for code that has variables, and for a fatbin, of whose entries the driver chooses one.
-    pub(super) fn of(code: &[u8]) -> Option<Self> {
-        let has_no_state = match CodeKind::of(code)? {
-            CodeKind::Cubin => image::variables(code)?.iter().all(|name| !is_state(name)),
-            CodeKind::Ptx => {
-                let text = String::from_utf8_lossy(crate::text::up_to_nul(code));
-                cupria_ptx::read_variables(&text).ok()?.into_iter().all(|name| !is_state(name))
-            }
-            _ => false,
-        };
+    pub(super) fn of(code: &[u8], variables: Option<&[String]>) -> Option<Self> {
+        let has_no_state = variables?.is_empty() && CodeKind::of(code)? != CodeKind::Fatbin;
         has_no_state.then(|| Self(Sha256::digest(code).into()))
     }
 

@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use cupria_sys::driver::{self, CUjit_option, CUlibrary, CUresult};
 
 use super::left_loaded::Key;
+use super::variable::variables_in;
 use super::{architecture, image};
 use crate::error::fetch;
 use crate::track::{self, Postponed};
@@ -88,6 +89,8 @@ pub(super) struct Library {
     is_taken_over: bool,
     /// Those of the machine code, even if its PTX was loaded in its place.
     architectures: Vec<usize>,
+    /// The symbols of the variables that may change, as far as they are known.
+    pub(super) variables: Vec<String>,
     /// The variables that are another library's, by symbol.
     pub(super) shared: OnceLock<HashMap<String, Arc<Library>>>,
 }
@@ -112,7 +115,8 @@ impl Library {
         {
             crate::waiting::note_work_that_reaches_the_host();
         }
-        let key = if may_take_over { Key::of(code) } else { None };
+        let variables = variables_in(code).or_else(|| variables_in(machine_code));
+        let key = if may_take_over { Key::of(code, variables.as_deref()) } else { None };
         let assemble = |raw, log, is_taken_over: bool| {
             let is_left_loaded = is_taken_over.into();
             let is_private = false.into();
@@ -127,6 +131,7 @@ impl Library {
                 is_private,
                 is_taken_over,
                 architectures,
+                variables: variables.clone().unwrap_or_default(),
                 shared,
             }
         };

@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 use std::ffi::CString;
+use std::sync::Arc;
 
 use cupria_sys::driver::{self, CUresult};
 
-use super::ObjectCode;
 use super::library::Library;
+use super::{CodeKind, ObjectCode, image};
 use crate::context::outside_capture;
 use crate::{Buffer, Context, Device, Error, Result, StreamOptions};
 
@@ -22,7 +23,43 @@ pub(crate) fn is_state(symbol: &str) -> bool {
     !is_internal_constant && !CONSTANT_PREFIXES.iter().any(|prefix| symbol.starts_with(prefix))
 }
 
+/// The symbols of the variables that may change, if the code tells. A fatbin does so only through its PTX.
+pub(super) fn variables_in(code: &[u8]) -> Option<Vec<String>> {
+    let of_ptx =
+        |ptx: &str| Some(cupria_ptx::read_variables(ptx).ok()?.into_iter().map(str::to_owned).collect());
+    let mut symbols: Vec<String> = match CodeKind::of(code)? {
+        CodeKind::Cubin => image::variables(code)?,
+        CodeKind::Ptx => of_ptx(&String::from_utf8_lossy(crate::text::up_to_nul(code)))?,
+        _ => of_ptx(&cupria_ptx::fatbin::ptx(code)?)?,
+    };
+    symbols.retain(|symbol| is_state(symbol));
+    Some(symbols)
+}
+
 impl Library {
+    /// The variables that may change, in the current context.
+    pub(super) fn variables(self: &Arc<Self>) -> Result<Vec<Buffer>> {
+        let shared: Vec<_> = self.shared.get().into_iter().flat_map(HashMap::keys).collect();
+        let is_pointer = |own: &String| shared.iter().any(|symbol| cupria_ptx::pointer_to(symbol) == *own);
+        let symbols = self.variables.iter().filter(|own| !is_pointer(own)).chain(shared.iter().copied());
+        // The compiler drops a static variable that nothing uses.
+        let is_dropped = |error: &Error| error.status() == Some(CUresult::CUDA_ERROR_NOT_FOUND);
+        let context = Context::require_current()?;
+        let found = symbols.map(|symbol| self.variable(symbol, &context));
+        found.filter(|found| !found.as_ref().is_err_and(is_dropped)).collect()
+    }
+
+    /// `context` must be current.
+    fn variable(self: &Arc<Self>, symbol: &str, context: &Context) -> Result<Buffer> {
+        let (address, size) = self.locate(symbol)?;
+        // SAFETY: the variable lasts as long as the library and the context, which the buffer holds.
+        let buffer =
+            unsafe { Buffer::from_raw(address, size, Some(Box::new((self.clone(), context.clone())))) };
+        // A kernel uses it without being given it.
+        buffer.uses().allow_unseen();
+        Ok(buffer)
+    }
+
     /// The address and the size of a variable in the current context, into which this may load the code.
     fn locate(&self, symbol: &str) -> Result<(u64, usize)> {
         if let Some(owner) = self.shared.get().and_then(|shared| shared.get(symbol)) {
@@ -95,8 +132,8 @@ impl ObjectCode {
             Some(context) if context.device() == device => context,
             _ => device.primary_context()?.clone(),
         };
-        let scope = context.enter()?;
-        let (address, size) = library.locate(symbol)        .map_err(|error| match error.status() {
+        let _scope = context.enter()?;
+        library.variable(symbol, &context).map_err(|error| match error.status() {
             Some(status @ CUresult::CUDA_ERROR_NOT_FOUND) => Error::driver(
                 status,
                 format_args!(
@@ -105,10 +142,7 @@ impl ObjectCode {
                 ),
             ),
             _ => library.explain(error),
-        })?;
-        drop(scope);
-        // SAFETY: the variable lasts as long as the library and the context, which the buffer holds.
-        Ok(unsafe { Buffer::from_raw(address, size, Some(Box::new((library.clone(), context)))) })
+        })
     }
 
     /// Has these variables be those of other code. This code must reach them [indirectly](cupria_ptx::make_indirect),

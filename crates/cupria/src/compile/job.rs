@@ -119,18 +119,45 @@ impl Job {
         Ok(self.run(&mut unit, true)?.ok().map(|()| unit))
     }
 
-    /// Parses the source once more, for kernels that a header or a macro defines.
-    fn types_of(&self, symbols: BTreeSet<String>) -> Result<BTreeMap<String, String>> {
-        let mut job = self.for_probes(symbols);
+    /// Like [`for_probes`](Self::for_probes), for a compile that need only parse.
+    fn for_parsing(&self, probed: BTreeSet<String>) -> Result<Self> {
+        let mut job = self.for_probes(probed);
         if nvrtc_version()?.0 >= 13 {
             job.flags.push(c"--fdevice-syntax-only".into());
         }
+        Ok(job)
+    }
+
+    /// Parses the source once more, for kernels that a header or a macro defines.
+    fn types_of(&self, names: BTreeSet<String>) -> Result<BTreeMap<String, String>> {
+        if names.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        let mut job = self.for_parsing(names)?;
         job.run_anew()?.map_or(Ok(BTreeMap::new()), |mut unit| job.types(&mut unit))
+    }
+
+    /// The symbol of an `extern "C"` kernel does not tell its namespace.
+    fn full_names(&self, symbols: &BTreeSet<&str>) -> Result<BTreeSet<String>> {
+        if symbols.is_empty() {
+            return Ok(BTreeSet::new());
+        }
+        let mut job = self.for_parsing(BTreeSet::new())?;
+        job.source.extend(probe::clashes_with(symbols).bytes());
+        let mut unit = new_unit(&job.source, false, &job.headers, &job.name)?;
+        _ = job.attempt(&mut unit, true)?;
+        let log = unit.log()?;
+        Ok(symbols.iter().filter_map(|symbol| probe::full_name_in(&log, symbol)).collect())
     }
 
     /// Whether a header or a macro may define a kernel. CUDA's own headers define none that is `extern "C"`.
     fn may_hide_kernels(&self) -> bool {
-        let mentions = |text: &[u8]| memchr::memmem::find_iter(text, b"__global__").count();
+        let mentions = |text: &[u8]| {
+            ["__global__", "(global)"]
+                .map(|word| memchr::memmem::find_iter(text, word).count())
+                .iter()
+                .sum::<usize>()
+        };
         let source = String::from_utf8_lossy(&self.source);
         let survey = self.own_headers.survey();
         mentions(&self.source) != declarations::read(&source).len()
@@ -163,11 +190,11 @@ impl Job {
         }
         let mut types = self.types(unit)?;
         let ptx = self.ptx(unit)?;
-        let missed = probe::unmangled_kernels(&ptx).filter(|&symbol| !types.contains_key(symbol));
-        let missed: BTreeSet<_> = missed.map(|symbol| format!("::{symbol}")).collect();
-        if !missed.is_empty() {
-            types.append(&mut self.types_of(missed)?);
-        }
+        let mut missed: BTreeSet<_> = probe::unmangled_kernels(&ptx).collect();
+        missed.retain(|&symbol| !types.contains_key(symbol));
+        types.append(&mut self.types_of(missed.iter().map(|symbol| format!("::{symbol}")).collect())?);
+        missed.retain(|&symbol| !types.contains_key(symbol));
+        types.append(&mut self.types_of(self.full_names(&missed)?)?);
         Ok(Ok(types.iter().flat_map(|(symbol, probe)| [symbol, " ", probe, "\n"]).collect()))
     }
 }

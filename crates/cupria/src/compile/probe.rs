@@ -39,6 +39,18 @@ pub(super) fn unmangled_kernels(ptx: &str) -> impl Iterator<Item = &str> {
     })
 }
 
+/// Text that clashes with these `extern "C"` kernels in whichever namespace they are, so that NVRTC's log names them.
+pub(super) fn clashes_with(symbols: &BTreeSet<&str>) -> String {
+    symbols.iter().map(|symbol| format!("\nextern \"C\" __device__ int {symbol};")).collect()
+}
+
+/// The full name that the log of [`clashes_with`] gives for a kernel in a namespace.
+pub(super) fn full_name_in(log: &str, symbol: &str) -> Option<String> {
+    let ending = format!("::{symbol}");
+    let name = log.split(['"', ' ', '(']).find(|word| word.ends_with(&ending))?;
+    Some(format!("::{}", name.replace("<unnamed>::", "")))
+}
+
 /// The full names of the kernels that the source seems to define, apart from templates and those private to their file.
 pub(super) fn guess_kernels(source: &str) -> BTreeSet<String> {
     let plain = declarations::read(source)

@@ -81,6 +81,8 @@ struct EventState {
     /// The allocations that its latest record comes after, unless those were known to have run.
     allocation_point: Mutex<Option<AllocationPoint>>,
     has_allocation_point: AtomicBool,
+    /// Whether other code may record it, so that its latest record here says nothing of what it follows.
+    is_exposed: AtomicBool,
     /// Whether its handle has been given to anything.
     is_used: AtomicBool,
 }
@@ -151,6 +153,7 @@ impl Context {
             lifetime,
             allocation_point,
             has_allocation_point,
+            is_exposed: options.interprocess.into(),
             is_used,
         }))
     }
@@ -184,13 +187,22 @@ impl Device {
 }
 
 impl Event {
-    /// The driver's handle.
+    /// The driver's handle. Record it only through [`Stream::record`](crate::Stream::record): this crate takes a wait
+    /// for it as a wait for the stream that it was last recorded on there.
     #[inline]
     pub fn raw(&self) -> CUevent {
         if !self.0.is_used.load(Ordering::Relaxed) {
             self.0.is_used.store(true, Ordering::Relaxed);
         }
         self.0.raw
+    }
+
+    /// The handle, for other code.
+    #[doc(hidden)]
+    pub fn expose(&self) -> CUevent {
+        self.0.is_exposed.store(true, Ordering::Relaxed);
+        self.set_allocation_point(None);
+        self.raw()
     }
 
     /// The handle as a number, to show or to compare but not to give to the driver.
@@ -230,6 +242,7 @@ impl Event {
 
     #[inline(always)]
     pub(crate) fn set_allocation_point(&self, allocation_point: Option<AllocationPoint>) {
+        let allocation_point = allocation_point.filter(|_| !self.0.is_exposed.load(Ordering::Relaxed));
         self.0.has_allocation_point.store(allocation_point.is_some(), Ordering::Relaxed);
         if allocation_point.is_some() {
             *self.0.allocation_point.lock() = allocation_point;
@@ -256,6 +269,13 @@ impl Event {
     pub fn is_done(&self) -> Result<bool> {
         // SAFETY: `self` keeps the event alive.
         self.ask(|raw| is_ready(unsafe { driver::cuEventQuery(raw) }))
+    }
+
+    /// The same for a question that the program has not asked, and that must not change how its work is ordered.
+    pub(crate) fn is_done_unnoted(&self) -> Result<bool> {
+        self.check_not_lost()?;
+        // SAFETY: `self` keeps the event alive.
+        is_ready(unsafe { driver::cuEventQuery(self.raw()) })
     }
 
     #[inline(always)]

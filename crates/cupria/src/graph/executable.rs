@@ -13,12 +13,12 @@ use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashSet;
 
 use super::definition::Prepared;
-use super::hierarchy::{GraphResources, State, for_each_operand};
+use super::hierarchy::{GraphResources, State, for_each_operand, kernels_of};
 use super::{Action, GraphDefinition, KernelCall, Node};
 use crate::context::{ContextLifetime, outside_capture};
 use crate::error::fetch;
 use crate::track::{self, Operand, Tracked, trace_arc};
-use crate::{Context, Error, Producer, Result, Stream, Submission, Trace, Tracer};
+use crate::{Context, Error, Kernel, Producer, Result, Stream, Submission, Trace, Tracer};
 
 /// How a graph is made ready to run.
 #[derive(Clone, Debug, Default)]
@@ -228,10 +228,11 @@ impl Graph {
     }
 
     /// All that its nodes use.
-    pub(crate) fn all_operands(&self) -> Vec<Operand> {
+    pub(crate) fn kernels_and_operands(&self) -> (Vec<Kernel>, Vec<Operand>) {
+        let resources = self.0.resources.lock();
         let mut operands = Vec::new();
-        for_each_operand(&self.0.resources.lock(), |operand| operands.push(operand.clone()));
-        operands
+        for_each_operand(&resources, |operand| operands.push(operand.clone()));
+        (kernels_of(&resources), operands)
     }
 
     /// Does on `stream` the set-up that the first launch would do.

@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use super::Action;
 use crate::context::ContextLifetime;
 use crate::track::{self, Capture, Operand, trace_arc};
-use crate::{Result, Stream, Trace, Tracer};
+use crate::{Kernel, Result, Stream, Trace, Tracer};
 
 pub(super) fn next_serial() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);
@@ -61,6 +61,15 @@ impl Trace for Arc<NodeResources> {
 
 pub(super) fn for_each_operand(resources: &GraphResources, mut visit: impl FnMut(&Operand)) {
     resources.values().for_each(|kept| kept.for_each_operand(&mut visit));
+}
+
+pub(super) fn kernels_of(resources: &GraphResources) -> Vec<Kernel> {
+    let of_leaf = |kept: &Arc<NodeResources>| match &**kept {
+        NodeResources::Action(Action::Kernel(call)) => vec![call.kernel().clone()],
+        NodeResources::Capture(capture) => capture.kernels(),
+        _ => Vec::new(),
+    };
+    resources.values().flat_map(NodeResources::leaves).flat_map(of_leaf).collect()
 }
 
 /// By the serial number of the node or the capture.

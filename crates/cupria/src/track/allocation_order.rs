@@ -4,6 +4,7 @@
 //!    end, the event is recorded at that first use.
 //! 2. It then also covers later work, which a program may need to overlap with. So a logical clock follows the
 //!    program's own syncs and waits, and no wait is added where those have given the order already.
+//!    The same goes for a free, or an operation on an array, that must follow a buffer's latest use.
 //! 3. A stream *may be held up* once it can have work that waits for something else, which might be that first use:
 //!    a kernel that spins, a graph, a host function, a wait for an event, or whatever another library enqueues. From
 //!    then on, each of its allocations gets its event at once.
@@ -33,7 +34,7 @@ pub(crate) fn tick() -> u64 {
     CLOCK.fetch_add(1, Ordering::SeqCst)
 }
 
-/// The allocations that were made on a stream up to a time.
+/// The allocations and the uses that were enqueued on a stream up to a time.
 #[derive(Clone)]
 pub(crate) struct AllocationPoint(Weak<StreamState>, u64);
 
@@ -48,7 +49,7 @@ pub(crate) struct Allocated {
 pub(crate) struct AllocationOrder {
     may_be_held_up: AtomicBool,
     latest: AtomicU64,
-    /// Allocations up to this time have run.
+    /// The work up to this time has run.
     finished: AtomicU64,
     awaited: Mutex<Vec<AllocationPoint>>,
     /// Follows the allocations that were made before the stream could be held up.
@@ -57,7 +58,17 @@ pub(crate) struct AllocationOrder {
 
 impl AllocationOrder {
     pub(crate) fn new(kind: StreamKind) -> Self {
-        Self { may_be_held_up: (kind != StreamKind::Created).into(), ..Self::default() }
+        // The CPU device, which by default reuses no blocks, should see a race that the later event would hide.
+        let may_be_held_up = kind != StreamKind::Created || super::is_reuse_on() != Ok(true);
+        Self { may_be_held_up: may_be_held_up.into(), ..Self::default() }
+    }
+
+    /// Has the stream's syncs and events tell how far it has come, until they have passed `time`.
+    #[inline(always)]
+    pub(super) fn note_work_at(&self, time: u64) {
+        if self.latest.load(Ordering::Relaxed) < time {
+            self.latest.fetch_max(time, Ordering::SeqCst);
+        }
     }
 
     #[inline(always)]
@@ -107,9 +118,7 @@ impl Stream {
             return Allocated::default();
         };
         let time = now();
-        if order.latest.load(Ordering::Relaxed) < time {
-            order.latest.fetch_max(time, Ordering::SeqCst);
-        }
+        order.note_work_at(time);
         let event = order.may_be_held_up().then(|| self.event_outside_capture());
         Allocated { time, event: event.flatten() }
     }
@@ -141,19 +150,24 @@ impl Stream {
         self.call(record).ok()?.then_some(event)
     }
 
-    /// Orders later work on this stream after an allocation that was made on `origin`.
-    pub(super) fn wait_for_allocation(&self, origin: &Stream, allocated: &Allocated) -> Result<()> {
+    /// Whether later work on this stream is known to come after the work that `other` had at `time`.
+    pub(super) fn follows(&self, other: &Stream, time: u64) -> Result<bool> {
         let own = self.state()?;
-        let other = origin.state()?;
-        let time = allocated.time;
+        let other = other.state()?;
         let covers =
             |awaited: &AllocationPoint| awaited.0.as_ptr() == Arc::as_ptr(other) && awaited.1 >= time;
-        if Arc::ptr_eq(own, other)
+        Ok(Arc::ptr_eq(own, other)
             || other.has_allocated(time)
-            || own.allocations.awaited.lock().iter().any(covers)
-        {
+            || own.allocations.awaited.lock().iter().any(covers))
+    }
+
+    /// Orders later work on this stream after an allocation that was made on `origin`.
+    pub(super) fn wait_for_allocation(&self, origin: &Stream, allocated: &Allocated) -> Result<()> {
+        let time = allocated.time;
+        if self.follows(origin, time)? {
             return Ok(());
         }
+        let other = origin.state()?;
         let earlier = other.allocations.before_hold_up.get().filter(|earlier| earlier.time >= time);
         match allocated.event.as_ref().or_else(|| earlier?.event.as_ref()) {
             Some(event) => self.wait_event(event),

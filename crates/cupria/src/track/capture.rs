@@ -162,6 +162,10 @@ impl Capture {
         self.contents.lock().kernels.get(&function).cloned()
     }
 
+    pub(crate) fn kernels(&self) -> Vec<Kernel> {
+        self.contents.lock().kernels.values().cloned().collect()
+    }
+
     pub(crate) fn for_each_operand(&self, visit: impl FnMut(&Operand)) {
         self.contents.lock().operands.iter().for_each(visit);
     }

@@ -8,7 +8,7 @@
 //! 3. **Order** the stream after the streams of other libraries' arrays ([`foreign`]), and after the allocation of
 //!    each buffer that it has not used before ([`allocation_order`]). A capture waits for nothing outside it.
 //! 4. **Enqueue** the work. If it is captured, its graph has been given the [`Operand`]s first ([`capture`]).
-//! 5. **Note** the stream in the [`Uses`] of each resource, hold other libraries' arrays in the stream's
+//! 5. **Note** the stream and the time in the [`Uses`] of each resource, hold other libraries' arrays in the stream's
 //!    [`timeline`], and order those libraries' streams after the work.
 //!
 //! When the last reference to a resource goes, its release takes one of three ways, none of which waits.

@@ -304,6 +304,7 @@ impl<'a> Submission<'a> {
         let (stream, capture) =
             route.as_ref().map_or((self.stream, None), |route| (&route.stream, route.capture.as_deref()));
         let outcome = enqueue(stream, capture);
+        self.note_time(stream);
         if route.is_none() && !(self.may_be_pruned && self.was_pruned()) {
             // There is nothing to drop, and the call would be to code that the driver has left cold.
             std::mem::forget(route);
@@ -326,10 +327,19 @@ impl<'a> Submission<'a> {
     /// Lets `enqueue` take work that needs no call of the driver's before it or after it, and returns whether it has.
     pub(crate) fn submit_if_simple(&mut self, enqueue: impl FnOnce(&Self) -> bool) -> Result<bool> {
         let is_taken = self.is_on_one_stream && enqueue(self);
+        self.note_time(self.stream);
         if is_taken && self.may_be_pruned && self.was_pruned() {
             self.finish(None)?;
         }
         Ok(is_taken)
+    }
+
+    /// Lets a later sync of `stream`, or a wait for it, show that the work is over.
+    #[inline(always)]
+    fn note_time(&self, stream: &Stream) {
+        let time = super::now();
+        self.used.iter().filter_map(|used| used.uses()).for_each(|uses| uses.note_time(time));
+        stream.known_state().into_iter().for_each(|state| state.allocations.note_work_at(time));
     }
 
     #[inline(always)]

@@ -78,7 +78,7 @@ impl Queue {
 
 /// If the driver will not say, a wait settles it. A kernel's fault is for the next sync to report.
 pub(super) fn has_passed(event: &Event) -> bool {
-    outside_capture(|| event.is_done().or_else(|_| event.wait().map(|()| true))).unwrap_or(true)
+    outside_capture(|| event.is_done_unnoted().or_else(|_| event.wait().map(|()| true))).unwrap_or(true)
 }
 
 impl StreamState {

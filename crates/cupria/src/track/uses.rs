@@ -4,7 +4,7 @@
 //! known stream is one comparison, and the events are recorded at the release. Another library may destroy its
 //! stream before then, so a use on one of those does get an event.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
@@ -17,9 +17,14 @@ use crate::{Event, EventOptions, Result, Stream};
 /// let go whenever the number doubles.
 const PRUNE_AT: usize = 16;
 
+/// The time of a use that is never over, since other code may go on using the resource on the same streams.
+const ANY_TIME: u64 = u64::MAX;
+
 pub(crate) struct Uses {
     /// Identities of streams that need no noting: the first is the free's, the rest were noted lately.
     known: [AtomicUsize; 4],
+    /// The time of its latest use on any stream.
+    used_at: AtomicU64,
     work: Mutex<Work>,
     /// Whether work that is never noted may use it: that of a graph which other code launches, or of a library that
     /// names no stream.
@@ -36,6 +41,8 @@ pub(crate) struct Work {
     /// Where it was allocated there.
     allocated: Allocated,
     others: Vec<Use>,
+    /// The time of the latest use, if no work after it concerns the resource.
+    used_at: Option<u64>,
 }
 
 #[derive(Clone)]
@@ -81,7 +88,9 @@ impl Work {
     /// Orders later work on `consumer` after all of this that is not being captured.
     pub(crate) fn precede(&self, consumer: &Stream) -> Result<()> {
         for stream in self.streams() {
-            if stream.identity() != consumer.identity() && !stream.is_lost() && !stream.is_capturing()? {
+            let is_ordered = stream.identity() == consumer.identity()
+                || self.used_at.map_or(Ok(false), |time| consumer.follows(stream, time))?;
+            if !is_ordered && !stream.is_lost() && !stream.is_capturing()? {
                 consumer.wait(stream)?;
             }
         }
@@ -178,10 +187,25 @@ impl Uses {
         let identity = free_on.as_ref().map_or(0, Stream::identity);
         Self {
             known: [identity, 0, 0, 0].map(AtomicUsize::new),
-            work: Mutex::new(Work { free_on, allocated, others: Vec::new() }),
+            // Memory that is not stream-ordered may come with work of its own.
+            used_at: AtomicU64::new(if allocated.time == 0 { ANY_TIME } else { allocated.time }),
+            work: Mutex::new(Work { free_on, allocated, others: Vec::new(), used_at: None }),
             may_be_unseen: AtomicBool::new(false),
             is_unmapped: AtomicBool::new(false),
         }
+    }
+
+    /// Call this after the work is enqueued, with a time that was read after that.
+    #[inline(always)]
+    pub(super) fn note_time(&self, time: u64) {
+        if self.used_at.load(Ordering::Relaxed) < time {
+            self.used_at.fetch_max(time, Ordering::SeqCst);
+        }
+    }
+
+    /// From now on, all the work of its streams counts as a use.
+    pub(crate) fn note_export(&self) {
+        self.note_time(ANY_TIME);
     }
 
     pub(crate) fn note_unmapping(&self) {
@@ -195,6 +219,7 @@ impl Uses {
 
     pub(crate) fn allow_unseen(&self) {
         self.may_be_unseen.store(true, Ordering::Relaxed);
+        self.note_export();
     }
 
     pub(crate) fn may_be_unseen(&self) -> bool {
@@ -292,6 +317,7 @@ impl Uses {
         let Work { free_on: former, mut allocated, .. } = self.snapshot();
         let former = former.filter(|former| former.identity() != stream.identity() && !former.is_lost());
         if let Some(former) = &former {
+            self.note_export();
             allocated = Allocated::default();
             if self.pending_allocation().is_some() && !stream.is_capturing()? {
                 self.order_after_allocation(&stream)?;
@@ -327,7 +353,7 @@ impl Uses {
     }
 
     pub(crate) fn snapshot(&self) -> Work {
-        self.work.lock().clone()
+        Work { used_at: Some(self.used_at.load(Ordering::SeqCst)), ..self.work.lock().clone() }
     }
 
     /// Shows `look` the work so far, unless another thread is changing it.
@@ -337,6 +363,8 @@ impl Uses {
 
     #[inline]
     pub(crate) fn take(&mut self) -> Work {
-        std::mem::take(self.work.get_mut())
+        let mut work = std::mem::take(self.work.get_mut());
+        work.used_at = Some(*self.used_at.get_mut());
+        work
     }
 }

@@ -72,10 +72,12 @@ impl Journal {
         self.is_compared
     }
 
-    /// Notes that a kernel is about to be launched.
-    pub fn note_kernel(&self, kernel: &Kernel) {
+    /// Notes that a kernel is about to be launched, and saves the variables of its module.
+    pub fn save_kernel(&self, kernel: &Kernel) -> Result<()> {
         self.is_idle.store(false, Relaxed);
         self.kernels.lock().insert(kernel.digest());
+        let _scope = self.context.enter()?;
+        kernel.variables()?.iter().try_for_each(|variable| self.save_buffer(variable))
     }
 
     /// Notes memory that has just been allocated.

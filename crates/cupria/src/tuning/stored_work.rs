@@ -8,16 +8,18 @@ use crate::track::Operand;
 use crate::{PreparedLaunch, Result, SharedOwner};
 
 impl Journal {
-    /// Saves the buffers that `graph` uses, and its surfaces' arrays. Returns the owners of all else, among which are
+    /// Saves the buffers, the variables and the surfaces' arrays that `graph` uses. Returns the owners of all else, among which are
     /// other libraries' arrays.
     pub fn save_graph(&self, graph: &Graph) -> Result<Vec<SharedOwner>> {
-        self.save_operands(&graph.all_operands())
+        let (kernels, operands) = graph.kernels_and_operands();
+        kernels.iter().try_for_each(|kernel| self.save_kernel(kernel))?;
+        self.save_operands(&operands)
     }
 
     /// Like [`save_graph`](Self::save_graph).
     pub fn save_launch(&self, launch: &PreparedLaunch<()>) -> Result<Vec<SharedOwner>> {
         let (kernel, operands) = launch.kernel_and_operands();
-        self.note_kernel(kernel);
+        self.save_kernel(kernel)?;
         self.save_operands(operands)
     }
 

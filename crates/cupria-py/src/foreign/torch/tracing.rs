@@ -4,9 +4,12 @@ use std::ffi::c_void;
 use std::mem::transmute;
 
 use pyo3::exceptions::PyRuntimeError;
+use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 
 use super::PyTorch;
+use crate::foreign::scalars::small_int;
 
 /// A thread has one of these while a mode or a tracer sees its operations.
 const WATCHING_KEYS: [&str; 3] = ["Python", "PreDispatch", "Tracer"];
@@ -41,6 +44,8 @@ pub(super) struct Functions {
     is_grad_enabled: IsGradEnabled,
     /// The key that a tensor has unless it was made in inference mode, and so has no version.
     versioned: u64,
+    /// The globals of `torch.autograd.forward_ad`.
+    forward_mode: Py<PyDict>,
 }
 
 impl Functions {
@@ -56,6 +61,7 @@ impl Functions {
         }
         let versioned = native.call_method1("DispatchKeySet", (key("ADInplaceOrView")?,))?;
         let versioned = versioned.call_method0("raw_repr")?.extract()?;
+        let forward_mode = native.py().import("torch.autograd.forward_ad")?.dict().unbind();
         // SAFETY: a mangled name fixes the function's signature, and its library is never unloaded.
         Ok(unsafe {
             Self {
@@ -65,6 +71,7 @@ impl Functions {
                 is_grad_enabled: transmute::<usize, IsGradEnabled>(symbol("c10.dll", SYMBOLS[3])?),
                 watching_keys,
                 versioned,
+                forward_mode,
             }
         })
     }
@@ -106,6 +113,13 @@ impl PyTorch {
                 (self.tracing.bump_version)(self.unchecked_handle(tensor).cast());
             }
         }
+    }
+
+    /// Whether any tensor may have a tangent.
+    #[inline(always)]
+    pub fn is_in_forward_mode(&self, py: Python<'_>) -> bool {
+        let level = self.tracing.forward_mode.bind(py).get_item(intern!(py, "_current_level"));
+        level.ok().flatten().and_then(|level| small_int(&level)).is_some_and(|level| level >= 0)
     }
 
     /// Whether autograd would record an operation on the tensor now.

@@ -11,6 +11,7 @@ use pyo3::prelude::*;
 use crate::error::{OrRaise, detached};
 use crate::foreign::classes::{self, Shortcut};
 use crate::foreign::interface::Interface;
+use crate::foreign::torch::PyTorch;
 use crate::foreign::{CurrentStream, Library, numpy};
 use crate::launch::{CLASSES, Placeholder};
 use crate::memory::Buffer;
@@ -124,24 +125,46 @@ pub fn stream(arguments: &[Bound<'_, PyAny>]) -> PyResult<Stream> {
 pub fn tell_pytorch(kernel: &JitKernel, arguments: &[Bound<'_, PyAny>]) -> PyResult<()> {
     #[cold]
     fn tell_autograd(py: Python<'_>, kernel: &JitKernel, arguments: &[Bound<'_, PyAny>]) -> PyResult<()> {
+        let arguments =
+            Vec::from_iter(arguments.iter().map(|argument| tensor_in(argument).map(|found| found.0)));
         let launch = (kernel.kernel().to_string(), arguments, Vec::from_iter(kernel.written()));
         py.import("cupria._pytorch.autograd")?.call_method1("note_launch", launch).map(drop)
     }
-    let mut recorded = None;
+    let mut pytorch = None;
+    let mut is_recorded = false;
     for (position, argument) in arguments.iter().enumerate() {
-        if !CLASSES.is_buffer_or_number(argument)
-            && let Some(Shortcut::Library(Library::PyTorch(torch))) = classes::shortcut(argument)
-        {
-            // SAFETY: the library is that of the argument's class.
+        if let Some((tensor, torch)) = tensor_in(argument) {
+            pytorch = Some((tensor.py(), torch));
+            // SAFETY: the library is that of the tensor's class.
             unsafe {
                 if kernel.written().any(|written| written == position) {
-                    torch.mark_changed(argument);
+                    torch.mark_changed(tensor);
                 }
-                if torch.is_recorded_by_autograd(argument) {
-                    recorded = Some(argument.py());
-                }
+                is_recorded |= torch.is_recorded_by_autograd(tensor);
             }
         }
     }
-    recorded.map_or(Ok(()), |py| tell_autograd(py, kernel, arguments))
+    match pytorch {
+        Some((py, torch)) if is_recorded || torch.is_in_forward_mode(py) => {
+            tell_autograd(py, kernel, arguments)
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The argument if it is a tensor, or the tensor that it is a view of.
+#[inline(always)]
+fn tensor_in<'a, 'py>(argument: &'a Bound<'py, PyAny>) -> Option<(&'a Bound<'py, PyAny>, &'static PyTorch)> {
+    if CLASSES.is_buffer_or_number(argument) {
+        return None;
+    }
+    let (array, shortcut) = match classes::shortcut(argument)? {
+        Shortcut::View | Shortcut::Array => {
+            let view = StridedMemoryView::behind(argument)?.get();
+            let exporter = view.is_of_tensor().then(|| view.first_exporter(argument.py()))?;
+            (exporter, classes::shortcut(exporter)?)
+        }
+        shortcut => (argument, shortcut),
+    };
+    if let Shortcut::Library(Library::PyTorch(torch)) = shortcut { Some((array, torch)) } else { None }
 }

@@ -14,7 +14,6 @@ use crate::foreign::scalars::small_int;
 use crate::launch::config_of;
 use crate::launch::setters::with_packer;
 use crate::stream::{self, Accepted};
-use crate::tuning::watch;
 use crate::{argument, current_stream};
 
 type Given<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
@@ -151,9 +150,6 @@ fn launch(this: &JitKernel, call: &Call<'_, '_>) -> PyResult<()> {
         None => this.compile(py, device, &Vec::from_iter((0..arguments.len()).map(type_of)))?,
     };
     let config = shape.config(kernel);
-    if watch::is_any() {
-        watch::save_variables(py, || this.lazy.variables(kernel, device))?;
-    }
     with_packer(
         stream,
         kernel.kernel(),

@@ -32,12 +32,14 @@ impl Buffer {
                 if is_larger { new.get_item(PySlice::new(py, 0, this.range.1 as isize, 1))? } else { new }
             }
         };
-        watch::before_write(&destination)?;
         match destination.cast::<Self>() {
-            Ok(destination) => Self::copy(this, destination.get(), stream, options),
-            Err(_) => {
-                this.copy_with_array("dst", &destination, stream, options, cupria::Buffer::copy_to_view)
+            Ok(destination) => {
+                watch::before_write(destination)?;
+                Self::copy(this, destination.get(), stream, options)
             }
+            Err(_) => this.copy_with_array("dst", &destination, stream, options, |buffer, view, stream| {
+                watch::before_write_to(view).and_then(|()| buffer.copy_to_view(view, stream))
+            }),
         }?;
         Ok(destination)
     }

@@ -5,14 +5,13 @@ use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use cupria_sys::driver::CUresult;
 use smallvec::SmallVec;
 
 use super::JitKernel;
 use super::source::Source;
 use crate::compile::declarations::{Declaration, TemplateParameter};
 use crate::compile::{ProgramCache, ProgramOptions};
-use crate::{Buffer, DataType, Device, Error, ObjectCode, Result};
+use crate::{DataType, Device, Error, ObjectCode, Result};
 
 /// A kernel or a template, from [`Jit::lazy`](super::Jit::lazy). Clones share what has been compiled.
 ///
@@ -272,15 +271,6 @@ impl LazyKernel {
     /// `__device__` variable.
     pub fn hidden_effect(&self, kernel: &JitKernel) -> Result<Option<String>> {
         self.source.hidden_effect(kernel)
-    }
-
-    /// The memory of the `__device__` and `__managed__` variables that one of those may write.
-    pub fn variables(&self, kernel: &JitKernel, device: Device) -> Result<Vec<Buffer>> {
-        let symbols = self.source.global_variables(kernel);
-        let found = symbols.iter().map(|symbol| kernel.code().variable(symbol, device));
-        // The compiler drops a static variable that nothing uses.
-        let is_dropped = |error: &Error| error.status() == Some(CUresult::CUDA_ERROR_NOT_FOUND);
-        found.filter(|found| !found.as_ref().is_err_and(is_dropped)).collect()
     }
 
     /// The C++ names of the kernel templates that the source seems to define. Nothing is compiled for it.

@@ -206,13 +206,6 @@ impl Source {
         unit.map_or(Ok(None), |unit| unit.hidden_effect(kernel.kernel().name()))
     }
 
-    /// The symbols of the variables in global memory.
-    pub fn global_variables(&self, kernel: &JitKernel) -> Vec<String> {
-        let units = self.units.lock();
-        let unit = units.iter().find(|unit| unit.code == *kernel.code());
-        unit.into_iter().flat_map(Unit::global_variables).cloned().collect()
-    }
-
     /// Returns its index. It uses the variables of the units before it, in place of its own.
     fn add_unit(
         &self,

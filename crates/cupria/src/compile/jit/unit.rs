@@ -72,7 +72,7 @@ impl Unit {
         })
     }
 
-    pub fn global_variables(&self) -> impl Iterator<Item = &String> {
+    fn global_variables(&self) -> impl Iterator<Item = &String> {
         self.variables
             .iter()
             .filter(|(_, definition)| definition.contains(".global"))

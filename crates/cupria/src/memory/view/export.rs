@@ -79,6 +79,7 @@ impl StridedView {
     /// The producer's stream must be a default one, or alive.
     #[doc(hidden)]
     pub unsafe fn hand_over(&self, producer: Option<&Producer>, consumer: &Stream) -> Result<()> {
+        self.buffer().into_iter().for_each(|buffer| buffer.uses().note_export());
         let device = self.working_device()?;
         let consumer = consumer.bind_to(device)?;
         // SAFETY: the contract gives a default or live stream.
