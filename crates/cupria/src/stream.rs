@@ -16,7 +16,7 @@ use crate::context::ContextLifetime;
 use crate::device::cached;
 use crate::error::{fetch, is_ready};
 use crate::launch::{Batching, CallGuard, Replays, find_open};
-use crate::track::{self, AllocationOrder, Timeline};
+use crate::track::{self, Progress, Timeline};
 use crate::{Context, Device, Error, Event, EventOptions, Owner, Result, SharedOwner, Trace, Tracer};
 
 /// How a stream is scheduled.
@@ -74,7 +74,7 @@ pub(crate) struct StreamState {
     is_nonblocking: OnceLock<bool>,
     /// Set from the first cached block that is kept until all are returned, so that an idle sync takes no lock.
     pub(crate) may_have_cached_blocks: AtomicBool,
-    pub(crate) allocations: AllocationOrder,
+    pub(crate) progress: Progress,
     pub(crate) timeline: Timeline,
 }
 
@@ -103,7 +103,7 @@ impl StreamState {
             kind,
             is_nonblocking: OnceLock::new(),
             may_have_cached_blocks,
-            allocations: AllocationOrder::new(kind),
+            progress: Progress::new(kind),
             timeline,
         })
     }
@@ -298,7 +298,7 @@ impl Stream {
     #[doc(hidden)]
     pub fn expose(&self) {
         self.leave_batch();
-        if self.known_state().is_some_and(|state| !state.allocations.may_be_held_up()) && !driver::forked() {
+        if self.known_state().is_some_and(|state| !state.progress.may_be_held_up()) && !driver::forked() {
             track::blocking(|| self.prepare_for_hold_up());
         }
     }
@@ -551,10 +551,10 @@ impl Stream {
     pub(crate) fn wait_until_idle(&self) -> Result<()> {
         track::check_may_wait()?;
         self.with_default_bound(|stream| {
-            let allocation_point = stream.known_state().and_then(StreamState::allocation_point);
+            let point = stream.known_state().and_then(StreamState::point);
             // SAFETY: `self` keeps the stream alive.
             stream.call(|raw| Ok(unsafe { driver::cuStreamSynchronize(raw) }?))?;
-            allocation_point.into_iter().for_each(track::AllocationPoint::reached);
+            point.into_iter().for_each(track::StreamPoint::reached);
             Ok(())
         })
     }
@@ -575,16 +575,14 @@ impl Stream {
             }
             crate::completion::before_record(event)?;
             stream.call(|raw| {
-                let allocation_point = match stream.known_state().and_then(StreamState::allocation_point) {
+                let point = match stream.known_state().and_then(StreamState::point) {
                     // SAFETY: `self` keeps the stream alive.
-                    Some(allocation_point) if stream.is_legacy() || !unsafe { is_capturing(raw) }? => {
-                        Some(allocation_point)
-                    }
+                    Some(point) if stream.is_legacy() || !unsafe { is_capturing(raw) }? => Some(point),
                     _ => None,
                 };
                 // SAFETY: both handles are alive.
                 unsafe { driver::cuEventRecord(event.raw(), raw) }?;
-                event.set_allocation_point(allocation_point);
+                event.set_point(point);
                 Ok(())
             })
         })
@@ -611,13 +609,10 @@ impl Stream {
                 event.check_not_lost()?;
             }
             stream.prepare_for_hold_up();
-            let allocation_point = event.allocation_point();
+            let point = event.point();
             // SAFETY: both handles are alive.
             stream.call(|raw| Ok(unsafe { driver::cuStreamWaitEvent(raw, event.raw(), 0) }?))?;
-            allocation_point
-                .zip(stream.known_state())
-                .into_iter()
-                .for_each(|(allocation_point, own)| allocation_point.awaited_by(own));
+            point.zip(stream.known_state()).into_iter().for_each(|(point, own)| point.awaited_by(own));
             Ok(())
         })
     }

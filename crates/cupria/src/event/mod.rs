@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 pub use self::sharing::EventDescriptor;
 use crate::context::ContextLifetime;
 use crate::error::{fetch, is_ready};
-use crate::track::{self, AllocationPoint};
+use crate::track::{self, StreamPoint};
 use crate::{Context, Device, Error, Result};
 
 /// How an event behaves. The default is the cheapest kind: good for ordering, with no timestamp.
@@ -78,9 +78,9 @@ struct EventState {
     /// Set once the event is exported or imported. The driver exports an event only where it was created.
     descriptor: OnceLock<Box<EventDescriptor>>,
     lifetime: ContextLifetime,
-    /// The allocations that its latest record comes after, unless those were known to have run.
-    allocation_point: Mutex<Option<AllocationPoint>>,
-    has_allocation_point: AtomicBool,
+    /// The work that its latest record comes after, unless that was known to have run.
+    point: Mutex<Option<StreamPoint>>,
+    has_point: AtomicBool,
     /// Whether other code may record it, so that its latest record here says nothing of what it follows.
     is_exposed: AtomicBool,
     /// Whether its handle has been given to anything.
@@ -144,15 +144,15 @@ impl Context {
     ) -> Event {
         let context = self.clone();
         let is_used = is_used.into();
-        let (descriptor, allocation_point, has_allocation_point) = Default::default();
+        let (descriptor, point, has_point) = Default::default();
         Event(Arc::new(EventState {
             raw,
             options,
             context,
             descriptor,
             lifetime,
-            allocation_point,
-            has_allocation_point,
+            point,
+            has_point,
             is_exposed: options.interprocess.into(),
             is_used,
         }))
@@ -201,7 +201,7 @@ impl Event {
     #[doc(hidden)]
     pub fn expose(&self) -> CUevent {
         self.0.is_exposed.store(true, Ordering::Relaxed);
-        self.set_allocation_point(None);
+        self.set_point(None);
         self.raw()
     }
 
@@ -236,16 +236,16 @@ impl Event {
     }
 
     #[inline(always)]
-    pub(crate) fn allocation_point(&self) -> Option<AllocationPoint> {
-        self.0.has_allocation_point.load(Ordering::Relaxed).then(|| self.0.allocation_point.lock().clone())?
+    pub(crate) fn point(&self) -> Option<StreamPoint> {
+        self.0.has_point.load(Ordering::Relaxed).then(|| self.0.point.lock().clone())?
     }
 
     #[inline(always)]
-    pub(crate) fn set_allocation_point(&self, allocation_point: Option<AllocationPoint>) {
-        let allocation_point = allocation_point.filter(|_| !self.0.is_exposed.load(Ordering::Relaxed));
-        self.0.has_allocation_point.store(allocation_point.is_some(), Ordering::Relaxed);
-        if allocation_point.is_some() {
-            *self.0.allocation_point.lock() = allocation_point;
+    pub(crate) fn set_point(&self, point: Option<StreamPoint>) {
+        let point = point.filter(|_| !self.0.is_exposed.load(Ordering::Relaxed));
+        self.0.has_point.store(point.is_some(), Ordering::Relaxed);
+        if point.is_some() {
+            *self.0.point.lock() = point;
         }
     }
 
@@ -281,9 +281,9 @@ impl Event {
     #[inline(always)]
     fn ask(&self, is_done: impl FnOnce(CUevent) -> Result<bool>) -> Result<bool> {
         self.check_not_lost()?;
-        let allocation_point = self.allocation_point();
+        let point = self.point();
         let is_done = is_done(self.raw())?;
-        allocation_point.filter(|_| is_done).into_iter().for_each(AllocationPoint::reached);
+        point.filter(|_| is_done).into_iter().for_each(StreamPoint::reached);
         Ok(is_done)
     }
 

@@ -6,7 +6,7 @@
 //! 2. **Ask whether the stream is capturing.** If it is not, and everything belongs to this stream, the work is
 //!    enqueued and nothing else happens.
 //! 3. **Order** the stream after the streams of other libraries' arrays ([`foreign`]), and after the allocation of
-//!    each buffer that it has not used before ([`allocation_order`]). A capture waits for nothing outside it.
+//!    each buffer that it has not used before ([`progress`]). A capture waits for nothing outside it.
 //! 4. **Enqueue** the work. If it is captured, its graph has been given the [`Operand`]s first ([`capture`]).
 //! 5. **Note** the stream and the time in the [`Uses`] of each resource, hold other libraries' arrays in the stream's
 //!    [`timeline`], and order those libraries' streams after the work.
@@ -20,11 +20,11 @@
 //! Each way starts in [`release()`], which knows of forks, exit and host functions. No lock of this module is held
 //! while a destructor runs, and only that of a resource's uses while the driver is called.
 
-mod allocation_order;
 mod capture;
 mod foreign;
 mod operand;
 mod postponed;
+mod progress;
 mod release;
 mod reuse;
 mod submission;
@@ -35,8 +35,8 @@ mod uses;
 use std::any::Any;
 use std::sync::Arc;
 
-pub(crate) use self::allocation_order::{Allocated, AllocationOrder, AllocationPoint, now, tick};
 pub(crate) use self::capture::{Capture, OpenCapture};
+pub(crate) use self::progress::{Allocated, Progress, StreamPoint, now, tick};
 
 pub use self::foreign::{ArrayLibrary, AskArray, Producer};
 pub(crate) use self::foreign::{find_or_add_stream, find_own_stream, own_streams, register_stream};

@@ -339,7 +339,7 @@ impl<'a> Submission<'a> {
     fn note_time(&self, stream: &Stream) {
         let time = super::now();
         self.used.iter().filter_map(|used| used.uses()).for_each(|uses| uses.note_time(time));
-        stream.known_state().into_iter().for_each(|state| state.allocations.note_work_at(time));
+        stream.known_state().into_iter().for_each(|state| state.progress.note_work_at(time));
     }
 
     #[inline(always)]

@@ -242,7 +242,7 @@ impl Uses {
     fn pending_allocation(&self) -> Option<(Stream, Allocated)> {
         let work = self.work.lock();
         let is_pending =
-            |stream: &&Stream| stream.state().is_ok_and(|state| !state.has_allocated(work.allocated.time));
+            |stream: &&Stream| stream.state().is_ok_and(|state| !state.has_passed(work.allocated.time));
         Some((work.free_on.as_ref().filter(is_pending)?.clone(), work.allocated.clone()))
     }
 

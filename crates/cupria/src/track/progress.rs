@@ -1,4 +1,4 @@
-//! A buffer's first use on another stream waits for its stream-ordered allocation.
+//! How far each stream is known to have come, and the wait of a buffer's first use on another stream for its allocation.
 //!
 //! 1. An event at each allocation costs several times what a reused block does. So on a stream whose work is sure to
 //!    end, the event is recorded at that first use.
@@ -36,7 +36,7 @@ pub(crate) fn tick() -> u64 {
 
 /// The allocations and the uses that were enqueued on a stream up to a time.
 #[derive(Clone)]
-pub(crate) struct AllocationPoint(Weak<StreamState>, u64);
+pub(crate) struct StreamPoint(Weak<StreamState>, u64);
 
 /// Where an allocation lies in its stream. The default is for one that is not stream-ordered.
 #[derive(Clone, Default)]
@@ -46,17 +46,17 @@ pub(crate) struct Allocated {
 }
 
 #[derive(Default)]
-pub(crate) struct AllocationOrder {
+pub(crate) struct Progress {
     may_be_held_up: AtomicBool,
     latest: AtomicU64,
     /// The work up to this time has run.
     finished: AtomicU64,
-    awaited: Mutex<Vec<AllocationPoint>>,
+    awaited: Mutex<Vec<StreamPoint>>,
     /// Follows the allocations that were made before the stream could be held up.
     before_hold_up: OnceLock<Allocated>,
 }
 
-impl AllocationOrder {
+impl Progress {
     pub(crate) fn new(kind: StreamKind) -> Self {
         // The CPU device, which by default reuses no blocks, should see a race that the later event would hide.
         let may_be_held_up = kind != StreamKind::Created || super::is_reuse_on() != Ok(true);
@@ -77,17 +77,17 @@ impl AllocationOrder {
     }
 }
 
-impl AllocationPoint {
+impl StreamPoint {
     /// The host has seen the stream pass it.
     pub(crate) fn reached(self) {
         if let Some(stream) = self.0.upgrade() {
-            stream.allocations.finished.fetch_max(self.1, Ordering::SeqCst);
+            stream.progress.finished.fetch_max(self.1, Ordering::SeqCst);
         }
     }
 
     /// Later work on `stream` comes after it.
     pub(crate) fn awaited_by(self, stream: &StreamState) {
-        let mut awaited = stream.allocations.awaited.lock();
+        let mut awaited = stream.progress.awaited.lock();
         let earlier = awaited.extract_if(.., |earlier| earlier.0.ptr_eq(&self.0)).next();
         if awaited.len() == REMEMBERED {
             awaited.remove(0);
@@ -98,15 +98,15 @@ impl AllocationPoint {
 
 impl StreamState {
     #[inline(always)]
-    pub(super) fn has_allocated(&self, time: u64) -> bool {
-        time <= self.allocations.finished.load(Ordering::SeqCst) || time <= self.context.synced_at()
+    pub(super) fn has_passed(&self, time: u64) -> bool {
+        time <= self.progress.finished.load(Ordering::SeqCst) || time <= self.context.synced_at()
     }
 
-    /// The allocations so far, unless all are known to have run.
+    /// The allocations and uses so far, unless all are known to have run.
     #[inline(always)]
-    pub(crate) fn allocation_point(self: &Arc<Self>) -> Option<AllocationPoint> {
-        let is_pending = !self.has_allocated(self.allocations.latest.load(Ordering::SeqCst));
-        is_pending.then(|| AllocationPoint(Arc::downgrade(self), tick()))
+    pub(crate) fn point(self: &Arc<Self>) -> Option<StreamPoint> {
+        let is_pending = !self.has_passed(self.progress.latest.load(Ordering::SeqCst));
+        is_pending.then(|| StreamPoint(Arc::downgrade(self), tick()))
     }
 }
 
@@ -114,12 +114,12 @@ impl Stream {
     /// Notes an allocation that has just been enqueued on this stream, which is bound.
     #[inline]
     pub(crate) fn note_allocation(&self) -> Allocated {
-        let Some(order) = self.known_state().map(|state| &state.allocations) else {
+        let Some(progress) = self.known_state().map(|state| &state.progress) else {
             return Allocated::default();
         };
         let time = now();
-        order.note_work_at(time);
-        let event = order.may_be_held_up().then(|| self.event_outside_capture());
+        progress.note_work_at(time);
+        let event = progress.may_be_held_up().then(|| self.event_outside_capture());
         Allocated { time, event: event.flatten() }
     }
 
@@ -128,14 +128,14 @@ impl Stream {
     pub(crate) fn prepare_for_hold_up(&self) {
         #[cold]
         fn prepare(stream: &Stream, state: &Arc<StreamState>) {
-            state.allocations.may_be_held_up.store(true, Ordering::SeqCst);
-            if let Some(AllocationPoint(_, time)) = state.allocation_point() {
+            state.progress.may_be_held_up.store(true, Ordering::SeqCst);
+            if let Some(StreamPoint(_, time)) = state.point() {
                 let event = stream.event_outside_capture();
-                drop(state.allocations.before_hold_up.set(Allocated { time, event }));
+                drop(state.progress.before_hold_up.set(Allocated { time, event }));
             }
         }
         if let Some(state) = self.known_state()
-            && !state.allocations.may_be_held_up()
+            && !state.progress.may_be_held_up()
         {
             prepare(self, state);
         }
@@ -154,11 +154,10 @@ impl Stream {
     pub(super) fn follows(&self, other: &Stream, time: u64) -> Result<bool> {
         let own = self.state()?;
         let other = other.state()?;
-        let covers =
-            |awaited: &AllocationPoint| awaited.0.as_ptr() == Arc::as_ptr(other) && awaited.1 >= time;
+        let covers = |awaited: &StreamPoint| awaited.0.as_ptr() == Arc::as_ptr(other) && awaited.1 >= time;
         Ok(Arc::ptr_eq(own, other)
-            || other.has_allocated(time)
-            || own.allocations.awaited.lock().iter().any(covers))
+            || other.has_passed(time)
+            || own.progress.awaited.lock().iter().any(covers))
     }
 
     /// Orders later work on this stream after an allocation that was made on `origin`.
@@ -168,7 +167,7 @@ impl Stream {
             return Ok(());
         }
         let other = origin.state()?;
-        let earlier = other.allocations.before_hold_up.get().filter(|earlier| earlier.time >= time);
+        let earlier = other.progress.before_hold_up.get().filter(|earlier| earlier.time >= time);
         match allocated.event.as_ref().or_else(|| earlier?.event.as_ref()) {
             Some(event) => self.wait_event(event),
             // CUDA has no way to wait for the work that came before a capture.
