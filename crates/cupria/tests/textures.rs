@@ -79,7 +79,7 @@ fn a_texture_holds_its_memory_and_a_mapping_its_registration() {
     assert!(resource.map(&stream).is_err() && mapping.array(0, 0).is_err());
     let stale = mapping.buffer().unwrap();
     mapping.end(None).unwrap();
-    let refusal = stale.fill(cupria::FillValue::U8(0), &stream).unwrap_err();
+    let refusal = common::use_on(&stale, &stream).unwrap_err();
     assert!(refusal.to_string().contains("unmapped"), "{refusal}");
     drop(stale);
     let buffer = resource.map(&stream).unwrap().buffer().unwrap();
