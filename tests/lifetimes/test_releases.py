@@ -5,7 +5,7 @@ import threading
 
 import pytest
 from helpers.bindings_work import ok
-from helpers.ordering import COPY, busy, filled, unshared_kernel, value_of
+from helpers.ordering import COPY, busy, filled, load_copy_kernels, unshared_kernel, value_of
 from helpers.support import ONE, kernel, output_of
 
 from cupria import testing
@@ -133,8 +133,11 @@ def test_a_shared_pool_waits_for_a_sync_too(device, stream):
     assert (testing.live_handles()["pools"], testing.refused_release_count()) == (before, refused)
 
 
-def test_many_small_buffers_may_be_dropped_while_the_device_is_busy(stream):
+def test_many_small_buffers_may_be_dropped_while_the_device_is_busy(device, stream):
     out = filled(0, stream)
+    load_copy_kernels(stream)
+    # What earlier tests have left must not count towards the bound.
+    device.sync()
     with busy(stream):
         for _ in range(200):
             Job("pinned memory", stream).run(stream, out)
