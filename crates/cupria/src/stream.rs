@@ -430,12 +430,9 @@ impl Stream {
     /// As [`StreamState::reachable`].
     #[inline(always)]
     pub(crate) fn reachable(&self) -> CUstream {
-        if self.raw == CU_STREAM_PER_THREAD
-            && self.known_state().is_some_and(|state| state.is_another_threads())
-        {
-            CU_STREAM_LEGACY
-        } else {
-            self.raw
+        match self.known_state() {
+            Some(state) if self.raw == CU_STREAM_PER_THREAD => state.reachable(),
+            _ => self.raw,
         }
     }
 

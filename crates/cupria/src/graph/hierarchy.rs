@@ -182,8 +182,8 @@ impl State {
 
     pub(super) fn expose(&mut self) -> Result<()> {
         self.may_be_edited = true;
-        for_each_operand(&self.resources, Operand::allow_unseen_uses);
         if self.user_objects.is_none() {
+            for_each_operand(&self.resources, Operand::allow_unseen_uses);
             let attach = |(&serial, kept): (_, &Arc<NodeResources>)| {
                 // SAFETY: a state is reached only while its root is alive.
                 Ok((serial, unsafe { Capture::attach(self.root, kept.clone()) }?))

@@ -327,9 +327,11 @@ impl<'a> Submission<'a> {
     /// Lets `enqueue` take work that needs no call of the driver's before it or after it, and returns whether it has.
     pub(crate) fn submit_if_simple(&mut self, enqueue: impl FnOnce(&Self) -> bool) -> Result<bool> {
         let is_taken = self.is_on_one_stream && enqueue(self);
-        self.note_time(self.stream);
-        if is_taken && self.may_be_pruned && self.was_pruned() {
-            self.finish(None)?;
+        if is_taken {
+            self.note_time(self.stream);
+            if self.may_be_pruned && self.was_pruned() {
+                self.finish(None)?;
+            }
         }
         Ok(is_taken)
     }

@@ -60,12 +60,19 @@ impl Chain {
         let _scope = state.context.enter_unchecked().ok()?;
         // SAFETY: `fetch` passes a valid pointer.
         let source = Source(fetch(|graph| unsafe { driver::cuGraphCreate(graph, 0) }).ok()?, state.lifetime);
-        let nodes = outside_capture(|| source.add_nodes(launches)).ok()?;
-        // SAFETY: the graph is alive, and the scope makes its context current.
-        let executable =
-            outside_capture(|| Ok(unsafe { Executable::new(source.0, nodes.len(), state.lifetime) }))
-                .ok()??;
-        Some(Self { executable, used_in: budget::period(), nodes, _source: source, _share: share })
+        let (executable, nodes) = outside_capture(|| {
+            let nodes = source.add_nodes(launches)?;
+            // SAFETY: the graph is alive, and the scope makes its context current.
+            Ok((unsafe { Executable::new(source.0, nodes.len(), state.lifetime) }, nodes))
+        })
+        .ok()?;
+        Some(Self {
+            executable: executable?,
+            used_in: budget::period(),
+            nodes,
+            _source: source,
+            _share: share,
+        })
     }
 
     /// Updates the nodes that differ from `launches`, and launches the graph. After `None`, nothing has been
