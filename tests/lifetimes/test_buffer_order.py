@@ -302,6 +302,23 @@ def test_an_event_that_another_library_has_recorded_again_orders_nothing(device,
     assert value_of(out, stream) == 7
 
 
+@pytest.mark.usefixtures("library")
+def test_an_event_that_a_graph_has_recorded_again_orders_nothing(device, stream):
+    second, event, definition = device.create_stream(), device.create_event(), GraphDefinition()
+    definition.record(event)
+    graph, out, source = definition.instantiate(), filled(0, second), filled(7, second)
+    second.sync()
+    with busy(stream):
+        by_launch(stream, out, source)()
+        stream.record(event)
+        graph.launch(second)
+        second.sync()
+        event.sync()
+        del source
+        overwrite_freed_blocks(second)
+    assert value_of(out, stream) == 7
+
+
 def test_an_array_waits_for_its_consumers_work_after_a_sync(device, stream, library):
     array = cupria.zeros(1, "int32")
     with library.on(Stream(int(stream.handle))):

@@ -166,7 +166,7 @@ impl Event {
     /// The driver's CUevent.
     #[getter]
     fn handle<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        handle(py, HandleKind::CUevent, self.event.try_open(py).map_or(0, |event| event.expose().0 as u64))
+        handle(py, HandleKind::CUevent, self.event.try_open(py).map_or(0, |event| event.raw().0 as u64))
     }
 
     /// The event's device, or None for one that was imported.

@@ -578,7 +578,7 @@ impl Stream {
                     _ => None,
                 };
                 // SAFETY: both handles are alive.
-                unsafe { driver::cuEventRecord(event.raw(), raw) }?;
+                unsafe { driver::cuEventRecord(event.raw_for_call(), raw) }?;
                 event.set_point(point);
                 Ok(())
             })
@@ -608,7 +608,7 @@ impl Stream {
             stream.prepare_for_hold_up();
             let point = event.point();
             // SAFETY: both handles are alive.
-            stream.call(|raw| Ok(unsafe { driver::cuStreamWaitEvent(raw, event.raw(), 0) }?))?;
+            stream.call(|raw| Ok(unsafe { driver::cuStreamWaitEvent(raw, event.raw_for_call(), 0) }?))?;
             point.zip(stream.known_state()).into_iter().for_each(|(point, own)| point.awaited_by(own));
             Ok(())
         })

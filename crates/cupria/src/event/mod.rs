@@ -81,7 +81,7 @@ struct EventState {
     /// The work that its latest record comes after, unless that was known to have run.
     point: Mutex<Option<StreamPoint>>,
     has_point: AtomicBool,
-    /// Whether other code may record it, so that its latest record here says nothing of what it follows.
+    /// Whether other code or a graph may record it, so that its latest record here says nothing of what it follows.
     is_exposed: AtomicBool,
     /// Whether its handle has been given to anything.
     is_used: AtomicBool,
@@ -187,22 +187,21 @@ impl Device {
 }
 
 impl Event {
-    /// The driver's handle. Record it only through [`Stream::record`](crate::Stream::record): this crate takes a wait
-    /// for it as a wait for the stream that it was last recorded on there.
+    /// The driver's handle.
     #[inline]
     pub fn raw(&self) -> CUevent {
+        self.0.is_exposed.store(true, Ordering::Relaxed);
+        self.set_point(None);
+        self.raw_for_call()
+    }
+
+    /// The handle for one call of the driver's, which does not keep it to record it later.
+    #[inline]
+    pub(crate) fn raw_for_call(&self) -> CUevent {
         if !self.0.is_used.load(Ordering::Relaxed) {
             self.0.is_used.store(true, Ordering::Relaxed);
         }
         self.0.raw
-    }
-
-    /// The handle, for other code.
-    #[doc(hidden)]
-    pub fn expose(&self) -> CUevent {
-        self.0.is_exposed.store(true, Ordering::Relaxed);
-        self.set_point(None);
-        self.raw()
     }
 
     /// The handle as a number, to show or to compare but not to give to the driver.
@@ -275,14 +274,14 @@ impl Event {
     pub(crate) fn is_done_unnoted(&self) -> Result<bool> {
         self.check_not_lost()?;
         // SAFETY: `self` keeps the event alive.
-        is_ready(unsafe { driver::cuEventQuery(self.raw()) })
+        is_ready(unsafe { driver::cuEventQuery(self.raw_for_call()) })
     }
 
     #[inline(always)]
     fn ask(&self, is_done: impl FnOnce(CUevent) -> Result<bool>) -> Result<bool> {
         self.check_not_lost()?;
         let point = self.point();
-        let is_done = is_done(self.raw())?;
+        let is_done = is_done(self.raw_for_call())?;
         point.filter(|_| is_done).into_iter().for_each(StreamPoint::reached);
         Ok(is_done)
     }
@@ -297,8 +296,8 @@ impl Event {
         }
         self.check_not_lost().and(start.check_not_lost())?;
         // SAFETY: both events are alive, and `fetch` passes a valid pointer.
-        fetch(|time| unsafe { driver::cuEventElapsedTime(time, start.raw(), self.raw()) }).map_err(|error| {
-            match error.status() {
+        fetch(|time| unsafe { driver::cuEventElapsedTime(time, start.raw_for_call(), self.raw_for_call()) })
+            .map_err(|error| match error.status() {
                 Some(CUresult::CUDA_ERROR_INVALID_HANDLE) => {
                     Error::state("both events must be recorded on a stream before they are subtracted")
                 }
@@ -306,14 +305,13 @@ impl Event {
                     Error::state("one or both events have not completed; call sync() on the later one first")
                 }
                 _ => error,
-            }
-        })
+            })
     }
 }
 
 impl PartialEq for Event {
     fn eq(&self, other: &Self) -> bool {
-        self.raw() == other.raw()
+        self.address() == other.address()
     }
 }
 
@@ -321,6 +319,6 @@ impl Eq for Event {}
 
 impl fmt::Debug for Event {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "Event({:p})", self.raw().0)
+        write!(formatter, "Event({:p})", self.0.raw.0)
     }
 }

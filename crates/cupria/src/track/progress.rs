@@ -145,8 +145,9 @@ impl Stream {
     fn event_outside_capture(&self) -> Option<Event> {
         let event = self.known_state()?.context.event_for(EventOptions::default(), true).ok()?;
         // SAFETY: both handles are alive.
-        let record =
-            |raw| unsafe { Ok(!is_capturing(raw)? && driver::cuEventRecord(event.raw(), raw).is_ok()) };
+        let record = |raw| unsafe {
+            Ok(!is_capturing(raw)? && driver::cuEventRecord(event.raw_for_call(), raw).is_ok())
+        };
         self.call(record).ok()?.then_some(event)
     }
 
