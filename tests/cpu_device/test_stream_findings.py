@@ -6,11 +6,12 @@ import time
 import numpy as np
 import pytest
 from helpers.driver_calls import ok
+from helpers.graph_support import k
 from helpers.support import ONE, kernel, pinned, read
 
 from cupria import testing
 from cupria.bindings import driver as cu
-from cupria.core import CUDAError, LaunchConfig, Program, ProgramOptions, launch
+from cupria.core import CUDAError, LaunchConfig, Program, ProgramOptions, host_launch, launch
 from cupria.core.graph import GraphDefinition
 
 WARP, SIZE = LaunchConfig(grid=1, block=32), 128
@@ -30,8 +31,8 @@ AWAIT = """extern "C" __global__ void k(int *to, const int *data, volatile int *
 class Scene:
     """Two streams, and two zeroed arrays. Each scenario leaves sevens in `y`."""
 
-    def __init__(self, device, pause):
-        self.device, self.pause = device, pause
+    def __init__(self, device, pause, cleanup):
+        self.device, self.pause, self.cleanup = device, pause, cleanup
         self.a, self.b = device.create_stream(), device.create_stream()
         self.x, self.y, self.flag = (device.allocate(SIZE, stream=self.a) for _ in range(3))
         for buffer in (self.x, self.y, self.flag):
@@ -39,6 +40,7 @@ class Scene:
         # Loading code may wait for the device.
         for source in (PUT, ADD, COUNT, SIGNAL, AWAIT):
             kernel(source).attributes.num_regs  # noqa: B018
+        k("choose").attributes.num_regs  # noqa: B018
         device.sync()
 
     def produce(self, stream, value=6):
@@ -143,6 +145,17 @@ def a_free_on_another_stream(s, bug):
     ok(cu.cuMemFreeAsync(address, s.b.handle))
 
 
+def a_use_before_a_stream_ordered_allocation(s, bug):
+    if s.pause:
+        host_launch(s.a, lambda: time.sleep(3 * s.pause))
+    address = ok(cu.cuMemAllocAsync(SIZE, s.a.handle))
+    s.cleanup.callback(cu.cuMemFree, address)
+    if not bug:
+        s.b.wait(s.a)
+    launch(s.b, WARP, kernel(PUT), int(address), 6)
+    launch(s.b, WARP, kernel(ADD), s.y, int(address))
+
+
 def a_flag_between_kernels_with_no_fence(s, bug):
     launch(s.a, ONE, kernel(SIGNAL), s.x, s.flag, not bug)
     launch(s.b, WARP, kernel(AWAIT), s.y, s.x, s.flag)
@@ -176,6 +189,64 @@ def a_missing_edge_to_a_child_graph(s, bug):
     graph.instantiate().launch(s.a)
 
 
+def a_missing_edge_from_an_allocation_node(s, bug):
+    graph = GraphDefinition()
+    block = graph.allocate(SIZE)
+    first = (graph if bug else block).launch(WARP, kernel(PUT), block.dptr, 6)
+    block.join(first).launch(WARP, kernel(ADD), s.y, block.dptr).deallocate(block.dptr)
+    graph.instantiate().launch(s.a)
+
+
+def a_missing_edge_to_a_conditional(s, bug):
+    s.produce(s.a)
+    graph = GraphDefinition()
+    condition, start = graph.create_condition(0), graph.empty()
+    # The oldest node that is ready runs first.
+    branch = start.if_then(condition) if s.pause else None
+    chosen = start.launch(ONE, k("choose"), condition, s.x)
+    branch = branch or start.if_then(condition)
+    if not bug:
+        branch.pred.add(chosen)
+    branch.then.launch(WARP, kernel(ADD), s.y, s.x)
+    graph.instantiate().launch(s.a)
+
+
+def a_condition_that_two_kernels_set(s, bug):
+    s.produce(s.a)
+    graph = GraphDefinition()
+    condition = graph.create_condition(0)
+    first = graph.launch(ONE, k("choose"), condition, s.x)
+    second = (graph if bug else first).launch(ONE, k("choose"), condition, s.x)
+    first.join(second).if_then(condition).then.launch(WARP, kernel(ADD), s.y, s.x)
+    graph.instantiate().launch(s.a)
+
+
+def a_missing_edge_across_an_event_node(s, bug):
+    graph = GraphDefinition()
+    first = graph.launch(WARP, kernel(PUT), s.x, 6).record(s.device.create_event())
+    (graph if bug else first).launch(WARP, kernel(ADD), s.y, s.x)
+    graph.instantiate().launch(s.a)
+
+
+def an_event_node_on_the_wrong_branch(s, bug):
+    graph, event = GraphDefinition(), s.device.create_event()
+    first = graph.launch(WARP, kernel(PUT), s.x, 6)
+    (graph if bug else first).record(event)
+    s.graph = graph.instantiate()
+    s.graph.launch(s.a)
+    time.sleep(s.pause)
+    s.b.wait(event)
+    s.consume(s.b)
+
+
+def a_wait_node_on_the_wrong_branch(s, bug):
+    s.produce(s.b)
+    graph = GraphDefinition()
+    first = graph.wait(s.b.record())
+    (graph if bug else first).launch(WARP, kernel(ADD), s.y, s.x)
+    graph.instantiate().launch(s.a)
+
+
 def a_graph_beside_a_stream(s, bug):
     with s.device.create_graph_builder() as builder:
         launch(builder, WARP, kernel(PUT), s.x, 6)
@@ -187,9 +258,15 @@ def a_graph_beside_a_stream(s, bug):
 RACES = [function for name, function in list(globals().items()) if name.startswith(("a_", "an_"))]
 
 
+@pytest.fixture
+def cleanup():
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
 @pytest.mark.parametrize("scenario", RACES)
-def test_the_twin_is_right(device, scenario):
-    scene = Scene(device, 0)
+def test_the_twin_is_right(device, cleanup, scenario):
+    scene = Scene(device, 0, cleanup)
     scenario(scene, False)
     device.sync()
     assert read(scene.y, scene.a, np.int32) == [7] * 32
@@ -198,8 +275,8 @@ def test_the_twin_is_right(device, scenario):
 @pytest.mark.cpu_device
 @pytest.mark.parametrize("pause", [0, 0.03])
 @pytest.mark.parametrize("scenario", RACES)
-def test_the_mistake_is_found_whichever_runs_first(device, scenario, pause):
-    scene = Scene(device, pause)
+def test_the_mistake_is_found_whichever_runs_first(device, cleanup, scenario, pause):
+    scene = Scene(device, pause, cleanup)
     with pytest.raises(CUDAError, match=r"a race.*one must wait for the other|freed allocation"):
         with contextlib.suppress(AssertionError):
             scenario(scene, True)

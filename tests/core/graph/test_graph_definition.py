@@ -364,7 +364,8 @@ def test_an_update_keeps_what_was_changed_through_the_nodes_handle(device, strea
 
 @pytest.mark.cpu_device
 @pytest.mark.parametrize("is_nested", [False, True])
-def test_a_kernel_may_spin_until_another_branch_sets_a_flag(stream, is_nested):
+@pytest.mark.parametrize("between", ["empty", "record", "wait"])
+def test_a_kernel_may_spin_until_another_branch_sets_a_flag(stream, is_nested, between):
     spin = kernel("""extern "C" __global__ void k(volatile int *flag, volatile int *give_up) {
         while (!*flag && !*give_up) __nanosleep(1000);
     }""")
@@ -376,7 +377,43 @@ def test_a_kernel_may_spin_until_another_branch_sets_a_flag(stream, is_nested):
         first.launch(ONE, spin, flag, give_up).launch(ONE, store, flag, 2)
         if is_nested:
             whole.embed(first)
-        whole.empty().launch(ONE, store, flag, 1)
+        events = [] if between == "empty" else [stream.record()]
+        getattr(whole, between)(*events).launch(ONE, store, flag, 1)
         whole.instantiate().launch(stream)
         stream.sync()
     assert flag[0] == 2
+
+
+@pytest.mark.cpu_device
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_wait_node_holds_up_only_its_own_branch(device, stream, is_nested):
+    other, done, out = device.create_stream(), device.create_event(), pinned(2, np.int32)
+    whole = GraphDefinition()
+    first = GraphDefinition() if is_nested else whole
+    with held_back(other):
+        first.wait(other.record()).launch(ONE, k("count"), out[:1])
+        if is_nested:
+            whole.embed(first)
+        whole.launch(ONE, k("count"), out[1:]).record(done)
+        graph = whole.instantiate()
+        graph.launch(stream)
+        done.sync()
+        assert out.tolist() == [0, 1]
+    stream.sync()
+    assert out.tolist() == [1, 1]
+
+
+@pytest.mark.cpu_device
+def test_a_fault_ends_the_waits_for_a_graphs_later_events(device, stream):
+    other, event = device.create_stream(), device.create_event()
+    definition = GraphDefinition()
+    definition.launch(ONE, k("count"), 8).record(event)
+    definition.wait(event)
+    graph = definition.instantiate()
+    with held_back(stream):
+        graph.launch(stream)
+        other.wait(event)
+    for wait in [event.sync, other.sync, stream.sync]:
+        with pytest.raises(CUDAError, match="ILLEGAL_ADDRESS"):
+            wait()
+    testing.clear_fault()

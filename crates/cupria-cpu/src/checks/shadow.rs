@@ -25,6 +25,7 @@ pub enum Writers {
     Anyone,
 }
 
+#[derive(Clone)]
 pub enum Page {
     /// Every line is like this one, as after a copy or a fill.
     Whole(Line),
@@ -54,6 +55,8 @@ pub struct Shadow {
     range: Range<u64>,
     writers: Writers,
     chunks: Box<[OnceLock<Chunk>]>,
+    /// A stream-ordered allocation counts as a write of every byte that leaves it uninitialised.
+    allocated_by: Mutex<Option<TaskId>>,
     /// The tasks that have touched it, and those before them.
     users: Mutex<Progress>,
     /// What came before the flags that were set in it.
@@ -80,12 +83,17 @@ impl Shadow {
     /// For the bytes at these addresses.
     pub fn new(range: Range<u64>, writers: Writers) -> Self {
         let chunks = (0..pages_in(&range).div_ceil(CHUNK)).map(|_| OnceLock::new()).collect();
-        Self { range, writers, chunks, users: Mutex::default(), signalled: Mutex::default() }
+        let (allocated_by, users, signalled) = Default::default();
+        Self { range, writers, chunks, allocated_by, users, signalled }
     }
 
     fn blank(&self) -> Page {
         let mut line = Line::default();
         line.written = if self.writers == Writers::Device { 0 } else { !0 };
+        if let Some(task) = *self.allocated_by.lock() {
+            let visit = AccessRecord { bytes: !0, ..AccessRecord::new(task, AccessKind::Write) };
+            line.record(&visit, false, |_| true, |_| {});
+        }
         Page::Whole(line)
     }
 
@@ -95,7 +103,7 @@ impl Shadow {
         let index = (address / PAGE_BYTES - self.range.start / PAGE_BYTES) as usize;
         let chunk = self.chunks[index / CHUNK].get_or_init(|| {
             let count = (pages_in(&self.range) - index / CHUNK * CHUNK).min(CHUNK);
-            (0..count).map(|_| Mutex::new(self.blank())).collect()
+            std::iter::repeat_n(self.blank(), count).map(Mutex::new).collect()
         });
         chunk[index % CHUNK].lock()
     }
@@ -180,7 +188,7 @@ impl Shadow {
         }
     }
 
-    /// An access that does not come before `task`, which is to free the memory, and where it is.
+    /// An access that does not come before `task`, which is to allocate or free the memory, and where it is.
     pub(crate) fn use_beside(&self, task: &Task) -> Option<(AccessRecord, u64)> {
         let is_concurrent = |user: TaskId| user != task.id && !task.follows(user);
         let users = self.users.lock().clone();
@@ -188,7 +196,14 @@ impl Shadow {
         self.record(task, AccessKind::Write, self.range.clone())
     }
 
-    /// Forgets everything, for a graph's memory that is allocated again.
+    /// Has all uses follow `task`, a stream-ordered allocation. Returns one that has run without doing so.
+    /// The allocation is no user itself, since `cuMemFree` asks only that the accesses have finished.
+    pub(crate) fn allocate(&self, task: &Task) -> Option<(AccessRecord, u64)> {
+        *self.allocated_by.lock() = Some(task.id);
+        self.use_beside(task)
+    }
+
+    /// Forgets all accesses, for a graph's memory that is allocated again.
     pub(crate) fn reset(&self) {
         self.pages().for_each(|page| *page.lock() = self.blank());
     }

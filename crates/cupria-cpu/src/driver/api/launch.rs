@@ -8,7 +8,8 @@ use crate::driver::call::{In, Result, ensure, entry_points};
 use crate::driver::device::context::Stream;
 use crate::driver::graph::action::Action;
 use crate::driver::graph::capture;
-use crate::driver::work::kernel_call::{Conditions, KernelCall, Shape};
+use crate::driver::work::conditions::Conditions;
+use crate::driver::work::kernel_call::{KernelCall, Shape};
 
 /// # Safety
 /// As for [`KernelCall::new`].
@@ -33,7 +34,7 @@ pub unsafe fn launch(
         return Ok(());
     }
     let stop = stream.context.stop_flag();
-    stream.run(move |context| call.run(context, &stop, &Conditions::new())).map(drop)
+    stream.run(move |context| call.run(context, &stop, &Conditions::default())).map(drop)
 }
 
 entry_points! {

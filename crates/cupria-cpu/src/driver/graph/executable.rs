@@ -12,6 +12,7 @@ use super::action::Action;
 use super::definition::definitions;
 use super::plan::Plan;
 pub use super::plan::Refusal;
+use super::run::Run;
 use crate::driver::call::{Result, ensure, fail};
 use crate::driver::device::context::Stream;
 use crate::driver::handles::Object;
@@ -180,27 +181,9 @@ impl Executable {
             .filter(|step| step.is_enabled)
             .try_for_each(|step| step.action.check_code_is_loaded())?;
         stream.mark(latest.clone(), || {})?;
-        let with_memory = plan.flatten(&plan.order, Action::is_about_memory);
+        let with_memory = plan.find(&plan.order, Action::is_about_memory);
         self.account(&with_memory.iter().map(|&index| &plan.steps[index].action).collect::<Vec<_>>())?;
-        let flat = plan.flatten(&plan.order, Action::is_about_events);
-        let is_event = |&index: &usize| plan.steps[index].action.is_about_events();
-        for (number, part) in flat.split_inclusive(is_event).enumerate() {
-            let shared = plan.clone();
-            let steps = part.to_vec();
-            let stop = stream.context.stop_flag();
-            *latest = Some(stream.run(move |context| {
-                if number == 0 {
-                    shared.reset_conditions();
-                }
-                shared.run(&steps, false, context, &stop);
-                shared.user_objects.iter().for_each(|object| object.note_launch());
-            })?);
-            match part.last().map(|&index| &plan.steps[index].action) {
-                Some(Action::Record(_, event)) => event.record(stream)?,
-                Some(Action::Wait(_, event)) => event.hold_back(stream)?,
-                _ => {}
-            }
-        }
+        *latest = Some(Run::enqueue(plan, stream)?);
         Ok(())
     }
 }

@@ -144,7 +144,8 @@ impl Block {
     }
 
     /// At its turn in a stream or a graph.
-    pub fn appear(&self) {
+    pub fn appear(&self, context: &Context) {
+        address_space::check_allocation(self.address).unwrap_or_else(|race| context.set_fault(race));
         address_space::find(self.address)
             .and_then(|found| found.region.shadow.clone())
             .inspect(|shadow| shadow.reset());

@@ -8,6 +8,7 @@
 //! 4. A launch waits for the executable's previous one, accounts for all of its allocations or none, and enqueues its
 //!    steps on the stream. `run` takes them one at a time, but for the checks each follows only the nodes that it
 //!    depends on, so a missing edge is reported as a race.
+//! 5. The launch itself records the events of its nodes, at points that are reached when those nodes run.
 //!
 //! The header of `driver/mod.rs` gives the order of the locks.
 

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
 
 use cupria_sys::driver::{CUgraphExecUpdateResult as Update, CUgraphInstantiateResult as Outcome};
 
@@ -10,7 +9,7 @@ use super::action::Action;
 use super::definition::Definitions;
 use super::user_object::UserObject;
 use crate::driver::call::{Failure, Result, fail};
-use crate::driver::work::kernel_call::Conditions;
+use crate::driver::work::conditions::Conditions;
 
 #[derive(Clone)]
 pub struct Step {
@@ -19,9 +18,8 @@ pub struct Step {
     pub is_enabled: bool,
     /// The places, among its own graph's nodes, of those that it waits for.
     before: Vec<usize>,
-    /// The same as indices of steps, and whether its graph is inside another.
+    /// The same as indices of steps.
     pub(super) follows: Vec<usize>,
-    pub(super) is_nested: bool,
     /// For each graph inside it, the indices of the steps in the order that they run.
     pub inner: Vec<Vec<usize>>,
 }
@@ -32,7 +30,6 @@ pub struct Plan {
     pub steps: Vec<Step>,
     pub order: Vec<usize>,
     pub(super) conditions: Arc<Conditions>,
-    defaults: Vec<(u64, u32)>,
     pub user_objects: Vec<Arc<UserObject>>,
 }
 
@@ -73,7 +70,7 @@ fn difference(old: &Action, new: &Action) -> Option<Update> {
 impl Plan {
     pub fn new(all: &Definitions, graph: usize) -> Result<Self, Refusal> {
         let mut plan = Self::default();
-        let mut conditions = Conditions::new();
+        let mut conditions = Conditions::default();
         plan.order = plan.append(all, graph, false, &mut conditions)?;
         Ok(Self { conditions: Arc::new(conditions), ..plan })
     }
@@ -93,8 +90,7 @@ impl Plan {
                 let failure = fail!(CUDA_ERROR_INVALID_VALUE, "condition {handle:#x} is unused");
                 return Err(Refusal(Outcome::CUDA_GRAPH_INSTANTIATE_CONDITIONAL_HANDLE_UNUSED, 0, failure));
             }
-            conditions.insert(handle, AtomicU32::new(0));
-            self.defaults.extend(condition.default.map(|default| (handle, default)));
+            conditions.add(handle, condition.default);
         }
         let places: BTreeMap<_, _> = graph.nodes.iter().copied().zip(0..).collect();
         let mut waiting = Vec::new();
@@ -120,13 +116,11 @@ impl Plan {
                 is_enabled: true,
                 before,
                 follows: Vec::new(),
-                is_nested: false,
                 inner: Vec::new(),
             });
             let is_in_body = is_in_body || matches!(node.action, Action::Conditional { .. });
             for &inner in node.action.inner() {
                 let order = self.append(all, inner, is_in_body, conditions)?;
-                order.iter().for_each(|&inner| self.steps[inner].is_nested = true);
                 self.steps[index].inner.push(order);
             }
             waiting.push((index, node.before.len(), &node.after));
@@ -175,25 +169,14 @@ impl Plan {
         difference(old, action).is_none() && !copies_rows(old) && !copies_rows(action)
     }
 
-    /// The steps of `order`, with a child's own in its place if it holds one that is wanted.
-    pub fn flatten(&self, order: &[usize], is_wanted: fn(&Action) -> bool) -> Vec<usize> {
+    /// The steps of `order` and of its child graphs that are wanted, each after those that it follows.
+    pub fn find(&self, order: &[usize], is_wanted: fn(&Action) -> bool) -> Vec<usize> {
         let steps = order.iter().flat_map(|&index| match &self.steps[index] {
             Step { action: Action::Child(_), inner, .. } => {
-                let inside: Vec<_> = inner.iter().flat_map(|order| self.flatten(order, is_wanted)).collect();
-                if inside.iter().any(|&inner| is_wanted(&self.steps[inner].action)) {
-                    inside
-                } else {
-                    vec![index]
-                }
+                inner.iter().flat_map(|order| self.find(order, is_wanted)).collect()
             }
-            _ => vec![index],
+            step => Vec::from_iter(is_wanted(&step.action).then_some(index)),
         });
         steps.collect()
-    }
-
-    pub fn reset_conditions(&self) {
-        for (condition, default) in &self.defaults {
-            self.conditions[condition].store(*default, Ordering::Relaxed);
-        }
     }
 }

@@ -23,8 +23,8 @@ use crate::driver::device::context::{Context, Stream};
 use crate::driver::device::settings;
 use crate::driver::handles;
 use crate::driver::system::{self, GRANULE};
+use crate::driver::work::conditions::Setter;
 use crate::driver::work::findings;
-use crate::driver::work::kernel_call::Conditions;
 use crate::driver::work::queue::Point;
 use crate::memory::{GlobalMemory, Region};
 use crate::texture::{Image, Texture};
@@ -261,6 +261,11 @@ pub fn find_range(address: u64, size: usize, access: CUmemAccess_flags) -> Resul
     Ok(found)
 }
 
+/// Checks that all uses of an allocation come after this thread's next task, which is its turn in a stream or a graph.
+pub fn check_allocation(start: u64) -> Result {
+    find(start).map_or(Ok(()), |allocation| findings::check_allocation(&allocation))
+}
+
 /// Checks that all uses of an allocation come before this thread's next task, which frees it.
 pub fn check_free(start: u64) -> Result {
     find(start).map_or(Ok(()), |allocation| findings::check_free(&allocation))
@@ -325,7 +330,7 @@ pub fn describe(address: u64, lent: &[Region]) -> String {
 pub struct Reach<'a> {
     pub context: &'a Context,
     pub lent: &'a [Region],
-    pub conditions: &'a Conditions,
+    pub conditions: &'a Setter<'a>,
 }
 
 // SAFETY: the reserved range and the arena of mappings are never unmapped. Registered memory stays until it is unregistered, which
@@ -343,7 +348,7 @@ unsafe impl GlobalMemory for Reach<'_> {
     }
 
     fn set_condition(&self, handle: u64, value: u32) -> bool {
-        self.conditions.get(&handle).map(|condition| condition.store(value, Ordering::Relaxed)).is_some()
+        self.conditions.set(handle, value)
     }
 
     fn texture(&self, handle: u64) -> Option<Arc<Texture>> {

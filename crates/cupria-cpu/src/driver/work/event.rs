@@ -1,13 +1,13 @@
 //! Events, whose latest record is this process's or, once they are shared, any process's.
 
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use cupria_sys::driver::CUevent_flags;
 use parking_lot::Mutex;
 
-use super::queue::{self, Point, Queue};
+use super::queue::{self, INTERRUPT_PERIOD, PendingPoint, Point, Queue};
 use super::shared_event::{SharedEvent, SharedRecord};
 use crate::checks::progress;
 use crate::driver::call::{Result, ensure, fail};
@@ -40,13 +40,61 @@ impl Object for Event {
     const COUNTED_AS: Option<&'static str> = Some("events");
 }
 
-/// Starts a shared record, and has `submit` arrange for its end. For the checks, other processes are part of the host.
-fn publish(event: &Arc<SharedEvent>, submit: impl FnOnce(queue::Work) -> Result<Point>) -> Result {
-    let record = event.begin()?;
-    let pending = record.clone();
-    submit(Box::new(move || progress::with_host(|| pending.finish())))
-        .map(drop)
-        .inspect_err(|_| record.finish())
+/// A record whose turn has yet to come. That is when this is dropped, as it is if its work is skipped.
+pub struct PendingRecord {
+    time: Arc<OnceLock<Instant>>,
+    shared: Option<SharedRecord>,
+    /// Reached last, so that whoever waits for it finds the time.
+    inside_work: Option<PendingPoint>,
+}
+
+impl PendingRecord {
+    fn new(shared: Option<&Arc<SharedEvent>>) -> Result<Self> {
+        Ok(Self {
+            time: Arc::default(),
+            shared: shared.map(SharedEvent::begin).transpose()?,
+            inside_work: None,
+        })
+    }
+}
+
+impl Drop for PendingRecord {
+    fn drop(&mut self) {
+        let _ = self.time.set(Instant::now());
+        // For the checks, other processes are part of the host.
+        self.shared.iter().for_each(|record| progress::with_host(|| record.finish()));
+    }
+}
+
+/// An event's latest record at some moment, which is this process's or a shared one.
+pub struct AwaitedRecord(Option<Point>, Option<SharedRecord>);
+
+impl AwaitedRecord {
+    pub fn point(&self) -> Option<Point> {
+        self.0.clone()
+    }
+
+    /// Waits as part of a stream's work. The later work would read unfinished results, so a failed wait is a fault.
+    pub fn wait(&self, context: &Context, stop: &AtomicBool) {
+        let may_go_on = || {
+            ensure!(
+                !stop.load(Ordering::Acquire),
+                CUDA_ERROR_LAUNCH_TIMEOUT,
+                "a wait for an event was interrupted"
+            );
+            context.check()
+        };
+        let wait = || {
+            if let Some(point) = &self.0 {
+                while !point.wait_at_most(INTERRUPT_PERIOD) {
+                    may_go_on()?;
+                }
+                point.precede_this_thread();
+            }
+            self.1.iter().try_for_each(|record| progress::with_host(|| record.wait(may_go_on)))
+        };
+        wait().unwrap_or_else(|fault| context.set_fault(fault));
+    }
 }
 
 impl Event {
@@ -77,39 +125,60 @@ impl Event {
         }
         let shared = Arc::new(SharedEvent::create()?);
         if let Some(point) = state.point.clone() {
-            publish(&shared, |finish| Arc::<Queue>::default().submit(vec![point], true, finish))?;
+            let record = PendingRecord::new(Some(&shared))?;
+            Arc::<Queue>::default().submit(vec![point], true, Box::new(move || drop(record)))?;
         }
         state.point = None;
         Ok(state.shared.insert(shared).ticket())
     }
 
-    pub fn record(&self, stream: &Stream) -> Result {
+    fn check_context(&self, stream: &Stream) -> Result {
         let is_same_context = self.context.primary_or_self().id == stream.context.primary_or_self().id;
         ensure!(
             is_same_context,
             CUDA_ERROR_INVALID_HANDLE,
             "the event and the stream are of different contexts"
         );
+        Ok(())
+    }
+
+    pub fn record(&self, stream: &Stream) -> Result {
+        self.check_context(stream)?;
         if let Some(place) = capture::place(stream)? {
             self.state.lock().captured = Some(place);
             return Ok(());
         }
-        let time = Arc::new(OnceLock::new());
-        let stamp = time.clone();
-        let point = stream.mark(None, move || _ = stamp.set(Instant::now()))?;
-        let mut state = self.state.lock();
-        state.captured = None;
-        let Some(shared) = state.shared.clone() else {
-            (state.point, state.time) = (Some(point), Some(time));
-            return Ok(());
-        };
-        drop(state);
-        publish(&shared, |finish| stream.mark(None, finish))
+        let record = self.begin_record()?;
+        let time = record.time.clone();
+        self.set_latest(stream.mark(None, move || drop(record))?, time);
+        Ok(())
     }
 
-    fn latest(&self) -> (Option<Point>, Option<SharedRecord>) {
+    /// Records it for a node of a graph that is being launched on `stream`, and that follows the points `after`.
+    pub fn record_later(&self, stream: &Stream, after: &[Point]) -> Result<PendingRecord> {
+        self.check_context(stream)?;
+        let mut record = self.begin_record()?;
+        let point = record.inside_work.insert(PendingPoint::new(after)).point();
+        self.set_latest(point, record.time.clone());
+        Ok(record)
+    }
+
+    fn begin_record(&self) -> Result<PendingRecord> {
+        let shared = self.state.lock().shared.clone();
+        PendingRecord::new(shared.as_ref())
+    }
+
+    fn set_latest(&self, point: Point, time: Arc<OnceLock<Instant>>) {
+        let mut state = self.state.lock();
+        state.captured = None;
+        if state.shared.is_none() {
+            (state.point, state.time) = (Some(point), Some(time));
+        }
+    }
+
+    pub fn latest(&self) -> AwaitedRecord {
         let state = self.state.lock();
-        (state.point.clone(), state.shared.as_ref().and_then(SharedEvent::latest))
+        AwaitedRecord(state.point.clone(), state.shared.as_ref().and_then(SharedEvent::latest))
     }
 
     pub fn check_is_real(&self) -> Result {
@@ -120,7 +189,7 @@ impl Event {
     pub fn query(&self) -> Result {
         self.check_is_real()?;
         capture::refuse_unless_relaxed("a query of an event")?;
-        let (point, record) = self.latest();
+        let AwaitedRecord(point, record) = self.latest();
         self.context.query(point.as_slice())?;
         let is_ready = record.map_or(Ok(true), |record| record.is_reached())?;
         ensure!(is_ready, CUDA_ERROR_NOT_READY, "the work has not finished");
@@ -130,7 +199,7 @@ impl Event {
     pub fn sync(&self) -> Result {
         self.check_is_real()?;
         capture::refuse_unless_relaxed("a sync of an event")?;
-        let (point, record) = self.latest();
+        let AwaitedRecord(point, record) = self.latest();
         point.iter().try_for_each(Point::wait)?;
         let start = std::time::Instant::now();
         record.iter().try_for_each(|record| record.wait(|| queue::check_interrupt(start)))?;
@@ -144,29 +213,18 @@ impl Event {
         if let Some(place) = captured {
             return place.hold_back(stream);
         }
-        let is_recorded = !matches!(self.latest(), (None, None));
+        let is_recorded = !matches!(self.latest(), AwaitedRecord(None, None));
         if capture::wait_for_outside(stream, is_recorded)? { Ok(()) } else { self.hold_back(stream) }
     }
 
     /// Makes the stream's later work wait for the latest record outside a capture.
     pub fn hold_back(&self, stream: &Stream) -> Result {
-        let (point, record) = self.latest();
+        let AwaitedRecord(point, record) = self.latest();
         let Some(record) = record.filter(|record| !record.is_reached().unwrap_or(false)) else {
             return stream.mark(point, || {}).map(drop);
         };
         let stop = stream.context.stop_flag();
-        let may_go_on = move || {
-            let is_stopped = stop.load(Ordering::Acquire);
-            ensure!(!is_stopped, CUDA_ERROR_LAUNCH_TIMEOUT, "a wait for a shared event was interrupted");
-            Ok(())
-        };
-        // The later work would read unfinished results, so a failed wait is a fault.
-        stream
-            .run(move |context| {
-                progress::with_host(|| record.wait(may_go_on))
-                    .unwrap_or_else(|fault| context.set_fault(fault))
-            })
-            .map(drop)
+        stream.run(move |context| AwaitedRecord(None, Some(record)).wait(context, &stop)).map(drop)
     }
 
     pub fn time(&self) -> Result<Instant> {

@@ -1,4 +1,4 @@
-//! The checks of copies, fills and frees, and what becomes of all findings.
+//! The checks of copies, fills, allocations and frees, and what becomes of all findings.
 
 use std::cell::{Cell, RefCell};
 use std::ops::Range;
@@ -21,6 +21,7 @@ use crate::output;
 pub const COPY: Operation = Operation { name: "memcpy", text: "a copy" };
 pub const FILL: Operation = Operation { name: "memset", text: "a fill" };
 pub const STREAM_VALUE: Operation = Operation { name: "stream_value", text: "a stream's write of a value" };
+const ALLOCATION: Operation = Operation { name: "allocation", text: "a stream-ordered allocation" };
 const FREE: Operation = Operation { name: "free", text: "a free" };
 
 /// A copy of at most this many bytes may be how the host reads or sets a flag.
@@ -125,14 +126,14 @@ pub fn are_sought() -> bool {
     settings::load().is_ok_and(|settings| settings.checks != settings::Checks::Bounds)
 }
 
-fn report(subject: &'static str, parties: Vec<Accessor>, message: String) -> Result {
+pub(super) fn report(subject: &'static str, parties: Vec<Accessor>, message: String) -> Result {
     reporter()
         .report(Finding { subject, parties, message })
         .inspect_err(|message| _ = reports::record(message))
         .map_err(|message| fail!(CUDA_ERROR_LAUNCH_FAILED, "{message}"))
 }
 
-/// A copy, a fill or a free while it runs. It carries on after a finding, and fails with the first at its end.
+/// A copy, a fill, an allocation or a free while it runs. It carries on after a finding, and fails with the first at its end.
 pub struct Watch {
     operation: Operation,
     task: Option<Task>,
@@ -210,5 +211,13 @@ pub fn check_free(allocation: &Allocation) -> Result {
         .zip(allocation.region.shadow.as_ref())
         .and_then(|(task, shadow)| shadow.use_beside(task));
     watch.note_race("releases", race);
+    watch.end()
+}
+
+/// Checks that all uses of stream-ordered memory come after its allocation, which is this thread's next task.
+pub fn check_allocation(allocation: &Allocation) -> Result {
+    let mut watch = Watch::begin(ALLOCATION);
+    let watched = watch.task.as_ref().zip(allocation.region.shadow.as_ref());
+    watch.note_race("provides", watched.and_then(|(task, shadow)| shadow.allocate(task)));
     watch.end()
 }

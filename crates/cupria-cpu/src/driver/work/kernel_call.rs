@@ -1,17 +1,17 @@
 //! A kernel with its arguments: a GPU's checks, and then the interpreter, once or at each launch of a graph.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::AtomicBool;
 
 use cupria_sys::driver::{
     CUDA_KERNEL_NODE_PARAMS, CUcontext, CUfunction, CUkernel, CUlaunchAttributeID as Id,
     CUlaunchAttributeValue, CUlaunchAttributeValue_clusterDim, CUlaunchConfig, CUresult,
 };
 
+use super::conditions::Conditions;
 use super::findings;
 use crate::checks::{Shadow, Writers};
 use crate::driver::call::{self, Failure, Result, ensure, fail};
@@ -64,9 +64,6 @@ fn with_shadows(lent: &[Region]) -> Vec<Region> {
     }
     regions
 }
-
-/// The values of a graph's conditions, by their handles.
-pub type Conditions = BTreeMap<u64, AtomicU32>;
 
 #[derive(Clone, Copy, Default)]
 pub struct Shape {
@@ -412,6 +409,7 @@ impl KernelCall {
         let (shape, Fixed { function, runs_in, params, lent, settings, .. }) = (&self.shape, &*self.fixed);
         let lent = with_shadows(lent);
         let reporter = findings::are_sought().then(findings::reporter);
+        let setter = conditions.setter();
         let launch = Launch {
             instance: &function.module.instance,
             kernel: function.kernel.index,
@@ -422,14 +420,14 @@ impl KernelCall {
             params,
             cooperative: shape.is_cooperative,
             multiprocessors: runs_in.share.multiprocessors,
-            memory: &Reach { context: self.context(), lent: &lent, conditions },
+            memory: &Reach { context: self.context(), lent: &lent, conditions: &setter },
             cancel: stop,
             reporter: reporter.as_deref(),
             threads: settings.threads,
         };
         let name = self.name();
         match catch_unwind(AssertUnwindSafe(|| interpreter::run(&launch))) {
-            Ok(Ok(())) => {}
+            Ok(Ok(())) => setter.check(name).unwrap_or_else(|race| context.set_fault(race)),
             Ok(Err(fault)) => context.set_fault(failure_of(fault, name)),
             Err(_) => {
                 context.set_fault(fail!(CUDA_ERROR_UNKNOWN, "the CPU device panicked in kernel {name}"))

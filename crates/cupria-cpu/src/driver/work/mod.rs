@@ -10,6 +10,7 @@
 //! 5. After a fault, a context's kernels, copies and host functions are skipped. `findings` and `reports` bring what
 //!    went wrong to the user.
 
+pub mod conditions;
 pub mod event;
 pub mod findings;
 pub mod host_call;

@@ -174,6 +174,31 @@ impl Queue {
     }
 }
 
+/// A point that lies inside some work. It is reached when this is dropped, after the tasks that the thread has run.
+pub struct PendingPoint(Point);
+
+impl PendingPoint {
+    /// The work follows the points `after`.
+    pub fn new(after: &[Point]) -> Self {
+        let mut state = State { submitted: 1, ..State::default() };
+        after.iter().for_each(|point| state.frees.merge(point.frees()));
+        Self(Arc::new(Queue { state: Mutex::new(state), ..Queue::default() }).end())
+    }
+
+    pub fn point(&self) -> Point {
+        self.0.clone()
+    }
+}
+
+impl Drop for PendingPoint {
+    fn drop(&mut self) {
+        let Point(queue, .., outcome) = &self.0;
+        let _ = outcome.set(progress::current());
+        lock(&queue.state).finished = 1;
+        queue.has_advanced.notify_all();
+    }
+}
+
 impl Point {
     /// Those that a sync with this point sees.
     pub fn frees(&self) -> &Frees {
@@ -200,6 +225,11 @@ impl Point {
     /// Adds the tasks before this point, which has been reached.
     pub fn add_to(&self, progress: &mut Progress) {
         self.3.get().into_iter().for_each(|own| progress.join(own));
+    }
+
+    /// Has this thread's later tasks follow this point, which has been reached.
+    pub fn precede_this_thread(&self) {
+        self.3.get().into_iter().for_each(progress::follow);
     }
 
     /// Waits on behalf of the user, who may interrupt that. All that is submitted afterwards follows this point.
