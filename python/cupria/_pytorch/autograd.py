@@ -1,7 +1,7 @@
-"""Keeps autograd from computing a gradient as if a kernel had not run."""
+"""Keeps autograd from computing a gradient as if a kernel or a copy had not run."""
 
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, NoReturn
 
 import torch
@@ -9,9 +9,9 @@ from torch.autograd import forward_ad
 
 ADVICE = (
     "call it in a torch.autograd.Function. If it needs no gradient, call it under torch.no_grad(), or detach "
-    "its inputs and declare their parameters const"
+    "its inputs, which a kernel must also declare const"
 )
-# After so many kernels in a row a history keeps only their leaves, or a loop would grow it for ever.
+# After so many kernels in a row a history keeps only what is still alive, or a loop would grow it for ever.
 MOST_CALLS = 16
 
 
@@ -20,17 +20,18 @@ class KernelWrite(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        context: Any, output: torch.Tensor, kernel: str, calls: int, *_: torch.Tensor
+        context: Any, output: torch.Tensor, work: str, calls: int, *inputs: torch.Tensor
     ) -> torch.Tensor:
         context.mark_dirty(output)
-        context.cupria_kernel = kernel
+        context.cupria_work = work
         context.cupria_calls = calls
+        context.cupria_inputs = [weakref.ref(each) for each in inputs]
         return output
 
     @staticmethod
     def backward(context: Any, _: torch.Tensor) -> NoReturn:
         raise RuntimeError(
-            f"autograd has no gradient for kernel {context.cupria_kernel}; {ADVICE}. "
+            f"autograd has no gradient for {context.cupria_work}; {ADVICE}. "
             "torch.export keeps no gradient for a kernel, so train the module itself"
         )
 
@@ -43,17 +44,29 @@ def _base(tensor: torch.Tensor) -> torch.Tensor:
     return tensor if tensor._base is None else tensor._base
 
 
-def _without_kernels(tensor: torch.Tensor) -> "list[weakref.ref[torch.Tensor]]":
-    """The tensor itself if no kernel is in its history, and otherwise the leaves of that."""
+def _history(tensor: torch.Tensor) -> set[Any]:
     waiting: list[Any] = [] if tensor.grad_fn is None else [tensor.grad_fn]
     seen = set(waiting)
     while waiting:
         new = {node for node, _ in waiting.pop().next_functions if node is not None} - seen
         seen |= new
         waiting += new
-    if not any(hasattr(node, "cupria_kernel") for node in seen):
+    return seen
+
+
+def _follows_no_kernel(tensor: torch.Tensor) -> bool:
+    return not any(hasattr(node, "cupria_work") for node in _history(tensor))
+
+
+def _without_kernels(tensor: torch.Tensor) -> "list[weakref.ref[torch.Tensor]]":
+    """The tensor if no kernel is in its history. Else its leaves, and the inputs that follow no kernel."""
+    if _follows_no_kernel(tensor):
         return [weakref.ref(tensor)]
-    return [weakref.ref(node.variable) for node in seen if hasattr(node, "variable")]
+    nodes = _history(tensor)
+    given = [reference() for node in nodes for reference in getattr(node, "cupria_inputs", ())]
+    alive = {id(each): each for each in given if each is not None}
+    leaves = [node.variable for node in nodes if hasattr(node, "variable")]
+    return [weakref.ref(each) for each in [*leaves, *filter(_follows_no_kernel, alive.values())]]
 
 
 def _follows_all(output: torch.Tensor, inputs: list[torch.Tensor]) -> bool:
@@ -62,7 +75,7 @@ def _follows_all(output: torch.Tensor, inputs: list[torch.Tensor]) -> bool:
     return all(torch.autograd.graph.get_gradient_edge(each).node in known for each in inputs)
 
 
-def _note_write(kernel: str, output: torch.Tensor, inputs: list[torch.Tensor]) -> None:
+def _note_write(work: str, output: torch.Tensor, inputs: list[torch.Tensor]) -> None:
     if _calls(output) and _follows_all(output, inputs):
         return
     calls = max(map(_calls, [output, *inputs]))
@@ -72,7 +85,7 @@ def _note_write(kernel: str, output: torch.Tensor, inputs: list[torch.Tensor]) -
             output.detach_()
         alive = {id(each): each for reference in references if (each := reference()) is not None}
         calls, inputs = 0, [each for each in alive.values() if each is not output]
-    KernelWrite.apply(output, kernel, calls + 1, *inputs)
+    KernelWrite.apply(output, work, calls + 1, *inputs)
 
 
 def refuse_tangents(arguments: Iterable[object]) -> None:
@@ -94,19 +107,18 @@ def has_only_leaves_for_outputs(written: list[torch.Tensor], read: list[torch.Te
     return len(outputs) > 0 and all(are_leaves) and any([each.requires_grad for each in read])
 
 
-def note_launch(kernel: str, arguments: Sequence[object], positions_written: Sequence[int]) -> None:
+def note_work(work: str, written: list[torch.Tensor], read: list[torch.Tensor]) -> None:
     """Gives a history to each tensor whose new values autograd would get wrong."""
-    refuse_tangents(arguments)
+    refuse_tangents([*written, *read])
     if not torch.is_grad_enabled():
         return
-    tensors = {position: each for position, each in enumerate(arguments) if isinstance(each, torch.Tensor)}
-    bases = [_base(tensors.pop(position)) for position in positions_written if position in tensors]
-    if has_only_leaves_for_outputs(bases, list(tensors.values())):
-        raise RuntimeError(f"autograd has no gradient for kernel {kernel}; {ADVICE}")
+    bases = [_base(each) for each in written]
+    if has_only_leaves_for_outputs(bases, read):
+        raise RuntimeError(f"autograd has no gradient for {work}; {ADVICE}")
     # A kernel may read whatever it may write.
-    inputs = [each for each in [*tensors.values(), *bases] if each.requires_grad]
+    inputs = [each for each in [*read, *bases] if each.requires_grad]
     for base in bases if inputs else ():
         # An optimizer may update a weight.
         is_weight = base.is_leaf and base.requires_grad
         if (base.is_floating_point() or base.is_complex()) and not base.is_inference() and not is_weight:
-            _note_write(kernel, base, [each for each in inputs if each is not base])
+            _note_write(work, base, [each for each in inputs if each is not base])

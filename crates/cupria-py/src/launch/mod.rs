@@ -6,6 +6,7 @@
 //!    gone, so another thread's `close()` cannot free them meanwhile.
 //! 3. The core only borrows another library's array, as a `BorrowedOwner`, unless the work has to keep it.
 //! 4. Without the GIL, the packer goes to the stream, to a prepared launch or to a graph's node.
+//! 5. If an argument was a tensor, `foreign::torch::autograd` tells PyTorch what the kernel writes.
 //!
 //! `jit_kernel` first picks the stream and the template's instantiation from the arguments, and joins at step 2.
 
@@ -30,7 +31,7 @@ pub use self::jit_kernel::{JitKernel, data_type_of, device_of, is_jax_tracer, ji
 pub use self::placeholder::Placeholder;
 pub use self::prepared::PreparedLaunch;
 pub use self::setters::CLASSES;
-use self::setters::with_packed;
+use self::setters::{Purpose, with_packed};
 use crate::argument;
 use crate::error::{OrRaise, detached};
 
@@ -84,6 +85,7 @@ fn launch_on<'py>(
     with_packed(
         bound.as_deref().unwrap_or(stream),
         kernel,
+        Purpose::Work,
         arguments,
         #[inline(always)]
         |packer| {
@@ -115,7 +117,7 @@ pub fn with_kernel_call<'py, T: Send>(
     arguments: &[Bound<'py, PyAny>],
     take: impl FnOnce(cupria::graph::KernelCall) -> cupria::Result<T> + Send,
 ) -> PyResult<T> {
-    with_packed(cupria::Stream::default_stream(), kernel, arguments, |packer| {
+    with_packed(cupria::Stream::default_stream(), kernel, Purpose::Work, arguments, |packer| {
         detached(py, || take(cupria::graph::KernelCall::from_packed(config, packer)?))
     })
 }

@@ -7,11 +7,12 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use pyo3::{PyTraverseError, PyVisit};
 
-use super::{config_of, kernel_of, with_packed};
+use super::{Purpose, config_of, kernel_of, with_packed};
 use crate::cycles::{Core, Wrapper};
 use crate::error::detached;
 use crate::foreign::classes::{self, Shortcut};
 use crate::foreign::streams::running_pytorch;
+use crate::foreign::torch::autograd;
 use crate::foreign::{CurrentStream, Library};
 use crate::stream;
 use crate::tensor_map::TensorMapDescriptor;
@@ -26,8 +27,15 @@ pub struct PreparedLaunch(Closable<Prepared>);
 
 struct Prepared {
     launch: cupria::PreparedLaunch<()>,
-    /// Of the arguments whose memory PyTorch may replace.
-    views: Vec<Py<StridedMemoryView>>,
+    tensors: Vec<TensorArgument>,
+}
+
+/// A tensor, or a view or a tensor map of one.
+struct TensorArgument {
+    position: usize,
+    given: Py<PyAny>,
+    /// Tells whether PyTorch has replaced the memory since.
+    view: Py<StridedMemoryView>,
 }
 
 impl Wrapper for PreparedLaunch {
@@ -66,10 +74,16 @@ impl PreparedLaunch {
     #[inline(always)]
     fn launch(this: &Bound<'_, Self>, []: Given<'_, '_, 0>) -> PyResult<Nothing> {
         let prepared = &*this.get().0.open(this.py(), "PreparedLaunch")?;
-        prepared.views.iter().try_for_each(|view| view.get().check_memory(this.py()))?;
+        prepared.tensors.iter().try_for_each(|tensor| tensor.view.get().check_memory(this.py()))?;
         watch::before_work(this.py(), |journal| journal.save_launch(&prepared.launch))?;
         // SAFETY: what a kernel does is its author's concern.
-        detached(this.py(), || unsafe { prepared.launch.launch() }).map(|()| None)
+        detached(this.py(), || unsafe { prepared.launch.launch() })?;
+        if !prepared.tensors.is_empty() {
+            let tensors =
+                prepared.tensors.iter().map(|tensor| (tensor.position, tensor.given.bind(this.py())));
+            autograd::note_launch(prepared.launch.kernel(), tensors)?;
+        }
+        Ok(None)
     }
 }
 
@@ -89,15 +103,23 @@ impl PreparedLaunch {
         let stream = stream::accept(stream)?;
         let stream = &*stream;
         let stream = &*detached(py, || stream.bind())?;
-        let launch = with_packed(stream, kernel_of(kernel)?, arguments, |packer| {
+        let launch = with_packed(stream, kernel_of(kernel)?, Purpose::Preparation, arguments, |packer| {
             if let Some(producer) = pytorch_captures(py, stream)? {
                 // SAFETY: PyTorch is asked for its stream again at each launch.
                 unsafe { packer.submission().order_with(producer) };
             }
             detached(py, || packer.prepare(config))
         })?;
-        let views = arguments.iter().filter_map(|argument| view_to_check(argument).transpose());
-        Ok(Self(Closable::new(Prepared { launch, views: views.collect::<PyResult<_>>()? })))
+        let mut tensors = Vec::new();
+        for (position, argument) in arguments.iter().enumerate() {
+            let given = || argument.clone().unbind();
+            tensors.extend(view_to_check(argument)?.map(|view| TensorArgument {
+                position,
+                given: given(),
+                view,
+            }));
+        }
+        Ok(Self(Closable::new(Prepared { launch, tensors })))
     }
 
     /// Lets go of the arguments, once the launches so far have finished.
@@ -107,10 +129,8 @@ impl PreparedLaunch {
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         self.report(&visit)?;
-        self.0
-            .traversed(&visit)
-            .iter()
-            .flat_map(|prepared| &prepared.views)
-            .try_for_each(|view| visit.call(view))
+        let prepared = self.0.traversed(&visit);
+        let mut tensors = prepared.iter().flat_map(|prepared| &prepared.tensors);
+        tensors.try_for_each(|tensor| visit.call(&tensor.given).and_then(|()| visit.call(&tensor.view)))
     }
 }

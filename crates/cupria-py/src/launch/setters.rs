@@ -22,6 +22,7 @@ use crate::error::{OrRaise, raise, type_name};
 use crate::foreign::classes::{self, INLINE_OFFSET, Shortcut};
 use crate::foreign::interface::Interface;
 use crate::foreign::scalars::{self, Scalar, small_int};
+use crate::foreign::torch::autograd::{self, Tensor};
 use crate::foreign::{CurrentStream, Library, numpy, torch};
 use crate::host_view::HostView;
 use crate::interpreter::{BorrowedOwner, PythonOwner};
@@ -106,15 +107,23 @@ struct Borrows<'a> {
     has_met_tensor: bool,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// The launch goes to a stream or a graph, so autograd is told of it.
+    Work,
+    Preparation,
+}
+
 /// Packs `arguments`, and gives the packer to `finish`.
 #[inline(always)]
 pub fn with_packed<'py, T>(
     stream: &cupria::Stream,
     kernel: &cupria::Kernel,
+    purpose: Purpose,
     arguments: &[Bound<'py, PyAny>],
     finish: impl FnOnce(&mut Packer<'_>) -> PyResult<T>,
 ) -> PyResult<T> {
-    with_packer(stream, kernel, |_| {}, arguments, finish)
+    with_packer(stream, kernel, purpose, |_| {}, arguments, finish)
 }
 
 /// The same with a packer that `start` sets up.
@@ -122,6 +131,7 @@ pub fn with_packed<'py, T>(
 pub fn with_packer<'py, T>(
     stream: &cupria::Stream,
     kernel: &cupria::Kernel,
+    purpose: Purpose,
     start: impl FnOnce(&mut Packer<'_>),
     arguments: &[Bound<'py, PyAny>],
     finish: impl FnOnce(&mut Packer<'_>) -> PyResult<T>,
@@ -162,6 +172,9 @@ pub fn with_packer<'py, T>(
         watch::after_launch();
     }
     drop(packer);
+    if borrows.has_met_tensor && purpose == Purpose::Work && outcome.is_ok() {
+        autograd::note_launch(kernel, arguments.iter().enumerate())?;
+    }
     // Forgetting these saves a call to code that the driver has left cold.
     if !borrows.buffers.spilled() && borrows.others.capacity() | borrows.views.capacity() == 0 {
         while borrows.buffers.pop().is_some() {}
@@ -237,10 +250,12 @@ impl<'a> Borrows<'a> {
         argument: &'a Bound<'py, PyAny>,
     ) -> PyResult<()> {
         let shortcut = classes::shortcut(argument);
-        if let Some(Shortcut::Library(Library::PyTorch(torch))) = shortcut
-            && !std::mem::replace(&mut self.has_met_tensor, true)
+        if !self.has_met_tensor
+            // SAFETY: the shortcut is that of the argument's class.
+            && let Some(tensor) = unsafe { Tensor::by_shortcut(argument, shortcut) }
         {
-            torch.refuse_while_tracing(argument.py())?;
+            self.has_met_tensor = true;
+            tensor.torch.refuse_while_tracing(argument.py())?;
         }
         let pushed = match shortcut {
             shortcut @ (None | Some(Shortcut::Library(_) | Shortcut::NumPy)) if packer.wants_layout() => {

@@ -80,7 +80,8 @@ impl OpaqueArray {
                 array.copy_to_view(view, stream)?;
             }
             if stream.is_capturing()? { Ok(()) } else { stream.sync() }
-        })
+        })?;
+        if is_inward { Ok(()) } else { crate::foreign::torch::autograd::note_copy(None, other) }
     }
 }
 

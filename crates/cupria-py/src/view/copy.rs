@@ -77,6 +77,7 @@ impl StridedMemoryView {
                 wait_before_copy(&stream)?;
             }
             to.copy_from(&from, &stream).and_then(|()| if is_blocking { stream.sync() } else { Ok(()) })
-        })
+        })?;
+        crate::foreign::torch::autograd::note_copy(Some(source), destination)
     }
 }

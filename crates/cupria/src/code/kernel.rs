@@ -155,7 +155,14 @@ impl Kernel {
 
     /// Whether the parameter at `position` is a pointer or a span that is not `const`, if its type is known.
     #[doc(hidden)]
+    #[inline]
     pub fn may_write(&self, position: usize) -> Option<bool> {
+        // A launch has just read the compact signature, and not the parameters.
+        if let Some((_, is_const)) =
+            self.compact_signature().and_then(|found| *found.pointees.get(position)?)
+        {
+            return Some(!is_const);
+        }
         match self.parameters()?.get(position)?.cxx {
             CxxType::Pointer(pointee) | CxxType::Span(pointee, _) => Some(!pointee.is_const),
             CxxType::Value(_) => Some(false),

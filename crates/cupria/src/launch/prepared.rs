@@ -77,8 +77,14 @@ impl<A> PreparedLaunch<A> {
         outcome
     }
 
-    pub(crate) fn kernel_and_operands(&self) -> (&Kernel, &[Operand]) {
-        (&self.packed.kernel, &self.packed.operands)
+    pub(crate) fn operands(&self) -> &[Operand] {
+        &self.packed.operands
+    }
+
+    /// The kernel that it launches.
+    #[inline(always)]
+    pub fn kernel(&self) -> &Kernel {
+        &self.packed.kernel
     }
 
     /// The stream that it launches on.

@@ -18,9 +18,8 @@ impl Journal {
 
     /// Like [`save_graph`](Self::save_graph).
     pub fn save_launch(&self, launch: &PreparedLaunch<()>) -> Result<Vec<SharedOwner>> {
-        let (kernel, operands) = launch.kernel_and_operands();
-        self.save_kernel(kernel)?;
-        self.save_operands(operands)
+        self.save_kernel(launch.kernel())?;
+        self.save_operands(launch.operands())
     }
 
     /// Saves the array of a surface.

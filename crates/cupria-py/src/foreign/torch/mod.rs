@@ -1,6 +1,7 @@
 //! PyTorch's tensors, read through the stable C functions that all versions from 2.8 have. Its exchange API
 //! came with 2.10, takes three times as long, and describes tensors whose memory does not hold their values.
 
+pub mod autograd;
 mod setup;
 pub mod tracing;
 mod unusual;

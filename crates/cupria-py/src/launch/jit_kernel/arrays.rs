@@ -2,7 +2,6 @@
 //!
 //! An array that cannot be read tells nothing here. The launch says what is wrong with it.
 
-use cupria::compile::JitKernel;
 use cupria::dlpack::DeviceId;
 use cupria::{DataType, Device, Placement, Producer, Stream};
 use pyo3::intern;
@@ -11,8 +10,7 @@ use pyo3::prelude::*;
 use crate::error::{OrRaise, detached};
 use crate::foreign::classes::{self, Shortcut};
 use crate::foreign::interface::Interface;
-use crate::foreign::torch::PyTorch;
-use crate::foreign::{CurrentStream, Library, numpy};
+use crate::foreign::{CurrentStream, numpy};
 use crate::launch::{CLASSES, Placeholder};
 use crate::memory::Buffer;
 use crate::view::{Element, StridedMemoryView};
@@ -118,53 +116,4 @@ pub fn stream(arguments: &[Bound<'_, PyAny>]) -> PyResult<Stream> {
         }
     }
     Stream::default_stream().bind_to(device(arguments)?).or_raise()
-}
-
-/// Tells PyTorch which tensors a kernel has written, and autograd that it has no gradient for them.
-#[inline(always)]
-pub fn tell_pytorch(kernel: &JitKernel, arguments: &[Bound<'_, PyAny>]) -> PyResult<()> {
-    #[cold]
-    fn tell_autograd(py: Python<'_>, kernel: &JitKernel, arguments: &[Bound<'_, PyAny>]) -> PyResult<()> {
-        let arguments =
-            Vec::from_iter(arguments.iter().map(|argument| tensor_in(argument).map(|found| found.0)));
-        let launch = (kernel.kernel().to_string(), arguments, Vec::from_iter(kernel.written()));
-        py.import("cupria._pytorch.autograd")?.call_method1("note_launch", launch).map(drop)
-    }
-    let mut pytorch = None;
-    let mut is_recorded = false;
-    for (position, argument) in arguments.iter().enumerate() {
-        if let Some((tensor, torch)) = tensor_in(argument) {
-            pytorch = Some((tensor.py(), torch));
-            // SAFETY: the library is that of the tensor's class.
-            unsafe {
-                if kernel.written().any(|written| written == position) {
-                    torch.mark_changed(tensor);
-                }
-                is_recorded |= torch.is_recorded_by_autograd(tensor);
-            }
-        }
-    }
-    match pytorch {
-        Some((py, torch)) if is_recorded || torch.is_in_forward_mode(py) => {
-            tell_autograd(py, kernel, arguments)
-        }
-        _ => Ok(()),
-    }
-}
-
-/// The argument if it is a tensor, or the tensor that it is a view of.
-#[inline(always)]
-fn tensor_in<'a, 'py>(argument: &'a Bound<'py, PyAny>) -> Option<(&'a Bound<'py, PyAny>, &'static PyTorch)> {
-    if CLASSES.is_buffer_or_number(argument) {
-        return None;
-    }
-    let (array, shortcut) = match classes::shortcut(argument)? {
-        Shortcut::View | Shortcut::Array => {
-            let view = StridedMemoryView::behind(argument)?.get();
-            let exporter = view.is_of_tensor().then(|| view.first_exporter(argument.py()))?;
-            (exporter, classes::shortcut(exporter)?)
-        }
-        shortcut => (argument, shortcut),
-    };
-    if let Shortcut::Library(Library::PyTorch(torch)) = shortcut { Some((array, torch)) } else { None }
 }

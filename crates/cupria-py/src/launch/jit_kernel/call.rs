@@ -12,7 +12,7 @@ use crate::error::{OrRaise, detached};
 use crate::foreign::numpy;
 use crate::foreign::scalars::small_int;
 use crate::launch::config_of;
-use crate::launch::setters::with_packer;
+use crate::launch::setters::{Purpose, with_packer};
 use crate::stream::{self, Accepted};
 use crate::{argument, current_stream};
 
@@ -153,12 +153,12 @@ fn launch(this: &JitKernel, call: &Call<'_, '_>) -> PyResult<()> {
     with_packer(
         stream,
         kernel.kernel(),
+        Purpose::Work,
         |packer| packer.convert_by_value(),
         arguments,
         |packer| {
             // SAFETY: what a kernel does is its author's concern.
             detached(py, || unsafe { kernel.launch(packer, &config) })
         },
-    )?;
-    arrays::tell_pytorch(kernel, arguments)
+    )
 }

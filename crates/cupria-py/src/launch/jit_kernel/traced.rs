@@ -8,7 +8,7 @@ use pyo3::types::{PyDict, PyTuple};
 
 use super::{JitKernel, arrays};
 use crate::foreign::{numpy, torch};
-use crate::launch::setters::with_packer;
+use crate::launch::setters::{Purpose, with_packer};
 
 /// Gives PyTorch a call that has failed with `error`, if it is tracing that.
 #[cold]
@@ -66,8 +66,13 @@ impl JitKernel {
         let arguments = arguments.as_slice();
         let kernel = self.compile(py, device, &Vec::from_iter(arguments.iter().map(arrays::data_type)))?;
         let start = |packer: &mut Packer<'_>| packer.convert_by_value();
-        with_packer(Stream::default_stream(), kernel.kernel(), start, arguments, |packer| {
-            read(kernel, packer)
-        })
+        with_packer(
+            Stream::default_stream(),
+            kernel.kernel(),
+            Purpose::Preparation,
+            start,
+            arguments,
+            |packer| read(kernel, packer),
+        )
     }
 }

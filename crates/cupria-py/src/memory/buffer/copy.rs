@@ -7,6 +7,7 @@ use pyo3::types::PySlice;
 
 use super::Buffer;
 use crate::error::detached;
+use crate::foreign::torch::autograd;
 use crate::memory::MemoryResource;
 use crate::memory::batch::read_options;
 use crate::stream;
@@ -37,9 +38,12 @@ impl Buffer {
                 watch::before_write(destination)?;
                 Self::copy(this, destination.get(), stream, options)
             }
-            Err(_) => this.copy_with_array("dst", &destination, stream, options, |buffer, view, stream| {
-                watch::before_write_to(view).and_then(|()| buffer.copy_to_view(view, stream))
-            }),
+            Err(_) => {
+                this.copy_with_array("dst", &destination, stream, options, |buffer, view, stream| {
+                    watch::before_write_to(view).and_then(|()| buffer.copy_to_view(view, stream))
+                })?;
+                autograd::note_copy(None, &destination)
+            }
         }?;
         Ok(destination)
     }

@@ -139,7 +139,9 @@ fn assign_view(destination: &Array, source: &Bound<'_, StridedMemoryView>) -> Py
 }
 
 pub(super) fn assign(destination: &Array, value: &Bound<'_, PyAny>) -> PyResult<()> {
-    assign_view(destination, &values_of(value, Some(&element_of(destination.as_view(value.py()))))?)
+    let view = destination.as_view(value.py());
+    assign_view(destination, &values_of(value, Some(&element_of(view)))?)?;
+    crate::foreign::torch::autograd::note_copy(Some(value), view)
 }
 
 fn copy_to_device(source: &Bound<'_, StridedMemoryView>) -> PyResult<Array> {

@@ -25,7 +25,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use smallvec::SmallVec;
 
 pub use self::lazy::LazyKernel;
 pub(crate) use self::source::default_cache;
@@ -73,7 +72,6 @@ struct Origin {
 pub struct JitKernel {
     kernel: Kernel,
     block: u32,
-    written: SmallVec<[u16; 8]>,
     code: ObjectCode,
     /// The largest array that the latest launch copied, and how many launches in a row have copied it.
     copies: Arc<Mutex<(Range<u64>, u32)>>,
@@ -223,21 +221,13 @@ impl JitKernel {
     fn new(code: ObjectCode, name: &str, device: Device) -> Result<Self> {
         let kernel = code.kernel(name)?;
         let block = kernel.attributes(device).max_threads_per_block()?.clamp(1, 256).unsigned_abs();
-        let positions = 0..kernel.parameters().map_or(0, <[_]>::len) as u16;
-        let written = positions.filter(|&position| kernel.may_write(position.into()) == Some(true)).collect();
-        Ok(Self { kernel, block, written, code, copies: Arc::default() })
+        Ok(Self { kernel, block, code, copies: Arc::default() })
     }
 
     /// What to launch.
     #[inline]
     pub fn kernel(&self) -> &Kernel {
         &self.kernel
-    }
-
-    /// The positions of the parameters that are known to be [written](Kernel::may_write).
-    #[inline(always)]
-    pub fn written(&self) -> impl Iterator<Item = usize> {
-        self.written.iter().map(|&position| position.into())
     }
 
     /// All of the compiled source, with its variables and any other kernels.

@@ -1,0 +1,184 @@
+"""Every way to write a tensor tells autograd. `jit` kernels have more tests in test_pytorch_graphs.py."""
+
+import gc
+import weakref
+
+import numpy as np
+import pytest
+from helpers.support import compiled, kernel
+
+import cupria
+from cupria import testing
+from cupria.core import LaunchConfig, ObjectCode, PreparedLaunch, launch
+from cupria.core.graph import GraphDefinition
+from cupria.core.texture import OpaqueArrayOptions
+from cupria.core.utils import StridedMemoryView
+
+torch = pytest.importorskip("torch", reason="needs PyTorch")
+
+from torch.autograd import forward_ad  # noqa: E402
+from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
+
+COPY = 'extern "C" __global__ void k(const float *from, float *to) { to[threadIdx.x] = from[threadIdx.x]; }'
+TAKES_MAP = """struct alignas(64) Map { char bytes[128]; };
+extern "C" __global__ void k(const float *, const __grid_constant__ Map map) {}"""
+PAIR = LaunchConfig(grid=1, block=2)
+view = StridedMemoryView.from_any_interface
+
+
+@pytest.fixture(autouse=True)
+def on_cuprias_device(device):
+    torch.set_default_device("cuda" if testing.backend() == "gpu" else None)
+    yield
+    torch.set_default_device(None)
+
+
+def by_node(stream, x, y):
+    definition = GraphDefinition()
+    definition.launch(PAIR, kernel(COPY), x, y)
+    definition.instantiate().launch(stream)
+
+
+def by_assignment(stream, x, y):
+    if not y.is_cuda:
+        pytest.skip("needs a GPU: an Array is a copy of a tensor on the host")
+    cupria.asarray(y)[:] = x
+
+
+WAYS = {
+    "launch": lambda stream, x, y: launch(stream, PAIR, kernel(COPY), x, y),
+    "launch on views": lambda stream, x, y: launch(stream, PAIR, kernel(COPY), view(x), view(y)),
+    "prepared": lambda stream, x, y: PreparedLaunch(stream, PAIR, kernel(COPY), x, y).launch(),
+    "node": by_node,
+    "copy_from": lambda stream, x, y: view(y).copy_from(view(x), stream),
+    "copy_to": lambda stream, x, y: view(x).copy_to(view(y), stream),
+    "assignment": by_assignment,
+}
+
+
+@pytest.fixture(params=WAYS.values(), ids=WAYS)
+def copy(request, stream):
+    def run(x, y):
+        request.param(stream, x, y)
+        stream.sync()
+        return y
+
+    return run
+
+
+def test_a_gradient_is_not_dropped_in_silence(copy):
+    x = torch.ones(2, requires_grad=True)
+    y = copy(x * 2, torch.zeros(2))
+    assert y.tolist() == [2, 2]
+    with pytest.raises(RuntimeError, match=r"no gradient for (kernel k|a copy)"):
+        (x + y).sum().backward()
+
+
+def test_a_saved_tensor_may_be_read_but_not_written(copy):
+    weight, x = torch.ones(2, requires_grad=True), torch.full((2,), 3.0)
+    loss = (weight * x).sum()
+    copy(x, torch.zeros(2))
+    loss.backward(retain_graph=True)
+    assert weight.grad.tolist() == [3, 3]
+    copy(torch.zeros(2), x)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_a_function_gives_its_own_gradient(copy):
+    class Copied(torch.autograd.Function):
+        forward = staticmethod(lambda context, x: copy(x, torch.empty_like(x)))
+        backward = staticmethod(lambda context, gradient: copy(gradient.contiguous(), torch.empty(2)))
+
+    x = torch.ones(2, requires_grad=True)
+    Copied.apply(x.exp2()).sum().backward()
+    assert x.grad.tolist() == pytest.approx([2 * np.log(2)] * 2)
+
+
+def test_work_that_needs_no_gradient_leaves_no_history(copy):
+    x = torch.ones(2, requires_grad=True)
+    with torch.no_grad():
+        assert not copy(x, torch.zeros(2)).requires_grad
+    assert not copy(x.detach(), torch.zeros(2)).requires_grad
+
+
+def test_a_tangent_is_not_dropped_in_silence(copy):
+    with forward_ad.dual_level(), pytest.raises(RuntimeError, match="forward-mode autograd"):
+        copy(forward_ad.make_dual(torch.ones(2), torch.ones(2)), torch.zeros(2))
+
+
+@pytest.mark.parametrize("is_opaque", [False, True])
+def test_a_copy_from_cuprias_memory_changes_the_version(device, stream, is_opaque):
+    options = OpaqueArrayOptions(shape=(2,), format="float32", num_channels=1)
+    source = device.create_opaque_array(options) if is_opaque else device.allocate(8, stream=stream)
+    x, y = torch.ones(2), torch.zeros(2)
+    source.copy_from(x, stream=stream)
+    source.copy_to(y, stream=stream)
+    stream.sync()
+    assert (y.tolist(), x._version) == ([1, 1], 0) and y._version > 0
+
+
+def test_each_prepared_launch_is_a_write_and_preparing_is_none(stream):
+    x, y = torch.ones(2), torch.zeros(2)
+    prepared, versions = PreparedLaunch(stream, PAIR, kernel(COPY), x, y), []
+    for _ in range(2):
+        versions.append(y._version)
+        prepared.launch()
+    assert (versions, y._version, x._version) == ([0, 1], 2, 0)
+
+
+def test_a_cycle_through_a_prepared_launch_is_collected(device, stream):
+    x = torch.ones(2)
+    x.launch = PreparedLaunch(stream, PAIR, kernel(COPY), x, torch.zeros(2))
+    reference = weakref.ref(x)
+    del x
+    gc.collect()
+    assert reference() is None
+
+
+def test_a_launch_that_is_refused_changes_nothing(stream):
+    x, y = torch.ones(2, requires_grad=True), torch.zeros(2)
+    with pytest.raises(Exception, match="block"):
+        launch(stream, LaunchConfig(grid=1, block=4096), kernel(COPY), x, y)
+    assert (y._version, y.requires_grad) == (0, False)
+
+
+def test_a_kernel_with_no_types_drops_no_gradient_and_raises_no_false_alarm(stream):
+    untyped = ObjectCode.from_ptx(bytes(compiled(COPY, "ptx").code)).get_kernel("k")
+    x, y = torch.ones(2, requires_grad=True), torch.zeros(2)
+    saved = x.exp2()
+    with torch.no_grad():
+        launch(stream, PAIR, untyped, saved, y)
+    saved.sum().backward()
+    assert x.grad.tolist() == pytest.approx([2 * np.log(2)] * 2)
+    stream.sync()
+    launch(stream, PAIR, untyped, x, y)
+    stream.sync()
+    with pytest.raises(RuntimeError, match="no gradient for kernel k"):
+        (x + y).sum().backward()
+
+
+@pytest.mark.gpu
+@pytest.mark.hopper
+def test_a_kernel_may_write_through_a_tensor_map(stream):
+    x, y = torch.ones(2, requires_grad=True), torch.zeros(16, 16)
+    launch(stream, PAIR, kernel(TAKES_MAP), x, view(y).as_tensor_map((8, 8)))
+    with pytest.raises(RuntimeError, match="no gradient for kernel k"):
+        (x.sum() + y.sum()).backward()
+
+
+def test_an_input_with_a_history_is_remembered_through_many_kernels(stream):
+    hidden = torch.ones(2, requires_grad=True) * 2
+    first, second = torch.zeros(2), torch.zeros(2)
+    launch(stream, PAIR, kernel(COPY), hidden, first)
+    for _ in range(100):
+        launch(stream, PAIR, kernel(COPY), first, second)
+        first, second = second, first
+    stream.sync()
+    with pytest.raises(RuntimeError, match="no gradient for kernel k"):
+        torch.autograd.grad((first + hidden).sum(), hidden)
+
+
+def test_a_launch_on_views_is_not_left_out_of_a_trace(stream):
+    with pytest.raises(RuntimeError, match="PyTorch is tracing"):
+        make_fx(lambda x, y: WAYS["launch on views"](stream, x, y))(torch.ones(2), torch.zeros(2))
