@@ -40,7 +40,7 @@ impl Context {
             Owned::create(self, "an array", create, driver::cuArrayDestroy)
         }?;
         owned.bytes = Some(options.size());
-        Ok(OpaqueArray { raw: owned.raw, options, context: self.clone(), memory: owned.into_operand() })
+        Ok(OpaqueArray { raw: owned.raw, options, context: self.clone(), memory: owned.into_operand(None) })
     }
 
     /// Allocates a mipmap whose level 0 is as `options` say. It has no more `levels` than its shape allows.
@@ -58,7 +58,7 @@ impl Context {
         owned.bytes = Some(options.size());
         let raw = owned.raw;
         let context = self.clone();
-        Ok(MipmappedArray { raw, options, levels, context, memory: owned.into_operand() })
+        Ok(MipmappedArray { raw, options, levels, context, memory: owned.into_operand(None) })
     }
 }
 

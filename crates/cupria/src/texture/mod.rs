@@ -20,6 +20,8 @@ mod graphics;
 mod object;
 mod resource;
 
+use std::sync::Arc;
+
 use cupria_sys::driver;
 
 pub use self::array::{MipmappedArray, OpaqueArray};
@@ -31,7 +33,7 @@ use crate::context::{ContextLifetime, outside_capture};
 use crate::error::fetch;
 use crate::memory::with_room;
 use crate::track::{self, Operand, Postponed, Tracked};
-use crate::{Context, Result};
+use crate::{Context, Result, SharedOwner};
 
 /// A handle, its context, and the memory that it refers to.
 struct Owned<H: Copy + Send + 'static> {
@@ -62,12 +64,15 @@ impl<H: Copy + Default + Send> Owned<H> {
         Ok(Self { raw, what, destroy, context: context.clone(), lifetime, memory: None, bytes: None })
     }
 
-    fn into_operand(self) -> Operand
+    /// Tuning looks among an operand's owners for an array that a kernel may write.
+    fn into_operand(self, written: Option<&OpaqueArray>) -> Operand
     where
         H: Sync,
     {
         let lifetime = self.lifetime;
-        Operand::Object(Tracked::new(vec![std::sync::Arc::new(self)], lifetime))
+        let mut owners: Vec<SharedOwner> = vec![Arc::new(self)];
+        owners.extend(written.map(|array| Arc::new(array.clone()) as _));
+        Operand::Object(Tracked::new(owners, lifetime))
     }
 }
 

@@ -1,13 +1,11 @@
 //! The handles through which kernels sample and write arrays.
 
-use std::sync::Arc;
-
 use cupria_sys::driver::{self, CUDA_TEXTURE_DESC, CUaddress_mode, CUfilter_mode};
 
 use super::resource::Memory;
 use super::{ArrayFormat, OpaqueArray, Owned, TextureResource};
-use crate::track::{Operand, Tracked};
-use crate::{Argument, Context, Device, Error, Result, SharedOwner, Submission, Value};
+use crate::track::Operand;
+use crate::{Argument, Context, Device, Error, Result, Submission, Value};
 
 /// What a coordinate outside the texture reads.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -146,11 +144,7 @@ macro_rules! objects {
                 let device = owned.context.device();
                 let memory = resource.operand();
                 owned.memory = Some(memory.clone());
-                let lifetime = owned.lifetime;
-                let mut owners: Vec<SharedOwner> = vec![Arc::new(owned)];
-                // Tuning looks among the owners for what to save.
-                owners.extend(written.map(|array| Arc::new(array.clone()) as _));
-                Self { raw, device, operands: [Operand::Object(Tracked::new(owners, lifetime)), memory] }
+                Self { raw, device, operands: [owned.into_operand(written), memory] }
             }
 
             /// The driver's handle, for a kernel that wants it in a struct or in memory.
