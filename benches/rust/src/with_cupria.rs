@@ -35,7 +35,7 @@ pub fn set_up(code: &ObjectCode) -> Result<Box<dyn Contender>> {
 
 impl Contender for Cupria {
     fn stream(&self) -> CUstream {
-        self.stream.raw()
+        self.stream.raw_for_call()
     }
 
     fn burst(&mut self, call: Call) -> Burst<'_> {

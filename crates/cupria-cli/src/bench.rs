@@ -101,7 +101,7 @@ impl Timer {
         let addresses = [x.address(), y.address()];
         let n = 32_i32;
         let launch = entry::cuLaunchKernel.get()?;
-        let raw = stream.raw();
+        let raw = stream.raw_for_call();
         let config = LaunchConfig::new(1, 32);
         fn place<T>(value: &T) -> *mut c_void {
             from_ref(value).cast_mut().cast()
@@ -147,7 +147,7 @@ impl Timer {
         let allocate = entry::cuMemAllocAsync.get()?;
         let free = entry::cuMemFreeAsync.get()?;
         let stream = self.stream.clone();
-        let raw = self.stream.raw();
+        let raw = self.stream.raw_for_call();
         for (name, size) in ALLOCATIONS {
             let bare = || {
                 let mut address = 0;
@@ -168,7 +168,7 @@ impl Timer {
         let source = from.address();
         let destination = to.address();
         let size = from.len();
-        let raw = stream.raw();
+        let raw = stream.raw_for_call();
         // SAFETY: the buffers have one size and stay borrowed, and each copy is waited for.
         let bare = || entry::cuMemcpyAsync.check(unsafe { copy(destination, source, size, raw) });
         self.compare(name, Some(size), bare, || stream.copy(from, to))

@@ -53,7 +53,7 @@ pub struct Stream {
 impl From<cupria::Stream> for Stream {
     #[inline]
     fn from(stream: cupria::Stream) -> Self {
-        Self { address: stream.raw().0.addr(), stream: Closable::new(stream) }
+        Self { address: stream.raw_for_call().0.addr(), stream: Closable::new(stream) }
     }
 }
 
@@ -67,7 +67,8 @@ pub fn default_streams(py: Python<'_>) -> PyResult<&'static [Py<Stream>; 2]> {
 }
 
 pub fn default_stream(py: Python<'_>) -> PyResult<&'static Py<Stream>> {
-    Ok(&default_streams(py)?[usize::from(cupria::Stream::default_stream().raw() == CU_STREAM_PER_THREAD)])
+    Ok(&default_streams(py)?
+        [usize::from(cupria::Stream::default_stream().raw_for_call() == CU_STREAM_PER_THREAD)])
 }
 
 /// A stream that was passed to a call, kept open until the call returns.
@@ -275,8 +276,7 @@ impl Stream {
     /// The driver's CUstream.
     #[getter]
     fn handle<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        self.try_open(py).iter().for_each(|stream| stream.expose());
-        handle(py, HandleKind::CUstream, self.address_if_open() as u64)
+        handle(py, HandleKind::CUstream, self.try_open(py).map_or(0, |stream| stream.raw().0 as u64))
     }
 
     /// Whether the stream runs independently of the legacy default stream.
@@ -322,8 +322,7 @@ impl Stream {
     }
 
     fn __cuda_stream__(&self, py: Python<'_>) -> PyResult<(u8, usize)> {
-        self.open(py)?.expose();
-        Ok((0, self.address))
+        Ok((0, self.open(py)?.raw().0.addr()))
     }
 
     /// The resources that the stream's work runs on.

@@ -288,19 +288,21 @@ impl Stream {
         Self { owner: owner.filter(|_| !is_default(raw)).map(Arc::from), ..Self::of_handle(raw) }
     }
 
-    /// The driver's handle.
-    #[inline]
+    /// The driver's handle. This crate cannot see what other code enqueues through it, so from now on each allocation
+    /// on the stream records an event, and an open [batch](Self::batch) collects no more.
     pub fn raw(&self) -> CUstream {
-        self.raw
-    }
-
-    /// Call this before the handle goes to other code, whose work on the stream this crate does not see.
-    #[doc(hidden)]
-    pub fn expose(&self) {
         self.leave_batch();
         if self.known_state().is_some_and(|state| !state.progress.may_be_held_up()) && !driver::forked() {
             track::blocking(|| self.prepare_for_hold_up());
         }
+        self.raw
+    }
+
+    /// The handle, for a caller that enqueues nothing that could wait for later work.
+    #[inline]
+    #[doc(hidden)]
+    pub fn raw_for_call(&self) -> CUstream {
+        self.raw
     }
 
     /// Whether `raw` is this stream's handle. A null one is the legacy default stream's.
@@ -308,7 +310,7 @@ impl Stream {
     #[doc(hidden)]
     pub fn has_handle(&self, raw: CUstream) -> bool {
         let canonical = |raw: CUstream| if raw.is_null() { CU_STREAM_LEGACY } else { raw };
-        canonical(raw) == canonical(self.raw())
+        canonical(raw) == canonical(self.raw)
     }
 
     /// Whether this is the legacy or a per-thread default stream.
@@ -669,7 +671,7 @@ impl Trace for Stream {
 
 impl PartialEq for Stream {
     fn eq(&self, other: &Self) -> bool {
-        self.raw() == other.raw()
+        self.raw == other.raw
     }
 }
 
@@ -677,6 +679,6 @@ impl Eq for Stream {}
 
 impl fmt::Debug for Stream {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "Stream({:p})", self.raw().0)
+        write!(formatter, "Stream({:p})", self.raw.0)
     }
 }

@@ -168,14 +168,14 @@ pub fn request_for<'py>(
 ) -> PyResult<(Bound<'py, PyAny>, Option<Producer>)> {
     // A capture cannot wait for work outside it.
     let is_capturing = !stream.is_default() && detached(object.py(), || stream.is_capturing())?;
-    let capsule = request(object, (!is_capturing).then_some(stream.raw()))?;
+    let capsule = request(object, (!is_capturing).then_some(stream.raw_for_call()))?;
     // SAFETY: the capsule keeps its tensor valid.
     let (tensor, _) = unsafe { contents(&capsule)?.read() }.or_raise()?;
     let producer = match tensor.device.ordinal() {
         device @ Some(_) if is_capturing => Some(
             Producer::new(CU_STREAM_LEGACY, device).asking(tensor.data.addr() as u64, order_legacy_stream),
         ),
-        device @ Some(_) if stream.is_default() => Some(Producer::new(stream.raw(), device)),
+        device @ Some(_) if stream.is_default() => Some(Producer::new(stream.raw_for_call(), device)),
         _ => None,
     };
     Ok((capsule, producer))

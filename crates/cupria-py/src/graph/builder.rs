@@ -285,7 +285,7 @@ impl GraphBuilder {
     }
 
     fn __cuda_stream__(&self, py: Python<'_>) -> PyResult<(u32, usize)> {
-        Ok((0, self.open_stream()?.open(py)?.raw().0.addr()))
+        Ok((0, self.open_stream()?.open(py)?.raw_for_call().0.addr()))
     }
 
     /// A condition for this graph's conditionals. With a `default_value`, each launch starts from that.

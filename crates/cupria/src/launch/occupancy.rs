@@ -64,7 +64,7 @@ impl Kernel {
         ask: impl FnOnce(*mut i32, CUfunction, &CUlaunchConfig) -> Result<(), driver::Error>,
     ) -> Result<u32> {
         let mut attributes = Attributes::new();
-        let raw = config.as_raw(stream.raw(), &mut attributes)?;
+        let raw = config.as_raw(stream.raw_for_call(), &mut attributes)?;
         self.occupancy(&stream.context()?)
             .with_function(config.shared_memory, |function| fetch(|answer| ask(answer, function, &raw)))
             .map(|answer| answer as u32)

@@ -147,11 +147,16 @@ impl Capture {
 
     /// A stream stays in a capture until its end, so all the further work of `guest` must be joined to `host`.
     pub(super) fn admit(&self, guest: &Stream, host: Stream) {
-        self.contents.lock().guests.push((guest.raw(), host));
+        self.contents.lock().guests.push((guest.raw_for_call(), host));
     }
 
     pub(super) fn host_of(&self, guest: &Stream) -> Option<Stream> {
-        self.contents.lock().guests.iter().find(|(raw, _)| *raw == guest.raw()).map(|(_, host)| host.clone())
+        self.contents
+            .lock()
+            .guests
+            .iter()
+            .find(|(raw, _)| *raw == guest.raw_for_call())
+            .map(|(_, host)| host.clone())
     }
 
     pub(crate) fn keep_kernel(&self, function: CUfunction, kernel: &Kernel) {

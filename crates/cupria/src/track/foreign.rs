@@ -198,7 +198,7 @@ impl Producer {
     pub(super) fn is(&self, stream: &Stream) -> bool {
         let is_on = |ordinal| stream.known_state().is_some_and(|state| state.device == ordinal);
         stream.has_handle(self.stream)
-            && stream.reachable() == stream.raw()
+            && stream.reachable() == stream.raw_for_call()
             && (!is_default(self.stream) || self.device.is_none_or(is_on))
     }
 

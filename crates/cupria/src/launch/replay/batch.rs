@@ -383,7 +383,7 @@ impl Stream {
 
     /// Sends what the stream's batch has collected, and has that collect no more: for a handle that goes to other code.
     pub(crate) fn leave_batch(&self) {
-        if let Some(state) = find_open(self.raw()) {
+        if let Some(state) = find_open(self.raw_for_call()) {
             track::blocking(|| {
                 let _visit = state.visit();
                 state.batching.collector.store(0, Relaxed);
