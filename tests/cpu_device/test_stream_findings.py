@@ -156,6 +156,41 @@ def a_use_before_a_stream_ordered_allocation(s, bug):
     launch(s.b, WARP, kernel(ADD), s.y, int(address))
 
 
+def a_free_before_its_allocation(s, bug):
+    if s.pause:
+        host_launch(s.a, lambda: time.sleep(s.pause))
+    address = ok(cu.cuMemAllocAsync(SIZE, s.a.handle))
+    if not bug:
+        s.b.wait(s.a)
+    ok(cu.cuMemFreeAsync(address, s.b.handle))
+    s.produce(s.b)
+    s.consume(s.b)
+
+
+def a_graphs_allocation_before_the_free_of_its_last(s, bug):
+    definition = GraphDefinition()
+    block = definition.allocate(SIZE)
+    block.launch(WARP, kernel(PUT), block.dptr, 6).launch(WARP, kernel(ADD), s.y, block.dptr)
+    graph = definition.instantiate()
+    for _ in range(2):
+        graph.launch(s.a)
+        s.b.wait(s.a)
+        ok(cu.cuMemFreeAsync(block.dptr, s.b.handle))
+        time.sleep(s.pause)
+        if not bug:
+            s.a.wait(s.b)
+
+
+def a_plain_free_of_a_pools_memory_with_no_wait(s, bug):
+    address = ok(cu.cuMemAllocAsync(SIZE, s.a.handle))
+    launch(s.a, WARP, kernel(PUT), int(address), 6)
+    launch(s.a, WARP, kernel(ADD), s.y, int(address))
+    time.sleep(s.pause)
+    if not bug:
+        s.a.sync()
+    cu.cuMemFree(address)
+
+
 def a_flag_between_kernels_with_no_fence(s, bug):
     launch(s.a, ONE, kernel(SIGNAL), s.x, s.flag, not bug)
     launch(s.b, WARP, kernel(AWAIT), s.y, s.x, s.flag)

@@ -55,8 +55,8 @@ pub struct Shadow {
     range: Range<u64>,
     writers: Writers,
     chunks: Box<[OnceLock<Chunk>]>,
-    /// A stream-ordered allocation counts as a write of every byte that leaves it uninitialised.
-    allocated_by: Mutex<Option<TaskId>>,
+    /// The latest stream-ordered allocation or free. Each counts as a write of every byte that leaves it uninitialised.
+    renewed_by: Mutex<Option<TaskId>>,
     /// The tasks that have touched it, and those before them.
     users: Mutex<Progress>,
     /// What came before the flags that were set in it.
@@ -79,20 +79,23 @@ fn pieces(range: Range<u64>, size: u64) -> impl Iterator<Item = Range<u64>> {
     numbers.map(move |number| range.start.max(number * size)..range.end.min((number + 1) * size))
 }
 
+fn whole_write(task: TaskId) -> AccessRecord {
+    AccessRecord { bytes: !0, ..AccessRecord::new(task, AccessKind::Write) }
+}
+
 impl Shadow {
     /// For the bytes at these addresses.
     pub fn new(range: Range<u64>, writers: Writers) -> Self {
         let chunks = (0..pages_in(&range).div_ceil(CHUNK)).map(|_| OnceLock::new()).collect();
-        let (allocated_by, users, signalled) = Default::default();
-        Self { range, writers, chunks, allocated_by, users, signalled }
+        let (renewed_by, users, signalled) = Default::default();
+        Self { range, writers, chunks, renewed_by, users, signalled }
     }
 
     fn blank(&self) -> Page {
         let mut line = Line::default();
         line.written = if self.writers == Writers::Device { 0 } else { !0 };
-        if let Some(task) = *self.allocated_by.lock() {
-            let visit = AccessRecord { bytes: !0, ..AccessRecord::new(task, AccessKind::Write) };
-            line.record(&visit, false, |_| true, |_| {});
+        if let Some(task) = *self.renewed_by.lock() {
+            line.record(&whole_write(task), false, |_| true, |_| {});
         }
         Page::Whole(line)
     }
@@ -196,11 +199,11 @@ impl Shadow {
         self.record(task, AccessKind::Write, self.range.clone())
     }
 
-    /// Has all uses follow `task`, a stream-ordered allocation. Returns one that has run without doing so.
-    /// The allocation is no user itself, since `cuMemFree` asks only that the accesses have finished.
-    pub(crate) fn allocate(&self, task: &Task) -> Option<(AccessRecord, u64)> {
-        *self.allocated_by.lock() = Some(task.id);
-        self.use_beside(task)
+    /// Has all later work follow `task`, a stream-ordered allocation or free. Returns earlier work that it does not follow.
+    pub(crate) fn renew(&self, task: &Task) -> Option<(AccessRecord, u64)> {
+        let former = self.renewed_by.lock().replace(task.id).filter(|&former| !task.follows(former));
+        let former = former.map(|former| (whole_write(former), self.range.start));
+        self.use_beside(task).or(former)
     }
 
     /// Forgets all accesses, for a graph's memory that is allocated again.

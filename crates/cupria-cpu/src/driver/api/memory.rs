@@ -12,6 +12,7 @@ use crate::driver::graph::capture;
 use crate::driver::graph::memory::Block;
 use crate::driver::memory::allocation::Kind;
 use crate::driver::memory::{address_space, budget};
+use crate::driver::work::findings::{self, LifetimeStep};
 
 /// A pitch is a multiple of this, as on a GPU.
 const ROW_ALIGNMENT: usize = 512;
@@ -27,16 +28,22 @@ fn free(address: u64, is_right_kind: fn(&Kind) -> bool) -> Result {
         return Ok(());
     }
     capture::refuse_unless_relaxed("a free outside a stream")?;
-    let is_pooled = address_space::find_to_free(address, is_right_kind)?.kind.pool().is_some();
+    let found = address_space::find_to_free(address, is_right_kind)?;
     let free = || {
         address_space::free(address);
         Ok(())
     };
-    if !is_pooled {
+    if found.kind.pool().is_none() {
+        drop(found);
         return context::after_all_work(free);
     }
     let mut outcome = Ok(());
-    progress::after(progress::of_host(), || outcome = address_space::check_free(address));
+    progress::after(progress::of_host(), || {
+        outcome = findings::check_lifetime(found.region.shadow.as_deref(), LifetimeStep::FreeAtOnce)
+    });
+    if let (Err(race), Ok(context)) = (&outcome, Context::current()) {
+        context.set_fault(race.clone());
+    }
     free().and(outcome)
 }
 

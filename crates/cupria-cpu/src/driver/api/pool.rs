@@ -21,7 +21,7 @@ use crate::driver::memory::allocation::Kind;
 use crate::driver::memory::location::{Location, Rights, ordinal};
 use crate::driver::memory::pool::{Pool, Properties};
 use crate::driver::memory::shared_pool::PoolFile;
-use crate::driver::work::findings;
+use crate::driver::work::findings::{self, LifetimeStep};
 
 /// The pools that were chosen in place of default ones.
 static CHOSEN: Mutex<BTreeMap<Properties, usize>> = Mutex::new(BTreeMap::new());
@@ -109,9 +109,8 @@ fn allocate(size: usize, pool: CUmemoryPool, stream: &Stream) -> Result<u64> {
     let address = address_space::allocate(size, Kind::Pooled(pool, None), &stream.context)?;
     if findings::are_sought() {
         let context = stream.context.clone();
-        let check =
-            move || address_space::check_allocation(address).unwrap_or_else(|race| context.set_fault(race));
-        stream.mark(None, check).inspect_err(|_| address_space::free(address))?;
+        let check = address_space::lifetime_check(address, LifetimeStep::Allocation);
+        stream.mark(None, move || check(&context)).inspect_err(|_| address_space::free(address))?;
     }
     Ok(address)
 }

@@ -16,6 +16,7 @@ use crate::driver::memory::allocation::{Allocation, Kind};
 use crate::driver::memory::budget::Charge;
 use crate::driver::memory::location::Location;
 use crate::driver::memory::pool::{CHUNK, Gauge};
+use crate::driver::work::findings::LifetimeStep;
 
 static BLOCKS: Mutex<BTreeMap<u64, Weak<Block>>> = Mutex::new(BTreeMap::new());
 static USAGE: Mutex<BTreeMap<usize, Usage>> = Mutex::new(BTreeMap::new());
@@ -145,7 +146,7 @@ impl Block {
 
     /// At its turn in a stream or a graph.
     pub fn appear(&self, context: &Context) {
-        address_space::check_allocation(self.address).unwrap_or_else(|race| context.set_fault(race));
+        address_space::lifetime_check(self.address, LifetimeStep::Allocation)(context);
         address_space::find(self.address)
             .and_then(|found| found.region.shadow.clone())
             .inspect(|shadow| shadow.reset());
@@ -154,7 +155,7 @@ impl Block {
 
     /// The same.
     pub fn vanish(&self, context: &Context) {
-        address_space::check_free(self.address).unwrap_or_else(|race| context.set_fault(race));
+        address_space::lifetime_check(self.address, LifetimeStep::FreeInOrder)(context);
         self.set_present(false);
     }
 

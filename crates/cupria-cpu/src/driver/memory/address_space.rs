@@ -24,7 +24,7 @@ use crate::driver::device::settings;
 use crate::driver::handles;
 use crate::driver::system::{self, GRANULE};
 use crate::driver::work::conditions::Setter;
-use crate::driver::work::findings;
+use crate::driver::work::findings::{self, LifetimeStep};
 use crate::driver::work::queue::Point;
 use crate::memory::{GlobalMemory, Region};
 use crate::texture::{Image, Texture};
@@ -174,7 +174,7 @@ pub fn free_in_order(allocation: &Allocation, stream: &Stream) -> Result {
     let accounts = std::mem::take(&mut *allocation.accounts.lock());
     let context = stream.context.clone();
     let release = move || {
-        check_free(start).unwrap_or_else(|race| context.set_fault(race));
+        lifetime_check(start, LifetimeStep::FreeInOrder)(&context);
         free(start);
     };
     match stream.mark(None, release) {
@@ -261,14 +261,13 @@ pub fn find_range(address: u64, size: usize, access: CUmemAccess_flags) -> Resul
     Ok(found)
 }
 
-/// Checks that all uses of an allocation come after this thread's next task, which is its turn in a stream or a graph.
-pub fn check_allocation(start: u64) -> Result {
-    find(start).map_or(Ok(()), |allocation| findings::check_allocation(&allocation))
-}
-
-/// Checks that all uses of an allocation come before this thread's next task, which frees it.
-pub fn check_free(start: u64) -> Result {
-    find(start).map_or(Ok(()), |allocation| findings::check_free(&allocation))
+/// The [check](findings::check_lifetime) of the allocation that is now at `start`, to run at the step's turn, when
+/// that may have been freed. A race is a fault of the context.
+pub fn lifetime_check(start: u64, step: LifetimeStep) -> impl FnOnce(&Context) + Send {
+    let shadow = find(start).and_then(|allocation| allocation.region.shadow.clone());
+    move |context| {
+        findings::check_lifetime(shadow.as_deref(), step).unwrap_or_else(|race| context.set_fault(race));
+    }
 }
 
 pub fn free(start: u64) {

@@ -15,7 +15,6 @@ use crate::checks::{
 use crate::driver::call::{Result, fail};
 use crate::driver::device::settings;
 use crate::driver::memory::address_space;
-use crate::driver::memory::allocation::Allocation;
 use crate::output;
 
 pub const COPY: Operation = Operation { name: "memcpy", text: "a copy" };
@@ -157,7 +156,7 @@ impl Watch {
         let whereabouts = address_space::describe(address, &[]);
         let own = self.operation.text;
         let message = format!(
-            "a race at {whereabouts}: nothing orders {own} that {does} it with the {} by {}; one must wait for the other, \
+            "a race at {whereabouts}: nothing orders {own} {does} with the {} by {}; one must wait for the other, \
              through an event, a sync or an edge of the graph",
             earlier.noun(),
             other.text
@@ -179,7 +178,7 @@ impl Watch {
             AccessKind::FlagWrite | AccessKind::Post => shadow.signal(task, true),
             _ => {}
         }
-        self.note_race(if access_kind.writes() { "writes" } else { "reads" }, race);
+        self.note_race(if access_kind.writes() { "that writes it" } else { "that reads it" }, race);
     }
 
     /// Reports the uninitialised parts of a range that goes to the host, unless they look like padding.
@@ -202,22 +201,22 @@ impl Watch {
     }
 }
 
-/// Checks that all uses of an allocation come before its free, which is this thread's next task.
-pub fn check_free(allocation: &Allocation) -> Result {
-    let mut watch = Watch::begin(FREE);
-    let race = watch
-        .task
-        .as_ref()
-        .zip(allocation.region.shadow.as_ref())
-        .and_then(|(task, shadow)| shadow.use_beside(task));
-    watch.note_race("releases", race);
-    watch.end()
+/// What begins or ends the life of a pool's or a graph's memory.
+#[derive(Clone, Copy)]
+pub enum LifetimeStep {
+    Allocation,
+    FreeInOrder,
+    /// `cuMemFree` asks only that the accesses have finished, so it need not follow the allocation.
+    FreeAtOnce,
 }
 
-/// Checks that all uses of stream-ordered memory come after its allocation, which is this thread's next task.
-pub fn check_allocation(allocation: &Allocation) -> Result {
-    let mut watch = Watch::begin(ALLOCATION);
-    let watched = watch.task.as_ref().zip(allocation.region.shadow.as_ref());
-    watch.note_race("provides", watched.and_then(|(task, shadow)| shadow.allocate(task)));
+/// Checks that this thread's next task, which is `step`, comes after all earlier work on an allocation.
+pub fn check_lifetime(shadow: Option<&Shadow>, step: LifetimeStep) -> Result {
+    let mut watch = Watch::begin(if matches!(step, LifetimeStep::Allocation) { ALLOCATION } else { FREE });
+    let race = watch.task.as_ref().zip(shadow).and_then(|(task, shadow)| match step {
+        LifetimeStep::FreeAtOnce => shadow.use_beside(task),
+        _ => shadow.renew(task),
+    });
+    watch.note_race("of it", race);
     watch.end()
 }
