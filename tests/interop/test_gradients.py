@@ -5,7 +5,7 @@ import weakref
 
 import numpy as np
 import pytest
-from helpers.support import compiled, kernel
+from helpers.support import ONE, compiled, kernel
 
 import cupria
 from cupria import testing
@@ -100,6 +100,28 @@ def test_work_that_needs_no_gradient_leaves_no_history(copy):
     with torch.no_grad():
         assert not copy(x, torch.zeros(2)).requires_grad
     assert not copy(x.detach(), torch.zeros(2)).requires_grad
+
+
+def test_an_inference_tensor_does_not_drop_a_gradient(copy):
+    with torch.inference_mode():
+        y = torch.zeros(2)
+    assert copy(torch.ones(2), y).tolist() == [1, 1]
+    with pytest.raises(RuntimeError, match="may write to an inference tensor"):
+        copy(torch.ones(2, requires_grad=True), y)
+
+
+@pytest.mark.parametrize("qualifier", ["const", ""])
+def test_a_leaf_among_other_outputs_does_not_drop_a_gradient(stream, qualifier):
+    both = kernel(
+        f'extern "C" __global__ void k({qualifier} float *x, float *y, float *z) {{ *y = *z = *x; }}'
+    )
+    x, y = torch.ones(1, requires_grad=True), torch.zeros(1, requires_grad=True)
+    with pytest.raises(RuntimeError, match="may write to a leaf"):
+        launch(stream, ONE, both, x, y, torch.zeros(1))
+    weight = torch.nn.Parameter(torch.zeros(1))
+    launch(stream, ONE, both, x * 1, weight, torch.zeros(1))
+    stream.sync()
+    assert weight.tolist() == [1] and weight.is_leaf
 
 
 def test_a_tangent_is_not_dropped_in_silence(copy):

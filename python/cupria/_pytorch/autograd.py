@@ -8,8 +8,8 @@ import torch
 from torch.autograd import forward_ad
 
 ADVICE = (
-    "call it in a torch.autograd.Function. If it needs no gradient, call it under torch.no_grad(), or detach "
-    "its inputs, which a kernel must also declare const"
+    "if it needs none, call it under torch.no_grad(), and otherwise in a torch.autograd.Function. "
+    "Declare a kernel's inputs const, or they count as outputs"
 )
 # After so many kernels in a row a history keeps only what is still alive, or a loop would grow it for ever.
 MOST_CALLS = 16
@@ -32,7 +32,7 @@ class KernelWrite(torch.autograd.Function):
     def backward(context: Any, _: torch.Tensor) -> NoReturn:
         raise RuntimeError(
             f"autograd has no gradient for {context.cupria_work}; {ADVICE}. "
-            "torch.export keeps no gradient for a kernel, so train the module itself"
+            "If this is a program from torch.export, which keeps no gradient, train the module itself"
         )
 
 
@@ -100,11 +100,13 @@ def refuse_tangents(arguments: Iterable[object]) -> None:
         )
 
 
-def has_only_leaves_for_outputs(written: list[torch.Tensor], read: list[torch.Tensor]) -> bool:
-    """A leaf can have no history, so the gradient of what the kernel has read would be lost."""
+def loses_gradient_in_leaf(written: list[torch.Tensor], read: list[torch.Tensor]) -> bool:
+    """A leaf can have no history. A parameter among other outputs is taken for a weight that is updated."""
     outputs = [each for each in written if each.is_floating_point() or each.is_complex()]
-    are_leaves = [each.is_leaf and each.requires_grad for each in outputs]
-    return len(outputs) > 0 and all(are_leaves) and any([each.requires_grad for each in read])
+    leaves = [each for each in outputs if each.is_leaf and each.requires_grad]
+    if all([isinstance(each, torch.nn.Parameter) for each in leaves]):
+        return 0 < len(leaves) == len(outputs) and any([each.requires_grad for each in read])
+    return len([each for each in read + written if each.requires_grad]) > 1
 
 
 def note_work(work: str, written: list[torch.Tensor], read: list[torch.Tensor]) -> None:
@@ -112,13 +114,17 @@ def note_work(work: str, written: list[torch.Tensor], read: list[torch.Tensor]) 
     refuse_tangents([*written, *read])
     if not torch.is_grad_enabled():
         return
-    bases = [_base(each) for each in written]
-    if has_only_leaves_for_outputs(bases, read):
-        raise RuntimeError(f"autograd has no gradient for {work}; {ADVICE}")
+    bases = list({id(base): base for base in map(_base, written)}.values())
+    if loses_gradient_in_leaf(bases, read):
+        raise RuntimeError(f"autograd has no gradient for {work}, which may write to a leaf; {ADVICE}")
     # A kernel may read whatever it may write.
     inputs = [each for each in [*read, *bases] if each.requires_grad]
     for base in bases if inputs else ():
-        # An optimizer may update a weight.
         is_weight = base.is_leaf and base.requires_grad
-        if (base.is_floating_point() or base.is_complex()) and not base.is_inference() and not is_weight:
-            _note_write(work, base, [each for each in inputs if each is not base])
+        if is_weight or not (base.is_floating_point() or base.is_complex()):
+            continue
+        if base.is_inference():
+            raise RuntimeError(
+                f"autograd has no gradient for {work}, which may write to an inference tensor; {ADVICE}"
+            )
+        _note_write(work, base, [each for each in inputs if each is not base])

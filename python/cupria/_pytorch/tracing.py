@@ -16,7 +16,7 @@ from torch.fx.experimental.symbolic_shapes import (
 
 from cupria._native import Placeholder
 from cupria._pytorch import functional  # noqa: F401
-from cupria._pytorch.autograd import ADVICE, has_only_leaves_for_outputs, refuse_tangents
+from cupria._pytorch.autograd import ADVICE, loses_gradient_in_leaf, refuse_tangents
 from cupria._pytorch.keys import is_portable, kernel_of, portable_key_of
 from cupria._pytorch.operator import launch
 from cupria.core import LaunchConfig
@@ -121,7 +121,7 @@ def _static(value: object, otherwise: int) -> object:
 
 
 def _needs_gradient(written: list[torch.Tensor], read: list[torch.Tensor]) -> bool:
-    if has_only_leaves_for_outputs(written, read):
+    if loses_gradient_in_leaf(written, read):
         return True
     has_history = any([each.requires_grad for each in read + written])
     outputs = [each for each in written if not (each.is_leaf and each.requires_grad)]
