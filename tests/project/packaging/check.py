@@ -153,7 +153,8 @@ def check_sdist(home):
 
 
 def check_git(home):
-    do_the_main_job(install(f"git+{repository()}", home), home)
+    # The pip that comes with Python 3.11 takes no URL that lacks a host.
+    do_the_main_job(install(repository().replace("file://", "git+file://localhost", 1), home), home)
 
 
 def check_cargo_project(home):
