@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 import weakref
 
 import numpy as np
@@ -27,7 +28,7 @@ from helpers.support import ONE, STORE, kernel, output_of, pinned
 import cupria
 from cupria import testing
 from cupria.bindings import driver as cu
-from cupria.core import Buffer, MemoryResource, host_launch, launch
+from cupria.core import Buffer, MemoryResource, PinnedMemoryResource, host_launch, launch
 from cupria.core.graph import GraphDefinition
 from cupria.core.utils import StridedMemoryView
 
@@ -53,6 +54,45 @@ def test_an_exported_buffer_is_freed_after_the_consumers_work(device, stream, li
         overwrite_freed_blocks(stream)
     device.sync()
     assert seen.read() == 7
+
+
+@pytest.mark.parametrize("exported_as", EXPORTED_AS.values(), ids=EXPORTED_AS)
+@pytest.mark.parametrize("is_late", ["producer", "consumer"])
+def test_pinned_memory_is_ordered_with_a_consumer_that_names_a_stream(
+    device, stream, library, exported_as, is_late
+):
+    pool = PinnedMemoryResource({"max_size": 64 << 20})
+    filled(-1, stream, pool).close()
+    stream.sync()
+    with busy(stream if is_late == "producer" else library.current):
+        seen = library.clone(library.from_dlpack(exported_as(filled(7, stream, pool))))
+        overwrite_freed_blocks(stream, pool)
+    assert seen.read() == 7
+
+
+def test_a_capture_does_not_begin_in_the_middle_of_another_threads_free(device, stream):
+    is_freeing, seen = threading.Event(), []
+
+    class Slow(MemoryResource):
+        is_device_accessible, is_host_accessible, device_id = True, False, 0
+
+        def allocate(self, size, *, stream):
+            return Buffer.from_handle(
+                ok(cu.cuMemAllocAsync(size, stream.handle)), size, mr=self, stream=stream
+            )
+
+        def deallocate(self, address, size, *, stream):
+            is_freeing.set()
+            time.sleep(0.03)
+            seen.append(cu.cuMemFreeAsync(address, stream.handle)[0])
+
+    closing = threading.Thread(target=Slow().allocate(4, stream=stream).close)
+    closing.start()
+    assert is_freeing.wait(PATIENCE)
+    with stream.create_graph_builder() as builder:
+        builder.callback(lambda: None)
+        closing.join()
+    assert seen == [cu.CUresult.CUDA_SUCCESS]
 
 
 def test_an_exported_buffer_is_freed_after_each_of_its_consumers(device, stream, library, third_library):

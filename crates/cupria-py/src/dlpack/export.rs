@@ -51,6 +51,7 @@ pub fn check_is_in_place(
 /// What a consumer asks of `__dlpack__`.
 pub struct Request {
     pub consumer: Option<ConsumerStream>,
+    names_stream: bool,
     is_versioned: bool,
 }
 
@@ -64,7 +65,13 @@ impl Request {
         let (major, _) = max_version.map_or(Ok((0, 0)), read_version)?;
         let consumer = super::consumer("stream", stream)
             .map_err(|_| PyBufferError::new_err("stream must be None, -1 or a stream's handle"))?;
-        Ok(Self { consumer, is_versioned: major >= VERSION[0] })
+        let names_stream = stream.is_some_and(|stream| !stream.is_none());
+        Ok(Self { consumer, names_stream, is_versioned: major >= VERSION[0] })
+    }
+
+    /// The stream on which the consumer will use memory on `device`. With none named, it reads pinned memory on the host.
+    pub fn stream_for(&self, device: DeviceId) -> Option<ConsumerStream> {
+        self.consumer.filter(|_| device.has_streams() || (self.names_stream && device.is_device_accessible()))
     }
 
     /// A capsule that keeps alive whatever `view` does.
@@ -88,9 +95,6 @@ impl Request {
 
 /// The view to export to a consumer that works on this stream.
 pub fn used_on(py: Python<'_>, view: &StridedView, consumer: ConsumerStream) -> PyResult<StridedView> {
-    if !view.device().has_streams() {
-        return Ok(view.clone());
-    }
     let device =
         || view.device().ordinal().or_else(|| Some(cupria::Device::current_or_first().ok()?.ordinal()));
     let owner = (!consumer.wrap(None).is_default())
@@ -112,11 +116,13 @@ pub fn export<'py>(
     // SAFETY: the placement is the buffer's.
     let view = unsafe { StridedView::from_buffer_in(placement, buffer.clone(), layout, Some(DataType::I8)) }
         .or_raise()?;
-    let Some(consumer) = request.consumer.filter(|_| view.device().has_streams()) else {
-        return request.capsule(py, &view);
-    };
+    let Some(consumer) = request.stream_for(view.device()) else { return request.capsule(py, &view) };
+    order_after_buffer(py, &view, consumer)?;
+    request.capsule(py, &used_on(py, &view, consumer)?)
+}
+
+/// Orders later work on `consumer` after the work on the streams of the view's buffer.
+pub fn order_after_buffer(py: Python<'_>, view: &StridedView, consumer: ConsumerStream) -> PyResult<()> {
     // SAFETY: there is no producer.
-    detached(py, || unsafe { view.hand_over(None, &consumer.wrap(None)) })?;
-    let view = used_on(py, &view, consumer)?;
-    request.capsule(py, &view)
+    detached(py, || unsafe { view.hand_over(None, &consumer.wrap(None)) })
 }

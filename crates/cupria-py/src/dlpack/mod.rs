@@ -19,7 +19,7 @@ use pyo3::exceptions::{PyBufferError, PyValueError};
 use pyo3::prelude::*;
 
 pub use self::abi::{ExchangeApi, NO_STREAM, SetError};
-pub use self::export::{Request, check_is_in_place, device_of, export, used_on};
+pub use self::export::{Request, check_is_in_place, device_of, export, order_after_buffer, used_on};
 pub use self::import::{adopt, from_capsule, is_immutable, request, request_for, take};
 use crate::foreign::scalars::small_int;
 

@@ -103,11 +103,11 @@ unsafe extern "C" fn export(object: *mut ffi::PyObject, out: *mut *mut Versioned
     // SAFETY: the protocol promises a live object and a valid place.
     unsafe {
         answer(out, |py| {
-            let view = StridedMemoryView::held(&ready(py, object)?)?;
-            dlpack::used_on(py, &view, dlpack::ConsumerStream::LEGACY)?
-                .to_dlpack()
-                .map(release)
-                .map_err(refusal)
+            let mut view = StridedMemoryView::held(&ready(py, object)?)?;
+            if view.device().has_streams() {
+                view = dlpack::used_on(py, &view, dlpack::ConsumerStream::LEGACY)?;
+            }
+            view.to_dlpack().map(release).map_err(refusal)
         })
     }
 }

@@ -305,6 +305,11 @@ impl StridedMemoryView {
             // A view that DLPack cannot describe is refused before anything is ordered.
             view.as_tensor().map_err(dlpack::refusal)?;
             this.get().order(py, consumer)?;
+        }
+        if let Some(consumer) = request.stream_for(view.device()) {
+            if !view.device().has_streams() {
+                dlpack::order_after_buffer(py, &view, consumer)?;
+            }
             view = dlpack::used_on(py, &view, consumer)?;
         }
         request.capsule(py, &view)

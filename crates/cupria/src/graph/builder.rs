@@ -204,7 +204,7 @@ impl GraphBuilder {
         // This also finds out that the driver is too old, before anything changes.
         CaptureInfo::of(&self.stream)?;
         self.stream.prepare_for_hold_up();
-        match &self.graph {
+        track::between_releases(|| match &self.graph {
             Some(graph) => {
                 let mut state = graph.lock()?;
                 self.stream.within(|raw| {
@@ -214,10 +214,11 @@ impl GraphBuilder {
                     }?)
                 })?;
                 state.open_bodies.push(self.stream.clone());
+                Ok(())
             }
             // SAFETY: the stream is alive.
-            None => self.stream.within(|raw| Ok(unsafe { driver::cuStreamBeginCapture(raw, mode) }?))?,
-        }
+            None => self.stream.within(|raw| Ok(unsafe { driver::cuStreamBeginCapture(raw, mode) }?)),
+        })?;
         let capture = CaptureInfo::of(&self.stream).inspect_err(|_| match &self.graph {
             Some(graph) => _ = finish(&self.stream, graph, self.role),
             None => _ = end_capture(&self.stream).map(|raw| GraphDefinition::root(raw, true)),

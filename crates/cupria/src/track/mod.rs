@@ -17,8 +17,9 @@
 //! 7. What the host must let go of, such as an owner, is retired to the timelines of the noted streams.
 //! 8. What the driver would wait for the whole device to release is [`postponed`] until a device sync.
 //!
-//! Each way starts in [`release()`], which knows of forks, exit and host functions. No lock of this module is held
-//! while a destructor runs, and only that of a resource's uses while the driver is called.
+//! Each way starts in [`release()`], which knows of forks, exit and host functions, and holds off the start of a
+//! capture. No other lock of this module is held while a destructor runs, and only that of a resource's uses while
+//! the driver is called.
 
 mod capture;
 mod foreign;
@@ -45,7 +46,7 @@ pub(crate) use self::postponed::{
     ClosedPool, Postponed, release_after_syncing, release_after_waiting, release_idle, waiting_pools,
 };
 pub(crate) use self::release::{
-    after_sync, before_allocating, before_loading, blocking, check_may_wait, release,
+    after_sync, before_allocating, before_loading, between_releases, blocking, check_may_wait, release,
 };
 pub use self::release::{as_host_function, drop_later, run_deferred};
 pub(crate) use self::reuse::{ReuseCache, free_all_cached_blocks, is_reuse_known_on, is_reuse_on};

@@ -5,9 +5,10 @@
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU8, Ordering};
+use std::time::Duration;
 
 use cupria_sys::driver::{self, CUresult};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use super::{postponed, timeline};
 use crate::context::outside_capture;
@@ -27,6 +28,8 @@ pub(super) enum Waiting {
 
 static WAITING: AtomicU8 = AtomicU8::new(0);
 static FOR_ANOTHER_THREAD: Mutex<Vec<Task>> = Mutex::new(Vec::new());
+/// Each release shares this, from asking whether its streams are capturing until it has given them work.
+static CAPTURE_STATUS: RwLock<()> = RwLock::new(());
 
 thread_local! {
     static IN_HOST_FUNCTION: Cell<bool> = const { Cell::new(false) };
@@ -88,13 +91,25 @@ pub(crate) fn release(what: &'static str, destroy: impl FnOnce() -> Result<()> +
         return std::mem::forget(destroy);
     }
     let mut destroy = Some(destroy);
-    match (blocking(|| destroy.take().map(|destroy| destroy())).flatten(), destroy) {
+    let outcome = blocking(|| {
+        let _unchanging = CAPTURE_STATUS.try_read_recursive()?;
+        destroy.take().map(|destroy| destroy())
+    });
+    match (outcome.flatten(), destroy) {
         (_, Some(destroy)) => run_later(Box::new(move || release(what, destroy))),
         (Some(Err(error)), _) if error.status() != Some(CUresult::CUDA_ERROR_DEINITIALIZED) => {
             warn(&format!("could not release {what}: {error}"));
         }
         _ => {}
     }
+}
+
+/// Runs `begin`, which puts a stream in a capture, between other threads' releases. A free would else be captured.
+#[cold]
+pub(crate) fn between_releases<T>(begin: impl FnOnce() -> T) -> T {
+    // One that takes longer is waiting for the device, or is this thread's own.
+    let _exclusive = CAPTURE_STATUS.try_write_for(Duration::from_secs(1));
+    begin()
 }
 
 #[cold]

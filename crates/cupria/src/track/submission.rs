@@ -412,9 +412,8 @@ impl<'a> Submission<'a> {
             let its_capture = stream.as_ref().map_or(Ok(*capture), Stream::capture_id)?;
             streams.push((stream, its_capture));
         }
-        if capture.is_none()
-            && let Some((Some(capturing), id)) = streams.iter().find(|(_, id)| id.is_some())
-        {
+        let was_capturing = capture.is_some();
+        if !was_capturing && let Some((Some(capturing), id)) = streams.iter().find(|(_, id)| id.is_some()) {
             *capture = *id;
             // The legacy stream cannot join a capture, and a thread's own would take its other work along.
             if route.stream.is_default() {
@@ -428,7 +427,8 @@ impl<'a> Submission<'a> {
                 !route.followers.iter().chain([&*route.stream]).any(|known| known.is_same_stream(stream))
             };
             if let Some(stream) = stream.filter(|stream| is_ordered && is_new(stream)) {
-                route.stream.wait(&stream)?;
+                let wait = || route.stream.wait(&stream);
+                if id.is_some() && !was_capturing { super::between_releases(wait) } else { wait() }?;
                 route.followers.push(stream);
             }
         }

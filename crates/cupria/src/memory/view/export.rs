@@ -92,9 +92,7 @@ impl StridedView {
                 consumer.wait(&producer)?;
             }
         }
-        self.buffer()
-            .filter(|_| self.device.has_streams())
-            .map_or(Ok(()), |buffer| buffer.hand_over_to(&consumer))
+        self.buffer().map_or(Ok(()), |buffer| buffer.hand_over_to(&consumer))
     }
 
     /// The view to export to a library that will work with it on `consumer`. Once that and its exports are gone,
