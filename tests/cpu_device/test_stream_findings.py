@@ -43,6 +43,10 @@ class Scene:
         k("choose").attributes.num_regs  # noqa: B018
         device.sync()
 
+    def pass_through(self, stream, address):
+        launch(stream, WARP, kernel(PUT), int(address), 6)
+        launch(stream, WARP, kernel(ADD), self.y, int(address))
+
     def produce(self, stream, value=6):
         launch(stream, WARP, kernel(PUT), self.x, value)
         time.sleep(self.pause)
@@ -137,8 +141,7 @@ def a_fill_on_another_stream(s, bug):
 
 def a_free_on_another_stream(s, bug):
     address = ok(cu.cuMemAllocAsync(SIZE, s.a.handle))
-    launch(s.a, WARP, kernel(PUT), int(address), 6)
-    launch(s.a, WARP, kernel(ADD), s.y, int(address))
+    s.pass_through(s.a, address)
     time.sleep(s.pause)
     if not bug:
         s.b.wait(s.a)
@@ -152,8 +155,7 @@ def a_use_before_a_stream_ordered_allocation(s, bug):
     s.cleanup.callback(cu.cuMemFree, address)
     if not bug:
         s.b.wait(s.a)
-    launch(s.b, WARP, kernel(PUT), int(address), 6)
-    launch(s.b, WARP, kernel(ADD), s.y, int(address))
+    s.pass_through(s.b, address)
 
 
 def a_free_before_its_allocation(s, bug):
@@ -183,8 +185,7 @@ def a_graphs_allocation_before_the_free_of_its_last(s, bug):
 
 def a_plain_free_of_a_pools_memory_with_no_wait(s, bug):
     address = ok(cu.cuMemAllocAsync(SIZE, s.a.handle))
-    launch(s.a, WARP, kernel(PUT), int(address), 6)
-    launch(s.a, WARP, kernel(ADD), s.y, int(address))
+    s.pass_through(s.a, address)
     time.sleep(s.pause)
     if not bug:
         s.a.sync()

@@ -67,8 +67,7 @@ pub fn default_streams(py: Python<'_>) -> PyResult<&'static [Py<Stream>; 2]> {
 }
 
 pub fn default_stream(py: Python<'_>) -> PyResult<&'static Py<Stream>> {
-    Ok(&default_streams(py)?
-        [usize::from(cupria::Stream::default_stream().raw_for_call() == CU_STREAM_PER_THREAD)])
+    Ok(&default_streams(py)?[usize::from(cupria::Stream::default_stream().has_handle(CU_STREAM_PER_THREAD))])
 }
 
 /// A stream that was passed to a call, kept open until the call returns.

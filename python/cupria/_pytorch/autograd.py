@@ -54,19 +54,20 @@ def _history(tensor: torch.Tensor) -> set[Any]:
     return seen
 
 
-def _follows_no_kernel(tensor: torch.Tensor) -> bool:
-    return not any(hasattr(node, "cupria_work") for node in _history(tensor))
+def _has_kernel(history: set[Any]) -> bool:
+    return any(hasattr(node, "cupria_work") for node in history)
 
 
 def _without_kernels(tensor: torch.Tensor) -> "list[weakref.ref[torch.Tensor]]":
     """The tensor if no kernel is in its history. Else its leaves, and the inputs that follow no kernel."""
-    if _follows_no_kernel(tensor):
-        return [weakref.ref(tensor)]
     nodes = _history(tensor)
+    if not _has_kernel(nodes):
+        return [weakref.ref(tensor)]
     given = [reference() for node in nodes for reference in getattr(node, "cupria_inputs", ())]
     alive = {id(each): each for each in given if each is not None}
     leaves = [node.variable for node in nodes if hasattr(node, "variable")]
-    return [weakref.ref(each) for each in [*leaves, *filter(_follows_no_kernel, alive.values())]]
+    first_inputs = [each for each in alive.values() if not _has_kernel(_history(each))]
+    return [weakref.ref(each) for each in [*leaves, *first_inputs]]
 
 
 def _follows_all(output: torch.Tensor, inputs: list[torch.Tensor]) -> bool:

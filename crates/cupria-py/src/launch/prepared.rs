@@ -112,12 +112,9 @@ impl PreparedLaunch {
         })?;
         let mut tensors = Vec::new();
         for (position, argument) in arguments.iter().enumerate() {
-            let given = || argument.clone().unbind();
-            tensors.extend(view_to_check(argument)?.map(|view| TensorArgument {
-                position,
-                given: given(),
-                view,
-            }));
+            if let Some(view) = view_to_check(argument)? {
+                tensors.push(TensorArgument { position, given: argument.clone().unbind(), view });
+            }
         }
         Ok(Self(Closable::new(Prepared { launch, tensors })))
     }

@@ -155,7 +155,7 @@ impl Capture {
             .lock()
             .guests
             .iter()
-            .find(|(raw, _)| *raw == guest.raw_for_call())
+            .find(|(raw, _)| guest.has_handle(*raw))
             .map(|(_, host)| host.clone())
     }
 

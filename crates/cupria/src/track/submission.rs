@@ -375,7 +375,7 @@ impl<'a> Submission<'a> {
                 Some(host) if !route.followers.iter().any(|known| known.is_same_stream(&host)) => {
                     route.followers.push(host);
                 }
-                None if !was_capturing && route.stream.raw_for_call() == self.stream.raw_for_call() => {
+                None if !was_capturing && *route.stream == *self.stream => {
                     route
                         .followers
                         .first()

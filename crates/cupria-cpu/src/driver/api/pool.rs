@@ -109,8 +109,13 @@ fn allocate(size: usize, pool: CUmemoryPool, stream: &Stream) -> Result<u64> {
     let address = address_space::allocate(size, Kind::Pooled(pool, None), &stream.context)?;
     if findings::are_sought() {
         let context = stream.context.clone();
-        let check = address_space::lifetime_check(address, LifetimeStep::Allocation);
-        stream.mark(None, move || check(&context)).inspect_err(|_| address_space::free(address))?;
+        // A free that is not ordered with the allocation may run first.
+        let shadow = address_space::shadow_at(address);
+        let check = move || {
+            findings::check_lifetime(shadow.as_deref(), LifetimeStep::Allocation)
+                .unwrap_or_else(|race| context.set_fault(race))
+        };
+        stream.mark(None, check).inspect_err(|_| address_space::free(address))?;
     }
     Ok(address)
 }

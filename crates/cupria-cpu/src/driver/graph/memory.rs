@@ -16,7 +16,7 @@ use crate::driver::memory::allocation::{Allocation, Kind};
 use crate::driver::memory::budget::Charge;
 use crate::driver::memory::location::Location;
 use crate::driver::memory::pool::{CHUNK, Gauge};
-use crate::driver::work::findings::LifetimeStep;
+use crate::driver::work::findings::{self, LifetimeStep};
 
 static BLOCKS: Mutex<BTreeMap<u64, Weak<Block>>> = Mutex::new(BTreeMap::new());
 static USAGE: Mutex<BTreeMap<usize, Usage>> = Mutex::new(BTreeMap::new());
@@ -146,16 +146,20 @@ impl Block {
 
     /// At its turn in a stream or a graph.
     pub fn appear(&self, context: &Context) {
-        address_space::lifetime_check(self.address, LifetimeStep::Allocation)(context);
-        address_space::find(self.address)
-            .and_then(|found| found.region.shadow.clone())
-            .inspect(|shadow| shadow.reset());
+        let shadow = address_space::shadow_at(self.address);
+        findings::check_lifetime(shadow.as_deref(), LifetimeStep::Allocation)
+            .unwrap_or_else(|race| context.set_fault(race));
+        shadow.inspect(|shadow| shadow.reset());
         self.set_present(true);
     }
 
     /// The same.
     pub fn vanish(&self, context: &Context) {
-        address_space::lifetime_check(self.address, LifetimeStep::FreeInOrder)(context);
+        findings::check_lifetime(
+            address_space::shadow_at(self.address).as_deref(),
+            LifetimeStep::FreeInOrder,
+        )
+        .unwrap_or_else(|race| context.set_fault(race));
         self.set_present(false);
     }
 

@@ -18,6 +18,7 @@ use super::pool::Pool;
 use super::reservations;
 use super::shared_pool::Block;
 use super::texture_object::{SurfaceObject, TextureObject};
+use crate::checks::Shadow;
 use crate::driver::call::{Result, ensure, fail};
 use crate::driver::device::context::{Context, Stream};
 use crate::driver::device::settings;
@@ -174,7 +175,8 @@ pub fn free_in_order(allocation: &Allocation, stream: &Stream) -> Result {
     let accounts = std::mem::take(&mut *allocation.accounts.lock());
     let context = stream.context.clone();
     let release = move || {
-        lifetime_check(start, LifetimeStep::FreeInOrder)(&context);
+        findings::check_lifetime(shadow_at(start).as_deref(), LifetimeStep::FreeInOrder)
+            .unwrap_or_else(|race| context.set_fault(race));
         free(start);
     };
     match stream.mark(None, release) {
@@ -261,13 +263,8 @@ pub fn find_range(address: u64, size: usize, access: CUmemAccess_flags) -> Resul
     Ok(found)
 }
 
-/// The [check](findings::check_lifetime) of the allocation that is now at `start`, to run at the step's turn, when
-/// that may have been freed. A race is a fault of the context.
-pub fn lifetime_check(start: u64, step: LifetimeStep) -> impl FnOnce(&Context) + Send {
-    let shadow = find(start).and_then(|allocation| allocation.region.shadow.clone());
-    move |context| {
-        findings::check_lifetime(shadow.as_deref(), step).unwrap_or_else(|race| context.set_fault(race));
-    }
+pub fn shadow_at(start: u64) -> Option<Arc<Shadow>> {
+    find(start)?.region.shadow.clone()
 }
 
 pub fn free(start: u64) {
