@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from helpers.driver_calls import ok
 from helpers.graph_support import k
-from helpers.support import ONE, kernel, pinned, read
+from helpers.support import ONE, kernel, output_of, pinned, read
 
 from cupria import testing
 from cupria.bindings import driver as cu
@@ -370,3 +370,42 @@ def test_the_wait_for_an_allocation_hides_no_missing_wait(device):
     with pytest.raises(CUDAError, match="race"):
         device.sync()
     testing.clear_fault()
+
+
+@pytest.mark.cpu_device
+@pytest.mark.parametrize("is_kernel", [True, False])
+def test_a_report_names_the_streams_and_the_node(device, stream, is_kernel):
+    buffer, definition = device.allocate(SIZE, stream=stream), GraphDefinition()
+    definition.launch(WARP, kernel(PUT), device.allocate(SIZE, stream=stream), 1)
+    definition.launch(WARP, kernel(PUT), buffer, 1)
+    device.sync()
+    with pytest.raises(CUDAError, match="a race") as caught:
+        definition.instantiate().launch(stream)
+        time.sleep(0.3)
+        if is_kernel:
+            launch(device.default_stream, WARP, kernel(PUT), buffer, 2)
+        else:
+            buffer.fill(0, stream=device.default_stream)
+        device.sync()
+    testing.clear_fault()
+    assert f"in node 1 of a graph on stream {int(stream.handle):#x}" in str(caught.value)
+    assert "on the legacy default stream" in str(caught.value)
+
+
+@pytest.mark.cpu_device
+def test_races_of_fills_that_differ_in_size_each_get_a_warning(device):
+    script = """
+        import warnings
+        from cupria.core import Device
+        device = Device()
+        streams = device.create_stream(), device.create_stream()
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            for size in 64, 64, 128:
+                buffer = device.allocate(size, stream=streams[0])
+                for stream in streams:
+                    buffer.fill(0, stream=stream)
+                device.sync()
+        print(len(caught))
+    """
+    assert output_of(script, CUPRIA_CPU_CHECK="warn", CUPRIA_REUSE_BUFFERS="0") == "2"

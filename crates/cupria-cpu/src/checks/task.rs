@@ -6,12 +6,14 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::progress::{self, Progress, TaskId};
-use super::{AccessRecord, Accessor};
+use super::{AccessRecord, Accessor, TaskOrigin};
 
 /// The tasks that a report can name. An older one is "earlier work".
 const REMEMBERED: usize = 4096;
 
-static HISTORY: Mutex<VecDeque<(TaskId, Arc<dyn Describe>)>> = Mutex::new(VecDeque::new());
+static HISTORY: Mutex<VecDeque<Remembered>> = Mutex::new(VecDeque::new());
+
+type Remembered = (TaskId, TaskOrigin, Arc<dyn Describe>);
 
 /// Says who made one of a task's accesses.
 pub trait Describe: Send + Sync {
@@ -44,9 +46,22 @@ impl Describe for Operation {
 }
 
 pub fn describe(visit: &AccessRecord, lane: usize) -> Accessor {
-    let found = HISTORY.lock().iter().rfind(|(task, _)| *task == visit.task).map(|(_, found)| found.clone());
     let unknown = Operation { name: "", text: "earlier work" };
-    found.and_then(|found| found.party(visit, lane)).unwrap_or_else(|| unknown.into())
+    remembered(visit.task).and_then(|(.., found)| found.party(visit, lane)).unwrap_or_else(|| unknown.into())
+}
+
+/// What a report of a race between two tasks ends with.
+pub fn describe_origins(first_named: TaskId, second_named: TaskId) -> String {
+    let origins =
+        remembered(first_named).zip(remembered(second_named)).filter(|_| first_named != second_named);
+    let describe = |(first, second): (Remembered, Remembered)| {
+        format!(". The former is {}, and the latter {}", first.1, second.1)
+    };
+    origins.map(describe).unwrap_or_default()
+}
+
+fn remembered(id: TaskId) -> Option<Remembered> {
+    HISTORY.lock().iter().rfind(|(task, ..)| *task == id).cloned()
 }
 
 /// It follows this thread's earlier tasks, and those after its drop follow it.
@@ -65,7 +80,7 @@ impl Task {
         if history.len() == REMEMBERED {
             history.pop_front();
         }
-        history.push_back((id, Arc::new(description)));
+        history.push_back((id, TaskOrigin::current(), Arc::new(description)));
         Self { id, before, observed: Mutex::default() }
     }
 

@@ -24,8 +24,7 @@ pub fn create_stream(context: Arc<Context>, flags: u32, priority: i32, is_green:
     let mut stream = Stream::new(context, flags == 0);
     stream.is_green = is_green;
     stream.preferences().set_priority(priority);
-    let parent = stream.context.primary_or_self().handle;
-    Ok(CUstream(handles::insert(Arc::new(stream), parent)))
+    Ok(stream.register())
 }
 
 /// A GPU's driver takes some questions for work that cannot be captured.

@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 use super::preferences::{ContextPreferences, StreamPreferences};
 use super::settings::MAX_DEVICES;
 use super::share::Share;
+use crate::checks::{StreamName, TaskOrigin};
 use crate::driver::call::{Failure, Result, ensure, fail};
 use crate::driver::graph::capture;
 use crate::driver::handles::{self, Handle, Object};
@@ -290,6 +291,7 @@ impl Context {
             let known = queues.borrow().iter().find(|(id, _)| *id == self.id).map(|(_, queue)| queue.clone());
             known.unwrap_or_else(|| {
                 let queue = self.new_queue(true);
+                _ = queue.name.set(StreamName::PerThread);
                 queues.borrow_mut().push((self.id, queue.clone()));
                 queue
             })
@@ -333,6 +335,19 @@ impl Stream {
         let is_per_thread = raw == CU_STREAM_PER_THREAD || raw.is_null() && NULL_IS_PER_THREAD.get();
         let queue = if is_per_thread { context.per_thread_queue() } else { context.legacy.clone() };
         Ok(Self { context, is_blocking: true, is_green: false, queue })
+    }
+
+    /// Gives it the handle that reports name it by.
+    pub fn register(self) -> CUstream {
+        let queue = self.queue.clone();
+        let parent = self.context.primary_or_self().handle;
+        let handle = handles::insert(Arc::new(self), parent);
+        _ = queue.name.set(StreamName::Handle(handle as usize));
+        CUstream(handle)
+    }
+
+    pub fn origin(&self) -> TaskOrigin {
+        self.queue.origin()
     }
 
     pub fn id(&self) -> u64 {

@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 
 use super::action::Action;
 use super::plan::Plan;
+use crate::checks::TaskOrigin;
 use crate::checks::progress::{self, Progress};
 use crate::driver::call::{Result, fail};
 use crate::driver::device::context::{Context, Stream};
@@ -83,8 +84,9 @@ impl Run {
                         .for_each(|end| before.join(end));
                     let sender = sender.clone();
                     let reporter = findings::reporter();
+                    let origin = TaskOrigin { node: Some(index), ..TaskOrigin::current() };
                     let take = move || {
-                        let take = || findings::under(reporter, || self.take(index, context));
+                        let take = || findings::under(reporter, || origin.run(|| self.take(index, context)));
                         _ = sender.send((index, progress::after(before, take)));
                     };
                     let may_wait = matches!(

@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 use super::queue::Point;
 use super::reports;
 use crate::checks::{
-    AccessKind, AccessRecord, Accessor, Finding, Operation, Reporter, Shadow, Task, describe, progress,
+    AccessKind, AccessRecord, Accessor, Finding, Operation, Reporter, Shadow, Task, describe,
+    describe_origins, progress,
 };
 use crate::driver::call::{Result, fail};
 use crate::driver::device::settings;
@@ -148,7 +149,7 @@ impl Watch {
         self.outcome
     }
 
-    fn note_race(&mut self, does: &str, race: Option<(AccessRecord, u64)>) {
+    fn note_race(&mut self, does: &str, size: u64, race: Option<(AccessRecord, u64)>) {
         let Some((earlier, address)) = race.filter(|_| self.outcome.is_ok()) else { return };
         let lane =
             (0..32).find(|&lane| earlier.lanes >> lane & 1 != 0 && earlier.bytes_of(lane) != 0).unwrap_or(0);
@@ -157,11 +158,14 @@ impl Watch {
         let own = self.operation.text;
         let message = format!(
             "a race at {whereabouts}: nothing orders {own} {does} with the {} by {}; one must wait for the other, \
-             through an event, a sync or an edge of the graph",
+             through an event, a sync or an edge of the graph{}",
             earlier.noun(),
-            other.text
+            other.text,
+            self.task.as_ref().map(|task| describe_origins(task.id, earlier.task)).unwrap_or_default()
         );
-        self.outcome = report("race", vec![self.operation.into(), other], message);
+        // It has no source line to tell it from another such race.
+        let own = Accessor { edition: size as usize, ..self.operation.into() };
+        self.outcome = report("race", vec![own, other], message);
     }
 
     /// Must precede the access, if it is a write, and follow it otherwise.
@@ -172,13 +176,14 @@ impl Watch {
             AccessKind::Write if range.end - range.start <= FLAG_BYTES => AccessKind::FlagWrite,
             access_kind => access_kind,
         };
+        let size = range.end - range.start;
         let race = shadow.record(task, access_kind, range);
         match access_kind {
             AccessKind::FlagRead => shadow.observe(task),
             AccessKind::FlagWrite | AccessKind::Post => shadow.signal(task, true),
             _ => {}
         }
-        self.note_race(if access_kind.writes() { "that writes it" } else { "that reads it" }, race);
+        self.note_race(if access_kind.writes() { "that writes it" } else { "that reads it" }, size, race);
     }
 
     /// Reports the uninitialised parts of a range that goes to the host, unless they look like padding.
@@ -217,6 +222,6 @@ pub fn check_lifetime(shadow: Option<&Shadow>, step: LifetimeStep) -> Result {
         LifetimeStep::FreeAtOnce => shadow.use_beside(task),
         _ => shadow.renew(task),
     });
-    watch.note_race("of it", race);
+    watch.note_race("of it", 0, race);
     watch.end()
 }

@@ -5,8 +5,8 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::findings;
-use crate::checks::Reporter;
 use crate::checks::progress::{self, Progress};
+use crate::checks::{Reporter, StreamName, TaskOrigin};
 use crate::driver::call::{Result, fail};
 use crate::driver::device::context::Context;
 use crate::driver::device::preferences::StreamPreferences;
@@ -23,8 +23,9 @@ pub type Work = Box<dyn FnOnce() + Send>;
 
 #[derive(Default)]
 pub struct Queue {
-    /// These two are its stream's, and are here because all handles of a default stream share only the queue.
+    /// These three are its stream's, and are here because all handles of a default stream share only the queue.
     pub id: OnceLock<u64>,
+    pub name: OnceLock<StreamName>,
     pub preferences: parking_lot::Mutex<StreamPreferences>,
     tally: Arc<Tally>,
     state: Mutex<State>,
@@ -53,6 +54,7 @@ struct Job {
     previous: Outcome,
     known: Progress,
     reporter: Arc<Reporter>,
+    origin: TaskOrigin,
     work: Work,
     outcome: Outcome,
 }
@@ -60,14 +62,14 @@ struct Job {
 impl Job {
     /// All that it follows must have finished.
     fn run(self) {
-        let Self { after, previous, mut known, reporter, work, outcome } = self;
+        let Self { after, previous, mut known, reporter, origin, work, outcome } = self;
         after
             .iter()
             .map(|point| &point.3)
             .chain([&previous])
             .filter_map(|outcome| outcome.get())
             .for_each(|other| known.join(other));
-        let _ = outcome.set(progress::after(known, || findings::under(reporter, work)));
+        let _ = outcome.set(progress::after(known, || findings::under(reporter, || origin.run(work))));
     }
 }
 
@@ -94,6 +96,10 @@ pub fn check_interrupt(since: Instant) -> Result {
 }
 
 impl Queue {
+    pub fn origin(&self) -> TaskOrigin {
+        TaskOrigin::of_stream(self.name.get().copied().unwrap_or_default())
+    }
+
     pub fn end(self: &Arc<Self>) -> Point {
         self.end_of(&lock(&self.state))
     }
@@ -130,6 +136,7 @@ impl Queue {
             previous: state.outcome.clone(),
             known,
             reporter,
+            origin: self.origin(),
             work,
             outcome: Outcome::default(),
         };

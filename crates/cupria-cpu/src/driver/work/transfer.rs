@@ -187,7 +187,7 @@ impl Transfer {
         let mut before = progress::of_host();
         let mut outcome = Ok(());
         stream.before_next().iter().for_each(|point| point.add_to(&mut before));
-        let end = progress::after(before, || outcome = self.run_now());
+        let end = progress::after(before, || outcome = stream.origin().run(|| self.run_now()));
         match self.destination.allocation {
             Some(_) => stream.mark(None, move || progress::follow(&end)).map(drop)?,
             None => progress::HOST.lock().join(&end),

@@ -5,7 +5,7 @@ use cupria_ptx::{Engine, Scope};
 
 use super::Executor;
 use super::memory::Place;
-use crate::checks::{AccessKind, AccessRecord, Accessor, Finding, LINE_BYTES, describe};
+use crate::checks::{AccessKind, AccessRecord, Accessor, Finding, LINE_BYTES, describe, describe_origins};
 use crate::interpreter::address::{self, DYNAMIC_ADDRESS, LOCAL_WINDOW, SHARED_WINDOW, WINDOW_MASK};
 use crate::interpreter::checks::{Case, Cause, Origin, Race};
 use crate::interpreter::code::{Access, Op};
@@ -202,11 +202,12 @@ impl Executor<'_> {
         let other = describe(earlier, lanes.0);
         let element = self.name_element(address, element);
         let what = format!(
-            "a race on {element}: nothing orders this {} with the {} by {}; {}",
+            "a race on {element}: nothing orders this {} with the {} by {}; {}{}",
             visit.noun(),
             earlier.noun(),
             other.text,
-            remedy(earlier, visit)
+            remedy(earlier, visit),
+            describe_origins(visit.task, earlier.task)
         );
         self.report(FaultKind::Race, lanes.1, Some(other), what)
     }
