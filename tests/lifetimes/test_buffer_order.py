@@ -28,7 +28,14 @@ from helpers.support import ONE, STORE, kernel, output_of, pinned
 import cupria
 from cupria import testing
 from cupria.bindings import driver as cu
-from cupria.core import Buffer, MemoryResource, PinnedMemoryResource, host_launch, launch
+from cupria.core import (
+    Buffer,
+    DeviceMemoryResource,
+    MemoryResource,
+    PinnedMemoryResource,
+    host_launch,
+    launch,
+)
 from cupria.core.graph import GraphDefinition
 from cupria.core.utils import StridedMemoryView
 
@@ -257,13 +264,79 @@ def by_another_library(device, stream):
     return busy(stream)
 
 
+def load_spinning_kernel(stream):
+    raised = pinned(1, np.int32)
+    raised[0] = 1
+    launch(stream, ONE, kernel(SPIN), raised, raised)
+    stream.sync()
+
+
+@contextlib.contextmanager
+def by_a_wait_for_a_kernel(device, stream):
+    with by_a_kernel(device, other := device.create_stream()):
+        stream.wait(other)
+        yield
+
+
+@pytest.mark.parametrize("held_up", [by_a_kernel, by_a_graph, by_a_wait_for_a_kernel])
+@pytest.mark.parametrize("is_used_first", [True, False])
+def test_a_free_does_not_hold_up_its_stream_behind_a_spinning_kernel(device, held_up, is_used_first):
+    first, second = device.create_stream(), device.create_stream()
+    load_spinning_kernel(first)
+    out, source = filled(0, first), filled(7, first)
+    first.sync()
+    if is_used_first:
+        out.copy_from(source, stream=second)
+    with held_up(device, second):
+        if not is_used_first:
+            out.copy_from(source, stream=second)
+        del source
+        overwrite_freed_blocks(first)
+        assert value_of(filled(3, first), first) == 3
+    assert value_of(out, second) == 7
+
+
+@pytest.mark.parametrize("sync", ["device", "stream"])
+def test_a_free_is_enqueued_once_its_use_has_finished(device, stream, sync):
+    pool, second = DeviceMemoryResource(0, {"max_size": 64 << 20}), device.create_stream()
+    buffer = pool.allocate(2 << 20, stream=stream)
+    load_spinning_kernel(second)
+    with by_a_kernel(device, second):
+        buffer.fill(1, stream=second)
+        buffer.close()
+        assert pool.attributes.used_mem_current == 2 << 20
+    (device if sync == "device" else second).sync()
+    assert pool.attributes.used_mem_current == 0
+    if sync == "device":
+        pool.trim()
+        assert pool.attributes.reserved_mem_current == 0
+
+
+@pytest.mark.parametrize(("size", "max_size", "most_used"), [(96, 1024, 192), (24, 64, 48), (288, 1024, 0)])
+def test_a_free_waits_in_its_stream_when_memory_is_short(device, stream, size, max_size, most_used):
+    pool, second = DeviceMemoryResource(0, {"max_size": max_size << 20}), device.create_stream()
+    outs = [filled(0, stream) for _ in range(5)]
+    # The driver may wait for the device to grow a pool.
+    pool.allocate(min(max_size, 3 * size) << 20, stream=stream).close()
+    load_spinning_kernel(second)
+    with by_a_kernel(device, second):
+        for value, out in enumerate(outs):
+            source = filled(value, stream, pool, size << 20)
+            second.wait(stream)
+            out.copy_from(source[:4], stream=second)
+            source.close()
+            assert pool.attributes.used_mem_current <= most_used << 20
+    device.sync()
+    assert [value_of(out, stream) for out in outs] == [0, 1, 2, 3, 4]
+    assert pool.attributes.used_mem_current == 0
+
+
 @pytest.mark.parametrize(
     "held_up", [by_a_kernel, by_a_graph, by_a_wait, by_a_host_function, by_another_library]
 )
 def test_a_first_use_does_not_wait_for_what_holds_up_the_stream_after_the_allocation(device, held_up):
-    first, second, raised = device.create_stream(), device.create_stream(), pinned(1, np.int32)
-    raised[0] = 1
-    launch(second, ONE, kernel(SPIN), raised, raised)
+    first, second = device.create_stream(), device.create_stream()
+    load_spinning_kernel(second)
     # The stream has never been held up before the first allocation, and has before the second.
     for value in 1, 2:
         buffer = device.allocate(4, stream=first)

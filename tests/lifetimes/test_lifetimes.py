@@ -97,7 +97,7 @@ def test_a_free_is_ordered_after_uses_on_other_streams(device, stream, kind):
     }[kind]
     first = device.allocate(4, stream=stream)
     launch(stream, ONE, kernel(STORE), first, 0)
-    stream.sync()
+    device.sync()
     with held_back(other):
         launch(other, ONE, kernel(STORE), first, 1)
         del first

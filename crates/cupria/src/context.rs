@@ -276,6 +276,10 @@ impl Context {
         track::run_deferred();
         let returned = track::free_all_cached_blocks(None);
         self.wait_until_idle()?;
+        if track::has_delayed_frees() {
+            track::run_deferred();
+            self.wait_until_idle()?;
+        }
         track::run_deferred();
         track::release_idle();
         returned.map(drop)

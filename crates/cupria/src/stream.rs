@@ -473,6 +473,12 @@ impl Stream {
     #[inline(always)]
     pub(crate) fn call<T>(&self, call: impl FnOnce(CUstream) -> Result<T>) -> Result<T> {
         self.check_not_lost()?;
+        self.call_unchecked(call)
+    }
+
+    /// Like [`call`](Self::call), for a stream that has just been checked.
+    #[inline(always)]
+    pub(crate) fn call_unchecked<T>(&self, call: impl FnOnce(CUstream) -> Result<T>) -> Result<T> {
         if self.is_default() {
             return self.enter_out_of_line(call);
         }
@@ -550,12 +556,17 @@ impl Stream {
     pub(crate) fn wait_until_idle(&self) -> Result<()> {
         track::check_may_wait()?;
         self.with_default_bound(|stream| {
-            let point = stream.known_state().and_then(StreamState::point);
+            let pending = stream.pending_work();
             // SAFETY: `self` keeps the stream alive.
             stream.call(|raw| Ok(unsafe { driver::cuStreamSynchronize(raw) }?))?;
-            point.into_iter().for_each(track::StreamPoint::reached);
+            pending.into_iter().for_each(|(state, time)| state.note_finished(time));
             Ok(())
         })
+    }
+
+    #[inline(always)]
+    fn pending_work(&self) -> Option<(&Arc<StreamState>, u64)> {
+        self.known_state().and_then(|state| Some((state, state.end_of_pending_work()?)))
     }
 
     /// Unlike [`bind`](Self::bind), this asks nothing about another library's stream.
@@ -574,7 +585,7 @@ impl Stream {
             }
             crate::completion::before_record(event)?;
             stream.call(|raw| {
-                let point = match stream.known_state().and_then(StreamState::point) {
+                let point = match stream.pending_work() {
                     // SAFETY: `self` keeps the stream alive.
                     Some(point) if stream.is_legacy() || !unsafe { is_capturing(raw) }? => Some(point),
                     _ => None,

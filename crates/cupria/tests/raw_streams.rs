@@ -8,7 +8,8 @@ use std::ffi::c_void;
 use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 
-use cupria::sys::driver::cuLaunchHostFunc;
+use cupria::sys::driver::{CUstream, cuLaunchHostFunc};
+use cupria::{Stream, Submission};
 
 unsafe extern "C" fn wait_for_message(gate: *mut c_void) {
     let gate = unsafe { Box::from_raw(gate.cast::<Receiver<()>>()) };
@@ -19,9 +20,14 @@ unsafe extern "C" fn wait_for_message(gate: *mut c_void) {
 fn a_first_use_does_not_wait_for_later_work_through_the_handle() -> cupria::Result<()> {
     // Otherwise the CPU device gives every allocation an event.
     unsafe { std::env::set_var("CUPRIA_REUSE_BUFFERS", "1") };
+    check_first_uses(|stream| Ok(stream.raw()))?;
+    check_first_uses(|stream| Submission::new(stream).submit(Ok))
+}
+
+fn check_first_uses(handle_of: fn(&Stream) -> cupria::Result<CUstream>) -> cupria::Result<()> {
     let (first, second) = (common::stream()?, common::stream()?);
     let before = first.alloc::<u8>(64)?.into_bytes();
-    let raw = first.raw();
+    let raw = handle_of(&first)?;
     let after = first.alloc::<u8>(64)?.into_bytes();
     let (open, gate) = channel();
     unsafe { cuLaunchHostFunc(raw, Some(wait_for_message), Box::into_raw(Box::new(gate)).cast()) }?;

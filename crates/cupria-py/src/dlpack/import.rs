@@ -167,7 +167,12 @@ pub fn request_for<'py>(
     stream: &cupria::Stream,
 ) -> PyResult<(Bound<'py, PyAny>, Option<Producer>)> {
     // A capture cannot wait for work outside it.
-    let is_capturing = !stream.is_default() && detached(object.py(), || stream.is_capturing())?;
+    let is_capturing = !stream.is_default()
+        && detached(object.py(), || {
+            // The library has the stream wait for its own work.
+            stream.prepare_for_hold_up();
+            stream.is_capturing()
+        })?;
     let capsule = request(object, (!is_capturing).then_some(stream.raw_for_call()))?;
     // SAFETY: the capsule keeps its tensor valid.
     let (tensor, _) = unsafe { contents(&capsule)?.read() }.or_raise()?;

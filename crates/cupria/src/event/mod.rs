@@ -7,12 +7,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use cupria_sys::driver::{self, CUevent, CUevent_flags, CUresult};
-use parking_lot::Mutex;
 
 pub use self::sharing::EventDescriptor;
 use crate::context::ContextLifetime;
 use crate::error::{fetch, is_ready};
-use crate::track::{self, StreamPoint};
+use crate::stream::StreamState;
+use crate::track::{self, RecordedPoint, StreamPoint};
 use crate::{Context, Device, Error, Result};
 
 /// How an event behaves. The default is the cheapest kind: good for ordering, with no timestamp.
@@ -79,8 +79,7 @@ struct EventState {
     descriptor: OnceLock<Box<EventDescriptor>>,
     lifetime: ContextLifetime,
     /// The work that its latest record comes after, unless that was known to have run.
-    point: Mutex<Option<StreamPoint>>,
-    has_point: AtomicBool,
+    point: RecordedPoint,
     /// Whether other code or a graph may record it, so that its latest record here says nothing of what it follows.
     is_exposed: AtomicBool,
     /// Whether its handle has been given to anything.
@@ -144,7 +143,7 @@ impl Context {
     ) -> Event {
         let context = self.clone();
         let is_used = is_used.into();
-        let (descriptor, point, has_point) = Default::default();
+        let (descriptor, point) = Default::default();
         Event(Arc::new(EventState {
             raw,
             options,
@@ -152,7 +151,6 @@ impl Context {
             descriptor,
             lifetime,
             point,
-            has_point,
             is_exposed: options.interprocess.into(),
             is_used,
         }))
@@ -161,8 +159,18 @@ impl Context {
     /// One that the caller records at once need not be new.
     #[inline]
     pub(crate) fn event_for(&self, options: EventOptions, is_recorded_next: bool) -> Result<Event> {
+        self.event_in(self.lifetime()?, options, is_recorded_next)
+    }
+
+    /// The same for a caller that has just checked the context's lifetime.
+    #[inline]
+    pub(crate) fn event_in(
+        &self,
+        lifetime: ContextLifetime,
+        options: EventOptions,
+        is_recorded_next: bool,
+    ) -> Result<Event> {
         let flags = options.flags()?;
-        let lifetime = self.lifetime()?;
         track::is_reuse_on()?;
         if let Some(spare) = self.spare_event(options, lifetime, is_recorded_next) {
             return Ok(spare);
@@ -236,16 +244,13 @@ impl Event {
 
     #[inline(always)]
     pub(crate) fn point(&self) -> Option<StreamPoint> {
-        self.0.has_point.load(Ordering::Relaxed).then(|| self.0.point.lock().clone())?
+        self.0.point.get()
     }
 
+    /// Notes the stream that has just recorded it, and the time, unless that stream's work is known to have run.
     #[inline(always)]
-    pub(crate) fn set_point(&self, point: Option<StreamPoint>) {
-        let point = point.filter(|_| !self.0.is_exposed.load(Ordering::Relaxed));
-        self.0.has_point.store(point.is_some(), Ordering::Relaxed);
-        if point.is_some() {
-            *self.0.point.lock() = point;
-        }
+    pub(crate) fn set_point(&self, point: Option<(&Arc<StreamState>, u64)>) {
+        self.0.point.set(point.filter(|_| !self.0.is_exposed.load(Ordering::Relaxed)));
     }
 
     /// Waits for the work before the latest record.

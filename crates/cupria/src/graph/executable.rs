@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use cupria_sys::driver::{
     self, CUDA_GRAPH_INSTANTIATE_PARAMS, CUgraphExec, CUgraphExecUpdateResult, CUgraphExecUpdateResultInfo,
@@ -18,7 +18,7 @@ use super::{Action, GraphDefinition, KernelCall, Node};
 use crate::context::{ContextLifetime, outside_capture};
 use crate::error::fetch;
 use crate::track::{self, Operand, Tracked, trace_arc};
-use crate::{Context, Error, Kernel, Producer, Result, Stream, Submission, Trace, Tracer};
+use crate::{Context, Error, Kernel, Producer, Result, SharedOwner, Stream, Submission, Trace, Tracer};
 
 /// How a graph is made ready to run.
 #[derive(Clone, Debug, Default)]
@@ -48,6 +48,7 @@ struct GraphState {
     launches: Tracked,
     /// What of the resources each launch is a use of, or is ordered with. `None` after a change.
     operands: Mutex<Option<Arc<[Operand]>>>,
+    revision: AtomicU64,
     /// Whether other code has the handle, and may launch it.
     is_exposed: AtomicBool,
     lifetime: ContextLifetime,
@@ -99,6 +100,7 @@ impl GraphState {
     /// Keeps what an update has replaced until the launches so far have finished.
     fn retire(&self, replaced: impl Send + Sync + 'static) {
         let stale = self.operands.lock().take();
+        self.revision.fetch_add(1, Ordering::SeqCst);
         if self.is_exposed.load(Ordering::Relaxed) {
             self.operands().iter().for_each(Operand::allow_unseen_uses);
         }
@@ -171,6 +173,7 @@ impl GraphDefinition {
             resources,
             launches,
             operands: Mutex::default(),
+            revision: AtomicU64::new(0),
             is_exposed: AtomicBool::new(false),
             lifetime,
             _context: context,
@@ -209,7 +212,7 @@ impl Graph {
     pub unsafe fn launch(&self, stream: &Stream) -> Result<()> {
         let stream = &*stream.bind()?;
         let operands = self.0.operands();
-        stream.prepare_for_hold_up();
+        stream.prepare_for_spinning();
         let mut submission = Submission::new(stream);
         submission.add_object(&self.0.launches);
         submission.add_operands(&operands)?;
@@ -225,6 +228,24 @@ impl Graph {
         drop(in_use);
         crate::launch::note_graph_launch();
         stream.debug_launch(None)
+    }
+
+    /// A number that each update changes.
+    #[doc(hidden)]
+    pub fn revision(&self) -> u64 {
+        self.0.revision.load(Ordering::SeqCst)
+    }
+
+    /// What its nodes keep alive for other code, such as what was [added for graphs](Submission::add_for_graphs).
+    #[doc(hidden)]
+    pub fn owners(&self) -> Vec<SharedOwner> {
+        let mut owners = Vec::new();
+        for_each_operand(&self.0.resources.lock(), |operand| {
+            if let Operand::Object(object) = operand {
+                owners.extend_from_slice(object.owners());
+            }
+        });
+        owners
     }
 
     /// All that its nodes use.

@@ -37,7 +37,7 @@ pub(super) unsafe fn submit(
                 _ => make_ready(state, kernel, config)?,
             };
             if kernel.record().may_spin {
-                stream.prepare_for_hold_up();
+                stream.prepare_for_spinning();
             }
             match capture {
                 Some(capture) => capture.keep_kernel(function, kernel),

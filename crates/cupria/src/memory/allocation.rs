@@ -1,7 +1,7 @@
 //! What a buffer and its slices share, and how that is freed.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
 
 use cupria_sys::driver::CUmemoryPool;
 
@@ -21,6 +21,7 @@ pub(super) struct Allocation {
     pub(super) size: usize,
     pub(super) lifetime: ContextLifetime,
     pub(super) source: Source,
+    pub(super) annotation: OnceLock<SharedOwner>,
 }
 
 pub(super) enum Source {
@@ -120,13 +121,25 @@ impl Block {
         unsafe { self.resource.deallocate(self.address, self.size, stream) }
     }
 
+    /// Other resources may count on a prompt call, and other libraries may destroy a stream that has no owner here.
+    fn may_be_freed_later_on(&self, stream: &Stream) -> bool {
+        self.resource.as_pool().is_some()
+            && self.size <= track::MOST_DELAYED_BYTES
+            && stream.is_kept_alive() == Ok(true)
+    }
+
     /// # Safety
     /// `work` must have all the block's uses.
     #[inline]
-    unsafe fn free_in_stream(self, work: Work) -> Result<()> {
+    unsafe fn free_in_stream(self, mut work: Work) -> Result<()> {
+        work.forget_ordered_uses();
         // A failure before the free is reported after it, so that nothing leaks.
         let earlier = match &work.free_on {
             _ if !work.has_other_uses() => Ok(()),
+            Some(stream) if work.may_spin() && self.may_be_freed_later_on(stream) => {
+                // SAFETY: its uses on other streams come before the free's stream when this is called.
+                return track::delay_free(work, self.size, |stream| unsafe { self.deallocate(stream) });
+            }
             // If no event can be had, waiting on the host gives the same order.
             Some(stream) => work.precede(stream).or_else(|_| outside_capture(|| work.sync())),
             None => {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::RangeBounds;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use cupria_sys::driver::{self, CUresult};
 
@@ -13,7 +13,7 @@ use super::pool::Import;
 use super::{HasSpan, MemoryPool, MemoryResource, Placement, PoolKind};
 use crate::context::ContextLifetime;
 use crate::track::{self, Allocated, Capture, Uses, trace_arc};
-use crate::{Context, Device, Error, Owner, Result, Stream, Trace, Tracer};
+use crate::{Context, Device, Error, Owner, Result, SharedOwner, Stream, Trace, Tracer};
 
 /// A range of bytes on a device or the host. Clones share it, and the last one frees it.
 ///
@@ -30,10 +30,12 @@ pub struct Buffer {
 
 /// Finds a whole allocation for as long as any buffer holds it.
 #[derive(Clone)]
-pub(super) struct WeakBuffer(Weak<Allocation>);
+#[doc(hidden)]
+pub struct WeakBuffer(Weak<Allocation>);
 
 impl WeakBuffer {
-    pub(super) fn upgrade(&self) -> Option<Buffer> {
+    /// The buffer, unless it has been freed.
+    pub fn upgrade(&self) -> Option<Buffer> {
         self.0.upgrade().map(Buffer::all_of)
     }
 }
@@ -92,6 +94,7 @@ pub(crate) fn with_room<T>(make: impl Fn() -> Result<T>) -> Result<T> {
         make()
     };
     make()
+        .or_else(|error| retry(error, || track::enqueue_delayed_frees_above(0)))
         .or_else(|error| retry(error, track::release_after_waiting))
         .or_else(|error| retry(error, track::release_after_syncing))
 }
@@ -100,6 +103,18 @@ impl Buffer {
     /// A buffer whose allocation has just been made on `free_on`, which is bound.
     #[inline]
     fn assemble(address: u64, size: usize, source: Source, free_on: Option<Stream>) -> Self {
+        Self::assemble_checked(address, size, source, free_on, false)
+    }
+
+    /// The same, where the stream `is_checked` as [`Stream::note_allocation`] says.
+    #[inline]
+    fn assemble_checked(
+        address: u64,
+        size: usize,
+        source: Source,
+        free_on: Option<Stream>,
+        is_checked: bool,
+    ) -> Self {
         let mut lifetime = ContextLifetime::NONE;
         let mut allocated = Allocated::default();
         let mut reached_by = 0;
@@ -117,7 +132,8 @@ impl Buffer {
             }
             (Source::Resource(resource) | Source::Reusable(resource, _), Some(state)) => {
                 lifetime = state.lifetime;
-                allocated = free_on.as_ref().map(Stream::note_allocation).unwrap_or_default();
+                allocated =
+                    free_on.as_ref().map(|stream| stream.note_allocation(is_checked)).unwrap_or_default();
                 let is_elsewhere =
                     |kind| matches!(kind, PoolKind::Device(own) if own.ordinal() != state.device);
                 if resource.as_pool().is_some_and(|pool| !is_elsewhere(pool.kind())) {
@@ -130,7 +146,8 @@ impl Buffer {
         }
         let uses = Uses::new(free_on, allocated);
         let reached_by = reached_by.into();
-        Self::all_of(Arc::new(Allocation { reached_by, uses, address, size, lifetime, source }))
+        let annotation = OnceLock::new();
+        Self::all_of(Arc::new(Allocation { reached_by, uses, address, size, lifetime, source, annotation }))
     }
 
     #[inline]
@@ -169,15 +186,16 @@ impl Buffer {
                 None => error,
             })?,
         };
+        // A pool checks its stream, and a refused block goes back to the cache with its buffer.
+        let checked =
+            stream.as_deref().filter(|_| spare.is_some()).map_or(Ok(()), MemoryPool::check_not_capturing);
+        let is_checked = checked.is_ok() && resource.as_pool().is_some();
         let source = match reusable_in {
             Some(pool) => Source::Reusable(resource, pool),
             None => Source::of(resource, stream.as_deref()),
         };
-        let buffer = Self::assemble(address, size, source, stream.as_deref().cloned());
-        if let (Some(_), Some(stream)) = (spare, &stream) {
-            MemoryPool::check_not_capturing(stream)?;
-        }
-        Ok(buffer)
+        let buffer = Self::assemble_checked(address, size, source, stream.as_deref().cloned(), is_checked);
+        checked.map(|()| buffer)
     }
 
     /// Takes over an allocation, which `resource` will be asked to free on `stream`.
@@ -245,8 +263,22 @@ impl Buffer {
         (self.allocation.address, self.allocation.size)
     }
 
-    pub(super) fn downgrade(&self) -> WeakBuffer {
+    /// A reference that does not keep the allocation alive.
+    #[doc(hidden)]
+    pub fn downgrade(&self) -> WeakBuffer {
         WeakBuffer(Arc::downgrade(&self.allocation))
+    }
+
+    /// Has the allocation keep `annotation` for another language's layer, unless it has one already.
+    #[doc(hidden)]
+    pub fn annotate(&self, annotation: SharedOwner) {
+        drop(self.allocation.annotation.set(annotation));
+    }
+
+    /// What [`annotate`](Self::annotate) was given, for any part of the allocation.
+    #[doc(hidden)]
+    pub fn annotation(&self) -> Option<&SharedOwner> {
+        self.allocation.annotation.get()
     }
 
     pub(super) fn import(&self) -> Option<&Import> {
@@ -272,6 +304,12 @@ impl Buffer {
             Source::Imported(import) => Some(&import.resource),
             Source::Foreign(_) => None,
         }
+    }
+
+    /// The device whose pool the memory is from, if it is.
+    #[inline]
+    fn pool_device(&self) -> Option<Device> {
+        if let PoolKind::Device(device) = self.resource()?.as_pool()?.kind() { Some(device) } else { None }
     }
 
     /// Where the memory is.
@@ -416,8 +454,12 @@ impl Span<'_> {
         }
         // Unlike a launch, this needs the context: with none, the driver does not know virtual memory.
         stream.submit_with([source.buffer, self.buffer], |raw| {
+            // The general call takes longer, since it looks up where each address is.
+            let is_on_device =
+                self.buffer.pool_device().is_some_and(|own| source.buffer.pool_device() == Some(own));
+            let copy = if is_on_device { driver::cuMemcpyDtoDAsync } else { driver::cuMemcpyAsync };
             // SAFETY: both ranges lie within live buffers, whose frees will wait for this stream.
-            Ok(unsafe { driver::cuMemcpyAsync(self.address, source.address, self.size, raw) }?)
+            Ok(unsafe { copy(self.address, source.address, self.size, raw) }?)
         })
     }
 

@@ -81,7 +81,7 @@ impl Stream {
             ));
         }
         // Work that is refused may still be enqueued in part.
-        submission.submit(enqueue).and(stream.sync())
+        submission.submit_copy(enqueue).and(stream.sync())
     }
 
     /// # Safety

@@ -141,7 +141,7 @@ impl OpaqueArray {
             None => {}
         }
         // SAFETY: the linear memory is large enough, and is kept by the submission or borrowed until the sync.
-        let enqueued = submission.submit(|raw| Ok(unsafe { driver::cuMemcpy3DAsync(&copy, raw) }?));
+        let enqueued = submission.submit_copy(|raw| Ok(unsafe { driver::cuMemcpy3DAsync(&copy, raw) }?));
         if used.is_some() { enqueued } else { enqueued.and(stream.sync()) }
     }
 

@@ -13,7 +13,8 @@
 //!
 //! When the last reference to a resource goes, its release takes one of three ways, none of which waits.
 //!
-//! 6. A stream-ordered free follows the noted streams through events, unless the block is kept for [`reuse`].
+//! 6. A stream-ordered free follows the noted streams through events, unless the block is kept for [`reuse`]. Where
+//!    that could deadlock, it is [`delayed`] until they have finished.
 //! 7. What the host must let go of, such as an owner, is retired to the timelines of the noted streams.
 //! 8. What the driver would wait for the whole device to release is [`postponed`] until a device sync.
 //!
@@ -22,6 +23,7 @@
 //! the driver is called.
 
 mod capture;
+mod delayed;
 mod foreign;
 mod operand;
 mod postponed;
@@ -37,7 +39,10 @@ use std::any::Any;
 use std::sync::Arc;
 
 pub(crate) use self::capture::{Capture, OpenCapture};
-pub(crate) use self::progress::{Allocated, Progress, StreamPoint, now, tick};
+pub(crate) use self::delayed::{
+    MOST_DELAYED_BYTES, delay_free, enqueue_delayed_frees_above, has_delayed_frees,
+};
+pub(crate) use self::progress::{Allocated, Progress, RecordedPoint, StreamPoint, now, tick};
 
 pub use self::foreign::{ArrayLibrary, AskArray, Producer};
 pub(crate) use self::foreign::{find_or_add_stream, find_own_stream, own_streams, register_stream};

@@ -9,13 +9,13 @@
 //!    a kernel that spins, a graph, a host function, a wait for an event, or whatever another library enqueues. From
 //!    then on, each of its allocations gets its event at once.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
 use cupria_sys::driver;
 use parking_lot::Mutex;
 
-use crate::stream::{StreamKind, StreamState, is_capturing};
+use crate::stream::{StreamKind, StreamState};
 use crate::{Event, EventOptions, Result, Stream};
 
 /// How many other streams each stream remembers having waited for.
@@ -38,6 +38,38 @@ pub(crate) fn tick() -> u64 {
 #[derive(Clone)]
 pub(crate) struct StreamPoint(Weak<StreamState>, u64);
 
+/// The point of an event's latest record. It is mostly recorded on one stream, and then takes no lock.
+#[derive(Default)]
+pub(crate) struct RecordedPoint {
+    stream: Mutex<Weak<StreamState>>,
+    stream_identity: AtomicUsize,
+    /// 0 if there is no point.
+    time: AtomicU64,
+}
+
+impl RecordedPoint {
+    #[inline(always)]
+    pub(crate) fn get(&self) -> Option<StreamPoint> {
+        (self.time.load(Ordering::Acquire) != 0).then(|| {
+            let stream = self.stream.lock();
+            StreamPoint(stream.clone(), self.time.load(Ordering::Acquire))
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn set(&self, point: Option<(&Arc<StreamState>, u64)>) {
+        let Some((stream, time)) = point else { return self.time.store(0, Ordering::Release) };
+        let identity = Arc::as_ptr(stream).addr();
+        if self.stream_identity.load(Ordering::Relaxed) == identity {
+            return self.time.store(time, Ordering::Release);
+        }
+        let mut known = self.stream.lock();
+        *known = Arc::downgrade(stream);
+        self.stream_identity.store(identity, Ordering::Relaxed);
+        self.time.store(time, Ordering::Release);
+    }
+}
+
 /// Where an allocation lies in its stream. The default is for one that is not stream-ordered.
 #[derive(Clone, Default)]
 pub(crate) struct Allocated {
@@ -48,6 +80,8 @@ pub(crate) struct Allocated {
 #[derive(Default)]
 pub(crate) struct Progress {
     may_be_held_up: AtomicBool,
+    /// The time of its latest kernel that may spin, or of its latest wait for a stream that has one.
+    spins_at: AtomicU64,
     latest: AtomicU64,
     /// The work up to this time has run.
     finished: AtomicU64,
@@ -75,18 +109,28 @@ impl Progress {
     pub(crate) fn may_be_held_up(&self) -> bool {
         self.may_be_held_up.load(Ordering::SeqCst)
     }
+
+    #[inline(always)]
+    fn note_spinning(&self) {
+        let time = now();
+        self.note_work_at(time);
+        self.spins_at.store(time, Ordering::Release);
+    }
 }
 
 impl StreamPoint {
     /// The host has seen the stream pass it.
     pub(crate) fn reached(self) {
         if let Some(stream) = self.0.upgrade() {
-            stream.progress.finished.fetch_max(self.1, Ordering::SeqCst);
+            stream.note_finished(self.1);
         }
     }
 
     /// Later work on `stream` comes after it.
     pub(crate) fn awaited_by(self, stream: &StreamState) {
+        if self.0.upgrade().is_some_and(|origin| origin.may_spin()) {
+            stream.progress.note_spinning();
+        }
         let mut awaited = stream.progress.awaited.lock();
         let earlier = awaited.extract_if(.., |earlier| earlier.0.ptr_eq(&self.0)).next();
         if awaited.len() == REMEMBERED {
@@ -102,35 +146,48 @@ impl StreamState {
         time <= self.progress.finished.load(Ordering::SeqCst) || time <= self.context.synced_at()
     }
 
-    /// The allocations and uses so far, unless all are known to have run.
+    /// Whether work that has not finished may be, or be waiting for, a kernel that spins.
+    pub(super) fn may_spin(&self) -> bool {
+        !self.has_passed(self.progress.spins_at.load(Ordering::Acquire))
+    }
+
+    /// A time after the allocations and uses so far, unless all are known to have run.
     #[inline(always)]
-    pub(crate) fn point(self: &Arc<Self>) -> Option<StreamPoint> {
-        let is_pending = !self.has_passed(self.progress.latest.load(Ordering::SeqCst));
-        is_pending.then(|| StreamPoint(Arc::downgrade(self), tick()))
+    pub(crate) fn end_of_pending_work(&self) -> Option<u64> {
+        let latest = self.progress.latest.load(Ordering::SeqCst);
+        (!self.has_passed(latest)).then(|| if latest < now() { now() - 1 } else { tick() })
+    }
+
+    /// The host has seen the stream pass `time`.
+    #[inline(always)]
+    pub(crate) fn note_finished(&self, time: u64) {
+        self.progress.finished.fetch_max(time, Ordering::SeqCst);
     }
 }
 
 impl Stream {
-    /// Notes an allocation that has just been enqueued on this stream, which is bound.
+    /// Notes an allocation that has just been enqueued on this stream, which is bound. It `is_checked` if it has just been
+    /// found not to be capturing.
     #[inline]
-    pub(crate) fn note_allocation(&self) -> Allocated {
+    pub(crate) fn note_allocation(&self, is_checked: bool) -> Allocated {
         let Some(progress) = self.known_state().map(|state| &state.progress) else {
             return Allocated::default();
         };
         let time = now();
         progress.note_work_at(time);
-        let event = progress.may_be_held_up().then(|| self.event_outside_capture());
+        let event = progress.may_be_held_up().then(|| self.event_outside_capture(is_checked));
         Allocated { time, event: event.flatten() }
     }
 
     /// Call this before the stream is given work that may wait for something else, and before it is captured.
     #[inline(always)]
-    pub(crate) fn prepare_for_hold_up(&self) {
+    #[doc(hidden)]
+    pub fn prepare_for_hold_up(&self) {
         #[cold]
         fn prepare(stream: &Stream, state: &Arc<StreamState>) {
             state.progress.may_be_held_up.store(true, Ordering::SeqCst);
-            if let Some(StreamPoint(_, time)) = state.point() {
-                let event = stream.event_outside_capture();
+            if let Some(time) = state.end_of_pending_work() {
+                let event = stream.event_outside_capture(false);
                 drop(state.progress.before_hold_up.set(Allocated { time, event }));
             }
         }
@@ -141,14 +198,20 @@ impl Stream {
         }
     }
 
+    /// The same for a kernel that can poll memory, or a graph.
+    #[inline(always)]
+    pub(crate) fn prepare_for_spinning(&self) {
+        self.prepare_for_hold_up();
+        self.known_state().into_iter().for_each(|state| state.progress.note_spinning());
+    }
+
     /// If this fails, the first use on another stream records the event.
-    fn event_outside_capture(&self) -> Option<Event> {
-        let event = self.known_state()?.context.event_for(EventOptions::default(), true).ok()?;
+    fn event_outside_capture(&self, is_checked: bool) -> Option<Event> {
+        let state = self.known_state().filter(|_| is_checked || self.is_capturing() == Ok(false))?;
+        let event = state.context.event_in(state.lifetime, EventOptions::default(), true).ok()?;
         // SAFETY: both handles are alive.
-        let record = |raw| unsafe {
-            Ok(!is_capturing(raw)? && driver::cuEventRecord(event.raw_for_call(), raw).is_ok())
-        };
-        self.call(record).ok()?.then_some(event)
+        self.call_unchecked(|raw| Ok(unsafe { driver::cuEventRecord(event.raw_for_call(), raw) }?)).ok()?;
+        Some(event)
     }
 
     /// Whether later work on this stream is known to come after the work that `other` had at `time`.

@@ -289,6 +289,15 @@ impl<'a> Submission<'a> {
     /// Calls `enqueue` with the handle of the stream that takes the work, inside that stream's context.
     #[inline(always)]
     pub fn submit<T>(&mut self, enqueue: impl FnOnce(CUstream) -> Result<T>) -> Result<T> {
+        self.submit_to(|stream, _| {
+            stream.prepare_for_hold_up();
+            stream.enter(enqueue)
+        })
+    }
+
+    /// The same for a copy or a fill, which cannot wait for later work.
+    #[inline(always)]
+    pub(crate) fn submit_copy<T>(&mut self, enqueue: impl FnOnce(CUstream) -> Result<T>) -> Result<T> {
         self.submit_to(|stream, _| stream.enter(enqueue))
     }
 
@@ -477,7 +486,7 @@ impl<'a> Submission<'a> {
 }
 
 impl Stream {
-    /// [Submits](Submission::submit) work that uses these alone.
+    /// [Submits](Submission::submit_copy) work that uses these alone.
     #[inline(always)]
     pub(crate) fn submit_with<'a, U: Argument + ?Sized + 'a, T>(
         &self,
@@ -487,6 +496,6 @@ impl Stream {
         let stream = self.bind()?;
         let mut submission = Submission::new(&stream);
         used.into_iter().try_for_each(|used| submission.add(used))?;
-        submission.submit(enqueue)
+        submission.submit_copy(enqueue)
     }
 }

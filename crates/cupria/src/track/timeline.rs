@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::SharedOwner;
+use super::delayed::Ticket;
 use super::release::{Task, Waiting, blocking};
 use crate::context::outside_capture;
 use crate::stream::StreamState;
@@ -65,10 +66,11 @@ impl Queue {
         Some(entry)
     }
 
-    /// With the addresses that it holds, which only the CPU device is told of.
+    /// With the addresses that the host may use after it, which only the CPU device is told of.
     fn head_to_poll(&self) -> (Option<Event>, Option<Vec<u64>>) {
         let holds = self.entries.front().filter(|_| backend::is_cpu());
-        (self.head(), holds.map(|(_, holds)| holds.iter().map(|hold| hold.range.0).collect()))
+        let address = |hold: &PendingOwner| (!hold.owner.is::<Ticket>()).then_some(hold.range.0);
+        (self.head(), holds.map(|(_, holds)| holds.iter().filter_map(address).collect()))
     }
 
     fn head(&self) -> Option<Event> {

@@ -85,6 +85,18 @@ impl Work {
         !self.others.is_empty()
     }
 
+    /// Whether a wait for the other streams could be one for a kernel that spins.
+    pub(crate) fn may_spin(&self) -> bool {
+        self.others.iter().any(|used| used.stream.known_state().is_some_and(|state| state.may_spin()))
+    }
+
+    /// Forgets the uses that later work on the stream of the free is known to follow.
+    pub(crate) fn forget_ordered_uses(&mut self) {
+        if let (Some(free_on), Some(time)) = (&self.free_on, self.used_at) {
+            self.others.retain(|used| free_on.follows(&used.stream, time) != Ok(true));
+        }
+    }
+
     /// Orders later work on `consumer` after all of this that is not being captured.
     pub(crate) fn precede(&self, consumer: &Stream) -> Result<()> {
         for stream in self.streams() {
@@ -260,7 +272,7 @@ impl Uses {
         if !free_on.is_same_stream(stream) {
             free_on.wait(stream)?;
         }
-        let allocated = free_on.note_allocation();
+        let allocated = free_on.note_allocation(false);
         let _former = std::mem::replace(&mut self.work.lock().allocated, allocated);
         self.known[1..].iter().for_each(|known| known.store(0, Ordering::SeqCst));
         Ok(())
@@ -321,7 +333,7 @@ impl Uses {
             allocated = Allocated::default();
             if self.pending_allocation().is_some() && !stream.is_capturing()? {
                 self.order_after_allocation(&stream)?;
-                allocated = stream.note_allocation();
+                allocated = stream.note_allocation(false);
             }
             let has_end = former.state()?.is_foreign() && !former.is_capturing()?;
             let end = has_end.then(|| former.end_of_work()).transpose()?;

@@ -34,6 +34,7 @@ use super::{Buffer, Location, MemoryResource, Placement, SynchronousDeviceMemory
 use crate::context::outside_capture;
 use crate::device::cached;
 use crate::error::fetch;
+use crate::stream::is_capturing;
 use crate::track::{ClosedPool, Postponed, Work};
 use crate::{Context, Device, Error, ErrorKind, Result, Stream, track};
 
@@ -349,11 +350,13 @@ impl MemoryPool {
 
     #[inline]
     pub(super) fn check_not_capturing(stream: &Stream) -> Result<()> {
-        if stream.is_capturing()? {
-            return Err(Error::state("cannot allocate from a pool on a stream that is capturing a graph"));
-        }
-        Ok(())
+        if stream.is_capturing()? { Err(refusal_in_capture()) } else { Ok(()) }
     }
+}
+
+#[cold]
+fn refusal_in_capture() -> Error {
+    Error::state("cannot allocate from a pool on a stream that is capturing a graph")
 }
 
 #[inline]
@@ -370,11 +373,14 @@ unsafe impl MemoryResource for MemoryPool {
         }
         let pool = self.raw()?;
         let stream = required(stream)?;
-        Self::check_not_capturing(stream)?;
         if let PoolKind::Pinned(_) = self.kind {
             self.admit(stream.device()?)?;
         }
         let allocated = stream.call(|raw| {
+            // SAFETY: the stream is alive.
+            if unsafe { is_capturing(raw) }? {
+                return Err(refusal_in_capture());
+            }
             outside_capture(|| {
                 // SAFETY: the pool and the stream are alive, and `fetch` passes a valid pointer.
                 fetch(|address| unsafe { driver::cuMemAllocFromPoolAsync(address, size, pool, raw) })
