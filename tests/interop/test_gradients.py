@@ -5,7 +5,8 @@ import weakref
 
 import numpy as np
 import pytest
-from helpers.support import ONE, compiled, kernel
+from helpers.ordering import filled, is_let_go
+from helpers.support import ONE, compiled, kernel, pinned
 
 import cupria
 from cupria import testing
@@ -88,7 +89,7 @@ def test_a_saved_tensor_may_be_read_but_not_written(copy):
 def test_a_function_gives_its_own_gradient(copy):
     class Copied(torch.autograd.Function):
         forward = staticmethod(lambda context, x: copy(x, torch.empty_like(x)))
-        backward = staticmethod(lambda context, gradient: copy(gradient.contiguous(), torch.empty(2)))
+        backward = staticmethod(lambda context, gradient: copy(gradient.contiguous(), gradient.new_empty(2)))
 
     x = torch.ones(2, requires_grad=True)
     Copied.apply(x.exp2()).sum().backward()
@@ -107,7 +108,8 @@ def test_an_inference_tensor_does_not_drop_a_gradient(copy):
         y = torch.zeros(2)
     assert copy(torch.ones(2), y).tolist() == [1, 1]
     with pytest.raises(RuntimeError, match="may write to an inference tensor"):
-        copy(torch.ones(2, requires_grad=True), y)
+        copy(torch.zeros(2, requires_grad=True), y)
+    assert y.tolist() == [1, 1]
 
 
 @pytest.mark.parametrize("qualifier", ["const", ""])
@@ -147,6 +149,138 @@ def test_each_prepared_launch_is_a_write_and_preparing_is_none(stream):
         versions.append(y._version)
         prepared.launch()
     assert (versions, y._version, x._version) == ([0, 1], 2, 0)
+
+
+def captured(device, *launches):
+    with device.create_graph_builder() as builder:
+        for arguments in launches:
+            launch(builder, PAIR, kernel(COPY), *arguments)
+    return builder.complete()
+
+
+def defined(device, *launches):
+    last = definition = GraphDefinition()
+    for arguments in launches:
+        last = last.launch(PAIR, kernel(COPY), *arguments)
+    return definition.instantiate()
+
+
+@pytest.mark.parametrize("build", [captured, defined])
+def test_each_launch_of_a_graph_is_a_write(device, stream, build):
+    weight, x, y = torch.ones(2, requires_grad=True), torch.ones(2), torch.zeros(2)
+    with torch.no_grad():
+        graph = build(device, (x, y))
+    losses = (weight * x).sum(), (weight * y).sum()
+    graph.launch(stream)
+    stream.sync()
+    losses[0].backward()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        losses[1].backward()
+
+
+@pytest.mark.parametrize("build", [captured, defined])
+@pytest.mark.parametrize("make_middle", [torch.zeros, lambda size: cupria.zeros(size, "float32")])
+def test_a_graphs_input_may_come_to_require_a_gradient(device, stream, build, make_middle):
+    source, x, y, middle = torch.ones(2, requires_grad=True), torch.ones(2), torch.zeros(2), make_middle(2)
+    graph = build(device, (x, middle), (middle, y))
+    x.copy_(source * 2)
+    with torch.no_grad():
+        graph.launch(stream)
+    assert not y.requires_grad
+    graph.launch(stream)
+    stream.sync()
+    assert y.tolist() == [2, 2]
+    with pytest.raises(RuntimeError, match="no gradient for kernel k"):
+        (source + y).sum().backward()
+
+
+@pytest.mark.parametrize("build", [captured, defined])
+def test_a_graph_that_is_built_with_no_gradient_needs_none(device, stream, build):
+    y = torch.zeros(2)
+    with torch.no_grad():
+        graph = build(device, (torch.nn.Parameter(torch.ones(2)), y))
+    graph.launch(stream)
+    stream.sync()
+    assert y.tolist() == [1, 1] and not y.requires_grad
+
+
+def test_a_graph_writes_the_tensors_of_its_latest_update(stream):
+    x, old, new = torch.ones(2), torch.zeros(2), torch.zeros(2)
+    definitions = GraphDefinition(), GraphDefinition()
+    for definition, y in zip(definitions, (old, new), strict=True):
+        definition.launch(PAIR, kernel(COPY), x, y)
+    graph = definitions[0].instantiate()
+    graph.launch(stream)
+    graph.update(definitions[1])
+    before = old._version, new._version
+    graph.launch(stream)
+    assert (old._version - before[0], new._version - before[1]) == (0, 1)
+
+
+def cupy_workspace(stream):
+    if testing.backend() != "gpu":
+        pytest.skip("needs a GPU for CuPy")
+    return pytest.importorskip("cupy", reason="needs CuPy").zeros(4, "float32")
+
+
+WORKSPACES = {
+    "Array": lambda stream: cupria.zeros(4, "float32"),
+    "Buffer": lambda stream: cupria.asarray(stream.device.allocate(16, stream=stream), "float32"),
+    "NumPy": lambda stream: pinned(4, np.float32),
+    "CuPy": cupy_workspace,
+}
+KERNEL_WAYS = {name: WAYS[name] for name in ("launch", "launch on views", "prepared", "node")}
+
+
+@pytest.mark.parametrize("make", WORKSPACES.values(), ids=WORKSPACES)
+@pytest.mark.parametrize("way", KERNEL_WAYS.values(), ids=KERNEL_WAYS)
+def test_a_gradient_is_not_dropped_in_a_workspace(stream, make, way):
+    x, y, first, second = torch.ones(2, requires_grad=True), torch.zeros(2), make(stream), make(stream)
+    way(stream, x * 2, first[:2])
+    way(stream, first[:2], second[2:])
+    way(stream, second[2:], y)
+    stream.sync()
+    assert y.tolist() == [2, 2]
+    with pytest.raises(RuntimeError, match="no gradient for kernel k"):
+        (x + y).sum().backward()
+    with pytest.raises(RuntimeError, match="no gradient for kernel k"):
+        torch.autograd.grad((x + y).sum(), x)
+
+
+def test_a_gradient_is_not_dropped_in_copies_between_workspaces(device, stream):
+    x, y, buffer = torch.ones(2, requires_grad=True), torch.zeros(2), device.allocate(8, stream=stream)
+    with stream:
+        buffer.copy_from(x * 2, stream=stream)
+        array = cupria.zeros(2, "float32")
+        array[:] = cupria.asarray(buffer.copy_to(stream=stream), "float32").copy()
+        launch(stream, PAIR, kernel(COPY), array, y)
+    stream.sync()
+    assert y.tolist() == [2, 2]
+    with pytest.raises(RuntimeError, match="no gradient for kernel k"):
+        (x + y).sum().backward()
+
+
+def test_a_workspace_of_integers_or_one_written_with_no_gradient_has_no_history(device, stream):
+    to_integers = kernel('extern "C" __global__ void k(const float *from, int *to) { *to = *from; }')
+    x, numbers, integers = torch.ones(2, requires_grad=True), *(filled(0, stream, size=8) for _ in range(2))
+    with torch.no_grad():
+        launch(stream, PAIR, kernel(COPY), x, numbers)
+    launch(stream, ONE, to_integers, x, integers)
+    for workspace in numbers, integers:
+        launch(stream, ONE, kernel(COPY), workspace, y := torch.zeros(1))
+        assert not y.requires_grad
+
+
+@pytest.mark.parametrize("make", WORKSPACES.values(), ids=WORKSPACES)
+def test_the_history_of_a_workspace_goes_with_it(device, stream, make):
+    x, workspace = torch.ones(2, requires_grad=True), make(stream)
+    launch(stream, PAIR, kernel(COPY), x * 2, workspace)
+    reference = weakref.ref(x)
+    del x
+    device.sync()
+    assert reference() is not None
+    del workspace
+    assert is_let_go(reference)
 
 
 def test_a_cycle_through_a_prepared_launch_is_collected(device, stream):

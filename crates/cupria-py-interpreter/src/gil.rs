@@ -183,6 +183,13 @@ impl DetachedRef {
         unsafe { &*std::ptr::from_ref(object).cast() }
     }
 
+    /// The same for several.
+    #[inline(always)]
+    pub fn all_of<'a>(objects: &'a [Bound<'_, PyAny>]) -> &'a [Self] {
+        // SAFETY: as above.
+        unsafe { std::slice::from_raw_parts(objects.as_ptr().cast(), objects.len()) }
+    }
+
     /// The object.
     #[inline(always)]
     pub fn bind<'a, 'py>(&'a self, py: Python<'py>) -> Borrowed<'a, 'py, PyAny> {

@@ -1,7 +1,7 @@
 """Keeps autograd from computing a gradient as if a kernel or a copy had not run."""
 
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 import torch
@@ -13,6 +13,8 @@ ADVICE = (
 )
 # After so many kernels in a row a history keeps only what is still alive, or a loop would grow it for ever.
 MOST_CALLS = 16
+# By the id of another library's array, the empty tensor that has its history.
+STAND_INS: dict[int, torch.Tensor] = {}
 
 
 class KernelWrite(torch.autograd.Function):
@@ -110,22 +112,32 @@ def loses_gradient_in_leaf(written: list[torch.Tensor], read: list[torch.Tensor]
     return len([each for each in read + written if each.requires_grad]) > 1
 
 
-def note_work(work: str, written: list[torch.Tensor], read: list[torch.Tensor]) -> None:
-    """Gives a history to each tensor whose new values autograd would get wrong."""
+def new_stand_in(array: object = None) -> torch.Tensor:
+    """A tensor to have the history of a workspace. It is listed for as long as `array` lives."""
+    stand_in = torch.empty(0, device="cpu")
+    if array is not None and type(array).__weakrefoffset__:
+        STAND_INS[id(array)] = stand_in
+        weakref.finalize(array, STAND_INS.pop, id(array), None)
+    return stand_in
+
+
+def check_work(work: str, written: list[torch.Tensor], read: list[torch.Tensor]) -> Callable[[], None]:
+    """Returns the function that gives a history to each tensor whose new values autograd would get wrong."""
     refuse_tangents([*written, *read])
-    if not torch.is_grad_enabled():
-        return
-    bases = list({id(base): base for base in map(_base, written)}.values())
+    bases = list({id(base): base for base in map(_base, written)}.values()) if torch.is_grad_enabled() else []
     if loses_gradient_in_leaf(bases, read):
         raise RuntimeError(f"autograd has no gradient for {work}, which may write to a leaf; {ADVICE}")
     # A kernel may read whatever it may write.
     inputs = [each for each in [*read, *bases] if each.requires_grad]
-    for base in bases if inputs else ():
-        is_weight = base.is_leaf and base.requires_grad
-        if is_weight or not (base.is_floating_point() or base.is_complex()):
-            continue
-        if base.is_inference():
-            raise RuntimeError(
-                f"autograd has no gradient for {work}, which may write to an inference tensor; {ADVICE}"
-            )
-        _note_write(work, base, [each for each in inputs if each is not base])
+    numbers = [each for each in bases if inputs and (each.is_floating_point() or each.is_complex())]
+    outputs = [each for each in numbers if not (each.is_leaf and each.requires_grad)]
+    if any(each.is_inference() for each in outputs):
+        raise RuntimeError(
+            f"autograd has no gradient for {work}, which may write to an inference tensor; {ADVICE}"
+        )
+
+    def add_history() -> None:
+        for output in outputs:
+            _note_write(work, output, [each for each in inputs if each is not output])
+
+    return add_history

@@ -12,7 +12,8 @@ use crate::cycles::{Core, Wrapper};
 use crate::error::detached;
 use crate::foreign::classes::{self, Shortcut};
 use crate::foreign::streams::running_pytorch;
-use crate::foreign::torch::autograd;
+use crate::foreign::torch::repeated::RepeatedLaunch;
+use crate::foreign::torch::workspace::has_any_stand_in;
 use crate::foreign::{CurrentStream, Library};
 use crate::stream;
 use crate::tensor_map::TensorMapDescriptor;
@@ -27,15 +28,9 @@ pub struct PreparedLaunch(Closable<Prepared>);
 
 struct Prepared {
     launch: cupria::PreparedLaunch<()>,
-    tensors: Vec<TensorArgument>,
-}
-
-/// A tensor, or a view or a tensor map of one.
-struct TensorArgument {
-    position: usize,
-    given: Py<PyAny>,
-    /// Tells whether PyTorch has replaced the memory since.
-    view: Py<StridedMemoryView>,
+    /// Each tells whether PyTorch has replaced a tensor's memory since, and keeps the tensor alive.
+    views_of_tensors: Vec<Py<StridedMemoryView>>,
+    for_autograd: RepeatedLaunch,
 }
 
 impl Wrapper for PreparedLaunch {
@@ -74,14 +69,17 @@ impl PreparedLaunch {
     #[inline(always)]
     fn launch(this: &Bound<'_, Self>, []: Given<'_, '_, 0>) -> PyResult<Nothing> {
         let prepared = &*this.get().0.open(this.py(), "PreparedLaunch")?;
-        prepared.tensors.iter().try_for_each(|tensor| tensor.view.get().check_memory(this.py()))?;
-        watch::before_work(this.py(), |journal| journal.save_launch(&prepared.launch))?;
+        let py = this.py();
+        prepared.views_of_tensors.iter().try_for_each(|view| view.get().check_memory(py))?;
+        let mut for_autograd = None;
+        if !prepared.views_of_tensors.is_empty() || has_any_stand_in() {
+            for_autograd = Some(prepared.for_autograd.before_launch(py)?);
+        }
+        watch::before_work(py, |journal| journal.save_launch(&prepared.launch))?;
         // SAFETY: what a kernel does is its author's concern.
-        detached(this.py(), || unsafe { prepared.launch.launch() })?;
-        if !prepared.tensors.is_empty() {
-            let tensors =
-                prepared.tensors.iter().map(|tensor| (tensor.position, tensor.given.bind(this.py())));
-            autograd::note_launch(prepared.launch.kernel(), tensors)?;
+        detached(py, || unsafe { prepared.launch.launch() })?;
+        if let Some(work) = for_autograd {
+            work.note_enqueued()?;
         }
         Ok(None)
     }
@@ -110,13 +108,12 @@ impl PreparedLaunch {
             }
             detached(py, || packer.prepare(config))
         })?;
-        let mut tensors = Vec::new();
-        for (position, argument) in arguments.iter().enumerate() {
-            if let Some(view) = view_to_check(argument)? {
-                tensors.push(TensorArgument { position, given: argument.clone().unbind(), view });
-            }
-        }
-        Ok(Self(Closable::new(Prepared { launch, tensors })))
+        let views_of_tensors = arguments
+            .iter()
+            .filter_map(|argument| view_to_check(argument).transpose())
+            .collect::<PyResult<_>>()?;
+        let for_autograd = RepeatedLaunch::new(launch.kernel(), arguments.iter());
+        Ok(Self(Closable::new(Prepared { launch, views_of_tensors, for_autograd })))
     }
 
     /// Lets go of the arguments, once the launches so far have finished.
@@ -127,7 +124,6 @@ impl PreparedLaunch {
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         self.report(&visit)?;
         let prepared = self.0.traversed(&visit);
-        let mut tensors = prepared.iter().flat_map(|prepared| &prepared.tensors);
-        tensors.try_for_each(|tensor| visit.call(&tensor.given).and_then(|()| visit.call(&tensor.view)))
+        prepared.iter().flat_map(|prepared| &prepared.views_of_tensors).try_for_each(|view| visit.call(view))
     }
 }

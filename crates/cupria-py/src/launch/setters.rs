@@ -4,11 +4,12 @@
 //! libraries' classes are looked up in [`classes`], and the rest are asked which protocols they have.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
 
 use cupria::{Argument, Elements, ErrorKind, ForeignArray, Packer, Parameter, ParameterKind, Value};
 use cupria_py_bindings::handle_value;
 use cupria_py_interpreter::cell::Open;
+use cupria_py_interpreter::gil::DetachedRef;
 use pyo3::exceptions::{PyBufferError, PyException, PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyComplex, PyFloat, PyInt, PyMemoryView, PyTuple, PyType};
@@ -23,6 +24,8 @@ use crate::foreign::classes::{self, INLINE_OFFSET, Shortcut};
 use crate::foreign::interface::Interface;
 use crate::foreign::scalars::{self, Scalar, small_int};
 use crate::foreign::torch::autograd::{self, Tensor};
+use crate::foreign::torch::repeated::LaunchForGraphs;
+use crate::foreign::torch::workspace;
 use crate::foreign::{CurrentStream, Library, numpy, torch};
 use crate::host_view::HostView;
 use crate::interpreter::{BorrowedOwner, PythonOwner};
@@ -64,7 +67,9 @@ pub struct Classes {
     /// Unknown until one has been met.
     numpy_float32: Class,
     /// For [`watch`]. It lies here since each launch reads it.
-    pub watched_threads: AtomicUsize,
+    pub watched_threads: AtomicU32,
+    /// For [`workspace`], likewise.
+    pub has_any_stand_in: AtomicBool,
 }
 
 impl Classes {
@@ -84,7 +89,8 @@ pub static CLASSES: Classes = Classes {
     int: Class::unknown(),
     float: Class::unknown(),
     numpy_float32: Class::unknown(),
-    watched_threads: AtomicUsize::new(0),
+    watched_threads: AtomicU32::new(0),
+    has_any_stand_in: AtomicBool::new(false),
 };
 
 pub fn learn_classes(py: Python<'_>) {
@@ -136,6 +142,7 @@ pub fn with_packer<'py, T>(
     arguments: &[Bound<'py, PyAny>],
     finish: impl FnOnce(&mut Packer<'_>) -> PyResult<T>,
 ) -> PyResult<T> {
+    let for_graphs = LaunchForGraphs(kernel, DetachedRef::all_of(arguments));
     // The packer borrows from what this keeps open, and is declared later so that it is dropped first.
     let mut borrows = Borrows::default();
     let mut packer = Packer::new(stream, kernel);
@@ -163,6 +170,14 @@ pub fn with_packer<'py, T>(
         };
         pushed.or_raise()?;
     }
+    let mut for_autograd = None;
+    if (borrows.has_met_tensor || workspace::has_any_stand_in())
+        && purpose == Purpose::Work
+        && let Some(first) = arguments.first()
+    {
+        packer.submission().add_for_graphs(&for_graphs);
+        for_autograd = Some(autograd::before_launch(first.py(), kernel, arguments)?);
+    }
     let is_watched = watch::is_any();
     if is_watched {
         watch::before_launch(kernel, arguments)?;
@@ -172,8 +187,10 @@ pub fn with_packer<'py, T>(
         watch::after_launch();
     }
     drop(packer);
-    if borrows.has_met_tensor && purpose == Purpose::Work && outcome.is_ok() {
-        autograd::note_launch(kernel, arguments.iter().enumerate())?;
+    if let Some(work) = for_autograd
+        && outcome.is_ok()
+    {
+        work.note_enqueued()?;
     }
     // Forgetting these saves a call to code that the driver has left cold.
     if !borrows.buffers.spilled() && borrows.others.capacity() | borrows.views.capacity() == 0 {

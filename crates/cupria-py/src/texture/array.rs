@@ -10,6 +10,7 @@ use super::closable_methods;
 use super::options::{ARRAY_OPTIONS, FORMAT, MIPMAP_OPTIONS, count, read_array, read_mipmap};
 use crate::device::Device;
 use crate::error::detached;
+use crate::foreign::torch::autograd::noting_copy;
 use crate::host_view::HostView;
 use crate::interpreter::PythonOwner;
 use crate::memory::Buffer;
@@ -72,7 +73,7 @@ impl OpaqueArray {
         if !is_inward && HostView::of(other).is_ok_and(|view| view.is_read_only()) {
             return Err(PyBufferError::new_err("dst is read-only"));
         }
-        crate::view::with_array(if is_inward { "src" } else { "dst" }, other, stream, |view| {
+        let copy = |view: &cupria::StridedView| {
             if is_inward {
                 array.copy_from_view(view, stream)?;
             } else {
@@ -80,8 +81,11 @@ impl OpaqueArray {
                 array.copy_to_view(view, stream)?;
             }
             if stream.is_capturing()? { Ok(()) } else { stream.sync() }
-        })?;
-        if is_inward { Ok(()) } else { crate::foreign::torch::autograd::note_copy(None, other) }
+        };
+        if is_inward {
+            return crate::view::with_array("src", other, stream, copy);
+        }
+        noting_copy(py.None().bind(py), other, || crate::view::with_array("dst", other, stream, copy))
     }
 }
 

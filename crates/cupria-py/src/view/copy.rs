@@ -72,12 +72,12 @@ impl StridedMemoryView {
         let from = Self::for_copy(source, &stream)?;
         let to = Self::for_copy(destination, &stream)?;
         let is_blocking = blocking.unwrap_or(!(from.device().has_streams() && to.device().has_streams()));
-        detached(py, || {
+        let copy = || {
             if is_blocking {
                 wait_before_copy(&stream)?;
             }
             to.copy_from(&from, &stream).and_then(|()| if is_blocking { stream.sync() } else { Ok(()) })
-        })?;
-        crate::foreign::torch::autograd::note_copy(Some(source), destination)
+        };
+        crate::foreign::torch::autograd::noting_copy(source, destination, || detached(py, copy))
     }
 }

@@ -2,10 +2,12 @@
 
 use std::borrow::Cow;
 
-use cupria::Kernel;
+use cupria::{DataType, Kernel};
 use pyo3::prelude::*;
+use smallvec::SmallVec;
 
 use super::PyTorch;
+use super::workspace::{Workspace, has_any_stand_in};
 use crate::foreign::Library;
 use crate::foreign::classes::{self, Shortcut};
 use crate::launch::CLASSES;
@@ -14,7 +16,7 @@ use crate::view::StridedMemoryView;
 
 /// An object that is known to be a tensor.
 pub struct Tensor<'a, 'py> {
-    object: Cow<'a, Bound<'py, PyAny>>,
+    pub(super) object: Cow<'a, Bound<'py, PyAny>>,
     pub torch: &'static PyTorch,
     /// A kernel's parameters do not tell whether it writes through a tensor map.
     is_behind_map: bool,
@@ -29,6 +31,12 @@ impl<'a, 'py> Tensor<'a, 'py> {
         }
         // SAFETY: the shortcut is that of the argument's class.
         unsafe { Self::by_shortcut(argument, classes::shortcut(argument)) }
+    }
+
+    /// The object if it is a tensor itself.
+    pub(super) fn owned(object: Bound<'py, PyAny>) -> Option<Self> {
+        let torch = Tensor::behind(&object)?.torch;
+        Some(Self { object: Cow::Owned(object), torch, is_behind_map: false })
     }
 
     /// # Safety
@@ -61,61 +69,135 @@ impl<'a, 'py> Tensor<'a, 'py> {
     }
 }
 
-/// Call this once a kernel is enqueued, or put in a graph, with these arguments at these positions.
-#[inline(never)]
-pub fn note_launch<'a, 'py: 'a>(
-    kernel: &Kernel,
-    arguments: impl Iterator<Item = (usize, &'a Bound<'py, PyAny>)> + Clone,
-) -> PyResult<()> {
-    note_work(|| format!("kernel {kernel}"), arguments, |position| kernel.may_write(position))
-}
+/// Whether work writes an array, if that is known. If it is not, a tensor keeps its version: no `const` could put a
+/// false alarm right.
+pub(super) type Writes = Option<bool>;
 
-/// The same for a copy. The source is left out if it cannot be a tensor.
-#[inline(never)]
-pub fn note_copy<'py>(source: Option<&Bound<'py, PyAny>>, destination: &Bound<'py, PyAny>) -> PyResult<()> {
-    let operands = std::iter::once(destination).chain(source).enumerate();
-    note_work(|| "a copy by cupria".to_owned(), operands, |position| Some(position == 0))
-}
-
-/// Where `writes` has no answer, the tensor keeps its version: no `const` could put a false alarm right.
 #[inline(always)]
-fn note_work<'a, 'py: 'a>(
-    name: impl FnOnce() -> String,
-    arguments: impl Iterator<Item = (usize, &'a Bound<'py, PyAny>)> + Clone,
-    writes: impl Fn(usize) -> Option<bool>,
-) -> PyResult<()> {
-    let tensors = arguments.filter_map(|(position, argument)| {
+pub(super) fn tensors_of<'a, 'py: 'a>(
+    kernel: &Kernel,
+    arguments: impl Iterator<Item = &'a Bound<'py, PyAny>>,
+) -> impl Iterator<Item = (Tensor<'a, 'py>, Writes)> {
+    arguments.enumerate().filter_map(|(position, argument)| {
         let tensor = Tensor::behind(argument)?;
-        let is_written = writes(position).filter(|_| !tensor.is_behind_map);
-        Some((tensor, is_written))
-    });
-    let mut pytorch = None;
-    let mut is_recorded = false;
-    for (Tensor { object, torch, .. }, is_written) in tensors.clone() {
-        pytorch = Some((object.py(), torch));
-        // SAFETY: a `Tensor` holds one, and the library of its class.
-        unsafe {
-            if is_written == Some(true) {
-                torch.mark_changed(&object);
-            }
-            is_recorded |= torch.is_recorded_by_autograd(&object);
-        }
-    }
-    match pytorch {
-        Some((py, torch)) if is_recorded || torch.is_in_forward_mode(py) => {
-            add_history(py, name(), tensors.collect())
-        }
-        _ => Ok(()),
-    }
+        let writes = kernel.may_write(position).filter(|_| !tensor.is_behind_map);
+        Some((tensor, writes))
+    })
 }
 
-#[cold]
-fn add_history(py: Python<'_>, name: String, tensors: Vec<(Tensor<'_, '_>, Option<bool>)>) -> PyResult<()> {
-    let those = |are_read| {
-        let chosen = tensors.iter().filter(|(_, is_written)| (*is_written == Some(false)) == are_read);
-        Vec::from_iter(chosen.map(|(tensor, _)| &*tensor.object))
-    };
-    py.import("cupria._pytorch.autograd")?
-        .call_method1("note_work", (name, those(false), those(true)))
-        .map(drop)
+/// Integers have no gradient.
+pub(super) fn workspaces_of<'a, 'py: 'a>(
+    kernel: &Kernel,
+    arguments: impl Iterator<Item = &'a Bound<'py, PyAny>>,
+) -> impl Iterator<Item = (Workspace<'py>, Writes)> {
+    arguments
+        .enumerate()
+        .filter(|&(position, _)| !kernel.pointee(position).is_some_and(DataType::is_integer))
+        .filter_map(|(position, argument)| Some((Workspace::behind(argument)?, kernel.may_write(position))))
+}
+
+/// Call this before a kernel is enqueued, or put in a graph.
+#[inline(never)]
+pub fn before_launch<'a, 'py>(
+    py: Python<'py>,
+    kernel: &Kernel,
+    arguments: &'a [Bound<'py, PyAny>],
+) -> PyResult<Work<'a, 'py>> {
+    let workspaces = workspaces_of(kernel, arguments.iter());
+    Work::on(tensors_of(kernel, arguments.iter())).checked(py, || format!("kernel {kernel}"), workspaces)
+}
+
+/// Runs `copy`, and tells autograd of it.
+#[inline(never)]
+pub fn noting_copy<'py>(
+    source: &Bound<'py, PyAny>,
+    destination: &Bound<'py, PyAny>,
+    copy: impl FnOnce() -> PyResult<()>,
+) -> PyResult<()> {
+    let operands = [(source, Some(false)), (destination, Some(true))].into_iter();
+    let tensors = operands.clone().filter_map(|(array, writes)| Some((Tensor::behind(array)?, writes)));
+    let workspaces = operands.filter_map(|(array, writes)| Some((Workspace::behind(array)?, writes)));
+    let work = Work::on(tensors).checked(source.py(), || "a copy by cupria".to_owned(), workspaces)?;
+    copy()?;
+    work.note_enqueued()
+}
+
+/// A kernel or a copy that autograd does not refuse.
+#[must_use]
+pub struct Work<'a, 'py> {
+    tensors: SmallVec<[(Tensor<'a, 'py>, Writes); 6]>,
+    /// The function that gives the outputs their history, if they need one.
+    add_history: Option<Bound<'py, PyAny>>,
+}
+
+impl<'a, 'py> Work<'a, 'py> {
+    #[inline(always)]
+    pub(super) fn on(tensors: impl Iterator<Item = (Tensor<'a, 'py>, Writes)>) -> Self {
+        let mut work = Self { tensors: SmallVec::new(), add_history: None };
+        tensors.for_each(|tensor| work.tensors.push(tensor));
+        work
+    }
+
+    #[inline(always)]
+    fn is_recorded(&self) -> bool {
+        // SAFETY: a `Tensor` holds one, and the library of its class.
+        self.tensors.iter().any(|(tensor, _)| unsafe { tensor.torch.is_recorded_by_autograd(&tensor.object) })
+    }
+
+    #[inline(always)]
+    pub(super) fn checked(
+        mut self,
+        py: Python<'py>,
+        name: impl FnOnce() -> String,
+        workspaces: impl Iterator<Item = (Workspace<'py>, Writes)>,
+    ) -> PyResult<Self> {
+        let is_forward_mode =
+            self.tensors.first().is_some_and(|(tensor, _)| tensor.torch.is_in_forward_mode(py));
+        if is_forward_mode || has_any_stand_in() || self.is_recorded() {
+            self.check(py, is_forward_mode, name, workspaces)?;
+        }
+        Ok(self)
+    }
+
+    #[cold]
+    fn check(
+        &mut self,
+        py: Python<'py>,
+        is_forward_mode: bool,
+        name: impl FnOnce() -> String,
+        workspaces: impl Iterator<Item = (Workspace<'py>, Writes)>,
+    ) -> PyResult<()> {
+        let mut new_outputs = SmallVec::<[_; 4]>::new();
+        for (workspace, writes) in workspaces {
+            match workspace.stand_in(py)? {
+                Some(stand_in) => self.tensors.extend(Tensor::owned(stand_in).zip(Some(writes))),
+                None if writes != Some(false) => new_outputs.push(workspace),
+                None => {}
+            }
+        }
+        let is_recorded = self.is_recorded();
+        if !(is_recorded || is_forward_mode) {
+            return Ok(());
+        }
+        for workspace in new_outputs.iter().filter(|_| is_recorded) {
+            let stand_in = workspace.stand_in(py)?.map_or_else(|| workspace.add_stand_in(py), Ok)?;
+            self.tensors.extend(Tensor::owned(stand_in).zip(Some(None)));
+        }
+        let those = |are_read| {
+            let chosen = self.tensors.iter().filter(|(_, writes)| (*writes == Some(false)) == are_read);
+            Vec::from_iter(chosen.map(|(tensor, _)| &*tensor.object))
+        };
+        let module = py.import("cupria._pytorch.autograd")?;
+        self.add_history = Some(module.call_method1("check_work", (name(), those(false), those(true)))?);
+        Ok(())
+    }
+
+    #[inline(never)]
+    pub fn note_enqueued(self) -> PyResult<()> {
+        for (tensor, _) in self.tensors.iter().filter(|(_, writes)| *writes == Some(true)) {
+            // SAFETY: a `Tensor` holds one, and the library of its class.
+            unsafe { tensor.torch.mark_changed(&tensor.object) };
+        }
+        self.add_history.map_or(Ok(()), |add_history| add_history.call0().map(drop))
+    }
 }

@@ -2,9 +2,11 @@
 //! came with 2.10, takes three times as long, and describes tensors whose memory does not hold their values.
 
 pub mod autograd;
+pub mod repeated;
 mod setup;
 pub mod tracing;
 mod unusual;
+pub mod workspace;
 
 use std::ffi::c_void;
 use std::ops::Range;

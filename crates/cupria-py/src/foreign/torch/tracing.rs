@@ -131,7 +131,13 @@ impl PyTorch {
         // SAFETY: the contract gives a tensor, whose handle leads to its `TensorImpl`.
         unsafe {
             (self.tracing.requires_grad)(self.unchecked_handle(tensor).read().cast())
-                && (self.tracing.is_grad_enabled)()
+                && self.is_grad_enabled()
         }
+    }
+
+    #[inline(always)]
+    pub fn is_grad_enabled(&self) -> bool {
+        // SAFETY: it reads a flag of this thread's.
+        unsafe { (self.tracing.is_grad_enabled)() }
     }
 }

@@ -7,7 +7,8 @@ use pyo3::types::PySlice;
 
 use super::Buffer;
 use crate::error::detached;
-use crate::foreign::torch::autograd;
+use crate::foreign::torch::autograd::noting_copy;
+use crate::foreign::torch::workspace::has_any_stand_in;
 use crate::memory::MemoryResource;
 use crate::memory::batch::read_options;
 use crate::stream;
@@ -20,6 +21,7 @@ impl Buffer {
         [dst, stream, options]: Given<'_, 'py, 3>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let py = this.py();
+        let source = this;
         let this = this.get();
         let stream = required(stream, "stream")?;
         let no_resource = || PyValueError::new_err("dst is needed, since this buffer has no memory resource");
@@ -36,14 +38,13 @@ impl Buffer {
         match destination.cast::<Self>() {
             Ok(destination) => {
                 watch::before_write(destination)?;
-                Self::copy(this, destination.get(), stream, options)
+                Self::copy(source, destination, stream, options)
             }
-            Err(_) => {
+            Err(_) => noting_copy(source, &destination, || {
                 this.copy_with_array("dst", &destination, stream, options, |buffer, view, stream| {
                     watch::before_write_to(view).and_then(|()| buffer.copy_to_view(view, stream))
-                })?;
-                autograd::note_copy(None, &destination)
-            }
+                })
+            }),
         }?;
         Ok(destination)
     }
@@ -54,12 +55,13 @@ impl Buffer {
         [src, stream, options]: Given<'_, '_, 3>,
     ) -> PyResult<Nothing> {
         watch::before_write(this)?;
-        let this = this.get();
         let source = required(src, "src")?;
         let stream = required(stream, "stream")?;
         match source.cast::<Self>() {
-            Ok(source) => Self::copy(source.get(), this, stream, options),
-            Err(_) => this.copy_with_array("src", source, stream, options, cupria::Buffer::copy_from_view),
+            Ok(source) => Self::copy(source, this, stream, options),
+            Err(_) => noting_copy(source, this, || {
+                this.get().copy_with_array("src", source, stream, options, cupria::Buffer::copy_from_view)
+            }),
         }?;
         Ok(None)
     }
@@ -82,7 +84,18 @@ impl Buffer {
     }
 
     #[inline(always)]
-    fn copy(
+    fn copy<'py>(
+        source: &Bound<'py, Self>,
+        destination: &Bound<'py, Self>,
+        stream: &Bound<'_, PyAny>,
+        options: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<()> {
+        let copy = || Self::enqueue_copy(source.get(), destination.get(), stream, options);
+        if has_any_stand_in() { noting_copy(source, destination, copy) } else { copy() }
+    }
+
+    #[inline(always)]
+    fn enqueue_copy(
         source: &Self,
         destination: &Self,
         stream: &Bound<'_, PyAny>,

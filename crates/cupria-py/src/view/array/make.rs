@@ -9,6 +9,7 @@ use pyo3::types::{IntoPyDict, PyDict};
 use super::Array;
 use crate::error::detached;
 use crate::foreign::numpy;
+use crate::foreign::torch::autograd::noting_copy;
 use crate::memory::Buffer;
 use crate::tuning::watch;
 use crate::view::{Element, StridedMemoryView};
@@ -140,13 +141,13 @@ fn assign_view(destination: &Array, source: &Bound<'_, StridedMemoryView>) -> Py
 
 pub(super) fn assign(destination: &Array, value: &Bound<'_, PyAny>) -> PyResult<()> {
     let view = destination.as_view(value.py());
-    assign_view(destination, &values_of(value, Some(&element_of(view)))?)?;
-    crate::foreign::torch::autograd::note_copy(Some(value), view)
+    let values = values_of(value, Some(&element_of(view)))?;
+    noting_copy(value, view, || assign_view(destination, &values))
 }
 
 fn copy_to_device(source: &Bound<'_, StridedMemoryView>) -> PyResult<Array> {
     let array = allocate(source.py(), source.get().core().layout().shape(), element_of(source), None)?;
-    assign_view(&array, source).map(|()| array)
+    noting_copy(source, array.as_view(source.py()), || assign_view(&array, source)).map(|()| array)
 }
 
 /// An Array of anything that `numpy.asarray` takes, or of any library's array.
