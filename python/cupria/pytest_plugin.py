@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterator
 
 import pytest
 
-from cupria import _triton, testing
+from cupria import _native, _triton, testing
 from cupria.core import CUDAError, Device, Stream
 from cupria.pathfinder import DynamicLibNotFoundError
 
@@ -71,10 +71,12 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
 
 
 @pytest.hookimpl(trylast=True)
-def pytest_runtest_teardown() -> None:
+def pytest_runtest_teardown(item: pytest.Item) -> None:
     """A test with no `device` fixture must not leave its fault to the next either."""
     if testing.fault_was_seen() and testing.backend() == "cpu":
         testing.clear_fault()
+    elif "device" not in getattr(item, "fixturenames", ()) and _native.is_cpu_device_active():
+        _finish_and_recover(Device(0))
 
 
 @pytest.fixture

@@ -192,6 +192,10 @@ def test_the_pytest_plugin(pytester, monkeypatch):
             launch(stream, LaunchConfig(grid=1, block=1), kernel, 0, 1)
             stream.sync()
 
+        def test_faults_with_no_fixture_and_no_sync():
+            kernel = Program({STORE!r}, "c++").compile("ptx").get_kernel("k")
+            launch(Device().create_stream(), LaunchConfig(grid=1, block=1), kernel, 0, 1)
+
         @pytest.mark.cpu_device
         def test_starts_afresh(device, stream):
             stream.sync()
@@ -202,8 +206,14 @@ def test_the_pytest_plugin(pytester, monkeypatch):
             assert False
     """)
     result = pytester.runpytest_subprocess("-p", "cupria.pytest_plugin", "-rs", "--strict-markers")
-    result.assert_outcomes(failed=1, passed=1, skipped=1)
-    result.stdout.fnmatch_lines(["*CUDA_ERROR_ILLEGAL_ADDRESS*", "*needs a real GPU*"])
+    result.assert_outcomes(failed=1, passed=2, errors=1, skipped=1)
+    result.stdout.fnmatch_lines(
+        [
+            "*ERROR at teardown of test_faults_with_no_fixture*",
+            "*CUDA_ERROR_ILLEGAL_ADDRESS*",
+            "*needs a real GPU*",
+        ]
+    )
 
 
 def test_a_running_kernel_sees_a_free():

@@ -1,6 +1,7 @@
 """Every way to write a tensor tells autograd. `jit` kernels have more tests in test_pytorch_graphs.py."""
 
 import gc
+import itertools
 import weakref
 
 import numpy as np
@@ -13,7 +14,7 @@ from cupria import testing
 from cupria.core import LaunchConfig, ObjectCode, PreparedLaunch, launch
 from cupria.core.graph import GraphDefinition
 from cupria.core.texture import OpaqueArrayOptions
-from cupria.core.utils import StridedMemoryView
+from cupria.core.utils import StridedMemoryView, copy_batch
 
 torch = pytest.importorskip("torch", reason="needs PyTorch")
 
@@ -165,7 +166,22 @@ def defined(device, *launches):
     return definition.instantiate()
 
 
-@pytest.mark.parametrize("build", [captured, defined])
+def defined_backwards(device, *launches):
+    definition = GraphDefinition()
+    nodes = [definition.launch(PAIR, kernel(COPY), *arguments) for arguments in reversed(launches)]
+    for later, earlier in itertools.pairwise(nodes):
+        earlier.succ.add(later)
+    return definition.instantiate()
+
+
+def captured_copies(device, *copies):
+    with device.create_graph_builder() as builder:
+        for source, destination in copies:
+            view(destination).copy_from(view(source), builder, blocking=False)
+    return builder.complete()
+
+
+@pytest.mark.parametrize("build", [captured, defined, captured_copies])
 def test_each_launch_of_a_graph_is_a_write(device, stream, build):
     weight, x, y = torch.ones(2, requires_grad=True), torch.ones(2), torch.zeros(2)
     with torch.no_grad():
@@ -178,11 +194,23 @@ def test_each_launch_of_a_graph_is_a_write(device, stream, build):
         losses[1].backward()
 
 
-@pytest.mark.parametrize("build", [captured, defined])
+def test_a_graph_that_is_refused_changes_nothing(device, stream):
+    x, y, leaf = torch.ones(2), torch.zeros(2), torch.zeros(2)
+    graph = defined(device, (x, y), (x, leaf))
+    x.requires_grad_(), leaf.requires_grad_()
+    version = y._version
+    with pytest.raises(RuntimeError, match="may write to a leaf"):
+        graph.launch(stream)
+    stream.sync()
+    assert (y.tolist(), y._version, y.requires_grad) == ([0, 0], version, False)
+
+
+@pytest.mark.parametrize("build", [captured, defined, defined_backwards, captured_copies])
 @pytest.mark.parametrize("make_middle", [torch.zeros, lambda size: cupria.zeros(size, "float32")])
 def test_a_graphs_input_may_come_to_require_a_gradient(device, stream, build, make_middle):
-    source, x, y, middle = torch.ones(2, requires_grad=True), torch.ones(2), torch.zeros(2), make_middle(2)
-    graph = build(device, (x, middle), (middle, y))
+    source, x, y = torch.ones(2, requires_grad=True), torch.ones(2), torch.zeros(2)
+    first, second = make_middle(2), make_middle(2)
+    graph = build(device, (x, first), (first, second), (second, y))
     x.copy_(source * 2)
     with torch.no_grad():
         graph.launch(stream)
@@ -190,7 +218,7 @@ def test_a_graphs_input_may_come_to_require_a_gradient(device, stream, build, ma
     graph.launch(stream)
     stream.sync()
     assert y.tolist() == [2, 2]
-    with pytest.raises(RuntimeError, match="no gradient for kernel k"):
+    with pytest.raises(RuntimeError, match=r"no gradient for (kernel k|a copy)"):
         (source + y).sum().backward()
 
 
@@ -251,13 +279,36 @@ def test_a_gradient_is_not_dropped_in_copies_between_workspaces(device, stream):
     x, y, buffer = torch.ones(2, requires_grad=True), torch.zeros(2), device.allocate(8, stream=stream)
     with stream:
         buffer.copy_from(x * 2, stream=stream)
-        array = cupria.zeros(2, "float32")
-        array[:] = cupria.asarray(buffer.copy_to(stream=stream), "float32").copy()
+        array, other = cupria.zeros(2, "float32"), device.allocate(8, stream=stream)
+        copy_batch(stream, [buffer.copy_to(stream=stream)], [other])
+        array[:] = cupria.asarray(cupria.asarray(other, "float32").copy(), "float64")
         launch(stream, PAIR, kernel(COPY), array, y)
     stream.sync()
     assert y.tolist() == [2, 2]
     with pytest.raises(RuntimeError, match="no gradient for kernel k"):
         (x + y).sum().backward()
+
+
+def test_a_gradient_is_not_dropped_in_a_tensor_of_bytes(stream):
+    store = kernel('extern "C" __global__ void k(const float *from, void *to) { *(float *)to = *from; }')
+    load = kernel('extern "C" __global__ void k(const void *from, float *to) { *to = *(const float *)from; }')
+    x, y, scratch = torch.ones(1, requires_grad=True), torch.zeros(1), torch.zeros(8, dtype=torch.uint8)
+    launch(stream, ONE, store, x, scratch[4:])
+    launch(stream, ONE, load, scratch[4:], y)
+    stream.sync()
+    assert y.tolist() == [1]
+    with pytest.raises(RuntimeError, match="no gradient for kernel k"):
+        (x + y).sum().backward()
+
+
+def test_a_write_with_no_gradient_ends_the_history_of_a_workspace(stream):
+    x, workspace, outputs = torch.ones(2, requires_grad=True), cupria.zeros(2, "float32"), []
+    for is_enabled in True, False, True:
+        with torch.set_grad_enabled(is_enabled):
+            launch(stream, PAIR, kernel(COPY), x, workspace)
+        launch(stream, PAIR, kernel(COPY), workspace, y := torch.zeros(2))
+        outputs.append(y.requires_grad)
+    assert outputs == [True, False, True]
 
 
 def test_a_workspace_of_integers_or_one_written_with_no_gradient_has_no_history(device, stream):

@@ -278,7 +278,29 @@ def by_a_wait_for_a_kernel(device, stream):
         yield
 
 
-@pytest.mark.parametrize("held_up", [by_a_kernel, by_a_graph, by_a_wait_for_a_kernel])
+@contextlib.contextmanager
+def by_a_batch(device, stream):
+    raised = pinned(1, np.int32)
+    raised[0] = 1
+    with raised_afterwards() as flag:
+        for address in [raised.ctypes.data] * 4 + [flag]:
+            device.sync()
+            with stream.batch():
+                launch(stream, ONE, kernel(SPIN), address, address)
+        yield
+
+
+@contextlib.contextmanager
+def by_a_wait_that_cupria_does_not_see(device, stream):
+    with by_a_kernel(device, other := device.create_stream()):
+        ok(cu.cuStreamWaitEvent(stream.handle, (event := other.record()).handle, 0))
+        yield event
+
+
+@pytest.mark.parametrize(
+    "held_up",
+    [by_a_kernel, by_a_graph, by_a_batch, by_a_wait_for_a_kernel, by_a_wait_that_cupria_does_not_see],
+)
 @pytest.mark.parametrize("is_used_first", [True, False])
 def test_a_free_does_not_hold_up_its_stream_behind_a_spinning_kernel(device, held_up, is_used_first):
     first, second = device.create_stream(), device.create_stream()
@@ -310,6 +332,19 @@ def test_a_free_is_enqueued_once_its_use_has_finished(device, stream, sync):
     if sync == "device":
         pool.trim()
         assert pool.attributes.reserved_mem_current == 0
+
+
+def test_a_pool_that_is_full_does_not_hurry_the_frees_of_another(device, stream):
+    full, second = DeviceMemoryResource(0, {"max_size": 32 << 20}), device.create_stream()
+    load_spinning_kernel(second)
+    buffer = device.allocate(4, stream=stream)
+    device.sync()
+    with by_a_kernel(device, second):
+        buffer.fill(1, stream=second)
+        buffer.close()
+        with pytest.raises(MemoryError):
+            full.allocate(1 << 30, stream=stream)
+        assert value_of(filled(3, stream), stream) == 3
 
 
 @pytest.mark.parametrize(("size", "max_size", "most_used"), [(96, 1024, 192), (24, 64, 48), (288, 1024, 0)])

@@ -142,6 +142,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(unlisted_classes, module)?)?;
     module.add_function(wrap_pyfunction!(launch::xla_handlers, module)?)?;
     module.add_function(wrap_pyfunction!(flush_printf, module)?)?;
+    module.add_function(wrap_pyfunction!(testing::is_cpu_device_active, module)?)?;
     module.add_function(wrap_pyfunction!(command::set_package_folder, module)?)?;
     module.add_class::<launch::Placeholder>()?;
     module.add_function(wrap_pyfunction!(export, module)?)

@@ -38,6 +38,12 @@ fn backend(py: Python<'_>) -> PyResult<&'static str> {
     Ok(if detached(py, cupria::backend)? == Backend::Cpu { "cpu" } else { "gpu" })
 }
 
+/// For the pytest plugin, which must start nothing.
+#[crate::pyfunction]
+pub fn is_cpu_device_active() -> bool {
+    testing::is_cpu_device_active()
+}
+
 fn require_cpu(py: Python<'_>) -> PyResult<()> {
     // Any driver call refuses a forked child, which has none of the device's threads.
     if cupria_sys::driver::forked() {

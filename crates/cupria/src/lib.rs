@@ -106,7 +106,7 @@ pub use self::{
     memory::host_copy::HostCopy,
     platform::fd,
     track::{ArrayLibrary, AskArray, Borrowed, Producer, Trace, Tracer},
-    track::{as_host_function, drop_later, run_deferred},
+    track::{as_host_function, drop_later, may_be_building_graph, run_deferred},
     waiting::finish_before_exit,
 };
 

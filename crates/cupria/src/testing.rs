@@ -15,6 +15,13 @@ pub fn refused_release_count() -> u64 {
     ask(|device| (device.refused_release_count)())
 }
 
+/// Whether the CPU device has been started, and its first device used. This starts neither.
+#[doc(hidden)]
+pub fn is_cpu_device_active() -> bool {
+    crate::backend::is_cpu()
+        && crate::Device::new(0).is_ok_and(|first| first.primary_context_if_created().is_some())
+}
+
 /// How many driver calls this thread has made.
 pub fn call_count() -> u64 {
     ask(|device| (device.call_count)())

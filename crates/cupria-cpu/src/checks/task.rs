@@ -51,13 +51,13 @@ pub fn describe(visit: &AccessRecord, lane: usize) -> Accessor {
 }
 
 /// What a report of a race between two tasks ends with.
-pub fn describe_origins(first_named: TaskId, second_named: TaskId) -> String {
-    let origins =
-        remembered(first_named).zip(remembered(second_named)).filter(|_| first_named != second_named);
-    let describe = |(first, second): (Remembered, Remembered)| {
-        format!(". The former is {}, and the latter {}", first.1, second.1)
-    };
-    origins.map(describe).unwrap_or_default()
+pub fn describe_origins(earlier: TaskId, later: TaskId) -> String {
+    match (remembered(earlier), remembered(later)) {
+        (Some((_, first, _)), Some((_, second, _))) if earlier != later => {
+            format!("; the earlier access ran {first}, and the later one {second}")
+        }
+        _ => String::new(),
+    }
 }
 
 fn remembered(id: TaskId) -> Option<Remembered> {

@@ -2,6 +2,7 @@
 
 use std::ffi::CStr;
 use std::sync::OnceLock;
+use std::sync::atomic::Ordering;
 
 use pyo3::ffi;
 use pyo3::prelude::*;
@@ -13,6 +14,7 @@ use super::torch::PyTorch;
 use super::{Library, numpy};
 use crate::dlpack::ExchangeApi;
 use crate::host_view::HostView;
+use crate::launch::CLASSES;
 use crate::view::{Array, StridedMemoryView};
 
 #[derive(Clone, Copy)]
@@ -81,6 +83,7 @@ fn learn(object: &Bound<'_, PyAny>) -> Option<Shortcut> {
         _ if object.is_instance_of::<StridedMemoryView>() => return Some(Shortcut::View),
         _ if object.is_instance_of::<Array>() => Shortcut::Array,
         _ if numpy::derives_from(object, c"torch._C.TensorBase") => {
+            CLASSES.has_met_pytorch.store(true, Ordering::Relaxed);
             // SAFETY: the object is a tensor.
             Shortcut::Library(unsafe { PyTorch::library(object) }?)
         }

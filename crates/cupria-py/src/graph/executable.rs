@@ -1,7 +1,5 @@
 //! `Graph`, and the views of its nodes.
 
-use std::sync::Arc;
-
 use cupria::graph::{self as core, Action};
 use cupria_py_bindings::{HandleKind, handle};
 use cupria_py_interpreter::cell::{Closable, Guarded};
@@ -19,16 +17,15 @@ use crate::argument;
 use crate::cycles::{Core, Wrapper};
 use crate::error::{detached, no_constructor};
 use crate::event::Event;
-use crate::foreign::torch::repeated::RepeatedLaunch;
-use crate::interpreter::PythonOwner;
+use crate::foreign::torch::repeated::GraphWork;
+use crate::foreign::torch::workspace::has_met_pytorch;
 use crate::{launch, stream};
 
 /// A graph that is ready to run. It may be closed or dropped while it runs.
 #[pyclass(frozen, weakref, subclass, module = "cupria.core.graph")]
-pub struct Graph(Closable<core::Graph>, Guarded<Option<KernelsForAutograd>>);
+pub struct Graph(Closable<core::Graph>, Guarded<Option<WorkOfRevision>>);
 
-/// With the graph's revision that they are of.
-type KernelsForAutograd = (u64, Arc<[Arc<RepeatedLaunch>]>);
+type WorkOfRevision = (u64, GraphWork);
 
 impl From<core::Graph> for Graph {
     fn from(graph: core::Graph) -> Self {
@@ -63,7 +60,7 @@ impl Graph {
         let stream = &*stream::accept(required(stream, "stream")?)?;
         let py = this.py();
         let graph = &*this.get().0.open(py, "Graph")?;
-        if PythonOwner::is_any_alive() {
+        if has_met_pytorch() {
             this.get().tell_autograd(py, graph)?;
         }
         crate::tuning::watch::before_work(py, |journal| journal.save_graph(graph))?;
@@ -71,16 +68,15 @@ impl Graph {
         detached(py, || unsafe { graph.launch(stream) }).map(|()| None)
     }
 
-    /// Each kernel's check needs the history that those before it have left, so all this comes before the launch.
     #[inline(never)]
     fn tell_autograd(&self, py: Python<'_>, graph: &core::Graph) -> PyResult<()> {
         let revision = graph.revision();
-        let (_, kernels) = self.1.get(py).filter(|known| known.0 == revision).unwrap_or_else(|| {
-            let found = (revision, py.detach(|| RepeatedLaunch::all_of(graph)));
+        let (_, work) = self.1.get(py).filter(|known| known.0 == revision).unwrap_or_else(|| {
+            let found = (revision, py.detach(|| GraphWork::of(graph)));
             drop(self.1.replace(py, Some(found.clone())));
             found
         });
-        kernels.iter().try_for_each(|kernel| kernel.before_launch(py)?.note_enqueued())
+        work.note_launch(py)
     }
 }
 

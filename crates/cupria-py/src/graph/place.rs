@@ -19,6 +19,7 @@ use crate::cycles::{Core, Wrapper};
 use crate::device::Device;
 use crate::error::detached;
 use crate::event::Event;
+use crate::foreign::torch::autograd::noting_copy;
 use crate::launch;
 use crate::memory::address_of;
 
@@ -180,7 +181,8 @@ impl Place {
     ) -> Added<'py> {
         let destination = actions::memory("dst", dst, dst_owner)?;
         let source = actions::memory("src", src, src_owner)?;
-        self.add(dst.py(), Action::Copy { destination, source, size })
+        let node = self.add(dst.py(), Action::Copy { destination, source, size })?;
+        noting_copy(src, dst, || Ok(None), || Ok(())).map(|()| node)
     }
 
     /// Adds a clone of another graph.

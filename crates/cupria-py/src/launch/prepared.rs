@@ -12,7 +12,7 @@ use crate::cycles::{Core, Wrapper};
 use crate::error::detached;
 use crate::foreign::classes::{self, Shortcut};
 use crate::foreign::streams::running_pytorch;
-use crate::foreign::torch::repeated::RepeatedLaunch;
+use crate::foreign::torch::repeated::RepeatedWork;
 use crate::foreign::torch::workspace::has_any_stand_in;
 use crate::foreign::{CurrentStream, Library};
 use crate::stream;
@@ -30,7 +30,7 @@ struct Prepared {
     launch: cupria::PreparedLaunch<()>,
     /// Each tells whether PyTorch has replaced a tensor's memory since, and keeps the tensor alive.
     views_of_tensors: Vec<Py<StridedMemoryView>>,
-    for_autograd: RepeatedLaunch,
+    for_autograd: RepeatedWork,
 }
 
 impl Wrapper for PreparedLaunch {
@@ -112,7 +112,7 @@ impl PreparedLaunch {
             .iter()
             .filter_map(|argument| view_to_check(argument).transpose())
             .collect::<PyResult<_>>()?;
-        let for_autograd = RepeatedLaunch::new(launch.kernel(), arguments.iter());
+        let for_autograd = RepeatedWork::of_launch(launch.kernel(), arguments);
         Ok(Self(Closable::new(Prepared { launch, views_of_tensors, for_autograd })))
     }
 

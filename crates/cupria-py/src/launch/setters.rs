@@ -70,6 +70,7 @@ pub struct Classes {
     pub watched_threads: AtomicU32,
     /// For [`workspace`], likewise.
     pub has_any_stand_in: AtomicBool,
+    pub has_met_pytorch: AtomicBool,
 }
 
 impl Classes {
@@ -91,6 +92,7 @@ pub static CLASSES: Classes = Classes {
     numpy_float32: Class::unknown(),
     watched_threads: AtomicU32::new(0),
     has_any_stand_in: AtomicBool::new(false),
+    has_met_pytorch: AtomicBool::new(false),
 };
 
 pub fn learn_classes(py: Python<'_>) {
@@ -171,12 +173,13 @@ pub fn with_packer<'py, T>(
         pushed.or_raise()?;
     }
     let mut for_autograd = None;
-    if (borrows.has_met_tensor || workspace::has_any_stand_in())
-        && purpose == Purpose::Work
-        && let Some(first) = arguments.first()
-    {
+    if workspace::has_met_pytorch() && purpose == Purpose::Work {
         packer.submission().add_for_graphs(&for_graphs);
-        for_autograd = Some(autograd::before_launch(first.py(), kernel, arguments)?);
+        if let Some(first) =
+            arguments.first().filter(|_| borrows.has_met_tensor || workspace::has_any_stand_in())
+        {
+            for_autograd = Some(autograd::before_launch(first.py(), kernel, arguments)?);
+        }
     }
     let is_watched = watch::is_any();
     if is_watched {

@@ -10,6 +10,7 @@ use super::managed::{self, accept_location};
 use super::{Buffer, Parts};
 use crate::argument;
 use crate::error::{detached, expected};
+use crate::foreign::torch::autograd::{may_concern_buffers, noting_copy};
 use crate::options::{Choices, Field, Initial, Options, OptionsClass};
 use crate::stream;
 
@@ -119,13 +120,15 @@ fn copy_batch(
         None => vec![CopyOptions::default(); sources.len()],
     };
     destinations.iter().try_for_each(|buffer| crate::tuning::watch::before_write(buffer))?;
-    let sources = open_all(&sources)?;
-    let destinations = open_all(&destinations)?;
-    let transfers: Vec<_> = (sources.iter().zip(&destinations).zip(options))
+    let open_sources = open_all(&sources)?;
+    let open_destinations = open_all(&destinations)?;
+    let transfers: Vec<_> = (open_sources.iter().zip(&open_destinations).zip(options))
         .map(|((from, to), options)| Transfer { source: &from.buffer, destination: &to.buffer, options })
         .collect();
     let stream = &*stream::accept(stream)?;
-    detached(py, || stream.copy_batch(&transfers))
+    detached(py, || stream.copy_batch(&transfers))?;
+    let mut pairs = sources.iter().zip(&destinations).filter(|_| may_concern_buffers());
+    pairs.try_for_each(|(from, to)| noting_copy(from, to, || Ok(Some(stream.clone())), || Ok(())))
 }
 
 /// What `cupria.core.utils` has of batches, but for the enums.

@@ -85,7 +85,12 @@ impl OpaqueArray {
         if is_inward {
             return crate::view::with_array("src", other, stream, copy);
         }
-        noting_copy(py.None().bind(py), other, || crate::view::with_array("dst", other, stream, copy))
+        noting_copy(
+            py.None().bind(py),
+            other,
+            || Ok(Some(stream.clone())),
+            || crate::view::with_array("dst", other, stream, copy),
+        )
     }
 }
 

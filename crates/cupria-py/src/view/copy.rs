@@ -78,6 +78,11 @@ impl StridedMemoryView {
             }
             to.copy_from(&from, &stream).and_then(|()| if is_blocking { stream.sync() } else { Ok(()) })
         };
-        crate::foreign::torch::autograd::noting_copy(source, destination, || detached(py, copy))
+        crate::foreign::torch::autograd::noting_copy(
+            source,
+            destination,
+            || Ok(Some(stream.clone())),
+            || detached(py, copy),
+        )
     }
 }

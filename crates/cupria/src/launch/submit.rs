@@ -90,6 +90,9 @@ unsafe fn collect(
         launch.is_some_and(|launch| Batching::collect(state, kernel, launch, submission))
     })?;
     if is_taken {
+        if kernel.record().may_spin {
+            submission.stream().prepare_for_spinning();
+        }
         kernel.record().note_launch(config);
     }
     Ok(is_taken)

@@ -137,8 +137,9 @@ impl Block {
         let earlier = match &work.free_on {
             _ if !work.has_other_uses() => Ok(()),
             Some(stream) if work.may_spin() && self.may_be_freed_later_on(stream) => {
+                let pool = Arc::as_ptr(&self.resource).addr();
                 // SAFETY: its uses on other streams come before the free's stream when this is called.
-                return track::delay_free(work, self.size, |stream| unsafe { self.deallocate(stream) });
+                return track::delay_free(work, pool, self.size, |stream| unsafe { self.deallocate(stream) });
             }
             // If no event can be had, waiting on the host gives the same order.
             Some(stream) => work.precede(stream).or_else(|_| outside_capture(|| work.sync())),

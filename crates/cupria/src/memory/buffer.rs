@@ -84,7 +84,13 @@ fn bit_of(device: usize) -> u64 {
 /// If `make` runs out of memory or of address space, tries again after the releases that were waiting.
 #[inline]
 pub(crate) fn with_room<T>(make: impl Fn() -> Result<T>) -> Result<T> {
-    let retry = |error: Error, release: fn()| {
+    with_room_in(|| None, make)
+}
+
+/// The same for memory that may be from a pool with a limit, which the frees of other pools do not help.
+#[inline]
+fn with_room_in<T>(capped_pool: impl Fn() -> Option<usize>, make: impl Fn() -> Result<T>) -> Result<T> {
+    let retry = |error: Error, release: &dyn Fn()| {
         if error.status() != Some(CUresult::CUDA_ERROR_OUT_OF_MEMORY) {
             return Err(error);
         }
@@ -94,9 +100,9 @@ pub(crate) fn with_room<T>(make: impl Fn() -> Result<T>) -> Result<T> {
         make()
     };
     make()
-        .or_else(|error| retry(error, || track::enqueue_delayed_frees_above(0)))
-        .or_else(|error| retry(error, track::release_after_waiting))
-        .or_else(|error| retry(error, track::release_after_syncing))
+        .or_else(|error| retry(error, &|| track::enqueue_delayed_frees(capped_pool())))
+        .or_else(|error| retry(error, &track::release_after_waiting))
+        .or_else(|error| retry(error, &track::release_after_syncing))
 }
 
 impl Buffer {
@@ -177,15 +183,17 @@ impl Buffer {
             let pool = *reusable_in.insert(pool.raw()?);
             spare = stream.take_cached_block(pool, size);
         }
-        let address = match spare {
-            Some(address) => address,
-            None => with_room(|| resource.allocate(size, stream.as_deref())).map_err(|error| match error
-                .status()
-            {
-                Some(_) => error.explained(format_args!("could not allocate {size} bytes")),
-                None => error,
-            })?,
-        };
+        let capped_pool = || resource.as_pool()?.max_size().map(|_| Arc::as_ptr(&resource).addr());
+        let address =
+            match spare {
+                Some(address) => address,
+                None => with_room_in(capped_pool, || resource.allocate(size, stream.as_deref())).map_err(
+                    |error| match error.status() {
+                        Some(_) => error.explained(format_args!("could not allocate {size} bytes")),
+                        None => error,
+                    },
+                )?,
+            };
         // A pool checks its stream, and a refused block goes back to the cache with its buffer.
         let checked =
             stream.as_deref().filter(|_| spare.is_some()).map_or(Ok(()), MemoryPool::check_not_capturing);

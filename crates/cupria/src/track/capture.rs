@@ -46,6 +46,12 @@ struct Contents {
     guests: Vec<(CUstream, Stream)>,
 }
 
+/// Whether this crate may be capturing a graph on any stream. It does not call the driver.
+#[doc(hidden)]
+pub fn may_be_building_graph() -> bool {
+    !driver::forked() && !OPEN.lock().is_empty()
+}
+
 /// A capture of this crate's, which counts as open until this is dropped.
 pub(crate) struct OpenCapture(pub(crate) Arc<Capture>);
 

@@ -1,15 +1,18 @@
-//! Stream-ordered frees that follow a use on a stream where a kernel may spin.
+//! Stream-ordered frees that follow a use on another stream while a kernel may be spinning.
 //!
-//! That kernel may be waiting for later work on the stream of the free, which must therefore not wait for it. So the
-//! free is enqueued only once the host has seen the use finish. When memory is short, the stream waits after all.
+//! The use may be behind that kernel, in ways that only the driver knows, and the kernel may be waiting for later work
+//! on the stream of the free. So that stream does not wait, and the free is enqueued once the host has seen the use
+//! finish. When memory is short, the stream waits after all.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 
 use super::timeline::{PendingOwner, poll_all};
-use super::{SharedOwner, Work, tick};
+use super::{SharedOwner, Work, now, tick};
 use crate::context::outside_capture;
 use crate::cpu_device::{as_housekeeping, unreported};
 use crate::{Event, Result, Stream};
@@ -18,6 +21,25 @@ use crate::{Event, Result, Stream};
 pub(crate) const MOST_DELAYED_BYTES: usize = 256 << 20;
 /// What a free counts as at least, so that 4,096 can be delayed.
 const LEAST_BYTES: usize = MOST_DELAYED_BYTES / 4096;
+
+/// The time of the latest launch of a graph, or of a kernel that can poll memory.
+static SPINS_AT: AtomicU64 = AtomicU64::new(0);
+
+#[inline(always)]
+pub(super) fn note_spinning() {
+    if SPINS_AT.load(Relaxed) < now() {
+        SPINS_AT.fetch_max(now(), Relaxed);
+    }
+}
+
+impl Work {
+    /// Whether a wait for its streams could be one for a kernel that spins.
+    pub(crate) fn may_spin(&self) -> bool {
+        self.streams()
+            .filter_map(Stream::known_state)
+            .any(|state| state.context.synced_at() < SPINS_AT.load(Relaxed))
+    }
+}
 
 struct Delayed {
     /// By the time of the drop.
@@ -31,6 +53,8 @@ struct DelayedFree {
     stream: Stream,
     unfinished: Vec<Event>,
     bytes: usize,
+    /// Only tells one pool from another.
+    pool: usize,
     free: Box<Free>,
 }
 
@@ -73,6 +97,7 @@ impl DelayedFree {
 /// Calls `free` with the stream of the free, when later work there would come after all of `work`.
 pub(crate) fn delay_free(
     mut work: Work,
+    pool: usize,
     bytes: usize,
     free: impl FnOnce(Option<&Stream>) -> Result<()> + Send + 'static,
 ) -> Result<()> {
@@ -84,12 +109,13 @@ pub(crate) fn delay_free(
     let bytes = bytes.max(LEAST_BYTES);
     if DELAYED.lock().bytes + bytes > MOST_DELAYED_BYTES {
         poll_all();
-        enqueue_delayed_frees_above(MOST_DELAYED_BYTES.saturating_sub(bytes));
+        let is_full = |delayed: &Delayed| delayed.bytes + bytes > MOST_DELAYED_BYTES;
+        enqueue_all(|delayed| delayed.frees.keys().next().copied().filter(|_| is_full(delayed)));
     }
     let time = tick();
     let unfinished = pending.iter().map(|(_, event)| event.clone()).collect();
     let mut delayed = DELAYED.lock();
-    delayed.frees.insert(time, DelayedFree { stream, unfinished, bytes, free: Box::new(free) });
+    delayed.frees.insert(time, DelayedFree { stream, unfinished, bytes, pool, free: Box::new(free) });
     delayed.bytes += bytes;
     drop(delayed);
     let ticket: SharedOwner = Arc::new(Ticket(time));
@@ -99,10 +125,14 @@ pub(crate) fn delay_free(
     Ok(())
 }
 
-/// Has the streams of the oldest frees wait for their uses, until no more than `bytes` are delayed.
-pub(crate) fn enqueue_delayed_frees_above(bytes: usize) {
-    let oldest = |delayed: &Delayed| delayed.frees.keys().next().copied().filter(|_| delayed.bytes > bytes);
-    std::iter::from_fn(|| take(oldest)).for_each(DelayedFree::enqueue);
+fn enqueue_all(choose: impl Fn(&Delayed) -> Option<u64>) {
+    std::iter::from_fn(|| take(&choose)).for_each(DelayedFree::enqueue);
+}
+
+/// Has the streams of one pool's frees, or of all, wait for their uses.
+pub(crate) fn enqueue_delayed_frees(pool: Option<usize>) {
+    let is_wanted = |free: &DelayedFree| pool.is_none_or(|pool| pool == free.pool);
+    enqueue_all(|delayed| delayed.frees.iter().find(|(_, free)| is_wanted(free)).map(|(&time, _)| time));
 }
 
 pub(crate) fn has_delayed_frees() -> bool {

@@ -38,10 +38,9 @@ mod uses;
 use std::any::Any;
 use std::sync::Arc;
 
+pub use self::capture::may_be_building_graph;
 pub(crate) use self::capture::{Capture, OpenCapture};
-pub(crate) use self::delayed::{
-    MOST_DELAYED_BYTES, delay_free, enqueue_delayed_frees_above, has_delayed_frees,
-};
+pub(crate) use self::delayed::{MOST_DELAYED_BYTES, delay_free, enqueue_delayed_frees, has_delayed_frees};
 pub(crate) use self::progress::{Allocated, Progress, RecordedPoint, StreamPoint, now, tick};
 
 pub use self::foreign::{ArrayLibrary, AskArray, Producer};

@@ -80,8 +80,6 @@ pub(crate) struct Allocated {
 #[derive(Default)]
 pub(crate) struct Progress {
     may_be_held_up: AtomicBool,
-    /// The time of its latest kernel that may spin, or of its latest wait for a stream that has one.
-    spins_at: AtomicU64,
     latest: AtomicU64,
     /// The work up to this time has run.
     finished: AtomicU64,
@@ -109,13 +107,6 @@ impl Progress {
     pub(crate) fn may_be_held_up(&self) -> bool {
         self.may_be_held_up.load(Ordering::SeqCst)
     }
-
-    #[inline(always)]
-    fn note_spinning(&self) {
-        let time = now();
-        self.note_work_at(time);
-        self.spins_at.store(time, Ordering::Release);
-    }
 }
 
 impl StreamPoint {
@@ -128,9 +119,6 @@ impl StreamPoint {
 
     /// Later work on `stream` comes after it.
     pub(crate) fn awaited_by(self, stream: &StreamState) {
-        if self.0.upgrade().is_some_and(|origin| origin.may_spin()) {
-            stream.progress.note_spinning();
-        }
         let mut awaited = stream.progress.awaited.lock();
         let earlier = awaited.extract_if(.., |earlier| earlier.0.ptr_eq(&self.0)).next();
         if awaited.len() == REMEMBERED {
@@ -144,11 +132,6 @@ impl StreamState {
     #[inline(always)]
     pub(super) fn has_passed(&self, time: u64) -> bool {
         time <= self.progress.finished.load(Ordering::SeqCst) || time <= self.context.synced_at()
-    }
-
-    /// Whether work that has not finished may be, or be waiting for, a kernel that spins.
-    pub(super) fn may_spin(&self) -> bool {
-        !self.has_passed(self.progress.spins_at.load(Ordering::Acquire))
     }
 
     /// A time after the allocations and uses so far, unless all are known to have run.
@@ -202,7 +185,7 @@ impl Stream {
     #[inline(always)]
     pub(crate) fn prepare_for_spinning(&self) {
         self.prepare_for_hold_up();
-        self.known_state().into_iter().for_each(|state| state.progress.note_spinning());
+        super::delayed::note_spinning();
     }
 
     /// If this fails, the first use on another stream records the event.

@@ -486,6 +486,16 @@ impl<'a> Submission<'a> {
 }
 
 impl Stream {
+    /// Gives `owner` to the graph that this crate is capturing on the stream, if there is one.
+    #[doc(hidden)]
+    pub fn keep_in_capture(&self, owner: SharedOwner) -> Result<()> {
+        if let Some(id) = self.capture_id()?.filter(|&id| Capture::is_open(id)) {
+            let object = Tracked::new(vec![owner], ContextLifetime::NONE);
+            Capture::of(self, id)?.keep([Operand::Object(object)].into_iter().collect());
+        }
+        Ok(())
+    }
+
     /// [Submits](Submission::submit_copy) work that uses these alone.
     #[inline(always)]
     pub(crate) fn submit_with<'a, U: Argument + ?Sized + 'a, T>(

@@ -70,7 +70,7 @@ impl Work {
     }
 
     /// The streams that are certain to exist.
-    fn streams(&self) -> impl Iterator<Item = &Stream> {
+    pub(super) fn streams(&self) -> impl Iterator<Item = &Stream> {
         self.free_on
             .iter()
             .chain(self.others.iter().filter(|used| used.end.is_none()).map(|used| &used.stream))
@@ -83,11 +83,6 @@ impl Work {
     #[inline]
     pub(crate) fn has_other_uses(&self) -> bool {
         !self.others.is_empty()
-    }
-
-    /// Whether a wait for the other streams could be one for a kernel that spins.
-    pub(crate) fn may_spin(&self) -> bool {
-        self.others.iter().any(|used| used.stream.known_state().is_some_and(|state| state.may_spin()))
     }
 
     /// Forgets the uses that later work on the stream of the free is known to follow.

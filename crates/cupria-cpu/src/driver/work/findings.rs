@@ -161,7 +161,7 @@ impl Watch {
              through an event, a sync or an edge of the graph{}",
             earlier.noun(),
             other.text,
-            self.task.as_ref().map(|task| describe_origins(task.id, earlier.task)).unwrap_or_default()
+            self.task.as_ref().map(|task| describe_origins(earlier.task, task.id)).unwrap_or_default()
         );
         // It has no source line to tell it from another such race.
         let own = Accessor { edition: size as usize, ..self.operation.into() };

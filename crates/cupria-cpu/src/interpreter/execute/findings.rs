@@ -207,7 +207,7 @@ impl Executor<'_> {
             earlier.noun(),
             other.text,
             remedy(earlier, visit),
-            describe_origins(visit.task, earlier.task)
+            describe_origins(earlier.task, visit.task)
         );
         self.report(FaultKind::Race, lanes.1, Some(other), what)
     }

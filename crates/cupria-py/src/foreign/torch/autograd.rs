@@ -1,13 +1,17 @@
 //! Tells PyTorch which tensors cupria's work has written, and autograd that it has no gradient for them.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
-use cupria::{DataType, Kernel};
+use cupria::Kernel;
+use pyo3::intern;
 use pyo3::prelude::*;
 use smallvec::SmallVec;
 
 use super::PyTorch;
-use super::workspace::{Workspace, has_any_stand_in};
+use super::repeated::RepeatedWork;
+use super::workspace::{Workspace, has_any_stand_in, has_met_pytorch};
+use crate::error::detached;
 use crate::foreign::Library;
 use crate::foreign::classes::{self, Shortcut};
 use crate::launch::CLASSES;
@@ -90,10 +94,19 @@ pub(super) fn workspaces_of<'a, 'py: 'a>(
     kernel: &Kernel,
     arguments: impl Iterator<Item = &'a Bound<'py, PyAny>>,
 ) -> impl Iterator<Item = (Workspace<'py>, Writes)> {
-    arguments
-        .enumerate()
-        .filter(|&(position, _)| !kernel.pointee(position).is_some_and(DataType::is_integer))
-        .filter_map(|(position, argument)| Some((Workspace::behind(argument)?, kernel.may_write(position))))
+    arguments.enumerate().filter_map(|(position, argument)| {
+        let workspace = match kernel.pointee(position) {
+            Some(number) if number.is_integer() => None,
+            Some(_) => Workspace::behind(argument),
+            None => Workspace::behind(argument)
+                .or_else(|| Workspace::of_integer_tensor(&Tensor::behind(argument)?.object)),
+        };
+        Some((workspace?, kernel.may_write(position)))
+    })
+}
+
+fn name_of(kernel: Option<&Kernel>) -> String {
+    kernel.map_or_else(|| "a copy by cupria".to_owned(), |kernel| format!("kernel {kernel}"))
 }
 
 /// Call this before a kernel is enqueued, or put in a graph.
@@ -104,21 +117,36 @@ pub fn before_launch<'a, 'py>(
     arguments: &'a [Bound<'py, PyAny>],
 ) -> PyResult<Work<'a, 'py>> {
     let workspaces = workspaces_of(kernel, arguments.iter());
-    Work::on(tensors_of(kernel, arguments.iter())).checked(py, || format!("kernel {kernel}"), workspaces)
+    Work::on(tensors_of(kernel, arguments.iter())).checked(py, Some(kernel), workspaces)
 }
 
-/// Runs `copy`, and tells autograd of it.
+/// Whether a copy between two buffers needs [`noting_copy`].
+#[inline(always)]
+pub fn may_concern_buffers() -> bool {
+    has_met_pytorch() && (has_any_stand_in() || cupria::may_be_building_graph())
+}
+
+/// Runs `copy`, and tells autograd of it, and the graph that `stream` may be capturing.
 #[inline(never)]
 pub fn noting_copy<'py>(
     source: &Bound<'py, PyAny>,
     destination: &Bound<'py, PyAny>,
+    stream: impl FnOnce() -> PyResult<Option<cupria::Stream>>,
     copy: impl FnOnce() -> PyResult<()>,
 ) -> PyResult<()> {
+    let py = source.py();
     let operands = [(source, Some(false)), (destination, Some(true))].into_iter();
     let tensors = operands.clone().filter_map(|(array, writes)| Some((Tensor::behind(array)?, writes)));
     let workspaces = operands.filter_map(|(array, writes)| Some((Workspace::behind(array)?, writes)));
-    let work = Work::on(tensors).checked(source.py(), || "a copy by cupria".to_owned(), workspaces)?;
+    let work = Work::on(tensors.clone()).checked(py, None, workspaces.clone())?;
     copy()?;
+    if has_met_pytorch()
+        && cupria::may_be_building_graph()
+        && let Some(stream) = stream()?
+    {
+        let repeated = Arc::new(RepeatedWork::new(None, tensors, workspaces).in_present_grad_mode(py));
+        detached(py, || stream.keep_in_capture(repeated))?;
+    }
     work.note_enqueued()
 }
 
@@ -148,13 +176,13 @@ impl<'a, 'py> Work<'a, 'py> {
     pub(super) fn checked(
         mut self,
         py: Python<'py>,
-        name: impl FnOnce() -> String,
+        kernel: Option<&Kernel>,
         workspaces: impl Iterator<Item = (Workspace<'py>, Writes)>,
     ) -> PyResult<Self> {
         let is_forward_mode =
             self.tensors.first().is_some_and(|(tensor, _)| tensor.torch.is_in_forward_mode(py));
         if is_forward_mode || has_any_stand_in() || self.is_recorded() {
-            self.check(py, is_forward_mode, name, workspaces)?;
+            self.check(py, is_forward_mode, kernel, workspaces)?;
         }
         Ok(self)
     }
@@ -164,13 +192,17 @@ impl<'a, 'py> Work<'a, 'py> {
         &mut self,
         py: Python<'py>,
         is_forward_mode: bool,
-        name: impl FnOnce() -> String,
+        kernel: Option<&Kernel>,
         workspaces: impl Iterator<Item = (Workspace<'py>, Writes)>,
     ) -> PyResult<()> {
         let mut new_outputs = SmallVec::<[_; 4]>::new();
         for (workspace, writes) in workspaces {
-            match workspace.stand_in(py)? {
-                Some(stand_in) => self.tensors.extend(Tensor::owned(stand_in).zip(Some(writes))),
+            match workspace.stand_in(py)?.and_then(Tensor::owned) {
+                // A workspace has no `detach`, so it is work with no gradient that ends its history.
+                Some(stand_in) if writes == Some(true) && !stand_in.torch.is_grad_enabled() => {
+                    stand_in.object.call_method0(intern!(py, "detach_"))?;
+                }
+                Some(stand_in) => self.tensors.push((stand_in, writes)),
                 None if writes != Some(false) => new_outputs.push(workspace),
                 None => {}
             }
@@ -188,8 +220,13 @@ impl<'a, 'py> Work<'a, 'py> {
             Vec::from_iter(chosen.map(|(tensor, _)| &*tensor.object))
         };
         let module = py.import("cupria._pytorch.autograd")?;
-        self.add_history = Some(module.call_method1("check_work", (name(), those(false), those(true)))?);
+        self.add_history =
+            Some(module.call_method1("check_work", (name_of(kernel), those(false), those(true)))?);
         Ok(())
+    }
+
+    pub(super) fn adds_history(&self) -> bool {
+        self.add_history.is_some()
     }
 
     #[inline(never)]

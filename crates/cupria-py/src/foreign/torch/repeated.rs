@@ -1,4 +1,4 @@
-//! What a prepared launch or a graph's kernel reads and writes, so that autograd is told at each launch.
+//! What a prepared launch or a graph's node reads and writes, so that autograd is told at each launch.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -8,30 +8,27 @@ use cupria_py_interpreter::gil::{DetachedRef, attach};
 use pyo3::prelude::*;
 
 use super::autograd::{self, Tensor, Work, Writes};
-use super::workspace::{WeakWorkspace, referent, weak_reference};
+use super::workspace::{WeakWorkspace, Workspace, referent, weak_reference};
 use crate::interpreter::PythonOwner;
 
-/// It keeps no argument alive, since another library's graph must not hold that library's tensors.
-pub struct RepeatedLaunch {
-    kernel: Kernel,
+/// A kernel or a copy. It keeps no argument alive, since another library's graph must not hold that library's tensors.
+pub struct RepeatedWork {
+    kernel: Option<Kernel>,
     tensors: Vec<(PythonOwner, Writes)>,
     workspaces: Vec<(WeakWorkspace, Writes)>,
-    /// A kernel that was added to a graph under `torch.no_grad()` needs no gradient at any launch.
     may_need_gradient: bool,
-    /// Puts a graph's kernels in the order in which they were added.
     serial: u64,
 }
 
-impl RepeatedLaunch {
-    pub fn new<'a, 'py: 'a>(
-        kernel: &Kernel,
-        arguments: impl Iterator<Item = &'a Bound<'py, PyAny>> + Clone,
+impl RepeatedWork {
+    pub(super) fn new<'a, 'py: 'a>(
+        kernel: Option<&Kernel>,
+        tensors: impl Iterator<Item = (Tensor<'a, 'py>, Writes)>,
+        workspaces: impl Iterator<Item = (Workspace<'py>, Writes)>,
     ) -> Self {
         static SERIALS: AtomicU64 = AtomicU64::new(0);
-        let tensors = autograd::tensors_of(kernel, arguments.clone());
-        let workspaces = autograd::workspaces_of(kernel, arguments);
         Self {
-            kernel: kernel.clone(),
+            kernel: kernel.cloned(),
             tensors: tensors
                 .filter_map(|(tensor, writes)| Some((weak_reference(&tensor.object)?, writes)))
                 .collect(),
@@ -41,6 +38,17 @@ impl RepeatedLaunch {
             may_need_gradient: true,
             serial: SERIALS.fetch_add(1, Ordering::Relaxed),
         }
+    }
+
+    pub fn of_launch(kernel: &Kernel, arguments: &[Bound<'_, PyAny>]) -> Self {
+        let tensors = autograd::tensors_of(kernel, arguments.iter());
+        Self::new(Some(kernel), tensors, autograd::workspaces_of(kernel, arguments.iter()))
+    }
+
+    /// What is added to a graph under `torch.no_grad()` needs no gradient at any launch.
+    pub(super) fn in_present_grad_mode(self, py: Python<'_>) -> Self {
+        let is_enabled = || py.import("torch")?.call_method0("is_grad_enabled")?.is_truthy();
+        Self { may_need_gradient: is_enabled().unwrap_or(true), ..self }
     }
 
     /// As [`autograd::before_launch`].
@@ -56,28 +64,52 @@ impl RepeatedLaunch {
         }
         let workspaces =
             self.workspaces.iter().filter_map(|(workspace, writes)| Some((workspace.upgrade(py)?, *writes)));
-        work.checked(py, || format!("kernel {}", self.kernel), workspaces)
-    }
-
-    /// Those of a graph's kernels, in order.
-    pub fn all_of(graph: &cupria::graph::Graph) -> Arc<[Arc<Self>]> {
-        let owners = graph.owners().into_iter();
-        let mut launches: Vec<Arc<Self>> = owners.filter_map(|owner| owner.downcast().ok()).collect();
-        launches.sort_by_key(|launch| launch.serial);
-        launches.into()
+        work.checked(py, self.kernel.as_ref(), workspaces)
     }
 }
 
-/// A launch, of which a graph makes a [`RepeatedLaunch`] if it takes the kernel.
+/// The kernels and copies of a graph, in the order in which they were added.
+#[derive(Clone)]
+pub struct GraphWork(Arc<[Arc<RepeatedWork>]>);
+
+impl GraphWork {
+    pub fn of(graph: &cupria::graph::Graph) -> Self {
+        let mut nodes: Vec<Arc<RepeatedWork>> =
+            graph.owners().into_iter().filter_map(|owner| owner.downcast().ok()).collect();
+        nodes.sort_by_key(|node| node.serial);
+        Self(nodes.into())
+    }
+
+    /// Comes before the launch, since autograd may refuse a node only once another has passed it a history.
+    pub fn note_launch(&self, py: Python<'_>) -> PyResult<()> {
+        let checked = self.0.iter().map(|node| node.before_launch(py)).collect::<PyResult<Vec<_>>>()?;
+        if !checked.iter().any(Work::adds_history) {
+            return checked.into_iter().try_for_each(Work::note_enqueued);
+        }
+        // A node may feed one that was added before it, so this goes round until a history reaches no further one.
+        let mut waiting: Vec<_> = self.0.iter().collect();
+        loop {
+            let count = waiting.len();
+            for node in std::mem::take(&mut waiting) {
+                let work = node.before_launch(py)?;
+                waiting.extend((!work.adds_history()).then_some(node));
+                work.note_enqueued()?;
+            }
+            if waiting.len() == count {
+                return Ok(());
+            }
+        }
+    }
+}
+
+/// A launch, of which a graph makes a [`RepeatedWork`] if it takes the kernel.
 pub struct LaunchForGraphs<'a>(pub &'a Kernel, pub &'a [DetachedRef]);
 
 impl cupria::Borrowed for LaunchForGraphs<'_> {
     fn to_owner(&self) -> SharedOwner {
         let repeated = attach(|py| {
             let arguments: Vec<_> = self.1.iter().map(|argument| argument.bind(py).to_owned()).collect();
-            let mut tensors = arguments.iter().filter_map(Tensor::behind);
-            let may_need_gradient = tensors.next().is_none_or(|tensor| tensor.torch.is_grad_enabled());
-            RepeatedLaunch { may_need_gradient, ..RepeatedLaunch::new(self.0, arguments.iter()) }
+            RepeatedWork::of_launch(self.0, &arguments).in_present_grad_mode(py)
         });
         repeated.map_or_else(|| Arc::new(()) as SharedOwner, |repeated| Arc::new(repeated))
     }

@@ -38,6 +38,12 @@ pub fn has_any_stand_in() -> bool {
     CLASSES.has_any_stand_in.load(Relaxed)
 }
 
+/// Whether cupria has been given any tensor.
+#[inline(always)]
+pub fn has_met_pytorch() -> bool {
+    CLASSES.has_met_pytorch.load(Relaxed)
+}
+
 pub fn weak_reference(object: &Bound<'_, PyAny>) -> Option<PythonOwner> {
     PyWeakrefReference::new(object).ok().map(|reference| PythonOwner::new(&reference))
 }
@@ -69,6 +75,17 @@ impl<'py> Workspace<'py> {
                 _ => Some(Self::Foreign(argument.clone())),
             },
         }
+    }
+
+    /// A tensor of integers can have no history either, and a kernel may keep anything in its bytes.
+    pub fn of_integer_tensor(tensor: &Bound<'py, PyAny>) -> Option<Self> {
+        let py = tensor.py();
+        let dtype = tensor.getattr(intern!(py, "dtype")).ok()?;
+        for kind in [intern!(py, "is_floating_point"), intern!(py, "is_complex")] {
+            dtype.getattr(kind).and_then(|flag| flag.is_truthy()).ok().filter(|is_of_kind| !is_of_kind)?;
+        }
+        let base = tensor.getattr(intern!(py, "_base")).ok()?;
+        Some(Self::Foreign(if base.is_none() { tensor.clone() } else { base }))
     }
 
     pub fn stand_in(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {

@@ -7,8 +7,7 @@ use pyo3::types::PySlice;
 
 use super::Buffer;
 use crate::error::detached;
-use crate::foreign::torch::autograd::noting_copy;
-use crate::foreign::torch::workspace::has_any_stand_in;
+use crate::foreign::torch::autograd::{may_concern_buffers, noting_copy};
 use crate::memory::MemoryResource;
 use crate::memory::batch::read_options;
 use crate::stream;
@@ -40,11 +39,16 @@ impl Buffer {
                 watch::before_write(destination)?;
                 Self::copy(source, destination, stream, options)
             }
-            Err(_) => noting_copy(source, &destination, || {
-                this.copy_with_array("dst", &destination, stream, options, |buffer, view, stream| {
-                    watch::before_write_to(view).and_then(|()| buffer.copy_to_view(view, stream))
-                })
-            }),
+            Err(_) => noting_copy(
+                source,
+                &destination,
+                || stream_of(stream),
+                || {
+                    this.copy_with_array("dst", &destination, stream, options, |buffer, view, stream| {
+                        watch::before_write_to(view).and_then(|()| buffer.copy_to_view(view, stream))
+                    })
+                },
+            ),
         }?;
         Ok(destination)
     }
@@ -59,9 +63,12 @@ impl Buffer {
         let stream = required(stream, "stream")?;
         match source.cast::<Self>() {
             Ok(source) => Self::copy(source, this, stream, options),
-            Err(_) => noting_copy(source, this, || {
-                this.get().copy_with_array("src", source, stream, options, cupria::Buffer::copy_from_view)
-            }),
+            Err(_) => noting_copy(
+                source,
+                this,
+                || stream_of(stream),
+                || this.get().copy_with_array("src", source, stream, options, cupria::Buffer::copy_from_view),
+            ),
         }?;
         Ok(None)
     }
@@ -91,7 +98,11 @@ impl Buffer {
         options: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<()> {
         let copy = || Self::enqueue_copy(source.get(), destination.get(), stream, options);
-        if has_any_stand_in() { noting_copy(source, destination, copy) } else { copy() }
+        if may_concern_buffers() {
+            noting_copy(source, destination, || stream_of(stream), copy)
+        } else {
+            copy()
+        }
     }
 
     #[inline(always)]
@@ -110,6 +121,10 @@ impl Buffer {
         let stream = &*stream::accept(stream)?;
         detached(py, || destination.copy_from(source, stream))
     }
+}
+
+fn stream_of(stream: &Bound<'_, PyAny>) -> PyResult<Option<cupria::Stream>> {
+    stream::accept(stream).map(|stream| Some(stream.clone()))
 }
 
 #[inline(never)]

@@ -142,12 +142,13 @@ fn assign_view(destination: &Array, source: &Bound<'_, StridedMemoryView>) -> Py
 pub(super) fn assign(destination: &Array, value: &Bound<'_, PyAny>) -> PyResult<()> {
     let view = destination.as_view(value.py());
     let values = values_of(value, Some(&element_of(view)))?;
-    noting_copy(value, view, || assign_view(destination, &values))
+    let stream = || current_stream::on(value.py(), destination.ordinal()).map(Some);
+    noting_copy(value, view, stream, || assign_view(destination, &values))
 }
 
 fn copy_to_device(source: &Bound<'_, StridedMemoryView>) -> PyResult<Array> {
     let array = allocate(source.py(), source.get().core().layout().shape(), element_of(source), None)?;
-    noting_copy(source, array.as_view(source.py()), || assign_view(&array, source)).map(|()| array)
+    assign_view(&array, source).map(|()| array)
 }
 
 /// An Array of anything that `numpy.asarray` takes, or of any library's array.
@@ -162,7 +163,10 @@ fn asarray<'py>(obj: &Bound<'py, PyAny>, dtype: Option<&Bound<'py, PyAny>>) -> P
     let array = match obj.cast::<Array>() {
         Ok(array) if array.get().view.is(&view) => return Ok(array.clone()),
         _ if is_on_device(&view) => Array::of(view),
-        _ => copy_to_device(&view)?,
+        _ => {
+            let array = copy_to_device(&view)?;
+            noting_copy(obj, array.as_view(py), || Ok(None), || Ok(())).map(|()| array)?
+        }
     };
     Bound::new(py, dtype.filter(|_| wanted.is_none()).map(|dtype| array.view(dtype)).unwrap_or(Ok(array))?)
 }

@@ -210,7 +210,8 @@ impl Array {
     /// A new array with the same values, contiguous in row-major order.
     fn copy(&self, py: Python<'_>) -> PyResult<Self> {
         let copy = self.with_memory(py, self.with_core(py, StridedView::copied)?)?;
-        noting_copy(self.as_view(py), copy.as_view(py), || Ok(())).map(|()| copy)
+        let stream = || current_stream::on(py, self.ordinal()).map(Some);
+        noting_copy(self.as_view(py), copy.as_view(py), stream, || Ok(())).map(|()| copy)
     }
 
     /// The same elements in another shape, of which one extent may be -1. It is a copy only if the strides need that.
