@@ -18,7 +18,10 @@ from helpers.driver_calls import ok
 from helpers.support import ONE, compiled, kernel
 
 COPY = 'extern "C" __global__ void k(int *out, const int *in) { *out = *in; }'
-SLOW = 'extern "C" __global__ void k() { for (auto start = clock64(); clock64() - start < 70000000;); }'
+# Not clock64(): a preempted block may resume on a multiprocessor whose clock is far behind.
+SLOW = """__device__ long long now() {
+    long long t; asm volatile("mov.u64 %0, %globaltimer;" : "=l"(t)); return t; }
+extern "C" __global__ void k() { for (auto start = now(); now() - start < 40000000;); }"""
 # Seconds until a wait that should not happen is ended, and fails its test.
 PATIENCE = 10
 SERIAL_NUMBERS = itertools.count()

@@ -4,6 +4,7 @@ import runpy
 
 import numpy as np
 import pytest
+from helpers.ordering import SLOW
 from helpers.paths import ROOT
 from helpers.support import ONE, kernel, read
 
@@ -17,7 +18,7 @@ COPY = 'extern "C" __global__ void k(const float *from, float *to) { to[threadId
 COPY_BYTES = """extern "C" __global__ void k(const void *from, float *to) {
     to[threadIdx.x] = ((const float *)from)[threadIdx.x];
 }"""
-SPIN = """extern "C" __global__ void k() { for (auto start = clock64(); clock64() - start < 200000000;); }"""
+SPIN = SLOW.replace("40000000", "100000000")
 FOUR = LaunchConfig(grid=1, block=4)
 LIBRARIES = ["torch", "cupy", "jax.numpy"]
 

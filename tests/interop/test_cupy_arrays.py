@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from helpers.ordering import SLOW
 from helpers.support import ONE, kernel, read
 
 from cupria.core import jit, launch
@@ -12,7 +13,7 @@ pytestmark = pytest.mark.gpu
 cupy = pytest.importorskip("cupy", reason="needs CuPy")
 
 COPY = 'extern "C" __global__ void k(const float *from, float *to) { *to = *from; }'
-SPIN = 'extern "C" __global__ void k() { for (auto start = clock64(); clock64() - start < 200000000;); }'
+SPIN = SLOW.replace("40000000", "100000000")
 
 
 class Tagged(cupy.ndarray):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from helpers.ordering import SLOW
 from helpers.support import ONE, kernel, output_of, read
 
 from cupria import testing
@@ -11,7 +12,7 @@ from cupria.core.utils import StridedMemoryView as View
 torch = pytest.importorskip("torch", reason="needs PyTorch")
 
 COPY = 'extern "C" __global__ void k(const float *from, float *to) { to[threadIdx.x] = from[threadIdx.x]; }'
-SPIN = 'extern "C" __global__ void k() { for (auto start = clock64(); clock64() - start < 200000000;); }'
+SPIN = SLOW.replace("40000000", "100000000")
 TAKES_MAP = """struct alignas(64) Map { char bytes[128]; };
 extern "C" __global__ void k(const __grid_constant__ Map map) {}"""
 
