@@ -50,12 +50,20 @@ impl StreamOptions {
 /// A queue of work that the device runs in order. Clones name the same stream.
 ///
 /// Work on different streams is unordered until one of them [waits](Self::wait) for the other.
-#[derive(Clone)]
 pub struct Stream {
     raw: CUstream,
-    /// Looked up on first use for another library's stream. A default stream has none until it is bound.
-    state: OnceLock<Arc<StreamState>>,
+    /// A default stream has none until it is bound.
+    state: Option<Arc<StreamState>>,
+    /// That of another library's stream is looked up on first use. A clone has it as `state`, which costs less to fill.
+    found_state: OnceLock<Arc<StreamState>>,
     owner: Option<SharedOwner>,
+}
+
+impl Clone for Stream {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self { owner: self.owner.clone(), ..self.without_owner() }
+    }
 }
 
 /// The one record of a stream. What each launch reads comes first.
@@ -248,11 +256,12 @@ pub(crate) unsafe fn is_capturing(raw: CUstream) -> Result<bool> {
 
 impl Stream {
     pub(crate) fn of_state(state: Arc<StreamState>) -> Self {
-        Self { raw: state.raw, state: state.into(), owner: None }
+        let raw = state.raw;
+        Self { state: Some(state), ..Self::of_handle(raw) }
     }
 
     const fn of_handle(raw: CUstream) -> Self {
-        Self { raw, state: OnceLock::new(), owner: None }
+        Self { raw, state: None, found_state: OnceLock::new(), owner: None }
     }
 
     /// The default stream that every blocking stream of the current context waits for.
@@ -328,8 +337,9 @@ impl Stream {
         self.owner.as_ref()
     }
 
+    #[inline]
     pub(crate) fn without_owner(&self) -> Self {
-        Self { raw: self.raw, state: self.state.clone(), owner: None }
+        Self { state: self.known_state().cloned(), ..Self::of_handle(self.raw) }
     }
 
     /// Whether the stream is certain to exist for as long as this object does.
@@ -377,13 +387,14 @@ impl Stream {
     #[inline(always)]
     pub(crate) fn state(&self) -> Result<&Arc<StreamState>> {
         // SAFETY: a stream with no record is a default one, or the contract of `from_raw` keeps it alive.
-        cached(&self.state, || unsafe { StreamState::find(self.raw) })
+        let find = || cached(&self.found_state, || unsafe { StreamState::find(self.raw) });
+        self.state.as_ref().map_or_else(find, Ok)
     }
 
     /// The record of a stream that is bound.
     #[inline(always)]
     pub(crate) fn known_state(&self) -> Option<&Arc<StreamState>> {
-        self.state.get()
+        self.state.as_ref().or_else(|| self.found_state.get())
     }
 
     /// The stream's context; for a default stream, the current one.
@@ -491,7 +502,7 @@ impl Stream {
     pub(crate) fn visit(&self) -> Option<CallGuard<'_>> {
         match self.known_state() {
             Some(state) => state.visit(),
-            None => find_open(self.raw).and_then(|open| self.state.get_or_init(|| open).visit()),
+            None => find_open(self.raw).and_then(|open| self.found_state.get_or_init(|| open).visit()),
         }
     }
 

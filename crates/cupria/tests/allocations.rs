@@ -46,7 +46,7 @@ unsafe impl Resolver for Idle {
             c"cuEventRecord",
             c"cuGraphLaunch",
             c"cuLaunchKernelEx",
-            c"cuMemcpyDtoDAsync",
+            c"cuMemcpyAsync",
             c"cuStreamIsCapturing",
             c"cuStreamSynchronize",
             c"cuStreamWaitEvent",

@@ -6,6 +6,7 @@ import weakref
 
 import numpy as np
 import pytest
+from helpers.driver_calls import ok
 from helpers.graph_support import cell, k, run
 from helpers.support import ONE, STORE, UNDER_SANITIZER, compiled, held_back, kernel, output_of, pinned, read
 
@@ -125,6 +126,24 @@ def test_captured_nodes_can_be_read_and_changed(device, stream):
     copy.update(size=4)
     graph.update(builder)
     assert (run(graph, stream, out), read(second, stream, np.int32)) == (20, [8, 0])
+
+
+def test_another_librarys_captured_copies_can_be_changed(device, stream):
+    first, second = (device.allocate(8, stream=stream) for _ in range(2))
+    first.fill(np.int32(7), stream=stream)
+    second.fill(0, stream=stream)
+    out = pinned(2, np.int32)
+    with device.create_graph_builder() as builder:
+        ok(driver.cuMemcpyDtoDAsync(second.handle, first.handle, 8, builder.stream.handle))
+        ok(driver.cuMemcpyDtoHAsync(out.ctypes.data, second.handle, 8, builder.stream.handle))
+    graph = builder.complete()
+    for node in builder.graph_definition.nodes():
+        node.update(size=4)
+    graph.update(builder)
+    out[:] = -1
+    graph.launch(stream)
+    stream.sync()
+    assert (out.tolist(), read(second, stream, np.int32)) == ([7, -1], [7, 0])
 
 
 def test_graph_memory(device, stream):

@@ -6,14 +6,31 @@ use std::hash::{Hash, Hasher};
 use std::ptr;
 use std::sync::Arc;
 
-use cupria_sys::driver::{self, CUgraphEdgeData, CUgraphNode, CUgraphNodeType};
+use cupria_sys::driver::{
+    self, CUDA_MEMCPY3D, CUgraphEdgeData, CUgraphNode, CUgraphNodeParams, CUgraphNodeType, CUmemorytype,
+};
 use parking_lot::MutexGuard;
 
 use super::definition::{Prepared, list};
 use super::hierarchy::{Entry, NodeResources, State};
 use super::{Action, GraphDefinition, KernelCall};
 use crate::error::fetch;
-use crate::{Error, Result, Trace, Tracer, track};
+use crate::{Error, Placement, Result, Trace, Tracer, track};
+
+/// An executable graph refuses an update that changes the type of a copy's memory, and other libraries' copies name theirs.
+fn keep_memory_types(former: &CUDA_MEMCPY3D, new: &mut CUDA_MEMCPY3D) -> Result<()> {
+    for (former, new, address) in [
+        (former.srcMemoryType, &mut new.srcMemoryType, new.srcDevice),
+        (former.dstMemoryType, &mut new.dstMemoryType, new.dstDevice),
+    ] {
+        match (former, Placement::of(address)?) {
+            (CUmemorytype::CU_MEMORYTYPE_DEVICE, Placement::Device(_))
+            | (CUmemorytype::CU_MEMORYTYPE_HOST, Placement::PinnedHost) => *new = former,
+            _ => {}
+        }
+    }
+    Ok(())
+}
 
 /// One piece of a graph's work. It keeps its graph alive, and clones name the same node.
 #[derive(Clone)]
@@ -147,7 +164,13 @@ impl Node {
             former.map_or(Ok(()), |former| unsafe { KernelCall::set_attributes(self.raw, former, is_wanted) })
         };
         // SAFETY: the node is alive, and the parameters are of its type.
-        let set = |parameters: &mut _| Ok(unsafe { driver::cuGraphNodeSetParams(self.raw, parameters) }?);
+        let set = |parameters: &mut CUgraphNodeParams| unsafe {
+            if let Action::Copy { .. } = prepared.action() {
+                let former = fetch(|former| driver::cuGraphMemcpyNodeGetParams(self.raw, former))?;
+                keep_memory_types(&former, &mut parameters.anon.memcpy.copyParams)?;
+            }
+            Ok(driver::cuGraphNodeSetParams(self.raw, parameters)?)
+        };
         set_former(false)
             .and_then(|()| prepared.action().with_raw(set))
             .inspect_err(|_| _ = set_former(true))?;

@@ -314,12 +314,6 @@ impl Buffer {
         }
     }
 
-    /// The device whose pool the memory is from, if it is.
-    #[inline]
-    fn pool_device(&self) -> Option<Device> {
-        if let PoolKind::Device(device) = self.resource()?.as_pool()?.kind() { Some(device) } else { None }
-    }
-
     /// Where the memory is.
     pub fn placement(&self) -> Result<Placement> {
         self.resource().map_or_else(|| Placement::of(self.address()), |resource| resource.placement())
@@ -462,12 +456,8 @@ impl Span<'_> {
         }
         // Unlike a launch, this needs the context: with none, the driver does not know virtual memory.
         stream.submit_with([source.buffer, self.buffer], |raw| {
-            // The general call takes longer, since it looks up where each address is.
-            let is_on_device =
-                self.buffer.pool_device().is_some_and(|own| source.buffer.pool_device() == Some(own));
-            let copy = if is_on_device { driver::cuMemcpyDtoDAsync } else { driver::cuMemcpyAsync };
             // SAFETY: both ranges lie within live buffers, whose frees will wait for this stream.
-            Ok(unsafe { copy(self.address, source.address, self.size, raw) }?)
+            Ok(unsafe { driver::cuMemcpyAsync(self.address, source.address, self.size, raw) }?)
         })
     }
 
