@@ -146,6 +146,23 @@ def test_another_librarys_captured_copies_can_be_changed(device, stream):
     assert (out.tolist(), read(second, stream, np.int32)) == ([7, -1], [7, 0])
 
 
+@pytest.mark.parametrize(
+    ("function", "declared"), [("cuMemcpyAsync", "UNIFIED"), ("cuMemcpyDtoDAsync", "DEVICE")]
+)
+@pytest.mark.parametrize("new", ["UNIFIED", "DEVICE"])
+def test_an_update_cannot_change_a_copys_type_of_memory(device, stream, function, declared, new):
+    first, second = (device.allocate(8, stream=stream) for _ in range(2))
+    with device.create_graph_builder() as builder:
+        ok(getattr(driver, function)(second.handle, first.handle, 8, builder.stream.handle))
+    graph, (node,) = builder.complete(), builder.graph_definition.nodes()
+    copy = ok(driver.cuGraphMemcpyNodeGetParams(node.handle))
+    assert copy.srcMemoryType == driver.CUmemorytype[f"CU_MEMORYTYPE_{declared}"]
+    copy.srcMemoryType = copy.dstMemoryType = driver.CUmemorytype[f"CU_MEMORYTYPE_{new}"]
+    ok(driver.cuGraphMemcpyNodeSetParams(node.handle, copy))
+    status, _ = driver.cuGraphExecUpdate(graph.handle, builder.graph_definition.handle)
+    assert status.name == ("CUDA_SUCCESS" if new == declared else "CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE")
+
+
 def test_graph_memory(device, stream):
     resource, out = GraphMemoryResource(device), cell()
     assert resource is GraphMemoryResource(0) and resource.device_id == 0

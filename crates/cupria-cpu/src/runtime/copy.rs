@@ -156,6 +156,9 @@ pub fn box_from_driver(raw: &CUDA_MEMCPY3D) -> Result<cudaMemcpy3DParms> {
         kind: match [raw.srcMemoryType, raw.dstMemoryType]
             .map(|kind| kind == CUmemorytype::CU_MEMORYTYPE_HOST)
         {
+            _ if [raw.srcMemoryType, raw.dstMemoryType].contains(&CUmemorytype::CU_MEMORYTYPE_UNIFIED) => {
+                Kind::cudaMemcpyDefault
+            }
             [true, true] => Kind::cudaMemcpyHostToHost,
             [true, false] => Kind::cudaMemcpyHostToDevice,
             [false, true] => Kind::cudaMemcpyDeviceToHost,

@@ -17,8 +17,17 @@ use crate::driver::work::queue::Point;
 use crate::driver::work::transfer::{Side, Transfer};
 
 fn copy(destination: u64, source: u64, size: usize, stream: CUstream) -> Result {
+    copy_as(false, destination, source, size, stream)
+}
+
+fn copy_as(is_unified: bool, destination: u64, source: u64, size: usize, stream: CUstream) -> Result {
     let stream = Stream::usable(stream)?;
-    if size == 0 { Ok(()) } else { enqueue(Transfer::new(destination, source, size)?, &stream) }
+    if size == 0 {
+        return Ok(());
+    }
+    let mut transfer = Transfer::new(destination, source, size)?;
+    (transfer.destination.is_unified, transfer.source.is_unified) = (is_unified, is_unified);
+    enqueue(transfer, &stream)
 }
 
 /// The driver does not keep pageable memory: it reads that before the call returns, and has written it by then.
@@ -124,7 +133,7 @@ pub fn among_peers(contexts: [CUcontext; 2], copy: impl FnOnce() -> Result) -> R
 
 entry_points! {
     Work fn cuMemcpyAsync(to: CUdeviceptr, from: CUdeviceptr, size: usize, stream: CUstream) {
-        copy(to, from, size, stream)
+        copy_as(true, to, from, size, stream)
     }
 
     Work fn cuMemcpyDtoDAsync(to: CUdeviceptr, from: CUdeviceptr, size: usize, stream: CUstream) {

@@ -55,8 +55,11 @@ pub fn transfer(raw: &CUDA_MEMCPY3D) -> Result<Option<Transfer>> {
     let to = locate(to, [raw.dstXInBytes, raw.dstY, raw.dstZ], [raw.dstPitch, raw.dstHeight], extent)?;
     let from = (raw.srcMemoryType, raw.srcHost as u64, raw.srcDevice, raw.srcArray);
     let from = locate(from, [raw.srcXInBytes, raw.srcY, raw.srcZ], [raw.srcPitch, raw.srcHeight], extent)?;
-    let transfer = Transfer::strided(to, from, extent)?;
-    for (kind, side) in [(raw.dstMemoryType, &transfer.destination), (raw.srcMemoryType, &transfer.source)] {
+    let mut transfer = Transfer::strided(to, from, extent)?;
+    for (kind, side) in
+        [(raw.dstMemoryType, &mut transfer.destination), (raw.srcMemoryType, &mut transfer.source)]
+    {
+        side.is_unified = kind == CUmemorytype::CU_MEMORYTYPE_UNIFIED;
         let is_mislabelled = kind == CUmemorytype::CU_MEMORYTYPE_DEVICE && side.allocation.is_none();
         ensure!(!is_mislabelled, CUDA_ERROR_INVALID_VALUE, "{:#x} is not the device's memory", side.address);
     }
@@ -65,8 +68,10 @@ pub fn transfer(raw: &CUDA_MEMCPY3D) -> Result<Option<Transfer>> {
 
 /// The reverse of [`transfer`], with the offsets added to the addresses.
 pub fn to_raw(Transfer { destination, source, extent }: &Transfer) -> CUDA_MEMCPY3D {
-    let kind = |side: &Side| {
-        if side.is_on_host() { CUmemorytype::CU_MEMORYTYPE_HOST } else { CUmemorytype::CU_MEMORYTYPE_DEVICE }
+    let kind = |side: &Side| match side {
+        Side { is_unified: true, .. } => CUmemorytype::CU_MEMORYTYPE_UNIFIED,
+        _ if side.is_on_host() => CUmemorytype::CU_MEMORYTYPE_HOST,
+        _ => CUmemorytype::CU_MEMORYTYPE_DEVICE,
     };
     let height = |side: &Side| side.strides[1].checked_div(side.strides[0]).unwrap_or(0);
     let mut raw = CUDA_MEMCPY3D {

@@ -20,11 +20,19 @@ pub struct Side {
     pub strides: [usize; 2],
     access: CUmemAccess_flags,
     pub allocation: Option<Arc<Allocation>>,
+    /// Whether the caller has left it to the driver to find out where the memory is.
+    pub is_unified: bool,
 }
 
 impl Side {
     pub fn new(address: u64, size: usize, access: CUmemAccess_flags) -> Result<Self> {
-        Ok(Self { address, strides: [0; 2], access, allocation: find_range(address, size, access)? })
+        Ok(Self {
+            address,
+            strides: [0; 2],
+            access,
+            allocation: find_range(address, size, access)?,
+            is_unified: false,
+        })
     }
 
     pub fn source(address: u64, size: usize) -> Result<Self> {
@@ -159,9 +167,10 @@ impl Transfer {
         [&self.destination, &self.source].map(|side| (side, self.extent.span(side.strides)))
     }
 
-    /// Whether an executable graph may change so: neither side moves between the host and a device.
+    /// Whether an executable graph may change so: neither side moves between the host and a device, or changes its type.
     pub fn can_become(&self, new: &Self) -> bool {
-        let places = |copy: &Self| [copy.destination.is_on_host(), copy.source.is_on_host()];
+        let places =
+            |copy: &Self| [&copy.destination, &copy.source].map(|side| (side.is_on_host(), side.is_unified));
         places(self) == places(new)
     }
 
@@ -208,7 +217,7 @@ impl Transfer {
             .map_err(|error| fail!(CUDA_ERROR_OUT_OF_MEMORY, "{error}"))?;
         let address = staged.as_mut_ptr() as u64;
         let strides = [width, width * height];
-        let packed = Side { address, strides, access: Rights::FULL, allocation: None };
+        let packed = Side { address, strides, access: Rights::FULL, allocation: None, is_unified: false };
         Self { destination: packed.clone(), ..self.clone() }.run_now()?;
         self.source = packed;
         Ok(staged)
