@@ -116,6 +116,10 @@ impl StreamState {
         })
     }
 
+    fn find_own(raw: CUstream) -> Option<Arc<Self>> {
+        find_open(raw).or_else(|| track::find_own_stream(raw)).filter(|own| !own.lifetime.has_ended())
+    }
+
     /// The record of a stream that arrived as a handle, which may be one of this crate's.
     ///
     /// # Safety
@@ -123,9 +127,7 @@ impl StreamState {
     #[cold]
     unsafe fn find(raw: CUstream) -> Result<Arc<Self>> {
         crate::device::initialise()?;
-        if let Some(own) =
-            find_open(raw).or_else(|| track::find_own_stream(raw)).filter(|own| !own.lifetime.has_ended())
-        {
+        if let Some(own) = Self::find_own(raw) {
             return Ok(own);
         }
         let make = || {
@@ -295,6 +297,12 @@ impl Stream {
     pub unsafe fn from_raw(raw: CUstream, owner: Option<Owner>) -> Self {
         crate::backend::install();
         Self { owner: owner.filter(|_| !is_default(raw)).map(Arc::from), ..Self::of_handle(raw) }
+    }
+
+    /// The stream with this handle, if this crate has created it. This makes no call that may wait.
+    #[doc(hidden)]
+    pub fn of_own_handle(raw: CUstream) -> Option<Self> {
+        StreamState::find_own(raw).map(Self::of_state)
     }
 
     /// The driver's handle. This crate cannot see what other code enqueues through it, so from now on each allocation

@@ -78,7 +78,7 @@ impl PreparedLaunch {
         watch::before_work(py, |journal| journal.save_launch(&prepared.launch))?;
         // SAFETY: what a kernel does is its author's concern.
         detached(py, || unsafe { prepared.launch.launch() })?;
-        if let Some(work) = for_autograd {
+        if let Some(work) = &mut for_autograd {
             work.note_enqueued()?;
         }
         Ok(None)

@@ -112,7 +112,7 @@ struct Borrows<'a> {
     /// Those that were made for spans.
     views: Vec<Arc<Py<StridedMemoryView>>>,
     current_stream: CurrentStream,
-    has_met_tensor: bool,
+    for_autograd: autograd::Work<'a>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -150,7 +150,7 @@ pub fn with_packer<'py, T>(
     let mut packer = Packer::new(stream, kernel);
     start(&mut packer);
     packer.check_count(arguments.len()).or_raise()?;
-    for argument in arguments {
+    for (position, argument) in arguments.iter().enumerate() {
         let pushed = if CLASSES.buffer.is_that_of(argument)
             // SAFETY: the class was just checked.
             && let Some(open) = unsafe { argument.cast_unchecked::<Buffer>() }.get().try_open(argument.py())
@@ -167,18 +167,16 @@ pub fn with_packer<'py, T>(
             // SAFETY: the class was just checked.
             packer.push(Value::Number(unsafe { ffi::PyFloat_AS_DOUBLE(argument.as_ptr()) }))
         } else {
-            borrows.push_by_class(&mut packer, argument)?;
+            borrows.push_by_class(&mut packer, kernel, position, argument)?;
             continue;
         };
         pushed.or_raise()?;
     }
-    let mut for_autograd = None;
-    if workspace::has_met_pytorch() && purpose == Purpose::Work {
+    let is_for_autograd = workspace::has_met_pytorch() && purpose == Purpose::Work;
+    if is_for_autograd {
         packer.submission().add_for_graphs(&for_graphs);
-        if let Some(first) =
-            arguments.first().filter(|_| borrows.has_met_tensor || workspace::has_any_stand_in())
-        {
-            for_autograd = Some(autograd::before_launch(first.py(), kernel, arguments)?);
+        if arguments.first().is_some_and(|first| borrows.for_autograd.needs_check(first.py())) {
+            autograd::check_launch(&mut borrows.for_autograd, kernel, arguments)?;
         }
     }
     let is_watched = watch::is_any();
@@ -190,13 +188,14 @@ pub fn with_packer<'py, T>(
         watch::after_launch();
     }
     drop(packer);
-    if let Some(work) = for_autograd
-        && outcome.is_ok()
-    {
-        work.note_enqueued()?;
+    if is_for_autograd && outcome.is_ok() {
+        borrows.for_autograd.note_enqueued()?;
     }
     // Forgetting these saves a call to code that the driver has left cold.
-    if !borrows.buffers.spilled() && borrows.others.capacity() | borrows.views.capacity() == 0 {
+    if !borrows.buffers.spilled()
+        && !borrows.for_autograd.needs_drop()
+        && borrows.others.capacity() | borrows.views.capacity() == 0
+    {
         while borrows.buffers.pop().is_some() {}
         std::mem::forget(borrows);
     }
@@ -267,15 +266,18 @@ impl<'a> Borrows<'a> {
     fn push_by_class<'py: 'a>(
         &mut self,
         packer: &mut Packer<'a>,
+        kernel: &cupria::Kernel,
+        position: usize,
         argument: &'a Bound<'py, PyAny>,
     ) -> PyResult<()> {
         let shortcut = classes::shortcut(argument);
-        if !self.has_met_tensor
-            // SAFETY: the shortcut is that of the argument's class.
-            && let Some(tensor) = unsafe { Tensor::by_shortcut(argument, shortcut) }
-        {
-            self.has_met_tensor = true;
-            tensor.torch.refuse_while_tracing(argument.py())?;
+        // SAFETY: the shortcut is that of the argument's class.
+        if let Some(tensor) = unsafe { Tensor::by_shortcut(argument, shortcut) } {
+            if !self.for_autograd.has_tensor() {
+                tensor.torch.refuse_while_tracing(argument.py())?;
+            }
+            let writes = tensor.writes(kernel, position);
+            self.for_autograd.add(tensor, writes);
         }
         let pushed = match shortcut {
             shortcut @ (None | Some(Shortcut::Library(_) | Shortcut::NumPy)) if packer.wants_layout() => {

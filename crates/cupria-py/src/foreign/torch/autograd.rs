@@ -37,6 +37,17 @@ impl<'a, 'py> Tensor<'a, 'py> {
         unsafe { Self::by_shortcut(argument, classes::shortcut(argument)) }
     }
 
+    #[inline(always)]
+    pub fn writes(&self, kernel: &Kernel, position: usize) -> Writes {
+        kernel.may_write(position).filter(|_| !self.is_behind_map)
+    }
+
+    #[inline(always)]
+    fn requires_grad(&self) -> bool {
+        // SAFETY: this holds a tensor, and the library of its class.
+        unsafe { self.torch.requires_grad(&self.object) }
+    }
+
     /// The object if it is a tensor itself.
     pub(super) fn owned(object: Bound<'py, PyAny>) -> Option<Self> {
         let torch = Tensor::behind(&object)?.torch;
@@ -75,7 +86,7 @@ impl<'a, 'py> Tensor<'a, 'py> {
 
 /// Whether work writes an array, if that is known. If it is not, a tensor keeps its version: no `const` could put a
 /// false alarm right.
-pub(super) type Writes = Option<bool>;
+pub type Writes = Option<bool>;
 
 #[inline(always)]
 pub(super) fn tensors_of<'a, 'py: 'a>(
@@ -84,7 +95,7 @@ pub(super) fn tensors_of<'a, 'py: 'a>(
 ) -> impl Iterator<Item = (Tensor<'a, 'py>, Writes)> {
     arguments.enumerate().filter_map(|(position, argument)| {
         let tensor = Tensor::behind(argument)?;
-        let writes = kernel.may_write(position).filter(|_| !tensor.is_behind_map);
+        let writes = tensor.writes(kernel, position);
         Some((tensor, writes))
     })
 }
@@ -109,15 +120,20 @@ fn name_of(kernel: Option<&Kernel>) -> String {
     kernel.map_or_else(|| "a copy by cupria".to_owned(), |kernel| format!("kernel {kernel}"))
 }
 
-/// Call this before a kernel is enqueued, or put in a graph.
-#[inline(never)]
-pub fn before_launch<'a, 'py>(
-    py: Python<'py>,
+/// For a launch whose `work` [needs a check](Work::needs_check).
+#[cold]
+pub fn check_launch<'py>(
+    work: &mut Work<'py>,
     kernel: &Kernel,
-    arguments: &'a [Bound<'py, PyAny>],
-) -> PyResult<Work<'a, 'py>> {
-    let workspaces = workspaces_of(kernel, arguments.iter());
-    Work::on(tensors_of(kernel, arguments.iter())).checked(py, Some(kernel), workspaces)
+    arguments: &[Bound<'py, PyAny>],
+) -> PyResult<()> {
+    let Some(first) = arguments.first() else { return Ok(()) };
+    work.check(
+        first.py(),
+        Some(kernel),
+        tensors_of(kernel, arguments.iter()),
+        workspaces_of(kernel, arguments.iter()),
+    )
 }
 
 /// Whether a copy between two buffers needs [`noting_copy`].
@@ -138,7 +154,10 @@ pub fn noting_copy<'py>(
     let operands = [(source, Some(false)), (destination, Some(true))].into_iter();
     let tensors = operands.clone().filter_map(|(array, writes)| Some((Tensor::behind(array)?, writes)));
     let workspaces = operands.filter_map(|(array, writes)| Some((Workspace::behind(array)?, writes)));
-    let work = Work::on(tensors.clone()).checked(py, None, workspaces.clone())?;
+    let mut work = Work::on(tensors.clone());
+    if work.needs_check(py) {
+        work.check(py, None, tensors.clone(), workspaces.clone())?;
+    }
     copy()?;
     if has_met_pytorch()
         && cupria::may_be_building_graph()
@@ -150,51 +169,63 @@ pub fn noting_copy<'py>(
     work.note_enqueued()
 }
 
-/// A kernel or a copy that autograd does not refuse.
-#[must_use]
-pub struct Work<'a, 'py> {
-    tensors: SmallVec<[(Tensor<'a, 'py>, Writes); 6]>,
+/// What autograd is to be told of a kernel or a copy.
+#[derive(Default)]
+pub struct Work<'py> {
+    /// Known if the work has a tensor.
+    torch: Option<&'static PyTorch>,
+    requires_grad: bool,
+    written: SmallVec<[Bound<'py, PyAny>; 4]>,
     /// The function that gives the outputs their history, if they need one.
     add_history: Option<Bound<'py, PyAny>>,
 }
 
-impl<'a, 'py> Work<'a, 'py> {
+impl<'py> Work<'py> {
     #[inline(always)]
-    pub(super) fn on(tensors: impl Iterator<Item = (Tensor<'a, 'py>, Writes)>) -> Self {
-        let mut work = Self { tensors: SmallVec::new(), add_history: None };
-        tensors.for_each(|tensor| work.tensors.push(tensor));
+    pub(super) fn on<'a>(tensors: impl Iterator<Item = (Tensor<'a, 'py>, Writes)>) -> Self
+    where
+        'py: 'a,
+    {
+        let mut work = Self::default();
+        tensors.for_each(|(tensor, writes)| work.add(tensor, writes));
         work
     }
 
     #[inline(always)]
-    fn is_recorded(&self) -> bool {
-        // SAFETY: a `Tensor` holds one, and the library of its class.
-        self.tensors.iter().any(|(tensor, _)| unsafe { tensor.torch.is_recorded_by_autograd(&tensor.object) })
+    pub fn has_tensor(&self) -> bool {
+        self.torch.is_some()
     }
 
     #[inline(always)]
-    pub(super) fn checked(
-        mut self,
-        py: Python<'py>,
-        kernel: Option<&Kernel>,
-        workspaces: impl Iterator<Item = (Workspace<'py>, Writes)>,
-    ) -> PyResult<Self> {
-        let is_forward_mode =
-            self.tensors.first().is_some_and(|(tensor, _)| tensor.torch.is_in_forward_mode(py));
-        if is_forward_mode || has_any_stand_in() || self.is_recorded() {
-            self.check(py, is_forward_mode, kernel, workspaces)?;
+    pub fn add(&mut self, tensor: Tensor<'_, 'py>, writes: Writes) {
+        self.torch = Some(tensor.torch);
+        self.requires_grad = self.requires_grad || tensor.requires_grad();
+        if writes == Some(true) {
+            self.written.push(tensor.object.into_owned());
         }
-        Ok(self)
     }
 
+    /// Whether a gradient may be at stake, so that [`check`](Self::check) must come before the work.
+    #[inline(always)]
+    pub fn needs_check(&self, py: Python<'_>) -> bool {
+        let is_at_stake =
+            |torch: &PyTorch| (self.requires_grad && torch.is_grad_enabled()) || torch.is_in_forward_mode(py);
+        has_any_stand_in() || self.torch.is_some_and(is_at_stake)
+    }
+
+    /// Fails if autograd refuses the work.
     #[cold]
-    fn check(
+    pub(super) fn check<'a>(
         &mut self,
         py: Python<'py>,
-        is_forward_mode: bool,
         kernel: Option<&Kernel>,
+        tensors: impl Iterator<Item = (Tensor<'a, 'py>, Writes)>,
         workspaces: impl Iterator<Item = (Workspace<'py>, Writes)>,
-    ) -> PyResult<()> {
+    ) -> PyResult<()>
+    where
+        'py: 'a,
+    {
+        let mut tensors: SmallVec<[_; 8]> = tensors.collect();
         let mut new_outputs = SmallVec::<[_; 4]>::new();
         for (workspace, writes) in workspaces {
             match workspace.stand_in(py)?.and_then(Tensor::owned) {
@@ -202,21 +233,22 @@ impl<'a, 'py> Work<'a, 'py> {
                 Some(stand_in) if writes == Some(true) && !stand_in.torch.is_grad_enabled() => {
                     stand_in.object.call_method0(intern!(py, "detach_"))?;
                 }
-                Some(stand_in) => self.tensors.push((stand_in, writes)),
+                Some(stand_in) => tensors.push((stand_in, writes)),
                 None if writes != Some(false) => new_outputs.push(workspace),
                 None => {}
             }
         }
-        let is_recorded = self.is_recorded();
-        if !(is_recorded || is_forward_mode) {
+        let is_recorded =
+            tensors.iter().any(|(tensor, _)| tensor.requires_grad() && tensor.torch.is_grad_enabled());
+        if !(is_recorded || self.torch.is_some_and(|torch| torch.is_in_forward_mode(py))) {
             return Ok(());
         }
         for workspace in new_outputs.iter().filter(|_| is_recorded) {
             let stand_in = workspace.stand_in(py)?.map_or_else(|| workspace.add_stand_in(py), Ok)?;
-            self.tensors.extend(Tensor::owned(stand_in).zip(Some(None)));
+            tensors.extend(Tensor::owned(stand_in).zip(Some(None)));
         }
         let those = |are_read| {
-            let chosen = self.tensors.iter().filter(|(_, writes)| (*writes == Some(false)) == are_read);
+            let chosen = tensors.iter().filter(|(_, writes)| (*writes == Some(false)) == are_read);
             Vec::from_iter(chosen.map(|(tensor, _)| &*tensor.object))
         };
         let module = py.import("cupria._pytorch.autograd")?;
@@ -229,12 +261,18 @@ impl<'a, 'py> Work<'a, 'py> {
         self.add_history.is_some()
     }
 
-    #[inline(never)]
-    pub fn note_enqueued(self) -> PyResult<()> {
-        for (tensor, _) in self.tensors.iter().filter(|(_, writes)| *writes == Some(true)) {
-            // SAFETY: a `Tensor` holds one, and the library of its class.
-            unsafe { tensor.torch.mark_changed(&tensor.object) };
+    /// Whether a drop would free anything.
+    #[inline(always)]
+    pub fn needs_drop(&self) -> bool {
+        self.written.spilled() || !self.written.is_empty() || self.add_history.is_some()
+    }
+
+    #[inline(always)]
+    pub fn note_enqueued(&mut self) -> PyResult<()> {
+        while let Some((tensor, torch)) = self.written.pop().zip(self.torch) {
+            // SAFETY: it came from a `Tensor`, and all tensors have one layout.
+            unsafe { torch.mark_changed(&tensor) };
         }
-        self.add_history.map_or(Ok(()), |add_history| add_history.call0().map(drop))
+        self.add_history.take().map_or(Ok(()), |add_history| add_history.call0().map(drop))
     }
 }

@@ -51,20 +51,22 @@ impl RepeatedWork {
         Self { may_need_gradient: is_enabled().unwrap_or(true), ..self }
     }
 
-    /// As [`autograd::before_launch`].
+    /// Fails if autograd refuses the work. The result is to be told once that is enqueued.
     #[inline(never)]
-    pub fn before_launch<'py>(&self, py: Python<'py>) -> PyResult<Work<'py, 'py>> {
+    pub fn before_launch<'py>(&self, py: Python<'py>) -> PyResult<Work<'py>> {
         let tensors = self
             .tensors
             .iter()
             .filter_map(|(tensor, writes)| Some((Tensor::owned(referent(py, tensor)?)?, *writes)));
-        let work = Work::on(tensors);
-        if !self.may_need_gradient {
-            return Ok(work);
+        let mut work = Work::on(tensors.clone());
+        if self.may_need_gradient && work.needs_check(py) {
+            let workspaces = self
+                .workspaces
+                .iter()
+                .filter_map(|(workspace, writes)| Some((workspace.upgrade(py)?, *writes)));
+            work.check(py, self.kernel.as_ref(), tensors, workspaces)?;
         }
-        let workspaces =
-            self.workspaces.iter().filter_map(|(workspace, writes)| Some((workspace.upgrade(py)?, *writes)));
-        work.checked(py, self.kernel.as_ref(), workspaces)
+        Ok(work)
     }
 }
 
@@ -82,16 +84,16 @@ impl GraphWork {
 
     /// Comes before the launch, since autograd may refuse a node only once another has passed it a history.
     pub fn note_launch(&self, py: Python<'_>) -> PyResult<()> {
-        let checked = self.0.iter().map(|node| node.before_launch(py)).collect::<PyResult<Vec<_>>>()?;
+        let mut checked = self.0.iter().map(|node| node.before_launch(py)).collect::<PyResult<Vec<_>>>()?;
         if !checked.iter().any(Work::adds_history) {
-            return checked.into_iter().try_for_each(Work::note_enqueued);
+            return checked.iter_mut().try_for_each(Work::note_enqueued);
         }
         // A node may feed one that was added before it, so this goes round until a history reaches no further one.
         let mut waiting: Vec<_> = self.0.iter().collect();
         loop {
             let count = waiting.len();
             for node in std::mem::take(&mut waiting) {
-                let work = node.before_launch(py)?;
+                let mut work = node.before_launch(py)?;
                 waiting.extend((!work.adds_history()).then_some(node));
                 work.note_enqueued()?;
             }

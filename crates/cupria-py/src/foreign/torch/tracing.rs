@@ -122,17 +122,12 @@ impl PyTorch {
         level.ok().flatten().and_then(|level| small_int(&level)).is_some_and(|level| level >= 0)
     }
 
-    /// Whether autograd would record an operation on the tensor now.
-    ///
     /// # Safety
     /// The object must be a tensor.
     #[inline(always)]
-    pub unsafe fn is_recorded_by_autograd(&self, tensor: &Bound<'_, PyAny>) -> bool {
+    pub unsafe fn requires_grad(&self, tensor: &Bound<'_, PyAny>) -> bool {
         // SAFETY: the contract gives a tensor, whose handle leads to its `TensorImpl`.
-        unsafe {
-            (self.tracing.requires_grad)(self.unchecked_handle(tensor).read().cast())
-                && self.is_grad_enabled()
-        }
+        unsafe { (self.tracing.requires_grad)(self.unchecked_handle(tensor).read().cast()) }
     }
 
     #[inline(always)]

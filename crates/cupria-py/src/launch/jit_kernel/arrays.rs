@@ -111,7 +111,7 @@ pub fn stream(arguments: &[Bound<'_, PyAny>]) -> PyResult<Stream> {
             return if stream.is_default() {
                 Device::new(ordinal).and_then(|device| stream.bind_to(device)).or_raise()
             } else {
-                Ok(stream)
+                Ok(Stream::of_own_handle(raw).unwrap_or(stream))
             };
         }
     }
