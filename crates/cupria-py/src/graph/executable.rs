@@ -25,6 +25,7 @@ use crate::{launch, stream};
 #[pyclass(frozen, weakref, subclass, module = "cupria.core.graph")]
 pub struct Graph(Closable<core::Graph>, Guarded<Option<WorkOfRevision>>);
 
+/// What autograd is told at each launch, until an update.
 type WorkOfRevision = (u64, GraphWork);
 
 impl From<core::Graph> for Graph {

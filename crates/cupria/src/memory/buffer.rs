@@ -184,16 +184,16 @@ impl Buffer {
             spare = stream.take_cached_block(pool, size);
         }
         let capped_pool = || resource.as_pool()?.max_size().map(|_| Arc::as_ptr(&resource).addr());
-        let address =
-            match spare {
-                Some(address) => address,
-                None => with_room_in(capped_pool, || resource.allocate(size, stream.as_deref())).map_err(
-                    |error| match error.status() {
-                        Some(_) => error.explained(format_args!("could not allocate {size} bytes")),
-                        None => error,
-                    },
-                )?,
-            };
+        let explain = |error: Error| match error.status() {
+            Some(_) => error.explained(format_args!("could not allocate {size} bytes")),
+            None => error,
+        };
+        let address = match spare {
+            Some(address) => address,
+            None => {
+                with_room_in(capped_pool, || resource.allocate(size, stream.as_deref())).map_err(explain)?
+            }
+        };
         // A pool checks its stream, and a refused block goes back to the cache with its buffer.
         let checked =
             stream.as_deref().filter(|_| spare.is_some()).map_or(Ok(()), MemoryPool::check_not_capturing);

@@ -149,8 +149,8 @@ impl StreamState {
 }
 
 impl Stream {
-    /// Notes an allocation that has just been enqueued on this stream, which is bound. It `is_checked` if it has just been
-    /// found not to be capturing.
+    /// Notes an allocation that has just been enqueued on this stream, which is bound. The stream `is_checked` if it has
+    /// just been found to be neither lost nor capturing.
     #[inline]
     pub(crate) fn note_allocation(&self, is_checked: bool) -> Allocated {
         let Some(progress) = self.known_state().map(|state| &state.progress) else {
