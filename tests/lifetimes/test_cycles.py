@@ -5,7 +5,7 @@ import weakref
 
 import pytest
 from helpers.ordering import COPY, busy, filled, value_of
-from helpers.support import ONE, kernel
+from helpers.support import ONE, kernel, output_of
 
 from cupria.core import Buffer, PreparedLaunch, launch
 from cupria.core.graph import GraphDefinition
@@ -129,3 +129,16 @@ def test_a_cycle_through_a_streams_owner_is_collected(device, stream, library, h
     device.sync()
     gc.collect()
     assert (alive(), out.read()) == (None, 7)
+
+
+def test_a_collection_may_start_in_code_that_has_no_builtins(device):
+    script = """
+        import gc, weakref
+        from cupria.core import Buffer
+        owner = type("Owner", (), {})()
+        owner.buffer, reference = Buffer.from_handle(0, 0, owner=owner), weakref.ref(owner)
+        del owner
+        eval("collect()", {"__builtins__": {}, "collect": gc.collect})
+        print(reference())
+    """
+    assert output_of(script) == "None"

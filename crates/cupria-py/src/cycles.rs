@@ -16,6 +16,7 @@ use cupria_py_interpreter::gil;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::pyclass::boolean_struct::True;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyCFunction, PyDict, PyList, PyWeakrefReference};
 use pyo3::{PyClass, PyTraverseError, PyVisit};
 
@@ -213,13 +214,19 @@ fn mirror(objects: &Bound<'_, PyList>) -> PyResult<Mirror> {
     Ok(mirror)
 }
 
+/// A collection can start in code that has no `__import__`, such as a named tuple's `__new__`.
+fn get_objects(py: Python<'_>) -> PyResult<&Bound<'_, PyAny>> {
+    static GET_OBJECTS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    GET_OBJECTS.import(py, "gc", "get_objects")
+}
+
 #[crate::pyfunction]
 fn around_collection(phase: &str, details: &Bound<'_, PyDict>) -> PyResult<()> {
     let py = details.py();
     let mut next = Mirror::default();
     let is_full = || details.get_item("generation")?.map_or(Ok(false), |generation| generation.eq(2));
     if phase == "start" && PythonOwner::is_any_alive() && !gil::is_finalizing() && is_full()? {
-        let objects = py.import("gc")?.call_method0("get_objects")?.cast_into()?;
+        let objects = get_objects(py)?.call0()?.cast_into()?;
         let mut cores = Vec::new();
         for_each_core(&objects, |_, _, core| cores.push(core.share()));
         py.detach(move || {
@@ -243,6 +250,7 @@ pub fn watch(py: Python<'_>) {
     static IS_WATCHING: AtomicBool = AtomicBool::new(false);
     if !IS_WATCHING.load(Ordering::Relaxed) && !IS_WATCHING.swap(true, Ordering::Relaxed) {
         let register = || {
+            get_objects(py)?;
             py.import("gc")?
                 .getattr("callbacks")?
                 .call_method1("append", (wrap_pyfunction!(around_collection, py)?,))
