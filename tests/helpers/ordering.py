@@ -18,7 +18,7 @@ from helpers.driver_calls import ok
 from helpers.support import ONE, compiled, kernel
 
 COPY = 'extern "C" __global__ void k(int *out, const int *in) { *out = *in; }'
-# Not clock64(): a preempted block may resume on a multiprocessor whose clock is far behind.
+# Not clock64(), which starts again from 0 when a kernel of another process faults.
 SLOW = """__device__ long long now() {
     long long t; asm volatile("mov.u64 %0, %globaltimer;" : "=l"(t)); return t; }
 extern "C" __global__ void k() { for (auto start = now(); now() - start < 40000000;); }"""
