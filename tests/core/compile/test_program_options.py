@@ -179,3 +179,15 @@ def test_as_bytes_follows_later_assignments():
     assert pickle.loads(pickle.dumps(changed)) == dataclasses.replace(options(), std="c++20")
     with pytest.raises(ValueError, match="backend 'gcc'"):
         changed.as_bytes("gcc")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("arch", ["sm_80", "sm_100"])
+def test_restrict_does_not_reach_later_programs(arch):
+    def assumes_no_alias(**fields):
+        return b"ld.global.nc" in bytes(
+            Program(MATHS, "c++", options(arch=arch, **fields)).compile("ptx").code
+        )
+
+    for _ in range(2):
+        assert (assumes_no_alias(restrict=True), assumes_no_alias()) == (True, False)

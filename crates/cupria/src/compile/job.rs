@@ -56,7 +56,7 @@ impl Job {
                 return Ok(Err(error));
             }
         }
-        Ok(unit.compile(&self.flags))
+        Ok(super::restrict::confined(&self.flags, || unit.compile(&self.flags)))
     }
 
     fn again(&self, unit: &mut Unit) -> Verdict {

@@ -21,6 +21,7 @@ mod probe;
 mod program;
 mod ptx;
 mod repair;
+mod restrict;
 mod standard_headers;
 mod user_headers;
 mod worker;
