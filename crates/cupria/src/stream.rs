@@ -604,14 +604,16 @@ impl Stream {
             }
             crate::completion::before_record(event)?;
             stream.call(|raw| {
-                let point = match stream.pending_work() {
-                    // SAFETY: `self` keeps the stream alive.
-                    Some(point) if stream.is_legacy() || !unsafe { is_capturing(raw) }? => Some(point),
-                    _ => None,
-                };
+                // SAFETY: `self` keeps the stream alive.
+                let is_captured = !stream.is_legacy() && unsafe { is_capturing(raw) }?;
+                let point = stream.pending_work();
                 // SAFETY: both handles are alive.
                 unsafe { driver::cuEventRecord(event.raw_for_call(), raw) }?;
-                event.set_point(point);
+                if is_captured {
+                    event.note_capture();
+                } else {
+                    event.set_point(point);
+                }
                 Ok(())
             })
         })

@@ -95,6 +95,16 @@ def test_a_reused_event_is_like_a_new_one(device):
 
 
 @pytest.mark.cpu_device
+def test_an_event_that_a_capture_has_recorded_is_not_reused(device, stream):
+    with device.create_graph_builder() as builder:
+        device.allocate(4, stream=stream).fill(0, stream=builder)
+        captured = builder.stream.record()
+    address = repr(captured)
+    del captured
+    assert address not in map(repr, [stream.record() for _ in range(200)])
+
+
+@pytest.mark.cpu_device
 def test_spare_events_end_with_their_context(device):
     script = """
         from cupria.bindings import driver

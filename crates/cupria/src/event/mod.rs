@@ -82,6 +82,8 @@ struct EventState {
     point: RecordedPoint,
     /// Whether other code or a graph may record it, so that its latest record here says nothing of what it follows.
     is_exposed: AtomicBool,
+    /// Whether a capture may have recorded it. The driver can crash if another thread records it as that capture ends.
+    may_be_captured: AtomicBool,
     /// Whether its handle has been given to anything.
     is_used: AtomicBool,
 }
@@ -90,7 +92,8 @@ impl Drop for EventState {
     #[inline]
     fn drop(&mut self) {
         let raw = self.raw;
-        if let Some(reuse_cache) = self.context.spare_events(self.options)
+        if !*self.may_be_captured.get_mut()
+            && let Some(reuse_cache) = self.context.spare_events(self.options)
             && reuse_cache.keep_event(self.lifetime.id, raw, *self.is_used.get_mut())
         {
             return;
@@ -143,7 +146,7 @@ impl Context {
     ) -> Event {
         let context = self.clone();
         let is_used = is_used.into();
-        let (descriptor, point) = Default::default();
+        let (descriptor, point, may_be_captured) = Default::default();
         Event(Arc::new(EventState {
             raw,
             options,
@@ -151,6 +154,7 @@ impl Context {
             descriptor,
             lifetime,
             point,
+            may_be_captured,
             is_exposed: options.interprocess.into(),
             is_used,
         }))
@@ -199,7 +203,7 @@ impl Event {
     #[inline]
     pub fn raw(&self) -> CUevent {
         self.0.is_exposed.store(true, Ordering::Relaxed);
-        self.set_point(None);
+        self.note_capture();
         self.raw_for_call()
     }
 
@@ -245,6 +249,12 @@ impl Event {
     #[inline(always)]
     pub(crate) fn point(&self) -> Option<StreamPoint> {
         self.0.point.get()
+    }
+
+    /// Keeps it from being reused, and forgets its latest record.
+    pub(crate) fn note_capture(&self) {
+        self.0.may_be_captured.store(true, Ordering::Relaxed);
+        self.set_point(None);
     }
 
     /// Notes the stream that has just recorded it, and the time, unless that stream's work is known to have run.
