@@ -118,7 +118,7 @@ impl Context {
         Capture::check_none_open_in(self)?;
         let end = self.event_for(EventOptions::default(), true)?;
         // SAFETY: both handles are alive, and the event is of that context.
-        match unsafe { driver::cuCtxRecordEvent(self.raw(), end.raw()) }.map_err(Error::from) {
+        match unsafe { driver::cuCtxRecordEvent(self.raw(), end.raw_for_call()) }.map_err(Error::from) {
             Err(error) if error.kind() == ErrorKind::Unsupported => self.ends_of_own_streams(),
             recorded => recorded.map(|()| vec![end]),
         }

@@ -82,7 +82,8 @@ struct EventState {
     point: RecordedPoint,
     /// Whether other code or a graph may record it, so that its latest record here says nothing of what it follows.
     is_exposed: AtomicBool,
-    /// Whether a capture may have recorded it. The driver can crash if another thread records it as that capture ends.
+    /// Whether a capture may have recorded it. The driver can crash if another thread records or destroys it as that
+    /// capture ends.
     may_be_captured: AtomicBool,
     /// Whether its handle has been given to anything.
     is_used: AtomicBool,
@@ -99,8 +100,11 @@ impl Drop for EventState {
             return;
         }
         // The driver finds an event's context from its handle, and a context takes its events with it.
-        // SAFETY: this is the last reference, and the driver lets a pending record finish.
-        self.lifetime.release("an event", move || Ok(unsafe { driver::cuEventDestroy(raw) }?));
+        let lifetime = self.lifetime;
+        track::release_on_this_thread("an event", move || {
+            // SAFETY: this is the last reference, and the driver lets a pending record finish.
+            if lifetime.has_ended() { Ok(()) } else { Ok(unsafe { driver::cuEventDestroy(raw) }?) }
+        });
     }
 }
 

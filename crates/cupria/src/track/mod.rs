@@ -51,6 +51,7 @@ pub(crate) use self::postponed::{
 };
 pub(crate) use self::release::{
     after_sync, before_allocating, before_loading, between_releases, blocking, check_may_wait, release,
+    release_on_this_thread,
 };
 pub use self::release::{as_host_function, drop_later, run_deferred};
 pub(crate) use self::reuse::{ReuseCache, free_all_cached_blocks, is_reuse_known_on, is_reuse_on};

@@ -87,16 +87,33 @@ pub(crate) fn blocking<T: Send>(work: impl FnOnce() -> T + Send) -> Option<T> {
 /// Destroys a handle. `destroy` owns all that it needs, since it may have to run later.
 #[inline]
 pub(crate) fn release(what: &'static str, destroy: impl FnOnce() -> Result<()> + Send + 'static) {
+    release_as::<true>(what, destroy);
+}
+
+/// The same for a handle whose release enqueues nothing, so that no capture's start leaves it to another thread.
+#[inline]
+pub(crate) fn release_on_this_thread(
+    what: &'static str,
+    destroy: impl FnOnce() -> Result<()> + Send + 'static,
+) {
+    release_as::<false>(what, destroy);
+}
+
+#[inline]
+fn release_as<const MAY_ENQUEUE: bool>(
+    what: &'static str,
+    destroy: impl FnOnce() -> Result<()> + Send + 'static,
+) {
     if driver::forked() || hooks().is_exiting() {
         return std::mem::forget(destroy);
     }
     let mut destroy = Some(destroy);
     let outcome = blocking(|| {
-        let _unchanging = CAPTURE_STATUS.try_read_recursive()?;
+        let _unchanging = if MAY_ENQUEUE { Some(CAPTURE_STATUS.try_read_recursive()?) } else { None };
         destroy.take().map(|destroy| destroy())
     });
     match (outcome.flatten(), destroy) {
-        (_, Some(destroy)) => run_later(Box::new(move || release(what, destroy))),
+        (_, Some(destroy)) => run_later(Box::new(move || release_as::<MAY_ENQUEUE>(what, destroy))),
         (Some(Err(error)), _) if error.status() != Some(CUresult::CUDA_ERROR_DEINITIALIZED) => {
             warn(&format!("could not release {what}: {error}"));
         }
@@ -195,6 +212,19 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
+
+    #[test]
+    fn the_start_of_a_capture_puts_off_only_a_release_that_may_enqueue() {
+        let (sender, released) = mpsc::channel();
+        let other = sender.clone();
+        between_releases(|| {
+            release("a buffer", move || Ok(_ = other.send("buffer")));
+            release_on_this_thread("an event", move || Ok(_ = sender.send("event")));
+        });
+        run_deferred();
+        let next = || released.recv_timeout(Duration::from_secs(20));
+        assert_eq!([next(), next()], [Ok("event"), Ok("buffer")]);
+    }
 
     #[test]
     fn a_release_in_a_host_function_waits_for_another_call() {
