@@ -64,6 +64,7 @@ mod text;
 pub mod texture;
 mod timing;
 mod track;
+mod try_lock;
 #[doc(hidden)]
 pub mod tuning;
 mod waiting;

@@ -97,11 +97,11 @@ fn only_a_new_object_allocates_and_once() -> cupria::Result<()> {
     assert_eq!(allocations(|| stream.record(&event)), 0);
     assert_eq!(allocations(|| stream.wait_event(&event)), 0);
     assert_eq!(allocations(|| stream.sync()), 0);
-    assert_eq!(allocations(|| device.create_event(plain)), 1);
-    assert_eq!(allocations(|| stream.record_new(plain)), 1);
-    assert_eq!(allocations(|| stream.wait(&other)), 1, "it records a new event");
+    assert_eq!(allocations(|| device.create_event(plain)), 0);
+    assert_eq!(allocations(|| stream.record_new(plain)), 0);
+    assert_eq!(allocations(|| stream.wait(&other)), 0);
     let fresh = common::stream()?;
     assert_eq!(allocations(|| fresh.alloc::<f32>(256)), 1);
-    assert_eq!(allocations(|| stream.alloc::<f32>(256)), 2, "a stream that has waited records an event too");
+    assert_eq!(allocations(|| stream.alloc::<f32>(256)), 1, "a stream that has waited reuses an event");
     Ok(())
 }

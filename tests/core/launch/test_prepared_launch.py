@@ -95,12 +95,14 @@ def test_a_reused_event_is_like_a_new_one(device):
 
 
 @pytest.mark.cpu_device
-def test_an_event_that_a_capture_has_recorded_is_not_reused(device, stream):
+@pytest.mark.parametrize("make", [lambda stream: None, lambda stream: stream.record()], ids=["new", "used"])
+def test_an_event_that_a_capture_has_recorded_is_not_reused(device, stream, make):
+    event = make(stream)
     with device.create_graph_builder() as builder:
         device.allocate(4, stream=stream).fill(0, stream=builder)
-        captured = builder.stream.record()
-    address = repr(captured)
-    del captured
+        event = builder.stream.record(event)
+    address = repr(event)
+    del event
     assert address not in map(repr, [stream.record() for _ in range(200)])
 
 

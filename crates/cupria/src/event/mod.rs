@@ -3,6 +3,7 @@
 mod sharing;
 
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -69,9 +70,9 @@ impl EventOptions {
 /// # Ok::<(), cupria::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Event(Arc<EventState>);
+pub struct Event(ManuallyDrop<Arc<EventState>>);
 
-struct EventState {
+pub(crate) struct EventState {
     raw: CUevent,
     options: EventOptions,
     context: Context,
@@ -89,16 +90,25 @@ struct EventState {
     is_used: AtomicBool,
 }
 
+impl Drop for Event {
+    fn drop(&mut self) {
+        // SAFETY: nothing uses the field after this.
+        let mut shared = unsafe { ManuallyDrop::take(&mut self.0) };
+        if let Some(last) = Arc::get_mut(&mut shared)
+            && !*last.may_be_captured.get_mut()
+            && let Some(reuse_cache) = last.context.spare_events(last.options)
+        {
+            last.point.set(None);
+            let context_id = last.lifetime.id;
+            let is_used = *last.is_used.get_mut();
+            reuse_cache.keep_event(context_id, shared, is_used);
+        }
+    }
+}
+
 impl Drop for EventState {
-    #[inline]
     fn drop(&mut self) {
         let raw = self.raw;
-        if !*self.may_be_captured.get_mut()
-            && let Some(reuse_cache) = self.context.spare_events(self.options)
-            && reuse_cache.keep_event(self.lifetime.id, raw, *self.is_used.get_mut())
-        {
-            return;
-        }
         // The driver finds an event's context from its handle, and a context takes its events with it.
         let lifetime = self.lifetime;
         track::release_on_this_thread("an event", move || {
@@ -125,8 +135,9 @@ impl Context {
     }
 
     #[inline]
-    fn spare_events(&self, options: EventOptions) -> Option<&track::ReuseCache> {
-        self.reuse_cache().filter(|_| options == EventOptions::default() && track::is_reuse_known_on())
+    fn spare_events(&self, options: EventOptions) -> Option<&'static track::ReuseCache> {
+        let primary = self.device().primary_context_if_created().filter(|_| self.is_primary())?;
+        primary.reuse_cache().filter(|_| options == EventOptions::default() && track::is_reuse_known_on())
     }
 
     #[inline]
@@ -136,8 +147,7 @@ impl Context {
         lifetime: ContextLifetime,
         may_be_used: bool,
     ) -> Option<Event> {
-        let (raw, is_used) = self.spare_events(options)?.take_event(lifetime.id, may_be_used)?;
-        Some(self.wrap_event(raw, options, lifetime, is_used))
+        self.spare_events(options)?.take_event(lifetime.id, may_be_used).map(Event::of_state)
     }
 
     #[inline]
@@ -151,7 +161,7 @@ impl Context {
         let context = self.clone();
         let is_used = is_used.into();
         let (descriptor, point, may_be_captured) = Default::default();
-        Event(Arc::new(EventState {
+        Event::of_state(Arc::new(EventState {
             raw,
             options,
             context,
@@ -203,6 +213,11 @@ impl Device {
 }
 
 impl Event {
+    #[inline]
+    fn of_state(state: Arc<EventState>) -> Self {
+        Self(ManuallyDrop::new(state))
+    }
+
     /// The driver's handle.
     #[inline]
     pub fn raw(&self) -> CUevent {
@@ -214,7 +229,7 @@ impl Event {
     /// The handle for one call of the driver's, which does not keep it to record it later.
     #[inline]
     pub(crate) fn raw_for_call(&self) -> CUevent {
-        if !self.0.is_used.load(Ordering::Relaxed) {
+        if !self.is_used() {
             self.0.is_used.store(true, Ordering::Relaxed);
         }
         self.0.raw
@@ -251,11 +266,22 @@ impl Event {
     }
 
     #[inline(always)]
+    pub(crate) fn is_used(&self) -> bool {
+        self.0.is_used.load(Ordering::Relaxed)
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_exposed(&self) -> bool {
+        self.0.is_exposed.load(Ordering::Relaxed)
+    }
+
+    #[inline(always)]
     pub(crate) fn point(&self) -> Option<StreamPoint> {
         self.0.point.get()
     }
 
     /// Keeps it from being reused, and forgets its latest record.
+    #[inline(always)]
     pub(crate) fn note_capture(&self) {
         self.0.may_be_captured.store(true, Ordering::Relaxed);
         self.set_point(None);
@@ -264,7 +290,7 @@ impl Event {
     /// Notes the stream that has just recorded it, and the time, unless that stream's work is known to have run.
     #[inline(always)]
     pub(crate) fn set_point(&self, point: Option<(&Arc<StreamState>, u64)>) {
-        self.0.point.set(point.filter(|_| !self.0.is_exposed.load(Ordering::Relaxed)));
+        self.0.point.set(point);
     }
 
     /// Waits for the work before the latest record.

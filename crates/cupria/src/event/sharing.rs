@@ -80,7 +80,7 @@ impl Context {
             .filter(|(known, _)| known == descriptor)
             .find_map(|(_, event)| event.upgrade());
         if let Some(own) = own {
-            return Ok(Event(own));
+            return Ok(Event::of_state(own));
         }
         let handle = CUipcEventHandle { reserved: bytemuck::cast(descriptor.0.handle) };
         let lifetime = self.lifetime()?;

@@ -7,12 +7,14 @@
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock, Weak};
 
-use cupria_sys::driver::{self, CU_STREAM_LEGACY, CUevent, CUmemoryPool, CUstream};
+use cupria_sys::driver::{self, CU_STREAM_LEGACY, CUmemoryPool, CUstream};
 use parking_lot::Mutex;
 
 use crate::context::{ContextLifetime, outside_capture};
 use crate::device::cached;
+use crate::event::EventState;
 use crate::stream::{StreamKind, StreamState};
+use crate::try_lock::TryLock;
 use crate::{Backend, Context, Device, Error, Result, Stream};
 
 /// Work on larger blocks takes long enough to hide the driver's time.
@@ -30,7 +32,7 @@ const MOST_EVENTS: usize = 64;
 #[derive(Default)]
 pub(crate) struct ReuseCache {
     blocks: Mutex<Vec<Block>>,
-    events: Mutex<Events>,
+    events: TryLock<Events>,
 }
 
 struct Block {
@@ -45,7 +47,7 @@ struct Events {
     /// A reset destroys a context's events, and gives it a new id.
     context_id: u64,
     /// Those that were never used, and those that only a new record makes as good as new.
-    lists: [Vec<CUevent>; 2],
+    lists: [Vec<Arc<EventState>>; 2],
 }
 
 static IS_ENABLED: OnceLock<bool> = OnceLock::new();
@@ -70,28 +72,28 @@ pub(crate) fn is_reuse_on() -> Result<bool> {
 }
 
 impl ReuseCache {
-    /// An event, and whether it has been used.
     #[inline]
-    pub(crate) fn take_event(&self, context_id: u64, may_be_used: bool) -> Option<(CUevent, bool)> {
+    pub(crate) fn take_event(&self, context_id: u64, may_be_used: bool) -> Option<Arc<EventState>> {
         let mut events = self.events.try_lock()?;
         if events.context_id != context_id {
-            *events = Events { context_id, ..Events::default() };
+            let former = std::mem::replace(&mut *events, Events { context_id, ..Events::default() });
+            drop(events);
+            drop(former);
+            return None;
         }
         let [unused, used] = &mut events.lists;
-        let used = if may_be_used { used.pop() } else { None };
-        used.map(|raw| (raw, true)).or_else(|| Some((unused.pop()?, false)))
+        may_be_used.then(|| used.pop()).flatten().or_else(|| unused.pop())
     }
 
-    /// Takes over an event, unless it returns `false`.
+    /// Takes over the last reference to an event, and drops it if there is no room.
     #[inline]
-    pub(crate) fn keep_event(&self, context_id: u64, raw: CUevent, is_used: bool) -> bool {
-        let Some(mut events) = self.events.try_lock() else { return false };
-        let has_room =
-            events.context_id == context_id && events.lists[usize::from(is_used)].len() < MOST_EVENTS;
-        if has_room {
-            events.lists[usize::from(is_used)].push(raw);
+    pub(crate) fn keep_event(&self, context_id: u64, event: Arc<EventState>, is_used: bool) {
+        if let Some(mut events) = self.events.try_lock()
+            && events.context_id == context_id
+            && events.lists[usize::from(is_used)].len() < MOST_EVENTS
+        {
+            events.lists[usize::from(is_used)].push(event);
         }
-        has_room
     }
 }
 

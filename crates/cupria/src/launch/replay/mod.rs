@@ -17,7 +17,6 @@ mod chain;
 mod executable;
 mod foreign;
 mod route;
-mod try_lock;
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -30,10 +29,10 @@ pub(crate) use self::batch::{Batching, CallGuard, find_open, hold_all_batches};
 use self::chain::Chain;
 pub(crate) use self::executable::reserve_room;
 use self::route::Route;
-use self::try_lock::TryLock;
 use super::store::Stored;
 use super::{Dim3, LaunchConfig};
 use crate::stream::StreamState;
+use crate::try_lock::TryLock;
 use crate::{Kernel, Result};
 
 /// A graph of one node takes as long to make as it saves in about this many launches.

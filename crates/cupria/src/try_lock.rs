@@ -8,7 +8,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 #[derive(Default)]
-pub(super) struct TryLock<T> {
+pub(crate) struct TryLock<T> {
     is_held: AtomicBool,
     value: UnsafeCell<T>,
 }
@@ -17,7 +17,7 @@ pub(super) struct TryLock<T> {
 unsafe impl<T: Send> Sync for TryLock<T> {}
 
 /// The marker makes it as shareable as a reference to the value is.
-pub(super) struct Guard<'a, T>(&'a TryLock<T>, std::marker::PhantomData<&'a mut T>);
+pub(crate) struct Guard<'a, T>(&'a TryLock<T>, std::marker::PhantomData<&'a mut T>);
 
 impl<T> TryLock<T> {
     #[inline(always)]

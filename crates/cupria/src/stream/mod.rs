@@ -1,22 +1,25 @@
 //! Streams: queues of work on a device.
+//!
+//! A `Stream` is a handle and a reference to the one record of that stream, which `state` defines. A default stream's
+//! handle means another stream in each context, so it has no record until `default` has bound it to one.
 
-use std::borrow::Cow;
-use std::cell::RefCell;
+mod default;
+mod state;
+
 use std::fmt;
-use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, LazyLock, OnceLock};
-use std::thread::{self, ThreadId};
+use std::sync::{Arc, OnceLock};
 
 use cupria_sys::driver::{
-    self, CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUcontext, CUresult, CUstream, CUstream_flags,
-    CUstreamCaptureStatus,
+    self, CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUresult, CUstream, CUstream_flags, CUstreamCaptureStatus,
 };
 
+pub(crate) use self::default::is_default;
+pub(crate) use self::state::{StreamKind, StreamState};
 use crate::context::ContextLifetime;
 use crate::device::cached;
 use crate::error::{fetch, is_ready};
-use crate::launch::{Batching, CallGuard, Replays, find_open};
-use crate::track::{self, Progress, Timeline};
+use crate::launch::{CallGuard, find_open};
+use crate::track;
 use crate::{Context, Device, Error, Event, EventOptions, Owner, Result, SharedOwner, Trace, Tracer};
 
 /// How a stream is scheduled.
@@ -66,129 +69,6 @@ impl Clone for Stream {
     }
 }
 
-/// The one record of a stream. What each launch reads comes first.
-#[repr(C)]
-pub(crate) struct StreamState {
-    pub(crate) lifetime: ContextLifetime,
-    pub(crate) context_id: u64,
-    /// The ordinal of the context's device.
-    pub(crate) device: usize,
-    pub(crate) batching: Batching,
-    pub(crate) replays: Replays,
-    pub(crate) context: Context,
-    pub(crate) raw: CUstream,
-    pub(crate) kind: StreamKind,
-    /// The driver does not tell while the stream is capturing.
-    is_nonblocking: OnceLock<bool>,
-    /// Set from the first cached block that is kept until all are returned, so that an idle sync takes no lock.
-    pub(crate) may_have_cached_blocks: AtomicBool,
-    pub(crate) progress: Progress,
-    pub(crate) timeline: Timeline,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum StreamKind {
-    Created,
-    Foreign,
-    Legacy,
-    PerThread(ThreadId),
-}
-
-impl StreamState {
-    fn new(raw: CUstream, kind: StreamKind, context: Context) -> Result<Self> {
-        let lifetime = context.lifetime()?;
-        let device = context.device().ordinal();
-        let context_id = if context.is_primary() { lifetime.id } else { context.unique_id()? };
-        let (batching, replays, may_have_cached_blocks, timeline) = Default::default();
-        Ok(Self {
-            lifetime,
-            context_id,
-            device,
-            batching,
-            replays,
-            context,
-            raw,
-            kind,
-            is_nonblocking: OnceLock::new(),
-            may_have_cached_blocks,
-            progress: Progress::new(kind),
-            timeline,
-        })
-    }
-
-    fn find_own(raw: CUstream) -> Option<Arc<Self>> {
-        find_open(raw).or_else(|| track::find_own_stream(raw)).filter(|own| !own.lifetime.has_ended())
-    }
-
-    /// The record of a stream that arrived as a handle, which may be one of this crate's.
-    ///
-    /// # Safety
-    /// The stream must be alive whenever the result is used for work.
-    #[cold]
-    unsafe fn find(raw: CUstream) -> Result<Arc<Self>> {
-        crate::device::initialise()?;
-        if let Some(own) = Self::find_own(raw) {
-            return Ok(own);
-        }
-        let make = || {
-            // SAFETY: the contract keeps the stream alive, and so its context.
-            let context = unsafe { Context::from_raw(context_of(raw)?) }?;
-            Self::new(raw, StreamKind::Foreign, context).map(Arc::new)
-        };
-        // The driver reuses handles, and refuses to give the id of a stream that is capturing. A second record of
-        // such a stream only costs a needless wait.
-        // SAFETY: the contract gives a live stream.
-        if unsafe { is_capturing(raw) }? {
-            return make();
-        }
-        // SAFETY: as above, and `fetch` passes a valid pointer.
-        let id: u64 = fetch(|id| unsafe { driver::cuStreamGetId(raw, id) })?;
-        track::find_or_add_stream(raw, id, make)
-    }
-
-    /// The handle that reaches this stream's work from the calling thread. Another thread's default
-    /// stream has none, but the legacy stream waits for it.
-    #[inline(always)]
-    pub(crate) fn reachable(&self) -> CUstream {
-        if self.raw == CU_STREAM_PER_THREAD && self.is_another_threads() {
-            CU_STREAM_LEGACY
-        } else {
-            self.raw
-        }
-    }
-
-    #[inline(never)]
-    fn is_another_threads(&self) -> bool {
-        self.kind != StreamKind::PerThread(thread::current().id())
-    }
-
-    pub(crate) fn is_foreign(&self) -> bool {
-        self.kind == StreamKind::Foreign
-    }
-}
-
-impl Drop for StreamState {
-    fn drop(&mut self) {
-        if self.kind != StreamKind::Created || self.raw.is_null() {
-            return;
-        }
-        let raw = self.raw;
-        let lifetime = self.lifetime;
-        let context = self.context.clone();
-        let identity = self.may_have_cached_blocks.get_mut().then_some(std::ptr::from_ref(self).addr());
-        track::release("a stream", move || {
-            // SAFETY: the handle is destroyed only below.
-            let freed = identity
-                .map_or(Ok(()), |identity| unsafe { context.free_blocks_of_cache(identity, raw, lifetime) });
-            if !lifetime.has_ended() {
-                // SAFETY: this is the last reference, and the driver lets queued work finish.
-                context.releasing(|| Ok(unsafe { driver::cuStreamDestroy(raw) }?))?;
-            }
-            freed
-        });
-    }
-}
-
 impl Context {
     /// Creates a stream in this context.
     pub fn create_stream(&self, options: StreamOptions) -> Result<Stream> {
@@ -222,28 +102,6 @@ impl Device {
 }
 
 /// # Safety
-/// The stream must be alive.
-unsafe fn context_of(raw: CUstream) -> Result<CUcontext> {
-    // SAFETY: a stream keeps its green context alive, and the places are valid.
-    unsafe {
-        match fetch(|context| driver::cuStreamGetCtx(raw, context)) {
-            // Before CUDA 13, that call refuses a green context's stream.
-            Err(error) if error.status() == Some(CUresult::CUDA_ERROR_NOT_SUPPORTED) => {
-                let green = fetch(|green| driver::cuStreamGetGreenCtx(raw, green))?;
-                fetch(|context| driver::cuCtxFromGreenCtx(context, green))
-            }
-            context => context,
-        }
-    }
-}
-
-/// Whether the handle means a stream of whichever context is current.
-#[inline(always)]
-pub(crate) fn is_default(raw: CUstream) -> bool {
-    raw.is_null() || raw == CU_STREAM_LEGACY || raw == CU_STREAM_PER_THREAD
-}
-
-/// # Safety
 /// The stream must be a default one, or alive.
 #[inline(always)]
 pub(crate) unsafe fn is_capturing(raw: CUstream) -> Result<bool> {
@@ -264,28 +122,6 @@ impl Stream {
 
     const fn of_handle(raw: CUstream) -> Self {
         Self { raw, state: None, found_state: OnceLock::new(), owner: None }
-    }
-
-    /// The default stream that every blocking stream of the current context waits for.
-    pub fn legacy_default() -> Self {
-        Self::of_handle(CU_STREAM_LEGACY)
-    }
-
-    /// The calling thread's own default stream in the current context.
-    pub fn per_thread_default() -> Self {
-        Self::of_handle(CU_STREAM_PER_THREAD)
-    }
-
-    /// The legacy default stream, or the per-thread one if `CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM`
-    /// is set to anything but 0.
-    pub fn default_stream() -> &'static Self {
-        static CHOSEN: LazyLock<Stream> = LazyLock::new(|| {
-            match std::env::var("CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM").unwrap_or_default().trim() {
-                "" | "0" => Stream::legacy_default(),
-                _ => Stream::per_thread_default(),
-            }
-        });
-        &CHOSEN
     }
 
     /// Wraps another library's stream, which this crate never destroys. A buffer that is used on it but freed on
@@ -353,42 +189,6 @@ impl Stream {
     /// Whether the stream is certain to exist for as long as this object does.
     pub(crate) fn is_kept_alive(&self) -> Result<bool> {
         Ok(self.owner.is_some() || !self.bind()?.state()?.is_foreign())
-    }
-
-    /// This stream in a form that can be stored: a default stream is tied to the current context.
-    #[inline(always)]
-    #[doc(hidden)]
-    pub fn bind(&self) -> Result<Cow<'_, Self>> {
-        if self.known_state().is_none() {
-            if self.is_default() {
-                return bind_default(self.raw).map(Cow::Owned);
-            }
-            self.state()?;
-        }
-        Ok(Cow::Borrowed(self))
-    }
-
-    /// Like [`bind`](Self::bind), but a default stream is that of `device`: in the current context if that is on
-    /// `device`, and else in its primary one.
-    #[doc(hidden)]
-    pub fn bind_to(&self, device: Device) -> Result<Self> {
-        if self.known_state().is_some() || !self.is_default() {
-            return self.bind().map(Cow::into_owned);
-        }
-        let is_on_device =
-            |stream: &Self| stream.known_state().is_some_and(|state| state.device == device.ordinal());
-        if let Some(current) = latest_default(self.raw, true).filter(is_on_device) {
-            return Ok(current);
-        }
-        let is_current = Device::current().is_ok_and(|current| current == Some(device));
-        let _scope = if is_current { None } else { Some(device.primary_context()?.enter()?) };
-        bind_default(self.raw)
-    }
-
-    /// The legacy stream of the current context or, on a thread that has none, of device 0.
-    pub(crate) fn of_current_or_first_context() -> Result<Self> {
-        bind_default(CU_STREAM_LEGACY)
-            .or_else(|_| Self::legacy_default().bind_to(Device::current_or_first()?))
     }
 
     /// The record of a stream that is not an unbound default one.
@@ -588,28 +388,30 @@ impl Stream {
         self.known_state().and_then(|state| Some((state, state.end_of_pending_work()?)))
     }
 
-    /// Unlike [`bind`](Self::bind), this asks nothing about another library's stream.
-    #[inline(always)]
-    fn with_default_bound<T>(&self, call: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
-        let bound = self.is_default().then(|| self.bind()).transpose()?;
-        call(bound.as_deref().unwrap_or(self))
-    }
-
     /// Sets `event` to the stream's present end.
     #[inline(always)]
     pub fn record(&self, event: &Event) -> Result<()> {
+        self.record_as(event, !event.is_used())
+    }
+
+    /// An event that `is_new` to its holder may be reused after its drop, unless a capture has recorded it.
+    #[inline(always)]
+    fn record_as(&self, event: &Event, is_new: bool) -> Result<()> {
         self.with_default_bound(|stream| {
             if event.lifetime() != stream.lifetime() {
                 event.check_not_lost()?;
             }
             crate::completion::before_record(event)?;
             stream.call(|raw| {
+                let point = stream.pending_work().filter(|_| !event.is_exposed());
+                // The answer would change nothing else.
+                let is_worth_asking = is_new || point.is_some();
                 // SAFETY: `self` keeps the stream alive.
-                let is_captured = !stream.is_legacy() && unsafe { is_capturing(raw) }?;
-                let point = stream.pending_work();
+                let may_be_captured =
+                    !stream.is_legacy() && (!is_worth_asking || unsafe { is_capturing(raw) }?);
                 // SAFETY: both handles are alive.
                 unsafe { driver::cuEventRecord(event.raw_for_call(), raw) }?;
-                if is_captured {
+                if may_be_captured {
                     event.note_capture();
                 } else {
                     event.set_point(point);
@@ -623,7 +425,7 @@ impl Stream {
     pub fn record_new(&self, options: EventOptions) -> Result<Event> {
         let stream = self.bind()?;
         let event = stream.state()?.context.event_for(options, true)?;
-        stream.record(&event)?;
+        stream.record_as(&event, true)?;
         Ok(event)
     }
 
@@ -652,47 +454,6 @@ impl Stream {
     pub fn wait(&self, other: &Self) -> Result<()> {
         self.wait_event(&other.record_new(EventOptions::default())?)
     }
-}
-
-thread_local! {
-    /// By handle. Each thread reuses its latest, so that launches on a default stream allocate nothing.
-    static LATEST_DEFAULTS: RefCell<[Option<Stream>; 3]> = const { RefCell::new([None, None, None]) };
-}
-
-/// The current context's default stream, if this thread has just used it. With no current context, that of a primary
-/// one will do if `takes_primary`.
-#[inline]
-fn latest_default(raw: CUstream, takes_primary: bool) -> Option<Stream> {
-    let latest = LATEST_DEFAULTS.try_with(|latest| latest.borrow()[raw.0.addr()].clone()).ok()??;
-    let mut context_id = 0;
-    // SAFETY: a null context means the current one, and `context_id` is a valid place.
-    let has_context = unsafe { driver::cuCtxGetId(CUcontext::default(), &mut context_id) }.is_ok();
-    let state = latest.known_state()?;
-    let is_right = if has_context {
-        state.context_id == context_id
-    } else {
-        takes_primary && state.context.is_primary() && !latest.is_lost()
-    };
-    is_right.then_some(latest)
-}
-
-/// The current context's default stream.
-fn bind_default(raw: CUstream) -> Result<Stream> {
-    if let Some(latest) = latest_default(raw, false) {
-        return Ok(latest);
-    }
-    let context = Context::require_current()?;
-    let make = |raw, kind| StreamState::new(raw, kind, context.clone()).map(Arc::new);
-    let state = if raw == CU_STREAM_PER_THREAD {
-        make(raw, StreamKind::PerThread(thread::current().id()))?
-    } else {
-        track::find_or_add_stream(CU_STREAM_LEGACY, context.unique_id()?, || {
-            make(CU_STREAM_LEGACY, StreamKind::Legacy)
-        })?
-    };
-    let bound = Stream { raw, ..Stream::of_state(state) };
-    drop(LATEST_DEFAULTS.try_with(|latest| latest.borrow_mut()[raw.0.addr()].replace(bound.clone())));
-    Ok(bound)
 }
 
 impl Trace for Stream {
