@@ -13,7 +13,7 @@ import cupria
 from cupria import testing
 from cupria.core import LaunchConfig, ObjectCode, PreparedLaunch, launch
 from cupria.core.graph import GraphDefinition
-from cupria.core.texture import OpaqueArrayOptions
+from cupria.core.texture import OpaqueArrayOptions, ResourceDescriptor
 from cupria.core.utils import StridedMemoryView, copy_batch
 
 torch = pytest.importorskip("torch", reason="needs PyTorch")
@@ -332,6 +332,137 @@ def test_the_history_of_a_workspace_goes_with_it(device, stream, make):
     assert reference() is not None
     del workspace
     assert is_let_go(reference)
+
+
+class Doubled(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x, workspace):
+        context.workspace = workspace
+        return x * 2
+
+    backward = staticmethod(lambda context, gradient: (gradient * 2, None))
+
+
+@pytest.mark.parametrize("make", WORKSPACES.values(), ids=WORKSPACES)
+def test_a_cycle_through_the_history_of_a_workspace_is_collected(device, stream, make):
+    x, workspace = torch.ones(2, requires_grad=True), make(stream)
+    launch(stream, PAIR, kernel(COPY), Doubled.apply(x, workspace), workspace)
+    reference = weakref.ref(workspace)
+    del workspace
+    device.sync()
+    gc.collect()
+    assert is_let_go(reference)
+
+
+def test_a_collection_keeps_each_tensor_of_a_history_that_is_still_alive(stream):
+    leaf, workspace, y = torch.ones(2, requires_grad=True), cupria.zeros(2, "float32"), torch.zeros(2)
+    hidden = leaf * 2
+    launch(stream, PAIR, kernel(COPY), (hidden * 3).exp(), workspace)
+    gc.collect()
+    launch(stream, PAIR, kernel(COPY), workspace, y)
+    stream.sync()
+    for source in leaf, hidden:
+        with pytest.raises(RuntimeError, match="no gradient for kernel k"):
+            torch.autograd.grad((hidden + y).sum(), source)
+
+
+def test_a_collection_ends_a_history_whose_tensors_are_gone(stream):
+    workspace, y = cupria.zeros(2, "float32"), torch.zeros(2)
+    launch(stream, PAIR, kernel(COPY), torch.ones(2, requires_grad=True) * 2, workspace)
+    gc.collect()
+    launch(stream, PAIR, kernel(COPY), workspace, y)
+    assert not y.requires_grad
+
+
+def assert_is_refused(stream, x, y):
+    stream.sync()
+    assert y.tolist() == [2, 2]
+    with pytest.raises(RuntimeError, match=r"no gradient for (kernel|a copy)"):
+        (x + y).sum().backward()
+
+
+@pytest.mark.parametrize("is_updated", [False, True])
+def test_a_gradient_is_not_dropped_in_a_memcpy_node(device, stream, is_updated):
+    first, second, unused = (device.allocate(8, stream=stream) for _ in range(3))
+    definition = GraphDefinition()
+    node = definition.memcpy(second, unused if is_updated else first, 8)
+    graph = definition.instantiate()
+    if is_updated:
+        graph[node].update(dst=second, src=first, size=8)
+    x, y = torch.ones(2, requires_grad=True), torch.zeros(2)
+    first.copy_from(x * 2, stream=stream)
+    graph.launch(stream)
+    second.copy_to(y, stream=stream)
+    assert_is_refused(stream, x, y)
+
+
+TEXTURES = """extern "C" {
+__global__ void paint(const float *x, cudaSurfaceObject_t s) {
+    surf1Dwrite(x[threadIdx.x], s, 4 * threadIdx.x);
+}
+__global__ void sample(cudaTextureObject_t t, float *y) { y[threadIdx.x] = tex1D<float>(t, threadIdx.x); }
+__global__ void fetch(cudaTextureObject_t t, float *y) { y[threadIdx.x] = tex1Dfetch<float>(t, threadIdx.x); }
+}"""
+TEXEL = {"format": "float32", "num_channels": 1}
+
+
+@pytest.mark.parametrize("written_by", ["a copy", "a surface"])
+@pytest.mark.parametrize("read_by", ["a copy", "a texture"])
+def test_a_gradient_is_not_dropped_in_an_opaque_array(device, stream, written_by, read_by):
+    array = device.create_opaque_array(OpaqueArrayOptions(shape=(2,), is_surface_load_store=True, **TEXEL))
+    resource, code = ResourceDescriptor.from_opaque_array(array), compiled(TEXTURES)
+    x, y = torch.ones(2, requires_grad=True), torch.zeros(2)
+    if written_by == "a copy":
+        array.copy_from(x * 2, stream=stream)
+    else:
+        launch(stream, PAIR, code.get_kernel("paint"), x * 2, device.create_surface_object(resource=resource))
+    if read_by == "a copy":
+        array.copy_to(y, stream=stream)
+    else:
+        launch(stream, PAIR, code.get_kernel("sample"), device.create_texture_object(resource=resource), y)
+    assert_is_refused(stream, x, y)
+
+
+def test_a_gradient_is_not_dropped_in_a_texture_of_a_buffer(device, stream):
+    x, y, buffer = torch.ones(2, requires_grad=True), torch.zeros(2), device.allocate(8, stream=stream)
+    texture = device.create_texture_object(resource=ResourceDescriptor.from_linear(buffer, **TEXEL))
+    buffer.copy_from(x * 2, stream=stream)
+    launch(stream, PAIR, compiled(TEXTURES).get_kernel("fetch"), texture, y)
+    assert_is_refused(stream, x, y)
+
+
+VARIABLES = """
+__constant__ float weights[2];
+__device__ float stored[2], relayed[2], table[2] = {2, 2};
+__device__ unsigned calls;
+template <class T> __global__ void weigh(T *y) { y[threadIdx.x] = weights[threadIdx.x]; }
+template <class T> __global__ void store(const T *x) { stored[threadIdx.x] = x[threadIdx.x]; }
+__global__ void relay() { relayed[threadIdx.x] = stored[threadIdx.x]; }
+template <class T> __global__ void load(T *y) { y[threadIdx.x] = relayed[threadIdx.x]; }
+__global__ void scale(const float *x, float *y) { *y = *x * table[atomicAdd(&calls, 1) % 2]; }
+"""
+
+
+def test_a_gradient_is_not_dropped_in_a_constant_variable(stream):
+    x, y, weigh = torch.ones(2, requires_grad=True), torch.zeros(2), cupria.jit(VARIABLES, "weigh")
+    weigh[np.float64].object_code.get_variable("weights").copy_from(x * 2, stream=stream)
+    weigh(y, grid=1, block=2, stream=stream)
+    assert_is_refused(stream, x, y)
+
+
+def test_a_gradient_is_not_dropped_in_variables_that_kernels_write(stream):
+    x, y = torch.ones(2, requires_grad=True), torch.zeros(2)
+    for name, *arguments in ("store", x * 2), ("relay",), ("load", y):
+        cupria.jit(VARIABLES, name)(*arguments, grid=1, block=2, stream=stream)
+    assert_is_refused(stream, x, y)
+
+
+def test_a_table_or_a_counter_passes_no_history_on(stream):
+    outputs = torch.zeros(1), torch.zeros(1)
+    for y, requires_grad in zip(outputs, (True, False), strict=True):
+        x = torch.ones(1, requires_grad=requires_grad)
+        cupria.jit(VARIABLES, "scale")(x, y, grid=1, block=1, stream=stream)
+    assert [y.requires_grad for y in outputs] == [True, False]
 
 
 def test_a_cycle_through_a_prepared_launch_is_collected(device, stream):

@@ -7,7 +7,7 @@ import pytest
 from helpers.ordering import COPY, busy, filled, value_of
 from helpers.support import ONE, kernel, output_of
 
-from cupria.core import Buffer, PreparedLaunch, launch
+from cupria.core import Buffer, MemoryResource, PreparedLaunch, launch
 from cupria.core.graph import GraphDefinition
 from cupria.core.utils import StridedMemoryView
 
@@ -129,6 +129,108 @@ def test_a_cycle_through_a_streams_owner_is_collected(device, stream, library, h
     device.sync()
     gc.collect()
     assert (alive(), out.read()) == (None, 7)
+
+
+class Lending(MemoryResource):
+    """Logs what it frees, and its own end."""
+
+    is_device_accessible, is_host_accessible, device_id = True, False, 0
+
+    def __init__(self, log):
+        self.log, self.lent = log, {}
+
+    def allocate(self, size, *, stream):
+        inner = stream.device.allocate(size, stream=stream)
+        self.lent[inner.handle] = inner
+        return Buffer.from_handle(inner.handle, size, mr=self, stream=stream)
+
+    def deallocate(self, ptr, size, *, stream):
+        self.lent.pop(ptr).close(stream)
+        self.log.append("freed")
+
+    def __del__(self):
+        self.log.append("ended")
+
+
+def test_a_collection_leaves_a_live_buffer_on_its_stream(device, library):
+    class Noting(Lending):
+        def deallocate(self, ptr, size, *, stream):
+            self.log.append(int(stream.handle))
+
+    resource, stream = Noting([]), device.create_stream(library.current)
+    buffer = resource.allocate(4, stream=stream)
+    gc.collect()
+    buffer.close()
+    assert resource.log == [int(stream.handle)]
+
+
+HOLDERS = {
+    "the buffer": lambda stream, buffer: buffer,
+    "a slice": lambda stream, buffer: buffer[:4],
+    "a view": lambda stream, buffer: view_of(buffer),
+    "a prepared launch": lambda stream, buffer: PreparedLaunch(stream, ONE, kernel(COPY), buffer, buffer),
+    "a closure": lambda stream, buffer: lambda: buffer,
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("hold", HOLDERS.values(), ids=HOLDERS)
+def test_a_resource_that_holds_its_own_buffer_frees_it_and_then_ends(stream, hold):
+    resource = Lending(log := [])
+    buffer = filled(7, stream, resource)
+    resource.held = hold(stream, buffer)
+    del resource
+    gc.collect()
+    assert (log, value_of(buffer, stream)) == ([], 7)
+    del buffer
+    gc.collect()
+    assert log == ["freed", "ended"]
+
+
+def test_a_resources_cycle_waits_for_work_on_other_streams(device, stream):
+    resource, other, out = Lending(log := []), device.create_stream(), filled(0, stream)
+    resource.held = filled(7, stream, resource)
+    stream.sync()
+    with busy(other):
+        launch(other, ONE, kernel(COPY), out, resource.held)
+        del resource
+        gc.collect()
+        assert log == []
+    other.sync()
+    gc.collect()
+    assert (log, value_of(out, other)) == (["freed", "ended"], 7)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_resources_cycle_is_freed_after_a_capture(stream):
+    resource = Lending(log := [])
+    resource.held = filled(7, stream, resource)
+    with stream.create_graph_builder() as builder:
+        builder.callback(lambda: None)
+        del resource
+        gc.collect()
+        assert log == []
+    gc.collect()
+    assert log == ["freed", "ended"]
+
+
+@pytest.mark.parametrize(
+    ("is_in_cycle", "expected"), [(False, "7"), (True, "freed by the garbage collector")]
+)
+def test_a_finaliser_reads_a_buffer_unless_that_was_in_its_resources_cycle(stream, is_in_cycle, expected):
+    class Reader:
+        def __del__(self):
+            try:
+                seen.append(str(value_of(self.buffer, stream)))
+            except RuntimeError as error:
+                seen.append(str(error))
+
+    seen, resource, reader = [], Lending(log := []), Reader()
+    reader.itself, reader.buffer = reader, filled(7, stream, resource)
+    resource.held = reader if is_in_cycle else None
+    del resource, reader
+    gc.collect()
+    assert expected in seen[0] and log == ["freed", "ended"]
 
 
 def test_a_collection_may_start_in_code_that_has_no_builtins(device):

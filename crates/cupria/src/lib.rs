@@ -96,7 +96,7 @@ pub use self::tensor_map::{
     Interleave, L2Promotion, Swizzle, TensorBox, TensorMap, TensorMapOptions, TensorMapType,
 };
 pub use self::timing::{Timer, Timing};
-pub use self::track::{Owner, SharedOwner, Submission};
+pub use self::track::{Annotation, Owner, SharedOwner, Submission};
 
 // What the Python package is built on. It is no part of this crate's API, and any release may change it.
 #[doc(hidden)]

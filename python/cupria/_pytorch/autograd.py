@@ -13,8 +13,6 @@ ADVICE = (
 )
 # After so many kernels in a row a history keeps only what is still alive, or a loop would grow it for ever.
 MOST_CALLS = 16
-# By the id of another library's array, the empty tensor that has its history.
-STAND_INS: dict[int, torch.Tensor] = {}
 
 
 class KernelWrite(torch.autograd.Function):
@@ -46,7 +44,7 @@ def _base(tensor: torch.Tensor) -> torch.Tensor:
     return tensor if tensor._base is None else tensor._base
 
 
-def _history(tensor: torch.Tensor) -> set[Any]:
+def nodes_of(tensor: torch.Tensor) -> set[Any]:
     waiting: list[Any] = [] if tensor.grad_fn is None else [tensor.grad_fn]
     seen = set(waiting)
     while waiting:
@@ -56,20 +54,23 @@ def _history(tensor: torch.Tensor) -> set[Any]:
     return seen
 
 
+def leaves_of(nodes: set[Any]) -> list[torch.Tensor]:
+    return [node.variable for node in nodes if hasattr(node, "variable")]
+
+
 def _has_kernel(history: set[Any]) -> bool:
     return any(hasattr(node, "cupria_work") for node in history)
 
 
 def _without_kernels(tensor: torch.Tensor) -> "list[weakref.ref[torch.Tensor]]":
     """The tensor if no kernel is in its history. Else its leaves, and the inputs that follow no kernel."""
-    nodes = _history(tensor)
+    nodes = nodes_of(tensor)
     if not _has_kernel(nodes):
         return [weakref.ref(tensor)]
     given = [reference() for node in nodes for reference in getattr(node, "cupria_inputs", ())]
     alive = {id(each): each for each in given if each is not None}
-    leaves = [node.variable for node in nodes if hasattr(node, "variable")]
-    first_inputs = [each for each in alive.values() if not _has_kernel(_history(each))]
-    return [weakref.ref(each) for each in [*leaves, *first_inputs]]
+    first_inputs = [each for each in alive.values() if not _has_kernel(nodes_of(each))]
+    return [weakref.ref(each) for each in [*leaves_of(nodes), *first_inputs]]
 
 
 def _follows_all(output: torch.Tensor, inputs: list[torch.Tensor]) -> bool:
@@ -78,7 +79,7 @@ def _follows_all(output: torch.Tensor, inputs: list[torch.Tensor]) -> bool:
     return all(torch.autograd.graph.get_gradient_edge(each).node in known for each in inputs)
 
 
-def _note_write(work: str, output: torch.Tensor, inputs: list[torch.Tensor]) -> None:
+def note_write(work: str, output: torch.Tensor, inputs: list[torch.Tensor]) -> None:
     if _calls(output) and _follows_all(output, inputs):
         return
     calls = max(map(_calls, [output, *inputs]))
@@ -112,15 +113,6 @@ def loses_gradient_in_leaf(written: list[torch.Tensor], read: list[torch.Tensor]
     return len([each for each in read + written if each.requires_grad]) > 1
 
 
-def new_stand_in(array: object = None) -> torch.Tensor:
-    """A tensor to have the history of a workspace. It is listed for as long as `array` lives."""
-    stand_in = torch.empty(0, device="cpu")
-    if array is not None and type(array).__weakrefoffset__:
-        STAND_INS[id(array)] = stand_in
-        weakref.finalize(array, STAND_INS.pop, id(array), None)
-    return stand_in
-
-
 def check_work(work: str, written: list[torch.Tensor], read: list[torch.Tensor]) -> Callable[[], None]:
     """Returns the function that gives a history to each tensor whose new values autograd would get wrong."""
     refuse_tangents([*written, *read])
@@ -138,6 +130,6 @@ def check_work(work: str, written: list[torch.Tensor], read: list[torch.Tensor])
 
     def add_history() -> None:
         for output in outputs:
-            _note_write(work, output, [each for each in inputs if each is not output])
+            note_write(work, output, [each for each in inputs if each is not output])
 
     return add_history

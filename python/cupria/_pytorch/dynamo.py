@@ -6,7 +6,7 @@ import torch
 from torch._dynamo import graph_break, substitute_in_graph
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
-from cupria._pytorch import keys, tracing
+from cupria._pytorch import keys, tracing, workspace
 from cupria._pytorch.folding import folded
 from cupria._pytorch.keys import kernel_of
 from cupria._pytorch.tuning import is_in_trial
@@ -90,3 +90,4 @@ substitute_in_graph(jit, skip_signature_check=True)(_jit)
 tracing.take = torch.compiler.disable(tracing.take)
 tracing.is_tracing = torch.compiler.disable(tracing.is_tracing)
 keys.key_of = torch.compiler.disable(keys.key_of)
+workspace.weaken_histories = torch.compiler.disable(workspace.weaken_histories)

@@ -19,7 +19,6 @@ use crate::cycles::{Core, Wrapper};
 use crate::device::Device;
 use crate::error::detached;
 use crate::event::Event;
-use crate::foreign::torch::autograd::noting_copy;
 use crate::launch;
 use crate::memory::address_of;
 
@@ -181,8 +180,7 @@ impl Place {
     ) -> Added<'py> {
         let destination = actions::memory("dst", dst, dst_owner)?;
         let source = actions::memory("src", src, src_owner)?;
-        let node = self.add(dst.py(), Action::Copy { destination, source, size })?;
-        noting_copy(src, dst, || Ok(None), || Ok(())).map(|()| node)
+        self.add(dst.py(), Action::Copy { destination, source, size })
     }
 
     /// Adds a clone of another graph.

@@ -83,6 +83,7 @@ fn launch_on<'py>(
     // Another library's stream is looked up without the GIL.
     let bound = stream.is_default().then(|| stream.bind()).transpose().or_raise()?;
     with_packed(
+        py,
         bound.as_deref().unwrap_or(stream),
         kernel,
         Purpose::Work,
@@ -117,7 +118,7 @@ pub fn with_kernel_call<'py, T: Send>(
     arguments: &[Bound<'py, PyAny>],
     take: impl FnOnce(cupria::graph::KernelCall) -> cupria::Result<T> + Send,
 ) -> PyResult<T> {
-    with_packed(cupria::Stream::default_stream(), kernel, Purpose::Work, arguments, |packer| {
+    with_packed(py, cupria::Stream::default_stream(), kernel, Purpose::Work, arguments, |packer| {
         detached(py, || take(cupria::graph::KernelCall::from_packed(config, packer)?))
     })
 }

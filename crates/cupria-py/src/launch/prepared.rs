@@ -13,7 +13,7 @@ use crate::error::detached;
 use crate::foreign::classes::{self, Shortcut};
 use crate::foreign::streams::running_pytorch;
 use crate::foreign::torch::repeated::RepeatedWork;
-use crate::foreign::torch::workspace::has_any_stand_in;
+use crate::foreign::torch::workspace::has_any_history;
 use crate::foreign::{CurrentStream, Library};
 use crate::stream;
 use crate::tensor_map::TensorMapDescriptor;
@@ -72,7 +72,7 @@ impl PreparedLaunch {
         let py = this.py();
         prepared.views_of_tensors.iter().try_for_each(|view| view.get().check_memory(py))?;
         let mut for_autograd = None;
-        if !prepared.views_of_tensors.is_empty() || has_any_stand_in() {
+        if !prepared.views_of_tensors.is_empty() || has_any_history() {
             for_autograd = Some(prepared.for_autograd.before_launch(py)?);
         }
         watch::before_work(py, |journal| journal.save_launch(&prepared.launch))?;
@@ -101,13 +101,14 @@ impl PreparedLaunch {
         let stream = stream::accept(stream)?;
         let stream = &*stream;
         let stream = &*detached(py, || stream.bind())?;
-        let launch = with_packed(stream, kernel_of(kernel)?, Purpose::Preparation, arguments, |packer| {
-            if let Some(producer) = pytorch_captures(py, stream)? {
-                // SAFETY: PyTorch is asked for its stream again at each launch.
-                unsafe { packer.submission().order_with(producer) };
-            }
-            detached(py, || packer.prepare(config))
-        })?;
+        let launch =
+            with_packed(py, stream, kernel_of(kernel)?, Purpose::Preparation, arguments, |packer| {
+                if let Some(producer) = pytorch_captures(py, stream)? {
+                    // SAFETY: PyTorch is asked for its stream again at each launch.
+                    unsafe { packer.submission().order_with(producer) };
+                }
+                detached(py, || packer.prepare(config))
+            })?;
         let views_of_tensors = arguments
             .iter()
             .filter_map(|argument| view_to_check(argument).transpose())

@@ -69,7 +69,7 @@ pub struct Classes {
     /// For [`watch`]. It lies here since each launch reads it.
     pub watched_threads: AtomicU32,
     /// For [`workspace`], likewise.
-    pub has_any_stand_in: AtomicBool,
+    pub has_any_history: AtomicBool,
     pub has_met_pytorch: AtomicBool,
 }
 
@@ -91,7 +91,7 @@ pub static CLASSES: Classes = Classes {
     float: Class::unknown(),
     numpy_float32: Class::unknown(),
     watched_threads: AtomicU32::new(0),
-    has_any_stand_in: AtomicBool::new(false),
+    has_any_history: AtomicBool::new(false),
     has_met_pytorch: AtomicBool::new(false),
 };
 
@@ -125,18 +125,20 @@ pub enum Purpose {
 /// Packs `arguments`, and gives the packer to `finish`.
 #[inline(always)]
 pub fn with_packed<'py, T>(
+    py: Python<'py>,
     stream: &cupria::Stream,
     kernel: &cupria::Kernel,
     purpose: Purpose,
     arguments: &[Bound<'py, PyAny>],
     finish: impl FnOnce(&mut Packer<'_>) -> PyResult<T>,
 ) -> PyResult<T> {
-    with_packer(stream, kernel, purpose, |_| {}, arguments, finish)
+    with_packer(py, stream, kernel, purpose, |_| {}, arguments, finish)
 }
 
 /// The same with a packer that `start` sets up.
 #[inline(always)]
 pub fn with_packer<'py, T>(
+    py: Python<'py>,
     stream: &cupria::Stream,
     kernel: &cupria::Kernel,
     purpose: Purpose,
@@ -175,8 +177,8 @@ pub fn with_packer<'py, T>(
     let is_for_autograd = workspace::has_met_pytorch() && purpose == Purpose::Work;
     if is_for_autograd {
         packer.submission().add_for_graphs(&for_graphs);
-        if arguments.first().is_some_and(|first| borrows.for_autograd.needs_check(first.py())) {
-            autograd::check_launch(&mut borrows.for_autograd, kernel, arguments)?;
+        if borrows.for_autograd.needs_check(py) {
+            autograd::check_launch(py, &mut borrows.for_autograd, kernel, arguments)?;
         }
     }
     let is_watched = watch::is_any();

@@ -10,7 +10,7 @@ use super::managed::{self, accept_location};
 use super::{Buffer, Parts};
 use crate::argument;
 use crate::error::{detached, expected};
-use crate::foreign::torch::autograd::{may_concern_buffers, noting_copy};
+use crate::foreign::torch::copy::{CheckedCopy, may_concern_buffers};
 use crate::options::{Choices, Field, Initial, Options, OptionsClass};
 use crate::stream;
 
@@ -126,9 +126,10 @@ fn copy_batch(
         .map(|((from, to), options)| Transfer { source: &from.buffer, destination: &to.buffer, options })
         .collect();
     let stream = &*stream::accept(stream)?;
+    let pairs = sources.iter().zip(&destinations).filter(|_| may_concern_buffers());
+    let checked = pairs.map(|(from, to)| CheckedCopy::new(from, to)).collect::<PyResult<Vec<_>>>()?;
     detached(py, || stream.copy_batch(&transfers))?;
-    let mut pairs = sources.iter().zip(&destinations).filter(|_| may_concern_buffers());
-    pairs.try_for_each(|(from, to)| noting_copy(from, to, || Ok(Some(stream.clone())), || Ok(())))
+    checked.into_iter().try_for_each(|copy| copy.note_enqueued(stream))
 }
 
 /// What `cupria.core.utils` has of batches, but for the enums.

@@ -26,6 +26,7 @@ pub use self::batch::{add_copy_enums, batch_members};
 pub use self::buffer::{Buffer, Parts, fill_value};
 pub use self::legacy::{LegacyManagedMemoryResource, LegacyPinnedMemoryResource};
 pub use self::managed::{Host, ManagedBuffer};
+pub use self::python_resource::PythonResource;
 pub use self::resource::MemoryResource;
 use crate::argument;
 

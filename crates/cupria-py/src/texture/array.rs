@@ -10,7 +10,7 @@ use super::closable_methods;
 use super::options::{ARRAY_OPTIONS, FORMAT, MIPMAP_OPTIONS, count, read_array, read_mipmap};
 use crate::device::Device;
 use crate::error::detached;
-use crate::foreign::torch::autograd::noting_copy;
+use crate::foreign::torch::copy::CheckedCopy;
 use crate::host_view::HostView;
 use crate::interpreter::PythonOwner;
 use crate::memory::Buffer;
@@ -50,14 +50,30 @@ impl OpaqueArray {
         Self { inner: Closable::new((array, unmap_on_close)), raw, device, options }
     }
 
-    pub(super) fn shared(&self, py: Python<'_>) -> PyResult<texture::OpaqueArray> {
+    pub fn shared(&self, py: Python<'_>) -> PyResult<texture::OpaqueArray> {
         Ok(self.inner.open(py, "OpaqueArray")?.0.clone())
     }
 
-    fn copy(&self, other: &Bound<'_, PyAny>, stream: &Bound<'_, PyAny>, is_inward: bool) -> PyResult<()> {
+    fn copy<'py>(
+        this: &Bound<'py, Self>,
+        other: &Bound<'py, PyAny>,
+        stream: &Bound<'_, PyAny>,
+        is_inward: bool,
+    ) -> PyResult<()> {
+        let stream = &*stream::accept(stream)?;
+        let checked = if is_inward { CheckedCopy::new(other, this) } else { CheckedCopy::new(this, other) }?;
+        this.get().enqueue_copy(other, stream, is_inward)?;
+        checked.note_enqueued(stream)
+    }
+
+    fn enqueue_copy(
+        &self,
+        other: &Bound<'_, PyAny>,
+        stream: &cupria::Stream,
+        is_inward: bool,
+    ) -> PyResult<()> {
         let py = other.py();
         let array = &self.inner.open(py, "OpaqueArray")?.0;
-        let stream = &*stream::accept(stream)?;
         if is_inward {
             watch::before_work(py, |journal| journal.save_opaque(array).map(|()| Vec::new()))?;
         }
@@ -82,15 +98,7 @@ impl OpaqueArray {
             }
             if stream.is_capturing()? { Ok(()) } else { stream.sync() }
         };
-        if is_inward {
-            return crate::view::with_array("src", other, stream, copy);
-        }
-        noting_copy(
-            py.None().bind(py),
-            other,
-            || Ok(Some(stream.clone())),
-            || crate::view::with_array("dst", other, stream, copy),
-        )
+        crate::view::with_array(if is_inward { "src" } else { "dst" }, other, stream, copy)
     }
 }
 
@@ -166,15 +174,15 @@ array_methods!(OpaqueArray from "Device.create_opaque_array" {
     /// Enqueues the filling of the array from the first `size_bytes` of `src`. Unless that is a `Buffer`,
     /// the copy has finished when this returns.
     #[pyo3(signature = (src, *, stream))]
-    fn copy_from(&self, src: &Bound<'_, PyAny>, stream: &Bound<'_, PyAny>) -> PyResult<()> {
-        self.copy(src, stream, true)
+    fn copy_from<'py>(this: &Bound<'py, Self>, src: &Bound<'py, PyAny>, stream: &Bound<'_, PyAny>) -> PyResult<()> {
+        Self::copy(this, src, stream, true)
     }
 
     /// Enqueues a copy of the array to the start of `dst`, and returns that. Unless it is a `Buffer`, the
     /// copy has finished when this returns.
     #[pyo3(signature = (dst, *, stream))]
-    fn copy_to<'py>(&self, dst: Bound<'py, PyAny>, stream: &Bound<'_, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-        self.copy(&dst, stream, false).map(|()| dst)
+    fn copy_to<'py>(this: &Bound<'py, Self>, dst: Bound<'py, PyAny>, stream: &Bound<'_, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        Self::copy(this, &dst, stream, false).map(|()| dst)
     }
 });
 

@@ -78,11 +78,8 @@ impl StridedMemoryView {
             }
             to.copy_from(&from, &stream).and_then(|()| if is_blocking { stream.sync() } else { Ok(()) })
         };
-        crate::foreign::torch::autograd::noting_copy(
-            source,
-            destination,
-            || Ok(Some(stream.clone())),
-            || detached(py, copy),
-        )
+        let checked = crate::foreign::torch::copy::CheckedCopy::new(source, destination)?;
+        detached(py, copy)?;
+        checked.note_enqueued(&stream)
     }
 }

@@ -9,10 +9,11 @@ use cupria_sys::driver::{self, CUfunction, CUkernel};
 use super::attributes::{KernelAttributes, SharedMemoryLimit};
 use super::cxx_type::{self, CxxType, Declared};
 use super::library::Library;
+use super::variable_uses::Accesses;
 use super::{CompactSignature, Element, ObjectCode, Parameter, Pointee, signature};
 use crate::error::fetch;
 use crate::launch::{Record, Traits};
-use crate::{DataType, Device, Dim3, Error, LaunchConfig, Result};
+use crate::{Annotation, DataType, Device, Dim3, Error, LaunchConfig, Result};
 
 /// A function that [`Stream::launch`](crate::Stream::launch) can run on any device. Clones share it.
 #[derive(Clone)]
@@ -34,6 +35,7 @@ struct KernelState {
     types: Option<Box<[String]>>,
     name: String,
     library: Option<Arc<Library>>,
+    variables: Accesses,
 }
 
 /// A kernel in one context.
@@ -59,6 +61,7 @@ impl Kernel {
         declared: Option<Vec<Declared>>,
         traits: Traits,
         library: Option<Arc<Library>>,
+        variables: Accesses,
     ) -> Self {
         let name = name.to_owned();
         let functions = OnceLock::new();
@@ -80,6 +83,7 @@ impl Kernel {
             types,
             name,
             library,
+            variables,
         }))
     }
 
@@ -114,6 +118,7 @@ impl Kernel {
                     cxx_type::from_symbol(&name),
                     Traits::default(),
                     None,
+                    Accesses::new(),
                 ))
             }
         }
@@ -182,6 +187,14 @@ impl Kernel {
     /// The variables of its module that may change, in the current context.
     pub(crate) fn variables(&self) -> Result<Vec<crate::Buffer>> {
         self.0.library.as_ref().map_or(Ok(Vec::new()), Library::variables)
+    }
+
+    /// Those of the variables that it uses and that may hold floating-point numbers, each with whether it writes it.
+    #[doc(hidden)]
+    pub fn variable_annotations(&self) -> impl Iterator<Item = (Annotation, bool)> {
+        self.0.variables.iter().filter_map(|(symbol, &is_written)| {
+            Some((self.0.library.as_ref()?.annotation_of(symbol), is_written))
+        })
     }
 
     /// Changes with the kernel's name and code, and is the same in each process.

@@ -6,13 +6,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use cupria_sys::driver::{self, CUjit_option, CUlibrary, CUresult};
+use parking_lot::Mutex;
 
 use super::left_loaded::Key;
 use super::variable::variables_in;
 use super::{architecture, image};
 use crate::error::fetch;
 use crate::track::{self, Postponed};
-use crate::{Error, Result};
+use crate::{Annotation, Error, Result};
 
 const LOG_SIZE: usize = 8192;
 
@@ -93,6 +94,8 @@ pub(super) struct Library {
     pub(super) variables: Vec<String>,
     /// The variables that are another library's, by symbol.
     pub(super) shared: OnceLock<HashMap<String, Arc<Library>>>,
+    /// By the variable's symbol.
+    pub(super) annotations: Mutex<HashMap<String, Annotation>>,
 }
 
 impl Library {
@@ -133,6 +136,7 @@ impl Library {
                 architectures,
                 variables: variables.clone().unwrap_or_default(),
                 shared,
+                annotations: Mutex::default(),
             }
         };
         if let Some((raw, log)) = key.and_then(Key::take) {

@@ -23,6 +23,7 @@ mod signature;
 mod span_type;
 mod stored_ptx;
 mod variable;
+mod variable_uses;
 
 pub(crate) use cupria_ptx::symbol::plain_name;
 
@@ -36,3 +37,4 @@ pub use self::signature::{Parameter, ParameterKind};
 pub(crate) use self::span_type::{Order, Shape};
 pub(crate) use self::stored_ptx::StoredPtx;
 pub(crate) use self::variable::is_state;
+pub(crate) use self::variable_uses::{bodies, words};

@@ -15,6 +15,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use super::image::Layouts;
 use super::library::Library;
+use super::variable_uses::VariableUses;
 use super::{Kernel, architecture, cxx_type, image, signature, stored_ptx};
 use crate::device::cached;
 use crate::error::fetch;
@@ -90,6 +91,7 @@ struct ObjectState {
     /// The lines of `parts.types`, by the kernel's symbol.
     probes: OnceLock<HashMap<String, String>>,
     traits: OnceLock<HashMap<String, Traits>>,
+    variable_uses: OnceLock<VariableUses>,
     library: OnceLock<Arc<Library>>,
     /// What a client gets in place of a library that was taken over, since it may unload what it gets.
     client_copy: OnceLock<Library>,
@@ -142,6 +144,7 @@ impl ObjectCodeBuilder {
             mangled,
             probes,
             traits,
+            variable_uses: OnceLock::new(),
             library,
             client_copy,
             kernels,
@@ -364,6 +367,10 @@ impl ObjectCode {
             crate::launch::printing::note_loaded(&ptx);
             Ok(Traits::of_kernels(&ptx))
         })?;
+        let variable_uses = cached(&self.0.variable_uses, || {
+            let ptx = if library.variables.is_empty() { "".into() } else { self.ptx_text()? };
+            Ok(VariableUses::read(&ptx, &library.variables))
+        })?;
         Ok(Kernel::assemble(
             raw,
             name,
@@ -371,6 +378,7 @@ impl ObjectCode {
             self.cxx_types(symbol),
             traits.get(symbol).copied().unwrap_or_default(),
             Some(library.clone()),
+            variable_uses.of_kernel(symbol),
         ))
     }
 

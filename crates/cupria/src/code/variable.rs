@@ -9,7 +9,7 @@ use cupria_sys::driver::{self, CUresult};
 use super::library::Library;
 use super::{CodeKind, ObjectCode, image};
 use crate::context::outside_capture;
-use crate::{Buffer, Context, Device, Error, Result, StreamOptions};
+use crate::{Annotation, Buffer, Context, Device, Error, Result, StreamOptions};
 
 /// The compiler's string literals, function names for `assert` and mathematical tables, and the constants of CUDA's
 /// C++ libraries.
@@ -57,12 +57,26 @@ impl Library {
             unsafe { Buffer::from_raw(address, size, Some(Box::new((self.clone(), context.clone())))) };
         // A kernel uses it without being given it.
         buffer.uses().allow_unseen();
+        buffer.uses().annotation.get_or_init(|| self.annotation_of(symbol));
         Ok(buffer)
+    }
+
+    /// The same for each buffer of the variable, and for each module that shares it.
+    pub(super) fn annotation_of(&self, symbol: &str) -> Annotation {
+        match self.owner_of(symbol) {
+            Some(owner) => owner.annotation_of(symbol),
+            None => self.annotations.lock().entry(symbol.to_owned()).or_default().clone(),
+        }
+    }
+
+    /// The other library that the variable lives in, if it is shared.
+    fn owner_of(&self, symbol: &str) -> Option<&Arc<Self>> {
+        self.shared.get()?.get(symbol)
     }
 
     /// The address and the size of a variable in the current context, into which this may load the code.
     fn locate(&self, symbol: &str) -> Result<(u64, usize)> {
-        if let Some(owner) = self.shared.get().and_then(|shared| shared.get(symbol)) {
+        if let Some(owner) = self.owner_of(symbol) {
             return owner.locate(symbol);
         }
         let symbol =

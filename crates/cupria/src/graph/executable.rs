@@ -13,12 +13,14 @@ use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashSet;
 
 use super::definition::Prepared;
-use super::hierarchy::{GraphResources, State, for_each_operand, kernels_of};
+use super::hierarchy::{GraphResources, State, copies_of, for_each_operand, kernels_of};
 use super::{Action, GraphDefinition, KernelCall, Node};
 use crate::context::{ContextLifetime, outside_capture};
 use crate::error::fetch;
 use crate::track::{self, Operand, Tracked, trace_arc};
-use crate::{Context, Error, Kernel, Producer, Result, SharedOwner, Stream, Submission, Trace, Tracer};
+use crate::{
+    Buffer, Context, Error, Kernel, Producer, Result, SharedOwner, Stream, Submission, Trace, Tracer,
+};
 
 /// How a graph is made ready to run.
 #[derive(Clone, Debug, Default)]
@@ -246,6 +248,12 @@ impl Graph {
             }
         });
         owners
+    }
+
+    /// The source and the destination of each copy that was added as a node.
+    #[doc(hidden)]
+    pub fn copies(&self) -> Vec<[Buffer; 2]> {
+        copies_of(&self.0.resources.lock())
     }
 
     /// All that its nodes use.

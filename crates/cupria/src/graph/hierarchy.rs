@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use super::Action;
 use crate::context::ContextLifetime;
 use crate::track::{self, Capture, Operand, trace_arc};
-use crate::{Kernel, Result, Stream, Trace, Tracer};
+use crate::{Buffer, Kernel, Result, Stream, Trace, Tracer};
 
 pub(super) fn next_serial() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);
@@ -70,6 +70,16 @@ pub(super) fn kernels_of(resources: &GraphResources) -> Vec<Kernel> {
         _ => Vec::new(),
     };
     resources.values().flat_map(NodeResources::leaves).flat_map(of_leaf).collect()
+}
+
+pub(super) fn copies_of(resources: &GraphResources) -> Vec<[Buffer; 2]> {
+    let of_leaf = |kept: &Arc<NodeResources>| match &**kept {
+        NodeResources::Action(Action::Copy { source, destination, .. }) => {
+            Some([source.clone(), destination.clone()])
+        }
+        _ => None,
+    };
+    resources.values().flat_map(NodeResources::leaves).filter_map(of_leaf).collect()
 }
 
 /// By the serial number of the node or the capture.

@@ -1,7 +1,7 @@
 //! What a buffer and its slices share, and how that is freed.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, OnceLock};
 
 use cupria_sys::driver::CUmemoryPool;
 
@@ -21,7 +21,6 @@ pub(super) struct Allocation {
     pub(super) size: usize,
     pub(super) lifetime: ContextLifetime,
     pub(super) source: Source,
-    pub(super) annotation: OnceLock<SharedOwner>,
 }
 
 pub(super) enum Source {
@@ -61,6 +60,21 @@ impl Drop for Allocation {
 }
 
 impl Allocation {
+    /// See [`Buffer::free_before_drop`](super::Buffer::free_before_drop).
+    ///
+    /// # Safety
+    /// As for that.
+    pub(super) unsafe fn free_before_drop(&self) {
+        if let Source::Resource(resource) = &self.source
+            && resource.is_stream_ordered()
+            && self.uses.note_gone()
+        {
+            let block = Block { resource: resource.clone(), address: self.address, size: self.size };
+            // SAFETY: that is all the work that has used the allocation, and later work is refused.
+            self.uses.snapshot().release(WHAT, move |work| unsafe { block.free_in_stream(work) });
+        }
+    }
+
     /// Leaves nothing for a later call to free.
     pub(super) fn free(&mut self, may_wait: bool) {
         let address = self.address;
@@ -69,6 +83,7 @@ impl Allocation {
         let work = self.uses.take();
         let block = |resource| Block { resource, address, size };
         match std::mem::replace(&mut self.source, Source::Foreign(None)) {
+            Source::Resource(_) if self.uses.is_gone() => {}
             Source::Resource(resource) if !resource.is_stream_ordered() => {
                 let block = block(resource);
                 // SAFETY: `work` is all that has used the allocation.

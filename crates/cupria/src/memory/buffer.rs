@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::RangeBounds;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Weak};
 
 use cupria_sys::driver::{self, CUresult};
 
@@ -13,7 +13,7 @@ use super::pool::Import;
 use super::{HasSpan, MemoryPool, MemoryResource, Placement, PoolKind};
 use crate::context::ContextLifetime;
 use crate::track::{self, Allocated, Capture, Uses, trace_arc};
-use crate::{Context, Device, Error, Owner, Result, SharedOwner, Stream, Trace, Tracer};
+use crate::{Annotation, Context, Device, Error, Owner, Result, Stream, Trace, Tracer};
 
 /// A range of bytes on a device or the host. Clones share it, and the last one frees it.
 ///
@@ -30,12 +30,11 @@ pub struct Buffer {
 
 /// Finds a whole allocation for as long as any buffer holds it.
 #[derive(Clone)]
-#[doc(hidden)]
-pub struct WeakBuffer(Weak<Allocation>);
+pub(super) struct WeakBuffer(Weak<Allocation>);
 
 impl WeakBuffer {
     /// The buffer, unless it has been freed.
-    pub fn upgrade(&self) -> Option<Buffer> {
+    pub(super) fn upgrade(&self) -> Option<Buffer> {
         self.0.upgrade().map(Buffer::all_of)
     }
 }
@@ -152,8 +151,7 @@ impl Buffer {
         }
         let uses = Uses::new(free_on, allocated);
         let reached_by = reached_by.into();
-        let annotation = OnceLock::new();
-        Self::all_of(Arc::new(Allocation { reached_by, uses, address, size, lifetime, source, annotation }))
+        Self::all_of(Arc::new(Allocation { reached_by, uses, address, size, lifetime, source }))
     }
 
     #[inline]
@@ -272,21 +270,25 @@ impl Buffer {
     }
 
     /// A reference that does not keep the allocation alive.
-    #[doc(hidden)]
-    pub fn downgrade(&self) -> WeakBuffer {
+    pub(super) fn downgrade(&self) -> WeakBuffer {
         WeakBuffer(Arc::downgrade(&self.allocation))
     }
 
-    /// Has the allocation keep `annotation` for another language's layer, unless it has one already.
+    /// The same for each part of the allocation.
     #[doc(hidden)]
-    pub fn annotate(&self, annotation: SharedOwner) {
-        drop(self.allocation.annotation.set(annotation));
+    pub fn annotation(&self) -> Annotation {
+        self.uses().annotation()
     }
 
-    /// What [`annotate`](Self::annotate) was given, for any part of the allocation.
+    /// Gives the memory back to its stream-ordered resource, and refuses later work on it. A garbage collector does that
+    /// before it takes apart a cycle that holds both.
+    ///
+    /// # Safety
+    /// No other thread may be using the allocation, and the host must not touch it again.
     #[doc(hidden)]
-    pub fn annotation(&self) -> Option<&SharedOwner> {
-        self.allocation.annotation.get()
+    pub unsafe fn free_before_drop(&self) {
+        // SAFETY: the contract is the same.
+        unsafe { self.allocation.free_before_drop() }
     }
 
     pub(super) fn import(&self) -> Option<&Import> {
@@ -326,11 +328,13 @@ impl Buffer {
 
     /// Refuses memory that has gone although the buffer is still there.
     pub(crate) fn check_is_valid(&self) -> Result<()> {
-        if self.uses().is_unmapped() {
-            return Err(Error::state(
+        if self.uses().is_gone() {
+            return Err(Error::state(if self.resource().is_some() {
+                "the buffer has been freed by the garbage collector, since it was in a cycle with its memory resource"
+            } else {
                 "the memory is that of an OpenGL resource which has been unmapped since. Its address may change \
-                 with each mapping, so make views, textures, prepared launches and graphs anew after each map",
-            ));
+                 with each mapping, so make views, textures, prepared launches and graphs anew after each map"
+            }));
         }
         self.allocation.lifetime.check("the buffer")
     }
@@ -371,6 +375,12 @@ impl Buffer {
 
     pub(crate) fn free_stream(&self) -> Option<Stream> {
         self.allocation.uses.snapshot().free_on
+    }
+
+    /// Whether a free would have to wait for the end of a capture.
+    #[doc(hidden)]
+    pub fn is_free_stream_capturing(&self) -> bool {
+        self.free_stream().is_some_and(|stream| stream.is_capturing() == Ok(true))
     }
 
     /// Chooses the stream that the buffer is freed on.
@@ -495,13 +505,19 @@ impl HasSpan<u8> for Buffer {
     }
 }
 
-/// A resource is left out: a collector would empty it before it had freed the buffer.
 impl Trace for Buffer {
     fn trace(&self, tracer: &mut dyn Tracer) {
         trace_arc(&self.allocation, tracer, |allocation, tracer| {
             if let Source::Foreign(Some(owner)) = &allocation.source {
                 allocation.uses.trace(tracer);
                 owner.trace(tracer);
+            }
+            if let Source::Resource(resource) = &allocation.source {
+                trace_arc(resource, tracer, |_, tracer| {
+                    if tracer.frees_through(self, resource) {
+                        allocation.uses.trace(tracer);
+                    }
+                });
             }
             allocation.uses.trace_free_stream(self, tracer);
         });

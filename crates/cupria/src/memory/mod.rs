@@ -27,7 +27,7 @@ mod view;
 mod virtual_memory;
 
 pub use self::batch::{CopyOptions, SourceOrder, Transfer};
-pub use self::buffer::{Buffer, FillValue, WeakBuffer};
+pub use self::buffer::{Buffer, FillValue};
 pub(crate) use self::buffer::{check_apart, with_room};
 pub use self::host::PinnedBuffer;
 pub use self::location::Location;

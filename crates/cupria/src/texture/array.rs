@@ -8,7 +8,7 @@ use cupria_sys::driver::{self, CUDA_MEMCPY3D, CUarray, CUmemorytype, CUmipmapped
 use super::{ArrayOptions, Owned};
 use crate::error::fetch;
 use crate::track::Operand;
-use crate::{Argument, Buffer, Context, Error, Result, Stream, StridedView, Submission};
+use crate::{Annotation, Argument, Buffer, Context, Error, Result, Stream, StridedView, Submission};
 
 /// An array with no address: kernels reach it through textures and surfaces, and the host through copies.
 /// Clones share it, and it is destroyed once the last is gone and its uses have finished.
@@ -90,6 +90,12 @@ impl OpaqueArray {
     /// The context that it belongs to.
     pub fn context(&self) -> &Context {
         &self.context
+    }
+
+    /// That of its memory, which the levels of a mipmap share.
+    #[doc(hidden)]
+    pub fn annotation(&self) -> Option<Annotation> {
+        self.memory.annotation()
     }
 
     /// Enqueues a copy with `linear`, which `used` keeps valid. With none, it waits for the copy.

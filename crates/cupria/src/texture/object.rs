@@ -156,6 +156,12 @@ macro_rules! objects {
             pub fn device(&self) -> Device {
                 self.device
             }
+
+            /// That of its memory.
+            #[doc(hidden)]
+            pub fn annotation(&self) -> Option<crate::Annotation> {
+                self.operands[1].annotation()
+            }
         }
 
         impl Argument for $name {

@@ -36,7 +36,7 @@ mod trace;
 mod uses;
 
 use std::any::Any;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub use self::capture::may_be_building_graph;
 pub(crate) use self::capture::{Capture, OpenCapture};
@@ -66,3 +66,7 @@ pub type Owner = Box<dyn Any + Send + Sync>;
 
 /// An [`Owner`] with several holders.
 pub type SharedOwner = Arc<dyn Any + Send + Sync>;
+
+/// A place where another language's layer keeps what it knows of some memory, for as long as that memory exists.
+#[doc(hidden)]
+pub type Annotation = Arc<OnceLock<Owner>>;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Producer, SharedOwner, Trace, Tracer, Uses, trace_arc};
+use super::{Annotation, Producer, SharedOwner, Trace, Tracer, Uses, trace_arc};
 use crate::Buffer;
 use crate::context::ContextLifetime;
 
@@ -20,6 +20,15 @@ pub(crate) enum Operand {
 }
 
 impl Operand {
+    /// That of a buffer or an object.
+    pub(crate) fn annotation(&self) -> Option<Annotation> {
+        match self {
+            Self::Buffer(buffer) => Some(buffer.annotation()),
+            Self::Object(object) => Some(object.uses().annotation()),
+            Self::Producer(_) | Self::Array(..) => None,
+        }
+    }
+
     /// For an operand of a graph that other code may launch, so that its launches cannot be noted.
     pub(crate) fn allow_unseen_uses(&self) {
         if let Self::Buffer(buffer) = self {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{SharedOwner, Uses};
-use crate::Buffer;
+use crate::{Buffer, MemoryResource};
 
 /// An object that may hold [owners](super::Owner).
 pub trait Trace {
@@ -20,13 +20,19 @@ pub trait Tracer {
     fn owner(&mut self, owner: &SharedOwner);
 
     /// The device, or another thread, may be using the object that is being shown.
-    fn in_use(&mut self);
+    fn in_use(&mut self) {}
 
     /// `buffer` is freed on a stream that `owner` keeps alive, so it needs another before that is finalised.
-    fn frees_on_stream_of(&mut self, buffer: &Buffer, owner: &SharedOwner);
+    fn frees_on_stream_of(&mut self, _buffer: &Buffer, _owner: &SharedOwner) {}
+
+    /// The object that is being shown is `resource`, which must be intact when it frees `buffer`. Returns whether the
+    /// collector follows it.
+    fn frees_through(&mut self, buffer: &Buffer, resource: &Arc<dyn MemoryResource>) -> bool;
 
     /// Whether the driver may be asked which work has finished. Without that, all past work counts as in use.
-    fn may_poll(&self) -> bool;
+    fn may_poll(&self) -> bool {
+        false
+    }
 }
 
 pub(crate) fn trace_arc<T: ?Sized>(

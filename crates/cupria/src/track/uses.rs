@@ -4,12 +4,13 @@
 //! known stream is one comparison, and the events are recorded at the release. Another library may destroy its
 //! stream before then, so a use on one of those does get an event.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
 use super::timeline::{PendingOwner, has_passed};
-use super::{Allocated, SharedOwner, release};
+use super::{Allocated, Annotation, SharedOwner, release};
 use crate::context::outside_capture;
 use crate::{Event, EventOptions, Result, Stream};
 
@@ -29,8 +30,9 @@ pub(crate) struct Uses {
     /// Whether work that is never noted may use it: that of a graph which other code launches, or of a library that
     /// names no stream.
     may_be_unseen: AtomicBool,
-    /// Whether the memory has gone back to OpenGL. No stream is known then, so that each use is checked.
-    is_unmapped: AtomicBool,
+    /// Whether the memory has gone back to OpenGL or to its resource. No stream is known then, so that each use is checked.
+    is_gone: AtomicBool,
+    pub(crate) annotation: OnceLock<Annotation>,
 }
 
 /// All these streams are bound, in the sense of [`Stream::bind`].
@@ -198,7 +200,8 @@ impl Uses {
             used_at: AtomicU64::new(if allocated.time == 0 { ANY_TIME } else { allocated.time }),
             work: Mutex::new(Work { free_on, allocated, others: Vec::new(), used_at: None }),
             may_be_unseen: AtomicBool::new(false),
-            is_unmapped: AtomicBool::new(false),
+            is_gone: AtomicBool::new(false),
+            annotation: OnceLock::new(),
         }
     }
 
@@ -215,13 +218,20 @@ impl Uses {
         self.note_time(ANY_TIME);
     }
 
-    pub(crate) fn note_unmapping(&self) {
-        self.is_unmapped.store(true, Ordering::SeqCst);
+    /// Returns whether that is news.
+    pub(crate) fn note_gone(&self) -> bool {
+        let was_gone = self.is_gone.swap(true, Ordering::SeqCst);
         self.known.iter().for_each(|known| known.store(0, Ordering::SeqCst));
+        !was_gone
     }
 
-    pub(crate) fn is_unmapped(&self) -> bool {
-        self.is_unmapped.load(Ordering::SeqCst)
+    #[inline]
+    pub(crate) fn is_gone(&self) -> bool {
+        self.is_gone.load(Ordering::SeqCst)
+    }
+
+    pub(crate) fn annotation(&self) -> Annotation {
+        self.annotation.get_or_init(Annotation::default).clone()
     }
 
     pub(crate) fn allow_unseen(&self) {
@@ -318,7 +328,7 @@ impl Uses {
 
     /// Changes the stream of the free, which will still wait for the former one.
     pub(crate) fn set_free_stream(&self, stream: Stream) -> Result<()> {
-        if self.is_unmapped() {
+        if self.is_gone() {
             return Ok(());
         }
         let Work { free_on: former, mut allocated, .. } = self.snapshot();

@@ -1,7 +1,6 @@
 //! Tells PyTorch which tensors cupria's work has written, and autograd that it has no gradient for them.
 
 use std::borrow::Cow;
-use std::sync::Arc;
 
 use cupria::Kernel;
 use pyo3::intern;
@@ -9,9 +8,7 @@ use pyo3::prelude::*;
 use smallvec::SmallVec;
 
 use super::PyTorch;
-use super::repeated::RepeatedWork;
-use super::workspace::{Workspace, has_any_stand_in, has_met_pytorch};
-use crate::error::detached;
+use super::workspace::{self, Workspace, has_any_history};
 use crate::foreign::Library;
 use crate::foreign::classes::{self, Shortcut};
 use crate::launch::CLASSES;
@@ -100,12 +97,15 @@ pub(super) fn tensors_of<'a, 'py: 'a>(
     })
 }
 
-/// Integers have no gradient.
+/// Those among the arguments, and the kernel's variables. Integers have no gradient.
 pub(super) fn workspaces_of<'a, 'py: 'a>(
     kernel: &Kernel,
     arguments: impl Iterator<Item = &'a Bound<'py, PyAny>>,
 ) -> impl Iterator<Item = (Workspace<'py>, Writes)> {
-    arguments.enumerate().filter_map(|(position, argument)| {
+    let given = arguments.enumerate().filter_map(|(position, argument)| {
+        if let Some((workspace, writes)) = Workspace::behind_texture(argument) {
+            return Some((workspace, Some(writes)));
+        }
         let workspace = match kernel.pointee(position) {
             Some(number) if number.is_integer() => None,
             Some(_) => Workspace::behind(argument),
@@ -113,7 +113,10 @@ pub(super) fn workspaces_of<'a, 'py: 'a>(
                 .or_else(|| Workspace::of_integer_tensor(&Tensor::behind(argument)?.object)),
         };
         Some((workspace?, kernel.may_write(position)))
-    })
+    });
+    given.chain(
+        kernel.variable_annotations().map(|(variable, writes)| (Workspace::Own(variable), Some(writes))),
+    )
 }
 
 fn name_of(kernel: Option<&Kernel>) -> String {
@@ -123,50 +126,17 @@ fn name_of(kernel: Option<&Kernel>) -> String {
 /// For a launch whose `work` [needs a check](Work::needs_check).
 #[cold]
 pub fn check_launch<'py>(
+    py: Python<'py>,
     work: &mut Work<'py>,
     kernel: &Kernel,
     arguments: &[Bound<'py, PyAny>],
 ) -> PyResult<()> {
-    let Some(first) = arguments.first() else { return Ok(()) };
     work.check(
-        first.py(),
+        py,
         Some(kernel),
         tensors_of(kernel, arguments.iter()),
         workspaces_of(kernel, arguments.iter()),
     )
-}
-
-/// Whether a copy between two buffers needs [`noting_copy`].
-#[inline(always)]
-pub fn may_concern_buffers() -> bool {
-    has_met_pytorch() && (has_any_stand_in() || cupria::may_be_building_graph())
-}
-
-/// Runs `copy`, and tells autograd of it, and the graph that `stream` may be capturing.
-#[inline(never)]
-pub fn noting_copy<'py>(
-    source: &Bound<'py, PyAny>,
-    destination: &Bound<'py, PyAny>,
-    stream: impl FnOnce() -> PyResult<Option<cupria::Stream>>,
-    copy: impl FnOnce() -> PyResult<()>,
-) -> PyResult<()> {
-    let py = source.py();
-    let operands = [(source, Some(false)), (destination, Some(true))].into_iter();
-    let tensors = operands.clone().filter_map(|(array, writes)| Some((Tensor::behind(array)?, writes)));
-    let workspaces = operands.filter_map(|(array, writes)| Some((Workspace::behind(array)?, writes)));
-    let mut work = Work::on(tensors.clone());
-    if work.needs_check(py) {
-        work.check(py, None, tensors.clone(), workspaces.clone())?;
-    }
-    copy()?;
-    if has_met_pytorch()
-        && cupria::may_be_building_graph()
-        && let Some(stream) = stream()?
-    {
-        let repeated = Arc::new(RepeatedWork::new(None, tensors, workspaces).in_present_grad_mode(py));
-        detached(py, || stream.keep_in_capture(repeated))?;
-    }
-    work.note_enqueued()
 }
 
 /// What autograd is to be told of a kernel or a copy.
@@ -210,7 +180,7 @@ impl<'py> Work<'py> {
     pub fn needs_check(&self, py: Python<'_>) -> bool {
         let is_at_stake =
             |torch: &PyTorch| (self.requires_grad && torch.is_grad_enabled()) || torch.is_in_forward_mode(py);
-        has_any_stand_in() || self.torch.is_some_and(is_at_stake)
+        has_any_history() || self.torch.is_some_and(is_at_stake)
     }
 
     /// Fails if autograd refuses the work.
@@ -225,35 +195,36 @@ impl<'py> Work<'py> {
     where
         'py: 'a,
     {
-        let mut tensors: SmallVec<[_; 8]> = tensors.collect();
+        let is_enabled = PyTorch::known(py).is_some_and(PyTorch::is_grad_enabled);
+        // Tensors, and the histories of workspaces.
+        let mut operands: SmallVec<[_; 8]> =
+            tensors.map(|(tensor, writes)| (tensor.object.into_owned(), writes)).collect();
+        let mut is_recorded = is_enabled && self.requires_grad;
         let mut new_outputs = SmallVec::<[_; 4]>::new();
         for (workspace, writes) in workspaces {
-            match workspace.stand_in(py)?.and_then(Tensor::owned) {
-                // A workspace has no `detach`, so it is work with no gradient that ends its history.
-                Some(stand_in) if writes == Some(true) && !stand_in.torch.is_grad_enabled() => {
-                    stand_in.object.call_method0(intern!(py, "detach_"))?;
+            match workspace.history(py)? {
+                Some(history) if is_enabled => {
+                    is_recorded = is_recorded || history.is_truthy()?;
+                    operands.push((history, writes));
                 }
-                Some(stand_in) => tensors.push((stand_in, writes)),
+                // A workspace has no `detach`, so it is work with no gradient that ends its history.
+                Some(history) if writes == Some(true) => drop(history.call_method0(intern!(py, "end"))?),
                 None if writes != Some(false) => new_outputs.push(workspace),
-                None => {}
+                _ => {}
             }
         }
-        let is_recorded =
-            tensors.iter().any(|(tensor, _)| tensor.requires_grad() && tensor.torch.is_grad_enabled());
         if !(is_recorded || self.torch.is_some_and(|torch| torch.is_in_forward_mode(py))) {
             return Ok(());
         }
         for workspace in new_outputs.iter().filter(|_| is_recorded) {
-            let stand_in = workspace.stand_in(py)?.map_or_else(|| workspace.add_stand_in(py), Ok)?;
-            tensors.extend(Tensor::owned(stand_in).zip(Some(None)));
+            operands.push((workspace.history(py)?.map_or_else(|| workspace.add_history(py), Ok)?, None));
         }
         let those = |are_read| {
-            let chosen = tensors.iter().filter(|(_, writes)| (*writes == Some(false)) == are_read);
-            Vec::from_iter(chosen.map(|(tensor, _)| &*tensor.object))
+            let chosen = operands.iter().filter(|(_, writes)| (*writes == Some(false)) == are_read);
+            Vec::from_iter(chosen.map(|(operand, _)| operand))
         };
-        let module = py.import("cupria._pytorch.autograd")?;
-        self.add_history =
-            Some(module.call_method1("check_work", (name_of(kernel), those(false), those(true)))?);
+        let arguments = (name_of(kernel), those(false), those(true));
+        self.add_history = Some(workspace::module(py)?.call_method1("check_work", arguments)?);
         Ok(())
     }
 

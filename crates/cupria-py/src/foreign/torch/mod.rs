@@ -2,6 +2,7 @@
 //! came with 2.10, takes three times as long, and describes tensors whose memory does not hold their values.
 
 pub mod autograd;
+pub mod copy;
 pub mod repeated;
 mod setup;
 pub mod tracing;

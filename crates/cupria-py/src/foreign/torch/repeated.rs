@@ -7,6 +7,7 @@ use cupria::{Kernel, SharedOwner};
 use cupria_py_interpreter::gil::{DetachedRef, attach};
 use pyo3::prelude::*;
 
+use super::PyTorch;
 use super::autograd::{self, Tensor, Work, Writes};
 use super::workspace::{WeakWorkspace, Workspace, referent, weak_reference};
 use crate::interpreter::PythonOwner;
@@ -47,8 +48,7 @@ impl RepeatedWork {
 
     /// What is added to a graph under `torch.no_grad()` needs no gradient at any launch.
     pub(super) fn in_present_grad_mode(self, py: Python<'_>) -> Self {
-        let is_enabled = || py.import("torch")?.call_method0("is_grad_enabled")?.is_truthy();
-        Self { may_need_gradient: is_enabled().unwrap_or(true), ..self }
+        Self { may_need_gradient: PyTorch::known(py).is_none_or(PyTorch::is_grad_enabled), ..self }
     }
 
     /// Fails if autograd refuses the work. The result is to be told once that is enqueued.
@@ -70,7 +70,7 @@ impl RepeatedWork {
     }
 }
 
-/// The kernels and copies of a graph, in the order in which they were added.
+/// The kernels and copies of a graph, in the order in which they were added, and then its memcpy nodes.
 #[derive(Clone)]
 pub struct GraphWork(Arc<[Arc<RepeatedWork>]>);
 
@@ -78,6 +78,11 @@ impl GraphWork {
     pub fn of(graph: &cupria::graph::Graph) -> Self {
         let mut nodes: Vec<Arc<RepeatedWork>> =
             graph.owners().into_iter().filter_map(|owner| owner.downcast().ok()).collect();
+        nodes.extend(graph.copies().into_iter().map(|[source, destination]| {
+            let buffers = [(source, Some(false)), (destination, Some(true))].into_iter();
+            let workspaces = buffers.map(|(buffer, writes)| (Workspace::Own(buffer.annotation()), writes));
+            Arc::new(RepeatedWork::new(None, std::iter::empty(), workspaces))
+        }));
         nodes.sort_by_key(|node| node.serial);
         Self(nodes.into())
     }

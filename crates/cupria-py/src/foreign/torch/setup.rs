@@ -27,13 +27,19 @@ unsafe fn position(start: *const u64, limit: usize, wanted: u64) -> PyResult<usi
     found.ok_or_else(|| PyRuntimeError::new_err("this PyTorch lays out its tensors in an unknown way"))
 }
 
+static LIBRARY: PyOnceLock<Option<Library>> = PyOnceLock::new();
+
 impl PyTorch {
+    /// `None` until a tensor has been met.
+    pub fn known(py: Python<'_>) -> Option<&'static Self> {
+        if let Some(Library::PyTorch(torch)) = LIBRARY.get(py)? { Some(torch) } else { None }
+    }
+
     /// `None` for a PyTorch that is built otherwise, or for ROCm. The protocols still serve that one.
     ///
     /// # Safety
     /// The object must be a tensor.
     pub unsafe fn library(example: &Bound<'_, PyAny>) -> Option<&'static Library> {
-        static LIBRARY: PyOnceLock<Option<Library>> = PyOnceLock::new();
         let py = example.py();
         // SAFETY: the contract is the same.
         let learn = || without_overrides(py, || unsafe { Self::learn(example) });

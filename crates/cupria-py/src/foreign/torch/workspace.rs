@@ -1,47 +1,62 @@
 //! Memory that is not a tensor's, through which a gradient could be lost between two kernels.
 //!
-//! Only a tensor can have a history. So such memory gets an empty tensor that stands in for it, from the first time that
-//! it is computed from one which requires a gradient.
+//! Such memory gets a `History`, which `cupria._pytorch.workspace` defines, from the first time that it is computed from a
+//! tensor which requires a gradient.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock, Weak};
 
-use cupria::WeakBuffer;
+use cupria::{Annotation, Owner};
+use cupria_py_interpreter::cell::cached;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyDict, PyWeakrefReference};
+use pyo3::types::{PyDict, PyList, PyWeakrefReference};
 
 use crate::foreign::Library;
 use crate::foreign::classes::{self, Shortcut};
 use crate::interpreter::PythonOwner;
 use crate::launch::CLASSES;
 use crate::memory::Buffer;
+use crate::texture::{OpaqueArray, SurfaceObject, TextureObject};
 use crate::view::StridedMemoryView;
 
-const MODULE: &str = "cupria._pytorch.autograd";
+pub fn module(py: Python<'_>) -> PyResult<&Bound<'_, PyModule>> {
+    static MODULE: PyOnceLock<Py<PyModule>> = PyOnceLock::new();
+    Ok(cached(py, &MODULE, || py.import("cupria._pytorch.workspace").map(Bound::unbind))?.bind(py))
+}
 
 pub enum Workspace<'py> {
-    Own(cupria::Buffer),
+    Own(Annotation),
     /// The array that owns the memory.
     Foreign(Bound<'py, PyAny>),
 }
 
 pub enum WeakWorkspace {
-    Own(WeakBuffer),
+    Own(Weak<OnceLock<Owner>>),
     Foreign(PythonOwner),
 }
 
-/// Until this is true, work on no tensor need not be shown to autograd.
+/// While this is false, work on no tensor need not be shown to autograd.
 #[inline(always)]
-pub fn has_any_stand_in() -> bool {
-    CLASSES.has_any_stand_in.load(Relaxed)
+pub fn has_any_history() -> bool {
+    CLASSES.has_any_history.load(Relaxed)
 }
 
 /// Whether cupria has been given any tensor.
 #[inline(always)]
 pub fn has_met_pytorch() -> bool {
     CLASSES.has_met_pytorch.load(Relaxed)
+}
+
+/// For the start of a full collection, with all the `objects` that the collector tracks.
+pub fn weaken_histories(objects: &Bound<'_, PyList>) -> PyResult<()> {
+    if has_any_history() {
+        let module = module(objects.py())?;
+        module.call_method1("weaken_histories", (objects,))?;
+        CLASSES.has_any_history.store(module.getattr("HISTORIES")?.is_truthy()?, Relaxed);
+    }
+    Ok(())
 }
 
 pub fn weak_reference(object: &Bound<'_, PyAny>) -> Option<PythonOwner> {
@@ -56,15 +71,18 @@ impl<'py> Workspace<'py> {
     pub fn behind(argument: &Bound<'py, PyAny>) -> Option<Self> {
         let py = argument.py();
         if let Ok(buffer) = argument.cast::<Buffer>() {
-            return Some(Self::Own(buffer.get().try_open(py)?.buffer.clone()));
+            return Some(Self::Own(buffer.get().try_open(py)?.buffer.annotation()));
         }
         if CLASSES.is_buffer_or_number(argument) {
             return None;
         }
+        if let Ok(array) = argument.cast::<OpaqueArray>() {
+            return array.get().shared(py).ok()?.annotation().map(Self::Own);
+        }
         match classes::shortcut(argument) {
             Some(Shortcut::View | Shortcut::Array) => {
                 let view = StridedMemoryView::behind(argument)?.get();
-                let own = view.core().buffer().cloned().map(Self::Own);
+                let own = view.core().buffer().map(|buffer| Self::Own(buffer.annotation()));
                 own.or_else(|| Self::behind(view.first_exporter(py)))
             }
             Some(Shortcut::Library(Library::PyTorch(_)) | Shortcut::Inline(..) | Shortcut::None) => None,
@@ -74,6 +92,18 @@ impl<'py> Workspace<'py> {
                 Some(base) if base.get_type().is(argument.get_type()) => Some(Self::Foreign(base)),
                 _ => Some(Self::Foreign(argument.clone())),
             },
+        }
+    }
+
+    /// The memory of a texture or a surface, and whether a kernel may write it.
+    pub fn behind_texture(argument: &Bound<'py, PyAny>) -> Option<(Self, bool)> {
+        let py = argument.py();
+        match argument.cast::<TextureObject>() {
+            Ok(texture) => Some((Self::Own(texture.get().inner.try_open(py)?.annotation()?), false)),
+            Err(_) => {
+                let surface = argument.cast::<SurfaceObject>().ok()?;
+                Some((Self::Own(surface.get().inner.try_open(py)?.annotation()?), true))
+            }
         }
     }
 
@@ -88,33 +118,34 @@ impl<'py> Workspace<'py> {
         Some(Self::Foreign(if base.is_none() { tensor.clone() } else { base }))
     }
 
-    pub fn stand_in(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
-        static STAND_INS: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
+    pub fn history(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
         match self {
-            Self::Own(buffer) => Ok(buffer
-                .annotation()
-                .and_then(|any| any.downcast_ref())
-                .map(|own: &PythonOwner| own.bind(py))),
+            Self::Own(annotation) => {
+                Ok(annotation.get().and_then(|any| any.downcast_ref()).map(|own: &PythonOwner| own.bind(py)))
+            }
             Self::Foreign(array) => {
-                STAND_INS.import(py, MODULE, "STAND_INS")?.get_item(array.as_ptr().addr())
+                let by_id = module(py)?.getattr(intern!(py, "HISTORIES_BY_ID"))?;
+                by_id.cast::<PyDict>()?.get_item(array.as_ptr().addr())
             }
         }
     }
 
-    pub fn add_stand_in(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        let module = py.import(MODULE)?;
-        CLASSES.has_any_stand_in.store(true, Relaxed);
-        match self {
-            Self::Own(buffer) => module
-                .call_method0("new_stand_in")
-                .inspect(|stand_in| buffer.annotate(Arc::new(PythonOwner::new(stand_in)))),
-            Self::Foreign(array) => module.call_method1("new_stand_in", (array,)),
-        }
+    pub fn add_history(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let module = module(py)?;
+        crate::cycles::watch(py);
+        let history = match self {
+            Self::Own(annotation) => module
+                .call_method0("History")
+                .inspect(|history| drop(annotation.set(Box::new(PythonOwner::new(history))))),
+            Self::Foreign(array) => module.call_method1("History", (array,)),
+        };
+        CLASSES.has_any_history.store(true, Relaxed);
+        history
     }
 
     pub fn downgrade(&self) -> Option<WeakWorkspace> {
         match self {
-            Self::Own(buffer) => Some(WeakWorkspace::Own(buffer.downgrade())),
+            Self::Own(annotation) => Some(WeakWorkspace::Own(Arc::downgrade(annotation))),
             Self::Foreign(array) => weak_reference(array).map(WeakWorkspace::Foreign),
         }
     }
@@ -123,7 +154,7 @@ impl<'py> Workspace<'py> {
 impl WeakWorkspace {
     pub fn upgrade<'py>(&self, py: Python<'py>) -> Option<Workspace<'py>> {
         match self {
-            Self::Own(buffer) => buffer.upgrade().map(Workspace::Own),
+            Self::Own(annotation) => annotation.upgrade().map(Workspace::Own),
             Self::Foreign(array) => referent(py, array).map(Workspace::Foreign),
         }
     }

@@ -151,6 +151,7 @@ fn launch(this: &JitKernel, call: &Call<'_, '_>) -> PyResult<()> {
     };
     let config = shape.config(kernel);
     with_packer(
+        py,
         stream,
         kernel.kernel(),
         Purpose::Work,

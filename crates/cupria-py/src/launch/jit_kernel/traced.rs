@@ -67,6 +67,7 @@ impl JitKernel {
         let kernel = self.compile(py, device, &Vec::from_iter(arguments.iter().map(arrays::data_type)))?;
         let start = |packer: &mut Packer<'_>| packer.convert_by_value();
         with_packer(
+            py,
             Stream::default_stream(),
             kernel.kernel(),
             Purpose::Preparation,

@@ -7,7 +7,7 @@ use pyo3::types::PySlice;
 
 use super::Buffer;
 use crate::error::detached;
-use crate::foreign::torch::autograd::{may_concern_buffers, noting_copy};
+use crate::foreign::torch::copy::{CheckedCopy, may_concern_buffers};
 use crate::memory::MemoryResource;
 use crate::memory::batch::read_options;
 use crate::stream;
@@ -39,16 +39,12 @@ impl Buffer {
                 watch::before_write(destination)?;
                 Self::copy(source, destination, stream, options)
             }
-            Err(_) => noting_copy(
-                source,
-                &destination,
-                || stream_of(stream),
-                || {
-                    this.copy_with_array("dst", &destination, stream, options, |buffer, view, stream| {
-                        watch::before_write_to(view).and_then(|()| buffer.copy_to_view(view, stream))
-                    })
-                },
-            ),
+            Err(_) => {
+                let checked = CheckedCopy::new(source, &destination)?;
+                this.copy_with_array("dst", &destination, stream, options, checked, |buffer, view, stream| {
+                    watch::before_write_to(view).and_then(|()| buffer.copy_to_view(view, stream))
+                })
+            }
         }?;
         Ok(destination)
     }
@@ -63,12 +59,17 @@ impl Buffer {
         let stream = required(stream, "stream")?;
         match source.cast::<Self>() {
             Ok(source) => Self::copy(source, this, stream, options),
-            Err(_) => noting_copy(
-                source,
-                this,
-                || stream_of(stream),
-                || this.get().copy_with_array("src", source, stream, options, cupria::Buffer::copy_from_view),
-            ),
+            Err(_) => {
+                let checked = CheckedCopy::new(source, this)?;
+                this.get().copy_with_array(
+                    "src",
+                    source,
+                    stream,
+                    options,
+                    checked,
+                    cupria::Buffer::copy_from_view,
+                )
+            }
         }?;
         Ok(None)
     }
@@ -80,6 +81,7 @@ impl Buffer {
         array: &Bound<'_, PyAny>,
         stream: &Bound<'_, PyAny>,
         options: Option<&Bound<'_, PyAny>>,
+        checked: CheckedCopy<'_>,
         copy: fn(&cupria::Buffer, &cupria::StridedView, &cupria::Stream) -> cupria::Result<()>,
     ) -> PyResult<()> {
         if present(options).is_some() {
@@ -87,7 +89,8 @@ impl Buffer {
         }
         let buffer = &self.open(array.py())?.buffer;
         let stream = &*stream::accept(stream)?;
-        crate::view::with_array(name, array, stream, |view| copy(buffer, view, stream))
+        crate::view::with_array(name, array, stream, |view| copy(buffer, view, stream))?;
+        checked.note_enqueued(stream)
     }
 
     #[inline(always)]
@@ -97,12 +100,9 @@ impl Buffer {
         stream: &Bound<'_, PyAny>,
         options: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<()> {
-        let copy = || Self::enqueue_copy(source.get(), destination.get(), stream, options);
-        if may_concern_buffers() {
-            noting_copy(source, destination, || stream_of(stream), copy)
-        } else {
-            copy()
-        }
+        let checked = may_concern_buffers().then(|| CheckedCopy::new(source, destination)).transpose()?;
+        Self::enqueue_copy(source.get(), destination.get(), stream, options)?;
+        checked.map_or(Ok(()), |checked| checked.note_enqueued(&*stream::accept(stream)?))
     }
 
     #[inline(always)]
@@ -121,10 +121,6 @@ impl Buffer {
         let stream = &*stream::accept(stream)?;
         detached(py, || destination.copy_from(source, stream))
     }
-}
-
-fn stream_of(stream: &Bound<'_, PyAny>) -> PyResult<Option<cupria::Stream>> {
-    stream::accept(stream).map(|stream| Some(stream.clone()))
 }
 
 #[inline(never)]

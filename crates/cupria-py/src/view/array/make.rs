@@ -9,7 +9,7 @@ use pyo3::types::{IntoPyDict, PyDict};
 use super::Array;
 use crate::error::detached;
 use crate::foreign::numpy;
-use crate::foreign::torch::autograd::noting_copy;
+use crate::foreign::torch::copy::CheckedCopy;
 use crate::memory::Buffer;
 use crate::tuning::watch;
 use crate::view::{Element, StridedMemoryView};
@@ -103,7 +103,7 @@ fn values_of<'py>(
             return Ok(view);
         }
         Some(view) if is_on_device(&view) => Array::of(view).numpy(py)?,
-        Some(view) => copy_to_device(&view)?.numpy(py)?,
+        Some(view) => copy_to_device(&view, &view)?.numpy(py)?,
         // NumPy checks the range of Python's integers, and not of its own.
         None if wanted.is_some() && numpy::derives_from(object, c"numpy.integer") => {
             object.call_method0("item")?
@@ -139,16 +139,26 @@ fn assign_view(destination: &Array, source: &Bound<'_, StridedMemoryView>) -> Py
     destination.with_core(py, |view, stream| view.assign(&source, stream))
 }
 
-pub(super) fn assign(destination: &Array, value: &Bound<'_, PyAny>) -> PyResult<()> {
-    let view = destination.as_view(value.py());
-    let values = values_of(value, Some(&element_of(view)))?;
-    let stream = || current_stream::on(value.py(), destination.ordinal()).map(Some);
-    noting_copy(value, view, stream, || assign_view(destination, &values))
+/// Assigns the `values` of `object`.
+fn assign_values(
+    destination: &Array,
+    object: &Bound<'_, PyAny>,
+    values: &Bound<'_, StridedMemoryView>,
+) -> PyResult<()> {
+    let py = object.py();
+    let checked = CheckedCopy::new(object, destination.as_view(py))?;
+    assign_view(destination, values)?;
+    checked.note_enqueued(&current_stream::on(py, destination.ordinal())?)
 }
 
-fn copy_to_device(source: &Bound<'_, StridedMemoryView>) -> PyResult<Array> {
-    let array = allocate(source.py(), source.get().core().layout().shape(), element_of(source), None)?;
-    assign_view(&array, source).map(|()| array)
+pub(super) fn assign(destination: &Array, value: &Bound<'_, PyAny>) -> PyResult<()> {
+    let element = element_of(destination.as_view(value.py()));
+    assign_values(destination, value, &values_of(value, Some(&element))?)
+}
+
+fn copy_to_device(object: &Bound<'_, PyAny>, values: &Bound<'_, StridedMemoryView>) -> PyResult<Array> {
+    let array = allocate(object.py(), values.get().core().layout().shape(), element_of(values), None)?;
+    assign_values(&array, object, values).map(|()| array)
 }
 
 /// An Array of anything that `numpy.asarray` takes, or of any library's array.
@@ -163,10 +173,7 @@ fn asarray<'py>(obj: &Bound<'py, PyAny>, dtype: Option<&Bound<'py, PyAny>>) -> P
     let array = match obj.cast::<Array>() {
         Ok(array) if array.get().view.is(&view) => return Ok(array.clone()),
         _ if is_on_device(&view) => Array::of(view),
-        _ => {
-            let array = copy_to_device(&view)?;
-            noting_copy(obj, array.as_view(py), || Ok(None), || Ok(())).map(|()| array)?
-        }
+        _ => copy_to_device(obj, &view)?,
     };
     Bound::new(py, dtype.filter(|_| wanted.is_none()).map(|dtype| array.view(dtype)).unwrap_or(Ok(array))?)
 }

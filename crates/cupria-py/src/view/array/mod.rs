@@ -17,7 +17,7 @@ use crate::current_stream;
 use crate::device::Device;
 use crate::error::{OrRaise, detached};
 use crate::foreign::numpy;
-use crate::foreign::torch::autograd::noting_copy;
+use crate::foreign::torch::copy::CheckedCopy;
 use crate::pickling::{Reduced, check_version, reduced};
 
 const PICKLE_VERSION: u32 = 1;
@@ -210,8 +210,8 @@ impl Array {
     /// A new array with the same values, contiguous in row-major order.
     fn copy(&self, py: Python<'_>) -> PyResult<Self> {
         let copy = self.with_memory(py, self.with_core(py, StridedView::copied)?)?;
-        let stream = || current_stream::on(py, self.ordinal()).map(Some);
-        noting_copy(self.as_view(py), copy.as_view(py), stream, || Ok(())).map(|()| copy)
+        let checked = CheckedCopy::new(self.as_view(py), copy.as_view(py))?;
+        checked.note_enqueued(&current_stream::on(py, self.ordinal())?).map(|()| copy)
     }
 
     /// The same elements in another shape, of which one extent may be -1. It is a copy only if the strides need that.

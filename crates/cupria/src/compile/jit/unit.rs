@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use crate::code::plain_name;
+use crate::code::{bodies, plain_name, words};
 use crate::{Error, ObjectCode, Result};
 
 /// The result of one compile: every plain kernel and variable, and at most one instantiation more.
@@ -82,19 +82,14 @@ impl Unit {
     /// `printf` or a variable in global memory, if the kernel or a function that it may call uses one.
     pub fn hidden_effect(&self, name: &str) -> Result<Option<String>> {
         let ptx = self.code.ptx_text()?;
-        let own = format!(".entry {}(", self.kernels.get(name).map_or(name, String::as_str));
-        let bodies = ptx.split_inclusive("\n}\n").filter(|part| part.ends_with("\n}\n")).filter_map(|part| {
-            let (head, body) = part.split_once("\n{\n").unwrap_or(("", part));
-            (head.contains(&own) || !head.contains(".entry ")).then_some(body)
-        });
+        let own = self.kernels.get(name).map_or(name, String::as_str);
+        let bodies = bodies(&ptx).filter(|(kernel, _)| kernel.is_none_or(|kernel| kernel == own));
         // A later instantiation reaches a variable through its pointer.
         let globals: HashMap<_, _> = self
             .global_variables()
             .flat_map(|symbol| [(symbol.clone(), symbol), (cupria_ptx::pointer_to(symbol), symbol)])
             .collect();
-        let mut words =
-            bodies.flat_map(|body| body.split(|next: char| !(next.is_alphanumeric() || "_$".contains(next))));
-        Ok(words.find_map(|word| match word {
+        Ok(bodies.flat_map(|(_, body)| words(body)).find_map(|word| match word {
             "vprintf" => Some("printf".to_owned()),
             _ => globals.get(word).map(|symbol| format!("the variable {}", plain_name(symbol))),
         }))

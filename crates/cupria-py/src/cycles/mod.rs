@@ -6,12 +6,17 @@
 //! 1. The core's objects are mirrored as Python lists, one for each, with the same references between them.
 //! 2. Each wrapper reports the list of its own object, and each [`Reported`] the reference that the core holds.
 //! 3. An object that is in use, or has a holder that no wrapper leads to, has its list held from outside.
+//!
+//! [`resources`] explains when a buffer's reference to its memory resource is reported.
+
+mod resources;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use cupria::{SharedOwner, Trace, Tracer};
+use cupria::{MemoryResource, SharedOwner, Trace, Tracer};
+use cupria_py_interpreter::cell::cached;
 use cupria_py_interpreter::gil;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
@@ -20,10 +25,11 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyCFunction, PyDict, PyList, PyWeakrefReference};
 use pyo3::{PyClass, PyTraverseError, PyVisit};
 
+use crate::foreign::torch::workspace::{has_any_history, weaken_histories};
 use crate::graph::{ExecutableGraphNode, Graph, GraphBuilder, GraphNode, Place};
 use crate::interpreter::PythonOwner;
 use crate::launch::{HostFunction, PreparedLaunch};
-use crate::memory::Buffer;
+use crate::memory::{Buffer, PythonResource};
 use crate::stream::Stream;
 use crate::view::StridedMemoryView;
 
@@ -73,20 +79,23 @@ fn for_each_core<'py>(
 
 #[derive(Default)]
 struct Mirror {
+    /// Weak references with callbacks. They are dropped first, so that the end of the mirror calls none.
+    callbacks: Vec<Py<PyWeakrefReference>>,
     /// By the address of the wrapper's contents. Each list holds its wrapper, so that no other gets that address.
     wrappers: BTreeMap<usize, Py<PyList>>,
     held_from_outside: Vec<Py<PyAny>>,
 }
 
 static MIRROR: Mutex<Mirror> =
-    Mutex::new(Mirror { wrappers: BTreeMap::new(), held_from_outside: Vec::new() });
+    Mutex::new(Mirror { callbacks: Vec::new(), wrappers: BTreeMap::new(), held_from_outside: Vec::new() });
 
 fn held_by(owner: &SharedOwner) -> Option<&PythonOwner> {
     let function = || {
         let function: &dyn std::any::Any = &**owner.downcast_ref::<Box<dyn cupria::graph::HostFunction>>()?;
         function.downcast_ref().map(HostFunction::held)
     };
-    owner.downcast_ref().or_else(function)
+    let resource = || owner.downcast_ref().map(|resource: &PythonResource| &resource.0);
+    owner.downcast_ref().or_else(function).or_else(resource)
 }
 
 /// Stands for the reference that the core holds to a Python object.
@@ -117,6 +126,10 @@ struct Mirroring<'py> {
     reported: HashMap<usize, Bound<'py, Reported>>,
     /// Each with the address of its stream's owner.
     buffers: Vec<(cupria::Buffer, usize)>,
+    /// The addresses of the resources to report.
+    in_cycles: HashSet<usize>,
+    /// Each with its resource, which is reported.
+    buffers_in_cycles: Vec<(cupria::Buffer, usize)>,
     /// Part of a mirror would be wrong.
     outcome: PyResult<()>,
 }
@@ -161,38 +174,51 @@ impl Tracer for Mirroring<'_> {
         self.buffers.push((buffer.clone(), Arc::as_ptr(owner).addr()));
     }
 
-    fn may_poll(&self) -> bool {
-        false
+    fn frees_through(&mut self, buffer: &cupria::Buffer, resource: &Arc<dyn MemoryResource>) -> bool {
+        let address = Arc::as_ptr(resource).addr();
+        let is_in_cycle = self.in_cycles.contains(&address);
+        if is_in_cycle {
+            self.owner(&(resource.clone() as SharedOwner));
+            self.buffers_in_cycles.push((buffer.clone(), address));
+        }
+        is_in_cycle
     }
 }
 
 /// Has each object forget the work that has finished.
 #[derive(Default)]
-struct Polling(HashSet<usize>);
+struct Polling {
+    seen: HashSet<usize>,
+    /// The addresses of the resources that are written in Python, and whose buffers can be freed at once.
+    resources: HashSet<usize>,
+}
 
 impl Tracer for Polling {
     fn shared(&mut self, address: usize, _references: usize, contents: &mut dyn FnMut(&mut dyn Tracer)) {
-        if self.0.insert(address) {
+        if self.seen.insert(address) {
             contents(self);
         }
     }
 
     fn owner(&mut self, _owner: &SharedOwner) {}
 
-    fn in_use(&mut self) {}
-
-    fn frees_on_stream_of(&mut self, _buffer: &cupria::Buffer, _owner: &SharedOwner) {}
+    fn frees_through(&mut self, buffer: &cupria::Buffer, resource: &Arc<dyn MemoryResource>) -> bool {
+        let is_wanted = resources::as_python(resource).is_some() && !buffer.is_free_stream_capturing();
+        self.resources.extend(is_wanted.then(|| Arc::as_ptr(resource).addr()));
+        is_wanted
+    }
 
     fn may_poll(&self) -> bool {
         true
     }
 }
 
-fn mirror(objects: &Bound<'_, PyList>) -> PyResult<Mirror> {
+fn mirror(objects: &Bound<'_, PyList>, in_cycles: HashSet<usize>) -> PyResult<Mirror> {
     let py = objects.py();
     let mut mirror = Mirror::default();
-    let (nodes, current, reported, buffers) = Default::default();
-    let mut mirroring = Mirroring { py, nodes, current, reported, buffers, outcome: Ok(()) };
+    let (nodes, current, reported, buffers, buffers_in_cycles) = Default::default();
+    let mut mirroring =
+        Mirroring { py, nodes, current, reported, buffers, in_cycles, buffers_in_cycles, outcome: Ok(()) };
     for_each_core(objects, |wrapper, address, core| {
         core.trace(&mut mirroring);
         if mirroring.current.list.is_some() {
@@ -203,21 +229,53 @@ fn mirror(objects: &Bound<'_, PyList>) -> PyResult<Mirror> {
     mirroring.outcome?;
     let hidden = mirroring.nodes.into_values().filter(|node| node.is_in_use || node.unseen_references != 0);
     mirror.held_from_outside.extend(hidden.filter_map(|node| Some(node.list?.into_any().unbind())));
-    // A finaliser may destroy the stream, but the callbacks of weak references come before any finaliser.
-    for (buffer, owner) in mirroring.buffers {
+    // A finaliser may destroy the stream or the resource, but the callbacks of weak references come before any.
+    let streams = mirroring.buffers.into_iter().map(|found| (found, leave_stream as Callback));
+    let resources = mirroring.buffers_in_cycles.into_iter().map(|found| (found, free_early as Callback));
+    for ((buffer, owner), callback) in streams.chain(resources) {
         let Some(reported) = mirroring.reported.get(&owner) else { continue };
-        let leave = PyCFunction::new_closure(py, None, None, move |arguments, _| {
-            crate::error::detached(arguments.py(), || buffer.leave_free_stream())
-        })?;
-        mirror.held_from_outside.push(PyWeakrefReference::new_with(reported, leave)?.into_any().unbind());
+        let call =
+            PyCFunction::new_closure(py, None, None, move |arguments, _| callback(arguments.py(), &buffer))?;
+        mirror.callbacks.push(PyWeakrefReference::new_with(reported, call)?.unbind());
     }
     Ok(mirror)
 }
 
+/// What is done to a buffer that the collector has found to be garbage.
+type Callback = fn(Python<'_>, &cupria::Buffer) -> PyResult<()>;
+
+fn leave_stream(py: Python<'_>, buffer: &cupria::Buffer) -> PyResult<()> {
+    crate::error::detached(py, || buffer.leave_free_stream())
+}
+
+fn free_early(py: Python<'_>, buffer: &cupria::Buffer) -> PyResult<()> {
+    let Some(resource) = buffer.resource() else { return Ok(()) };
+    let references = Arc::strong_count(resource);
+    // SAFETY: no thread can reach the buffer but through a finaliser, whose work on it is refused.
+    unsafe { buffer.free_before_drop() };
+    // Another thread has just begun a capture, which the free waits for. So this collection must not empty the resource.
+    if let Some(python) = resources::as_python(resource).filter(|_| Arc::strong_count(resource) > references)
+    {
+        let object = python.0.bind(py).unbind();
+        MIRROR.lock().held_from_outside.push(object);
+    }
+    Ok(())
+}
+
 /// A collection can start in code that has no `__import__`, such as a named tuple's `__new__`.
-fn get_objects(py: Python<'_>) -> PyResult<&Bound<'_, PyAny>> {
-    static GET_OBJECTS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    GET_OBJECTS.import(py, "gc", "get_objects")
+struct GcModule {
+    get_objects: Py<PyAny>,
+    get_referents: Py<PyAny>,
+}
+
+impl GcModule {
+    fn get(py: Python<'_>) -> PyResult<&'static Self> {
+        static MODULE: PyOnceLock<GcModule> = PyOnceLock::new();
+        let function = |name| PyResult::Ok(py.import("gc")?.getattr(name)?.unbind());
+        cached(py, &MODULE, || {
+            Ok(Self { get_objects: function("get_objects")?, get_referents: function("get_referents")? })
+        })
+    }
 }
 
 #[crate::pyfunction]
@@ -225,19 +283,25 @@ fn around_collection(phase: &str, details: &Bound<'_, PyDict>) -> PyResult<()> {
     let py = details.py();
     let mut next = Mirror::default();
     let is_full = || details.get_item("generation")?.map_or(Ok(false), |generation| generation.eq(2));
-    if phase == "start" && PythonOwner::is_any_alive() && !gil::is_finalizing() && is_full()? {
-        let objects = get_objects(py)?.call0()?.cast_into()?;
+    let is_concerned = PythonOwner::is_any_alive() || has_any_history();
+    if phase == "start" && is_concerned && !gil::is_finalizing() && is_full()? {
+        let objects = GcModule::get(py)?.get_objects.bind(py).call0()?.cast_into()?;
+        weaken_histories(&objects)?;
         let mut cores = Vec::new();
         for_each_core(&objects, |_, _, core| cores.push(core.share()));
-        py.detach(move || {
+        let mut resources = py.detach(move || {
             let mut polling = Polling::default();
             if !cupria_sys::driver::forked() {
                 cupria::run_deferred();
                 cores.iter().for_each(|core| core.trace(&mut polling));
             }
+            polling.resources
         });
         // From here to the collection no other thread runs, so no new holder or use goes unseen.
-        next = mirror(&objects)?;
+        if !resources.is_empty() {
+            resources = &resources & &resources::in_cycles(&objects)?;
+        }
+        next = mirror(&objects, resources)?;
     }
     let former = std::mem::replace(&mut *MIRROR.lock(), next);
     drop(former);
@@ -250,7 +314,7 @@ pub fn watch(py: Python<'_>) {
     static IS_WATCHING: AtomicBool = AtomicBool::new(false);
     if !IS_WATCHING.load(Ordering::Relaxed) && !IS_WATCHING.swap(true, Ordering::Relaxed) {
         let register = || {
-            get_objects(py)?;
+            GcModule::get(py)?;
             py.import("gc")?
                 .getattr("callbacks")?
                 .call_method1("append", (wrap_pyfunction!(around_collection, py)?,))
