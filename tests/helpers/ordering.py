@@ -22,6 +22,7 @@ COPY = 'extern "C" __global__ void k(int *out, const int *in) { *out = *in; }'
 SLOW = """__device__ long long now() {
     long long t; asm volatile("mov.u64 %0, %globaltimer;" : "=l"(t)); return t; }
 extern "C" __global__ void k() { for (auto start = now(); now() - start < 40000000;); }"""
+SLOWER = SLOW.replace("40000000", "100000000")
 # Seconds until a wait that should not happen is ended, and fails its test.
 PATIENCE = 10
 SERIAL_NUMBERS = itertools.count()

@@ -4,7 +4,7 @@ import runpy
 
 import numpy as np
 import pytest
-from helpers.ordering import SLOW
+from helpers.ordering import SLOWER
 from helpers.paths import ROOT
 from helpers.support import ONE, kernel, read
 
@@ -18,7 +18,6 @@ COPY = 'extern "C" __global__ void k(const float *from, float *to) { to[threadId
 COPY_BYTES = """extern "C" __global__ void k(const void *from, float *to) {
     to[threadIdx.x] = ((const float *)from)[threadIdx.x];
 }"""
-SPIN = SLOW.replace("40000000", "100000000")
 FOUR = LaunchConfig(grid=1, block=4)
 LIBRARIES = ["torch", "cupy", "jax.numpy"]
 
@@ -127,7 +126,7 @@ def test_a_launch_waits_for_the_librarys_current_stream(copied, stream, name, on
     array += 1
     assert copied(array) == [1] * 4
     with theirs:
-        launch(theirs, ONE, kernel(SPIN))
+        launch(theirs, ONE, kernel(SLOWER))
         array += 1
         assert copied(passed_as(array, stream)) == [2] * 4
 
@@ -138,7 +137,7 @@ def test_libraries_take_a_buffer_after_its_work(device, stream, name):
     buffer = device.allocate(4, stream=stream)
     buffer.fill(0, stream=stream)
     assert (library.from_dlpack(buffer) + 1).tolist() == [1] * 4
-    launch(stream, ONE, kernel(SPIN))
+    launch(stream, ONE, kernel(SLOWER))
     buffer.fill(7, stream=stream)
     array = library.from_dlpack(buffer)
     buffer.close()
@@ -173,7 +172,7 @@ def test_libraries_take_a_view_after_its_work(device, stream, name):
     view = View.from_buffer(buffer, (2, 2), dtype="i4")
     buffer.fill(0, stream=stream)
     assert (library.from_dlpack(view) + 1).tolist() == [[1, 1]] * 2
-    launch(stream, ONE, kernel(SPIN))
+    launch(stream, ONE, kernel(SLOWER))
     buffer.fill(np.int32(7), stream=stream)
     buffer.close()
     assert (library.from_dlpack(view) + 1).tolist() == [[8, 8]] * 2

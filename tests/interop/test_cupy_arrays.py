@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers.ordering import SLOW
+from helpers.ordering import SLOWER
 from helpers.support import ONE, kernel, read
 
 from cupria.core import jit, launch
@@ -13,7 +13,6 @@ pytestmark = pytest.mark.gpu
 cupy = pytest.importorskip("cupy", reason="needs CuPy")
 
 COPY = 'extern "C" __global__ void k(const float *from, float *to) { *to = *from; }'
-SPIN = SLOW.replace("40000000", "100000000")
 
 
 class Tagged(cupy.ndarray):
@@ -31,7 +30,7 @@ def test_a_subclass_runs_on_cupys_current_stream(device):
     plain += 1
     device.sync()
     with cupy.cuda.Stream(non_blocking=True) as side:
-        launch(side, ONE, kernel(SPIN))
+        launch(side, ONE, kernel(SLOWER))
         plain += 1
         double(plain.view(type=Tagged), elements=1)
         assert plain.tolist() == [8]
@@ -47,7 +46,7 @@ def test_a_view_follows_cupys_current_stream_with_no_further_export(device, stre
     launch(stream, ONE, kernel(COPY), view, out)
     assert read(out, stream, np.float32) == [1]
     with cupy.cuda.Stream(non_blocking=True) as side:
-        launch(side, ONE, kernel(SPIN))
+        launch(side, ONE, kernel(SLOWER))
         plain += 1
         launch(stream, ONE, kernel(COPY), view, out)
     assert (read(out, stream, np.float32), Tagged.exports) == ([2], exports)

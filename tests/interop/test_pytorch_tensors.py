@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers.ordering import SLOW
+from helpers.ordering import SLOWER
 from helpers.support import ONE, kernel, output_of, read
 
 from cupria import testing
@@ -12,7 +12,6 @@ from cupria.core.utils import StridedMemoryView as View
 torch = pytest.importorskip("torch", reason="needs PyTorch")
 
 COPY = 'extern "C" __global__ void k(const float *from, float *to) { to[threadIdx.x] = from[threadIdx.x]; }'
-SPIN = SLOW.replace("40000000", "100000000")
 TAKES_MAP = """struct alignas(64) Map { char bytes[128]; };
 extern "C" __global__ void k(const __grid_constant__ Map map) {}"""
 
@@ -259,7 +258,7 @@ def test_work_runs_on_pytorchs_stream(device, monkeypatch, has_protocol):
     weight.data += 1
     torch.cuda.synchronize()
     with torch.cuda.stream(side):
-        launch(side, ONE, kernel(SPIN))
+        launch(side, ONE, kernel(SLOWER))
         weight.data += 1
         double(weight, elements=1)
         double(View.from_dlpack(weight, side), elements=1, stream=side)
