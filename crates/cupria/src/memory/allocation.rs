@@ -5,8 +5,8 @@ use std::sync::atomic::AtomicU64;
 
 use cupria_sys::driver::CUmemoryPool;
 
-use super::MemoryResource;
 use super::pool::Import;
+use super::{MemoryPool, MemoryResource};
 use crate::context::{ContextLifetime, outside_capture};
 use crate::track::{self, Capture, Postponed, Uses, Work};
 use crate::{Result, SharedOwner, Stream};
@@ -144,7 +144,7 @@ impl Block {
     }
 
     /// # Safety
-    /// `work` must have all the block's uses.
+    /// `work` must have all the block's uses, and come from [`Work::release`].
     #[inline]
     unsafe fn free_in_stream(self, mut work: Work) -> Result<()> {
         work.forget_ordered_uses();
@@ -163,8 +163,15 @@ impl Block {
                 return Ok(());
             }
         };
-        // SAFETY: its uses on other streams come before the free's stream now.
-        unsafe { self.deallocate(work.free_on.as_ref()) }.and(earlier)
+        let is_plain = self.resource.as_pool().is_some_and(MemoryPool::has_plain_blocks);
+        // SAFETY: its uses on other streams come before the free's stream now, which the release has checked.
+        let freed = unsafe {
+            match &work.free_on {
+                Some(stream) if is_plain => MemoryPool::free_unchecked(self.address, stream),
+                stream => self.deallocate(stream.as_ref()),
+            }
+        };
+        freed.and(earlier)
     }
 
     /// # Safety

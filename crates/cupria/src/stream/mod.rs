@@ -244,7 +244,7 @@ impl Stream {
     }
 
     #[inline(always)]
-    fn check_not_lost(&self) -> Result<()> {
+    pub(crate) fn check_not_lost(&self) -> Result<()> {
         self.lifetime().check("the stream")
     }
 

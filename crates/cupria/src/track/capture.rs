@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::ptr::null_mut;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
 use cupria_sys::driver::{
@@ -24,6 +25,8 @@ use crate::{Context, Error, Kernel, Result, Stream};
 static CAPTURES: Mutex<BTreeMap<u64, Weak<Capture>>> = Mutex::new(BTreeMap::new());
 /// The captures that this crate has begun and not ended.
 static OPEN: Mutex<Vec<Streams>> = Mutex::new(Vec::new());
+/// How many those are, which each copy asks.
+static OPEN_COUNT: AtomicUsize = AtomicUsize::new(0);
 
 struct Streams {
     id: u64,
@@ -48,8 +51,9 @@ struct Contents {
 
 /// Whether this crate may be capturing a graph on any stream. It does not call the driver.
 #[doc(hidden)]
+#[inline]
 pub fn may_be_building_graph() -> bool {
-    !driver::forked() && !OPEN.lock().is_empty()
+    OPEN_COUNT.load(Ordering::Relaxed) > 0 && !driver::forked()
 }
 
 /// A capture of this crate's, which counts as open until this is dropped.
@@ -58,6 +62,7 @@ pub(crate) struct OpenCapture(pub(crate) Arc<Capture>);
 impl OpenCapture {
     pub(crate) fn new(id: u64, origin: &Stream) -> Self {
         OPEN.lock().push(Streams { id, origin: origin.clone(), joined: Vec::new() });
+        OPEN_COUNT.fetch_add(1, Ordering::Relaxed);
         let capture = Arc::new(Capture { id, is_foreign: false, contents: Mutex::default() });
         CAPTURES.lock().insert(id, Arc::downgrade(&capture));
         Self(capture)
@@ -66,6 +71,7 @@ impl OpenCapture {
 
 impl Drop for OpenCapture {
     fn drop(&mut self) {
+        OPEN_COUNT.fetch_sub(1, Ordering::Relaxed);
         if !driver::forked() {
             let closed = OPEN.lock().extract_if(.., |open| open.id == self.0.id).next();
             // Its streams may be destroyed, which must not happen under the lock.

@@ -344,8 +344,19 @@ impl MemoryPool {
     #[inline]
     pub unsafe fn free(address: u64, stream: Option<&Stream>) -> Result<()> {
         let stream = required(stream)?;
+        stream.check_not_lost()?;
+        // SAFETY: the contract is the same.
+        unsafe { Self::free_unchecked(address, stream) }
+    }
+
+    /// The same on a stream that has just been found not to be lost.
+    ///
+    /// # Safety
+    /// As for [`free`](Self::free).
+    #[inline]
+    pub(super) unsafe fn free_unchecked(address: u64, stream: &Stream) -> Result<()> {
         // SAFETY: the stream is alive, and the contract gives a live allocation that nothing else frees.
-        outside_capture(|| stream.call(|raw| Ok(unsafe { driver::cuMemFreeAsync(address, raw) }?)))
+        outside_capture(|| stream.call_unchecked(|raw| Ok(unsafe { driver::cuMemFreeAsync(address, raw) }?)))
     }
 
     #[inline]
