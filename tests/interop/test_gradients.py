@@ -400,6 +400,7 @@ TEXTURES = """extern "C" {
 __global__ void paint(const float *x, cudaSurfaceObject_t s) {
     surf1Dwrite(x[threadIdx.x], s, 4 * threadIdx.x);
 }
+__global__ void look(cudaSurfaceObject_t s, float *y) { surf1Dread(y + threadIdx.x, s, 4 * threadIdx.x); }
 __global__ void sample(cudaTextureObject_t t, float *y) { y[threadIdx.x] = tex1D<float>(t, threadIdx.x); }
 __global__ void fetch(cudaTextureObject_t t, float *y) { y[threadIdx.x] = tex1Dfetch<float>(t, threadIdx.x); }
 }"""
@@ -412,10 +413,13 @@ def test_a_gradient_is_not_dropped_in_an_opaque_array(device, stream, written_by
     array = device.create_opaque_array(OpaqueArrayOptions(shape=(2,), is_surface_load_store=True, **TEXEL))
     resource, code = ResourceDescriptor.from_opaque_array(array), compiled(TEXTURES)
     x, y = torch.ones(2, requires_grad=True), torch.zeros(2)
+    surface = device.create_surface_object(resource=resource)
     if written_by == "a copy":
         array.copy_from(x * 2, stream=stream)
     else:
-        launch(stream, PAIR, code.get_kernel("paint"), x * 2, device.create_surface_object(resource=resource))
+        launch(stream, PAIR, code.get_kernel("paint"), x * 2, surface)
+    with torch.no_grad():
+        launch(stream, PAIR, code.get_kernel("look"), surface, torch.zeros(2))
     if read_by == "a copy":
         array.copy_to(y, stream=stream)
     else:
@@ -434,12 +438,12 @@ def test_a_gradient_is_not_dropped_in_a_texture_of_a_buffer(device, stream):
 VARIABLES = """
 __constant__ float weights[2];
 __device__ float stored[2], relayed[2], table[2] = {2, 2};
-__device__ unsigned calls;
+__device__ unsigned calls, counts[2];
 template <class T> __global__ void weigh(T *y) { y[threadIdx.x] = weights[threadIdx.x]; }
 template <class T> __global__ void store(const T *x) { stored[threadIdx.x] = x[threadIdx.x]; }
 __global__ void relay() { relayed[threadIdx.x] = stored[threadIdx.x]; }
 template <class T> __global__ void load(T *y) { y[threadIdx.x] = relayed[threadIdx.x]; }
-__global__ void scale(const float *x, float *y) { *y = *x * table[atomicAdd(&calls, 1) % 2]; }
+__global__ void scale(const float *x, float *y) { *y = *x * table[(calls++ + atomicAdd(counts, 1)) % 2]; }
 """
 
 
@@ -457,6 +461,76 @@ def test_a_gradient_is_not_dropped_in_variables_that_kernels_write(stream):
     assert_is_refused(stream, x, y)
 
 
+def test_a_gradient_is_not_dropped_in_a_variable_that_a_debug_build_adds_to(stream):
+    source = """__device__ float sum[1];
+    __global__ void add(const float *x) { atomicAdd(sum, x[threadIdx.x]); }
+    __global__ void load(float *y) { y[threadIdx.x] = *sum; }"""
+    x, y = torch.ones(2, requires_grad=True), torch.zeros(2)
+    for name, argument in ("add", x), ("load", y):
+        cupria.jit(source, name, options={"debug": True})(argument, grid=1, block=2, stream=stream)
+    assert_is_refused(stream, x, y)
+
+
+def test_a_compiled_kernel_refuses_a_variable_that_has_come_to_need_a_gradient(stream):
+    weigh = cupria.jit(VARIABLES, "weigh")
+    weights = weigh[np.float32].object_code.get_variable("weights")
+
+    @torch.compile(backend="aot_eager", fullgraph=True)
+    def weighed(x):
+        weigh(y := torch.empty_like(x), grid=1, block=2)
+        return y
+
+    def run(values):
+        weights.copy_from(values, stream=stream)
+        stream.sync()
+        return weighed(torch.zeros(2)).tolist()
+
+    x = torch.ones(2, requires_grad=True)
+    assert run(x.detach()) == [1, 1]
+    with pytest.raises(RuntimeError, match="reads a __constant__ variable"):
+        run(x * 2)
+    with torch.no_grad():
+        assert weighed(torch.zeros(2)).tolist() == [2, 2]
+
+
+@pytest.mark.filterwarnings("ignore:Dynamo does not know how to trace")
+def test_a_history_outlives_a_collection_between_two_graphs_of_a_compiled_function(stream):
+    copy, workspace = cupria.jit(COPY), cupria.zeros(2, "float32")
+
+    @torch.compile(backend="eager")
+    def doubled(x):
+        copy(x * 2, workspace, grid=1, block=2)
+        gc.collect()
+        copy(workspace, y := torch.zeros(2), grid=1, block=2)
+        return y
+
+    for _ in range(2):
+        x = torch.ones(2, requires_grad=True)
+        assert_is_refused(stream, x, doubled(x))
+
+
+@pytest.mark.parametrize("make", [torch.zeros, lambda size: cupria.zeros(size, "float32")])
+def test_two_histories_do_not_keep_each_others_leaves(stream, make):
+    first, second, leaves, kept = make(2), make(2), weakref.WeakSet(), torch.ones(2, requires_grad=True)
+    launch(stream, PAIR, kernel(COPY), kept * 2, first)
+    for _ in range(200):
+        leaves.add(x := torch.ones(2, requires_grad=True))
+        launch(stream, PAIR, kernel(COPY), x, first)
+        launch(stream, PAIR, kernel(COPY), first, second)
+    assert len(leaves) <= 50
+    launch(stream, PAIR, kernel(COPY), second, y := torch.zeros(2))
+    with pytest.raises(RuntimeError, match="no gradient for kernel k"):
+        torch.autograd.grad((kept + y).sum(), kept)
+
+
+def test_a_fill_with_no_gradient_ends_the_history_of_a_buffer(device, stream):
+    buffer, y = device.allocate(8, stream=stream), torch.zeros(2)
+    buffer.copy_from(torch.ones(2, requires_grad=True), stream=stream)
+    with torch.no_grad():
+        buffer.fill(0, stream=stream)
+    assert not buffer.copy_to(y, stream=stream).requires_grad
+
+
 def test_a_table_or_a_counter_passes_no_history_on(stream):
     outputs = torch.zeros(1), torch.zeros(1)
     for y, requires_grad in zip(outputs, (True, False), strict=True):
@@ -470,6 +544,19 @@ def test_a_cycle_through_a_prepared_launch_is_collected(device, stream):
     x.launch = PreparedLaunch(stream, PAIR, kernel(COPY), x, torch.zeros(2))
     reference = weakref.ref(x)
     del x
+    gc.collect()
+    assert reference() is None
+
+
+@pytest.mark.gpu
+@pytest.mark.hopper
+def test_a_tensor_that_keeps_its_own_tensor_map_is_collected(stream):
+    x = torch.ones(16, 16)
+    x.map = view(x).as_tensor_map((8, 8))
+    launch(stream, PAIR, kernel(TAKES_MAP), None, x.map)
+    reference = weakref.ref(x)
+    del x
+    stream.sync()
     gc.collect()
     assert reference() is None
 

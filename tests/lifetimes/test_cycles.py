@@ -7,8 +7,9 @@ import pytest
 from helpers.ordering import COPY, busy, filled, value_of
 from helpers.support import ONE, kernel, output_of
 
-from cupria.core import Buffer, MemoryResource, PreparedLaunch, launch
+from cupria.core import Buffer, Device, MemoryResource, PreparedLaunch, launch
 from cupria.core.graph import GraphDefinition
+from cupria.core.texture import ResourceDescriptor
 from cupria.core.utils import StridedMemoryView
 
 pytestmark = pytest.mark.usefixtures("library")
@@ -164,11 +165,35 @@ def test_a_collection_leaves_a_live_buffer_on_its_stream(device, library):
     assert resource.log == [int(stream.handle)]
 
 
+def texture_of(buffer):
+    resource = ResourceDescriptor.from_linear(buffer, format="int32", num_channels=1)
+    return Device().create_texture_object(resource=resource)
+
+
+def tensor_map_of(buffer):
+    return StridedMemoryView.from_buffer(buffer, (4,), dtype="int32").as_tensor_map((4,))
+
+
+@pytest.mark.parametrize("describe", [texture_of, pytest.param(tensor_map_of, marks=pytest.mark.hopper)])
+def test_a_cycle_through_a_description_of_an_owners_memory_is_collected(stream, describe):
+    model = Model(stream, filled(0, stream, size=16))
+    model.description = held = describe(Buffer.from_handle(model.out.handle, 16, owner=model))
+    alive = weakref.ref(model)
+    del model
+    gc.collect()
+    assert alive().description is held
+    del held
+    gc.collect()
+    assert alive() is None
+
+
 HOLDERS = {
     "the buffer": lambda stream, buffer: buffer,
     "a slice": lambda stream, buffer: buffer[:4],
     "a view": lambda stream, buffer: view_of(buffer),
     "a prepared launch": lambda stream, buffer: PreparedLaunch(stream, ONE, kernel(COPY), buffer, buffer),
+    "a texture": lambda stream, buffer: texture_of(buffer),
+    "a tensor map": pytest.param(lambda stream, buffer: tensor_map_of(buffer), marks=pytest.mark.hopper),
     "a closure": lambda stream, buffer: lambda: buffer,
 }
 
@@ -177,7 +202,7 @@ HOLDERS = {
 @pytest.mark.parametrize("hold", HOLDERS.values(), ids=HOLDERS)
 def test_a_resource_that_holds_its_own_buffer_frees_it_and_then_ends(stream, hold):
     resource = Lending(log := [])
-    buffer = filled(7, stream, resource)
+    buffer = filled(7, stream, resource, 16)
     resource.held = hold(stream, buffer)
     del resource
     gc.collect()
@@ -185,6 +210,24 @@ def test_a_resource_that_holds_its_own_buffer_frees_it_and_then_ends(stream, hol
     del buffer
     gc.collect()
     assert log == ["freed", "ended"]
+
+
+def test_a_cycle_frees_a_part_before_the_whole_and_both_before_any_finalize(stream):
+    class Arena(Lending):
+        def allocate(self, size, *, stream):
+            return Buffer.from_handle(self.slab.handle, size, mr=self, stream=stream)
+
+        def deallocate(self, ptr, size, *, stream):
+            self.log.append(value_of(self.slab, stream))
+
+    older = Lending(log := [])
+    weakref.finalize(older, log.append, "finalized")
+    arena = Arena(log)
+    arena.slab = filled(7, stream, older)
+    arena.part = arena.allocate(4, stream=stream)
+    del older, arena
+    gc.collect()
+    assert log == [7, "freed", "finalized", "ended", "ended"]
 
 
 def test_a_resources_cycle_waits_for_work_on_other_streams(device, stream):

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use cupria::{Interleave, L2Promotion, Swizzle, TensorBox, TensorMap, TensorMapOptions, TensorMapType};
+use cupria::{SharedOwner, Trace, Tracer};
 use cupria_py_interpreter::cell::Guarded;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple, PyType};
 
 use crate::argument;
+use crate::cycles::{Core, Wrapper};
 use crate::device::Device;
 use crate::error::{OrRaise, detached, no_constructor, type_name};
 use crate::interpreter::PythonOwner;
@@ -109,7 +111,26 @@ fn from_keywords(py: Python<'_>, keywords: Option<&Bound<'_, PyDict>>) -> PyResu
 /// A map, and the view whose producer its launches come after.
 pub struct Described {
     pub map: TensorMap,
-    pub view: PythonOwner,
+    pub view: Arc<PythonOwner>,
+}
+
+/// A second reference to what a descriptor holds, which the collector must not count.
+#[derive(Clone)]
+struct Shown(Arc<Described>);
+
+impl Trace for Shown {
+    fn trace(&self, tracer: &mut dyn Tracer) {
+        tracer.shared(Arc::as_ptr(&self.0).addr(), Arc::strong_count(&self.0) - 1, &mut |tracer| {
+            self.0.map.trace(tracer);
+            tracer.owner(&(self.0.view.clone() as SharedOwner));
+        });
+    }
+}
+
+impl Wrapper for TensorMapDescriptor {
+    fn with_core(&self, py: Python<'_>, look: &mut dyn FnMut(&dyn Core)) {
+        look(&Shown(self.described.get(py)));
+    }
 }
 
 /// A launch argument for a `const __grid_constant__ CUtensorMap` parameter, from
@@ -150,7 +171,7 @@ impl TensorMapDescriptor {
         let summary =
             format!("TensorMapDescriptor({kind}, rank={rank}, dtype={data_type}, swizzle={swizzle})");
         Ok(Self {
-            described: Guarded::new(Arc::new(Described { map, view: PythonOwner::new(view) })),
+            described: Guarded::new(Arc::new(Described { map, view: PythonOwner::new(view).into() })),
             summary,
         })
     }
@@ -251,7 +272,7 @@ impl TensorMapDescriptor {
         let held = held_by_map(&view)?;
         let former = self.described.get(py);
         let map = detached(py, || former.map.moved_to(&held))?;
-        drop(self.described.replace(py, Arc::new(Described { map, view: PythonOwner::new(&view) })));
+        drop(self.described.replace(py, Arc::new(Described { map, view: PythonOwner::new(&view).into() })));
         Ok(())
     }
 
@@ -259,6 +280,10 @@ impl TensorMapDescriptor {
     #[getter]
     fn device<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         Device::wrap(py, self.described.get(py).map.device())
+    }
+
+    fn __traverse__(&self, visit: pyo3::PyVisit<'_>) -> Result<(), pyo3::PyTraverseError> {
+        self.report(&visit)
     }
 
     fn __repr__(&self) -> &str {

@@ -402,6 +402,12 @@ impl TensorMap {
     }
 }
 
+impl crate::Trace for TensorMap {
+    fn trace(&self, tracer: &mut dyn crate::Tracer) {
+        self.memory.iter().for_each(|operand| operand.trace(tracer));
+    }
+}
+
 impl Argument for TensorMap {
     fn value(&self) -> Value<'_> {
         Value::Bytes(self.as_bytes())

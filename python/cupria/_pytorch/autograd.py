@@ -1,5 +1,6 @@
 """Keeps autograd from computing a gradient as if a kernel or a copy had not run."""
 
+import sys
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
@@ -54,8 +55,12 @@ def nodes_of(tensor: torch.Tensor) -> set[Any]:
     return seen
 
 
-def leaves_of(nodes: set[Any]) -> list[torch.Tensor]:
-    return [node.variable for node in nodes if hasattr(node, "variable")]
+def _held_leaves(nodes: set[Any]) -> list[torch.Tensor]:
+    """Those that the program still holds. Two histories would else keep each other's leaves for ever."""
+    unheld = torch.empty(0, device="cpu", requires_grad=True).clone().grad_fn.next_functions[0][0]
+    leaves = [node.variable for node in [unheld, *nodes] if hasattr(node, "variable")]
+    counts = [sys.getrefcount(each) for each in leaves]
+    return [each for each, count in zip(leaves, counts, strict=True) if count > counts[0]]
 
 
 def _has_kernel(history: set[Any]) -> bool:
@@ -67,10 +72,11 @@ def _without_kernels(tensor: torch.Tensor) -> "list[weakref.ref[torch.Tensor]]":
     nodes = nodes_of(tensor)
     if not _has_kernel(nodes):
         return [weakref.ref(tensor)]
+    leaves = _held_leaves(nodes)
     given = [reference() for node in nodes for reference in getattr(node, "cupria_inputs", ())]
     alive = {id(each): each for each in given if each is not None}
-    first_inputs = [each for each in alive.values() if not _has_kernel(nodes_of(each))]
-    return [weakref.ref(each) for each in [*leaves_of(nodes), *first_inputs]]
+    first_inputs = [each for each in alive.values() if not (each.is_leaf or _has_kernel(nodes_of(each)))]
+    return [weakref.ref(each) for each in [*leaves, *first_inputs]]
 
 
 def _follows_all(output: torch.Tensor, inputs: list[torch.Tensor]) -> bool:

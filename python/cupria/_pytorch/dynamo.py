@@ -87,7 +87,12 @@ JitKernel._trace_as("__getitem__", _subscript)
 substitute_in_graph(jit, skip_signature_check=True)(_jit)
 
 # Native code calls these, even between two graphs of a compiled function.
-tracing.take = torch.compiler.disable(tracing.take)
-tracing.is_tracing = torch.compiler.disable(tracing.is_tracing)
-keys.key_of = torch.compiler.disable(keys.key_of)
-workspace.weaken_histories = torch.compiler.disable(workspace.weaken_histories)
+for _owner, _names in (
+    (tracing, ["take", "is_tracing"]),
+    (keys, ["key_of"]),
+    (workspace, ["weaken_histories"]),
+    (workspace.History, ["__init__", "__bool__", "end"]),
+    (workspace.CheckedWork, ["__init__", "add_history"]),
+):
+    for _name in _names:
+        setattr(_owner, _name, torch.compiler.disable(getattr(_owner, _name)))

@@ -6,6 +6,7 @@ Its `layout` is a literal of the call's arguments and keywords:
 - "u0" is the first of `integers`, plus 2**64.
 - "w0 3:2" is a view of "w0" with 2 axes. Its offset, extents and strides start at index 3 of `integers`.
 - A list is a complex number, and a dict within the keywords is a `LaunchConfig`.
+- The keyword "is_grad_enabled" is the mode in which the call was compiled. A compiled graph runs without it.
 """
 
 import ast
@@ -16,6 +17,7 @@ from typing import Any, NoReturn
 import torch
 
 from cupria._pytorch.keys import kernel_of
+from cupria._pytorch.workspace import HISTORIES
 from cupria.core import LaunchConfig
 
 _Lists = Sequence[Sequence[Any]]
@@ -67,8 +69,25 @@ def _readers(layout: str) -> tuple[Callable[[_Lists], Any], Callable[[_Lists], A
 
 def _launch(*operands: Any) -> None:
     *_, key, layout = operands
-    arguments, keywords = _readers(layout)
-    kernel_of(key)(*arguments(operands), **keywords(operands))
+    read_arguments, read_keywords = _readers(layout)
+    arguments, keywords = read_arguments(operands), read_keywords(operands)
+    if keywords.pop("is_grad_enabled", False) and HISTORIES and not torch.is_grad_enabled():
+        _launch_with_grad_enabled(kernel_of(key), arguments, keywords)
+    else:
+        kernel_of(key)(*arguments, **keywords)
+
+
+def _launch_with_grad_enabled(kernel: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> None:
+    """No tensor of the graph needs a gradient here, but a `__constant__` variable may have come to."""
+    aliases = [each.detach() if isinstance(each, torch.Tensor) else each for each in arguments]
+    with torch.enable_grad():
+        kernel(*aliases, **keywords)
+    if any(isinstance(each, torch.Tensor) and each.requires_grad for each in aliases):
+        raise RuntimeError(
+            "autograd has no gradient for a kernel that reads a __constant__ variable which was set from a "
+            "tensor that requires one; set it under torch.no_grad(), and if you need the gradient, do that "
+            "and call the kernel in a torch.autograd.Function"
+        )
 
 
 def _launch_nothing(written: list[torch.Tensor], *_: object) -> None:

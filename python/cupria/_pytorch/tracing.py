@@ -155,6 +155,8 @@ def record(key: str, arguments: tuple[object, ...], keywords: dict[str, object],
                 f"PyTorch's graph cannot hold argument {position + 1} of the kernel; pass a tensor, "
                 "a Python number, a tuple of numbers, bytes or None"
             )
+    if torch.compiler.is_dynamo_compiling() and torch.is_grad_enabled() and not is_exported:
+        keywords = {**keywords, "is_grad_enabled": True}
     keyword_layout = _keyword_layout(keywords, integers, floats, is_exported)
     if keyword_layout is None:
         return "the dimensions of a launch in PyTorch's graph must be integers"

@@ -3,7 +3,6 @@
 import contextlib
 import weakref
 from collections import defaultdict
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -43,22 +42,20 @@ class History:
         return stand_in
 
 
-def check_work(work: str, written: list[Any], read: list[Any]) -> Callable[[], None]:
-    """The same as for tensors alone, with a History for each workspace."""
-    stand_ins = {each: each.stand_in() for each in [*written, *read] if isinstance(each, History)}
-    as_tensors = (
-        [stand_ins[each] if isinstance(each, History) else each for each in those]
-        for those in (written, read)
-    )
-    add_to_tensors = autograd.check_work(work, *as_tensors)
+class CheckedWork:
+    """A kernel or a copy that autograd allows. It has tensors, and a History for each workspace."""
 
-    def add_history() -> None:
-        add_to_tensors()
-        for history in [each for each in written if isinstance(each, History)]:
-            if stand_ins[history].requires_grad:
-                history.state = (work, stand_ins[history])
+    def __init__(self, work: str, written: list[Any], read: list[Any]) -> None:
+        stand_ins = {id(each): each.stand_in() for each in [*written, *read] if isinstance(each, History)}
+        as_tensors = ([stand_ins.get(id(each), each) for each in those] for those in (written, read))
+        self.add_to_tensors = autograd.check_work(work, *as_tensors)
+        self.states = {each: (work, stand_ins[id(each)]) for each in written if isinstance(each, History)}
 
-    return add_history
+    def add_history(self) -> None:
+        self.add_to_tensors()
+        for history, state in self.states.items():
+            if state[1].requires_grad:
+                history.state = state
 
 
 def _tensors_by_node(objects: list[Any]) -> dict[Any, list[torch.Tensor]]:
@@ -81,6 +78,7 @@ def weaken_histories(objects: list[Any]) -> None:
                 by_node = by_node or _tensors_by_node(objects)
                 nodes = autograd.nodes_of(stand_in)
                 alive = [each for node in nodes for each in by_node.get(node, ()) if each is not stand_in]
+                alive += [node.variable for node in nodes if hasattr(node, "variable")]
                 # Another thread may have written the workspace meanwhile.
                 if history.state is state:
-                    history.state = (work, [weakref.ref(each) for each in autograd.leaves_of(nodes) + alive])
+                    history.state = (work, [weakref.ref(each) for each in alive])

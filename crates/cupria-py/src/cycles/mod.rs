@@ -25,12 +25,15 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyCFunction, PyDict, PyList, PyWeakrefReference};
 use pyo3::{PyClass, PyTraverseError, PyVisit};
 
+use self::resources::{free_when_garbage, reached_from_resources, resources_behind};
 use crate::foreign::torch::workspace::{has_any_history, weaken_histories};
 use crate::graph::{ExecutableGraphNode, Graph, GraphBuilder, GraphNode, Place};
 use crate::interpreter::PythonOwner;
 use crate::launch::{HostFunction, PreparedLaunch};
 use crate::memory::{Buffer, PythonResource};
 use crate::stream::Stream;
+use crate::tensor_map::TensorMapDescriptor;
+use crate::texture::TextureObject;
 use crate::view::StridedMemoryView;
 
 /// One of the core's objects, which can be polled without the GIL through a handle of its own.
@@ -73,7 +76,7 @@ fn for_each_core<'py>(
         pyo3::ffi::PyType_HasFeature(object.get_type_ptr(), pyo3::ffi::Py_TPFLAGS_HEAPTYPE) != 0
     };
     for object in objects.iter().filter(may_be_ours) {
-        try_each!(object: Buffer, Stream, StridedMemoryView, PreparedLaunch, Graph, GraphBuilder, Place, GraphNode, ExecutableGraphNode);
+        try_each!(object: Buffer, Stream, StridedMemoryView, PreparedLaunch, Graph, GraphBuilder, Place, GraphNode, ExecutableGraphNode, TextureObject, TensorMapDescriptor);
     }
 }
 
@@ -94,7 +97,7 @@ fn held_by(owner: &SharedOwner) -> Option<&PythonOwner> {
         let function: &dyn std::any::Any = &**owner.downcast_ref::<Box<dyn cupria::graph::HostFunction>>()?;
         function.downcast_ref().map(HostFunction::held)
     };
-    let resource = || owner.downcast_ref().map(|resource: &PythonResource| &resource.0);
+    let resource = || owner.downcast_ref().map(|resource: &PythonResource| &resource.object);
     owner.downcast_ref().or_else(function).or_else(resource)
 }
 
@@ -213,9 +216,13 @@ impl Tracer for Polling {
     }
 }
 
-fn mirror(objects: &Bound<'_, PyList>, in_cycles: HashSet<usize>) -> PyResult<Mirror> {
+/// Of the `resources`, it reports those that may be in a cycle with their buffers.
+fn mirror(objects: &Bound<'_, PyList>, resources: &HashSet<usize>) -> PyResult<Mirror> {
     let py = objects.py();
     let mut mirror = Mirror::default();
+    let reached = if resources.is_empty() { PyList::empty(py) } else { reached_from_resources(objects)? };
+    let in_cycles =
+        resources_behind(&reached).into_keys().filter(|found| resources.contains(found)).collect();
     let (nodes, current, reported, buffers, buffers_in_cycles) = Default::default();
     let mut mirroring =
         Mirroring { py, nodes, current, reported, buffers, in_cycles, buffers_in_cycles, outcome: Ok(()) };
@@ -229,51 +236,40 @@ fn mirror(objects: &Bound<'_, PyList>, in_cycles: HashSet<usize>) -> PyResult<Mi
     mirroring.outcome?;
     let hidden = mirroring.nodes.into_values().filter(|node| node.is_in_use || node.unseen_references != 0);
     mirror.held_from_outside.extend(hidden.filter_map(|node| Some(node.list?.into_any().unbind())));
-    // A finaliser may destroy the stream or the resource, but the callbacks of weak references come before any.
-    let streams = mirroring.buffers.into_iter().map(|found| (found, leave_stream as Callback));
-    let resources = mirroring.buffers_in_cycles.into_iter().map(|found| (found, free_early as Callback));
-    for ((buffer, owner), callback) in streams.chain(resources) {
+    // A finaliser may destroy the stream, but the callbacks of weak references come before any finaliser.
+    for (buffer, owner) in mirroring.buffers {
         let Some(reported) = mirroring.reported.get(&owner) else { continue };
-        let call =
-            PyCFunction::new_closure(py, None, None, move |arguments, _| callback(arguments.py(), &buffer))?;
-        mirror.callbacks.push(PyWeakrefReference::new_with(reported, call)?.unbind());
+        let leave = PyCFunction::new_closure(py, None, None, move |arguments, _| {
+            crate::error::detached(arguments.py(), || buffer.leave_free_stream())
+        })?;
+        mirror.callbacks.push(PyWeakrefReference::new_with(reported, leave)?.unbind());
+    }
+    let with_reported =
+        |(buffer, resource)| Some((buffer, mirroring.reported.get(&resource)?.clone().into_any()));
+    let buffers: Vec<_> = mirroring.buffers_in_cycles.into_iter().filter_map(with_reported).collect();
+    if !buffers.is_empty() {
+        mirror.callbacks.extend(free_when_garbage(buffers, &reached)?);
     }
     Ok(mirror)
 }
 
-/// What is done to a buffer that the collector has found to be garbage.
-type Callback = fn(Python<'_>, &cupria::Buffer) -> PyResult<()>;
-
-fn leave_stream(py: Python<'_>, buffer: &cupria::Buffer) -> PyResult<()> {
-    crate::error::detached(py, || buffer.leave_free_stream())
-}
-
-fn free_early(py: Python<'_>, buffer: &cupria::Buffer) -> PyResult<()> {
-    let Some(resource) = buffer.resource() else { return Ok(()) };
-    let references = Arc::strong_count(resource);
-    // SAFETY: no thread can reach the buffer but through a finaliser, whose work on it is refused.
-    unsafe { buffer.free_before_drop() };
-    // Another thread has just begun a capture, which the free waits for. So this collection must not empty the resource.
-    if let Some(python) = resources::as_python(resource).filter(|_| Arc::strong_count(resource) > references)
-    {
-        let object = python.0.bind(py).unbind();
-        MIRROR.lock().held_from_outside.push(object);
-    }
-    Ok(())
-}
-
 /// A collection can start in code that has no `__import__`, such as a named tuple's `__new__`.
-struct GcModule {
+struct GcFunctions {
     get_objects: Py<PyAny>,
     get_referents: Py<PyAny>,
+    count_weak_references: Py<PyAny>,
 }
 
-impl GcModule {
+impl GcFunctions {
     fn get(py: Python<'_>) -> PyResult<&'static Self> {
-        static MODULE: PyOnceLock<GcModule> = PyOnceLock::new();
-        let function = |name| PyResult::Ok(py.import("gc")?.getattr(name)?.unbind());
+        static MODULE: PyOnceLock<GcFunctions> = PyOnceLock::new();
+        let function = |module, name| PyResult::Ok(py.import(module)?.getattr(name)?.unbind());
         cached(py, &MODULE, || {
-            Ok(Self { get_objects: function("get_objects")?, get_referents: function("get_referents")? })
+            Ok(Self {
+                get_objects: function("gc", "get_objects")?,
+                get_referents: function("gc", "get_referents")?,
+                count_weak_references: function("_weakref", "getweakrefcount")?,
+            })
         })
     }
 }
@@ -285,11 +281,11 @@ fn around_collection(phase: &str, details: &Bound<'_, PyDict>) -> PyResult<()> {
     let is_full = || details.get_item("generation")?.map_or(Ok(false), |generation| generation.eq(2));
     let is_concerned = PythonOwner::is_any_alive() || has_any_history();
     if phase == "start" && is_concerned && !gil::is_finalizing() && is_full()? {
-        let objects = GcModule::get(py)?.get_objects.bind(py).call0()?.cast_into()?;
+        let objects = GcFunctions::get(py)?.get_objects.bind(py).call0()?.cast_into()?;
         weaken_histories(&objects)?;
         let mut cores = Vec::new();
         for_each_core(&objects, |_, _, core| cores.push(core.share()));
-        let mut resources = py.detach(move || {
+        let resources = py.detach(move || {
             let mut polling = Polling::default();
             if !cupria_sys::driver::forked() {
                 cupria::run_deferred();
@@ -298,10 +294,7 @@ fn around_collection(phase: &str, details: &Bound<'_, PyDict>) -> PyResult<()> {
             polling.resources
         });
         // From here to the collection no other thread runs, so no new holder or use goes unseen.
-        if !resources.is_empty() {
-            resources = &resources & &resources::in_cycles(&objects)?;
-        }
-        next = mirror(&objects, resources)?;
+        next = mirror(&objects, &resources)?;
     }
     let former = std::mem::replace(&mut *MIRROR.lock(), next);
     drop(former);
@@ -314,7 +307,7 @@ pub fn watch(py: Python<'_>) {
     static IS_WATCHING: AtomicBool = AtomicBool::new(false);
     if !IS_WATCHING.load(Ordering::Relaxed) && !IS_WATCHING.swap(true, Ordering::Relaxed) {
         let register = || {
-            GcModule::get(py)?;
+            GcFunctions::get(py)?;
             py.import("gc")?
                 .getattr("callbacks")?
                 .call_method1("append", (wrap_pyfunction!(around_collection, py)?,))

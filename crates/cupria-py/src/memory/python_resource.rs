@@ -1,5 +1,7 @@
 //! The way the core calls a memory resource that is written in Python.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use cupria::Placement;
 use cupria_py_interpreter::gil;
 use pyo3::prelude::*;
@@ -10,13 +12,22 @@ use crate::interpreter::PythonOwner;
 use crate::stream::Stream;
 
 /// A resource written in Python. Its buffers come from its own `allocate`, so the core only frees them.
-pub struct PythonResource(pub PythonOwner);
+pub struct PythonResource {
+    pub object: PythonOwner,
+    /// Each buffer has a `PythonResource` of its own, and a later one has a higher number.
+    pub serial: u64,
+}
 
 impl PythonResource {
+    pub fn new(object: &Bound<'_, MemoryResource>) -> Self {
+        static SERIALS: AtomicU64 = AtomicU64::new(0);
+        Self { object: PythonOwner::new(object), serial: SERIALS.fetch_add(1, Ordering::Relaxed) }
+    }
+
     fn call<T>(&self, call: impl FnOnce(Bound<'_, PyAny>) -> PyResult<T>) -> Option<cupria::Result<T>> {
         gil::attach(|py| {
             gil::keeping_exception(py, || {
-                call(self.0.bind(py)).map_err(|error| cupria::Error::state(error.to_string()))
+                call(self.object.bind(py)).map_err(|error| cupria::Error::state(error.to_string()))
             })
         })
     }

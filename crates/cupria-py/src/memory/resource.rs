@@ -16,7 +16,6 @@ use super::python_resource::PythonResource;
 use super::{Buffer, LegacyManagedMemoryResource, LegacyPinnedMemoryResource, address_of};
 use crate::device::Device;
 use crate::error::{OrRaise, detached};
-use crate::interpreter::PythonOwner;
 use crate::stream;
 use crate::tuning::watch;
 
@@ -90,7 +89,7 @@ impl MemoryResource {
 
     /// The resource as the core calls it.
     pub fn for_core(this: &Bound<'_, Self>) -> Native {
-        Self::unchanged(this).unwrap_or_else(|| Arc::new(PythonResource(PythonOwner::new(this))))
+        Self::unchanged(this).unwrap_or_else(|| Arc::new(PythonResource::new(this)))
     }
 
     #[inline(always)]

@@ -7,6 +7,7 @@ use pyo3::prelude::*;
 use super::closable_methods;
 use super::options::{TEXTURE_OPTIONS, read_texture};
 use super::resource::ResourceDescriptor;
+use crate::cycles::{Core, Wrapper};
 use crate::device::Device;
 use crate::error::expected;
 
@@ -58,6 +59,12 @@ impl TextureObject {
     }
 }
 
+impl Wrapper for TextureObject {
+    fn with_core(&self, py: Python<'_>, look: &mut dyn FnMut(&dyn Core)) {
+        self.inner.try_open(py).iter().for_each(|texture| look(&**texture));
+    }
+}
+
 impl SurfaceObject {
     pub fn create(device: &Device, resource: &Bound<'_, PyAny>) -> PyResult<Self> {
         let py = resource.py();
@@ -71,6 +78,12 @@ impl SurfaceObject {
 closable_methods!(TextureObject from "Device.create_texture_object" {
     fn __repr__(&self) -> String {
         format!("TextureObject(handle={:#x})", self.handle())
+    }
+
+    fn __traverse__(&self, visit: pyo3::PyVisit<'_>) -> Result<(), pyo3::PyTraverseError> {
+        visit.call(&self.resource)?;
+        visit.call(&self.options)?;
+        self.report(&visit)
     }
 });
 

@@ -36,6 +36,7 @@ struct KernelState {
     name: String,
     library: Option<Arc<Library>>,
     variables: Accesses,
+    writes_surfaces: Option<bool>,
 }
 
 /// A kernel in one context.
@@ -84,6 +85,7 @@ impl Kernel {
             name,
             library,
             variables,
+            writes_surfaces: traits.writes_surfaces,
         }))
     }
 
@@ -173,6 +175,12 @@ impl Kernel {
             CxxType::Value(_) => Some(false),
             CxxType::Unknown => None,
         }
+    }
+
+    /// Whether it writes to any surface, if its PTX tells.
+    #[doc(hidden)]
+    pub fn writes_surfaces(&self) -> Option<bool> {
+        self.0.writes_surfaces
     }
 
     /// The type of the numbers that the parameter at `position` points to, if that is known.

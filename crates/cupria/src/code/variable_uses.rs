@@ -8,7 +8,7 @@ pub(super) type Accesses = BTreeMap<String, bool>;
 /// The body of each function, with its symbol if it is a kernel.
 pub(crate) fn bodies(ptx: &str) -> impl Iterator<Item = (Option<&str>, &str)> {
     ptx.split_inclusive("\n}\n").filter(|part| part.ends_with("\n}\n")).map(|part| {
-        let (head, body) = part.split_once("\n{\n").unwrap_or(("", part));
+        let (head, body) = part.split_once("\n{").unwrap_or(("", part));
         (head.split_once(".entry ").and_then(|(_, rest)| rest.split('(').next()), body)
     })
 }
@@ -32,7 +32,12 @@ impl VariableUses {
             uses.of_functions.extend(variables.iter().map(|symbol| (symbol.clone(), false)));
             return uses;
         }
-        let integers: HashSet<_> = ptx.lines().filter_map(declared_integer).collect();
+        let declared = Vec::from_iter(ptx.lines().filter_map(Declaration::of));
+        let names = |is_wanted: fn(&&Declaration<'_>) -> bool| -> HashSet<_> {
+            declared.iter().filter(is_wanted).map(|declared| declared.name).collect()
+        };
+        let integers = names(|declared| declared.is_integer);
+        let constants = names(|declared| declared.is_constant);
         let mut symbols = HashMap::new();
         for symbol in variables.iter().filter(|symbol| !integers.contains(symbol.as_str())) {
             symbols.entry(symbol.clone()).or_insert(symbol.as_str());
@@ -46,6 +51,9 @@ impl VariableUses {
             };
             follow_addresses(body, &symbols, accesses);
         }
+        for (symbol, is_written) in uses.of_kernels.values_mut().flatten().chain(&mut uses.of_functions) {
+            *is_written &= !constants.contains(symbol.as_str());
+        }
         uses
     }
 
@@ -58,12 +66,23 @@ impl VariableUses {
     }
 }
 
-/// The name in a line such as `.global .align 4 .u32 count;`.
-fn declared_integer(line: &str) -> Option<&str> {
-    let mut words = words(line).skip_while(|word| ["visible", "weak", "extern"].contains(word));
-    words.next().filter(|space| ["global", "const"].contains(space))?;
-    words.find(|word| ["u8", "u16", "u32", "u64", "s8", "s16", "s32", "s64"].contains(word))?;
-    words.next()
+/// A line such as `.global .align 4 .u32 count;`. An array's type is always bytes.
+struct Declaration<'a> {
+    name: &'a str,
+    is_constant: bool,
+    is_integer: bool,
+}
+
+impl<'a> Declaration<'a> {
+    fn of(line: &'a str) -> Option<Self> {
+        let mut words = words(line).skip_while(|word| ["visible", "weak", "extern"].contains(word));
+        let space = words.next().filter(|space| ["global", "const"].contains(space))?;
+        let is_type = |word: &&str| {
+            word.strip_prefix(['b', 'f', 's', 'u']).is_some_and(|bits| bits.parse::<u8>().is_ok())
+        };
+        let is_integer = words.find(is_type)?.starts_with(['s', 'u']);
+        Some(Self { name: words.next()?, is_constant: space == "const", is_integer })
+    }
 }
 
 fn follow_addresses<'a>(body: &'a str, symbols: &HashMap<String, &'a str>, accesses: &mut Accesses) {
@@ -71,12 +90,15 @@ fn follow_addresses<'a>(body: &'a str, symbols: &HashMap<String, &'a str>, acces
     let mut pointers = HashMap::new();
     for line in body.lines() {
         let mut tokens = line.split_whitespace().skip_while(|token| token.starts_with('@'));
-        let operation = tokens.next().and_then(|opcode| words(opcode).next()).unwrap_or_default();
+        let opcode = tokens.next().unwrap_or_default();
         let variable_in =
             |text| words(text).find_map(|word| symbols.get(word).or(pointers.get(word)).copied());
         let Some(variable) = variable_in(line) else { continue };
         accesses.entry(variable.to_owned()).or_default();
-        match operation {
+        match words(opcode).next().unwrap_or_default() {
+            // A function may write through an address that it is passed. A debug build's `atomicAdd` is one.
+            "st" if opcode.starts_with("st.param") => drop(accesses.insert(variable.to_owned(), true)),
+            "atom" | "red" if words(opcode).any(|word| ["u32", "s32", "u64", "s64"].contains(&word)) => {}
             "st" | "atom" | "red" => {
                 let written = line.split(['[', ']']).nth(1).and_then(variable_in);
                 accesses.extend(written.map(|variable| (variable.to_owned(), true)));
@@ -109,7 +131,7 @@ mod tests {
 \t@%p1 st.global.f32 [%rd2], %f1;
 }
 .visible .entry load(.param .u64 x)
-{
+{ .reg .u64 %__cupria_at_sums; ld.const.u64 %__cupria_at_sums, [__cupria_at_sums];
 \tadd.s64 %rd2, %__cupria_at_sums, %rd9;
 \tld.global.f32 %f1, [%rd2];
 \tst.global.f32 [%rd3], %f1;
@@ -125,6 +147,7 @@ mod tests {
     fn a_kernel_writes_only_the_variables_that_it_stores_to() {
         assert_eq!(accesses(PTX, "store"), r#"{"scale": false, "sums": true, "table": false}"#);
         assert_eq!(accesses(PTX, "load"), r#"{"scale": false, "sums": false}"#);
+        assert_eq!(accesses(PTX, "other"), r#"{"scale": false}"#);
     }
 
     #[test]

@@ -61,6 +61,8 @@ pub(crate) struct Traits {
     reads_grid_id: bool,
     /// Its module has nothing by which it could see another stream or the host write to memory.
     never_spins: bool,
+    /// Unknown if it calls a function that may.
+    pub(crate) writes_surfaces: Option<bool>,
 }
 
 /// Parts of the instructions that a kernel polls memory with, and the sign of code that the PTX does not show.
@@ -68,7 +70,7 @@ const SIGNS_OF_POLLING: [&str; 9] =
     [".volatile", ".acquire", ".relaxed", ".cv.", ".cg.", "atom.", "membar.", "fence.", ".extern .func"];
 
 impl Traits {
-    /// By symbol, for the kernels of a compiler's PTX that have any.
+    /// By symbol, for the kernels of a compiler's PTX.
     pub(crate) fn of_kernels(ptx: &str) -> HashMap<String, Self> {
         const MOST_ARRAYS: usize = 16;
         fn declared_name(rest: &str) -> Option<&str> {
@@ -77,6 +79,8 @@ impl Traits {
         let arrays: Vec<_> =
             ptx.split(".extern .shared ").skip(1).take(MOST_ARRAYS).filter_map(declared_name).collect();
         let never_spins = !SIGNS_OF_POLLING.iter().any(|sign| ptx.contains(sign));
+        let has_surface_write = |text: &str| text.contains("sust.") || text.contains("sured.");
+        let may_call_surface_write = has_surface_write(ptx) || ptx.contains(".extern .func");
         let read = |entry: &str| {
             let (symbol, rest) = entry.split_once('(')?;
             let body = rest.split("\n}\n").next()?;
@@ -88,8 +92,10 @@ impl Traits {
                 synchronizes_grid: body.contains("%envreg"),
                 reads_grid_id: body.contains("%gridid"),
                 never_spins,
+                writes_surfaces: Some(has_surface_write(body))
+                    .filter(|&does| does || !(may_call_surface_write && body.contains("call"))),
             };
-            (traits != Self::default()).then(|| (symbol.to_owned(), traits))
+            Some((symbol.to_owned(), traits))
         };
         ptx.split(".entry ").skip(1).filter_map(read).collect()
     }
@@ -233,7 +239,10 @@ mod tests {
             ".extern .shared .align 16 .b8 tile[];\n.entry _Z3sumv()\n{\n mov.u32 %r1, tile;\n}\n\
              .entry all()\n{\n mov.u32 %r1, %envreg2;\n}\n.entry plain()\n{\n}\n",
         );
-        assert_eq!(traits["plain"], Traits { never_spins: true, ..Traits::default() });
+        assert_eq!(
+            traits["plain"],
+            Traits { never_spins: true, writes_surfaces: Some(false), ..Traits::default() }
+        );
         let [sum, all] = ["_Z3sumv", "all"].map(|name| Record::new(name, traits[name]));
         let text = |flags: u32| {
             let entries = [sum.number << FLAG_BITS | flags, GRAPH, 0, all.number << FLAG_BITS | flags];

@@ -330,7 +330,7 @@ impl Buffer {
     pub(crate) fn check_is_valid(&self) -> Result<()> {
         if self.uses().is_gone() {
             return Err(Error::state(if self.resource().is_some() {
-                "the buffer has been freed by the garbage collector, since it was in a cycle with its memory resource"
+                "the buffer has been freed by the garbage collector, since it was in a cycle with a memory resource"
             } else {
                 "the memory is that of an OpenGL resource which has been unmapped since. Its address may change \
                  with each mapping, so make views, textures, prepared launches and graphs anew after each map"

@@ -47,6 +47,11 @@ struct Owned<H: Copy + Send + 'static> {
     bytes: Option<usize>,
 }
 
+/// The memory of a texture or a surface, if `owner` is that of its handle.
+pub(crate) fn memory_held_by(owner: &SharedOwner) -> Option<&Operand> {
+    owner.downcast_ref::<Owned<u64>>()?.memory.as_ref()
+}
+
 impl<H: Copy + Default + Send> Owned<H> {
     /// # Safety
     /// `destroy` must be the function that ends what `create` makes.

@@ -5,7 +5,7 @@ use cupria_sys::driver::{self, CUDA_TEXTURE_DESC, CUaddress_mode, CUfilter_mode}
 use super::resource::Memory;
 use super::{ArrayFormat, OpaqueArray, Owned, TextureResource};
 use crate::track::Operand;
-use crate::{Argument, Context, Device, Error, Result, Submission, Value};
+use crate::{Argument, Context, Device, Error, Result, Submission, Trace, Tracer, Value};
 
 /// What a coordinate outside the texture reads.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -181,6 +181,12 @@ objects! {
     Texture
     /// A launch argument for a `cudaSurfaceObject_t`.
     Surface
+}
+
+impl Trace for Texture {
+    fn trace(&self, tracer: &mut dyn Tracer) {
+        self.operands.iter().for_each(|operand| operand.trace(tracer));
+    }
 }
 
 impl Surface {

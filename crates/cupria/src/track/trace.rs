@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{SharedOwner, Uses};
+use crate::texture::memory_held_by;
 use crate::{Buffer, MemoryResource};
 
 /// An object that may hold [owners](super::Owner).
@@ -47,9 +48,12 @@ pub(crate) fn trace_arc<T: ?Sized>(
 
 impl Trace for SharedOwner {
     fn trace(&self, tracer: &mut dyn Tracer) {
-        trace_arc(self, tracer, |owner, tracer| match owner.downcast_ref::<Buffer>() {
-            Some(buffer) => buffer.trace(tracer),
-            None => tracer.owner(self),
+        trace_arc(self, tracer, |owner, tracer| {
+            match (owner.downcast_ref::<Buffer>(), memory_held_by(self)) {
+                (Some(buffer), _) => buffer.trace(tracer),
+                (None, Some(memory)) => memory.trace(tracer),
+                (None, None) => tracer.owner(self),
+            }
         });
     }
 }

@@ -103,8 +103,8 @@ pub(super) fn workspaces_of<'a, 'py: 'a>(
     arguments: impl Iterator<Item = &'a Bound<'py, PyAny>>,
 ) -> impl Iterator<Item = (Workspace<'py>, Writes)> {
     let given = arguments.enumerate().filter_map(|(position, argument)| {
-        if let Some((workspace, writes)) = Workspace::behind_texture(argument) {
-            return Some((workspace, Some(writes)));
+        if let Some((workspace, is_surface)) = Workspace::behind_texture(argument) {
+            return Some((workspace, if is_surface { kernel.writes_surfaces() } else { Some(false) }));
         }
         let workspace = match kernel.pointee(position) {
             Some(number) if number.is_integer() => None,
@@ -224,7 +224,8 @@ impl<'py> Work<'py> {
             Vec::from_iter(chosen.map(|(operand, _)| operand))
         };
         let arguments = (name_of(kernel), those(false), those(true));
-        self.add_history = Some(workspace::module(py)?.call_method1("check_work", arguments)?);
+        let checked = workspace::module(py)?.call_method1("CheckedWork", arguments)?;
+        self.add_history = Some(checked.getattr("add_history")?);
         Ok(())
     }
 

@@ -95,7 +95,7 @@ impl<'py> Workspace<'py> {
         }
     }
 
-    /// The memory of a texture or a surface, and whether a kernel may write it.
+    /// The memory of a texture or a surface, and whether it is a surface.
     pub fn behind_texture(argument: &Bound<'py, PyAny>) -> Option<(Self, bool)> {
         let py = argument.py();
         match argument.cast::<TextureObject>() {

@@ -20,6 +20,7 @@ use super::{MemoryResource, address_of};
 use crate::argument;
 use crate::cycles::{Core, Wrapper};
 use crate::error::{OrRaise, detached, expected, no_constructor};
+use crate::foreign::torch::copy::{CheckedCopy, may_concern_buffers};
 use crate::host_view::HostView;
 use crate::interpreter::PythonOwner;
 use crate::pickling::{Reduced, check_version, reduced};
@@ -251,13 +252,19 @@ impl Buffer {
 
     /// Enqueues the filling of the buffer with a byte, or with a bytes-like value of 1, 2 or 4 bytes.
     #[pyo3(signature = (value, *, stream))]
-    fn fill(this: &Bound<'_, Self>, value: &Bound<'_, PyAny>, stream: &Bound<'_, PyAny>) -> PyResult<()> {
+    fn fill<'py>(
+        this: &Bound<'py, Self>,
+        value: &Bound<'py, PyAny>,
+        stream: &Bound<'_, PyAny>,
+    ) -> PyResult<()> {
         let py = stream.py();
         crate::tuning::watch::before_write(this)?;
         let buffer = &this.get().open(py)?.buffer;
         let stream = &*stream::accept(stream)?;
-        let value = fill_value(value)?;
-        detached(py, || buffer.fill(value, stream))
+        let pattern = fill_value(value)?;
+        let checked = may_concern_buffers().then(|| CheckedCopy::new(value, this)).transpose()?;
+        detached(py, || buffer.fill(pattern, stream))?;
+        checked.map_or(Ok(()), |checked| checked.note_enqueued(stream))
     }
 
     /// Exports the bytes as a vector of int8, which keeps the memory alive even after `close`.
