@@ -523,6 +523,17 @@ def test_two_histories_do_not_keep_each_others_leaves(stream, make):
         torch.autograd.grad((kept + y).sum(), kept)
 
 
+def test_a_leaf_that_only_cxx_holds_is_remembered_through_many_kernels(stream):
+    whole = torch.ones(4, requires_grad=True)
+    part, first, second = whole[:2], torch.zeros(2), torch.zeros(2)
+    launch(stream, PAIR, kernel(COPY), whole * 2, first)
+    del whole
+    for _ in range(40):
+        launch(stream, PAIR, kernel(COPY), first, second)
+        first, second = second, first
+    assert_is_refused(stream, part, first)
+
+
 def test_a_fill_with_no_gradient_ends_the_history_of_a_buffer(device, stream):
     buffer, y = device.allocate(8, stream=stream), torch.zeros(2)
     buffer.copy_from(torch.ones(2, requires_grad=True), stream=stream)

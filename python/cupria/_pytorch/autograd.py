@@ -59,7 +59,8 @@ def _held_leaves(nodes: set[Any]) -> list[torch.Tensor]:
     """Those that the program still holds. Two histories would else keep each other's leaves for ever."""
     unheld = torch.empty(0, device="cpu", requires_grad=True).clone().grad_fn.next_functions[0][0]
     leaves = [node.variable for node in [unheld, *nodes] if hasattr(node, "variable")]
-    counts = [sys.getrefcount(each) for each in leaves]
+    # A scripted module holds its parameters in C++.
+    counts = [sys.getrefcount(each) + each._use_count() for each in leaves]
     return [each for each, count in zip(leaves, counts, strict=True) if count > counts[0]]
 
 

@@ -9,7 +9,8 @@ import torch
 
 from cupria._pytorch import autograd
 
-HISTORIES: "weakref.WeakSet[History]" = weakref.WeakSet()
+# Unlike a WeakSet, this can be copied while another thread adds to it.
+HISTORIES: "set[weakref.ref[History]]" = set()
 # Those of other libraries' arrays, by the id of the array.
 HISTORIES_BY_ID: "dict[int, History]" = {}
 
@@ -20,7 +21,7 @@ class History:
     def __init__(self, array: object = None) -> None:
         # With the work that wrote it last: the stand-in, or else the tensors that it would follow.
         self.state: tuple[str, torch.Tensor | list[weakref.ref[torch.Tensor]]] = ("", [])
-        HISTORIES.add(self)
+        HISTORIES.add(weakref.ref(self, HISTORIES.discard))
         if array is not None and type(array).__weakrefoffset__:
             HISTORIES_BY_ID[id(array)] = self
             weakref.finalize(array, HISTORIES_BY_ID.pop, id(array), None)
@@ -72,7 +73,7 @@ def weaken_histories(objects: list[Any]) -> None:
     """The collector sees no cycle through a graph, and only a live tensor can be asked for a gradient."""
     by_node = None
     with torch._C.DisableTorchFunction():
-        for history in list(HISTORIES):
+        for history in [each for reference in HISTORIES.copy() if (each := reference()) is not None]:
             work, stand_in = state = history.state
             if isinstance(stand_in, torch.Tensor):
                 by_node = by_node or _tensors_by_node(objects)
