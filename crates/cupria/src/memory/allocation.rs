@@ -8,7 +8,7 @@ use cupria_sys::driver::CUmemoryPool;
 use super::pool::Import;
 use super::{MemoryPool, MemoryResource};
 use crate::context::{ContextLifetime, outside_capture};
-use crate::track::{self, Capture, Postponed, Uses, Work};
+use crate::track::{self, Capture, Gone, Postponed, Uses, Work};
 use crate::{Result, SharedOwner, Stream};
 
 /// What each launch reads comes first.
@@ -67,7 +67,7 @@ impl Allocation {
     pub(super) unsafe fn free_before_drop(&self) {
         if let Source::Resource(resource) = &self.source
             && resource.is_stream_ordered()
-            && self.uses.note_gone()
+            && self.uses.note_gone(Gone::WithACycle)
         {
             let block = Block { resource: resource.clone(), address: self.address, size: self.size };
             // SAFETY: that is all the work that has used the allocation, and later work is refused.
@@ -83,7 +83,7 @@ impl Allocation {
         let work = self.uses.take();
         let block = |resource| Block { resource, address, size };
         match std::mem::replace(&mut self.source, Source::Foreign(None)) {
-            Source::Resource(_) if self.uses.is_gone() => {}
+            Source::Resource(_) if self.uses.gone().is_some() => {}
             Source::Resource(resource) if !resource.is_stream_ordered() => {
                 let block = block(resource);
                 // SAFETY: `work` is all that has used the allocation.

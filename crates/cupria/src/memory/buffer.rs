@@ -12,7 +12,7 @@ use super::array::ForeignArray;
 use super::pool::Import;
 use super::{HasSpan, MemoryPool, MemoryResource, Placement, PoolKind};
 use crate::context::ContextLifetime;
-use crate::track::{self, Allocated, Capture, Uses, trace_arc};
+use crate::track::{self, Allocated, Capture, Gone, Uses, trace_arc};
 use crate::{Annotation, Context, Device, Error, Owner, Result, Stream, Trace, Tracer};
 
 /// A range of bytes on a device or the host. Clones share it, and the last one frees it.
@@ -328,15 +328,16 @@ impl Buffer {
 
     /// Refuses memory that has gone although the buffer is still there.
     pub(crate) fn check_is_valid(&self) -> Result<()> {
-        if self.uses().is_gone() {
-            return Err(Error::state(if self.resource().is_some() {
-                "the buffer has been freed by the garbage collector, since it was in a cycle with a memory resource"
-            } else {
+        match self.uses().gone() {
+            Some(Gone::BackToOpenGl) => Err(Error::state(
                 "the memory is that of an OpenGL resource which has been unmapped since. Its address may change \
-                 with each mapping, so make views, textures, prepared launches and graphs anew after each map"
-            }));
+                 with each mapping, so make views, textures, prepared launches and graphs anew after each map",
+            )),
+            Some(Gone::WithACycle) => Err(Error::state(
+                "the buffer has been freed by the garbage collector, since it was in a cycle with a memory resource",
+            )),
+            None => self.allocation.lifetime.check("the buffer"),
         }
-        self.allocation.lifetime.check("the buffer")
     }
 
     /// Whether it was allocated in the capture `id`, or in another that is still open.

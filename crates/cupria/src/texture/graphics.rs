@@ -241,7 +241,7 @@ impl GraphicsMapping {
         let stream = stream.or(own.as_ref()).unwrap_or(&self.active.stream);
         check_not_capturing(stream)?;
         self.memory.hand_over_to(stream)?;
-        self.memory.uses().note_gone();
+        self.memory.uses().note_gone(track::Gone::BackToOpenGl);
         self.active.take().map_or(Ok(()), |registration| registration.unmap(stream))
     }
 

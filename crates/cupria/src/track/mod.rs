@@ -59,7 +59,7 @@ pub use self::submission::{Borrowed, Submission};
 pub(crate) use self::timeline::Timeline;
 pub(crate) use self::trace::trace_arc;
 pub use self::trace::{Trace, Tracer};
-pub(crate) use self::uses::{Uses, Work};
+pub(crate) use self::uses::{Gone, Uses, Work};
 
 /// Keeps a resource that another library made alive, for as long as this crate uses it.
 pub type Owner = Box<dyn Any + Send + Sync>;

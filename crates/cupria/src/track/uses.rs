@@ -30,9 +30,16 @@ pub(crate) struct Uses {
     /// Whether work that is never noted may use it: that of a graph which other code launches, or of a library that
     /// names no stream.
     may_be_unseen: AtomicBool,
-    /// Whether the memory has gone back to OpenGL or to its resource. No stream is known then, so that each use is checked.
-    is_gone: AtomicBool,
+    /// No stream is known once this is set, so that each use is checked.
+    gone: OnceLock<Gone>,
     pub(crate) annotation: OnceLock<Annotation>,
+}
+
+/// How memory has gone although its buffer is still there.
+#[derive(Clone, Copy)]
+pub(crate) enum Gone {
+    BackToOpenGl,
+    WithACycle,
 }
 
 /// All these streams are bound, in the sense of [`Stream::bind`].
@@ -200,7 +207,7 @@ impl Uses {
             used_at: AtomicU64::new(if allocated.time == 0 { ANY_TIME } else { allocated.time }),
             work: Mutex::new(Work { free_on, allocated, others: Vec::new(), used_at: None }),
             may_be_unseen: AtomicBool::new(false),
-            is_gone: AtomicBool::new(false),
+            gone: OnceLock::new(),
             annotation: OnceLock::new(),
         }
     }
@@ -219,15 +226,15 @@ impl Uses {
     }
 
     /// Returns whether that is news.
-    pub(crate) fn note_gone(&self) -> bool {
-        let was_gone = self.is_gone.swap(true, Ordering::SeqCst);
+    pub(crate) fn note_gone(&self, how: Gone) -> bool {
+        let is_news = self.gone.set(how).is_ok();
         self.known.iter().for_each(|known| known.store(0, Ordering::SeqCst));
-        !was_gone
+        is_news
     }
 
     #[inline]
-    pub(crate) fn is_gone(&self) -> bool {
-        self.is_gone.load(Ordering::SeqCst)
+    pub(crate) fn gone(&self) -> Option<Gone> {
+        self.gone.get().copied()
     }
 
     pub(crate) fn annotation(&self) -> Annotation {
@@ -328,7 +335,7 @@ impl Uses {
 
     /// Changes the stream of the free, which will still wait for the former one.
     pub(crate) fn set_free_stream(&self, stream: Stream) -> Result<()> {
-        if self.is_gone() {
+        if self.gone().is_some() {
             return Ok(());
         }
         let Work { free_on: former, mut allocated, .. } = self.snapshot();

@@ -29,7 +29,7 @@ impl Drop for Export {
 
 fn end_export(view: StridedView, consumer: &Stream, knows_stream: bool) -> Result<()> {
     let needs_no_order =
-        |uses: &Uses| uses.is_gone() || (knows_stream && uses.is_freed_on(consumer.identity()));
+        |uses: &Uses| uses.gone().is_some() || (knows_stream && uses.is_freed_on(consumer.identity()));
     if view.buffer().is_some_and(|buffer| needs_no_order(buffer.uses())) {
         return Ok(());
     }
