@@ -276,6 +276,33 @@ def test_a_finaliser_reads_a_buffer_unless_that_was_in_its_resources_cycle(strea
     assert expected in seen[0] and log == ["freed", "ended"]
 
 
+@pytest.mark.parametrize("closes", [False, True])
+@pytest.mark.parametrize("use", ["a graph", "a kernel"])
+def test_a_cycle_that_gains_a_use_as_a_collection_starts_is_kept(stream, use, closes):
+    def meanwhile(phase, details):
+        """Does what another thread could."""
+        if phase == "start" and models:
+            buffer = models.pop().buffer
+            if use == "a graph":
+                definition.memset(buffer, 0, 4)
+            else:
+                launch(stream, ONE, copy, out, buffer)
+            if closes:
+                buffer.close()
+
+    out, definition, copy = filled(0, stream), GraphDefinition(), kernel(COPY)
+    models = [Model(stream, out)]
+    launch(stream, ONE, copy, out, out)
+    models[0].buffer, alive = models[0].borrowed(), weakref.ref(models[0])
+    with busy(stream):
+        gc.callbacks.append(meanwhile)
+        try:
+            gc.collect()
+        finally:
+            gc.callbacks.remove(meanwhile)
+        assert alive() is not None
+
+
 def test_a_collection_may_start_in_code_that_has_no_builtins(device):
     script = """
         import gc, weakref

@@ -101,6 +101,15 @@ impl<T> Closable<T> {
     }
 }
 
+/// A token that opens this module's cells in `__traverse__`, where no other thread runs Python.
+///
+/// # Safety
+/// It must be used for nothing else, since a traversal must not call Python or change a reference count.
+pub unsafe fn token_for_cells<'a>(_during: &'a pyo3::PyVisit<'_>) -> Python<'a> {
+    // SAFETY: the collector's thread is attached.
+    unsafe { Python::assume_attached() }
+}
+
 #[cold]
 fn closed(class: &str) -> PyErr {
     PyRuntimeError::new_err(format!("{class} has been closed"))

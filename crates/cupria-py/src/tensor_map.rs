@@ -111,7 +111,17 @@ fn from_keywords(py: Python<'_>, keywords: Option<&Bound<'_, PyDict>>) -> PyResu
 /// A map, and the view whose producer its launches come after.
 pub struct Described {
     pub map: TensorMap,
-    pub view: Arc<PythonOwner>,
+    view: SharedOwner,
+}
+
+impl Described {
+    fn new(map: TensorMap, view: &Bound<'_, StridedMemoryView>) -> Arc<Self> {
+        Arc::new(Self { map, view: Arc::new(PythonOwner::new(view)) })
+    }
+
+    pub fn view<'py>(&self, py: Python<'py>) -> Bound<'py, PyAny> {
+        self.view.downcast_ref().map_or_else(|| py.None().into_bound(py), |view: &PythonOwner| view.bind(py))
+    }
 }
 
 /// A second reference to what a descriptor holds, which the collector must not count.
@@ -122,7 +132,7 @@ impl Trace for Shown {
     fn trace(&self, tracer: &mut dyn Tracer) {
         tracer.shared(Arc::as_ptr(&self.0).addr(), Arc::strong_count(&self.0) - 1, &mut |tracer| {
             self.0.map.trace(tracer);
-            tracer.owner(&(self.0.view.clone() as SharedOwner));
+            self.0.view.trace(tracer);
         });
     }
 }
@@ -170,10 +180,7 @@ impl TensorMapDescriptor {
         let swizzle = name("TensorMapSwizzle", options.swizzle as usize)?;
         let summary =
             format!("TensorMapDescriptor({kind}, rank={rank}, dtype={data_type}, swizzle={swizzle})");
-        Ok(Self {
-            described: Guarded::new(Arc::new(Described { map, view: PythonOwner::new(view).into() })),
-            summary,
-        })
+        Ok(Self { described: Guarded::new(Described::new(map, view)), summary })
     }
 }
 
@@ -272,7 +279,7 @@ impl TensorMapDescriptor {
         let held = held_by_map(&view)?;
         let former = self.described.get(py);
         let map = detached(py, || former.map.moved_to(&held))?;
-        drop(self.described.replace(py, Arc::new(Described { map, view: PythonOwner::new(&view).into() })));
+        drop(self.described.replace(py, Described::new(map, &view)));
         Ok(())
     }
 

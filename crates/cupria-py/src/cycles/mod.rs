@@ -7,8 +7,10 @@
 //! 2. Each wrapper reports the list of its own object, and each [`Reported`] the reference that the core holds.
 //! 3. An object that is in use, or has a holder that no wrapper leads to, has its list held from outside.
 //!
-//! [`resources`] explains when a buffer's reference to its memory resource is reported.
+//! [`resources`] explains when a buffer's reference to its memory resource is reported, and [`changes`] what happens if
+//! another thread makes the mirror wrong.
 
+mod changes;
 mod resources;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -25,6 +27,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyCFunction, PyDict, PyList, PyWeakrefReference};
 use pyo3::{PyClass, PyTraverseError, PyVisit};
 
+use self::changes::{Expectation, Holders};
 use self::resources::{free_when_garbage, reached_from_resources, resources_behind};
 use crate::foreign::torch::workspace::{has_any_history, weaken_histories};
 use crate::graph::{ExecutableGraphNode, Graph, GraphBuilder, GraphNode, Place};
@@ -49,24 +52,36 @@ impl<T: Trace + Clone + Send + 'static> Core for T {
 
 /// A class whose objects each hold one of the core's.
 pub trait Wrapper: PyClass<Frozen = True> + Sync {
-    /// Shows `look` the core's object, if there is one at the moment.
+    /// Shows `look` the core's object, if there is one at the moment. It must use `py` only to open cells.
     fn with_core(&self, py: Python<'_>, look: &mut dyn FnMut(&dyn Core));
 
     /// For `__traverse__`.
     fn report(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
-        visit.call(MIRROR.lock().wrappers.get(&std::ptr::from_ref(self).addr()))
+        let Some(Mirror { wrappers, expectation, .. }) = &mut *MIRROR.lock() else { return Ok(()) };
+        visit.call(wrappers.get(&std::ptr::from_ref(self).addr()).filter(|_| expectation.is_met(visit)))
     }
 }
 
-/// Calls `look` with the address of the contents of each wrapper among `objects`, and its core.
+/// A [`Wrapper`] of any class.
+trait HasCore: Sync {
+    fn show_core(&self, py: Python<'_>, look: &mut dyn FnMut(&dyn Core));
+}
+
+impl<T: Wrapper> HasCore for T {
+    fn show_core(&self, py: Python<'_>, look: &mut dyn FnMut(&dyn Core)) {
+        self.with_core(py, look);
+    }
+}
+
+/// Calls `look` with each wrapper among `objects`, its contents and its core.
 fn for_each_core<'py>(
     objects: &Bound<'py, PyList>,
-    mut look: impl FnMut(&Bound<'py, PyAny>, usize, &dyn Core),
+    mut look: impl FnMut(&Bound<'py, PyAny>, &(dyn HasCore + 'static), &dyn Core),
 ) {
     macro_rules! try_each {
         ($object:ident: $($class:ty),*) => {$(
             if let Ok(wrapper) = $object.cast::<$class>().map(Bound::get) {
-                wrapper.with_core($object.py(), &mut |core| look(&$object, std::ptr::from_ref(wrapper).addr(), core));
+                wrapper.with_core($object.py(), &mut |core| look(&$object, wrapper, core));
             }
         )*};
     }
@@ -87,10 +102,10 @@ struct Mirror {
     /// By the address of the wrapper's contents. Each list holds its wrapper, so that no other gets that address.
     wrappers: BTreeMap<usize, Py<PyList>>,
     held_from_outside: Vec<Py<PyAny>>,
+    expectation: Expectation,
 }
 
-static MIRROR: Mutex<Mirror> =
-    Mutex::new(Mirror { callbacks: Vec::new(), wrappers: BTreeMap::new(), held_from_outside: Vec::new() });
+static MIRROR: Mutex<Option<Mirror>> = Mutex::new(None);
 
 fn held_by(owner: &SharedOwner) -> Option<&PythonOwner> {
     let function = || {
@@ -116,8 +131,10 @@ impl Reported {
 struct Node<'py> {
     /// `None` if it leads to no Python object.
     list: Option<Bound<'py, PyList>>,
+    address: usize,
     unseen_references: isize,
-    is_in_use: bool,
+    /// The mirror's own references count here too.
+    holders: Holders,
 }
 
 struct Mirroring<'py> {
@@ -148,10 +165,13 @@ impl<'py> Mirroring<'py> {
 impl Tracer for Mirroring<'_> {
     fn shared(&mut self, address: usize, references: usize, contents: &mut dyn FnMut(&mut dyn Tracer)) {
         let mut node = self.nodes.remove(&address).unwrap_or_else(|| {
-            let parent = std::mem::take(&mut self.current);
+            let mut node = Node { address, unseen_references: references as isize, ..Node::default() };
+            node.holders.references = references;
+            let parent = std::mem::replace(&mut self.current, node);
             contents(self);
-            Node { unseen_references: references as isize, ..std::mem::replace(&mut self.current, parent) }
+            std::mem::replace(&mut self.current, parent)
         });
+        node.holders.add(self.current.address);
         node.unseen_references -= 1;
         node.list.iter().for_each(|list| self.add(list));
         self.nodes.insert(address, node);
@@ -162,6 +182,7 @@ impl Tracer for Mirroring<'_> {
             match Bound::new(self.py, Reported(owner.clone())) {
                 Ok(reported) => {
                     self.add(&reported);
+                    self.current.holders.references += 1;
                     self.reported.insert(Arc::as_ptr(owner).addr(), reported);
                 }
                 Err(error) => self.outcome = Err(error),
@@ -170,19 +191,20 @@ impl Tracer for Mirroring<'_> {
     }
 
     fn in_use(&mut self) {
-        self.current.is_in_use = true;
+        self.current.holders.is_in_use = true;
     }
 
     fn frees_on_stream_of(&mut self, buffer: &cupria::Buffer, owner: &SharedOwner) {
         self.buffers.push((buffer.clone(), Arc::as_ptr(owner).addr()));
+        self.current.holders.references += 1;
     }
 
-    fn frees_through(&mut self, buffer: &cupria::Buffer, resource: &Arc<dyn MemoryResource>) -> bool {
+    fn follows(&mut self, buffer: &cupria::Buffer, resource: &Arc<dyn MemoryResource>) -> bool {
         let address = Arc::as_ptr(resource).addr();
         let is_in_cycle = self.in_cycles.contains(&address);
         if is_in_cycle {
-            self.owner(&(resource.clone() as SharedOwner));
             self.buffers_in_cycles.push((buffer.clone(), address));
+            self.current.holders.references += 1;
         }
         is_in_cycle
     }
@@ -205,7 +227,7 @@ impl Tracer for Polling {
 
     fn owner(&mut self, _owner: &SharedOwner) {}
 
-    fn frees_through(&mut self, buffer: &cupria::Buffer, resource: &Arc<dyn MemoryResource>) -> bool {
+    fn follows(&mut self, buffer: &cupria::Buffer, resource: &Arc<dyn MemoryResource>) -> bool {
         let is_wanted = resources::as_python(resource).is_some() && !buffer.is_free_stream_capturing();
         self.resources.extend(is_wanted.then(|| Arc::as_ptr(resource).addr()));
         is_wanted
@@ -226,16 +248,27 @@ fn mirror(objects: &Bound<'_, PyList>, resources: &HashSet<usize>) -> PyResult<M
     let (nodes, current, reported, buffers, buffers_in_cycles) = Default::default();
     let mut mirroring =
         Mirroring { py, nodes, current, reported, buffers, in_cycles, buffers_in_cycles, outcome: Ok(()) };
-    for_each_core(objects, |wrapper, address, core| {
+    for_each_core(objects, |wrapper, contents, core| {
+        let address = std::ptr::from_ref(contents).addr();
+        mirroring.current.address = address;
         core.trace(&mut mirroring);
         if mirroring.current.list.is_some() {
             mirroring.add(wrapper);
+            // SAFETY: the mirror holds the list, and that holds the wrapper until the collector has traversed it.
+            unsafe { mirror.expectation.add_wrapper(contents) };
         }
         mirror.wrappers.extend(mirroring.current.list.take().map(|list| (address, list.unbind())));
     });
     mirroring.outcome?;
-    let hidden = mirroring.nodes.into_values().filter(|node| node.is_in_use || node.unseen_references != 0);
-    mirror.held_from_outside.extend(hidden.filter_map(|node| Some(node.list?.into_any().unbind())));
+    for Node { list, address, unseen_references, holders } in mirroring.nodes.into_values() {
+        match list {
+            Some(list) if holders.is_in_use || unseen_references != 0 => {
+                mirror.held_from_outside.push(list.into_any().unbind());
+            }
+            Some(_) => drop(mirror.expectation.holders.insert(address, holders)),
+            None => {}
+        }
+    }
     // A finaliser may destroy the stream, but the callbacks of weak references come before any finaliser.
     for (buffer, owner) in mirroring.buffers {
         let Some(reported) = mirroring.reported.get(&owner) else { continue };
@@ -277,7 +310,7 @@ impl GcFunctions {
 #[crate::pyfunction]
 fn around_collection(phase: &str, details: &Bound<'_, PyDict>) -> PyResult<()> {
     let py = details.py();
-    let mut next = Mirror::default();
+    let mut next = None;
     let is_full = || details.get_item("generation")?.map_or(Ok(false), |generation| generation.eq(2));
     let is_concerned = PythonOwner::is_any_alive() || has_any_history();
     if phase == "start" && is_concerned && !gil::is_finalizing() && is_full()? {
@@ -293,8 +326,7 @@ fn around_collection(phase: &str, details: &Bound<'_, PyDict>) -> PyResult<()> {
             }
             polling.resources
         });
-        // From here to the collection no other thread runs, so no new holder or use goes unseen.
-        next = mirror(&objects, &resources)?;
+        next = Some(mirror(&objects, &resources)?);
     }
     let former = std::mem::replace(&mut *MIRROR.lock(), next);
     drop(former);

@@ -33,7 +33,7 @@ impl Tracer for Finding<'_> {
         }
     }
 
-    fn frees_through(&mut self, _buffer: &Buffer, resource: &Arc<dyn MemoryResource>) -> bool {
+    fn follows(&mut self, _buffer: &Buffer, resource: &Arc<dyn MemoryResource>) -> bool {
         let found = as_python(resource).map(|python| python.object.bind(self.py));
         self.resources.extend(found.map(|found| (Arc::as_ptr(resource).addr(), found)));
         false
@@ -118,6 +118,8 @@ fn free(py: Python<'_>, buffer: &Buffer) {
     // Another thread has just begun a capture, which the free waits for. So this collection must not empty the resource.
     if let Some(python) = as_python(resource).filter(|_| Arc::strong_count(resource) > references) {
         let object = python.object.bind(py).unbind();
-        MIRROR.lock().held_from_outside.push(object);
+        if let Some(mirror) = &mut *MIRROR.lock() {
+            mirror.held_from_outside.push(object);
+        }
     }
 }

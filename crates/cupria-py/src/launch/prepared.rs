@@ -45,7 +45,7 @@ fn view_to_check(argument: &Bound<'_, PyAny>) -> PyResult<Option<Py<StridedMemor
         Some(Shortcut::View) => argument.cast()?.clone(),
         Some(Shortcut::Array) => argument.cast::<Array>()?.get().as_view(argument.py()).clone(),
         _ => match argument.cast::<TensorMapDescriptor>() {
-            Ok(map) => map.get().described.get(argument.py()).view.bind(argument.py()).cast_into()?,
+            Ok(map) => map.get().described.get(argument.py()).view(argument.py()).cast_into()?,
             Err(_) => return Ok(None),
         },
     };

@@ -387,7 +387,7 @@ impl<'a> Borrows<'a> {
             packer.push(condition.get().0.value())
         } else if let Ok(descriptor) = argument.cast_exact::<TensorMapDescriptor>() {
             let described = descriptor.get().described.get(py);
-            let view = described.view.bind(py).cast_into::<StridedMemoryView>()?;
+            let view = described.view(py).cast_into::<StridedMemoryView>()?;
             let array = view.get().argument(py, packer.submission().stream(), &mut self.current_stream)?;
             // SAFETY: the array protocols promise a stream that lives as long as the array, which the map holds.
             array

@@ -13,7 +13,7 @@ use super::pool::Import;
 use super::{HasSpan, MemoryPool, MemoryResource, Placement, PoolKind};
 use crate::context::ContextLifetime;
 use crate::track::{self, Allocated, Capture, Gone, Uses, trace_arc};
-use crate::{Annotation, Context, Device, Error, Owner, Result, Stream, Trace, Tracer};
+use crate::{Annotation, Context, Device, Error, Owner, Result, SharedOwner, Stream, Trace, Tracer};
 
 /// A range of bytes on a device or the host. Clones share it, and the last one frees it.
 ///
@@ -513,12 +513,11 @@ impl Trace for Buffer {
                 allocation.uses.trace(tracer);
                 owner.trace(tracer);
             }
-            if let Source::Resource(resource) = &allocation.source {
-                trace_arc(resource, tracer, |_, tracer| {
-                    if tracer.frees_through(self, resource) {
-                        allocation.uses.trace(tracer);
-                    }
-                });
+            if let Source::Resource(resource) = &allocation.source
+                && tracer.follows(self, resource)
+            {
+                allocation.uses.trace(tracer);
+                trace_arc(resource, tracer, |_, tracer| tracer.owner(&(resource.clone() as SharedOwner)));
             }
             allocation.uses.trace_free_stream(self, tracer);
         });

@@ -26,9 +26,8 @@ pub trait Tracer {
     /// `buffer` is freed on a stream that `owner` keeps alive, so it needs another before that is finalised.
     fn frees_on_stream_of(&mut self, _buffer: &Buffer, _owner: &SharedOwner) {}
 
-    /// The object that is being shown is `resource`, which must be intact when it frees `buffer`. Returns whether the
-    /// collector follows it.
-    fn frees_through(&mut self, buffer: &Buffer, resource: &Arc<dyn MemoryResource>) -> bool;
+    /// Whether to show `resource` as an owner of `buffer`, which is being shown. It must be intact when it frees that.
+    fn follows(&mut self, buffer: &Buffer, resource: &Arc<dyn MemoryResource>) -> bool;
 
     /// Whether the driver may be asked which work has finished. Without that, all past work counts as in use.
     fn may_poll(&self) -> bool {

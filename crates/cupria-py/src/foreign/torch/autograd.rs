@@ -75,7 +75,7 @@ impl<'a, 'py> Tensor<'a, 'py> {
 
     #[inline(never)]
     fn behind_map(map: &Bound<'py, TensorMapDescriptor>) -> Option<Self> {
-        let view = map.get().described.get(map.py()).view.bind(map.py());
+        let view = map.get().described.get(map.py()).view(map.py());
         let Tensor { object, torch, .. } = Tensor::behind(&view)?;
         Some(Self { object: Cow::Owned(object.into_owned()), torch, is_behind_map: true })
     }
