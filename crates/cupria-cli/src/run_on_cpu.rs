@@ -142,7 +142,20 @@ fn wait_for(mut command: Command) -> std::io::Result<ExitStatus> {
             unsafe { libc::kill(CHILD.load(Ordering::Relaxed), signal) };
         }
     }
-    let prepare = || {
+    const PASSED_ON: [c_int; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
+    // They wait until the handlers know the child, which may be running before `spawn` has returned.
+    // SAFETY: zeros are an empty set, and both sets are valid places.
+    let former_mask = unsafe {
+        let [mut blocked, mut former]: [libc::sigset_t; 2] = std::mem::zeroed();
+        PASSED_ON.into_iter().for_each(|signal| _ = libc::sigaddset(&mut blocked, signal));
+        libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, &mut former);
+        former
+    };
+    // SAFETY: the set is valid, and a child may call this before `exec`.
+    let unblock =
+        move || _ = unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &former_mask, std::ptr::null_mut()) };
+    let prepare = move || {
+        unblock();
         // SAFETY: a child may call these before `exec`. Python ignores the last signal, and programs do not expect that.
         unsafe {
             libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
@@ -151,9 +164,9 @@ fn wait_for(mut command: Command) -> std::io::Result<ExitStatus> {
         Ok(())
     };
     // SAFETY: `prepare` takes no lock and allocates nothing.
-    let mut child = unsafe { command.pre_exec(prepare) }.spawn()?;
+    let mut child = unsafe { command.pre_exec(prepare) }.spawn().inspect_err(|_| unblock())?;
     CHILD.store(child.id() as i32, Ordering::Relaxed);
-    for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM] {
+    for signal in PASSED_ON {
         // SAFETY: zeros are a valid action, and the handler has the signature that its flag asks for.
         unsafe {
             let mut action: libc::sigaction = std::mem::zeroed();
@@ -162,6 +175,7 @@ fn wait_for(mut command: Command) -> std::io::Result<ExitStatus> {
             libc::sigaction(signal, &action, std::ptr::null_mut());
         }
     }
+    unblock();
     child.wait()
 }
 
