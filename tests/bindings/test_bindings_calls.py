@@ -9,6 +9,7 @@ import weakref
 import numpy as np
 import pytest
 from helpers.bindings_work import compile_with_nvrtc, ok
+from helpers.ordering import is_let_go
 from helpers.support import ONE, STORE, kernel, output_of, pinned, read, releases_the_gil
 
 from cupria.bindings import driver, nvjitlink, nvrtc, runtime, utils
@@ -287,15 +288,14 @@ def test_a_captured_python_callback_runs_at_each_launch(stream):
 
 
 def test_a_captured_python_callback_is_released_with_its_graph(stream):
-    released, data = threading.Event(), threading.Event()
-    weakref.finalize(data, released.set)
+    reference = weakref.ref(data := threading.Event())
     ok(driver.cuStreamBeginCapture(stream.handle, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL))
     ok(driver.cuLaunchHostFunc(stream.handle, threading.Event.set, data))
     graph = ok(driver.cuStreamEndCapture(stream.handle))
     del data
-    assert not released.is_set()
+    assert reference() is not None
     ok(driver.cuGraphDestroy(graph))
-    assert released.wait(20)
+    assert is_let_go(reference)
 
 
 def test_a_user_object_calls_python_when_released(device):
