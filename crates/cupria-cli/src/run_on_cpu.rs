@@ -151,9 +151,10 @@ fn wait_for(mut command: Command) -> std::io::Result<ExitStatus> {
         libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, &mut former);
         former
     };
-    // SAFETY: the set is valid, and a child may call this before `exec`.
-    let unblock =
-        move || _ = unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &former_mask, std::ptr::null_mut()) };
+    let unblock = move || {
+        // SAFETY: the set is valid, and a child may call this before `exec`.
+        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &former_mask, std::ptr::null_mut()) };
+    };
     let prepare = move || {
         unblock();
         // SAFETY: a child may call these before `exec`. Python ignores the last signal, and programs do not expect that.
