@@ -534,6 +534,43 @@ def test_a_leaf_that_only_cxx_holds_is_remembered_through_many_kernels(stream):
     assert_is_refused(stream, part, first)
 
 
+def by_memcpy_node(stream, array, buffer):
+    definition = GraphDefinition()
+    definition.memcpy(buffer, filled(0, stream), 4)
+    definition.instantiate().launch(stream)
+
+
+PARTIAL_WRITES = {
+    "fill": lambda stream, array, buffer: buffer[:4].fill(0, stream=stream),
+    "copy": lambda stream, array, buffer: buffer[:4].copy_from(torch.zeros(1), stream=stream),
+    "assignment": lambda stream, array, buffer: array.__setitem__(0, 0),
+    "memcpy node": by_memcpy_node,
+}
+
+
+@pytest.mark.parametrize("write", PARTIAL_WRITES.values(), ids=PARTIAL_WRITES)
+def test_a_copy_to_a_part_of_a_workspace_leaves_its_history(device, stream, write):
+    x, y, buffer = torch.ones(2, requires_grad=True), torch.zeros(2), device.allocate(12, stream=stream)
+    with stream:
+        array = cupria.asarray(buffer, "float32")
+        launch(stream, PAIR, kernel(COPY), x * 2, array[1:])
+        with torch.no_grad():
+            write(stream, array, buffer)
+        launch(stream, PAIR, kernel(COPY), array[1:], y)
+    assert_is_refused(stream, x, y)
+
+
+@pytest.mark.parametrize("make", WORKSPACES.values(), ids=WORKSPACES)
+@pytest.mark.parametrize("count", [2, 4])
+def test_only_a_copy_to_all_of_a_workspace_ends_its_history(stream, make, count):
+    workspace, y = make(stream), torch.zeros(2)
+    launch(stream, PAIR, kernel(COPY), torch.ones(2, requires_grad=True), workspace[2:])
+    with torch.no_grad():
+        view(workspace[:count]).copy_from(view(torch.zeros(count)), stream)
+    launch(stream, PAIR, kernel(COPY), workspace[2:], y)
+    assert y.requires_grad == (count < 4)
+
+
 def test_a_fill_with_no_gradient_ends_the_history_of_a_buffer(device, stream):
     buffer, y = device.allocate(8, stream=stream), torch.zeros(2)
     buffer.copy_from(torch.ones(2, requires_grad=True), stream=stream)

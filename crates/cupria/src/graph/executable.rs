@@ -250,7 +250,7 @@ impl Graph {
         owners
     }
 
-    /// The source and the destination of each copy that was added as a node.
+    /// The source and the written bytes of each copy that was added as a node.
     #[doc(hidden)]
     pub fn copies(&self) -> Vec<[Buffer; 2]> {
         copies_of(&self.0.resources.lock())

@@ -74,8 +74,8 @@ pub(super) fn kernels_of(resources: &GraphResources) -> Vec<Kernel> {
 
 pub(super) fn copies_of(resources: &GraphResources) -> Vec<[Buffer; 2]> {
     let of_leaf = |kept: &Arc<NodeResources>| match &**kept {
-        NodeResources::Action(Action::Copy { source, destination, .. }) => {
-            Some([source.clone(), destination.clone()])
+        NodeResources::Action(Action::Copy { source, destination, size }) => {
+            Some([source.clone(), destination.slice(..*size).ok()?])
         }
         _ => None,
     };

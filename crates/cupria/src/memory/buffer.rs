@@ -269,6 +269,12 @@ impl Buffer {
         (self.allocation.address, self.allocation.size)
     }
 
+    /// The size of that allocation.
+    #[doc(hidden)]
+    pub fn allocation_size(&self) -> usize {
+        self.allocation.size
+    }
+
     /// A reference that does not keep the allocation alive.
     pub(super) fn downgrade(&self) -> WeakBuffer {
         WeakBuffer(Arc::downgrade(&self.allocation))

@@ -30,7 +30,12 @@ impl<'py> CheckedCopy<'py> {
         let py = source.py();
         let operands = [(source, Some(false)), (destination, Some(true))].into_iter();
         let tensors = operands.clone().filter_map(|(array, writes)| Some((Tensor::behind(array)?, writes)));
-        let workspaces = operands.filter_map(|(array, writes)| Some((Workspace::behind(array)?, writes)));
+        // The rest of a workspace keeps its values, so a copy to a part of it must not end its history.
+        let workspaces = operands.filter_map(|(array, writes)| {
+            let workspace = Workspace::behind(array)?;
+            let writes = writes.filter(|&writes| !(writes && workspace.is_larger_than(array)));
+            Some((workspace, writes))
+        });
         let mut work = Work::on(tensors.clone());
         if work.needs_check(py) {
             work.check(py, None, tensors.clone(), workspaces.clone())?;

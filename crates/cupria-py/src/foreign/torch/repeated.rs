@@ -79,7 +79,8 @@ impl GraphWork {
         let mut nodes: Vec<Arc<RepeatedWork>> =
             graph.owners().into_iter().filter_map(|owner| owner.downcast().ok()).collect();
         nodes.extend(graph.copies().into_iter().map(|[source, destination]| {
-            let buffers = [(source, Some(false)), (destination, Some(true))].into_iter();
+            let is_whole = destination.size() == destination.allocation_size();
+            let buffers = [(source, Some(false)), (destination, is_whole.then_some(true))].into_iter();
             let workspaces = buffers.map(|(buffer, writes)| (Workspace::Own(buffer.annotation()), writes));
             Arc::new(RepeatedWork::new(None, std::iter::empty(), workspaces))
         }));

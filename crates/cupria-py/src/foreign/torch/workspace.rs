@@ -95,6 +95,26 @@ impl<'py> Workspace<'py> {
         }
     }
 
+    /// Whether `argument`, which this is [behind](Self::behind), is less than all of it.
+    pub fn is_larger_than(&self, argument: &Bound<'py, PyAny>) -> bool {
+        let py = argument.py();
+        if let Ok(buffer) = argument.cast::<Buffer>() {
+            return buffer
+                .get()
+                .try_open(py)
+                .is_some_and(|open| open.buffer.size() < open.buffer.allocation_size());
+        }
+        let bytes_of =
+            |array: &Bound<'py, PyAny>| array.getattr(intern!(py, "nbytes")).ok()?.extract::<usize>().ok();
+        let view = StridedMemoryView::behind(argument).map(|view| view.get().core());
+        let part = view.map(|view| view.layout().volume() * view.layout().item_size());
+        let whole = match self {
+            Self::Own(_) => view.and_then(|view| view.buffer()).map(cupria::Buffer::allocation_size),
+            Self::Foreign(array) => bytes_of(array),
+        };
+        part.or_else(|| bytes_of(argument)).zip(whole).is_some_and(|(part, whole)| part < whole)
+    }
+
     /// The memory of a texture or a surface, and whether it is a surface.
     pub fn behind_texture(argument: &Bound<'py, PyAny>) -> Option<(Self, bool)> {
         let py = argument.py();
