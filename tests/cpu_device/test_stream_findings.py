@@ -1,7 +1,9 @@
 """Mistakes in the order of streams, graph nodes and copies, each beside its correct twin."""
 
 import contextlib
+import gc
 import time
+import weakref
 
 import numpy as np
 import pytest
@@ -11,7 +13,16 @@ from helpers.support import ONE, kernel, output_of, pinned, read
 
 from cupria import testing
 from cupria.bindings import driver as cu
-from cupria.core import CUDAError, LaunchConfig, Program, ProgramOptions, host_launch, launch
+from cupria.core import (
+    Buffer,
+    CUDAError,
+    LaunchConfig,
+    LegacyPinnedMemoryResource,
+    Program,
+    ProgramOptions,
+    host_launch,
+    launch,
+)
 from cupria.core.graph import GraphDefinition
 
 WARP, SIZE = LaunchConfig(grid=1, block=32), 128
@@ -268,8 +279,7 @@ def an_event_node_on_the_wrong_branch(s, bug):
     graph, event = GraphDefinition(), s.device.create_event()
     first = graph.launch(WARP, kernel(PUT), s.x, 6)
     (graph if bug else first).record(event)
-    s.graph = graph.instantiate()
-    s.graph.launch(s.a)
+    graph.instantiate().launch(s.a)
     time.sleep(s.pause)
     s.b.wait(event)
     s.consume(s.b)
@@ -286,8 +296,44 @@ def a_wait_node_on_the_wrong_branch(s, bug):
 def a_graph_beside_a_stream(s, bug):
     with s.device.create_graph_builder() as builder:
         launch(builder, WARP, kernel(PUT), s.x, 6)
-    s.graph = builder.complete()
-    s.graph.launch(s.a)
+    builder.complete().launch(s.a)
+    s.consume(s.b if bug else s.a)
+
+
+def a_graph_that_is_dropped_after_its_launch(s, bug):
+    definition = GraphDefinition()
+    definition.launch(WARP, kernel(PUT), s.x, 6)
+    graph = definition.instantiate()
+    graph.launch(s.a)
+    time.sleep(s.pause)
+    del graph, definition
+    s.consume(s.b if bug else s.a)
+
+
+def a_missing_wait_beside_a_drop_of_pinned_memory(s, bug):
+    staging = LegacyPinnedMemoryResource().allocate(SIZE)
+    s.flag.copy_to(staging, stream=s.a)
+    s.produce(s.a)
+    del staging
+    s.consume(s.b if bug else s.a)
+
+
+def a_missing_wait_beside_the_release_of_an_owner(s, bug):
+    launch(s.a, WARP, kernel(PUT), s.x, 6)
+    Buffer.from_handle(s.flag.handle, SIZE, owner=s.flag).fill(0, stream=s.a)
+    time.sleep(s.pause)
+    s.device.allocate(SIZE, stream=s.b)
+    s.consume(s.b if bug else s.a)
+
+
+def a_missing_wait_beside_a_garbage_collection(s, bug):
+    cycle = []
+    borrowed = Buffer.from_handle(s.flag.handle, SIZE, owner=cycle)
+    cycle.append(borrowed)
+    borrowed.fill(0, stream=s.a)
+    s.produce(s.a)
+    del cycle, borrowed
+    gc.collect()
     s.consume(s.b if bug else s.a)
 
 
@@ -318,6 +364,21 @@ def test_the_mistake_is_found_whichever_runs_first(device, cleanup, scenario, pa
             scenario(scene, True)
         device.sync()
     testing.clear_fault()
+
+
+def test_a_program_that_never_waits_gets_its_memory_back_and_may_reuse_it(device, stream):
+    memory, other = device.allocate(SIZE, stream=stream), device.create_stream()
+    device.sync()
+    owner = set()
+    alive = weakref.ref(owner)
+    launch(stream, WARP, kernel(PUT), Buffer.from_handle(memory.handle, SIZE, owner=owner), 1)
+    del owner
+    deadline = time.monotonic() + 20
+    while alive() is not None:
+        assert time.monotonic() < deadline
+        device.allocate(SIZE, stream=other)
+    launch(other, WARP, kernel(PUT), memory, 2)
+    assert read(memory, other, np.int32) == [2] * 32
 
 
 @pytest.mark.cpu_device
@@ -381,7 +442,6 @@ def test_a_report_names_the_streams_and_the_node(device, stream, is_kernel):
     device.sync()
     with pytest.raises(CUDAError, match="a race") as caught:
         definition.instantiate().launch(stream)
-        time.sleep(0.3)
         if is_kernel:
             launch(device.default_stream, WARP, kernel(PUT), buffer, 2)
         else:

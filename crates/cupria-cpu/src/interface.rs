@@ -25,7 +25,7 @@ pub static DEVICE: Interface = Interface {
     remember_ptx,
     is_allocated,
     set_unreported: findings::set_unreported,
-    set_queries_unordered: findings::set_queries_unordered,
+    set_queries: findings::set_queries,
     set_allowed,
     clear_fault,
     call_count,

@@ -14,7 +14,7 @@ pub const LIBRARY: &str = "cupria_cpu";
 /// The symbol at which the library has its [`Interface`].
 pub const SYMBOL: &CStr = c"cupria_cpu_interface";
 /// Rises with every change to this module.
-pub const REVISION: u32 = 1;
+pub const REVISION: u32 = 2;
 /// The variable that names a folder, in which each process leaves a file of what the device has reported.
 pub const REPORTS_VARIABLE: &str = "CUPRIA_CPU_REPORTS";
 
@@ -26,6 +26,18 @@ pub enum Api {
     Driver = 0,
     /// The runtime's. The version chooses between CUDA 12 and 13.
     Runtime = 1,
+}
+
+/// What a query of a stream or an event means to the checks for races.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub enum Queries {
+    /// Later work follows what the query found finished, as a program may expect.
+    Ordering = 0,
+    /// The query orders nothing.
+    Unordered = 1,
+    /// The query finds work finished only if later work already follows it, so it has nothing to order.
+    OnlyAwaited = 2,
 }
 
 /// A function of the device.
@@ -102,8 +114,8 @@ pub struct Interface {
     pub is_allocated: extern "C" fn(address: u64) -> bool,
     /// Sets whether findings in the work that this thread submits are dropped, and returns the former setting.
     pub set_unreported: extern "C" fn(bool) -> bool,
-    /// Sets whether this thread's queries leave the order of work alone, and returns the former setting.
-    pub set_queries_unordered: extern "C" fn(bool) -> bool,
+    /// Sets the meaning of this thread's queries, and returns the former setting.
+    pub set_queries: extern "C" fn(Queries) -> Queries,
     /// Adds one pattern to those whose findings are dropped, or takes it away.
     pub set_allowed: extern "C" fn(pattern: Bytes<'_>, is_allowed: bool),
     /// Stops every kernel, and lets the contexts work again after a fault.

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, OnceLock};
 use std::time::{Duration, Instant};
 
+pub(crate) use cupria_sys::cpu_device::Queries;
 use cupria_sys::cpu_device::{Bytes, HostArray, Interface, LIBRARY, REVISION, SYMBOL};
 use cupria_sys::nvrtc;
 
@@ -98,8 +99,8 @@ pub(crate) unsafe fn lend_to_next_launch(arrays: &[ForeignArray]) {
     unsafe { (device.lend_to_next_launch)(arrays.as_ptr(), arrays.len()) }
 }
 
-fn with_setting<T>(set: Option<extern "C" fn(bool) -> bool>, work: impl FnOnce() -> T) -> T {
-    let outer = set.map(|set| set(true));
+fn with_setting<S, T>(set: Option<extern "C" fn(S) -> S>, setting: S, work: impl FnOnce() -> T) -> T {
+    let outer = set.map(|set| set(setting));
     let result = work();
     set.zip(outer).map(|(set, outer)| set(outer));
     result
@@ -107,15 +108,18 @@ fn with_setting<T>(set: Option<extern "C" fn(bool) -> bool>, work: impl FnOnce()
 
 /// Reports nothing of what `work` submits, for our own copies of arrays that may not be initialised.
 pub(crate) fn unreported<T>(work: impl FnOnce() -> T) -> T {
-    with_setting(in_use().map(|device| device.set_unreported), work)
+    with_setting(in_use().map(|device| device.set_unreported), true, work)
 }
 
-/// Runs queries whose answers only let go of the memory at `addresses`. If that is all ordinary host memory, the
-/// answers order no work, or a race would be found or not by when we happen to ask.
-pub(crate) fn as_housekeeping<T>(mut addresses: impl Iterator<Item = u64>, query: impl FnOnce() -> T) -> T {
-    let device =
-        in_use().filter(|device| addresses.all(|address| address != 0 && !(device.is_allocated)(address)));
-    with_setting(device.map(|device| device.set_queries_unordered), query)
+/// Runs queries of our own. If they ordered work as the program's do, a race would be found or not by when we
+/// happen to ask. `Unordered` is right only if no memory that the device checks is let go of on their word.
+pub(crate) fn with_queries<T>(queries: Queries, ask: impl FnOnce() -> T) -> T {
+    with_setting(in_use().map(|device| device.set_queries), queries, ask)
+}
+
+/// Whether the CPU device is in use, and this is an address of ordinary host memory.
+pub(crate) fn is_pageable(address: u64) -> bool {
+    in_use().is_some_and(|device| address != 0 && !(device.is_allocated)(address))
 }
 
 /// Lets the CPU device run the cubin of a program that was compiled with NVRTC's own calls, through its PTX.

@@ -39,6 +39,10 @@ impl Progress {
         self.0.get(task.timeline()).is_some_and(|&latest| latest >= task)
     }
 
+    pub fn covers_all(&self, other: &Self) -> bool {
+        other.tasks().all(|task| self.covers(task))
+    }
+
     pub fn add(&mut self, task: TaskId) {
         self.0.resize(self.0.len().max(task.timeline() + 1), TaskId::default());
         self.0[task.timeline()] = task.max(self.0[task.timeline()]);

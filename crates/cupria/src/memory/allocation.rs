@@ -8,6 +8,7 @@ use cupria_sys::driver::CUmemoryPool;
 use super::pool::Import;
 use super::{MemoryPool, MemoryResource};
 use crate::context::{ContextLifetime, outside_capture};
+use crate::cpu_device::Queries;
 use crate::track::{self, Capture, Gone, Postponed, Uses, Work};
 use crate::{Result, SharedOwner, Stream};
 
@@ -177,7 +178,7 @@ impl Block {
     /// # Safety
     /// As for [`free_in_stream`](Self::free_in_stream).
     unsafe fn free_when_idle(self, work: &Work, lifetime: ContextLifetime, may_wait: bool) -> Result<()> {
-        let events = work.pending_events();
+        let events = work.pending_events(Queries::OnlyAwaited);
         let bytes = self.size;
         let context = work.free_on.as_ref().and_then(|stream| stream.context().ok());
         let free = move || {

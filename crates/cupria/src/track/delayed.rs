@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use super::timeline::{PendingOwner, poll_all};
 use super::{SharedOwner, Work, now, tick};
 use crate::context::outside_capture;
-use crate::cpu_device::{as_housekeeping, unreported};
+use crate::cpu_device::{Queries, unreported};
 use crate::{Event, Result, Stream};
 
 /// The most bytes whose frees may be delayed.
@@ -102,7 +102,7 @@ pub(crate) fn delay_free(
     free: impl FnOnce(Option<&Stream>) -> Result<()> + Send + 'static,
 ) -> Result<()> {
     let Some(stream) = work.free_on.take() else { return free(None) };
-    let pending = as_housekeeping(std::iter::empty(), || work.pending_events());
+    let pending = work.pending_events(Queries::Unordered);
     if pending.is_empty() {
         return unreported(|| free(Some(&stream)));
     }

@@ -11,11 +11,16 @@ use super::SharedOwner;
 use super::delayed::Ticket;
 use super::release::{Task, Waiting, blocking};
 use crate::context::outside_capture;
+use crate::cpu_device::{Queries, is_pageable, with_queries};
 use crate::stream::StreamState;
-use crate::{Event, Result, Stream, backend};
+use crate::{Event, Result, Stream};
 
 /// Past this many bytes of other libraries' arrays, more work on a stream waits for its oldest.
 const MOST_BYTES: usize = 512 << 20;
+
+/// The CPU device keeps what the program has not waited for during this many polls, and no longer, so that a
+/// program that never waits still gets its memory back.
+const MOST_POLLS: u32 = 32;
 
 /// The streams whose timelines are not empty, in the order in which they are polled.
 static LISTED: Mutex<VecDeque<Arc<StreamState>>> = Mutex::new(VecDeque::new());
@@ -39,6 +44,8 @@ struct Queue {
     /// A capturing stream takes no event and no free. Each task has the stream in the form that keeps it alive.
     after_capture: Vec<(Stream, Task)>,
     is_listed: bool,
+    /// Those since it was last empty, or last had a poll that ordered work.
+    polls: u32,
 }
 
 impl Queue {
@@ -66,11 +73,17 @@ impl Queue {
         Some(entry)
     }
 
-    /// With the addresses that the host may use after it, which only the CPU device is told of.
-    fn head_to_poll(&self) -> (Option<Event>, Option<Vec<u64>>) {
-        let holds = self.entries.front().filter(|_| backend::is_cpu());
-        let address = |hold: &PendingOwner| (!hold.owner.is::<Ticket>()).then_some(hold.range.0);
-        (self.head(), holds.map(|(_, holds)| holds.iter().filter_map(address).collect()))
+    /// Counts a poll, and returns what its queries may be on the CPU device.
+    fn begin_poll(&mut self) -> Queries {
+        self.polls = if self.entries.is_empty() { 0 } else { self.polls % MOST_POLLS + 1 };
+        if self.polls == MOST_POLLS { Queries::Ordering } else { Queries::OnlyAwaited }
+    }
+
+    /// A query need not order what lets go of no memory that the CPU device checks between launches.
+    fn head_to_poll(&self, queries: Queries) -> Option<(Event, Queries)> {
+        let (event, holds) = self.entries.front()?;
+        let is_unchecked = |hold: &PendingOwner| hold.owner.is::<Ticket>() || is_pageable(hold.range.0);
+        Some((event.clone(), if holds.iter().all(is_unchecked) { Queries::Unordered } else { queries }))
     }
 
     fn head(&self) -> Option<Event> {
@@ -79,8 +92,9 @@ impl Queue {
 }
 
 /// If the driver will not say, a wait settles it. A kernel's fault is for the next sync to report.
-pub(super) fn has_passed(event: &Event) -> bool {
-    outside_capture(|| event.is_done_unnoted().or_else(|_| event.wait().map(|()| true))).unwrap_or(true)
+pub(super) fn has_passed(event: &Event, queries: Queries) -> bool {
+    let is_done = || with_queries(queries, || event.is_done_unnoted());
+    outside_capture(|| is_done().or_else(|_| event.wait().map(|()| true))).unwrap_or(true)
 }
 
 impl StreamState {
@@ -130,16 +144,10 @@ impl StreamState {
             let tasks = std::mem::take(&mut queue().after_capture);
             tasks.into_iter().for_each(|(_, task)| task());
         }
+        let queries = queue().begin_poll();
         loop {
-            let (head, held) = queue().head_to_poll();
-            let Some(head) = head.filter(|head| match held {
-                Some(addresses) => {
-                    crate::cpu_device::as_housekeeping(addresses.into_iter(), || has_passed(head))
-                }
-                None => has_passed(head),
-            }) else {
-                return;
-            };
+            let head = queue().head_to_poll(queries);
+            let Some((head, _)) = head.filter(|(head, queries)| has_passed(head, *queries)) else { return };
             let finished = queue().pop(&head);
             drop(finished);
         }

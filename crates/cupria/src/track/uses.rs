@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use super::timeline::{PendingOwner, has_passed};
 use super::{Allocated, Annotation, SharedOwner, release};
 use crate::context::outside_capture;
+use crate::cpu_device::{Queries, with_queries};
 use crate::{Event, EventOptions, Result, Stream};
 
 /// A long-lived buffer must not keep every stream that it ever met. From this many on, finished work is
@@ -64,10 +65,10 @@ struct Use {
 impl Use {
     fn is_finished(&self) -> bool {
         let is_idle = || Ok(!self.stream.is_capturing()? && outside_capture(|| self.stream.is_idle())?);
-        match &self.end {
+        with_queries(Queries::OnlyAwaited, || match &self.end {
             Some((event, _)) => outside_capture(|| event.is_done()),
             None => is_idle(),
-        }
+        })
         .unwrap_or_else(|_| self.stream.is_lost())
     }
 }
@@ -128,16 +129,17 @@ impl Work {
     }
 
     /// An event for each stream that has not finished its part. If the driver gives none, this waits.
-    pub(crate) fn pending_events(&self) -> Vec<(Stream, Event)> {
+    pub(crate) fn pending_events(&self, queries: Queries) -> Vec<(Stream, Event)> {
         let mut pending = Vec::new();
-        for stream in self.streams().filter(|stream| outside_capture(|| stream.is_idle()) != Ok(true)) {
+        let is_idle = |stream: &Stream| with_queries(queries, || outside_capture(|| stream.is_idle()));
+        for stream in self.streams().filter(|stream| is_idle(stream) != Ok(true)) {
             match stream.record_new(EventOptions::default()) {
                 Ok(event) => pending.push((stream.without_owner(), event)),
                 // A kernel's fault is for the next sync to report.
                 Err(_) => _ = outside_capture(|| stream.wait_until_idle()),
             }
         }
-        let ends = self.ends().filter(|(_, event)| !has_passed(event));
+        let ends = self.ends().filter(|(_, event)| !has_passed(event, queries));
         pending.extend(ends.map(|(stream, event)| (stream.clone(), event.clone())));
         pending
     }
@@ -189,7 +191,7 @@ impl Work {
             return;
         }
         self.release("what finished work has used", move |work| {
-            for (stream, event) in work.pending_events() {
+            for (stream, event) in work.pending_events(Queries::OnlyAwaited) {
                 stream.state()?.hold_until(event, vec![PendingOwner { owner: owner.clone(), range: (0, 0) }]);
             }
             Ok(())

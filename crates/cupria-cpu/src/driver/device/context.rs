@@ -194,8 +194,11 @@ impl Context {
     pub fn query(&self, points: &[Point]) -> Result {
         let is_ready = points.iter().all(Point::is_reached);
         self.check().or_else(|fault| points.iter().try_for_each(Point::wait).and(Err(fault)))?;
-        ensure!(is_ready, CUDA_ERROR_NOT_READY, "the work has not finished");
-        findings::note_query(points);
+        ensure!(
+            is_ready && findings::answer_query(points),
+            CUDA_ERROR_NOT_READY,
+            "the work has not finished"
+        );
         Ok(())
     }
 

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::ops::Range;
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use cupria_sys::cpu_device::Bytes;
+use cupria_sys::cpu_device::{Bytes, Queries};
 use parking_lot::Mutex;
 
 use super::queue::Point;
@@ -45,7 +45,7 @@ static WARNING_HANDLER: OnceLock<extern "C" fn(Bytes<'_>)> = OnceLock::new();
 thread_local! {
     static HAS_WAITED: Cell<bool> = const { Cell::new(false) };
     static IS_UNREPORTED: Cell<bool> = const { Cell::new(false) };
-    static ARE_QUERIES_UNORDERED: Cell<bool> = const { Cell::new(false) };
+    static QUERIES: Cell<Queries> = const { Cell::new(Queries::Ordering) };
     static IN_FORCE: RefCell<Option<Arc<Reporter>>> = const { RefCell::new(None) };
 }
 
@@ -89,16 +89,19 @@ pub extern "C" fn set_warning_handler(handler: extern "C" fn(Bytes<'_>)) {
     let _ = WARNING_HANDLER.set(handler);
 }
 
-pub extern "C" fn set_queries_unordered(are_unordered: bool) -> bool {
-    ARE_QUERIES_UNORDERED.replace(are_unordered)
+pub extern "C" fn set_queries(queries: Queries) -> Queries {
+    QUERIES.replace(queries)
 }
 
-/// Notes that a query has found these points reached.
-pub fn note_query(points: &[Point]) {
-    if !ARE_QUERIES_UNORDERED.get() {
-        points.iter().for_each(|point| point.add_to(&mut progress::HOST.lock()));
-    }
+/// Notes that a query has found these points reached, and returns whether it may say so.
+pub fn answer_query(points: &[Point]) -> bool {
     output::flush();
+    match QUERIES.get() {
+        Queries::Ordering => points.iter().for_each(|point| point.add_to(&mut progress::HOST.lock())),
+        Queries::Unordered => {}
+        Queries::OnlyAwaited => return points.iter().all(Point::is_awaited),
+    }
+    true
 }
 
 pub fn note_wait() {

@@ -234,6 +234,11 @@ impl Point {
         self.3.get().into_iter().for_each(|own| progress.join(own));
     }
 
+    /// Whether the host has waited for the tasks before this point, which has been reached.
+    pub fn is_awaited(&self) -> bool {
+        self.3.get().is_none_or(|own| progress::HOST.lock().covers_all(own))
+    }
+
     /// Has this thread's later tasks follow this point, which has been reached.
     pub fn precede_this_thread(&self) {
         self.3.get().into_iter().for_each(progress::follow);
