@@ -13,7 +13,7 @@ import cupria
 from cupria import testing
 from cupria.core import LaunchConfig, ObjectCode, PreparedLaunch, launch
 from cupria.core.graph import GraphDefinition
-from cupria.core.texture import OpaqueArrayOptions, ResourceDescriptor
+from cupria.core.texture import MipmappedArrayOptions, OpaqueArrayOptions, ResourceDescriptor
 from cupria.core.utils import StridedMemoryView, copy_batch
 
 torch = pytest.importorskip("torch", reason="needs PyTorch")
@@ -425,6 +425,29 @@ def test_a_gradient_is_not_dropped_in_an_opaque_array(device, stream, written_by
     else:
         launch(stream, PAIR, code.get_kernel("sample"), device.create_texture_object(resource=resource), y)
     assert_is_refused(stream, x, y)
+
+
+@pytest.mark.parametrize("levels", [1, 2])
+def test_a_copy_to_one_level_of_a_mipmap_leaves_the_history_of_the_others(device, stream, levels):
+    mipmap = device.create_mipmapped_array(MipmappedArrayOptions((2,), num_levels=levels, **TEXEL))
+    y = torch.zeros(2)
+    mipmap.get_level(0).copy_from(torch.ones(2, requires_grad=True), stream=stream)
+    with torch.no_grad():
+        mipmap.get_level(levels - 1).copy_from(torch.zeros(2), stream=stream)
+    mipmap.get_level(0).copy_to(y, stream=stream)
+    assert y.requires_grad == (levels > 1)
+
+
+@pytest.mark.parametrize("count", [2, 4])
+def test_a_copy_of_an_opaque_array_ends_the_history_only_of_a_buffer_that_it_fills(device, stream, count):
+    array = device.create_opaque_array(OpaqueArrayOptions(shape=(count,), **TEXEL))
+    buffer, y = device.allocate(16, stream=stream), torch.zeros(4)
+    array.copy_from(torch.zeros(count), stream=stream)
+    buffer.copy_from(torch.ones(4, requires_grad=True), stream=stream)
+    with torch.no_grad():
+        array.copy_to(buffer, stream=stream)
+    buffer.copy_to(y, stream=stream)
+    assert y.requires_grad == (count < 4)
 
 
 def test_a_gradient_is_not_dropped_in_a_texture_of_a_buffer(device, stream):

@@ -18,6 +18,7 @@ pub struct OpaqueArray {
     pub(super) options: ArrayOptions,
     pub(super) context: Context,
     pub(super) memory: Operand,
+    pub(super) shares_memory: bool,
 }
 
 /// Arrays that halve in size from one level to the next. Clones and levels share it.
@@ -40,7 +41,9 @@ impl Context {
             Owned::create(self, "an array", create, driver::cuArrayDestroy)
         }?;
         owned.bytes = Some(options.size());
-        Ok(OpaqueArray { raw: owned.raw, options, context: self.clone(), memory: owned.into_operand(None) })
+        let raw = owned.raw;
+        let memory = owned.into_operand(None);
+        Ok(OpaqueArray { raw, options, context: self.clone(), memory, shares_memory: false })
     }
 
     /// Allocates a mipmap whose level 0 is as `options` say. It has no more `levels` than its shape allows.
@@ -96,6 +99,12 @@ impl OpaqueArray {
     #[doc(hidden)]
     pub fn annotation(&self) -> Option<Annotation> {
         self.memory.annotation()
+    }
+
+    /// Whether its memory may hold other levels or layers too.
+    #[doc(hidden)]
+    pub fn shares_memory(&self) -> bool {
+        self.shares_memory
     }
 
     /// Enqueues a copy with `linear`, which `used` keeps valid. With none, it waits for the copy.
@@ -238,6 +247,12 @@ impl MipmappedArray {
         let raw = fetch(|raw| unsafe { driver::cuMipmappedArrayGetLevel(raw, self.raw, level) })?;
         let context = self.context.clone();
         let memory = self.memory.clone();
-        Ok(OpaqueArray { raw, options: self.options.of_level(level), context, memory })
+        Ok(OpaqueArray {
+            raw,
+            options: self.options.of_level(level),
+            context,
+            memory,
+            shares_memory: self.levels > 1,
+        })
     }
 }

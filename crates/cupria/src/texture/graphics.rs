@@ -227,6 +227,7 @@ impl GraphicsMapping {
             options,
             context: context.clone(),
             memory: track::Operand::Buffer(self.memory.clone()),
+            shares_memory: true,
         })
     }
 

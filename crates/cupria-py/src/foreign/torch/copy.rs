@@ -33,7 +33,7 @@ impl<'py> CheckedCopy<'py> {
         // The rest of a workspace keeps its values, so a copy to a part of it must not end its history.
         let workspaces = operands.filter_map(|(array, writes)| {
             let workspace = Workspace::behind(array)?;
-            let writes = writes.filter(|&writes| !(writes && workspace.is_larger_than(array)));
+            let writes = writes.filter(|&writes| !(writes && workspace.is_partly_written(source, array)));
             Some((workspace, writes))
         });
         let mut work = Work::on(tensors.clone());

@@ -95,24 +95,29 @@ impl<'py> Workspace<'py> {
         }
     }
 
-    /// Whether `argument`, which this is [behind](Self::behind), is less than all of it.
-    pub fn is_larger_than(&self, argument: &Bound<'py, PyAny>) -> bool {
-        let py = argument.py();
-        if let Ok(buffer) = argument.cast::<Buffer>() {
-            return buffer
-                .get()
-                .try_open(py)
-                .is_some_and(|open| open.buffer.size() < open.buffer.allocation_size());
+    /// Whether a copy from `source` to `destination`, which this is [behind](Self::behind), writes less than all of it.
+    pub fn is_partly_written(&self, source: &Bound<'py, PyAny>, destination: &Bound<'py, PyAny>) -> bool {
+        let py = destination.py();
+        let opaque = |array: &Bound<'py, PyAny>| array.cast::<OpaqueArray>().ok()?.get().shared(py).ok();
+        if let Some(array) = opaque(destination) {
+            return array.shares_memory();
         }
         let bytes_of =
             |array: &Bound<'py, PyAny>| array.getattr(intern!(py, "nbytes")).ok()?.extract::<usize>().ok();
-        let view = StridedMemoryView::behind(argument).map(|view| view.get().core());
-        let part = view.map(|view| view.layout().volume() * view.layout().item_size());
-        let whole = match self {
-            Self::Own(_) => view.and_then(|view| view.buffer()).map(cupria::Buffer::allocation_size),
-            Self::Foreign(array) => bytes_of(array),
+        let (part, whole) = if let Ok(buffer) = destination.cast::<Buffer>() {
+            buffer.get().try_open(py).map(|open| (open.buffer.size(), open.buffer.allocation_size())).unzip()
+        } else {
+            let view = StridedMemoryView::behind(destination).map(|view| view.get().core());
+            let part = view.map(|view| view.layout().volume() * view.layout().item_size());
+            let whole = match self {
+                Self::Own(_) => view.and_then(|view| view.buffer()).map(cupria::Buffer::allocation_size),
+                Self::Foreign(array) => bytes_of(array),
+            };
+            (part.or_else(|| bytes_of(destination)), whole)
         };
-        part.or_else(|| bytes_of(argument)).zip(whole).is_some_and(|(part, whole)| part < whole)
+        // Only an opaque array may be copied to the start of something larger.
+        let written = opaque(source).map(|array| array.options().size()).or(part);
+        written.zip(whole).is_some_and(|(written, whole)| written < whole)
     }
 
     /// The memory of a texture or a surface, and whether it is a surface.
