@@ -16,6 +16,7 @@ from cupria.bindings import driver as cu
 from cupria.core import (
     Buffer,
     CUDAError,
+    DeviceMemoryResource,
     LaunchConfig,
     LegacyPinnedMemoryResource,
     Program,
@@ -37,6 +38,10 @@ AWAIT = """extern "C" __global__ void k(int *to, const int *data, volatile int *
     while (!*flag) {}
     __threadfence();
     to[threadIdx.x] = data[threadIdx.x] + 1; }"""
+
+
+class Owner:
+    pass
 
 
 class Scene:
@@ -366,10 +371,43 @@ def test_the_mistake_is_found_whichever_runs_first(device, cleanup, scenario, pa
     testing.clear_fault()
 
 
+@pytest.mark.cpu_device
+def test_an_allocation_gets_the_memory_of_finished_graphs_that_nothing_has_waited_for(device, stream):
+    pool = DeviceMemoryResource(device, {"max_size": 128 << 20})
+    for value in range(5):
+        deadline, buffer = time.monotonic() + 20, None
+        while buffer is None:
+            try:
+                buffer = pool.allocate(48 << 20, stream=stream)
+            except CUDAError:
+                # The graphs may still be running. These are too few retries to reach the limit on polls.
+                assert time.monotonic() < deadline
+                time.sleep(0.5)
+        with stream.create_graph_builder() as builder:
+            launch(builder, WARP, kernel(PUT), buffer, value)
+        builder.complete().launch(stream)
+    assert read(buffer[:SIZE], stream, np.int32) == [4] * 32
+
+
+@pytest.mark.cpu_device
+@pytest.mark.no_reuse
+def test_one_sync_lets_go_of_owners_whose_own_buffers_are_freed_on_the_stream(device, stream):
+    owners = weakref.WeakSet()
+    for _ in range(5):
+        owner, definition = Owner(), GraphDefinition()
+        owner.memory = device.allocate(SIZE, stream=stream)
+        owners.add(owner)
+        definition.launch(WARP, kernel(PUT), Buffer.from_handle(owner.memory.handle, SIZE, owner=owner), 1)
+        definition.instantiate().launch(stream)
+    del owner, definition
+    stream.sync()
+    assert not owners
+
+
 def test_a_program_that_never_waits_gets_its_memory_back_and_may_reuse_it(device, stream):
     memory, other = device.allocate(SIZE, stream=stream), device.create_stream()
     device.sync()
-    owner = set()
+    owner = Owner()
     alive = weakref.ref(owner)
     launch(stream, WARP, kernel(PUT), Buffer.from_handle(memory.handle, SIZE, owner=owner), 1)
     del owner

@@ -28,6 +28,9 @@ pub struct Progress(SmallVec<[TaskId; 4]>);
 /// What the host has waited for, on any of its threads. All that it submits follows this.
 pub static HOST: Mutex<Progress> = Mutex::new(Progress(SmallVec::new_const()));
 
+/// The frees that follow only work which the host has waited for. Later work does not follow them.
+static AWAITED_FREES: Mutex<Progress> = Mutex::new(Progress(SmallVec::new_const()));
+
 thread_local! {
     /// What the next task on this thread follows.
     static CURRENT: RefCell<Progress> = RefCell::default();
@@ -37,10 +40,6 @@ impl Progress {
     #[inline]
     pub fn covers(&self, task: TaskId) -> bool {
         self.0.get(task.timeline()).is_some_and(|&latest| latest >= task)
-    }
-
-    pub fn covers_all(&self, other: &Self) -> bool {
-        other.tasks().all(|task| self.covers(task))
     }
 
     pub fn add(&mut self, task: TaskId) {
@@ -90,6 +89,22 @@ pub fn after(before: Progress, work: impl FnOnce()) -> Progress {
 
 pub fn of_host() -> Progress {
     HOST.lock().clone()
+}
+
+/// Whether the host has waited for all these tasks, but for frees at their end.
+pub fn is_awaited(progress: &Progress) -> bool {
+    let mut awaited = of_host();
+    awaited.join(&AWAITED_FREES.lock());
+    progress.tasks().all(|task| awaited.covers(task))
+}
+
+/// Runs a stream-ordered free, which leaves a stream [awaited](is_awaited) if it was.
+pub fn as_free(free: impl FnOnce()) {
+    let was_awaited = is_awaited(&current());
+    free();
+    if was_awaited {
+        AWAITED_FREES.lock().join(&current());
+    }
 }
 
 /// Runs work that the host takes part in, so that each learns what the other has waited for.

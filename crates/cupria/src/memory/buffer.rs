@@ -93,6 +93,7 @@ fn with_room_in<T>(capped_pool: impl Fn() -> Option<usize>, make: impl Fn() -> R
         if error.status() != Some(CUresult::CUDA_ERROR_OUT_OF_MEMORY) {
             return Err(error);
         }
+        track::note_lack_of_memory();
         track::run_deferred();
         release();
         track::free_all_cached_blocks(None)?;

@@ -56,7 +56,7 @@ pub(crate) use self::release::{
 pub use self::release::{as_host_function, drop_later, run_deferred};
 pub(crate) use self::reuse::{ReuseCache, free_all_cached_blocks, is_reuse_known_on, is_reuse_on};
 pub use self::submission::{Borrowed, Submission};
-pub(crate) use self::timeline::Timeline;
+pub(crate) use self::timeline::{Timeline, note_lack_of_memory};
 pub(crate) use self::trace::trace_arc;
 pub use self::trace::{Trace, Tracer};
 pub(crate) use self::uses::{Gone, Uses, Work};

@@ -20,7 +20,7 @@ const MOST_BYTES: usize = 512 << 20;
 
 /// The CPU device keeps what the program has not waited for during this many polls, and no longer, so that a
 /// program that never waits still gets its memory back.
-const MOST_POLLS: u32 = 32;
+const MOST_POLLS: u32 = 1024;
 
 /// The streams whose timelines are not empty, in the order in which they are polled.
 static LISTED: Mutex<VecDeque<Arc<StreamState>>> = Mutex::new(VecDeque::new());
@@ -175,6 +175,12 @@ pub(super) fn poll_next() {
     if queue.is_listed {
         list(stream.clone());
     }
+}
+
+/// Has the next poll of each stream let go of all that has finished, on the CPU device too.
+pub(crate) fn note_lack_of_memory() {
+    let listed = LISTED.lock().clone();
+    listed.iter().for_each(|stream| stream.timeline.0.lock().polls = MOST_POLLS - 1);
 }
 
 pub(super) fn poll_all() {

@@ -18,7 +18,7 @@ use super::pool::Pool;
 use super::reservations;
 use super::shared_pool::Block;
 use super::texture_object::{SurfaceObject, TextureObject};
-use crate::checks::Shadow;
+use crate::checks::{Shadow, progress};
 use crate::driver::call::{Result, ensure, fail};
 use crate::driver::device::context::{Context, Stream};
 use crate::driver::device::settings;
@@ -179,7 +179,7 @@ pub fn free_in_order(allocation: &Allocation, stream: &Stream) -> Result {
             .unwrap_or_else(|race| context.set_fault(race));
         free(start);
     };
-    match stream.mark(None, release) {
+    match stream.mark(None, || progress::as_free(release)) {
         Ok(point) => {
             let _ = allocation.freed_at.set(point.clone());
             accounts

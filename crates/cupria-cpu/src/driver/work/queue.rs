@@ -236,7 +236,7 @@ impl Point {
 
     /// Whether the host has waited for the tasks before this point, which has been reached.
     pub fn is_awaited(&self) -> bool {
-        self.3.get().is_none_or(|own| progress::HOST.lock().covers_all(own))
+        self.3.get().is_none_or(progress::is_awaited)
     }
 
     /// Has this thread's later tasks follow this point, which has been reached.
