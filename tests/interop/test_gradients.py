@@ -11,7 +11,7 @@ from helpers.support import ONE, compiled, kernel, pinned
 
 import cupria
 from cupria import testing
-from cupria.core import LaunchConfig, ObjectCode, PreparedLaunch, launch
+from cupria.core import CUDAError, LaunchConfig, ObjectCode, PreparedLaunch, launch
 from cupria.core.graph import GraphDefinition
 from cupria.core.texture import MipmappedArrayOptions, OpaqueArrayOptions, ResourceDescriptor
 from cupria.core.utils import StridedMemoryView, copy_batch
@@ -592,6 +592,119 @@ def test_only_a_copy_to_all_of_a_workspace_ends_its_history(stream, make, count)
         view(workspace[:count]).copy_from(view(torch.zeros(count)), stream)
     launch(stream, PAIR, kernel(COPY), workspace[2:], y)
     assert y.requires_grad == (count < 4)
+
+
+def refused_copy(stream, buffer, zeros):
+    with pytest.raises(ValueError, match="sizes mismatch"):
+        buffer.copy_from(zeros[:4], stream=stream)
+
+
+def refused_launch(stream, buffer, zeros):
+    with pytest.raises(CUDAError):
+        launch(stream, LaunchConfig(grid=1, block=4096), kernel(COPY), zeros, buffer)
+
+
+def captured_fill(stream, buffer, zeros):
+    with stream.device.create_graph_builder() as builder:
+        buffer.fill(0, stream=builder)
+    return builder.complete()
+
+
+def kernel_node(stream, buffer, zeros):
+    definition = GraphDefinition()
+    definition.launch(PAIR, kernel(COPY), zeros, buffer)
+    return definition.instantiate()
+
+
+def disabled_node(stream, buffer, zeros):
+    definition = GraphDefinition()
+    node = definition.memcpy(buffer, zeros, 8)
+    graph = definition.instantiate()
+    graph[node].disable()
+    graph.launch(stream)
+
+
+def branch_not_taken(stream, buffer, zeros):
+    definition = GraphDefinition()
+    definition.if_then(definition.create_condition(0)).then.memcpy(buffer, zeros, 8)
+    definition.instantiate().launch(stream)
+
+
+def edited_capture(edit):
+    def write(stream, buffer, zeros):
+        with stream.device.create_graph_builder() as builder:
+            buffer.copy_from(zeros, stream=builder)
+        [node] = builder.graph_definition.nodes()
+        other = {"dst": stream.device.allocate(8, stream=stream), "src": zeros, "size": 8}
+        if edit == "destroy":
+            node.destroy()
+        elif edit == "update":
+            node.update(**other)
+        graph = builder.graph_definition.instantiate()
+        if edit == "update the executable":
+            graph[node].update(**other)
+        graph.launch(stream)
+
+    return pytest.param(write, id=edit)
+
+
+def empty_grid(stream, buffer, zeros):
+    cupria.jit(COPY)(zeros, buffer, elements=0, stream=stream)
+
+
+def with_a_history(stream, x):
+    buffer, zeros = stream.device.allocate(8, stream=stream), stream.device.allocate(8, stream=stream)
+    zeros.fill(0, stream=stream)
+    buffer.copy_from(x * 2, stream=stream)
+    return buffer, zeros
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        refused_copy,
+        refused_launch,
+        captured_fill,
+        kernel_node,
+        disabled_node,
+        branch_not_taken,
+        empty_grid,
+        *map(edited_capture, ["destroy", "update", "update the executable"]),
+    ],
+)
+def test_a_write_that_does_not_happen_leaves_the_history(stream, write):
+    x, y = torch.ones(2, requires_grad=True), torch.zeros(2)
+    buffer, zeros = with_a_history(stream, x)
+    with torch.no_grad():
+        write(stream, buffer, zeros)
+    buffer.copy_to(y, stream=stream)
+    assert_is_refused(stream, x, y)
+
+
+@pytest.mark.parametrize("build", [captured_fill, kernel_node])
+def test_a_graph_with_no_gradient_ends_a_history_at_each_launch(stream, build):
+    x = torch.ones(2, requires_grad=True)
+    buffer, zeros = with_a_history(stream, x)
+    with torch.no_grad():
+        graph = build(stream, buffer, zeros)
+    for _ in range(2):
+        buffer.copy_from(x * 2, stream=stream)
+        graph.launch(stream)
+        y = buffer.copy_to(torch.ones(2), stream=stream)
+        stream.sync()
+        assert (y.tolist(), y.requires_grad) == ([0, 0], False)
+
+
+@pytest.mark.parametrize("overwritten", [0, 4, 8])
+def test_a_copy_follows_the_history_of_a_tensor_of_bytes(stream, overwritten):
+    buffer, zeros = with_a_history(stream, torch.ones(2, requires_grad=True))
+    raw, y = buffer.copy_to(torch.zeros(8, dtype=torch.uint8), stream=stream), torch.zeros(2)
+    if overwritten:
+        with torch.no_grad():
+            zeros[:overwritten].copy_to(raw[:overwritten], stream=stream)
+    zeros.copy_from(raw, stream=stream)
+    zeros.copy_to(y, stream=stream)
+    assert y.requires_grad == (overwritten < 8)
 
 
 def test_a_fill_with_no_gradient_ends_the_history_of_a_buffer(device, stream):

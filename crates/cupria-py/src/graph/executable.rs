@@ -18,7 +18,7 @@ use crate::cycles::{Core, Wrapper};
 use crate::error::{detached, no_constructor};
 use crate::event::Event;
 use crate::foreign::torch::repeated::GraphWork;
-use crate::foreign::torch::workspace::has_met_pytorch;
+use crate::foreign::torch::workspace::{Overwritten, has_met_pytorch};
 use crate::{launch, stream};
 
 /// A graph that is ready to run. It may be closed or dropped while it runs.
@@ -61,16 +61,16 @@ impl Graph {
         let stream = &*stream::accept(required(stream, "stream")?)?;
         let py = this.py();
         let graph = &*this.get().0.open(py, "Graph")?;
-        if has_met_pytorch() {
-            this.get().tell_autograd(py, graph)?;
-        }
+        let overwritten = has_met_pytorch().then(|| this.get().tell_autograd(py, graph)).transpose()?;
         crate::tuning::watch::before_work(py, |journal| journal.save_graph(graph))?;
         // SAFETY: what the kernels do is their author's concern.
-        detached(py, || unsafe { graph.launch(stream) }).map(|()| None)
+        detached(py, || unsafe { graph.launch(stream) })?;
+        let is_certain = |some: &Overwritten<'_>| !some.is_empty() && py.detach(|| graph.runs_every_node());
+        overwritten.filter(is_certain).map_or(Ok(()), Overwritten::end).map(|()| None)
     }
 
     #[inline(never)]
-    fn tell_autograd(&self, py: Python<'_>, graph: &core::Graph) -> PyResult<()> {
+    fn tell_autograd<'py>(&self, py: Python<'py>, graph: &core::Graph) -> PyResult<Overwritten<'py>> {
         let revision = graph.revision();
         let (_, work) = self.1.get(py).filter(|known| known.0 == revision).unwrap_or_else(|| {
             let found = (revision, py.detach(|| GraphWork::of(graph)));

@@ -118,9 +118,14 @@ pub fn with_kernel_call<'py, T: Send>(
     arguments: &[Bound<'py, PyAny>],
     take: impl FnOnce(cupria::graph::KernelCall) -> cupria::Result<T> + Send,
 ) -> PyResult<T> {
-    with_packed(py, cupria::Stream::default_stream(), kernel, Purpose::Work, arguments, |packer| {
-        detached(py, || take(cupria::graph::KernelCall::from_packed(config, packer)?))
-    })
+    with_packed(
+        py,
+        cupria::Stream::default_stream(),
+        kernel,
+        Purpose::WorkThatDoesNotRun,
+        arguments,
+        |packer| detached(py, || take(cupria::graph::KernelCall::from_packed(config, packer)?)),
+    )
 }
 
 struct Launch;

@@ -117,8 +117,10 @@ struct Borrows<'a> {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
-    /// The launch goes to a stream or a graph, so autograd is told of it.
+    /// The launch goes to a stream, so autograd is told of it.
     Work,
+    /// Autograd is told of a graph's node or an empty grid too, but neither overwrites anything now.
+    WorkThatDoesNotRun,
     Preparation,
 }
 
@@ -174,11 +176,14 @@ pub fn with_packer<'py, T>(
         };
         pushed.or_raise()?;
     }
-    let is_for_autograd = workspace::has_met_pytorch() && purpose == Purpose::Work;
+    let is_for_autograd = workspace::has_met_pytorch() && purpose != Purpose::Preparation;
     if is_for_autograd {
         packer.submission().add_for_graphs(&for_graphs);
         if borrows.for_autograd.needs_check(py) {
             autograd::check_launch(py, &mut borrows.for_autograd, kernel, arguments)?;
+            if purpose == Purpose::WorkThatDoesNotRun {
+                borrows.for_autograd.overwritten = Default::default();
+            }
         }
     }
     let is_watched = watch::is_any();

@@ -13,7 +13,7 @@ use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashSet;
 
 use super::definition::Prepared;
-use super::hierarchy::{GraphResources, State, copies_of, for_each_operand, kernels_of};
+use super::hierarchy::{GraphResources, State, copies_of, for_each_operand, has_inner_graph, kernels_of};
 use super::{Action, GraphDefinition, KernelCall, Node};
 use crate::context::{ContextLifetime, outside_capture};
 use crate::error::fetch;
@@ -53,6 +53,8 @@ struct GraphState {
     revision: AtomicU64,
     /// Whether other code has the handle, and may launch it.
     is_exposed: AtomicBool,
+    /// Whether `resources` may tell of work that no node does, as after one has been disabled.
+    may_skip_work: AtomicBool,
     lifetime: ContextLifetime,
     _context: Context,
 }
@@ -140,13 +142,13 @@ impl GraphDefinition {
         let mut parameters = CUDA_GRAPH_INSTANTIATE_PARAMS { flags, ..Default::default() };
         let context = Context::current_or_first()?;
         let lifetime = context.lifetime()?;
-        let (raw, resources) = {
+        let (raw, resources, may_skip_work) = {
             let state = self.lock()?;
             let _scope = context.enter()?;
             check_finished(&state)?;
             // SAFETY: the graph is alive, and both pointers are valid.
             let make = |raw| unsafe { driver::cuGraphInstantiateWithParams(raw, self.raw, &mut parameters) };
-            (outside_capture(|| fetch(make)), state.resources.clone())
+            (outside_capture(|| fetch(make)), state.resources.clone(), state.may_differ_from_resources())
         };
         let raw = raw.map_err(|error| {
             let cause = match parameters.result_out {
@@ -177,6 +179,7 @@ impl GraphDefinition {
             operands: Mutex::default(),
             revision: AtomicU64::new(0),
             is_exposed: AtomicBool::new(false),
+            may_skip_work: AtomicBool::new(may_skip_work),
             lifetime,
             _context: context,
         }));
@@ -256,6 +259,14 @@ impl Graph {
         copies_of(&self.0.resources.lock())
     }
 
+    /// Whether each launch is certain to do the work of every node.
+    #[doc(hidden)]
+    pub fn runs_every_node(&self) -> bool {
+        let GraphState { is_exposed, may_skip_work, resources, .. } = &*self.0;
+        let is_as_built = !is_exposed.load(Ordering::Relaxed) && !may_skip_work.load(Ordering::Relaxed);
+        is_as_built && !has_inner_graph(&resources.lock())
+    }
+
     /// All that its nodes use.
     pub(crate) fn kernels_and_operands(&self) -> (Vec<Kernel>, Vec<Operand>) {
         let resources = self.0.resources.lock();
@@ -291,6 +302,7 @@ impl Graph {
                 Error::from(error)
                     .explained(format_args!("the graph's update failed: {cause} ({:?})", report.result))
             })?;
+            self.0.may_skip_work.fetch_or(state.may_differ_from_resources(), Ordering::Relaxed);
             std::mem::replace(&mut *resources, state.resources.clone())
         };
         self.0.retire(former);
@@ -325,6 +337,7 @@ impl Graph {
                 Ok(unsafe { driver::cuGraphExecNodeSetParams(self.raw(), node.raw(), parameters) }?)
             };
             prepared.as_ref().map(|prepared| prepared.action().with_raw(set)).transpose()?;
+            self.0.may_skip_work.fetch_or(!resources.contains_key(&node.serial), Ordering::Relaxed);
             Ok(prepared
                 .take()
                 .map(Prepared::into_kept)
@@ -344,6 +357,7 @@ impl Graph {
 
     /// Makes later launches run, or skip, a kernel, fill or copy node.
     pub fn set_enabled(&self, node: &Node, is_enabled: bool) -> Result<()> {
+        self.0.may_skip_work.fetch_or(!is_enabled, Ordering::Relaxed);
         self.with_node(node, |_| {
             // SAFETY: the graph and the node are alive and locked.
             Ok(unsafe { driver::cuGraphNodeSetEnabled(self.raw(), node.raw(), is_enabled.into()) }?)

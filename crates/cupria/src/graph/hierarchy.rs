@@ -82,6 +82,14 @@ pub(super) fn copies_of(resources: &GraphResources) -> Vec<[Buffer; 2]> {
     resources.values().flat_map(NodeResources::leaves).filter_map(of_leaf).collect()
 }
 
+/// Whether a node is a conditional or a child graph.
+pub(super) fn has_inner_graph(resources: &GraphResources) -> bool {
+    let is_inner = |kept: &Arc<NodeResources>| {
+        matches!(**kept, NodeResources::Action(Action::Conditional(..)) | NodeResources::Child(_))
+    };
+    resources.values().any(is_inner)
+}
+
 /// By the serial number of the node or the capture.
 pub(super) type GraphResources = FxHashMap<u64, Arc<NodeResources>>;
 
@@ -119,6 +127,8 @@ pub(super) struct State {
     user_objects: Option<FxHashMap<u64, CUuserObject>>,
     /// Whether a handle has been given out, through which other code may edit a node.
     pub(super) may_be_edited: bool,
+    /// Whether a captured node has been changed or destroyed, although its capture still tells of the former work.
+    pub(super) has_stale_capture: bool,
     /// One more, for the next holding.
     vacant: Option<(CUuserObject, Arc<Slot>)>,
 }
@@ -188,6 +198,11 @@ impl State {
             Some(kept) => self.resources.insert(serial, kept),
             None => self.resources.remove(&serial),
         }
+    }
+
+    /// Whether its nodes may not do all that `resources` tells of.
+    pub(super) fn may_differ_from_resources(&self) -> bool {
+        self.may_be_edited || self.has_stale_capture
     }
 
     pub(super) fn expose(&mut self) -> Result<()> {

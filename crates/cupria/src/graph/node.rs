@@ -129,6 +129,7 @@ impl Node {
         // SAFETY: the node is alive, no capture can depend on it, and it is forgotten below.
         unsafe { driver::cuGraphDestroyNode(self.raw) }?;
         let bodies = state.nodes.remove(&self.raw).map(|entry| entry.bodies).unwrap_or_default();
+        state.has_stale_capture |= !state.resources.contains_key(&self.serial);
         released.extend(state.hold(self.serial, None));
         state.forget_graphs(bodies, &mut released);
         Ok(())
@@ -180,6 +181,7 @@ impl Node {
             _ => Ok(()),
         };
         let (kept, _clone) = prepared.into_kept();
+        state.has_stale_capture |= !state.resources.contains_key(&self.serial);
         released.extend(state.hold(self.serial, Some(kept)));
         let bodies = state.nodes.get_mut(&self.raw).map(|entry| std::mem::take(&mut entry.bodies));
         state.forget_graphs(bodies.unwrap_or_default(), &mut released);

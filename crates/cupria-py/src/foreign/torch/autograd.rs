@@ -3,12 +3,11 @@
 use std::borrow::Cow;
 
 use cupria::Kernel;
-use pyo3::intern;
 use pyo3::prelude::*;
 use smallvec::SmallVec;
 
 use super::PyTorch;
-use super::workspace::{self, Workspace, has_any_history};
+use super::workspace::{self, Overwritten, Workspace, has_any_history};
 use crate::foreign::Library;
 use crate::foreign::classes::{self, Shortcut};
 use crate::launch::CLASSES;
@@ -109,8 +108,7 @@ pub(super) fn workspaces_of<'a, 'py: 'a>(
         let workspace = match kernel.pointee(position) {
             Some(number) if number.is_integer() => None,
             Some(_) => Workspace::behind(argument),
-            None => Workspace::behind(argument)
-                .or_else(|| Workspace::of_integer_tensor(&Tensor::behind(argument)?.object)),
+            None => Workspace::behind_bytes(argument),
         };
         Some((workspace?, kernel.may_write(position)))
     });
@@ -148,6 +146,7 @@ pub struct Work<'py> {
     written: SmallVec<[Bound<'py, PyAny>; 4]>,
     /// The function that gives the outputs their history, if they need one.
     add_history: Option<Bound<'py, PyAny>>,
+    pub overwritten: Overwritten<'py>,
 }
 
 impl<'py> Work<'py> {
@@ -207,8 +206,7 @@ impl<'py> Work<'py> {
                     is_recorded = is_recorded || history.is_truthy()?;
                     operands.push((history, writes));
                 }
-                // A workspace has no `detach`, so it is work with no gradient that ends its history.
-                Some(history) if writes == Some(true) => drop(history.call_method0(intern!(py, "end"))?),
+                Some(history) if writes == Some(true) => self.overwritten.add(history),
                 None if writes != Some(false) => new_outputs.push(workspace),
                 _ => {}
             }
@@ -236,7 +234,10 @@ impl<'py> Work<'py> {
     /// Whether a drop would free anything.
     #[inline(always)]
     pub fn needs_drop(&self) -> bool {
-        self.written.spilled() || !self.written.is_empty() || self.add_history.is_some()
+        self.written.spilled()
+            || !self.written.is_empty()
+            || self.add_history.is_some()
+            || !self.overwritten.is_empty()
     }
 
     #[inline(always)]
@@ -244,6 +245,9 @@ impl<'py> Work<'py> {
         while let Some((tensor, torch)) = self.written.pop().zip(self.torch) {
             // SAFETY: it came from a `Tensor`, and all tensors have one layout.
             unsafe { torch.mark_changed(&tensor) };
+        }
+        if !self.overwritten.is_empty() {
+            std::mem::take(&mut self.overwritten).end()?;
         }
         self.add_history.take().map_or(Ok(()), |add_history| add_history.call0().map(drop))
     }

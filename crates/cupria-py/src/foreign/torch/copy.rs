@@ -32,7 +32,7 @@ impl<'py> CheckedCopy<'py> {
         let tensors = operands.clone().filter_map(|(array, writes)| Some((Tensor::behind(array)?, writes)));
         // The rest of a workspace keeps its values, so a copy to a part of it must not end its history.
         let workspaces = operands.filter_map(|(array, writes)| {
-            let workspace = Workspace::behind(array)?;
+            let workspace = Workspace::behind_bytes(array)?;
             let writes = writes.filter(|&writes| !(writes && workspace.is_partly_written(source, array)));
             Some((workspace, writes))
         });

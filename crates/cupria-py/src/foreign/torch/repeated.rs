@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 
 use super::PyTorch;
 use super::autograd::{self, Tensor, Work, Writes};
-use super::workspace::{WeakWorkspace, Workspace, referent, weak_reference};
+use super::workspace::{Overwritten, WeakWorkspace, Workspace, has_any_history, referent, weak_reference};
 use crate::interpreter::PythonOwner;
 
 /// A kernel or a copy. It keeps no argument alive, since another library's graph must not hold that library's tensors.
@@ -59,12 +59,14 @@ impl RepeatedWork {
             .iter()
             .filter_map(|(tensor, writes)| Some((Tensor::owned(referent(py, tensor)?)?, *writes)));
         let mut work = Work::on(tensors.clone());
+        let workspaces =
+            self.workspaces.iter().filter_map(|(workspace, writes)| Some((workspace.upgrade(py)?, *writes)));
         if self.may_need_gradient && work.needs_check(py) {
-            let workspaces = self
-                .workspaces
-                .iter()
-                .filter_map(|(workspace, writes)| Some((workspace.upgrade(py)?, *writes)));
             work.check(py, self.kernel.as_ref(), tensors, workspaces)?;
+        } else if has_any_history() {
+            for (workspace, _) in workspaces.filter(|(_, writes)| *writes == Some(true)) {
+                workspace.history(py)?.into_iter().for_each(|history| work.overwritten.add(history));
+            }
         }
         Ok(work)
     }
@@ -89,10 +91,16 @@ impl GraphWork {
     }
 
     /// Comes before the launch, since autograd may refuse a node only once another has passed it a history.
-    pub fn note_launch(&self, py: Python<'_>) -> PyResult<()> {
+    /// Returns what is overwritten if every node runs. That is nothing if one adds a history, as it may do so last.
+    pub fn note_launch<'py>(&self, py: Python<'py>) -> PyResult<Overwritten<'py>> {
+        let mut overwritten = Overwritten::default();
         let mut checked = self.0.iter().map(|node| node.before_launch(py)).collect::<PyResult<Vec<_>>>()?;
         if !checked.iter().any(Work::adds_history) {
-            return checked.iter_mut().try_for_each(Work::note_enqueued);
+            for work in &mut checked {
+                overwritten.take_from(&mut work.overwritten);
+                work.note_enqueued()?;
+            }
+            return Ok(overwritten);
         }
         // A node may feed one that was added before it, so this goes round until a history reaches no further one.
         let mut waiting: Vec<_> = self.0.iter().collect();
@@ -101,10 +109,11 @@ impl GraphWork {
             for node in std::mem::take(&mut waiting) {
                 let mut work = node.before_launch(py)?;
                 waiting.extend((!work.adds_history()).then_some(node));
+                work.overwritten = Overwritten::default();
                 work.note_enqueued()?;
             }
             if waiting.len() == count {
-                return Ok(());
+                return Ok(overwritten);
             }
         }
     }

@@ -13,6 +13,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyList, PyWeakrefReference};
 
+use super::autograd::Tensor;
 use crate::foreign::Library;
 use crate::foreign::classes::{self, Shortcut};
 use crate::interpreter::PythonOwner;
@@ -35,6 +36,33 @@ pub enum Workspace<'py> {
 pub enum WeakWorkspace {
     Own(Weak<OnceLock<Owner>>),
     Foreign(PythonOwner),
+}
+
+/// The histories that work with no gradient overwrites. A workspace has no `detach`, so that is how they end.
+#[derive(Default)]
+#[must_use]
+pub struct Overwritten<'py>(Vec<Bound<'py, PyAny>>);
+
+impl<'py> Overwritten<'py> {
+    /// A captured write has not happened yet.
+    pub fn add(&mut self, history: Bound<'py, PyAny>) {
+        self.0.extend((!cupria::may_be_building_graph()).then_some(history));
+    }
+
+    pub fn take_from(&mut self, other: &mut Self) {
+        self.0.append(&mut other.0);
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// For when the work has been enqueued, and is certain to run.
+    #[cold]
+    pub fn end(self) -> PyResult<()> {
+        self.0.iter().try_for_each(|history| history.call_method0(intern!(history.py(), "end")).map(drop))
+    }
 }
 
 /// While this is false, work on no tensor need not be shown to autograd.
@@ -132,8 +160,12 @@ impl<'py> Workspace<'py> {
         }
     }
 
-    /// A tensor of integers can have no history either, and a kernel may keep anything in its bytes.
-    pub fn of_integer_tensor(tensor: &Bound<'py, PyAny>) -> Option<Self> {
+    /// Also for a tensor of integers, which can have no history either, and may hold anything in its bytes.
+    pub fn behind_bytes(argument: &Bound<'py, PyAny>) -> Option<Self> {
+        Self::behind(argument).or_else(|| Self::of_integer_tensor(&Tensor::behind(argument)?.object))
+    }
+
+    fn of_integer_tensor(tensor: &Bound<'py, PyAny>) -> Option<Self> {
         let py = tensor.py();
         let dtype = tensor.getattr(intern!(py, "dtype")).ok()?;
         for kind in [intern!(py, "is_floating_point"), intern!(py, "is_complex")] {

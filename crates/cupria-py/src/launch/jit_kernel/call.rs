@@ -154,7 +154,7 @@ fn launch(this: &JitKernel, call: &Call<'_, '_>) -> PyResult<()> {
         py,
         stream,
         kernel.kernel(),
-        Purpose::Work,
+        if config.grid.0.contains(&0) { Purpose::WorkThatDoesNotRun } else { Purpose::Work },
         |packer| packer.convert_by_value(),
         arguments,
         |packer| {
