@@ -190,6 +190,9 @@ def a_graphs_allocation_before_the_free_of_its_last(s, bug):
     block = definition.allocate(SIZE)
     block.launch(WARP, kernel(PUT), block.dptr, 6).launch(WARP, kernel(ADD), s.y, block.dptr)
     graph = definition.instantiate()
+    if bug:
+        # The fault may come before the last free, and a graph's memory outlives the graph.
+        s.cleanup.callback(cu.cuMemFree, block.dptr)
     for _ in range(2):
         graph.launch(s.a)
         s.b.wait(s.a)
