@@ -6,7 +6,7 @@ import weakref
 import numpy as np
 import pytest
 from helpers.ordering import filled, is_let_go
-from helpers.support import ONE, compiled, kernel, pinned
+from helpers.support import ONE, compiled, kernel, output_of, pinned
 
 import cupria
 from cupria import testing
@@ -470,6 +470,45 @@ def test_a_copy_follows_the_history_of_a_tensor_of_bytes(stream, overwritten):
     zeros.copy_from(raw, stream=stream)
     zeros.copy_to(y, stream=stream)
     assert y.requires_grad == (overwritten < 8)
+
+
+def test_a_graph_from_before_the_first_tensor_passes_a_history_on():
+    script = """
+        import sys, cupria
+        from cupria.core import Device, LaunchConfig, launch
+        from cupria.core.graph import GraphDefinition
+        copy, config = cupria.jit(sys.argv[1]), LaunchConfig(grid=1, block=2)
+        device = Device()
+        device.set_current()
+        stream = device.default_stream
+        def graphs():
+            for how in "kernel", "copy", "node":
+                first, second = (device.allocate(8, stream=stream) for _ in range(2))
+                second.fill(0, stream=stream)
+                if how == "node":
+                    definition = GraphDefinition()
+                    definition.launch(config, copy.kernel, first, second)
+                    yield first, definition.instantiate(), second
+                    continue
+                with device.create_graph_builder() as builder:
+                    if how == "kernel":
+                        launch(builder, config, copy.kernel, first, second)
+                    else:
+                        first.copy_to(second, stream=builder)
+                yield first, builder.complete(), second
+        built = [*graphs()]
+        import torch
+        with torch.no_grad():
+            built += graphs()
+        for first, graph, second in built:
+            first.copy_from(torch.ones(2, requires_grad=True), stream=stream)
+            graph.launch(stream)
+            y = second.copy_to(torch.zeros(2), stream=stream)
+            stream.sync()
+            assert y.tolist() == [1, 1]
+            print(y.requires_grad)
+    """
+    assert output_of(script, COPY).split() == ["True"] * 3 + ["False"] * 3
 
 
 def test_a_fill_with_no_gradient_ends_the_history_of_a_buffer(device, stream):

@@ -176,7 +176,12 @@ pub fn with_packer<'py, T>(
         };
         pushed.or_raise()?;
     }
-    let is_for_autograd = workspace::has_met_pytorch() && purpose != Purpose::Preparation;
+    let is_for_autograd = match purpose {
+        // A graph may still be launched after the program has come to use tensors.
+        Purpose::Work => workspace::has_met_pytorch() || cupria::may_be_building_graph(),
+        Purpose::WorkThatDoesNotRun => true,
+        Purpose::Preparation => false,
+    };
     if is_for_autograd {
         packer.submission().add_for_graphs(&for_graphs);
         if borrows.for_autograd.needs_check(py) {

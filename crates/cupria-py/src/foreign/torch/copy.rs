@@ -6,13 +6,13 @@ use pyo3::prelude::*;
 
 use super::autograd::{Tensor, Work};
 use super::repeated::RepeatedWork;
-use super::workspace::{Workspace, has_any_history, has_met_pytorch};
+use super::workspace::{Workspace, has_any_history};
 use crate::error::detached;
 
 /// Whether a copy between two buffers needs a [`CheckedCopy`].
 #[inline(always)]
 pub fn may_concern_buffers() -> bool {
-    has_met_pytorch() && (has_any_history() || cupria::may_be_building_graph())
+    has_any_history() || cupria::may_be_building_graph()
 }
 
 /// A copy that autograd allows, and is still to be told of.
@@ -40,7 +40,7 @@ impl<'py> CheckedCopy<'py> {
         if work.needs_check(py) {
             work.check(py, None, tensors.clone(), workspaces.clone())?;
         }
-        let for_graph = (has_met_pytorch() && cupria::may_be_building_graph())
+        let for_graph = cupria::may_be_building_graph()
             .then(|| RepeatedWork::new(None, tensors, workspaces).in_present_grad_mode(py));
         Ok(Self { py, work, for_graph })
     }

@@ -4,8 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use cupria::{Kernel, SharedOwner};
+use cupria_py_interpreter::cell::cached;
 use cupria_py_interpreter::gil::{DetachedRef, attach};
+use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::PyDict;
 
 use super::PyTorch;
 use super::autograd::{self, Tensor, Work, Writes};
@@ -48,7 +52,7 @@ impl RepeatedWork {
 
     /// What is added to a graph under `torch.no_grad()` needs no gradient at any launch.
     pub(super) fn in_present_grad_mode(self, py: Python<'_>) -> Self {
-        Self { may_need_gradient: PyTorch::known(py).is_none_or(PyTorch::is_grad_enabled), ..self }
+        Self { may_need_gradient: is_grad_enabled(py).unwrap_or(true), ..self }
     }
 
     /// Fails if autograd refuses the work. The result is to be told once that is enqueued.
@@ -70,6 +74,16 @@ impl RepeatedWork {
         }
         Ok(work)
     }
+}
+
+/// `None` if the program has not imported PyTorch.
+fn is_grad_enabled(py: Python<'_>) -> Option<bool> {
+    static MODULES: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
+    PyTorch::known(py).map(PyTorch::is_grad_enabled).or_else(|| {
+        let find = || PyResult::Ok(py.import("sys")?.getattr("modules")?.cast_into::<PyDict>()?.unbind());
+        let torch = cached(py, &MODULES, find).ok()?.bind(py).get_item(intern!(py, "torch")).ok()??;
+        torch.call_method0(intern!(py, "is_grad_enabled")).ok()?.is_truthy().ok()
+    })
 }
 
 /// The kernels and copies of a graph, in the order in which they were added, and then its memcpy nodes.
